@@ -1,0 +1,418 @@
+/* cria.h: the whole public interface of cria, an exact and fast inference engine for language models.
+ *
+ * A model holds weights, a tokenizer and a chat template. An engine runs requests on a model, many at once, on a
+ * thread of its own. A request yields events. Its results depend on the model, the cache type and the request, and
+ * on nothing else.
+ *
+ * Errors:    a function that can fail returns a status and, if `err` is not NULL, a message for a person. After a
+ *            failure nothing stays allocated. The library never exits and never prints.
+ * Options:   fill an options struct with its init function, then change what you need. `size` lets later releases
+ *            add fields. NULL in place of options means the defaults.
+ * Ownership: views and `const` results are borrowed. Everything passed in is copied unless a comment says otherwise.
+ * Threads:   a model and an engine may be used from any number of threads. */
+#ifndef CRIA_H
+#define CRIA_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define CRIA_API __attribute__((visibility("default")))
+
+/* ---- Basics ---- */
+
+typedef enum cria_status {
+    CRIA_OK = 0,
+    CRIA_DONE,              /* A request has no more events. */
+    CRIA_TIMEOUT,           /* No event came in time; poll again. */
+    CRIA_ERR_INVALID,       /* An argument or a setting is wrong. */
+    CRIA_ERR_UNSUPPORTED,   /* Well formed, but cria cannot honour it. */
+    CRIA_ERR_NOT_FOUND,     /* A file or a repository does not exist. */
+    CRIA_ERR_CORRUPT,       /* A file is cut short, damaged or of another kind. */
+    CRIA_ERR_IO,            /* Reading, writing or the network failed. */
+    CRIA_ERR_NO_MEMORY,     /* Memory ran out, or would. */
+    CRIA_ERR_LIMIT,         /* Input is past a stated limit on size, depth or work. */
+    CRIA_ERR_CONTEXT_FULL,  /* The prompt does not fit the context. */
+    CRIA_ERR_CANCELLED,     /* A progress callback asked to stop. */
+    CRIA_ERR_NOT_REQUESTED, /* That result was not asked for, or is not there yet. */
+    CRIA_ERR_NOT_FINITE,    /* The model produced NaN or infinity for this request. */
+    CRIA_ERR_INTERNAL,      /* A fault in cria or in a device. */
+} cria_status;
+
+typedef struct cria_error {
+    cria_status status;
+    char message[508]; /* One line, NUL-terminated. */
+} cria_error;
+
+typedef uint32_t cria_token;
+#define CRIA_NO_TOKEN UINT32_MAX
+#define CRIA_UNLIMITED UINT32_MAX
+
+/* Views: a pointer with its length. Text is UTF-8 and need not end in NUL. */
+typedef struct cria_str {
+    const char *data;
+    size_t len;
+} cria_str;
+
+typedef struct cria_str_span {
+    const cria_str *data;
+    size_t len;
+} cria_str_span;
+
+typedef struct cria_token_span {
+    const cria_token *data;
+    size_t len;
+} cria_token_span;
+
+typedef struct cria_f32_span {
+    const float *data;
+    size_t len;
+} cria_f32_span;
+
+/* Releases what a function says the caller must free. Accepts NULL. */
+CRIA_API void cria_free(const void *memory);
+
+CRIA_API const char *cria_version(void);
+
+typedef enum cria_log_level { CRIA_LOG_DEBUG, CRIA_LOG_INFO, CRIA_LOG_WARNING } cria_log_level;
+typedef void (*cria_log_callback)(void *user, cria_log_level level, const char *line);
+
+/* Receives the library's notes, from any thread. Set it before other calls; by default they are dropped. */
+CRIA_API void cria_log_set_callback(cria_log_callback callback, void *user);
+
+/* Called on the caller's thread as long work advances. Returning false cancels the work. */
+typedef struct cria_progress {
+    bool (*report)(void *user, const char *what, uint64_t done_bytes, uint64_t total_bytes);
+    void *user;
+} cria_progress;
+
+/* ---- Models ---- */
+
+typedef struct cria_model cria_model;
+
+typedef struct cria_model_options {
+    size_t size;
+    const char *quant;      /* Quantise while loading, such as "Q8_0". NULL keeps the file's precision. */
+    cria_str chat_template; /* Jinja source that replaces the model's own, if not empty. */
+    uint32_t n_threads;     /* For loading. 0: one per physical core. */
+    bool vocab_only;        /* Read no weights: enough to tokenise and to format chats. */
+    cria_progress progress;
+} cria_model_options;
+
+typedef enum cria_pooling {
+    CRIA_POOLING_NONE, /* One vector per token. */
+    CRIA_POOLING_MEAN,
+    CRIA_POOLING_FIRST,
+    CRIA_POOLING_LAST,
+    CRIA_POOLING_RANK, /* The scores of a reranker's head. */
+} cria_pooling;
+
+typedef struct cria_model_info {
+    const char *name;
+    const char *architecture;
+    const char *quant; /* Such as "Q4_K_M". */
+    uint64_t n_parameters;
+    uint64_t size_bytes; /* Of the weights. */
+    uint32_t n_vocab;
+    uint32_t n_layers;
+    uint32_t d_model;
+    uint32_t n_ctx_train;
+    bool generates;             /* False for encoders, which only embed or rank. */
+    cria_pooling pooling;       /* What the model was trained for. */
+    cria_token_span suppressed; /* Never drawn, whatever the biases. Raw logits do not show it. */
+} cria_model_info;
+
+CRIA_API void cria_model_options_init(cria_model_options *options, size_t size);
+/* `path` is a GGUF file or a Hugging Face folder. */
+CRIA_API cria_status cria_model_load(const char *path, const cria_model_options *options, cria_model **out,
+                                     cria_error *err);
+/* Destroy the model's engines, grammars and chats first. Accepts NULL. */
+CRIA_API void cria_model_destroy(cria_model *model);
+CRIA_API const cria_model_info *cria_model_describe(const cria_model *model);
+
+/* ---- Tokens ---- */
+
+enum cria_tokenize_flags {
+    CRIA_ADD_SPECIAL = 1,   /* Add what the model expects around a text, such as BOS. */
+    CRIA_PARSE_SPECIAL = 2, /* A control token spelled out in the text becomes that token. */
+};
+
+typedef enum cria_special {
+    CRIA_SPECIAL_BOS,
+    CRIA_SPECIAL_EOS,
+    CRIA_SPECIAL_EOT,
+    CRIA_SPECIAL_EOM,
+    CRIA_SPECIAL_UNKNOWN,
+    CRIA_SPECIAL_SEPARATOR,
+    CRIA_SPECIAL_PADDING,
+    CRIA_SPECIAL_MASK,
+    CRIA_SPECIAL_FIM_PREFIX,
+    CRIA_SPECIAL_FIM_SUFFIX,
+    CRIA_SPECIAL_FIM_MIDDLE,
+    CRIA_SPECIAL_FIM_PADDING,
+    CRIA_SPECIAL_FIM_REPOSITORY,
+    CRIA_SPECIAL_FIM_SEPARATOR,
+} cria_special;
+
+/* The caller frees out->data with cria_free. */
+CRIA_API cria_status cria_tokenize(const cria_model *model, cria_str text, unsigned flags, cria_token_span *out,
+                                   cria_error *err);
+/* Yields valid UTF-8, with control tokens spelled out. The caller frees out->data with cria_free. */
+CRIA_API cria_status cria_detokenize(const cria_model *model, cria_token_span tokens, cria_str *out, cria_error *err);
+/* The bytes that a token stands for, which may end inside a character. Empty outside the vocabulary. */
+CRIA_API cria_str cria_token_bytes(const cria_model *model, cria_token token);
+/* CRIA_NO_TOKEN if the model has none. */
+CRIA_API cria_token cria_token_special(const cria_model *model, cria_special role);
+
+/* ---- Sampling ---- */
+
+typedef enum cria_sampler_kind {
+    CRIA_SAMPLER_PENALTIES,
+    CRIA_SAMPLER_DRY,
+    CRIA_SAMPLER_TOP_N_SIGMA,
+    CRIA_SAMPLER_TOP_K,
+    CRIA_SAMPLER_TYPICAL,
+    CRIA_SAMPLER_TOP_P,
+    CRIA_SAMPLER_MIN_P,
+    CRIA_SAMPLER_XTC,
+    CRIA_SAMPLER_TEMPERATURE,
+    CRIA_SAMPLER_INFILL,
+    CRIA_SAMPLER_ADAPTIVE_P,
+} cria_sampler_kind;
+
+#define CRIA_MAX_SAMPLERS 16
+#define CRIA_FRESH_SEED UINT64_MAX
+
+typedef struct cria_bias {
+    cria_token token;
+    float bias; /* Added to the logit; -INFINITY bans the token. */
+} cria_bias;
+
+typedef struct cria_bias_span {
+    const cria_bias *data;
+    size_t len;
+} cria_bias_span;
+
+/* The fields have llama.cpp's names and meanings: see docs/sampling.md. */
+typedef struct cria_sampling {
+    size_t size;
+    uint64_t seed; /* CRIA_FRESH_SEED picks one, which cria_request_stats reports. */
+    cria_sampler_kind samplers[CRIA_MAX_SAMPLERS];
+    uint32_t n_samplers;
+    float temperature;
+    float dynatemp_range;
+    float dynatemp_exponent;
+    uint32_t top_k;
+    float top_p;
+    float min_p;
+    float typical_p;
+    float top_n_sigma;
+    uint32_t min_keep;
+    float xtc_probability;
+    float xtc_threshold;
+    uint32_t repeat_last_n; /* CRIA_UNLIMITED: the whole context. */
+    float repeat_penalty;
+    float frequency_penalty;
+    float presence_penalty;
+    float dry_multiplier;
+    float dry_base;
+    uint32_t dry_allowed_length;
+    uint32_t dry_penalty_last_n; /* CRIA_UNLIMITED: the whole context. */
+    cria_str_span dry_sequence_breakers;
+    uint32_t mirostat;
+    float mirostat_tau;
+    float mirostat_eta;
+    float adaptive_target;
+    float adaptive_decay;
+    cria_bias_span logit_bias;
+    bool ignore_eos;
+} cria_sampling;
+
+/* The model's recommended settings, and llama.cpp's defaults where it has none or `model` is NULL. */
+CRIA_API void cria_sampling_init(cria_sampling *sampling, size_t size, const cria_model *model);
+
+/* ---- Grammars ---- */
+
+/* A compiled constraint on output. Any number of requests may use one at the same time. */
+typedef struct cria_grammar cria_grammar;
+
+CRIA_API cria_status cria_grammar_from_gbnf(const cria_model *model, cria_str gbnf, cria_grammar **out,
+                                            cria_error *err);
+/* A keyword that cannot be enforced is refused with its JSON path. */
+CRIA_API cria_status cria_grammar_from_schema(const cria_model *model, cria_str json_schema, cria_grammar **out,
+                                              cria_error *err);
+/* Requests that use the grammar keep it alive. Accepts NULL. */
+CRIA_API void cria_grammar_destroy(cria_grammar *grammar);
+
+/* ---- Engines ---- */
+
+typedef struct cria_engine cria_engine;
+
+typedef struct cria_engine_options {
+    size_t size;
+    uint32_t n_ctx;           /* Tokens in the cache, over all sequences. 0: the model's own, or what memory allows. */
+    uint32_t n_sequences;     /* How many run at once; the others wait. */
+    bool kv_unified;          /* True: a sequence may use all of n_ctx. False: only its share, n_ctx / n_sequences. */
+    uint32_t n_ubatch;        /* The most rows in one step. */
+    uint32_t n_threads;       /* 0: one per physical core. */
+    const char *cache_type_k; /* "f32", "f16" or "q8_0". */
+    const char *cache_type_v;
+    uint32_t n_checkpoints; /* Saved states that let a recurrent model reuse a prefix. */
+    bool poison;            /* For debugging: overwrite every buffer when its value dies. */
+} cria_engine_options;
+
+typedef struct cria_engine_info {
+    const char *device; /* Such as "CPU avx2". */
+    uint32_t n_ctx;
+    uint32_t n_ctx_per_sequence;
+    uint32_t n_sequences;
+    uint32_t n_ubatch;
+    uint32_t n_threads;
+    uint64_t cache_bytes;   /* When full; memory is committed on first use. */
+    uint64_t compute_bytes; /* Likewise. */
+} cria_engine_info;
+
+typedef struct cria_engine_stats {
+    size_t size;
+    uint32_t n_running;
+    uint32_t n_waiting;
+    uint32_t n_cache_tokens; /* Held by running sequences, in whole pages. */
+    uint64_t n_steps;
+    uint64_t n_sequence_steps; /* The sum over steps of the sequences in each. */
+    uint64_t n_prompt_tokens;  /* Evaluated, not reused. */
+    uint64_t n_cached_tokens;
+    uint64_t n_generated_tokens;
+    uint64_t n_preemptions;
+    double prompt_ms;
+    double generation_ms;
+} cria_engine_stats;
+
+CRIA_API void cria_engine_options_init(cria_engine_options *options, size_t size);
+CRIA_API cria_status cria_engine_create(const cria_model *model, const cria_engine_options *options, cria_engine **out,
+                                        cria_error *err);
+/* Destroy the engine's requests first. Accepts NULL. */
+CRIA_API void cria_engine_destroy(cria_engine *engine);
+CRIA_API const cria_engine_info *cria_engine_describe(const cria_engine *engine);
+CRIA_API void cria_engine_read_stats(cria_engine *engine, cria_engine_stats *stats, size_t size);
+
+/* ---- Requests ---- */
+
+typedef struct cria_request cria_request;
+
+#define CRIA_MAX_TOP_LOGPROBS 256
+
+/* Ends a model's reasoning for it once that has taken too many tokens. */
+typedef struct cria_reasoning_budget {
+    uint32_t max_tokens;    /* CRIA_UNLIMITED turns the budget off. */
+    cria_token_span start;  /* Opens reasoning. */
+    cria_token_span end;    /* Closes it. */
+    cria_token_span forced; /* Emitted when the budget is spent; ends with `end`. */
+    bool open;              /* The prompt ends inside reasoning. */
+} cria_reasoning_budget;
+
+typedef struct cria_request_options {
+    size_t size;
+    cria_token_span prompt;
+    uint32_t max_tokens; /* Per choice. 0 only evaluates the prompt; CRIA_UNLIMITED runs to the context's end. */
+    uint32_t n_choices;  /* Independent continuations, which share the prompt's cache. */
+    const cria_sampling *sampling; /* NULL: the model's defaults. */
+    const cria_grammar *grammar;
+    cria_str_span stop; /* The text ends before the first of these. */
+    cria_reasoning_budget reasoning;
+    bool show_control;           /* Spell control tokens out in the text, but for the one that ends generation. */
+    bool reuse_prefix;           /* Start from cached work where there is some. It never changes a result. */
+    bool logprobs;               /* Report each generated token's log-probability. */
+    bool prompt_logprobs;        /* And each prompt token's, but for the first. */
+    bool post_sampling_logprobs; /* Of the distribution drawn from, in place of the raw one. */
+    uint32_t n_top_logprobs;     /* The likeliest alternatives to report with each. */
+    uint32_t logits_from; /* Keep the raw logits of the first choice from this position on. CRIA_UNLIMITED: none. */
+    bool embed;           /* Yield an embedding of the prompt; max_tokens must be 0. */
+    cria_pooling pooling;
+    uint32_t second_segment; /* Where the second text of a reranker's pair begins. CRIA_UNLIMITED: there is none. */
+} cria_request_options;
+
+typedef enum cria_event_kind {
+    CRIA_EVENT_PROGRESS, /* More of the prompt has been evaluated: see cria_request_read_stats. */
+    CRIA_EVENT_TOKEN,
+    CRIA_EVENT_FINISH, /* A choice has ended. Its text is what had been held back. */
+} cria_event_kind;
+
+typedef enum cria_finish {
+    CRIA_FINISH_NONE,
+    CRIA_FINISH_END,     /* The model ended its turn. */
+    CRIA_FINISH_STOP,    /* A stop string. */
+    CRIA_FINISH_LENGTH,  /* max_tokens. */
+    CRIA_FINISH_CONTEXT, /* The context is full. */
+    CRIA_FINISH_CANCELLED,
+} cria_finish;
+
+typedef struct cria_logprob {
+    cria_token token;
+    float logprob;
+} cria_logprob;
+
+typedef struct cria_logprob_span {
+    const cria_logprob *data;
+    size_t len;
+} cria_logprob_span;
+
+typedef struct cria_token_score {
+    float logprob;
+    cria_logprob_span top; /* Likeliest first. */
+} cria_token_score;
+
+typedef struct cria_event {
+    cria_event_kind kind;
+    uint32_t choice;
+    cria_token token;
+    cria_str text;          /* Whole UTF-8 characters. Bytes that may begin a stop string come with a later event. */
+    cria_token_score score; /* If logprobs were asked for. */
+    cria_finish finish;
+    cria_str stop; /* The stop string that ended the choice. */
+} cria_event;
+
+typedef struct cria_request_stats {
+    size_t size;
+    uint64_t seed;
+    uint32_t n_prompt;
+    uint32_t n_cached;    /* Prompt tokens that were reused. */
+    uint32_t n_processed; /* Prompt tokens done so far, the reused ones included. */
+    uint32_t n_generated; /* Over all choices. */
+    double prompt_ms;     /* From leaving the queue to the end of the prompt, which yields the first token. */
+    double generation_ms; /* From there to the latest token. */
+} cria_request_stats;
+
+CRIA_API void cria_request_options_init(cria_request_options *options, size_t size, const cria_model *model);
+CRIA_API cria_status cria_request_submit(cria_engine *engine, const cria_request_options *options, cria_request **out,
+                                         cria_error *err);
+/* Waits up to timeout_ms, or without limit if that is negative. Gives CRIA_OK with an event that is valid until the
+ * next poll, CRIA_TIMEOUT, CRIA_DONE after the last event, or the error that ended the request. One thread polls a
+ * request at a time. A request that nobody polls still runs to its end. */
+CRIA_API cria_status cria_request_poll(cria_request *request, int timeout_ms, const cria_event **event,
+                                       cria_error *err);
+/* Stops the request within one step, from any thread. What it computed stays cached. */
+CRIA_API void cria_request_cancel(cria_request *request);
+/* Cancels the request if it still runs. Accepts NULL. */
+CRIA_API void cria_request_destroy(cria_request *request);
+CRIA_API void cria_request_read_stats(cria_request *request, cria_request_stats *stats, size_t size);
+
+/* Results, valid until the request is destroyed. CRIA_ERR_NOT_REQUESTED if not asked for or not yet computed. */
+CRIA_API cria_status cria_request_tokens(cria_request *request, uint32_t choice, cria_token_span *out, cria_error *err);
+/* The logits at `position`, which predict the token after it. */
+CRIA_API cria_status cria_request_logits(cria_request *request, uint32_t position, cria_f32_span *out, cria_error *err);
+CRIA_API cria_status cria_request_prompt_score(cria_request *request, uint32_t position, cria_token_score *out,
+                                               cria_error *err);
+/* Not normalised. `row` is a position with CRIA_POOLING_NONE, and otherwise 0. */
+CRIA_API cria_status cria_request_embedding(cria_request *request, uint32_t row, cria_f32_span *out, cria_error *err);
+
+/* ---- Chats ---- */
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,34 @@
+/* file.h: reading and writing files. Every error names the path. */
+#pragma once
+
+#include "base/buffer.h"
+
+bool cria_path_exists(const char *path);
+bool cria_path_is_folder(const char *path);
+
+/* A whole file, mapped for reading. A zeroed mapping is closed. */
+typedef struct {
+    const uint8_t *data;
+    size_t size_bytes;
+} cria_mapping;
+
+cria_status cria_mapping_open(cria_mapping *mapping, const char *path, cria_error *err);
+void cria_mapping_close(cria_mapping *mapping);
+/* Stops counting part of a mapping against this process's memory. It stays readable. */
+void cria_mapping_release(const void *data, size_t size_bytes);
+
+/* Appends the file's bytes; a NULL path is standard input. Pipes work too. */
+cria_status cria_file_read(const char *path, size_t max_bytes, cria_buffer *out, cria_error *err);
+/* The same for a file that a person saved, into an empty buffer: no byte order mark, LF for CRLF, and an error that
+ * names the encoding unless it is UTF-8. */
+cria_status cria_file_read_text(const char *path, size_t max_bytes, cria_buffer *out, cria_error *err);
+
+/* A file that appears under its name whole or not at all, even if the process is killed. Devices and pipes are
+ * written directly. */
+typedef struct cria_output cria_output;
+
+cria_status cria_output_open(const char *path, cria_output **out, cria_error *err);
+cria_status cria_output_write(cria_output *output, const void *data, size_t size_bytes, cria_error *err);
+cria_status cria_output_commit(cria_output *output, cria_error *err);
+/* Discards the file unless it was committed. Accepts NULL. */
+void cria_output_close(cria_output *output);

@@ -1,0 +1,19 @@
+/* json.h: reading JSON into Jansson's values. The caller releases them with json_decref.
+ * Unlike Jansson alone, it accepts a byte order mark, \u0000, a bare scalar, an integer past 64 bits (as a real) and a
+ * lone surrogate (as U+FFFD). */
+#pragma once
+
+#include "cria.h"
+
+#include <jansson.h>
+
+enum { CRIA_JSON_MAX_DEPTH = 128 };
+
+/* Fails with CRIA_ERR_INVALID and the line and column, or with CRIA_ERR_LIMIT past the depth limit. */
+cria_status cria_json_parse(cria_str text, json_t **out, cria_error *err);
+cria_status cria_json_read_file(const char *path, json_t **out, cria_error *err);
+
+/* Empty unless `value` is a string. */
+static inline cria_str cria_json_str(const json_t *value) {
+    return json_is_string(value) ? (cria_str){json_string_value(value), json_string_length(value)} : (cria_str){"", 0};
+}

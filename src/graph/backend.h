@@ -1,0 +1,58 @@
+/* backend.h: what a device offers. It owns the byte layout of its weights, pages and values.
+ * Threads: weights never change, so executors may share them. An executor serves one thread at a time. */
+#pragma once
+
+#include "graph/batch.h"
+#include "graph/graph.h"
+
+typedef struct cria_device_weights cria_device_weights;
+typedef struct cria_executor cria_executor;
+
+typedef struct {
+    uint32_t n_threads; /* 0: one per usable core. */
+    cria_progress progress;
+} cria_upload_options;
+
+typedef struct {
+    uint32_t max_rows, max_outputs, max_runs;
+    uint32_t max_positions; /* Of one sequence. */
+    uint32_t n_pages[CRIA_POOL_COUNT];
+    uint32_t n_state_slots;
+    cria_type key_type, value_type; /* F32, F16 or Q8_0. */
+    uint32_t n_threads;             /* Never 0. */
+    bool poison;                    /* Fill each buffer with NaN when its value dies. */
+} cria_executor_options;
+
+typedef struct {
+    const char *device; /* For people, such as "CPU avx2". */
+    uint64_t cache_bytes, compute_bytes;
+} cria_executor_info;
+
+typedef struct {
+    /* Takes in the tensors of the graph's needed nodes. They must outlive the weights; the graph need not. */
+    cria_status (*upload)(const cria_graph *graph, cria_upload_options options, cria_device_weights **out,
+                          cria_error *err);
+    void (*destroy_weights)(cria_device_weights *weights);
+
+    /* The bytes of one page of a pool; 0 if no layer uses the pool. */
+    size_t (*page_bytes)(const cria_graph *graph, cria_page_pool pool, cria_type key_type, cria_type value_type);
+
+    /* Plans and reserves all that any step can need; memory is committed on first use. The graph uses no tensor that
+     * was not uploaded, and it and the weights outlive the executor. */
+    cria_status (*create_executor)(const cria_device_weights *weights, const cria_graph *graph,
+                                   cria_executor_options options, cria_executor **out, cria_error *err);
+    void (*destroy_executor)(cria_executor *executor);
+    cria_executor_info (*describe)(const cria_executor *executor);
+
+    void (*copy_page)(cria_executor *executor, cria_page_pool pool, uint32_t from, uint32_t to);
+    void (*copy_state)(cria_executor *executor, uint32_t from_slot, uint32_t to_slot);
+
+    /* One step. Neither allocates. The batch stays as it is until wait returns. */
+    void (*submit)(cria_executor *executor, const cria_batch *batch);
+    cria_status (*wait)(cria_executor *executor, cria_error *err);
+
+    /* Results of the last step, valid until the next. The view is empty if the output was not declared or `row` was not
+     * an output row. */
+    cria_f32_span (*read_output)(cria_executor *executor, cria_output_kind kind, uint32_t row);
+    cria_sample_result_span (*read_samples)(cria_executor *executor);
+} cria_backend;

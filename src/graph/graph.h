@@ -1,0 +1,240 @@
+/* graph.h: a model's forward pass, described once over ragged rows.
+ *
+ * A row is one position of one sequence, and a value holds `width` numbers for each row. How many rows there are is
+ * known only when a step binds a batch. No operator mixes rows, except through the cache and recurrent state.
+ *
+ * The builder keeps its first error and later calls do nothing, so a model checks once, at cria_graph_finish. A NULL
+ * tensor where one is required counts as an error. Tensors are borrowed; everything else is copied. */
+#pragma once
+
+#include "base/arena.h"
+#include "base/array.h"
+#include "format/tensor.h"
+
+typedef struct cria_graph cria_graph;
+
+/* Names the node that computes it. The zeroed value is "none". */
+typedef struct {
+    uint32_t id;
+} cria_value;
+
+/* ---- Operators' settings ---- */
+
+typedef enum { CRIA_BY_TOKEN, CRIA_BY_POSITION, CRIA_BY_SEGMENT } cria_row_index;
+
+typedef enum {
+    CRIA_SILU,
+    CRIA_GELU_TANH,
+    CRIA_GELU_ERF,
+    CRIA_SIGMOID,
+    CRIA_TANH,
+    CRIA_SOFTPLUS,
+} cria_activation;
+
+typedef struct {
+    size_t group_width; /* Each run of this many numbers, such as a head, is normalised alone. 0: the whole row. */
+    const cria_tensor *weight, *bias; /* Optional, group_width long. */
+    float epsilon;
+} cria_norm_options;
+
+typedef enum {
+    CRIA_ROPE_HALVES,   /* Pair i is x[i] and x[i + n_pairs]. */
+    CRIA_ROPE_ADJACENT, /* Pair i is x[2i] and x[2i + 1]. */
+} cria_rope_pairing;
+
+typedef struct {
+    size_t d_head;
+    size_t n_pairs;           /* The numbers of a head past 2 * n_pairs pass through. */
+    const float *frequencies; /* Pair i turns by position * frequencies[i]. Equal lists share one address. */
+    cria_rope_pairing pairing;
+    float magnitude; /* Multiplies the turned pairs. */
+} cria_rope_options;
+
+typedef struct {
+    size_t group_width; /* The slice is taken from each run of this many numbers. 0: the whole row. */
+    size_t first, width;
+} cria_slice_options;
+
+/* A layer's keys and values in the cache. */
+typedef struct {
+    size_t n_heads, d_key, d_value;
+    size_t window; /* Position p sees j if p - j < window. 0: no window. A graph has at most one other size. */
+} cria_cache_layer;
+
+typedef struct {
+    float scale;              /* Multiplies q . k. */
+    bool bidirectional;       /* A row sees its sequence up to the step's last position, not only up to itself. */
+    const cria_tensor *sinks; /* Optional: one more score per head, unscaled, that has no value. */
+} cria_attention_options;
+
+/* A gated delta rule. Value head h uses key head h % n_key_heads. */
+typedef struct {
+    cria_value query, key;      /* [n_key_heads * d_key], already normalised and scaled. */
+    cria_value value;           /* [n_value_heads * d_value] */
+    cria_value beta, log_decay; /* [n_value_heads] */
+    size_t n_key_heads;
+} cria_delta_inputs;
+
+/* ---- Building ---- */
+
+cria_status cria_graph_create(cria_graph **out, cria_error *err);
+void cria_graph_destroy(cria_graph *graph);
+/* Records an error of the model's own, unless there is one already. Returns "none". */
+cria_value cria_graph_fail(cria_graph *g, cria_status status, const char *format, ...) CRIA_PRINTF(3);
+bool cria_graph_failed(const cria_graph *g);
+/* 0 for "none". */
+size_t cria_width(const cria_graph *g, cria_value x);
+
+/* The row of `table` that each row's token, position or segment selects. */
+cria_value cria_embed(cria_graph *g, const cria_tensor *table, cria_row_index index);
+/* The tensor's numbers, the same for every row. Only the second operand of add and mul, and pick's first. */
+cria_value cria_constant(cria_graph *g, const cria_tensor *vector);
+/* weight is {in, out}. */
+cria_value cria_linear(cria_graph *g, cria_value x, const cria_tensor *weight);
+cria_value cria_rms_norm(cria_graph *g, cria_value x, cria_norm_options options);
+cria_value cria_layer_norm(cria_graph *g, cria_value x, cria_norm_options options);
+cria_value cria_rope(cria_graph *g, cria_value x, cria_rope_options options);
+cria_value cria_slice(cria_graph *g, cria_value x, cria_slice_options options);
+
+/* b is as wide as a, or has width 1. */
+cria_value cria_add(cria_graph *g, cria_value a, cria_value b);
+cria_value cria_mul(cria_graph *g, cria_value a, cria_value b);
+/* x * scale + offset, rounded once. */
+cria_value cria_affine(cria_graph *g, cria_value x, float scale, float offset);
+cria_value cria_clamp(cria_graph *g, cria_value x, float low, float high);
+cria_value cria_activate(cria_graph *g, cria_value x, cria_activation function);
+cria_value cria_softmax(cria_graph *g, cria_value x);
+/* x * (1 + strength * ln(1 + floor(position / period))): an attention temperature for long contexts. */
+cria_value cria_position_scale(cria_graph *g, cria_value x, float strength, size_t period);
+
+/* Writes keys and values to a new layer of the cache. Any number of later attentions may read the result. */
+cria_value cria_cache_store(cria_graph *g, cria_value keys, cria_value values, size_t n_heads, size_t window);
+/* Query head h reads cache head h / (query heads / cache heads). */
+cria_value cria_attention(cria_graph *g, cria_value queries, cria_value cache, cria_attention_options options);
+
+/* The indices of each row's k largest numbers, largest first; ties go to the lower index. */
+cria_value cria_top_k(cria_graph *g, cria_value x, size_t k);
+/* out[j] = x[indices[j]] */
+cria_value cria_pick(cria_graph *g, cria_value x, cria_value indices);
+/* One product for each of the k chosen experts, side by side. weight is {in, out, experts}; bias, which is optional,
+ * is {out, experts}. x is `in` wide, or k * in with a part for each choice. */
+cria_value cria_expert_linear(cria_graph *g, cria_value x, cria_value experts, const cria_tensor *weight,
+                              const cria_tensor *bias);
+/* The sum over j, in order, of weights[j] * (part j of x). */
+cria_value cria_weighted_sum(cria_graph *g, cria_value x, cria_value weights);
+
+/* These two keep recurrent state, which is zero before position 0. kernel is {taps, channels}, oldest tap first. */
+cria_value cria_causal_conv(cria_graph *g, cria_value x, const cria_tensor *kernel);
+/* Per value head: S = exp(log_decay) S;  S += key (beta (value - S^T key))^T;  out = S^T query. */
+cria_value cria_delta_rule(cria_graph *g, cria_delta_inputs inputs);
+
+/* What the host can read after a step, for the output rows. */
+typedef enum {
+    CRIA_OUTPUT_HIDDEN, /* The last hidden state, which embeddings pool. */
+    CRIA_OUTPUT_SCORES, /* A reranker's head. */
+    CRIA_OUTPUT_LOGITS, /* Declaring it also appends the sampling operator. */
+    CRIA_OUTPUT_COUNT,
+} cria_output_kind;
+
+void cria_graph_declare(cria_graph *g, cria_output_kind kind, cria_value x);
+/* Reports the first error, or works out which rows each node needs. After it the graph never changes. */
+cria_status cria_graph_finish(cria_graph *g, cria_error *err);
+
+/* How many graphs this process has created, for the test that a step creates none. */
+uint64_t cria_graph_count(void);
+
+/* ---- What back ends read ---- */
+
+/* Inputs and tensors are in the order of the builder function's parameters. */
+typedef enum {
+    CRIA_OP_NONE,
+    CRIA_OP_EMBED,
+    CRIA_OP_CONSTANT,
+    CRIA_OP_LINEAR,
+    CRIA_OP_RMS_NORM,
+    CRIA_OP_LAYER_NORM,
+    CRIA_OP_ROPE,
+    CRIA_OP_SLICE,
+    CRIA_OP_ADD,
+    CRIA_OP_MUL,
+    CRIA_OP_AFFINE,
+    CRIA_OP_CLAMP,
+    CRIA_OP_ACTIVATE,
+    CRIA_OP_SOFTMAX,
+    CRIA_OP_POSITION_SCALE,
+    CRIA_OP_CACHE_STORE, /* Width 0: its result lies in the cache. */
+    CRIA_OP_ATTENTION,
+    CRIA_OP_TOP_K, /* Its numbers are uint32_t. */
+    CRIA_OP_PICK,
+    CRIA_OP_EXPERT_LINEAR,
+    CRIA_OP_WEIGHTED_SUM,
+    CRIA_OP_CAUSAL_CONV,
+    CRIA_OP_DELTA_RULE,
+    CRIA_OP_SAMPLE, /* Width 0: it fills the step's sample results. */
+} cria_op;
+
+/* A batch puts its output rows first, so a node that no cache write depends on just runs on fewer rows. */
+typedef enum {
+    CRIA_ROWS_NONE, /* A constant, or a node that nothing needs. */
+    CRIA_ROWS_OUTPUT,
+    CRIA_ROWS_ALL,
+} cria_rows;
+
+enum { CRIA_MAX_INPUTS = 5 };
+
+typedef struct {
+    cria_op op;
+    cria_rows rows;
+    size_t width;
+    cria_value inputs[CRIA_MAX_INPUTS]; /* "None" after the last. */
+    const cria_tensor *weight, *bias;   /* A table, vector, matrix, kernel, norm's weight or the sinks; a bias. */
+    uint32_t n_readers;                 /* Needed nodes that read it, plus one if it is declared. */
+    union {
+        cria_row_index index;
+        struct {
+            size_t group_width; /* Never 0. */
+            float epsilon;
+        } norm;
+        cria_rope_options rope;
+        cria_slice_options slice; /* group_width is never 0. */
+        struct {
+            float scale, offset;
+        } affine;
+        struct {
+            float low, high;
+        } clamp;
+        cria_activation activation;
+        struct {
+            float strength;
+            size_t period;
+        } position_scale;
+        size_t cache_layer; /* Of a store: its index in cache_layers. */
+        struct {
+            size_t n_heads;
+            float scale;
+            bool bidirectional;
+        } attention;
+        struct {
+            size_t offset; /* Of this node's floats within a sequence's state. */
+            size_t len;    /* (taps - 1) * channels, or n_value_heads * d_key * d_value. */
+            size_t n_key_heads;
+        } state;
+    };
+} cria_node;
+
+struct cria_graph {
+    CRIA_ARRAY(cria_node) nodes; /* Indexed by a value's id, inputs before their readers. Node 0 is "none". */
+    CRIA_ARRAY(cria_cache_layer) cache_layers;
+    size_t window;        /* Of the layers that have one. */
+    size_t state_len;     /* Floats of recurrent state per sequence. */
+    size_t max_positions; /* The length of a table of positions; SIZE_MAX if there is none. */
+    size_t n_segments;    /* The length of a table of segments; SIZE_MAX if there is none. */
+    bool bidirectional;   /* Some attention is, so a prompt must go through in one step. */
+    cria_value outputs[CRIA_OUTPUT_COUNT];
+    cria_arena arena;
+    cria_error error;
+};
+
+static inline const cria_node *cria_graph_node(const cria_graph *g, cria_value x) {
+    return &g->nodes.data[x.id];
+}

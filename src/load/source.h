@@ -1,0 +1,21 @@
+/* source.h: a GGUF file or a Hugging Face folder, seen as one checkpoint in GGUF's terms. Running it and converting
+ * it start from the same view, so a folder and the file converted from it give the same bits.
+ * Ownership: zeroed means closed; close releases everything, also after a failed open. */
+#pragma once
+
+#include "format/checkpoint.h"
+
+typedef struct {
+    cria_checkpoint stored;            /* As it is in the files. */
+    cria_checkpoint translated;        /* Only for a folder. Its tensors derive from the stored ones. */
+    cria_checkpoint quantised;         /* Only if a type was asked for. */
+    const cria_checkpoint *checkpoint; /* The last of those that exists. */
+} cria_source;
+
+typedef struct {
+    const char *quant; /* A mix of types such as "Q4_K_M", or NULL. */
+    bool vocab_only;   /* A folder then needs neither config.json nor weights. */
+} cria_source_options;
+
+cria_status cria_source_open(cria_source *source, const char *path, cria_source_options options, cria_error *err);
+void cria_source_close(cria_source *source);

@@ -1,0 +1,28 @@
+import os
+from pathlib import Path
+
+import pytest
+from harness import ROOT, SMOL, download
+
+
+@pytest.fixture(scope="session")
+def smol():
+    """The folder of a real model."""
+    return download(SMOL)
+
+
+@pytest.fixture(scope="session")
+def outside_data():
+    """llama.cpp's vocabulary files (vocab/) and its collection of chat templates (templates/)."""
+    folder = Path(os.environ.get("CRIA_TEST_DATA", ROOT.parent / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("llama.cpp's test files are absent; CRIA_TEST_DATA names their folder")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def llama_cpp():
+    """A checkout of llama.cpp, with its programs in build/bin."""
+    if "LLAMA_CPP" not in os.environ:
+        pytest.skip("LLAMA_CPP does not name a built checkout of llama.cpp")
+    return Path(os.environ["LLAMA_CPP"])
