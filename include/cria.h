@@ -411,6 +411,109 @@ CRIA_API cria_status cria_request_embedding(cria_request *request, uint32_t row,
 
 /* ---- Chats ---- */
 
+/* A conversation, formatted for the model's next turn. It never changes, so any number of threads may share one. */
+typedef struct cria_chat cria_chat;
+
+typedef enum cria_chat_ending {
+    CRIA_CHAT_NEW_TURN, /* Open an assistant turn after the last message. */
+    CRIA_CHAT_CONTINUE, /* Leave the last message, an assistant's, open. The reply holds only what is added. */
+    CRIA_CHAT_CLOSED,   /* End with the last message. */
+} cria_chat_ending;
+
+typedef enum cria_tool_choice {
+    CRIA_TOOL_CHOICE_AUTO,
+    CRIA_TOOL_CHOICE_NONE,
+    CRIA_TOOL_CHOICE_REQUIRED,
+} cria_tool_choice;
+
+typedef enum cria_reasoning_format {
+    CRIA_REASONING_SEPARATE, /* Apart from the content. */
+    CRIA_REASONING_INLINE,   /* In the content, between the model's own tags. */
+} cria_reasoning_format;
+
+/* JSON is passed as text, in the shapes of OpenAI's chat completions. Only `messages` is required. */
+typedef struct cria_chat_options {
+    size_t size;
+    cria_str messages; /* [{"role", "content", "reasoning_content", "tool_calls", "tool_call_id", "name"}] */
+    cria_chat_ending ending;
+    cria_str template_kwargs; /* An object of template variables, such as "enable_thinking" or "reasoning_effort". */
+    cria_str tools;           /* [{"type": "function", "function": {"name", "description", "parameters", "strict"}}] */
+    cria_tool_choice tool_choice;
+    cria_str_span allowed_tools; /* The names that may be called; empty for all. The prompt lists every tool. */
+    bool parallel_tool_calls;    /* Allow several calls in a turn, where the model's syntax has them. */
+    cria_str response_schema;    /* A JSON Schema for the content. Reasoning stays free, and tools callable. */
+    cria_str response_gbnf;      /* Or a grammar for it. */
+    cria_reasoning_format reasoning_format;
+    uint32_t reasoning_budget; /* In tokens. 0 also sets "enable_thinking" to false. CRIA_UNLIMITED: none. */
+} cria_chat_options;
+
+typedef struct cria_chat_template_info {
+    cria_str source;          /* Empty if the model has no template. */
+    cria_str tool_use_source; /* Not empty if it has a second one for chats with tools. */
+    bool system_role;         /* If false, system text is put before the first user message. */
+    bool tools;               /* In the model's own syntax. If false, cria describes the tools and a syntax to it. */
+    bool parallel_tool_calls;
+    bool reasoning;
+} cria_chat_template_info;
+
+CRIA_API const cria_chat_template_info *cria_model_describe_template(const cria_model *model);
+
+CRIA_API void cria_chat_options_init(cria_chat_options *options, size_t size);
+/* CRIA_ERR_INVALID for messages that are malformed or that the template refuses, and CRIA_ERR_UNSUPPORTED if the
+ * model has no working template. */
+CRIA_API cria_status cria_chat_create(const cria_model *model, const cria_chat_options *options, cria_chat **out,
+                                      cria_error *err);
+/* Destroy the chat's replies first. Accepts NULL. */
+CRIA_API void cria_chat_destroy(cria_chat *chat);
+CRIA_API cria_str cria_chat_text(const cria_chat *chat);
+/* Control tokens come from the template alone: one that a message spells out is tokenised as text. */
+CRIA_API cria_token_span cria_chat_tokens(const cria_chat *chat);
+/* Sets `prompt`, `grammar`, `reasoning` and `show_control`, which borrow from the chat, and leaves the rest. */
+CRIA_API void cria_chat_fill_request(const cria_chat *chat, cria_request_options *request);
+
+/* Splits one choice's output into reasoning, content and tool calls as it arrives. One thread at a time. */
+typedef struct cria_reply cria_reply;
+
+typedef enum cria_delta_kind {
+    CRIA_DELTA_REASONING,
+    CRIA_DELTA_CONTENT,
+    CRIA_DELTA_TOOL_CALL, /* A call begins. The text is the tool's whole name. */
+    CRIA_DELTA_ARGUMENTS, /* More of the JSON object that holds the latest call's arguments. */
+} cria_delta_kind;
+
+typedef struct cria_delta {
+    cria_delta_kind kind;
+    uint32_t call; /* The index of the tool call that it belongs to, if it does. */
+    cria_str text; /* Whole UTF-8 characters; never empty. */
+} cria_delta;
+
+typedef struct cria_delta_span {
+    const cria_delta *data;
+    size_t len;
+} cria_delta_span;
+
+typedef struct cria_tool_call {
+    cria_str name;
+    cria_str arguments; /* A JSON object, unless the output was cut short. Giving calls ids is left to the caller. */
+} cria_tool_call;
+
+/* The sum of a reply's deltas. */
+typedef struct cria_message {
+    cria_str reasoning;
+    cria_str content;
+    const cria_tool_call *calls;
+    size_t n_calls;
+} cria_message;
+
+CRIA_API cria_status cria_reply_create(const cria_chat *chat, cria_reply **out, cria_error *err);
+CRIA_API void cria_reply_destroy(cria_reply *reply);
+/* Takes each of the choice's events in order, the last included. No output is an error: what fits no syntax is content.
+ * `deltas` may be NULL; they are valid until the next call. */
+CRIA_API cria_status cria_reply_feed(cria_reply *reply, const cria_event *event, cria_delta_span *deltas,
+                                     cria_error *err);
+/* Valid until the next feed. */
+CRIA_API const cria_message *cria_reply_message(const cria_reply *reply);
+
 #ifdef __cplusplus
 }
 #endif
