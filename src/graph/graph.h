@@ -227,6 +227,7 @@ struct cria_graph {
     CRIA_ARRAY(cria_cache_layer) cache_layers;
     size_t window;        /* Of the layers that have one. */
     size_t state_len;     /* Floats of recurrent state per sequence. */
+    size_t n_tokens;      /* The length of the shortest table of tokens. */
     size_t max_positions; /* The length of a table of positions; SIZE_MAX if there is none. */
     size_t n_segments;    /* The length of a table of segments; SIZE_MAX if there is none. */
     bool bidirectional;   /* Some attention is, so a prompt must go through in one step. */

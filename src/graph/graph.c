@@ -1,0 +1,95 @@
+/* A graph's life: creating it, appending nodes, and working out which rows each node needs. */
+#include "graph/nodes.h"
+
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdio.h>
+
+static _Atomic uint64_t n_graphs;
+
+uint64_t cria_graph_count(void) {
+    return n_graphs;
+}
+
+cria_status cria_graph_create(cria_graph **out, cria_error *err) {
+    *out = NULL;
+    cria_graph *g = cria_calloc(1, sizeof *g);
+    if (!g || !cria_array_push(&g->nodes, (cria_node){.op = CRIA_OP_NONE})) {
+        cria_graph_destroy(g);
+        return cria_no_memory(err);
+    }
+    g->n_tokens = g->max_positions = g->n_segments = SIZE_MAX;
+    n_graphs++;
+    *out = g;
+    return CRIA_OK;
+}
+
+void cria_graph_destroy(cria_graph *graph) {
+    if (!graph) return;
+    cria_free(graph->nodes.data);
+    cria_free(graph->cache_layers.data);
+    cria_arena_deinit(&graph->arena);
+    cria_free(graph);
+}
+
+bool cria_graph_failed(const cria_graph *g) {
+    return g->error.status != CRIA_OK;
+}
+
+cria_value cria_graph_fail(cria_graph *g, cria_status status, const char *format, ...) {
+    if (cria_graph_failed(g)) return (cria_value){0};
+    char message[sizeof g->error.message];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(message, sizeof message, format, args);
+    va_end(args);
+    cria_error_set(&g->error, status, "%s", message);
+    return (cria_value){0};
+}
+
+size_t cria_width(const cria_graph *g, cria_value x) {
+    return cria_graph_node(g, x)->width;
+}
+
+cria_value cria_graph_append(cria_graph *g, cria_node node) {
+    if (cria_graph_failed(g)) return (cria_value){0};
+    if (node.width > CRIA_MAX_WIDTH)
+        return cria_graph_fail(g, CRIA_ERR_LIMIT, "the model has a value %zu wide; the limit is %d", node.width,
+                               CRIA_MAX_WIDTH);
+    if (!cria_array_push(&g->nodes, node)) return cria_graph_fail(g, CRIA_ERR_NO_MEMORY, "out of memory");
+    return (cria_value){(uint32_t)g->nodes.len - 1};
+}
+
+void cria_graph_declare(cria_graph *g, cria_output_kind kind, cria_value x) {
+    if (cria_width(g, x) == 0) cria_graph_fail(g, CRIA_ERR_INTERNAL, "an output of the model has no value");
+    g->outputs[kind] = x;
+    if (kind == CRIA_OUTPUT_LOGITS) cria_graph_append(g, (cria_node){.op = CRIA_OP_SAMPLE, .inputs = {x}});
+}
+
+static void add_reader(cria_graph *g, cria_value x, cria_rows rows) {
+    cria_node *node = &g->nodes.data[x.id];
+    node->n_readers++;
+    if (node->op != CRIA_OP_CONSTANT && node->rows < rows) node->rows = rows;
+}
+
+/* Later steps depend on what these leave behind, whether or not this step reads their result. */
+static bool keeps_state(cria_op op) {
+    return op == CRIA_OP_CACHE_STORE || op == CRIA_OP_CAUSAL_CONV || op == CRIA_OP_DELTA_RULE;
+}
+
+cria_status cria_graph_finish(cria_graph *g, cria_error *err) {
+    if (cria_graph_failed(g)) {
+        if (err) *err = g->error;
+        return g->error.status;
+    }
+    for (size_t kind = 0; kind < CRIA_OUTPUT_COUNT; kind++)
+        if (g->outputs[kind].id) add_reader(g, g->outputs[kind], CRIA_ROWS_OUTPUT);
+    for (size_t id = g->nodes.len - 1; id > 0; id--) {
+        cria_node *node = &g->nodes.data[id];
+        if (node->op == CRIA_OP_SAMPLE) node->rows = CRIA_ROWS_OUTPUT;
+        if (keeps_state(node->op)) node->rows = CRIA_ROWS_ALL;
+        if (node->rows == CRIA_ROWS_NONE) continue;
+        for (size_t i = 0; i < CRIA_MAX_INPUTS && node->inputs[i].id; i++) add_reader(g, node->inputs[i], node->rows);
+    }
+    return CRIA_OK;
+}

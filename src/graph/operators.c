@@ -1,0 +1,271 @@
+/* The builder's operators. Each checks its shapes, which come from a stranger's file, so back ends need not. */
+#include "graph/nodes.h"
+
+#include "base/span.h"
+
+#include <math.h>
+
+static const cria_value NONE = {0};
+
+/* ---- Checks. Each records an error and returns false if its condition does not hold. ---- */
+
+static bool fits(cria_graph *g, bool condition, const char *what) {
+    if (!condition) cria_graph_fail(g, CRIA_ERR_CORRUPT, "the model's sizes do not agree in %s", what);
+    return !cria_graph_failed(g);
+}
+
+static bool divides(size_t part, size_t whole) {
+    return part > 0 && whole > 0 && whole % part == 0;
+}
+
+static bool is_given(cria_graph *g, const cria_tensor *tensor) {
+    if (!tensor) cria_graph_fail(g, CRIA_ERR_CORRUPT, "the model lacks a tensor that it needs");
+    return tensor && !cria_graph_failed(g);
+}
+
+static bool has_shape(cria_graph *g, const cria_tensor *tensor, size_t n_columns, size_t n_rows, size_t n_slices) {
+    const size_t *shape = tensor->shape;
+    bool is_empty = n_columns == 0 || n_rows == 0 || n_slices == 0;
+    if (is_empty || shape[0] != n_columns || shape[1] != n_rows || shape[2] != n_slices || shape[3] != 1)
+        cria_graph_fail(g, CRIA_ERR_CORRUPT, "tensor %s is %zu x %zu x %zu, but the model needs %zu x %zu x %zu",
+                        tensor->name, shape[0], shape[1], shape[2] * shape[3], n_columns, n_rows, n_slices);
+    return !cria_graph_failed(g);
+}
+
+static bool is_absent_or_vector(cria_graph *g, const cria_tensor *tensor, size_t len) {
+    return !tensor || has_shape(g, tensor, len, 1, 1);
+}
+
+static bool is_op(const cria_graph *g, cria_value x, cria_op op) {
+    return cria_graph_node(g, x)->op == op;
+}
+
+/* True if x has floats of its own for each row. */
+static bool is_rows(const cria_graph *g, cria_value x) {
+    return cria_width(g, x) > 0 && !is_op(g, x, CRIA_OP_CONSTANT) && !is_op(g, x, CRIA_OP_TOP_K);
+}
+
+/* Appends a node whose first input is x. */
+static cria_value apply(cria_graph *g, cria_value x, size_t width, cria_node node) {
+    node.inputs[0] = x;
+    node.width = width;
+    return fits(g, is_rows(g, x), "an operator's input") ? cria_graph_append(g, node) : NONE;
+}
+
+static cria_value map(cria_graph *g, cria_value x, cria_node node) {
+    return apply(g, x, cria_width(g, x), node);
+}
+
+/* ---- Weights ---- */
+
+cria_value cria_embed(cria_graph *g, const cria_tensor *table, cria_row_index index) {
+    if (!is_given(g, table) || !has_shape(g, table, table->shape[0], table->shape[1], 1)) return NONE;
+    size_t *limit = index == CRIA_BY_TOKEN      ? &g->n_tokens
+                    : index == CRIA_BY_POSITION ? &g->max_positions
+                                                : &g->n_segments;
+    *limit = cria_min(*limit, table->shape[1]);
+    return cria_graph_append(
+        g, (cria_node){.op = CRIA_OP_EMBED, .width = table->shape[0], .weight = table, .index = index});
+}
+
+cria_value cria_constant(cria_graph *g, const cria_tensor *vector) {
+    if (!is_given(g, vector) || !has_shape(g, vector, vector->shape[0], 1, 1)) return NONE;
+    return cria_graph_append(g, (cria_node){.op = CRIA_OP_CONSTANT, .width = vector->shape[0], .weight = vector});
+}
+
+cria_value cria_linear(cria_graph *g, cria_value x, const cria_tensor *weight) {
+    if (!is_given(g, weight) || !has_shape(g, weight, cria_width(g, x), weight->shape[1], 1)) return NONE;
+    return apply(g, x, weight->shape[1], (cria_node){.op = CRIA_OP_LINEAR, .weight = weight});
+}
+
+/* ---- Within a row ---- */
+
+static cria_value norm(cria_graph *g, cria_op op, cria_value x, cria_norm_options options) {
+    size_t group_width = options.group_width ? options.group_width : cria_width(g, x);
+    if (!fits(g, divides(group_width, cria_width(g, x)) && options.epsilon >= 0, "a norm") ||
+        !is_absent_or_vector(g, options.weight, group_width) || !is_absent_or_vector(g, options.bias, group_width))
+        return NONE;
+    return map(
+        g, x,
+        (cria_node){.op = op, .weight = options.weight, .bias = options.bias, .norm = {group_width, options.epsilon}});
+}
+
+cria_value cria_rms_norm(cria_graph *g, cria_value x, cria_norm_options options) {
+    return norm(g, CRIA_OP_RMS_NORM, x, options);
+}
+
+cria_value cria_layer_norm(cria_graph *g, cria_value x, cria_norm_options options) {
+    return norm(g, CRIA_OP_LAYER_NORM, x, options);
+}
+
+/* The graph's own copy of a list of frequencies, shared with any earlier rope that has the same. */
+static const float *intern_frequencies(cria_graph *g, const float *frequencies, size_t n_pairs) {
+    for (size_t id = g->nodes.len - 1; id > 0; id--) {
+        const cria_node *node = &g->nodes.data[id];
+        if (node->op == CRIA_OP_ROPE && node->rope.n_pairs == n_pairs &&
+            memcmp(node->rope.frequencies, frequencies, n_pairs * sizeof *frequencies) == 0)
+            return node->rope.frequencies;
+    }
+    return cria_arena_copy(&g->arena, frequencies, n_pairs, sizeof *frequencies);
+}
+
+cria_value cria_rope(cria_graph *g, cria_value x, cria_rope_options options) {
+    enum { MAX_FREQUENCY = 64 }; /* Keeps the angles of any real context within cria_sincos's range. */
+    bool has_pairs = options.frequencies && options.n_pairs > 0 && options.n_pairs <= options.d_head / 2;
+    if (!fits(g, has_pairs && divides(options.d_head, cria_width(g, x)), "a rope")) return NONE;
+    for (size_t i = 0; i < options.n_pairs; i++)
+        if (!(fabsf(options.frequencies[i]) <= MAX_FREQUENCY))
+            return cria_graph_fail(g, CRIA_ERR_CORRUPT, "the rope's settings give a frequency of %g",
+                                   options.frequencies[i]);
+    options.frequencies = intern_frequencies(g, options.frequencies, options.n_pairs);
+    if (!options.frequencies) return cria_graph_fail(g, CRIA_ERR_NO_MEMORY, "out of memory");
+    return map(g, x, (cria_node){.op = CRIA_OP_ROPE, .rope = options});
+}
+
+cria_value cria_slice(cria_graph *g, cria_value x, cria_slice_options options) {
+    size_t width = cria_width(g, x);
+    if (options.group_width == 0) options.group_width = width;
+    bool is_inside = options.first < options.group_width && options.width <= options.group_width - options.first;
+    if (!fits(g, divides(options.group_width, width) && options.width > 0 && is_inside, "a slice")) return NONE;
+    return apply(g, x, width / options.group_width * options.width, (cria_node){.op = CRIA_OP_SLICE, .slice = options});
+}
+
+static cria_value combine(cria_graph *g, cria_op op, cria_value a, cria_value b) {
+    const cria_node *second = cria_graph_node(g, b);
+    bool broadcasts = second->width == 1;
+    if (!broadcasts && second->op == CRIA_OP_CONSTANT && !has_shape(g, second->weight, cria_width(g, a), 1, 1))
+        return NONE;
+    if (!fits(g, broadcasts || second->width == cria_width(g, a), op == CRIA_OP_ADD ? "a sum" : "a product"))
+        return NONE;
+    return map(g, a, (cria_node){.op = op, .inputs[1] = b});
+}
+
+cria_value cria_add(cria_graph *g, cria_value a, cria_value b) {
+    return combine(g, CRIA_OP_ADD, a, b);
+}
+
+cria_value cria_mul(cria_graph *g, cria_value a, cria_value b) {
+    return combine(g, CRIA_OP_MUL, a, b);
+}
+
+cria_value cria_affine(cria_graph *g, cria_value x, float scale, float offset) {
+    return map(g, x, (cria_node){.op = CRIA_OP_AFFINE, .affine = {scale, offset}});
+}
+
+cria_value cria_clamp(cria_graph *g, cria_value x, float low, float high) {
+    return map(g, x, (cria_node){.op = CRIA_OP_CLAMP, .clamp = {low, high}});
+}
+
+cria_value cria_activate(cria_graph *g, cria_value x, cria_activation function) {
+    return map(g, x, (cria_node){.op = CRIA_OP_ACTIVATE, .activation = function});
+}
+
+cria_value cria_softmax(cria_graph *g, cria_value x) {
+    return map(g, x, (cria_node){.op = CRIA_OP_SOFTMAX});
+}
+
+cria_value cria_position_scale(cria_graph *g, cria_value x, float strength, size_t period) {
+    if (!fits(g, period > 0, "the attention's temperature")) return NONE;
+    return map(g, x, (cria_node){.op = CRIA_OP_POSITION_SCALE, .position_scale = {strength, period}});
+}
+
+/* ---- Attention ---- */
+
+cria_value cria_cache_store(cria_graph *g, cria_value keys, cria_value values, size_t n_heads, size_t window) {
+    size_t key_width = cria_width(g, keys), value_width = cria_width(g, values);
+    if (!fits(g, divides(n_heads, key_width) && divides(n_heads, value_width) && is_rows(g, values),
+              "the key and value heads"))
+        return NONE;
+    if (window && g->window && window != g->window)
+        return cria_graph_fail(g, CRIA_ERR_UNSUPPORTED, "the model has sliding windows of two sizes, %zu and %zu",
+                               g->window, window);
+    if (window) g->window = window;
+    if (!cria_array_push(&g->cache_layers,
+                         (cria_cache_layer){n_heads, key_width / n_heads, value_width / n_heads, window}))
+        return cria_graph_fail(g, CRIA_ERR_NO_MEMORY, "out of memory");
+    return apply(g, keys, 0,
+                 (cria_node){.op = CRIA_OP_CACHE_STORE, .inputs[1] = values, .cache_layer = g->cache_layers.len - 1});
+}
+
+cria_value cria_attention(cria_graph *g, cria_value queries, cria_value cache, cria_attention_options options) {
+    if (!fits(g, is_op(g, cache, CRIA_OP_CACHE_STORE), "the layers that share a cache")) return NONE;
+    cria_cache_layer layer = g->cache_layers.data[cria_graph_node(g, cache)->cache_layer];
+    size_t n_heads = cria_width(g, queries) / layer.d_key;
+    if (!fits(g, divides(layer.d_key * layer.n_heads, cria_width(g, queries)), "the query heads") ||
+        !is_absent_or_vector(g, options.sinks, n_heads))
+        return NONE;
+    g->bidirectional |= options.bidirectional;
+    return apply(g, queries, n_heads * layer.d_value,
+                 (cria_node){.op = CRIA_OP_ATTENTION,
+                             .inputs[1] = cache,
+                             .weight = options.sinks,
+                             .attention = {n_heads, options.scale, options.bidirectional}});
+}
+
+/* ---- Experts ---- */
+
+cria_value cria_top_k(cria_graph *g, cria_value x, size_t k) {
+    if (!fits(g, k > 0 && k <= cria_width(g, x), "the number of experts used")) return NONE;
+    return apply(g, x, k, (cria_node){.op = CRIA_OP_TOP_K});
+}
+
+/* How many there were to choose from; 0 unless `indices` is a choice. */
+static size_t n_candidates(const cria_graph *g, cria_value indices) {
+    return is_op(g, indices, CRIA_OP_TOP_K) ? cria_width(g, cria_graph_node(g, indices)->inputs[0]) : 0;
+}
+
+cria_value cria_pick(cria_graph *g, cria_value x, cria_value indices) {
+    if (!fits(g, cria_width(g, x) > 0 && cria_width(g, x) == n_candidates(g, indices), "the router")) return NONE;
+    return cria_graph_append(g,
+                             (cria_node){.op = CRIA_OP_PICK, .width = cria_width(g, indices), .inputs = {x, indices}});
+}
+
+cria_value cria_expert_linear(cria_graph *g, cria_value x, cria_value experts, const cria_tensor *weight,
+                              const cria_tensor *bias) {
+    if (!is_given(g, weight)) return NONE;
+    size_t k = cria_width(g, experts), n_experts = n_candidates(g, experts), n_outputs = weight->shape[1];
+    size_t n_inputs = cria_width(g, x) == k * weight->shape[0] ? weight->shape[0] : cria_width(g, x);
+    if (!has_shape(g, weight, n_inputs, n_outputs, n_experts) || (bias && !has_shape(g, bias, n_outputs, n_experts, 1)))
+        return NONE;
+    return apply(g, x, k * n_outputs,
+                 (cria_node){.op = CRIA_OP_EXPERT_LINEAR, .inputs[1] = experts, .weight = weight, .bias = bias});
+}
+
+cria_value cria_weighted_sum(cria_graph *g, cria_value x, cria_value weights) {
+    size_t k = cria_width(g, weights);
+    if (!fits(g, is_rows(g, weights) && divides(k, cria_width(g, x)), "the experts' sum")) return NONE;
+    return apply(g, x, cria_width(g, x) / k, (cria_node){.op = CRIA_OP_WEIGHTED_SUM, .inputs[1] = weights});
+}
+
+/* ---- Recurrence ---- */
+
+/* Gives the node `len` floats of each sequence's state. */
+static cria_value apply_with_state(cria_graph *g, cria_value x, size_t width, size_t len, cria_node node) {
+    enum { FLOATS_PER_CACHE_LINE = 16 };
+    if (!fits(g, len <= CRIA_MAX_WIDTH, "the recurrent state")) return NONE;
+    node.state.offset = g->state_len;
+    node.state.len = len;
+    g->state_len += cria_round_up(len, FLOATS_PER_CACHE_LINE);
+    return apply(g, x, width, node);
+}
+
+cria_value cria_causal_conv(cria_graph *g, cria_value x, const cria_tensor *kernel) {
+    size_t n_channels = cria_width(g, x);
+    if (!is_given(g, kernel) || !has_shape(g, kernel, kernel->shape[0], n_channels, 1)) return NONE;
+    return apply_with_state(g, x, n_channels, (kernel->shape[0] - 1) * n_channels,
+                            (cria_node){.op = CRIA_OP_CAUSAL_CONV, .weight = kernel});
+}
+
+cria_value cria_delta_rule(cria_graph *g, cria_delta_inputs inputs) {
+    cria_node node = {.op = CRIA_OP_DELTA_RULE,
+                      .inputs = {inputs.query, inputs.key, inputs.value, inputs.beta, inputs.log_decay},
+                      .state.n_key_heads = inputs.n_key_heads};
+    size_t key_width = cria_width(g, inputs.key), value_width = cria_width(g, inputs.value);
+    size_t n_value_heads = cria_width(g, inputs.beta);
+    bool agree = cria_width(g, inputs.query) == key_width && divides(inputs.n_key_heads, key_width) &&
+                 cria_width(g, inputs.log_decay) == n_value_heads && divides(n_value_heads, value_width) &&
+                 divides(inputs.n_key_heads, n_value_heads);
+    for (size_t i = 0; i < CRIA_MAX_INPUTS; i++) agree = agree && is_rows(g, node.inputs[i]);
+    if (!fits(g, agree, "the recurrent heads") || !agree) return NONE;
+    return apply_with_state(g, inputs.query, value_width, key_width / inputs.n_key_heads * value_width, node);
+}
