@@ -6,6 +6,11 @@
 bool cria_path_exists(const char *path);
 bool cria_path_is_folder(const char *path);
 
+/* Reports that `action` ("read", "write") failed on `path`, with errno's cause and the usual fix. */
+cria_status cria_file_failure(const char *action, const char *path, cria_error *err);
+/* Writes all of `data` to an open file. False, with errno set, if that fails. */
+bool cria_descriptor_write(int descriptor, const void *data, size_t size_bytes);
+
 /* A whole file, mapped for reading. A zeroed mapping is closed. */
 typedef struct {
     const uint8_t *data;
@@ -22,6 +27,8 @@ cria_status cria_file_read(const char *path, size_t max_bytes, cria_buffer *out,
 /* The same for a file that a person saved, into an empty buffer: no byte order mark, LF for CRLF, and an error that
  * names the encoding unless it is UTF-8. */
 cria_status cria_file_read_text(const char *path, size_t max_bytes, cria_buffer *out, cria_error *err);
+/* The length of the UTF-8 byte order mark that `text` begins with, or 0. */
+size_t cria_byte_order_mark_len(cria_str text);
 
 /* A file that appears under its name whole or not at all, even if the process is killed. Devices and pipes are
  * written directly. */

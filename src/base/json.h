@@ -7,10 +7,11 @@
 
 #include <jansson.h>
 
-enum { CRIA_JSON_MAX_DEPTH = 128 };
+enum { CRIA_JSON_MAX_DEPTH = 128, CRIA_JSON_MAX_FILE_BYTES = 128 << 20 };
 
 /* Fails with CRIA_ERR_INVALID and the line and column, or with CRIA_ERR_LIMIT past the depth limit. */
 cria_status cria_json_parse(cria_str text, json_t **out, cria_error *err);
+/* Errors name the file, and bad syntax is CRIA_ERR_CORRUPT. */
 cria_status cria_json_read_file(const char *path, json_t **out, cria_error *err);
 
 /* Empty unless `value` is a string. */

@@ -1,0 +1,124 @@
+/* One pass over the text measures its depth and respells what Jansson would refuse. Syntax is left to Jansson. */
+#include "base/json.h"
+
+#include "base/file.h"
+#include "base/span.h"
+
+#include <stdlib.h>
+
+enum { ESCAPE_LEN = 6 }; /* \uXXXX */
+
+typedef struct {
+    cria_str text;
+    size_t at;
+    cria_buffer respelled; /* Stays empty for a text that needs no change. */
+    size_t copied;         /* How much of the text it stands for. */
+} scanner;
+
+/* NUL past the end. */
+static char peek(const scanner *s, size_t ahead) {
+    return s->at + ahead < s->text.len ? s->text.data[s->at + ahead] : '\0';
+}
+
+/* Replaces the next `len` bytes. */
+static void respell(scanner *s, size_t len, const char *replacement) {
+    cria_buffer_append(&s->respelled, cria_str_slice(s->text, s->copied, s->at));
+    cria_buffer_append(&s->respelled, cria_str_of(replacement));
+    s->copied = s->at += len;
+}
+
+/* The UTF-16 unit that an escape spells, or 0 if there is none. */
+static unsigned escaped_unit(const scanner *s, size_t ahead) {
+    if (peek(s, ahead) != '\\' || peek(s, ahead + 1) != 'u') return 0;
+    char digits[] = {peek(s, ahead + 2), peek(s, ahead + 3), peek(s, ahead + 4), peek(s, ahead + 5), '\0'};
+    return (unsigned)strtoul(digits, NULL, 16);
+}
+
+static void scan_escape(scanner *s) {
+    unsigned unit = escaped_unit(s, 0);
+    if (unit < 0xD800 || unit > 0xDFFF)
+        s->at += 2;
+    else if (unit < 0xDC00 && escaped_unit(s, ESCAPE_LEN) >> 10 == 0xDC00 >> 10)
+        s->at += 2 * ESCAPE_LEN;
+    else
+        respell(s, ESCAPE_LEN, "\\uFFFD");
+}
+
+static void scan_string(scanner *s) {
+    for (s->at++; s->at < s->text.len && peek(s, 0) != '"';)
+        if (peek(s, 0) == '\\')
+            scan_escape(s);
+        else
+            s->at++;
+    s->at++;
+}
+
+static bool is_digit(char c) {
+    return c >= '0' && c <= '9';
+}
+
+static void scan_number(scanner *s) {
+    bool negative = peek(s, 0) == '-', is_integer = true;
+    size_t begin = s->at += negative;
+    for (char c; (c = peek(s, 0)) && (is_digit(c) || strchr(".eE+-", c)); s->at++) is_integer &= is_digit(c);
+    cria_str digits = cria_str_slice(s->text, begin, s->at);
+    cria_str limit = cria_str_of(negative ? "9223372036854775808" : "9223372036854775807");
+    bool too_large =
+        digits.len > limit.len || (digits.len == limit.len && memcmp(digits.data, limit.data, limit.len) > 0);
+    if (is_integer && too_large) respell(s, 0, ".0");
+}
+
+static cria_status scan(scanner *s, cria_error *err) {
+    for (size_t depth = 0; s->at < s->text.len;) {
+        char c = peek(s, 0);
+        if (c == '"')
+            scan_string(s);
+        else if (c == '-' || is_digit(c))
+            scan_number(s);
+        else
+            s->at++;
+        if ((c == ']' || c == '}') && depth > 0) depth--;
+        if ((c == '[' || c == '{') && ++depth > CRIA_JSON_MAX_DEPTH)
+            return cria_fail(err, CRIA_ERR_LIMIT, "JSON is nested more than %d levels deep", CRIA_JSON_MAX_DEPTH);
+    }
+    if (s->copied) cria_buffer_append(&s->respelled, cria_str_slice(s->text, s->copied, s->text.len));
+    return s->respelled.failed ? cria_no_memory(err) : CRIA_OK;
+}
+
+static cria_status load(cria_str text, json_t **out, cria_error *err) {
+    json_error_t error = {0};
+    *out = json_loadb(text.data, text.len, JSON_DECODE_ANY | JSON_ALLOW_NUL, &error);
+    if (*out) return CRIA_OK;
+    /* Jansson leaves the text empty after most failed allocations. */
+    if (!*error.text || json_error_code(&error) == json_error_out_of_memory) return cria_no_memory(err);
+    return cria_fail(err, CRIA_ERR_INVALID, "invalid JSON at line %d, column %d: %s", error.line, error.column,
+                     error.text);
+}
+
+cria_status cria_json_parse(cria_str text, json_t **out, cria_error *err) {
+    *out = NULL;
+    if (!text.data) text.data = "";
+    scanner s = {.text = cria_str_slice(text, cria_byte_order_mark_len(text), text.len)};
+    cria_status status = scan(&s, err);
+    if (status == CRIA_OK) status = load(s.copied ? cria_buffer_view(&s.respelled) : s.text, out, err);
+    cria_buffer_deinit(&s.respelled);
+    return status;
+}
+
+static cria_status parse_file_text(const char *path, cria_str text, json_t **out, cria_error *err) {
+    cria_status status = cria_json_parse(text, out, err);
+    if (status == CRIA_OK) return CRIA_OK;
+    if (status == CRIA_ERR_INVALID) status = CRIA_ERR_CORRUPT;
+    if (err) err->status = status;
+    cria_error_prefix(err, "%s", path ? path : "standard input");
+    return status;
+}
+
+cria_status cria_json_read_file(const char *path, json_t **out, cria_error *err) {
+    *out = NULL;
+    cria_buffer text = {0};
+    cria_status status = cria_file_read_text(path, CRIA_JSON_MAX_FILE_BYTES, &text, err);
+    if (status == CRIA_OK) status = parse_file_text(path, cria_buffer_view(&text), out, err);
+    cria_buffer_deinit(&text);
+    return status;
+}
