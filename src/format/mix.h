@@ -1,0 +1,16 @@
+/* mix.h: quantising a checkpoint. A mix such as Q4_K_M gives each tensor a type by its role, as llama-quantize does. */
+#pragma once
+
+#include "format/checkpoint.h"
+
+/* Fills `out`, which is empty, with a copy of the source's metadata and with tensors that encode the source's when they
+ * are read. The source is in GGUF's terms and must outlive `out`. `mix` may be in any case; an unknown one is
+ * CRIA_ERR_INVALID, with the known ones in the message. */
+cria_status cria_checkpoint_quantise(cria_checkpoint *out, const cria_checkpoint *source, const char *mix,
+                                     cria_error *err);
+
+/* Gives the same error for an unknown mix, before any file is opened or downloaded. */
+cria_status cria_mix_check(const char *mix, cria_error *err);
+
+/* What to call a checkpoint's precision: the mix that its general.file_type stands for, else its commonest type. */
+const char *cria_checkpoint_mix(const cria_checkpoint *checkpoint);

@@ -1,0 +1,21 @@
+/* hub.h: models of the Hugging Face hub, kept in the cache that huggingface_hub and llama.cpp use too.
+ * It belongs to the program, not the library. docs/files.md lists the environment variables that it reads.
+ * Threads: one call at a time in a process. Any number of processes may share the cache. */
+#pragma once
+
+#include "cria.h"
+
+typedef struct {
+    bool vocab_only;        /* Leave a safetensors model's weights on the hub. */
+    bool refresh;           /* Ask the hub for its latest revision even if the cache holds a whole one. */
+    cria_progress progress; /* `what` is the name of the file that is arriving. */
+} cria_hub_options;
+
+typedef struct {
+    char path[4096]; /* For cria_model_load: a GGUF file or a folder. */
+    char quant[32];  /* The name's QUANT if `path` is a folder, to be applied while loading. Otherwise empty. */
+} cria_hub_model;
+
+/* Finds `name`, which is owner/repo[:QUANT], in the cache, and downloads what is missing. After a failure or a
+ * cancellation, the next call continues where this one stopped. */
+cria_status cria_hub_fetch(const char *name, cria_hub_options options, cria_hub_model *out, cria_error *err);
