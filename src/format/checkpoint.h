@@ -17,7 +17,8 @@ typedef struct {
 
 /* Reads a GGUF file; for a split one, `path` is the first part. Every tensor is checked to lie inside its file. */
 cria_status cria_checkpoint_open_gguf(cria_checkpoint *checkpoint, const char *path, cria_error *err);
-/* Reads a folder's safetensors files, sharded or not, under their own names. U8 and BOOL tensors appear as I8. */
+/* Reads a folder's safetensors files, sharded or not, under their own names. U8 and BOOL tensors appear as I8.
+ * A scalar has rank 1, and extents past the largest rank are folded into the slowest. */
 cria_status cria_checkpoint_open_safetensors(cria_checkpoint *checkpoint, const char *folder, cria_error *err);
 void cria_checkpoint_close(cria_checkpoint *checkpoint);
 
@@ -25,3 +26,5 @@ void cria_checkpoint_close(cria_checkpoint *checkpoint);
 const cria_tensor *cria_checkpoint_find(const cria_checkpoint *checkpoint, const char *name);
 /* Copies the description and its name. Refuses a name that is taken. */
 cria_status cria_checkpoint_add(cria_checkpoint *checkpoint, cria_tensor tensor, cria_error *err);
+/* Maps a file until the checkpoint closes. */
+cria_status cria_checkpoint_map(cria_checkpoint *checkpoint, const char *path, cria_mapping *out, cria_error *err);

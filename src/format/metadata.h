@@ -39,6 +39,10 @@ typedef struct {
     bool failed; /* A setter ran out of memory. Later ones do nothing, so a writer checks once. */
 } cria_metadata;
 
+/* The bytes of one element in memory; 0 for CRIA_META_ARRAY and for a number that is no type. */
+size_t cria_meta_type_size(uint32_t type);
+const char *cria_meta_type_name(cria_meta_type type);
+
 void cria_metadata_deinit(cria_metadata *metadata);
 
 /* NULL if absent. Valid until the next change. */
@@ -56,6 +60,8 @@ cria_status cria_metadata_array(const cria_metadata *metadata, const char *key, 
                                 const cria_meta_entry **out, cria_error *err);
 /* Element `index` of an entry of integers or booleans. False for other types, or past int64_t. */
 bool cria_meta_entry_integer(const cria_meta_entry *entry, size_t index, int64_t *out);
+/* The same for any kind of number. */
+bool cria_meta_entry_real(const cria_meta_entry *entry, size_t index, double *out);
 
 /* These copy the key and the value, and replace an entry with the same key. */
 void cria_metadata_set(cria_metadata *metadata, cria_meta_entry entry);

@@ -6,6 +6,8 @@
 #include "quant/quant.h"
 
 enum { CRIA_MAX_RANK = 4 };
+/* How many values to hold on the stack at a time: a multiple of every block length. */
+enum { CRIA_TENSOR_PIECE = 1024 };
 
 typedef struct cria_tensor cria_tensor;
 
@@ -35,6 +37,13 @@ static inline size_t cria_tensor_n_rows(const cria_tensor *tensor) {
 static inline size_t cria_tensor_row_bytes(const cria_tensor *tensor) {
     return cria_type_bytes(tensor->type, tensor->shape[0]);
 }
+
+static inline size_t cria_tensor_bytes(const cria_tensor *tensor) {
+    return cria_tensor_n_rows(tensor) * cria_tensor_row_bytes(tensor);
+}
+
+/* For a type and a shape that come from a file: rows are whole blocks, and no size above can overflow. */
+cria_status cria_tensor_check_shape(const cria_tensor *tensor, cria_error *err);
 
 /* The bytes of some rows: a pointer into the tensor if it is stored, else `scratch`, filled with them. */
 const void *cria_tensor_rows(const cria_tensor *tensor, size_t first_row, size_t n_rows, void *scratch);
