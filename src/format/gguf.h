@@ -23,3 +23,7 @@ typedef struct {
 cria_gguf_part cria_gguf_part_of(const char *path);
 /* The name of another part of the same model. NULL when memory runs out. */
 const char *cria_gguf_part_path(cria_arena *arena, const char *path, uint32_t number);
+
+/* Fills an empty buffer with all that comes before the data, for the checkpoint as one file. The caller follows it with
+ * each tensor's rows, padded to CRIA_GGUF_ALIGNMENT. */
+void cria_gguf_write_header(const cria_checkpoint *checkpoint, cria_buffer *out);
