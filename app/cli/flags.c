@@ -1,0 +1,123 @@
+#include "cli/flags.h"
+
+#include "cli/terminal.h"
+
+#include <stdlib.h>
+
+static bool is_spelling_of(cria_str spelling, cria_str name) {
+    if (spelling.len != name.len) return false;
+    for (size_t i = 0; i < name.len; i++)
+        if ((i > 1 && spelling.data[i] == '_' ? '-' : spelling.data[i]) != name.data[i]) return false;
+    return true;
+}
+
+static bool is_among(cria_str spelling, const char *names) {
+    for (cria_str rest = cria_str_of(names), name; cli_next_item(&rest, &name);)
+        if (is_spelling_of(spelling, name)) return true;
+    return false;
+}
+
+/* Flag number `index` over all the command's groups, or NULL past the last. */
+static const cli_flag *flag_at(const cli_command *command, size_t index) {
+    for (size_t g = 0; g < CLI_MAX_GROUPS && command->groups[g]; g++) {
+        if (index < command->groups[g]->n_flags) return &command->groups[g]->flags[index];
+        index -= command->groups[g]->n_flags;
+    }
+    return NULL;
+}
+
+static const cli_flag *find_flag(const cli_command *command, cria_str spelling) {
+    const cli_flag *flag;
+    for (size_t i = 0; (flag = flag_at(command, i)); i++)
+        if (is_among(spelling, flag->names)) break;
+    return flag;
+}
+
+static cria_status add_match(cli_line *line, cli_match match, cria_error *err) {
+    return cria_array_push(&line->matches, match) ? CRIA_OK : cria_no_memory(err);
+}
+
+static cria_status match_environment(cli_line *line, cria_error *err) {
+    const cli_flag *flag;
+    for (size_t i = 0; (flag = flag_at(line->command, i)); i++) {
+        const char *text = flag->variable ? getenv(flag->variable) : NULL;
+        if (text && *text) CRIA_TRY(add_match(line, (cli_match){flag, cria_str_of(flag->variable), text}, err));
+    }
+    return CRIA_OK;
+}
+
+/* Moves *index on to the flag's value, if that is an argument of its own. */
+static cria_status match_flag(cli_line *line, int argc, char **argv, int *index, cria_error *err) {
+    const char *argument = argv[*index], *equals = argument[1] == '-' ? strchr(argument, '=') : NULL;
+    cria_str spelling = {argument, equals ? (size_t)(equals - argument) : strlen(argument)};
+    const cli_flag *flag = find_flag(line->command, spelling);
+    if (!flag)
+        return cria_fail(err, CRIA_ERR_INVALID, "%.*s is not a flag of this command; 'cria %s --help' lists them",
+                         CRIA_STR_ARG(spelling), line->command->name);
+    if (equals && flag->parse == cli_parse_negation)
+        return cria_fail(err, CRIA_ERR_INVALID, "%.*s takes no value", CRIA_STR_ARG(spelling));
+    if (equals || !flag->value) return add_match(line, (cli_match){flag, spelling, equals ? equals + 1 : "on"}, err);
+    if (*index + 1 == argc)
+        return cria_fail(err, CRIA_ERR_INVALID, "%s needs a value, as in %s %s", argument, argument, flag->value);
+    return add_match(line, (cli_match){flag, spelling, argv[++*index]}, err);
+}
+
+static cria_status add_operand(cli_line *line, const char *argument, cria_error *err) {
+    for (size_t i = 0; i < CLI_MAX_OPERANDS && line->command->operands[i]; i++) {
+        if (line->operands[i]) continue;
+        line->operands[i] = argument;
+        return CRIA_OK;
+    }
+    return cria_fail(err, CRIA_ERR_INVALID, "\"%.200s\" belongs to no flag; see 'cria %s --help'", argument,
+                     line->command->name);
+}
+
+static cria_status check_line(const cli_line *line, cria_error *err) {
+    for (size_t i = 0; i < CLI_MAX_OPERANDS; i++)
+        if (line->command->operands[i] && !line->operands[i])
+            return cria_fail(err, CRIA_ERR_INVALID, "%s is missing; see 'cria %s --help'", line->command->operands[i],
+                             line->command->name);
+    for (size_t i = 0; i < line->matches.len; i++) {
+        cli_match match = line->matches.data[i];
+        if (match.flag->parse == cli_refuse)
+            return cria_fail(err, CRIA_ERR_UNSUPPORTED, "%.*s is not supported: %s", CRIA_STR_ARG(match.spelling),
+                             match.flag->help);
+        if (match.flag->parse == cli_ignore)
+            cli_note("%.*s has no effect: %s", CRIA_STR_ARG(match.spelling), match.flag->help);
+    }
+    return CRIA_OK;
+}
+
+cria_status cli_line_init(cli_line *line, const cli_command *command, int argc, char **argv, cria_error *err) {
+    *line = (cli_line){.command = command};
+    CRIA_TRY(match_environment(line, err));
+    for (int i = 0; i < argc && !line->wants_help; i++) {
+        if (is_among(cria_str_of(argv[i]), "-h, --help, --usage"))
+            line->wants_help = true;
+        else if (is_among(cria_str_of(argv[i]), "-v, --verbose"))
+            line->verbose = true;
+        else if (argv[i][0] == '-' && argv[i][1] != '\0')
+            CRIA_TRY(match_flag(line, argc, argv, &i, err));
+        else
+            CRIA_TRY(add_operand(line, argv[i], err));
+    }
+    return line->wants_help ? CRIA_OK : check_line(line, err);
+}
+
+void cli_line_deinit(cli_line *line) {
+    cria_free(line->matches.data);
+}
+
+cria_status cli_read(const cli_line *line, const cli_group *group, void *target, cria_error *err) {
+    for (size_t i = 0; i < line->matches.len; i++) {
+        cli_match match = line->matches.data[i];
+        for (size_t f = 0; f < group->n_flags; f++) {
+            if (match.flag != &group->flags[f]) continue;
+            cria_status status = match.flag->parse(match.text, (char *)target + match.flag->offset, err);
+            if (status == CRIA_OK) break;
+            cria_error_prefix(err, "%.*s", CRIA_STR_ARG(match.spelling));
+            return status;
+        }
+    }
+    return CRIA_OK;
+}

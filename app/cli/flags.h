@@ -1,0 +1,89 @@
+/* flags.h: subcommands and their flags, as tables. One table drives parsing, the environment and --help.
+ *
+ * A command line is matched against its command's groups once. The command then reads each group into a struct that
+ * holds the defaults, at a time of its choosing: sampling flags, for one, apply on top of the model's own settings. */
+#pragma once
+
+#include "base/array.h"
+#include "base/span.h"
+#include "base/status.h"
+
+#define CLI_UNUSED __attribute__((unused))
+
+/* Stores what `text` means in `field`. The caller puts the flag's name before an error's message. */
+typedef cria_status cli_parser(const char *text, void *field, cria_error *err);
+
+typedef struct {
+    const char *names;    /* Such as "-m, --model". */
+    const char *value;    /* What --help calls the value. NULL for a switch, whose parser is given "on". */
+    cli_parser *parse;    /* A parser below, or the command's own. */
+    size_t offset;        /* Of the field in the group's struct. */
+    const char *variable; /* Optional: the environment variable, which the flag overrides. */
+    const char *help;
+} cli_flag;
+
+typedef struct {
+    const char *title;
+    const cli_flag *flags;
+    size_t n_flags;
+} cli_group;
+
+typedef struct cli_line cli_line;
+
+enum { CLI_MAX_GROUPS = 12, CLI_MAX_OPERANDS = 2 };
+
+typedef struct {
+    const char *name;
+    const char *summary;                    /* Half a line, for the list of commands. */
+    const char *operands[CLI_MAX_OPERANDS]; /* What --help calls the arguments that are not flags. All are required. */
+    const char *description;                /* What it does, with examples. Ends with a newline. */
+    const cli_group *groups[CLI_MAX_GROUPS];
+    cria_status (*run)(const cli_line *line, cria_error *err); /* main prints the error. */
+} cli_command;
+
+typedef struct {
+    const cli_flag *flag;
+    cria_str spelling;
+    const char *text;
+} cli_match;
+
+/* Borrows the arguments. */
+struct cli_line {
+    const cli_command *command;
+    const char *operands[CLI_MAX_OPERANDS];
+    CRIA_ARRAY(cli_match) matches; /* The environment's, then the arguments' in order, so the last one wins. */
+    bool wants_help, verbose;      /* Every command takes -h and -v. */
+};
+
+/* Refuses unknown flags. In a long flag, _ is the same as -, and --flag=value works too. Deinit after a failure also.
+ */
+cria_status cli_line_init(cli_line *line, const cli_command *command, int argc, char **argv, cria_error *err);
+void cli_line_deinit(cli_line *line);
+/* Changes the fields of `target` whose flags were given. */
+cria_status cli_read(const cli_line *line, const cli_group *group, void *target, cria_error *err);
+
+void cli_print_help(const cli_command *command);
+
+/* ---- Parsers, with the type of their field ---- */
+
+typedef CRIA_ARRAY(cria_str) cli_texts;
+
+cli_parser cli_parse_switch;   /* bool: on, true, enabled or 1; off, false, disabled or 0. */
+cli_parser cli_parse_negation; /* bool: false, for a --no-... switch. */
+cli_parser cli_parse_text;     /* const char * */
+cli_parser cli_parse_texts;    /* cli_texts: each use adds one. The command frees `data`. */
+cli_parser cli_parse_count;    /* uint32_t */
+cli_parser cli_parse_positive; /* uint32_t, at least 1. */
+cli_parser cli_parse_limit;    /* uint32_t, where -1 gives CRIA_UNLIMITED. */
+cli_parser cli_parse_auto;     /* uint32_t, where -1 gives 0. */
+cli_parser cli_parse_real;     /* float, finite. */
+
+/* For llama.cpp's flags that cria has no use for, or cannot honour. They have no field, and `help` is the reason that
+ * the note or the error gives. cli_line_init deals with them. */
+cli_parser cli_ignore, cli_refuse;
+
+/* For writing other parsers. `choices` is such as "mean, cls, last". */
+cria_status cli_to_integer(cria_str text, int64_t low, int64_t high, int64_t *out, cria_error *err);
+cria_status cli_to_choice(const char *text, const char *choices, size_t *index, cria_error *err);
+/* Takes the next item off a list that commas separate, without the white space around it. False after the last. */
+bool cli_next_item(cria_str *list, cria_str *item);

@@ -1,0 +1,18 @@
+#include "cli/input.h"
+
+#include "base/file.h"
+#include "base/span.h"
+#include "base/utf8.h"
+
+cria_status cli_read_input(const char *text, const char *path, const char *flags, cria_buffer *out, cria_error *err) {
+    if (text && path) return cria_fail(err, CRIA_ERR_INVALID, "%s: give only one of them", flags);
+    if (text) {
+        if (cria_utf8_valid_len(cria_str_of(text)) != strlen(text))
+            return cria_fail(err, CRIA_ERR_INVALID, "%s: the text is not UTF-8; check the terminal's encoding", flags);
+        cria_buffer_append(out, cria_str_of(text));
+        return out->failed ? cria_no_memory(err) : CRIA_OK;
+    }
+    CRIA_TRY(cria_file_read_text(path, CLI_MAX_INPUT_BYTES, out, err));
+    if (out->len && out->data[out->len - 1] == '\n') cria_buffer_truncate(out, out->len - 1);
+    return CRIA_OK;
+}

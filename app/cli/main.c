@@ -1,0 +1,67 @@
+#include "cli/commands.h"
+#include "cli/terminal.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+// clang-format off
+static const cli_command *const COMMANDS[] = {
+    &cli_tokenize_command,
+    &cli_logits_command,
+};
+// clang-format on
+
+static void print_overview(void) {
+    printf("cria runs language models on this machine. A model is a GGUF file or a Hugging Face folder (-m),\n"
+           "or the name of one on the Hugging Face hub (-hf), which is downloaded once.\n\n"
+           "Usage: cria COMMAND [flags]\n\n");
+    for (size_t i = 0; i < CRIA_COUNT(COMMANDS); i++) printf("  %-12s%s\n", COMMANDS[i]->name, COMMANDS[i]->summary);
+    printf("\nTo start a chat:\n"
+           "  cria run -hf HuggingFaceTB/SmolLM2-1.7B-Instruct:Q8_0\n\n"
+           "'cria COMMAND --help' explains a command, and 'cria --version' gives the version.\n");
+}
+
+static cria_status run_command(const char *name, int argc, char **argv, cria_error *err) {
+    const cli_command *command = NULL;
+    for (size_t i = 0; i < CRIA_COUNT(COMMANDS); i++)
+        if (strcmp(name, COMMANDS[i]->name) == 0) command = COMMANDS[i];
+    if (!command)
+        return cria_fail(err, CRIA_ERR_INVALID, "\"%.200s\" is not a command; 'cria --help' lists them", name);
+
+    cli_line line;
+    cria_status status = cli_line_init(&line, command, argc, argv, err);
+    cli_show_log(line.verbose ? CRIA_LOG_DEBUG : CRIA_LOG_WARNING);
+    if (status == CRIA_OK && line.wants_help)
+        cli_print_help(command);
+    else if (status == CRIA_OK)
+        status = command->run(&line, err);
+    cli_line_deinit(&line);
+    return status;
+}
+
+static cria_status dispatch(int argc, char **argv, cria_error *err) {
+    /* A link of this name lets cria stand in where a tool starts llama.cpp's server. */
+    bool is_server = argc > 0 && strcmp(basename(argv[0]), "llama-server") == 0;
+    cria_str first = cria_str_of(argc > 1 ? argv[1] : "--help");
+    if (cria_str_is(first, "--version")) {
+        printf("cria %s\n", cria_version());
+        return CRIA_OK;
+    }
+    if (is_server) return run_command("serve", argc - 1, argv + 1, err);
+    if (!cria_str_is(first, "--help") && !cria_str_is(first, "-h") && !cria_str_is(first, "help"))
+        return run_command(argv[1], argc - 2, argv + 2, err);
+    if (argc > 2) return run_command(argv[2], 1, (char *[]){"--help"}, err);
+    print_overview();
+    return CRIA_OK;
+}
+
+int main(int argc, char **argv) {
+    signal(SIGXFSZ, SIG_IGN); /* A write past the file size limit then fails with an error that can be reported. */
+    cria_error err = {0};
+    cria_status status = dispatch(argc, argv, &err);
+    cli_progress_end();
+    if (status == CRIA_OK) status = cli_flush_output(&err);
+    if (status != CRIA_OK) cli_note("%s", err.message);
+    return status == CRIA_OK ? EXIT_SUCCESS : EXIT_FAILURE;
+}
