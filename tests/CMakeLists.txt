@@ -16,3 +16,7 @@ foreach(source ${sources})
         add_test(NAME ${name} COMMAND ${name})
     endif()
 endforeach()
+
+# The example sees only what a user's program does: the shared library.
+add_executable(two_requests ../examples/two_requests.c)
+target_link_libraries(two_requests PRIVATE cria_shared)

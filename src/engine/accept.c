@@ -1,0 +1,128 @@
+/* Takes a step's results one row at a time. A row after a drafted token counts only if that token was the one drawn,
+ * and the sequence is cut at its first reason to end, so drafting cannot show in anything that a request yields. */
+#include "engine/engine.h"
+
+#include "base/span.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+static cria_status not_finite(uint32_t position, cria_error *err) {
+    return cria_fail(err, CRIA_ERR_NOT_FINITE,
+                     "the model produced NaN or infinity at position %" PRIu32
+                     "; its file may be damaged, or it may need -ctk f32 -ctv f32",
+                     position);
+}
+
+static cria_f32_span read_output(const cria_engine *engine, cria_output_kind kind, uint32_t row) {
+    return engine->model->backend->read_output(engine->executor, kind, row);
+}
+
+/* ---- Results other than tokens ---- */
+
+static cria_status pool(cria_request *request, uint32_t position, cria_f32_span values, cria_error *err) {
+    for (size_t i = 0; i < values.len; i++)
+        if (!isfinite(values.data[i])) return not_finite(position, err);
+    size_t len = request->options.prompt.len;
+    bool is_first = position == 0, is_last = position + 1 == len, is_kept = true;
+    float *out = request->embedding;
+    switch (request->options.pooling) {
+    case CRIA_POOLING_NONE: out += position * values.len; break;
+    case CRIA_POOLING_FIRST: is_kept = is_first; break;
+    case CRIA_POOLING_LAST: is_kept = is_last; break;
+    case CRIA_POOLING_RANK: is_kept = request->engine->graph->bidirectional ? is_first : is_last; break;
+    case CRIA_POOLING_MEAN:
+        for (size_t i = 0; i < values.len; i++) out[i] = (out[i] + values.data[i]) / (is_last ? (float)len : 1);
+        return CRIA_OK;
+    }
+    if (is_kept) memcpy(out, values.data, values.len * sizeof *out);
+    return CRIA_OK;
+}
+
+static cria_status keep_outputs(const cria_engine *engine, cria_request *request, uint32_t position, uint32_t row,
+                                cria_error *err) {
+    const cria_request_options *options = &request->options;
+    if (position >= options->logits_from) {
+        cria_f32_span logits = read_output(engine, CRIA_OUTPUT_LOGITS, row);
+        memcpy(request->logits + (position - options->logits_from) * logits.len, logits.data,
+               logits.len * sizeof(float));
+    }
+    return options->embed ? pool(request, position, read_output(engine, cria_pooled_output(options->pooling), row), err)
+                          : CRIA_OK;
+}
+
+static void keep_score(const cria_request *request, cria_score_table table, size_t index,
+                       const cria_sample_result *result) {
+    if (!table.scores) return;
+    cria_logprob *top = table.tops + index * request->options.n_top_logprobs;
+    memcpy(top, result->top, result->n_top * sizeof *top);
+    table.scores[index] = (cria_token_score){result->logprob, {top, result->n_top}};
+}
+
+/* ---- Tokens ---- */
+
+static cria_finish finish_after(const cria_engine *engine, const cria_sequence *sequence, cria_token token) {
+    const cria_request *request = sequence->request;
+    if (cria_tokenizer_ends_generation(engine->model->tokenizer, token)) return CRIA_FINISH_END;
+    if (sequence->stop.found.len) return CRIA_FINISH_STOP;
+    if (sequence->len - request->stats.n_prompt == request->options.max_tokens) return CRIA_FINISH_LENGTH;
+    return sequence->len == request->max_len ? CRIA_FINISH_CONTEXT : CRIA_FINISH_NONE;
+}
+
+static cria_status append_token(cria_engine *engine, cria_sequence *sequence, const cria_sample_result *result,
+                                cria_error *err) {
+    cria_request *request = sequence->request;
+    if (result->outcome == CRIA_SAMPLE_ALL_BANNED)
+        return cria_fail(err, CRIA_ERR_INVALID,
+                         "every token is banned at position %" PRIu32 "; loosen logit_bias, ignore_eos or the grammar",
+                         sequence->len);
+    if (sequence->matcher) CRIA_TRY(cria_matcher_accept(sequence->matcher, result->token, err));
+    cria_sampler_accept(sequence->sampler, result);
+
+    uint32_t index = sequence->len - request->stats.n_prompt;
+    sequence->tokens[sequence->len++] = result->token;
+    keep_score(request, sequence->scores, index, result);
+    cria_str text = cria_request_token_text(request, result->token);
+    cria_reasoning_accept(&sequence->reasoning, &request->options.reasoning,
+                          (cria_token_span){sequence->tokens, sequence->len}, text);
+    cria_stop_search_feed(&sequence->stop, request->stops, text);
+    sequence->n_safe_bytes[index] = sequence->stop.n_safe_bytes;
+    sequence->finish = finish_after(engine, sequence, result->token);
+    request->stats.n_generated++;
+    engine->stats.n_generated_tokens++;
+    return CRIA_OK;
+}
+
+static cria_status accept_row(cria_engine *engine, cria_sequence *sequence, uint32_t row, cria_error *err) {
+    cria_request *request = sequence->request;
+    uint32_t position = sequence->next_output;
+    if (cria_sequence_is_first(sequence)) CRIA_TRY(keep_outputs(engine, request, position, row, err));
+    if (!engine->graph->outputs[CRIA_OUTPUT_LOGITS].id) return CRIA_OK;
+
+    const cria_sample_result *result = &engine->model->backend->read_samples(engine->executor).data[row];
+    if (result->outcome == CRIA_SAMPLE_NOT_FINITE) return not_finite(position, err);
+    if (position + 1 == sequence->len)
+        return cria_request_generates(request) ? append_token(engine, sequence, result, err) : CRIA_OK;
+    keep_score(request, request->prompt_scores, position + 1, result);
+    return CRIA_OK;
+}
+
+uint32_t cria_step_accept(cria_engine *engine, const cria_step_part *part) {
+    cria_sequence *sequence = part->sequence;
+    cria_request *request = sequence->request;
+    uint32_t position = part->first_output, row = part->first_output_row, n_certain = part->end - part->n_drafted;
+    while (position < part->end && !cria_sequence_has_ended(sequence)) {
+        bool next_is_guess = position + 1 >= n_certain && position + 1 < part->end;
+        cria_token guess = next_is_guess ? sequence->tokens[position + 1] : CRIA_NO_TOKEN;
+        if (accept_row(engine, sequence, row++, &request->error) != CRIA_OK) break;
+        sequence->next_output = ++position;
+        /* The next row was set up to draw freely, which a spent reasoning budget no longer allows. */
+        if (next_is_guess &&
+            (sequence->tokens[position] != guess ||
+             cria_reasoning_forced_token(&sequence->reasoning, &request->options.reasoning) != CRIA_NO_TOKEN))
+            break;
+    }
+    if (!cria_request_generates(request) && position == sequence->len && !cria_sequence_has_ended(sequence))
+        sequence->finish = CRIA_FINISH_LENGTH;
+    return cria_max(position, n_certain);
+}

@@ -1,0 +1,124 @@
+/* Creating and destroying an engine. Everything that a step needs is reserved here. */
+#include "engine/engine.h"
+
+#include "base/options.h"
+#include "engine/sizes.h"
+
+void cria_engine_options_init(cria_engine_options *options, size_t size) {
+    cria_engine_options defaults = {
+        .n_sequences = 4,
+        .kv_unified = true,
+        .n_ubatch = 512,
+        .cache_type_k = "f16",
+        .cache_type_v = "f16",
+        .n_checkpoints = 8,
+    };
+    cria_options_export(options, size, &defaults, sizeof defaults);
+}
+
+static void copy_page(void *context, cria_page_pool pool, uint32_t from, uint32_t to) {
+    cria_engine *engine = context;
+    engine->model->backend->copy_page(engine->executor, pool, from, to);
+}
+
+static void copy_state(void *context, uint32_t from_slot, uint32_t to_slot) {
+    cria_engine *engine = context;
+    engine->model->backend->copy_state(engine->executor, from_slot, to_slot);
+}
+
+static bool allocate_step(cria_engine *engine, const cria_executor_options *limits) {
+    cria_arena *arena = &engine->arena;
+    cria_step *step = &engine->step;
+    size_t n_sequences = engine->info.n_sequences;
+    engine->running = cria_arena_alloc(arena, n_sequences, sizeof *engine->running);
+    step->parts = cria_arena_alloc(arena, n_sequences, sizeof *step->parts);
+    step->drafts = cria_arena_alloc(arena, n_sequences, sizeof *step->drafts);
+    step->runs = cria_arena_alloc(arena, limits->max_runs, sizeof *step->runs);
+    step->tokens = cria_arena_alloc(arena, limits->max_rows, sizeof *step->tokens);
+    step->positions = cria_arena_alloc(arena, limits->max_rows, sizeof *step->positions);
+    step->segments = cria_arena_alloc(arena, limits->max_rows, sizeof *step->segments);
+    step->samples = cria_arena_alloc(arena, limits->max_outputs, sizeof *step->samples);
+    step->mask_len = cria_ceil_div(engine->model->info.n_vocab, 64);
+    step->masks = cria_arena_alloc(arena, limits->max_outputs, step->mask_len * sizeof *step->masks);
+    return engine->running && step->parts && step->drafts && step->runs && step->tokens && step->positions &&
+           step->segments && step->samples && step->masks;
+}
+
+static cria_status init_engine(cria_engine *engine, const cria_engine_options *options, cria_error *err) {
+    const cria_model *model = engine->model;
+    cria_engine_sizes sizes;
+    CRIA_TRY(cria_engine_choose_sizes(model, options, cria_engine_max_draft(engine), &sizes, &engine->graph, err));
+    CRIA_TRY(model->backend->create_executor(model->weights, engine->graph, sizes.executor, &engine->executor, err));
+    CRIA_TRY(cria_cache_create(sizes.cache, (cria_cache_storage){copy_page, copy_state, engine}, &engine->cache, err));
+
+    cria_executor_info device = model->backend->describe(engine->executor);
+    engine->max_outputs = sizes.executor.max_outputs;
+    engine->info = (cria_engine_info){
+        .device = device.device,
+        .n_ctx = sizes.n_ctx,
+        .n_ctx_per_sequence = sizes.cache.max_positions,
+        .n_sequences = options->n_sequences,
+        .n_ubatch = sizes.executor.max_rows,
+        .n_threads = sizes.executor.n_threads,
+        .cache_bytes = device.cache_bytes,
+        .compute_bytes = device.compute_bytes,
+    };
+    if (!allocate_step(engine, &sizes.executor)) return cria_no_memory(err);
+    int failure = pthread_create(&engine->thread, NULL, cria_engine_run, engine);
+    if (failure) return cria_fail(err, CRIA_ERR_NO_MEMORY, "cannot start the engine's thread: %s", strerror(failure));
+    engine->has_thread = true;
+    return CRIA_OK;
+}
+
+cria_status cria_engine_create_drafting(const cria_model *model, const cria_engine_options *options,
+                                        cria_drafter *drafter, cria_engine **out, cria_error *err) {
+    *out = NULL;
+    if (!model->weights)
+        return cria_fail(err, CRIA_ERR_INVALID, "only this model's vocabulary was loaded, so it cannot run");
+    cria_engine_options given;
+    cria_engine_options_init(&given, sizeof given);
+    cria_options_import(&given, sizeof given, options);
+
+    cria_engine *engine = cria_malloc(1, sizeof *engine);
+    if (!engine) return cria_no_memory(err);
+    *engine = (cria_engine){.model = model,
+                            .drafter = drafter,
+                            .mutex = PTHREAD_MUTEX_INITIALIZER,
+                            .has_work = PTHREAD_COND_INITIALIZER,
+                            .arrivals_end = &engine->arrivals};
+    cria_status status = init_engine(engine, &given, err);
+    if (status == CRIA_OK)
+        *out = engine;
+    else
+        cria_engine_destroy(engine);
+    return status;
+}
+
+cria_status cria_engine_create(const cria_model *model, const cria_engine_options *options, cria_engine **out,
+                               cria_error *err) {
+    return cria_engine_create_drafting(model, options, NULL, out, err);
+}
+
+void cria_engine_destroy(cria_engine *engine) {
+    if (!engine) return;
+    pthread_mutex_lock(&engine->mutex);
+    engine->is_stopping = true;
+    pthread_cond_signal(&engine->has_work);
+    pthread_mutex_unlock(&engine->mutex);
+    if (engine->has_thread) pthread_join(engine->thread, NULL);
+    cria_cache_destroy(engine->cache);
+    if (engine->executor) engine->model->backend->destroy_executor(engine->executor);
+    cria_graph_destroy(engine->graph);
+    cria_arena_deinit(&engine->arena);
+    cria_free(engine);
+}
+
+const cria_engine_info *cria_engine_describe(const cria_engine *engine) {
+    return &engine->info;
+}
+
+void cria_engine_read_stats(cria_engine *engine, cria_engine_stats *stats, size_t size) {
+    pthread_mutex_lock(&engine->mutex);
+    cria_options_export(stats, size, &engine->published, sizeof engine->published);
+    pthread_mutex_unlock(&engine->mutex);
+}

@@ -1,0 +1,149 @@
+/* Which rows a step runs. Sequences that are generating come first, then their drafts, then chunks of prompts in the
+ * order of arrival. When the pool is full the youngest sequence gives way; it is recomputed later, to the same bits. */
+#include "engine/engine.h"
+
+#include "base/span.h"
+#include "base/system.h"
+
+/* What a step still has room for. */
+typedef struct {
+    uint32_t n_rows, n_outputs;
+} budget;
+
+static void stop_running(cria_engine *engine, cria_sequence *sequence) {
+    cria_cache_close(engine->cache, sequence->cached);
+    sequence->cached = NULL;
+}
+
+void cria_retire_ended(cria_engine *engine) {
+    uint32_t n_kept = 0;
+    for (uint32_t i = 0; i < engine->n_running; i++) {
+        if (cria_sequence_has_ended(engine->running[i]))
+            stop_running(engine, engine->running[i]);
+        else
+            engine->running[n_kept++] = engine->running[i];
+    }
+    engine->n_running = n_kept;
+}
+
+/* The pool can hold the longest sequence, so the oldest always gets its room. */
+static void make_room(cria_engine *engine) {
+    for (uint32_t i = 0; i < engine->n_running; i++) {
+        cria_sequence *sequence = engine->running[i];
+        while (sequence->cached && !cria_cache_reserve(engine->cache, sequence->cached, sequence->len)) {
+            stop_running(engine, engine->running[--engine->n_running]);
+            engine->stats.n_preemptions++;
+        }
+    }
+}
+
+/* ---- Rows ---- */
+
+static uint32_t n_pending(const cria_sequence *sequence) {
+    return sequence->len - sequence->cached->len;
+}
+
+static void add_part(cria_engine *engine, cria_sequence *sequence, budget *left) {
+    uint32_t begin = sequence->cached->len;
+    uint32_t end = cria_min(
+        cria_min(sequence->len, begin + left->n_rows),
+        cria_min(sequence->next_output + left->n_outputs, cria_cache_next_stop(engine->cache, sequence->cached)));
+    if (end == begin || (engine->graph->bidirectional && end < sequence->len)) return;
+    cria_step_part part = {sequence, begin, end, .first_output = cria_min(sequence->next_output, end)};
+    engine->step.parts[engine->step.n_parts++] = part;
+    left->n_rows -= end - begin;
+    left->n_outputs -= end - part.first_output;
+}
+
+static uint32_t longest_draft(const cria_engine *engine, const cria_sequence *sequence) {
+    const cria_request *request = sequence->request;
+    bool is_forced = cria_reasoning_forced_token(&sequence->reasoning, &request->options.reasoning) != CRIA_NO_TOKEN;
+    if (!cria_request_generates(request) || is_forced || cria_sampler_is_adaptive(sequence->sampler)) return 0;
+    return cria_min(engine->drafter->max_len, request->max_len - sequence->len - 1);
+}
+
+/* Lengthens the parts so far, each of which is a sequence's last token. */
+static void add_drafts(cria_engine *engine, budget *left) {
+    cria_step *step = &engine->step;
+    /* Half of the rows stay free, so that drafts cannot keep a prompt waiting. */
+    uint32_t share = step->n_parts ? cria_min(left->n_rows / 2, left->n_outputs / 2) / step->n_parts : 0, n_drafts = 0;
+    for (uint32_t i = 0; i < step->n_parts; i++) {
+        cria_sequence *sequence = step->parts[i].sequence;
+        uint32_t max_len = cria_min(share, longest_draft(engine, sequence));
+        if (max_len > 0 && cria_cache_reserve(engine->cache, sequence->cached, sequence->len + max_len))
+            step->drafts[n_drafts++] =
+                (cria_draft){sequence->cached->index, sequence->tokens, sequence->len, .max_len = max_len};
+    }
+    if (n_drafts > 0) engine->drafter->propose(engine->drafter, step->drafts, n_drafts);
+    cria_step_part *part = step->parts;
+    for (const cria_draft *draft = step->drafts; draft < step->drafts + n_drafts; draft++) {
+        while (part->sequence->cached->index != draft->sequence) part++;
+        part->n_drafted = draft->len;
+        part->end += draft->len;
+        left->n_rows -= draft->len;
+        left->n_outputs -= draft->len;
+    }
+}
+
+/* ---- Admission ---- */
+
+/* The next turn of a chat repeats this prompt up to its end, or up to the end of one of its last messages. */
+static void mark_likely_branches(const cria_engine *engine, cria_sequence *sequence) {
+    enum { N_MESSAGES = CRIA_CACHE_MAX_MARKS - 2 }; /* One mark is the prompt's end, and one is the cache's own. */
+    uint32_t n_prompt = sequence->request->stats.n_prompt;
+    cria_cache_mark(sequence->cached, n_prompt - 1);
+    for (uint32_t len = n_prompt - 1, n_found = 0; len > 0 && n_found < N_MESSAGES; len--) {
+        if (!cria_tokenizer_ends_generation(engine->model->tokenizer, sequence->tokens[len - 1])) continue;
+        cria_cache_mark(sequence->cached, len);
+        n_found++;
+    }
+}
+
+/* False if the pool has no room for it yet. */
+static bool admit(cria_engine *engine, cria_sequence *sequence) {
+    cria_request *request = sequence->request;
+    bool is_new = request->start_ms == 0;
+    uint32_t max_reused =
+        is_new && !request->options.reuse_prefix ? 0 : cria_min(sequence->next_output, sequence->len - 1);
+    sequence->cached = cria_cache_open(engine->cache, (cria_token_span){sequence->tokens, sequence->len}, max_reused);
+    if (!sequence->cached) return false;
+    engine->running[engine->n_running++] = sequence;
+    if (request->options.reuse_prefix || request->options.n_choices > 1) mark_likely_branches(engine, sequence);
+    if (is_new) {
+        request->start_ms = cria_now_ms();
+        request->stats.n_cached = request->stats.n_processed = sequence->cached->len;
+        engine->stats.n_cached_tokens += sequence->cached->len;
+    }
+    return true;
+}
+
+/* Later choices wait until the first has evaluated the prompt, and then share its pages. */
+static bool is_ready(const cria_sequence *sequence) {
+    const cria_request *request = sequence->request;
+    return !sequence->cached && !cria_sequence_has_ended(sequence) && !request->is_cancelled &&
+           (cria_sequence_is_first(sequence) || request->stats.n_processed == request->stats.n_prompt);
+}
+
+/* A sequence is admitted only when the step has rows left for it. By then it can reuse what those before it did. */
+static void admit_waiting(cria_engine *engine, budget *left) {
+    for (cria_request *request = engine->active; request; request = request->next)
+        for (cria_sequence *choice = request->choices; choice < request->choices + request->options.n_choices;
+             choice++) {
+            if (left->n_rows == 0 || left->n_outputs == 0) return;
+            if (!is_ready(choice)) continue;
+            if (!admit(engine, choice)) return;
+            add_part(engine, choice, left);
+        }
+}
+
+void cria_step_schedule(cria_engine *engine) {
+    budget left = {engine->info.n_ubatch, engine->max_outputs};
+    engine->step.n_parts = 0;
+    make_room(engine);
+    for (uint32_t i = 0; i < engine->n_running; i++)
+        if (n_pending(engine->running[i]) == 1) add_part(engine, engine->running[i], &left);
+    if (engine->drafter) add_drafts(engine, &left);
+    for (uint32_t i = 0; i < engine->n_running; i++)
+        if (n_pending(engine->running[i]) > 1) add_part(engine, engine->running[i], &left);
+    admit_waiting(engine, &left);
+}

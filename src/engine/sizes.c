@@ -1,0 +1,147 @@
+#include "engine/sizes.h"
+
+#include "base/log.h"
+#include "base/span.h"
+#include "base/system.h"
+#include "model/model.h"
+
+#include <inttypes.h>
+
+enum {
+    MAX_SEQUENCES = 1024,
+    MAX_ROWS = 1 << 16,
+    MAX_CONTEXT = 1 << 24,
+    MAX_CHECKPOINTS = 1024,
+    SMALLEST_DEFAULT_CONTEXT = 512,
+    MAX_LOGITS_BYTES = 128 << 20, /* The head runs on as many rows at a time as fit in this. */
+};
+
+/* Of the available memory. The rest is for a step's values, for requests and for other programs. */
+static const double DEFAULT_CACHE_SHARE = 0.7;
+
+static cria_status check_range(const char *name, uint32_t value, uint32_t low, uint32_t high, cria_error *err) {
+    if (value >= low && value <= high) return CRIA_OK;
+    return cria_fail(err, CRIA_ERR_INVALID, "%s is %" PRIu32 "; it must be from %" PRIu32 " to %" PRIu32, name, value,
+                     low, high);
+}
+
+static cria_status find_cache_type(const char *name, cria_type *out, cria_error *err) {
+    *out = CRIA_TYPE_F16;
+    if (!name ||
+        (cria_type_find(name, out) && (*out == CRIA_TYPE_F32 || *out == CRIA_TYPE_F16 || *out == CRIA_TYPE_Q8_0)))
+        return CRIA_OK;
+    return cria_fail(err, CRIA_ERR_UNSUPPORTED, "the cache type \"%s\" is not supported; use f32, f16 or q8_0", name);
+}
+
+static cria_status check_options(const cria_engine_options *options, cria_executor_options *executor, cria_error *err) {
+    CRIA_TRY(check_range("the number of sequences (-np)", options->n_sequences, 1, MAX_SEQUENCES, err));
+    CRIA_TRY(check_range("the number of rows in a step (-ub)", options->n_ubatch, 1, MAX_ROWS, err));
+    CRIA_TRY(check_range("the context size (-c)", options->n_ctx, 0, MAX_CONTEXT, err));
+    CRIA_TRY(check_range("the number of checkpoints", options->n_checkpoints, 0, MAX_CHECKPOINTS, err));
+    CRIA_TRY(find_cache_type(options->cache_type_k, &executor->key_type, err));
+    return find_cache_type(options->cache_type_v, &executor->value_type, err);
+}
+
+static uint32_t longest_sequence(const cria_model *model) {
+    return cria_min(cria_max(model->info.n_ctx_train, 1), MAX_CONTEXT);
+}
+
+static uint32_t share_of_context(const cria_engine_options *options, uint32_t n_ctx) {
+    return options->kv_unified ? n_ctx : cria_ceil_div(n_ctx, options->n_sequences);
+}
+
+static uint32_t context_per_sequence(const cria_model *model, const cria_engine_options *options, uint32_t n_ctx) {
+    return cria_min(share_of_context(options, n_ctx), longest_sequence(model));
+}
+
+/* Fills in all that follows from sizes->n_ctx. */
+static void derive_sizes(const cria_model *model, const cria_graph *graph, const cria_engine_options *options,
+                         cria_engine_sizes *sizes) {
+    cria_cache_shape *cache = &sizes->cache;
+    cache->max_positions = cria_min(context_per_sequence(model, options, sizes->n_ctx), graph->max_positions);
+    cache->n_pages = options->kv_unified ? cria_ceil_div(sizes->n_ctx, CRIA_PAGE_LEN)
+                                         : options->n_sequences * cria_ceil_div(cache->max_positions, CRIA_PAGE_LEN);
+    cache->n_sequences = options->n_sequences;
+    cache->max_rows = graph->bidirectional ? cria_max(options->n_ubatch, cache->max_positions) : options->n_ubatch;
+    cache->n_checkpoints = options->n_checkpoints;
+    cache->window = cria_min(graph->window, MAX_CONTEXT);
+    cache->recurrent = graph->state_len > 0;
+    cache->shareable = !graph->bidirectional && graph->n_segments == SIZE_MAX;
+
+    cria_executor_options *executor = &sizes->executor;
+    size_t logits_bytes = cria_width(graph, graph->outputs[CRIA_OUTPUT_LOGITS]) * sizeof(float);
+    size_t max_outputs = logits_bytes && !graph->bidirectional
+                             ? cria_max(MAX_LOGITS_BYTES / logits_bytes, options->n_sequences)
+                             : SIZE_MAX;
+    executor->max_rows = cache->max_rows;
+    executor->max_outputs = cria_min(cache->max_rows, max_outputs);
+    executor->max_runs = 2 * options->n_sequences;
+    executor->max_positions = cache->max_positions;
+    executor->n_pages[CRIA_POOL_FULL] = cache->n_pages;
+    executor->n_pages[CRIA_POOL_WINDOW] = cria_cache_n_window_pages(*cache);
+    executor->n_state_slots = cria_cache_n_state_slots(*cache);
+}
+
+static double cache_bytes(const cria_model *model, const cria_graph *graph, const cria_executor_options *executor) {
+    double bytes = (double)executor->n_state_slots * (double)graph->state_len * sizeof(float);
+    for (cria_page_pool pool = 0; pool < CRIA_POOL_COUNT; pool++)
+        bytes += (double)executor->n_pages[pool] *
+                 (double)model->backend->page_bytes(graph, pool, executor->key_type, executor->value_type);
+    return bytes;
+}
+
+/* Halves a default context until its cache fits. One that was asked for is never changed. */
+static cria_status fit_to_memory(const cria_model *model, const cria_graph *graph, const cria_engine_options *options,
+                                 cria_engine_sizes *sizes, cria_error *err) {
+    double available = (double)cria_available_bytes();
+    uint32_t wanted = sizes->n_ctx;
+    derive_sizes(model, graph, options, sizes);
+    while (options->n_ctx == 0 && sizes->cache.max_positions >= 2 * SMALLEST_DEFAULT_CONTEXT &&
+           cache_bytes(model, graph, &sizes->executor) > DEFAULT_CACHE_SHARE * available) {
+        sizes->n_ctx /= 2;
+        derive_sizes(model, graph, options, sizes);
+    }
+    double needed = cache_bytes(model, graph, &sizes->executor);
+    if (needed > available)
+        return cria_fail(err, CRIA_ERR_NO_MEMORY,
+                         "a cache of %" PRIu32
+                         " tokens needs %.0f MiB, and %.0f MiB are free; lower -c or -np, or use -ctk q8_0 -ctv q8_0",
+                         sizes->n_ctx, needed * 0x1p-20, available * 0x1p-20);
+    if (sizes->n_ctx < wanted)
+        cria_log(CRIA_LOG_INFO,
+                 "the context is %" PRIu32 " tokens, not the model's %" PRIu32 ", to fit in memory; -c sets it",
+                 sizes->n_ctx, wanted);
+    return CRIA_OK;
+}
+
+static cria_status check_vocabulary(const cria_model *model, const cria_graph *graph, cria_error *err) {
+    size_t n_vocab = model->info.n_vocab, n_logits = cria_width(graph, graph->outputs[CRIA_OUTPUT_LOGITS]);
+    if (graph->n_tokens >= n_vocab && (n_logits == 0 || n_logits == n_vocab)) return CRIA_OK;
+    return cria_fail(err, CRIA_ERR_CORRUPT, "the tokenizer has %zu tokens, but the weights are for %zu", n_vocab,
+                     graph->n_tokens < n_vocab ? graph->n_tokens : n_logits);
+}
+
+cria_status cria_engine_choose_sizes(const cria_model *model, const cria_engine_options *options, uint32_t max_draft,
+                                     cria_engine_sizes *sizes, cria_graph **graph, cria_error *err) {
+    /* An encoder's texts are short and many, so each sequence gets a whole context there too. */
+    size_t n_contexts = options->kv_unified && model->info.generates ? 1 : options->n_sequences;
+    *sizes = (cria_engine_sizes){
+        .n_ctx = options->n_ctx ? options->n_ctx : cria_min(n_contexts * longest_sequence(model), MAX_CONTEXT),
+        .cache.tentative = max_draft > 0,
+        .executor = {.n_threads = options->n_threads ? options->n_threads : cria_usable_cores(),
+                     .poison = options->poison},
+    };
+    CRIA_TRY(check_options(options, &sizes->executor, err));
+    uint32_t wanted = context_per_sequence(model, options, sizes->n_ctx);
+    CRIA_TRY(cria_model_build_graph(model->source.checkpoint, wanted, graph, err));
+    CRIA_TRY(check_vocabulary(model, *graph, err));
+    CRIA_TRY(fit_to_memory(model, *graph, options, sizes, err));
+    if (options->n_ctx && sizes->cache.max_positions < share_of_context(options, options->n_ctx))
+        cria_log(CRIA_LOG_INFO,
+                 "one sequence holds at most %" PRIu32 " tokens, the length that the model was trained for",
+                 sizes->cache.max_positions);
+    if (sizes->cache.max_positions == wanted) return CRIA_OK;
+    cria_graph_destroy(*graph);
+    *graph = NULL;
+    return cria_model_build_graph(model->source.checkpoint, sizes->cache.max_positions, graph, err);
+}
