@@ -7,7 +7,7 @@
 
 typedef struct {
     bool vocab_only;        /* Leave a safetensors model's weights on the hub. */
-    bool refresh;           /* Ask the hub for its latest revision even if the cache holds a whole one. */
+    bool refresh;           /* Ask the hub for its latest revision, and check cached files against their hashes. */
     cria_progress progress; /* `what` is the name of the file that is arriving. */
 } cria_hub_options;
 

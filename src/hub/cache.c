@@ -1,0 +1,156 @@
+#include "hub/cache.h"
+
+#include "base/file.h"
+#include "base/span.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <fts.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+enum { TREE_FORMAT_VERSION = 1, COMMIT_DIGITS = 40 };
+
+cria_path cria_path_printf(const char *format, ...) {
+    cria_path path;
+    va_list args;
+    va_start(args, format);
+    vsnprintf(path.text, sizeof path.text, format, args);
+    va_end(args);
+    return path;
+}
+
+cria_status cria_path_prepare(const char *path, cria_error *err) {
+    for (const char *slash = path; (slash = strchr(slash + 1, '/'));) {
+        cria_path folder = cria_path_printf("%.*s", (int)(slash - path), path);
+        if (mkdir(folder.text, 0777) != 0 && errno != EEXIST) return cria_file_failure("create", folder.text, err);
+    }
+    return CRIA_OK;
+}
+
+/* The variable's value with `below` appended, or else `otherwise`. */
+static cria_path path_from(const char *variable, const char *below, cria_path otherwise) {
+    const char *value = getenv(variable), *home = getenv("HOME");
+    if (!value || !*value) return otherwise;
+    bool from_home = home && value[0] == '~' && value[1] == '/';
+    return cria_path_printf("%s%s%s", from_home ? home : "", value + from_home, below);
+}
+
+static bool is_name_part(cria_str part) {
+    for (size_t i = 0; i < part.len; i++)
+        if (!isalnum((unsigned char)part.data[i]) && !memchr("-_.", part.data[i], 3)) return false;
+    /* Two dashes separate the parts in a folder's name. */
+    return part.len > 0 && part.data[0] != '.' && cria_str_find(part, cria_str_of("--")) == SIZE_MAX;
+}
+
+cria_status cria_repository_init(cria_repository *repository, cria_str name, cria_error *err) {
+    size_t slash = cria_min(cria_str_find(name, cria_str_of("/")), name.len);
+    cria_str owner = cria_str_slice(name, 0, slash),
+             repo = cria_str_slice(name, cria_min(slash + 1, name.len), name.len);
+    if (name.len >= sizeof repository->name || !is_name_part(owner) || !is_name_part(repo))
+        return cria_fail(err, CRIA_ERR_INVALID,
+                         "\"%.*s\" is not a name on the hub; write owner/repo, or owner/repo:QUANT",
+                         CRIA_STR_ARG(name));
+    snprintf(repository->name, sizeof repository->name, "%.*s", CRIA_STR_ARG(name));
+
+    cria_path home = path_from("HOME", "/.cache/huggingface", (cria_path){".cache/huggingface"});
+    home = path_from("HF_HOME", "", path_from("XDG_CACHE_HOME", "/huggingface", home));
+    cria_path root = path_from("HF_HUB_CACHE", "", cria_path_printf("%s/hub", home.text));
+    if (strlen(root.text) > CRIA_HUB_MAX_ROOT_BYTES)
+        return cria_fail(err, CRIA_ERR_LIMIT, "the cache's path is longer than %d bytes; change HF_HOME",
+                         CRIA_HUB_MAX_ROOT_BYTES);
+    cria_path folder = cria_path_printf("models--%.*s--%.*s", CRIA_STR_ARG(owner), CRIA_STR_ARG(repo));
+    repository->folder = cria_path_printf("%s/%s", root.text, folder.text);
+    repository->locks = cria_path_printf("%s/.locks/%s", root.text, folder.text);
+    repository->token = path_from("HF_TOKEN_PATH", "", cria_path_printf("%s/token", home.text));
+    return CRIA_OK;
+}
+
+bool cria_is_hex(cria_str text, size_t n_digits) {
+    for (size_t i = 0; i < text.len; i++)
+        if (!isxdigit((unsigned char)text.data[i])) return false;
+    return text.len == n_digits;
+}
+
+bool cria_is_safe_file_name(cria_str name) {
+    if (name.len > CRIA_HUB_MAX_FILE_NAME_BYTES) return false;
+    for (size_t begin = 0, i = 0; i <= name.len; i++) {
+        if (i < name.len && iscntrl((unsigned char)name.data[i])) return false;
+        if (i < name.len && name.data[i] != '/') continue;
+        cria_str part = cria_str_slice(name, begin, i);
+        if (part.len == 0 || cria_str_is(part, ".") || cria_str_is(part, "..")) return false;
+        begin = i + 1;
+    }
+    return true;
+}
+
+cria_path cria_snapshot_path(const cria_repository *repository, const cria_revision *revision, const char *file) {
+    return cria_path_printf("%s/snapshots/%s%s%s", repository->folder.text, revision->commit, *file ? "/" : "", file);
+}
+
+static cria_path tree_path(const cria_repository *repository, const cria_revision *revision) {
+    return cria_path_printf("%s/trees/%s.json", repository->folder.text, revision->commit);
+}
+
+static cria_path ref_path(const cria_repository *repository) {
+    return cria_path_printf("%s/refs/main", repository->folder.text);
+}
+
+/* A ref or a tree that cannot be read is as good as none, since both can be had again. */
+static bool load_commit(const cria_repository *repository, cria_revision *revision) {
+    cria_buffer text = {0};
+    bool found = cria_file_read(ref_path(repository).text, 2 * COMMIT_DIGITS, &text, NULL) == CRIA_OK &&
+                 cria_is_hex((cria_str){text.data, cria_min(text.len, COMMIT_DIGITS)}, COMMIT_DIGITS);
+    if (found) memcpy(revision->commit, text.data, COMMIT_DIGITS);
+    cria_buffer_deinit(&text);
+    return found;
+}
+
+static bool load_tree(const cria_repository *repository, cria_revision *revision) {
+    json_t *tree;
+    if (cria_json_read_file(tree_path(repository, revision).text, &tree, NULL) != CRIA_OK) return false;
+    if (json_integer_value(json_object_get(tree, "format_version")) == TREE_FORMAT_VERSION)
+        revision->files = json_incref(json_object_get(tree, "files"));
+    json_decref(tree);
+    return revision->files != NULL;
+}
+
+/* For a snapshot that another program filled without recording its tree. */
+static cria_status list_snapshot(const cria_repository *repository, cria_revision *revision, cria_error *err) {
+    cria_path folder = cria_snapshot_path(repository, revision, "");
+    FTS *walk = fts_open((char *[]){folder.text, NULL}, FTS_LOGICAL, NULL);
+    revision->files = json_object();
+    revision->is_partial = true;
+    bool failed = !walk || !revision->files;
+    for (const FTSENT *entry; !failed && (entry = fts_read(walk));)
+        if (entry->fts_info == FTS_F && entry->fts_level > 0)
+            failed = json_object_set_new_nocheck(revision->files, entry->fts_path + strlen(folder.text) + 1,
+                                                 json_pack("{sI}", "size", (json_int_t)entry->fts_statp->st_size));
+    if (walk) fts_close(walk);
+    return failed ? cria_no_memory(err) : CRIA_OK;
+}
+
+cria_status cria_revision_load(const cria_repository *repository, cria_revision *out, cria_error *err) {
+    *out = (cria_revision){0};
+    if (!load_commit(repository, out) || load_tree(repository, out)) return CRIA_OK;
+    return list_snapshot(repository, out, err);
+}
+
+static cria_status save_text(const char *path, const char *text, cria_error *err) {
+    cria_output *output;
+    CRIA_TRY(cria_path_prepare(path, err));
+    CRIA_TRY(cria_output_open(path, &output, err));
+    cria_status status = cria_output_write(output, text, strlen(text), err);
+    if (status == CRIA_OK) status = cria_output_commit(output, err);
+    cria_output_close(output);
+    return status;
+}
+
+cria_status cria_revision_save(const cria_repository *repository, const cria_revision *revision, cria_error *err) {
+    json_t *tree = json_pack("{sisO}", "format_version", TREE_FORMAT_VERSION, "files", revision->files);
+    char *text = json_dumps(tree, JSON_INDENT(1));
+    cria_status status = text ? save_text(tree_path(repository, revision).text, text, err) : cria_no_memory(err);
+    free(text);
+    json_decref(tree);
+    return status == CRIA_OK ? save_text(ref_path(repository).text, revision->commit, err) : status;
+}

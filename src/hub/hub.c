@@ -1,0 +1,128 @@
+#include "hub/hub.h"
+
+#include "base/log.h"
+#include "base/span.h"
+#include "format/gguf.h"
+#include "hub/choice.h"
+#include "hub/download.h"
+#include "hub/listing.h"
+
+#include <stdlib.h>
+#include <strings.h>
+
+typedef struct {
+    cria_repository repository;
+    const char *quant; /* May be empty. */
+    cria_hub_options options;
+    cria_hub_model *out;
+} fetch;
+
+static cria_status gather_gguf(const cria_download *download, const char *first_part, cria_error *err) {
+    cria_arena arena = {0};
+    cria_status status = cria_download_file(download, first_part, err);
+    for (uint32_t number = 2; status == CRIA_OK && number <= cria_gguf_part_of(first_part).count; number++) {
+        const char *part = cria_gguf_part_path(&arena, first_part, number);
+        status = part ? cria_download_file(download, part, err) : cria_no_memory(err);
+    }
+    cria_arena_deinit(&arena);
+    return status;
+}
+
+static cria_status gather_shards(const cria_download *download, json_t *weight_map, cria_error *err) {
+    json_t *done = json_object();
+    cria_status status = CRIA_OK;
+    const char *tensor;
+    const json_t *shard;
+    json_object_foreach(weight_map, tensor, shard) {
+        const char *name = cria_json_str(shard).data;
+        if (status != CRIA_OK || json_object_get(done, name)) continue;
+        status =
+            json_object_set(done, name, json_true()) ? cria_no_memory(err) : cria_download_file(download, name, err);
+    }
+    json_decref(done);
+    return status;
+}
+
+static cria_status gather_folder(const cria_download *download, bool vocab_only, cria_error *err) {
+    const char *name;
+    const json_t *entry;
+    json_object_foreach(download->revision->files, name, entry) {
+        if (cria_hub_is_setting(name)) CRIA_TRY(cria_download_file(download, name, err));
+    }
+    if (vocab_only) return CRIA_OK;
+    if (json_object_get(download->revision->files, CRIA_HUB_WEIGHTS))
+        return cria_download_file(download, CRIA_HUB_WEIGHTS, err);
+    CRIA_TRY(cria_download_file(download, CRIA_HUB_WEIGHT_INDEX, err));
+    json_t *index;
+    cria_path path = cria_snapshot_path(download->repository, download->revision, CRIA_HUB_WEIGHT_INDEX);
+    CRIA_TRY(cria_json_read_file(path.text, &index, err));
+    cria_status status = gather_shards(download, json_object_get(index, "weight_map"), err);
+    json_decref(index);
+    return status;
+}
+
+/* Makes the snapshot hold the whole model. Without `http` that succeeds only if the cache has it all. */
+static cria_status gather(const fetch *f, const cria_revision *revision, cria_http *http, cria_error *err) {
+    cria_download download = {&f->repository, revision, http, http && f->options.refresh, f->options.progress};
+    const char *gguf;
+    CRIA_TRY(cria_hub_choose(&f->repository, revision, f->quant, f->options.vocab_only, &gguf, err));
+    CRIA_TRY(gguf ? gather_gguf(&download, gguf, err) : gather_folder(&download, f->options.vocab_only, err));
+    cria_path path = cria_snapshot_path(&f->repository, revision, gguf ? gguf : "");
+    snprintf(f->out->path, sizeof f->out->path, "%s", path.text);
+    snprintf(f->out->quant, sizeof f->out->quant, "%s", gguf ? "" : f->quant);
+    return CRIA_OK;
+}
+
+static bool cache_serves(const fetch *f, const cria_revision *cached) {
+    return cached->files && gather(f, cached, NULL, NULL) == CRIA_OK;
+}
+
+/* The ref moves last, so the revision in use stays in use until the new one is whole. */
+static cria_status fetch_from_hub(const fetch *f, const cria_revision *cached, cria_error *err) {
+    cria_http http;
+    cria_revision latest = {0};
+    cria_status status = cria_http_init(&http, f->repository.token.text, err);
+    if (status == CRIA_OK) status = cria_revision_fetch(&http, &f->repository, &latest, err);
+    if (status == CRIA_OK) {
+        status = gather(f, &latest, &http, err);
+        if (status == CRIA_OK) status = cria_revision_save(&f->repository, &latest, err);
+    } else if (!f->options.refresh && cache_serves(f, cached)) {
+        cria_log(CRIA_LOG_WARNING, "cannot ask the hub whether the cached %s is whole; using it as it is",
+                 f->repository.name);
+        status = CRIA_OK;
+    }
+    json_decref(latest.files);
+    cria_http_deinit(&http);
+    return status;
+}
+
+static bool is_offline(void) {
+    static const char *const yes[] = {"1", "on", "yes", "true"};
+    const char *value = getenv("HF_HUB_OFFLINE");
+    for (size_t i = 0; value && i < CRIA_COUNT(yes); i++)
+        if (strcasecmp(value, yes[i]) == 0) return true;
+    return false;
+}
+
+static cria_status resolve(const fetch *f, const cria_revision *cached, const char *name, cria_error *err) {
+    bool offline = is_offline();
+    /* Without its tree, a snapshot may lack a file that nothing would miss, such as the chat template. */
+    bool trust_cache = offline || (!f->options.refresh && !cached->is_partial);
+    if (trust_cache && cache_serves(f, cached)) return CRIA_OK;
+    if (!offline) return fetch_from_hub(f, cached, err);
+    return cria_fail(err, CRIA_ERR_NOT_FOUND,
+                     "%s is not wholly in the cache at %.200s; unset HF_HUB_OFFLINE to download it", name,
+                     f->repository.folder.text);
+}
+
+cria_status cria_hub_fetch(const char *name, cria_hub_options options, cria_hub_model *out, cria_error *err) {
+    *out = (cria_hub_model){0};
+    const char *colon = strchrnul(name, ':');
+    fetch f = {.quant = *colon ? colon + 1 : "", .options = options, .out = out};
+    CRIA_TRY(cria_repository_init(&f.repository, (cria_str){name, (size_t)(colon - name)}, err));
+    cria_revision cached;
+    cria_status status = cria_revision_load(&f.repository, &cached, err);
+    if (status == CRIA_OK) status = resolve(&f, &cached, name, err);
+    json_decref(cached.files);
+    return status;
+}
