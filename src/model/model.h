@@ -1,8 +1,17 @@
-/* model.h: the architectures that cria knows. Whatever its file, a model is a checkpoint in GGUF's terms. */
+/* model.h: the architectures that cria knows. Whatever its file, a model is a checkpoint in GGUF's terms.
+ * Threads: any. Nothing here changes a checkpoint that it reads. */
 #pragma once
 
 #include "format/checkpoint.h"
 #include "graph/graph.h"
+
+/* Fills the empty `out` with what llama.cpp's converter would make of a Hugging Face folder, whose safetensors files
+ * are `stored`: settings, tokenizer and tensors. `stored` must outlive it. `name` is the model's, for people. */
+cria_status cria_model_import(const char *folder, const char *name, const cria_checkpoint *stored, cria_checkpoint *out,
+                              cria_error *err);
+
+/* Sets n_layers, d_model, n_ctx_train and pooling. */
+cria_status cria_model_read_sizes(const cria_checkpoint *checkpoint, cria_model_info *info, cria_error *err);
 
 /* Describes the forward pass of a checkpoint as a finished graph, which borrows its tensors. n_ctx is the most
  * positions that one sequence may have, which some kinds of rope depend on. The tensors used do not depend on it. */

@@ -1,0 +1,40 @@
+/* architecture.h: what a file of architectures/ provides, and the list of them. See docs/adding-a-model.md. */
+#pragma once
+
+#include "base/span.h"
+
+typedef struct cria_builder cria_builder;
+typedef struct cria_importer cria_importer;
+
+/* Past these a file is refused, so its numbers can size arrays and be multiplied. */
+enum {
+    CRIA_MAX_LAYERS = 512,
+    CRIA_MAX_HEAD_WIDTH = 1024,
+    CRIA_MAX_COUNT = 1 << 28,
+};
+
+/* The value of a key that config.json or a GGUF file may leave out. Booleans are 0 and 1. */
+typedef struct {
+    const char *key;
+    double value;
+} cria_default;
+
+typedef struct {
+    const char *name;                  /* GGUF's general.architecture. The first row with a name serves GGUF files. */
+    const char *model_type;            /* config.json's. */
+    const cria_default *defaults;      /* Ends with a zeroed entry. */
+    void (*import)(cria_importer *im); /* Translates a folder's settings and weights into GGUF's terms. */
+    void (*build)(cria_builder *b);    /* The equations. */
+} cria_architecture;
+
+/* Each file has a row for each model type that it serves, then a zeroed one. */
+extern const cria_architecture cria_bert[], cria_gemma3[], cria_gemma4[], cria_gpt2[], cria_gpt_oss[], cria_llama[],
+    cria_phi3[], cria_qwen2[], cria_qwen3[], cria_qwen35[];
+
+typedef enum { CRIA_BY_GGUF_NAME, CRIA_BY_MODEL_TYPE } cria_architecture_key;
+
+/* The error lists the ones that exist. */
+cria_status cria_architecture_find(cria_architecture_key key, cria_str value, const cria_architecture **out,
+                                   cria_error *err);
+/* NULL if there is none. */
+const double *cria_architecture_default(const cria_architecture *architecture, const char *key);

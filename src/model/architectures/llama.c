@@ -1,0 +1,77 @@
+/* Llama (Touvron et al. 2023) and its relatives: Llama 2 and 3, SmolLM2, Mistral, Mixtral and Ministral 3. */
+#include "model/import/derive.h"
+#include "model/rotary.h"
+
+/* ---- Equations ---- */
+
+static cria_value attention(cria_builder *b, cria_value x) {
+    cria_heads heads = cria_read_heads(b);
+    cria_rotary rotary = cria_read_rotary(b, heads, CRIA_ROPE_ADJACENT);
+    cria_qkv p = cria_rotate_qk(b, cria_project_qkv(b, x, heads), &rotary);
+    /* Ministral 3 sharpens attention a little more for each length of its original context. */
+    float sharpening = cria_real_or(b, "attention.temperature_scale", 0);
+    if (sharpening > 0) p.q = cria_position_scale(b->g, p.q, sharpening, cria_original_context(b));
+    return cria_dense(b, cria_attend(b, p, heads), "attn_output");
+}
+
+static void build(cria_builder *b) {
+    cria_value x = cria_look_up(b, "token_embd");
+    while (cria_next_layer(b, x)) {
+        x = cria_add(b->g, x, attention(b, cria_norm(b, x, "attn_norm")));
+        x = cria_add(b->g, x, cria_swiglu(b, cria_norm(b, x, "ffn_norm")));
+    }
+    cria_language_head(b, cria_norm(b, x, "output_norm"));
+}
+
+/* ---- From Hugging Face ---- */
+
+/* There the rope pairs the two halves of a head; in GGUF it pairs neighbours. */
+static const cria_tensor *pair_neighbours(cria_importer *im, const cria_tensor *tensor) {
+    cria_interleaving halves = {.n_groups = 2, .group_len = cria_config_head_width(im) / 2, .item_len = 1};
+    return cria_interleave(im, tensor, cria_output_axis(tensor), halves);
+}
+
+static const cria_weight_name NAMES[] = {
+    {"blk.#.attn_q", "layers.#.self_attn.q_proj", pair_neighbours},
+    {"blk.#.attn_k", "layers.#.self_attn.k_proj", pair_neighbours},
+    {"blk.#.ffn_gate_inp", "layers.#.block_sparse_moe.gate", NULL},
+    {"blk.#.ffn_gate_exps", "layers.#.block_sparse_moe.experts.*.w1", NULL},
+    {"blk.#.ffn_up_exps", "layers.#.block_sparse_moe.experts.*.w3", NULL},
+    {"blk.#.ffn_down_exps", "layers.#.block_sparse_moe.experts.*.w2", NULL},
+    {0},
+};
+
+static void import_llama(cria_importer *im) {
+    cria_config_expect(im, "hidden_act", "silu|swish");
+    cria_config_expect(im, "partial_rotary_factor", "1");
+    cria_import_decoder_settings(im);
+    cria_import_weights(im, NAMES);
+    cria_import_weights(im, cria_decoder_names);
+}
+
+static void import_mistral(cria_importer *im) {
+    import_llama(im);
+    cria_import_window(im);
+}
+
+static void import_ministral3(cria_importer *im) {
+    import_mistral(im);
+    cria_set_real(im, "attention.temperature_scale", cria_config_real(im, "llama_4_scaling_beta"));
+    cria_set_count(im, "rope.scaling.original_context_length",
+                   cria_config_count(im, "original_max_position_embeddings"));
+}
+
+static const cria_default LLAMA[] = {
+    {"max_position_embeddings", 2048}, {"rms_norm_eps", 1e-6}, {"rope_theta", 1e4}, {0}};
+static const cria_default MISTRAL[] = {
+    {"num_key_value_heads", 8}, {"rms_norm_eps", 1e-6}, {"rope_theta", 1e4}, {"sliding_window", 4096}, {0}};
+static const cria_default MIXTRAL[] = {{"num_key_value_heads", 8}, {"rms_norm_eps", 1e-5}, {"rope_theta", 1e6}, {0}};
+static const cria_default MINISTRAL3[] = {{"num_key_value_heads", 8}, {"rms_norm_eps", 1e-5}, {"head_dim", 128}, {0}};
+
+const cria_architecture cria_llama[] = {
+    {"llama", "llama", LLAMA, import_llama, build},
+    {"llama", "mistral", MISTRAL, import_mistral, build},
+    {"llama", "mixtral", MIXTRAL, import_mistral, build},
+    {"mistral3", "ministral3", MINISTRAL3, import_ministral3, build},
+    {0},
+};

@@ -1,0 +1,35 @@
+/* Qwen2 and Qwen2.5 (Yang et al. 2024): Llama with biases on Q, K and V, and a rope that pairs a head's halves. */
+#include "model/import/importer.h"
+#include "model/rotary.h"
+
+/* ---- Equations ---- */
+
+static cria_value attention(cria_builder *b, cria_value x) {
+    cria_heads heads = cria_read_heads(b);
+    cria_rotary rotary = cria_read_rotary(b, heads, CRIA_ROPE_HALVES);
+    cria_qkv p = cria_rotate_qk(b, cria_project_qkv(b, x, heads), &rotary);
+    return cria_dense(b, cria_attend(b, p, heads), "attn_output");
+}
+
+static void build(cria_builder *b) {
+    cria_value x = cria_look_up(b, "token_embd");
+    while (cria_next_layer(b, x)) {
+        x = cria_add(b->g, x, attention(b, cria_norm(b, x, "attn_norm")));
+        x = cria_add(b->g, x, cria_gated_mlp(b, cria_norm(b, x, "ffn_norm"), CRIA_SILU));
+    }
+    cria_language_head(b, cria_norm(b, x, "output_norm"));
+}
+
+/* ---- From Hugging Face ---- */
+
+static void import(cria_importer *im) {
+    cria_config_expect(im, "hidden_act", "silu");
+    cria_import_decoder_settings(im);
+    cria_import_window(im);
+    cria_import_weights(im, cria_decoder_names);
+}
+
+static const cria_default DEFAULTS[] = {
+    {"rms_norm_eps", 1e-6}, {"rope_theta", 1e4}, {"use_sliding_window", false}, {"max_window_layers", 28}, {0}};
+
+const cria_architecture cria_qwen2[] = {{"qwen2", "qwen2", DEFAULTS, import, build}, {0}};

@@ -1,0 +1,107 @@
+/* Qwen3 (Yang et al. 2025), dense or with experts, and the embedder and reranker made from it. It normalises each
+ * query and key head before the rope. */
+#include "model/import/derive.h"
+#include "model/rotary.h"
+
+/* ---- Equations ---- */
+
+static cria_value attention(cria_builder *b, cria_value x) {
+    cria_heads heads = cria_read_heads(b);
+    cria_rotary rotary = cria_read_rotary(b, heads, CRIA_ROPE_HALVES);
+    cria_qkv p = cria_project_qkv(b, x, heads);
+    p.q = cria_rotate(b, cria_norm_heads(b, p.q, heads.width, "attn_q_norm"), &rotary);
+    p.k = cria_rotate(b, cria_norm_heads(b, p.k, heads.width, "attn_k_norm"), &rotary);
+    return cria_dense(b, cria_attend(b, p, heads), "attn_output");
+}
+
+/* The probabilities of "yes" and "no", or a single score as it is. */
+static void ranking_head(cria_builder *b, cria_value hidden) {
+    cria_value scores = cria_dense(b, hidden, "cls.output");
+    if (cria_width(b->g, scores) > 1) scores = cria_softmax(b->g, scores);
+    cria_graph_declare(b->g, CRIA_OUTPUT_HIDDEN, hidden);
+    cria_graph_declare(b->g, CRIA_OUTPUT_SCORES, scores);
+    cria_optional_weight(b, "output", ".weight");
+}
+
+static void build(cria_builder *b) {
+    cria_value x = cria_look_up(b, "token_embd");
+    while (cria_next_layer(b, x)) {
+        x = cria_add(b->g, x, attention(b, cria_norm(b, x, "attn_norm")));
+        x = cria_add(b->g, x, cria_swiglu(b, cria_norm(b, x, "ffn_norm")));
+    }
+    x = cria_norm(b, x, "output_norm");
+    if (cria_has_weight(b, "cls.output", ".weight"))
+        ranking_head(b, x);
+    else
+        cria_language_head(b, x);
+}
+
+/* ---- From Hugging Face ---- */
+
+/* The prompt that Qwen3-Reranker was trained on, from its model card. */
+static const char RERANK_PROMPT[] =
+    "<|im_start|>system\nJudge whether the Document meets the requirements based on the Query and the Instruct "
+    "provided. Note that the answer can only be \"yes\" or \"no\".<|im_end|>\n<|im_start|>user\n<Instruct>: Given a "
+    "web "
+    "search query, retrieve relevant passages that answer the query\n<Query>: {query}\n<Document>: "
+    "{document}<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n";
+
+static const cria_str ANSWERS[] = {CRIA_STR("yes"), CRIA_STR("no")};
+
+static const cria_tensor *rows_of_answers(cria_importer *im, const cria_tensor *head) {
+    const cria_meta_entry *tokens = cria_metadata_find(&im->out->metadata, "tokenizer.ggml.tokens");
+    const cria_str *spellings = tokens->data;
+    size_t *rows = cria_import_alloc(im, CRIA_COUNT(ANSWERS), sizeof *rows);
+    for (size_t i = 0; rows && i < CRIA_COUNT(ANSWERS); i++) {
+        while (rows[i] < tokens->len && !cria_str_equal(spellings[rows[i]], ANSWERS[i])) rows[i]++;
+        if (rows[i] == tokens->len)
+            cria_import_fail(im, CRIA_ERR_CORRUPT, "a reranker's vocabulary needs the token \"%s\"", ANSWERS[i].data);
+    }
+    return cria_gather(im, head, CRIA_ACROSS_ROWS, rows, CRIA_COUNT(ANSWERS));
+}
+
+/* Qwen3-Reranker is saved as an ordinary language model, so only its name gives it away. */
+static void import_reranker(cria_importer *im) {
+    static const cria_weight_name classifier[] = {{"cls.output", "score", NULL}, {0}};
+    static const cria_weight_name own_head[] = {{"cls.output", "lm_head", rows_of_answers}, {0}};
+    static const cria_weight_name tied_head[] = {
+        {"token_embd", "embed_tokens", NULL}, {"cls.output", "embed_tokens", rows_of_answers}, {0}};
+
+    if (cria_import_find(im, "score.weight")) {
+        cria_import_weights(im, classifier);
+        cria_import_labels(im);
+    } else if (strcasestr(im->name, "qwen3-reranker")) {
+        cria_import_weights(im, cria_import_find(im, "lm_head.weight") ? own_head : tied_head);
+        cria_set_array(im, "classifier.output_labels", CRIA_META_STRING, ANSWERS, CRIA_COUNT(ANSWERS));
+    } else {
+        return;
+    }
+    cria_set_count(im, "pooling_type", CRIA_POOLING_RANK);
+    cria_metadata_set_string(&im->out->metadata, "tokenizer.chat_template.rerank", cria_str_of(RERANK_PROMPT));
+}
+
+static void import_dense(cria_importer *im) {
+    cria_config_expect(im, "hidden_act", "silu");
+    cria_import_decoder_settings(im);
+    cria_import_window(im);
+    import_reranker(im);
+    cria_import_weights(im, cria_decoder_names);
+}
+
+static void import_mixture(cria_importer *im) {
+    /* transformers gives this model's window to every layer, whatever the config says. */
+    if (cria_config_flag_or(im, "use_sliding_window", false)) cria_config_expect(im, "max_window_layers", "0");
+    import_dense(im);
+    cria_set_flag(im, "expert_weights_norm", cria_config_flag_or(im, "norm_topk_prob", false));
+}
+
+static const cria_default DENSE[] = {{"head_dim", 128},         {"rms_norm_eps", 1e-6},
+                                     {"rope_theta", 1e4},       {"use_sliding_window", false},
+                                     {"max_window_layers", 28}, {0}};
+static const cria_default MIXTURE[] = {{"rms_norm_eps", 1e-6}, {"rope_theta", 1e4}, {"use_sliding_window", false}, {0}};
+
+const cria_architecture cria_qwen3[] = {
+    {"qwen3", "qwen3", DENSE, import_dense, build},
+    {"qwen3moe", "qwen3_moe", MIXTURE, import_mixture, build},
+    {0},
+};

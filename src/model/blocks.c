@@ -1,0 +1,166 @@
+#include "model/blocks.h"
+
+#include <math.h>
+
+/* ---- Layers ---- */
+
+cria_value cria_scale_by(cria_builder *b, cria_value x, const char *name, const char *suffix) {
+    return cria_mul(b->g, x, cria_constant(b->g, cria_weight(b, name, suffix)));
+}
+
+cria_value cria_dense(cria_builder *b, cria_value x, const char *name) {
+    x = cria_linear(b->g, x, cria_weight(b, name, ".weight"));
+    /* NVFP4 files scale each matrix as a whole. Their input scale is for 4-bit activations, which we never make. */
+    if (cria_has_weight(b, name, ".scale")) x = cria_scale_by(b, x, name, ".scale");
+    cria_optional_weight(b, name, ".input_scale");
+    const cria_tensor *bias = cria_optional_weight(b, name, ".bias");
+    return bias ? cria_add(b->g, x, cria_constant(b->g, bias)) : x;
+}
+
+cria_value cria_norm_heads(cria_builder *b, cria_value x, size_t d_head, const char *name) {
+    cria_norm_options options = {.group_width = d_head, .epsilon = cria_real(b, "attention.layer_norm_rms_epsilon")};
+    if (name) options.weight = cria_weight(b, name, ".weight");
+    return cria_rms_norm(b->g, x, options);
+}
+
+cria_value cria_norm(cria_builder *b, cria_value x, const char *name) {
+    return cria_norm_heads(b, x, b->d_model, name);
+}
+
+cria_value cria_centred_norm(cria_builder *b, cria_value x, const char *name) {
+    cria_norm_options options = {.epsilon = cria_real(b, "attention.layer_norm_epsilon")};
+    options.weight = cria_weight(b, name, ".weight");
+    options.bias = cria_weight(b, name, ".bias");
+    return cria_layer_norm(b->g, x, options);
+}
+
+/* ---- The two ends ---- */
+
+static void expect_row_per_token(cria_builder *b, const cria_tensor *table) {
+    if (table && table->shape[1] != b->n_vocab)
+        cria_graph_fail(b->g, CRIA_ERR_CORRUPT, "tensor %s has %zu rows, but the vocabulary has %zu tokens",
+                        table->name, table->shape[1], b->n_vocab);
+}
+
+cria_value cria_look_up(cria_builder *b, const char *table) {
+    const cria_tensor *rows = cria_weight(b, table, ".weight");
+    expect_row_per_token(b, rows);
+    return cria_embed(b->g, rows, CRIA_BY_TOKEN);
+}
+
+void cria_language_head(cria_builder *b, cria_value hidden) {
+    const char *name = cria_has_weight(b, "output", ".weight") ? "output" : "token_embd";
+    expect_row_per_token(b, cria_weight(b, name, ".weight"));
+    cria_value logits = cria_dense(b, hidden, name);
+    float cap = cria_real_or(b, "final_logit_softcapping", 0);
+    if (cap > 0) logits = cria_scale(b, cria_activate(b->g, cria_scale(b, logits, 1 / cap), CRIA_TANH), cap);
+
+    cria_graph_declare(b->g, CRIA_OUTPUT_HIDDEN, hidden);
+    if (!b->g->bidirectional) cria_graph_declare(b->g, CRIA_OUTPUT_LOGITS, logits);
+}
+
+/* ---- Attention ---- */
+
+/* The pattern is a flag for each layer, or a period whose last layer is global. With neither, every layer slides. */
+static bool layer_slides(cria_builder *b) {
+    static const char key[] = "attention.sliding_window_pattern";
+    if (cria_is_per_layer(b, key)) return cria_flag_or(b, key, false);
+    size_t period = cria_count_or(b, key, 0);
+    return period == 0 || (b->layer + 1) % period != 0;
+}
+
+cria_heads cria_read_heads(cria_builder *b) {
+    cria_heads heads = {.n_query = cria_count(b, "attention.head_count")};
+    heads.n_kv = cria_count_or(b, "attention.head_count_kv", heads.n_query);
+    heads.window = layer_slides(b) ? cria_count_or(b, "attention.sliding_window", 0) : 0;
+    heads.width = cria_count_or(b, "attention.key_length", cria_max(1, b->d_model / heads.n_query));
+    if (heads.window) heads.width = cria_count_or(b, "attention.key_length_swa", heads.width);
+    if (heads.width > CRIA_MAX_HEAD_WIDTH) {
+        cria_graph_fail(b->g, CRIA_ERR_LIMIT, "a head is %zu wide; the limit is %d", heads.width, CRIA_MAX_HEAD_WIDTH);
+        heads.width = 1;
+    }
+    heads.options.scale = cria_real_or(b, "attention.scale", 1 / sqrtf((float)heads.width));
+    heads.options.bidirectional = !cria_flag_or(b, "attention.causal", true);
+    if (heads.window && heads.options.bidirectional)
+        cria_graph_fail(b->g, CRIA_ERR_UNSUPPORTED, "cria has no sliding window for attention that is not causal");
+    return heads;
+}
+
+cria_value cria_project(cria_builder *b, cria_value x, const char *name, size_t n_heads, size_t d_head) {
+    x = cria_dense(b, x, name);
+    if (cria_width(b->g, x) == n_heads * d_head) return x;
+    return cria_graph_fail(b->g, CRIA_ERR_CORRUPT, "tensor %s has %zu rows, but the settings give %zu heads of %zu",
+                           name, cria_width(b->g, x), n_heads, d_head);
+}
+
+cria_qkv cria_project_qkv(cria_builder *b, cria_value x, cria_heads heads) {
+    cria_qkv p;
+    if (cria_has_weight(b, "attn_qkv", ".weight")) {
+        cria_value all = cria_project(b, x, "attn_qkv", heads.n_query + 2 * heads.n_kv, heads.width);
+        size_t q_width = heads.n_query * heads.width, kv_width = heads.n_kv * heads.width;
+        p.q = cria_part(b, all, 0, q_width);
+        p.k = cria_part(b, all, q_width, kv_width);
+        p.v = cria_part(b, all, q_width + kv_width, kv_width);
+    } else {
+        p.q = cria_project(b, x, "attn_q", heads.n_query, heads.width);
+        p.k = cria_project(b, x, "attn_k", heads.n_kv, heads.width);
+        p.v = cria_project(b, x, "attn_v", heads.n_kv, heads.width);
+    }
+    return p;
+}
+
+cria_value cria_attend(cria_builder *b, cria_qkv p, cria_heads heads) {
+    cria_value cache = cria_cache_store(b->g, p.k, p.v, heads.n_kv, heads.window);
+    return cria_attention(b->g, p.q, cache, heads.options);
+}
+
+/* ---- Feed-forward ---- */
+
+cria_value cria_gated(cria_builder *b, cria_value gate, cria_value up, cria_activation activation) {
+    return cria_mul(b->g, cria_activate(b->g, gate, activation), up);
+}
+
+cria_value cria_mlp(cria_builder *b, cria_value x, cria_activation activation) {
+    return cria_dense(b, cria_activate(b->g, cria_dense(b, x, "ffn_up"), activation), "ffn_down");
+}
+
+cria_value cria_gated_mlp(cria_builder *b, cria_value x, cria_activation activation) {
+    cria_value gate = cria_dense(b, x, "ffn_gate");
+    cria_value up = cria_dense(b, x, "ffn_up");
+    return cria_dense(b, cria_gated(b, gate, up, activation), "ffn_down");
+}
+
+cria_routing cria_route(cria_builder *b, cria_value router_logits) {
+    cria_graph *g = b->g;
+    cria_value experts = cria_top_k(g, router_logits, cria_count(b, "expert_used_count"));
+    /* A softmax over all experts, renormalised over the chosen ones, is a softmax over the chosen ones. */
+    if (cria_flag_or(b, "expert_weights_norm", true))
+        return (cria_routing){experts, cria_softmax(g, cria_pick(g, router_logits, experts))};
+    return (cria_routing){experts, cria_pick(g, cria_softmax(g, router_logits), experts)};
+}
+
+cria_value cria_expert_dense(cria_builder *b, cria_value x, cria_routing routing, const char *name) {
+    const cria_tensor *weight = cria_weight(b, name, ".weight");
+    return cria_expert_linear(b->g, x, routing.experts, weight, cria_optional_weight(b, name, ".bias"));
+}
+
+cria_value cria_mix_experts(cria_builder *b, cria_value x, cria_routing routing, cria_activation activation) {
+    cria_value gate, up;
+    const cria_tensor *fused = cria_optional_weight(b, "ffn_gate_up_exps", ".weight");
+    if (fused) {
+        cria_value both = cria_expert_linear(b->g, x, routing.experts, fused, NULL);
+        size_t half = fused->shape[1] / 2;
+        gate = cria_slice(b->g, both, (cria_slice_options){.group_width = 2 * half, .first = 0, .width = half});
+        up = cria_slice(b->g, both, (cria_slice_options){.group_width = 2 * half, .first = half, .width = half});
+    } else {
+        gate = cria_expert_dense(b, x, routing, "ffn_gate_exps");
+        up = cria_expert_dense(b, x, routing, "ffn_up_exps");
+    }
+    cria_value outputs = cria_expert_dense(b, cria_gated(b, gate, up, activation), routing, "ffn_down_exps");
+    return cria_weighted_sum(b->g, outputs, routing.weights);
+}
+
+cria_value cria_swiglu(cria_builder *b, cria_value x) {
+    if (!cria_has_weight(b, "ffn_gate_inp", ".weight")) return cria_gated_mlp(b, x, CRIA_SILU);
+    return cria_mix_experts(b, x, cria_route(b, cria_dense(b, x, "ffn_gate_inp")), CRIA_SILU);
+}

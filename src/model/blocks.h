@@ -1,0 +1,75 @@
+/* blocks.h: the parts that transformers share. Each finds its weights under the GGUF name it is given. */
+#pragma once
+
+#include "model/builder.h"
+
+/* ---- Layers ---- */
+
+/* W x, plus the bias if the file has one. */
+cria_value cria_dense(cria_builder *b, cria_value x, const char *name);
+/* x times a tensor's numbers, one by one. */
+cria_value cria_scale_by(cria_builder *b, cria_value x, const char *name, const char *suffix);
+/* RMS norm. */
+cria_value cria_norm(cria_builder *b, cria_value x, const char *name);
+/* RMS norm of each run of d_head numbers. A NULL name means that there is no weight. */
+cria_value cria_norm_heads(cria_builder *b, cria_value x, size_t d_head, const char *name);
+/* Layer norm, with weight and bias. */
+cria_value cria_centred_norm(cria_builder *b, cria_value x, const char *name);
+
+static inline cria_value cria_scale(cria_builder *b, cria_value x, float factor) {
+    return cria_affine(b->g, x, factor, 0);
+}
+
+static inline cria_value cria_part(cria_builder *b, cria_value x, size_t first, size_t width) {
+    return cria_slice(b->g, x, (cria_slice_options){.first = first, .width = width});
+}
+
+/* ---- The two ends ---- */
+
+/* Each token's row of a table. */
+cria_value cria_look_up(cria_builder *b, const char *table);
+/* Declares the last hidden state, and the logits from `output` or, if it is absent, the tied `token_embd`. */
+void cria_language_head(cria_builder *b, cria_value hidden);
+
+/* ---- Attention ---- */
+
+typedef struct {
+    size_t n_query, n_kv;
+    size_t width;  /* Of one head. */
+    size_t window; /* 0 unless this layer slides. */
+    cria_attention_options options;
+} cria_heads;
+
+typedef struct {
+    cria_value q, k, v;
+} cria_qkv;
+
+/* The current layer's. */
+cria_heads cria_read_heads(cria_builder *b);
+/* A dense layer that must yield that many heads. */
+cria_value cria_project(cria_builder *b, cria_value x, const char *name, size_t n_heads, size_t d_head);
+/* From three matrices, or from one that holds them all. */
+cria_qkv cria_project_qkv(cria_builder *b, cria_value x, cria_heads heads);
+/* Caches k and v, and gives softmax(scale q . k) v. */
+cria_value cria_attend(cria_builder *b, cria_qkv p, cria_heads heads);
+
+/* ---- Feed-forward ---- */
+
+/* activation(gate) * up */
+cria_value cria_gated(cria_builder *b, cria_value gate, cria_value up, cria_activation activation);
+/* W_down activation(W_up x) */
+cria_value cria_mlp(cria_builder *b, cria_value x, cria_activation activation);
+/* W_down (activation(W_gate x) * W_up x) */
+cria_value cria_gated_mlp(cria_builder *b, cria_value x, cria_activation activation);
+
+typedef struct {
+    cria_value experts, weights; /* For each row, the k that it uses and their shares. */
+} cria_routing;
+
+cria_routing cria_route(cria_builder *b, cria_value router_logits);
+/* A dense layer for each chosen expert, side by side. */
+cria_value cria_expert_dense(cria_builder *b, cria_value x, cria_routing routing, const char *name);
+/* The weighted sum of the chosen experts, each of them a gated MLP. */
+cria_value cria_mix_experts(cria_builder *b, cria_value x, cria_routing routing, cria_activation activation);
+/* SwiGLU: a mixture of experts if the layer has a router, and otherwise one MLP. */
+cria_value cria_swiglu(cria_builder *b, cria_value x);

@@ -1,0 +1,228 @@
+#include "model/builder.h"
+
+#include "model/model.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* A key or a tensor's name. All its parts are our own, and far shorter than this. */
+typedef struct {
+    char text[128];
+} full_name;
+
+/* ---- Settings ---- */
+
+static full_name full_key(const cria_builder *b, const char *key) {
+    full_name full;
+    snprintf(full.text, sizeof full.text, "%s.%s", b->architecture->name, key);
+    return full;
+}
+
+static const cria_meta_entry *find_setting(const cria_builder *b, const char *key) {
+    return cria_metadata_find(&b->checkpoint->metadata, full_key(b, key).text);
+}
+
+static void require_setting(cria_builder *b, const char *key) {
+    if (!find_setting(b, key) && !cria_architecture_default(b->architecture, key))
+        cria_graph_fail(b->g, CRIA_ERR_CORRUPT, "the key %s is missing", full_key(b, key).text);
+}
+
+static double default_or(const cria_builder *b, const char *key, double fallback) {
+    const double *value = cria_architecture_default(b->architecture, key);
+    return value ? *value : fallback;
+}
+
+size_t cria_count_or(cria_builder *b, const char *key, size_t fallback) {
+    const cria_meta_entry *entry = find_setting(b, key);
+    if (!entry) return (size_t)default_or(b, key, (double)fallback);
+
+    size_t index = entry->is_array ? b->layer : 0;
+    int64_t value = 0, least = fallback > 0;
+    if (entry->is_array && (b->layer == CRIA_NO_LAYER || entry->len < b->n_layers || entry->len > b->n_blocks))
+        cria_graph_fail(b->g, CRIA_ERR_CORRUPT, "%s is a list of %zu, but must be one number%s", entry->key, entry->len,
+                        b->layer == CRIA_NO_LAYER ? "" : " or have one for each layer");
+    else if (!cria_meta_entry_integer(entry, index, &value))
+        cria_graph_fail(b->g, CRIA_ERR_CORRUPT, "%s must be a whole number", entry->key);
+    else if (value < least || value > CRIA_MAX_COUNT)
+        cria_graph_fail(b->g, CRIA_ERR_CORRUPT, "%s is %" PRId64 ", but must be from %" PRId64 " to %d", entry->key,
+                        value, least, CRIA_MAX_COUNT);
+    return cria_graph_failed(b->g) ? fallback : (size_t)value;
+}
+
+size_t cria_count(cria_builder *b, const char *key) {
+    require_setting(b, key);
+    return cria_count_or(b, key, 1);
+}
+
+bool cria_flag_or(cria_builder *b, const char *key, bool fallback) {
+    return find_setting(b, key) ? cria_count_or(b, key, 0) != 0 : default_or(b, key, fallback) != 0;
+}
+
+float cria_real_or(cria_builder *b, const char *key, float fallback) {
+    float value = (float)default_or(b, key, fallback);
+    cria_error err;
+    if (cria_metadata_f32(&b->checkpoint->metadata, full_key(b, key).text, &value, &err) != CRIA_OK)
+        cria_graph_fail(b->g, err.status, "%s", err.message);
+    if (value < 0)
+        cria_graph_fail(b->g, CRIA_ERR_CORRUPT, "%s is %g, but cannot be negative", full_key(b, key).text, value);
+    return cria_graph_failed(b->g) ? fallback : value;
+}
+
+float cria_real(cria_builder *b, const char *key) {
+    require_setting(b, key);
+    return cria_real_or(b, key, 1);
+}
+
+cria_str cria_word_or(cria_builder *b, const char *key, const char *fallback) {
+    cria_str word = cria_str_of(fallback);
+    cria_error err;
+    if (cria_metadata_string(&b->checkpoint->metadata, full_key(b, key).text, &word, &err) != CRIA_OK)
+        cria_graph_fail(b->g, err.status, "%s", err.message);
+    return word;
+}
+
+bool cria_is_per_layer(const cria_builder *b, const char *key) {
+    const cria_meta_entry *entry = find_setting(b, key);
+    return entry && entry->is_array;
+}
+
+/* ---- Weights ---- */
+
+static full_name weight_name(const cria_builder *b, const char *name, const char *suffix) {
+    full_name full;
+    if (b->layer == CRIA_NO_LAYER)
+        snprintf(full.text, sizeof full.text, "%s%s", name, suffix);
+    else
+        snprintf(full.text, sizeof full.text, "blk.%zu.%s%s", b->layer, name, suffix);
+    return full;
+}
+
+bool cria_has_weight(const cria_builder *b, const char *name, const char *suffix) {
+    return cria_checkpoint_find(b->checkpoint, weight_name(b, name, suffix).text) != NULL;
+}
+
+const cria_tensor *cria_optional_shared_weight(cria_builder *b, const char *name) {
+    const cria_tensor *tensor = cria_checkpoint_find(b->checkpoint, name);
+    if (tensor && !cria_map_put(&b->used, cria_str_of(tensor->name), 0))
+        cria_graph_fail(b->g, CRIA_ERR_NO_MEMORY, "out of memory");
+    return tensor;
+}
+
+const cria_tensor *cria_optional_weight(cria_builder *b, const char *name, const char *suffix) {
+    return cria_optional_shared_weight(b, weight_name(b, name, suffix).text);
+}
+
+const cria_tensor *cria_weight(cria_builder *b, const char *name, const char *suffix) {
+    const cria_tensor *tensor = cria_optional_weight(b, name, suffix);
+    if (!tensor) cria_graph_fail(b->g, CRIA_ERR_CORRUPT, "tensor %s is missing", weight_name(b, name, suffix).text);
+    return tensor;
+}
+
+/* ---- The builder's life ---- */
+
+static void read_sizes(cria_builder *b) {
+    const cria_meta_entry *tokens = cria_metadata_find(&b->checkpoint->metadata, "tokenizer.ggml.tokens");
+    b->n_vocab = tokens ? tokens->len : cria_count(b, "vocab_size");
+    b->d_model = cria_count(b, "embedding_length");
+    b->n_blocks = cria_count(b, "block_count");
+    size_t n_draft_blocks = cria_count_or(b, "nextn_predict_layers", 0);
+    if (b->n_blocks > CRIA_MAX_LAYERS)
+        cria_graph_fail(b->g, CRIA_ERR_LIMIT, "block_count is %zu; the limit is %d", b->n_blocks, CRIA_MAX_LAYERS);
+    if (n_draft_blocks >= b->n_blocks)
+        cria_graph_fail(b->g, CRIA_ERR_CORRUPT, "nextn_predict_layers is %zu, which leaves no layers", n_draft_blocks);
+    b->n_layers = cria_graph_failed(b->g) ? 0 : b->n_blocks - n_draft_blocks;
+}
+
+static cria_status report(const cria_builder *b, cria_error *err) {
+    if (err && cria_graph_failed(b->g)) *err = b->g->error;
+    return b->g->error.status;
+}
+
+cria_status cria_builder_init(cria_builder *b, const cria_checkpoint *checkpoint, size_t n_ctx, cria_error *err) {
+    *b = (cria_builder){.checkpoint = checkpoint, .n_ctx = n_ctx, .layer = CRIA_NO_LAYER};
+    cria_str kind = CRIA_STR("model"), name = {0};
+    CRIA_TRY(cria_metadata_string(&checkpoint->metadata, "general.type", &kind, err));
+    CRIA_TRY(cria_metadata_string(&checkpoint->metadata, "general.architecture", &name, err));
+    if (!cria_str_is(kind, "model"))
+        return cria_fail(err, CRIA_ERR_UNSUPPORTED, "this file's general.type is \"%.*s\"; give a model's file instead",
+                         CRIA_STR_ARG(kind));
+    if (name.len == 0) return cria_fail(err, CRIA_ERR_CORRUPT, "the key general.architecture is missing");
+    CRIA_TRY(cria_architecture_find(CRIA_BY_GGUF_NAME, name, &b->architecture, err));
+    if (checkpoint->tensors.len == 0)
+        return cria_fail(err, CRIA_ERR_CORRUPT, "this file has no weights, so it can only tokenise");
+    CRIA_TRY(cria_graph_create(&b->g, err));
+    read_sizes(b);
+    return report(b, err);
+}
+
+void cria_builder_deinit(cria_builder *b) {
+    cria_graph_destroy(b->g);
+    cria_map_deinit(&b->used);
+}
+
+bool cria_next_layer(cria_builder *b, cria_value x) {
+    if (cria_width(b->g, x) != b->d_model)
+        cria_graph_fail(b->g, CRIA_ERR_CORRUPT, "embedding_length is %zu, but the weights give %zu", b->d_model,
+                        cria_width(b->g, x));
+    if (cria_graph_failed(b->g)) {
+        if (b->layer != CRIA_NO_LAYER) cria_error_prefix(&b->g->error, "layer %zu", b->layer);
+        b->layer = CRIA_NO_LAYER;
+        return false;
+    }
+    size_t next = b->layer == CRIA_NO_LAYER ? 0 : b->layer + 1;
+    b->layer = next < b->n_layers ? next : CRIA_NO_LAYER;
+    return b->layer != CRIA_NO_LAYER;
+}
+
+static bool is_in_draft_block(const cria_builder *b, const char *name) {
+    static const cria_str prefix = CRIA_STR("blk.");
+    if (!cria_str_starts_with(cria_str_of(name), prefix)) return false;
+    unsigned long block = strtoul(name + prefix.len, NULL, 10);
+    return block >= b->n_layers && block < b->n_blocks;
+}
+
+cria_status cria_builder_finish(cria_builder *b, cria_graph **out, cria_error *err) {
+    for (size_t i = 0; i < b->checkpoint->tensors.len; i++) {
+        const char *name = b->checkpoint->tensors.data[i]->name;
+        if (cria_map_get(&b->used, cria_str_of(name)) == CRIA_MAP_ABSENT && !is_in_draft_block(b, name))
+            cria_graph_fail(b->g, CRIA_ERR_UNSUPPORTED, "unknown tensor %.200s: cria's %s has no use for it", name,
+                            b->architecture->name);
+    }
+    CRIA_TRY(cria_graph_finish(b->g, err));
+    *out = b->g;
+    b->g = NULL;
+    return CRIA_OK;
+}
+
+/* ---- model.h ---- */
+
+cria_status cria_model_read_sizes(const cria_checkpoint *checkpoint, cria_model_info *info, cria_error *err) {
+    cria_builder b;
+    cria_status status = cria_builder_init(&b, checkpoint, 0, err);
+    if (status == CRIA_OK) {
+        size_t pooling = cria_count_or(&b, "pooling_type", CRIA_POOLING_NONE);
+        if (pooling > CRIA_POOLING_RANK)
+            cria_graph_fail(b.g, CRIA_ERR_UNSUPPORTED, "unknown pooling_type %zu", pooling);
+        info->pooling = (cria_pooling)pooling;
+        info->n_layers = (uint32_t)b.n_layers;
+        info->d_model = (uint32_t)b.d_model;
+        info->n_ctx_train = (uint32_t)cria_count(&b, "context_length");
+        status = report(&b, err);
+    }
+    cria_builder_deinit(&b);
+    return status;
+}
+
+cria_status cria_model_build_graph(const cria_checkpoint *checkpoint, uint32_t n_ctx, cria_graph **out,
+                                   cria_error *err) {
+    *out = NULL;
+    cria_builder b;
+    cria_status status = cria_builder_init(&b, checkpoint, n_ctx, err);
+    if (status == CRIA_OK) {
+        b.architecture->build(&b);
+        status = cria_builder_finish(&b, out, err);
+    }
+    cria_builder_deinit(&b);
+    return status;
+}

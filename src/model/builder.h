@@ -1,0 +1,54 @@
+/* builder.h: how an architecture reads a checkpoint's settings and weights while it describes its graph.
+ *
+ * Between calls of cria_next_layer, a weight's name means the current layer's, and a setting that is an array gives
+ * that layer's entry. Errors go to the graph, which keeps the first. After one, every function here still returns
+ * something harmless, so the equations hold no checks. */
+#pragma once
+
+#include "format/checkpoint.h"
+#include "graph/graph.h"
+#include "model/architecture.h"
+
+#define CRIA_NO_LAYER SIZE_MAX
+
+struct cria_builder {
+    cria_graph *g;
+    const cria_checkpoint *checkpoint;
+    const cria_architecture *architecture;
+    size_t n_ctx; /* The most positions that one sequence may have. */
+    size_t n_vocab, d_model;
+    size_t n_layers;
+    size_t n_blocks; /* The layers, and after them any blocks that only a drafter runs. */
+    size_t layer;    /* CRIA_NO_LAYER before and after the loop over layers. */
+    cria_map used;   /* The names of the tensors that have been asked for. */
+};
+
+/* Reads the sizes and creates the graph. Deinit is needed also after a failure. */
+cria_status cria_builder_init(cria_builder *b, const cria_checkpoint *checkpoint, size_t n_ctx, cria_error *err);
+void cria_builder_deinit(cria_builder *b);
+/* Refuses a tensor that nothing asked for, and otherwise hands over the finished graph. */
+cria_status cria_builder_finish(cria_builder *b, cria_graph **out, cria_error *err);
+
+/* The one loop over layers: `while (cria_next_layer(b, x)) x = ...;` where x is the residual stream. */
+bool cria_next_layer(cria_builder *b, cria_value x);
+
+/* ---- Settings. A key is GGUF's, without the architecture's name. If it is absent, the architecture's default applies,
+ * and then the fallback; where there is no fallback, that is an error. ---- */
+
+size_t cria_count(cria_builder *b, const char *key);
+/* A count can be 0 only if its fallback is. */
+size_t cria_count_or(cria_builder *b, const char *key, size_t fallback);
+float cria_real(cria_builder *b, const char *key);
+float cria_real_or(cria_builder *b, const char *key, float fallback);
+bool cria_flag_or(cria_builder *b, const char *key, bool fallback);
+cria_str cria_word_or(cria_builder *b, const char *key, const char *fallback);
+bool cria_is_per_layer(const cria_builder *b, const char *key);
+
+/* ---- Weights, such as ("attn_q", ".bias") ---- */
+
+bool cria_has_weight(const cria_builder *b, const char *name, const char *suffix);
+const cria_tensor *cria_weight(cria_builder *b, const char *name, const char *suffix);
+/* NULL if absent. Asking also marks a tensor as expected, though nothing may use it. */
+const cria_tensor *cria_optional_weight(cria_builder *b, const char *name, const char *suffix);
+/* The same for a tensor of the whole model, from inside a layer. */
+const cria_tensor *cria_optional_shared_weight(cria_builder *b, const char *name);

@@ -1,0 +1,88 @@
+/* Reading config.json, whose values are checked here and nowhere else. */
+#include "model/import/importer.h"
+
+#include <float.h>
+#include <math.h>
+#include <stdio.h>
+
+static const json_t *find_even_if_null(const cria_importer *im, const char *key) {
+    const json_t *value = json_object_get(im->rope, key);
+    return value ? value : json_object_get(im->config, key);
+}
+
+const json_t *cria_config_find(const cria_importer *im, const char *key) {
+    const json_t *value = find_even_if_null(im, key);
+    return json_is_null(value) ? NULL : value;
+}
+
+/* False if the key has no value. An explicit null overrides the default, as it does in transformers. */
+static bool read_number(cria_importer *im, const char *key, double *out) {
+    const json_t *value = find_even_if_null(im, key);
+    if (!value) {
+        const double *by_default = cria_architecture_default(im->architecture, key);
+        if (by_default) *out = *by_default;
+        return by_default != NULL;
+    }
+    if (json_is_null(value)) return false;
+    *out = json_is_boolean(value) ? json_is_true(value) : json_number_value(value);
+    if ((json_is_number(value) || json_is_boolean(value)) && *out >= 0 && *out <= FLT_MAX) return true;
+    cria_import_fail(im, CRIA_ERR_CORRUPT, "config.json: %s must be a number that is not negative", key);
+    return false;
+}
+
+static void require(cria_importer *im, const char *key) {
+    double unused;
+    if (!read_number(im, key, &unused)) cria_import_fail(im, CRIA_ERR_CORRUPT, "config.json lacks %s", key);
+}
+
+double cria_config_real_or(cria_importer *im, const char *key, double fallback) {
+    double value;
+    return read_number(im, key, &value) ? value : fallback;
+}
+
+double cria_config_real(cria_importer *im, const char *key) {
+    require(im, key);
+    return cria_config_real_or(im, key, 1);
+}
+
+size_t cria_config_count_or(cria_importer *im, const char *key, size_t fallback) {
+    double value;
+    int least = fallback > 0;
+    if (!read_number(im, key, &value)) return fallback;
+    if (value >= least && value <= CRIA_MAX_COUNT && value == floor(value)) return (size_t)value;
+    cria_import_fail(im, CRIA_ERR_CORRUPT, "config.json: %s is %.15g, but must be a whole number from %d to %d", key,
+                     value, least, CRIA_MAX_COUNT);
+    return fallback;
+}
+
+size_t cria_config_count(cria_importer *im, const char *key) {
+    require(im, key);
+    return cria_config_count_or(im, key, 1);
+}
+
+bool cria_config_flag_or(cria_importer *im, const char *key, bool fallback) {
+    return cria_config_real_or(im, key, fallback) != 0;
+}
+
+static bool is_one_of(cria_str word, const char *choices) {
+    while (*choices) {
+        size_t len = strcspn(choices, "|");
+        if (cria_str_equal(word, (cria_str){choices, len})) return true;
+        choices += len + (choices[len] == '|');
+    }
+    return false;
+}
+
+void cria_config_expect(cria_importer *im, const char *key, const char *supported) {
+    const json_t *value = cria_config_find(im, key);
+    if (!value) return;
+    char number[32];
+    snprintf(number, sizeof number, "%g", json_number_value(value));
+    cria_str word = json_is_string(value)    ? cria_json_str(value)
+                    : json_is_number(value)  ? cria_str_of(number)
+                    : json_is_boolean(value) ? cria_str_of(json_is_true(value) ? "true" : "false")
+                                             : cria_str_of("a list or an object");
+    if (!is_one_of(word, supported))
+        cria_import_fail(im, CRIA_ERR_UNSUPPORTED, "config.json: %s is %.*s, but cria's %s supports only %s", key,
+                         CRIA_STR_ARG(word), im->architecture->name, *supported ? supported : "null");
+}

@@ -1,0 +1,102 @@
+/* importer.h: how an architecture translates a Hugging Face folder into GGUF's terms.
+ * The importer keeps its first error. After one, every function here still returns something harmless. */
+#pragma once
+
+#include "base/json.h"
+#include "format/checkpoint.h"
+#include "model/architecture.h"
+
+struct cria_importer {
+    const char *folder;
+    const char *name; /* The model's, for people. */
+    const cria_architecture *architecture;
+    const json_t *config; /* Of the language model, which a multimodal config.json nests. */
+    const json_t *rope;   /* Its rope parameters, those of the global layers if there are two kinds. May be NULL. */
+    const cria_checkpoint *stored;
+    cria_map stored_index; /* By name, without the wrappers such as "model." */
+    uint8_t *claimed_by;   /* For each stored tensor, the number of the table that took it, from 1; or 0. */
+    uint8_t n_tables;
+    size_t n_blocks;
+    cria_checkpoint *out;
+    cria_error error;
+};
+
+void cria_import_fail(cria_importer *im, cria_status status, const char *format, ...) CRIA_PRINTF(3);
+bool cria_import_failed(const cria_importer *im);
+/* Zeroed memory that lasts as long as the translated checkpoint. NULL after any failure. */
+void *cria_import_alloc(cria_importer *im, size_t count, size_t size);
+
+/* ---- Reading config.json (config.c). A key is looked up in the rope parameters, the config and the architecture's
+ * defaults, in that order. If it is absent or null the fallback applies, and where there is none that is an error. ----
+ */
+
+/* NULL if absent or null. Defaults are not seen. */
+const json_t *cria_config_find(const cria_importer *im, const char *key);
+size_t cria_config_count(cria_importer *im, const char *key);
+/* A count can be 0 only if its fallback is. */
+size_t cria_config_count_or(cria_importer *im, const char *key, size_t fallback);
+double cria_config_real(cria_importer *im, const char *key);
+double cria_config_real_or(cria_importer *im, const char *key, double fallback);
+bool cria_config_flag_or(cria_importer *im, const char *key, bool fallback);
+/* Refuses any value of the key but those in `supported`, such as "silu|swish", "false" or "7". "" allows only null. */
+void cria_config_expect(cria_importer *im, const char *key, const char *supported);
+
+/* ---- Writing settings (settings.c). A key is GGUF's, without the architecture's name. ---- */
+
+void cria_set_count(cria_importer *im, const char *key, size_t value);
+void cria_set_real(cria_importer *im, const char *key, double value);
+void cria_set_flag(cria_importer *im, const char *key, bool value);
+void cria_set_word(cria_importer *im, const char *key, const char *value);
+void cria_set_array(cria_importer *im, const char *key, cria_meta_type type, const void *data, size_t len);
+/* Sets block_count and im->n_blocks, which is then within CRIA_MAX_LAYERS. */
+void cria_set_block_count(cria_importer *im, size_t n_blocks);
+
+size_t cria_config_head_width(cria_importer *im);
+/* The sizes, heads, norm, experts and rope of a decoder that spells them as Llama does. */
+void cria_import_decoder_settings(cria_importer *im);
+/* The same in two parts, for a model whose global layers have wider heads than head_dim. */
+void cria_import_decoder_sizes(cria_importer *im);
+void cria_import_heads_and_rope(cria_importer *im, size_t d_head);
+/* Flags the layers whose entry in layer_types is `type`; the others must be "full_attention". False without a list. */
+bool cria_config_layers_of_type(cria_importer *im, const char *type, bool flags[CRIA_MAX_LAYERS]);
+/* The sliding window, if there is one, and the layers that use it. */
+void cria_import_window(cria_importer *im);
+/* The names of a classifier's outputs, once cls.output is there. */
+void cria_import_labels(cria_importer *im);
+
+/* ---- The rope (rope.c) ---- */
+
+/* Base, width and scaling. */
+void cria_import_rope(cria_importer *im, size_t d_head);
+/* The base of the sliding layers, for a model that gives them their own. */
+void cria_import_local_rope(cria_importer *im);
+
+/* ---- Weights (weights.c) ---- */
+
+/* `#` stands for a block's number, and `*` for an expert's, whose matrices are stacked. Both names stand for themselves
+ * and for their .weight and .bias. */
+typedef struct {
+    const char *gguf, *stored;
+    const cria_tensor *(*transform)(cria_importer *im, const cria_tensor *tensor); /* Optional; see derive.h. */
+} cria_weight_name;
+
+/* The names that Llama gave its weights, and the experts' as Qwen's and transformers' own files have them. */
+extern const cria_weight_name cria_decoder_names[];
+
+/* Translates the stored tensors that the table names, but not those that an earlier table took. Several rows of one
+ * table may use the same tensor. The table ends with a zeroed row. */
+void cria_import_weights(cria_importer *im, const cria_weight_name *table);
+/* Adds a tensor to the translation under this name. */
+void cria_import_put(cria_importer *im, const char *name, const cria_tensor *tensor);
+/* NULL if absent. */
+const cria_tensor *cria_import_find(const cria_importer *im, const char *stored_name);
+/* The same, for a transform that joins two tensors: it counts as translated, and its absence is an error. */
+const cria_tensor *cria_import_claim(cria_importer *im, const char *stored_name);
+/* Lets tables find the tensors whose names begin with `from` as if they began with `to`. */
+void cria_import_alias(cria_importer *im, const char *from, const char *to);
+/* Leaves out the remaining tensors whose names contain `part`. */
+void cria_import_ignore(cria_importer *im, const char *part);
+
+/* The driver calls these before and after the architecture's import. The second refuses a tensor that is left over. */
+void cria_import_index_weights(cria_importer *im);
+void cria_import_check_weights(cria_importer *im);

@@ -1,0 +1,128 @@
+/* Writing GGUF's settings, and those that most decoders share. */
+#include "model/import/importer.h"
+
+#include <stdio.h>
+
+static void set(cria_importer *im, const char *key, cria_meta_entry entry) {
+    char full_key[128];
+    snprintf(full_key, sizeof full_key, "%s.%s", im->architecture->name, key);
+    entry.key = full_key;
+    cria_metadata_set(&im->out->metadata, entry);
+}
+
+void cria_set_count(cria_importer *im, const char *key, size_t value) {
+    if (value > CRIA_MAX_COUNT)
+        cria_import_fail(im, CRIA_ERR_LIMIT, "config.json gives %s as %zu; the limit is %d", key, value,
+                         CRIA_MAX_COUNT);
+    set(im, key, (cria_meta_entry){.type = CRIA_META_U32, .len = 1, .data = &(uint32_t){(uint32_t)value}});
+}
+
+void cria_set_real(cria_importer *im, const char *key, double value) {
+    set(im, key, (cria_meta_entry){.type = CRIA_META_F32, .len = 1, .data = &(float){(float)value}});
+}
+
+void cria_set_flag(cria_importer *im, const char *key, bool value) {
+    set(im, key, (cria_meta_entry){.type = CRIA_META_BOOL, .len = 1, .data = &(uint8_t){value}});
+}
+
+void cria_set_word(cria_importer *im, const char *key, const char *value) {
+    cria_str word = cria_str_of(value);
+    set(im, key, (cria_meta_entry){.type = CRIA_META_STRING, .len = 1, .data = &word});
+}
+
+void cria_set_array(cria_importer *im, const char *key, cria_meta_type type, const void *data, size_t len) {
+    set(im, key, (cria_meta_entry){.type = type, .is_array = true, .len = len, .data = data});
+}
+
+void cria_set_block_count(cria_importer *im, size_t n_blocks) {
+    if (n_blocks > CRIA_MAX_LAYERS)
+        cria_import_fail(im, CRIA_ERR_LIMIT, "config.json gives %zu layers; the limit is %d", n_blocks,
+                         CRIA_MAX_LAYERS);
+    im->n_blocks = cria_min(n_blocks, CRIA_MAX_LAYERS);
+    cria_set_count(im, "block_count", im->n_blocks);
+}
+
+size_t cria_config_head_width(cria_importer *im) {
+    size_t share = cria_config_count(im, "hidden_size") / cria_config_count(im, "num_attention_heads");
+    return cria_config_count_or(im, "head_dim", cria_max(share, 1));
+}
+
+static void import_experts(cria_importer *im) {
+    size_t n_experts = cria_config_count_or(im, "num_local_experts", cria_config_count_or(im, "num_experts", 0));
+    if (n_experts == 0) return;
+    const char *used = cria_config_find(im, "top_k_experts") ? "top_k_experts" : "num_experts_per_tok";
+    cria_set_count(im, "expert_count", n_experts);
+    cria_set_count(im, "expert_used_count", cria_config_count(im, used));
+    size_t width = cria_config_count_or(im, "moe_intermediate_size", 0);
+    if (width) cria_set_count(im, "expert_feed_forward_length", width);
+}
+
+void cria_import_decoder_sizes(cria_importer *im) {
+    size_t d_feed_forward = cria_config_count_or(im, "intermediate_size", 0);
+    cria_set_block_count(im, cria_config_count(im, "num_hidden_layers"));
+    cria_set_count(im, "context_length", cria_config_count(im, "max_position_embeddings"));
+    cria_set_count(im, "embedding_length", cria_config_count(im, "hidden_size"));
+    if (d_feed_forward) cria_set_count(im, "feed_forward_length", d_feed_forward);
+    cria_set_real(im, "attention.layer_norm_rms_epsilon", cria_config_real(im, "rms_norm_eps"));
+    import_experts(im);
+}
+
+void cria_import_heads_and_rope(cria_importer *im, size_t d_head) {
+    size_t n_heads = cria_config_count(im, "num_attention_heads");
+    cria_set_count(im, "attention.head_count", n_heads);
+    cria_set_count(im, "attention.head_count_kv", cria_config_count_or(im, "num_key_value_heads", n_heads));
+    cria_set_count(im, "attention.key_length", d_head);
+    cria_set_count(im, "attention.value_length", d_head);
+    if (!cria_config_flag_or(im, "is_causal", true)) cria_set_flag(im, "attention.causal", false);
+    cria_import_rope(im, d_head);
+}
+
+void cria_import_decoder_settings(cria_importer *im) {
+    cria_import_decoder_sizes(im);
+    cria_import_heads_and_rope(im, cria_config_head_width(im));
+}
+
+bool cria_config_layers_of_type(cria_importer *im, const char *type, bool flags[CRIA_MAX_LAYERS]) {
+    const json_t *types = cria_config_find(im, "layer_types");
+    size_t n_layers = cria_min(cria_config_count(im, "num_hidden_layers"), CRIA_MAX_LAYERS);
+    if (!types) return false;
+    if (json_array_size(types) != n_layers)
+        cria_import_fail(im, CRIA_ERR_CORRUPT, "config.json: layer_types must list %zu layers", n_layers);
+    for (size_t layer = 0; layer < n_layers; layer++) {
+        cria_str given = cria_json_str(json_array_get(types, layer));
+        flags[layer] = cria_str_is(given, type);
+        if (!flags[layer] && !cria_str_is(given, "full_attention"))
+            cria_import_fail(im, CRIA_ERR_UNSUPPORTED, "config.json: layer_types has \"%.*s\", which cria's %s lacks",
+                             CRIA_STR_ARG(given), im->architecture->name);
+    }
+    return true;
+}
+
+void cria_import_window(cria_importer *im) {
+    static const char pattern_key[] = "attention.sliding_window_pattern";
+    size_t window = cria_config_count_or(im, "sliding_window", 0);
+    if (window == 0 || !cria_config_flag_or(im, "use_sliding_window", true)) return;
+    cria_set_count(im, "attention.sliding_window", window);
+
+    bool slides[CRIA_MAX_LAYERS] = {0};
+    if (!cria_config_layers_of_type(im, "sliding_attention", slides)) {
+        size_t period = cria_config_count_or(im, "sliding_window_pattern", 0);
+        size_t first = cria_config_count_or(im, "max_window_layers", 0);
+        if (period) cria_set_count(im, pattern_key, period);
+        if (first == 0) return;
+        for (size_t layer = first; layer < im->n_blocks; layer++) slides[layer] = true;
+    }
+    cria_set_array(im, pattern_key, CRIA_META_BOOL, slides, im->n_blocks);
+}
+
+void cria_import_labels(cria_importer *im) {
+    const cria_tensor *classifier = cria_checkpoint_find(im->out, "cls.output.weight");
+    cria_str *labels = classifier ? cria_import_alloc(im, classifier->shape[1], sizeof *labels) : NULL;
+    if (!labels) return;
+    for (size_t i = 0; i < classifier->shape[1]; i++) {
+        char id[24];
+        snprintf(id, sizeof id, "%zu", i);
+        labels[i] = cria_json_str(json_object_get(cria_config_find(im, "id2label"), id));
+    }
+    cria_set_array(im, "classifier.output_labels", CRIA_META_STRING, labels, classifier->shape[1]);
+}

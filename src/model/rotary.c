@@ -1,0 +1,119 @@
+#include "model/rotary.h"
+
+#include "base/elementary.h"
+
+#include <math.h>
+
+size_t cria_original_context(cria_builder *b) {
+    return cria_count_or(b, "rope.scaling.original_context_length", cria_count(b, "context_length"));
+}
+
+double cria_yarn_magnitude(double factor, double strength) {
+    return factor > 1 ? 1 + 0.1 * strength * cria_ln(factor) : 1;
+}
+
+static double read_base(cria_builder *b, const char *key) {
+    float base = cria_real_or(b, key, 10000);
+    if (base > 1) return base;
+    cria_graph_fail(b->g, CRIA_ERR_CORRUPT, "%s is %g, but must be above 1", key, base);
+    return 2;
+}
+
+/* Pair i turns by base^(-i / n_pairs) at each position. */
+static cria_rotary unscaled(cria_builder *b, cria_heads heads, const char *width_key, double base) {
+    size_t width = cria_count_or(b, width_key, heads.width);
+    if (width > heads.width || width % 2) {
+        cria_graph_fail(b->g, CRIA_ERR_CORRUPT, "%s is %zu, but must be even and at most the heads' width, %zu",
+                        width_key, width, heads.width);
+        width = 0;
+    }
+    cria_rotary rotary = {.d_head = heads.width, .n_pairs = width / 2, .pairing = CRIA_ROPE_HALVES, .magnitude = 1};
+    for (size_t i = 0; i < rotary.n_pairs; i++)
+        rotary.frequencies[i] = cria_pow(base, -(double)i / (double)rotary.n_pairs);
+    return rotary;
+}
+
+/* Llama 3, LongRoPE and Gemma 4 store a divisor for each pair. LongRoPE has two sets, and the configured context
+ * chooses between them, so that they cannot change in the middle of a request. */
+static void divide_by_stored_factors(cria_builder *b, cria_rotary *rotary) {
+    const cria_tensor *factors = cria_optional_shared_weight(b, "rope_freqs.weight");
+    const cria_tensor *for_long = cria_optional_shared_weight(b, "rope_factors_long.weight");
+    const cria_tensor *for_short = cria_optional_shared_weight(b, "rope_factors_short.weight");
+    if (!factors) factors = b->n_ctx > cria_original_context(b) ? for_long : for_short;
+    if (!factors) return;
+    if (factors->shape[0] != rotary->n_pairs || cria_tensor_n_rows(factors) != 1) {
+        cria_graph_fail(b->g, CRIA_ERR_CORRUPT, "tensor %s must have one number for each of the rope's %zu pairs",
+                        factors->name, rotary->n_pairs);
+        return;
+    }
+    float divisors[CRIA_COUNT(rotary->frequencies)];
+    cria_tensor_decode(factors, 0, 0, rotary->n_pairs, divisors);
+    for (size_t i = 0; i < rotary->n_pairs; i++)
+        rotary->frequencies[i] = divisors[i] >= CRIA_STILL_PAIR ? 0 : rotary->frequencies[i] / divisors[i];
+}
+
+/* The index, as a fraction, of the pair that makes n_turns over the original context. */
+static double pair_turning(cria_builder *b, const cria_rotary *rotary, double base, double n_turns) {
+    return (double)rotary->n_pairs * cria_ln((double)cria_original_context(b) / (2 * CRIA_PI * n_turns)) /
+           cria_ln(base);
+}
+
+/* YaRN (Peng et al. 2023): fast pairs keep their frequency, slow ones are divided by the factor, with a ramp between.
+ */
+static void stretch_by_yarn(cria_builder *b, cria_rotary *rotary, double base, double factor) {
+    double low = pair_turning(b, rotary, base, cria_real_or(b, "rope.scaling.yarn_beta_fast", 32));
+    double high = pair_turning(b, rotary, base, cria_real_or(b, "rope.scaling.yarn_beta_slow", 1));
+    if (cria_flag_or(b, "rope.scaling.yarn_truncate", true)) {
+        low = floor(low);
+        high = ceil(high);
+    }
+    low = fmax(low, 0);
+    high = fmin(high, 2 * (double)rotary->n_pairs - 1);
+    for (size_t i = 0; i < rotary->n_pairs; i++) {
+        double ramp = high == low ? (double)i > low : fmin(fmax(((double)i - low) / (high - low), 0), 1);
+        rotary->frequencies[i] *= 1 - ramp + ramp / factor;
+    }
+    double undone = cria_yarn_magnitude(factor, cria_real_or(b, "rope.scaling.yarn_log_multiplier", 0));
+    rotary->magnitude *= (float)(cria_yarn_magnitude(factor, 1) / undone);
+}
+
+cria_rotary cria_read_rotary(cria_builder *b, cria_heads heads, cria_rope_pairing pairing) {
+    double base = read_base(b, "rope.freq_base");
+    cria_rotary rotary = unscaled(b, heads, "rope.dimension_count", base);
+    rotary.pairing = pairing;
+    rotary.magnitude = cria_real_or(b, "rope.scaling.attn_factor", 1);
+    divide_by_stored_factors(b, &rotary);
+
+    cria_str scaling = cria_word_or(b, "rope.scaling.type", "linear");
+    double factor = cria_real_or(b, "rope.scaling.factor", cria_real_or(b, "rope.scale_linear", 1));
+    if (factor == 0) factor = 1;
+    if (cria_str_is(scaling, "linear"))
+        for (size_t i = 0; i < rotary.n_pairs; i++) rotary.frequencies[i] /= factor;
+    else if (cria_str_is(scaling, "yarn"))
+        stretch_by_yarn(b, &rotary, base, factor);
+    else if (!cria_str_is(scaling, "none") && !cria_str_is(scaling, "longrope"))
+        cria_graph_fail(b->g, CRIA_ERR_UNSUPPORTED, "unknown rope.scaling.type \"%.*s\"", CRIA_STR_ARG(scaling));
+    return rotary;
+}
+
+cria_rotary cria_read_local_or_global_rotary(cria_builder *b, cria_heads heads) {
+    if (heads.window) return unscaled(b, heads, "rope.dimension_count_swa", read_base(b, "rope.freq_base_swa"));
+    return cria_read_rotary(b, heads, CRIA_ROPE_HALVES);
+}
+
+cria_value cria_rotate(cria_builder *b, cria_value x, const cria_rotary *rotary) {
+    float frequencies[CRIA_COUNT(rotary->frequencies)];
+    for (size_t i = 0; i < rotary->n_pairs; i++) frequencies[i] = (float)rotary->frequencies[i];
+    return cria_rope(b->g, x,
+                     (cria_rope_options){.d_head = rotary->d_head,
+                                         .n_pairs = rotary->n_pairs,
+                                         .frequencies = frequencies,
+                                         .pairing = rotary->pairing,
+                                         .magnitude = rotary->magnitude});
+}
+
+cria_qkv cria_rotate_qk(cria_builder *b, cria_qkv p, const cria_rotary *rotary) {
+    p.q = cria_rotate(b, p.q, rotary);
+    p.k = cria_rotate(b, p.k, rotary);
+    return p;
+}

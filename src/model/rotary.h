@@ -1,0 +1,27 @@
+/* rotary.h: rotary position embeddings (Su et al. 2021), and the ways of stretching them over a longer context. */
+#pragma once
+
+#include "model/blocks.h"
+
+/* GGUF has no way to say that a pair does not turn, so files divide its frequency by this. */
+#define CRIA_STILL_PAIR 1e30F
+
+typedef struct {
+    size_t d_head, n_pairs;
+    cria_rope_pairing pairing;
+    float magnitude;
+    double frequencies[CRIA_MAX_HEAD_WIDTH / 2];
+} cria_rotary;
+
+/* As the settings describe it, scaling included. */
+cria_rotary cria_read_rotary(cria_builder *b, cria_heads heads, cria_rope_pairing pairing);
+/* For a model whose sliding layers have a base of their own and are never scaled. */
+cria_rotary cria_read_local_or_global_rotary(cria_builder *b, cria_heads heads);
+
+cria_value cria_rotate(cria_builder *b, cria_value x, const cria_rotary *rotary);
+cria_qkv cria_rotate_qk(cria_builder *b, cria_qkv p, const cria_rotary *rotary);
+
+/* The context that the model had before its rope was stretched. */
+size_t cria_original_context(cria_builder *b);
+/* What YaRN multiplies queries and keys by when it stretches by `factor`. Its paper has a strength of 1. */
+double cria_yarn_magnitude(double factor, double strength);
