@@ -10,6 +10,7 @@ typedef struct {
     cria_checkpoint translated;        /* Only for a folder. Its tensors derive from the stored ones. */
     cria_checkpoint quantised;         /* Only if a type was asked for. */
     const cria_checkpoint *checkpoint; /* The last of those that exists. */
+    char name[128];                    /* For people: general.name, or else the file's or the folder's. */
 } cria_source;
 
 typedef struct {

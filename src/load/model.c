@@ -1,0 +1,96 @@
+/* Loading a model: its files, its tokenizer and templates, and its weights in the back end's layout. */
+#include "load/loaded.h"
+
+#include "backend/cpu/cpu.h"
+#include "base/options.h"
+#include "format/mix.h"
+#include "model/model.h"
+
+void cria_model_options_init(cria_model_options *options, size_t size) {
+    cria_model_options defaults = {0};
+    cria_options_export(options, size, &defaults, sizeof defaults);
+}
+
+static cria_status describe_files(cria_model *model, cria_error *err) {
+    const cria_checkpoint *checkpoint = model->source.checkpoint;
+    cria_str architecture = CRIA_STR("");
+    CRIA_TRY(cria_metadata_string(&checkpoint->metadata, "general.architecture", &architecture, err));
+    model->info.name = model->source.name;
+    model->info.architecture = architecture.data;
+    model->info.quant = cria_checkpoint_mix(checkpoint);
+    for (size_t i = 0; i < checkpoint->tensors.len; i++) {
+        const cria_tensor *tensor = checkpoint->tensors.data[i];
+        model->info.n_parameters += cria_tensor_n_rows(tensor) * tensor->shape[0];
+        model->info.size_bytes += cria_tensor_n_rows(tensor) * cria_tensor_row_bytes(tensor);
+    }
+    return CRIA_OK;
+}
+
+static cria_status load_text(cria_model *model, cria_str chat_template, cria_error *err) {
+    const cria_metadata *metadata = &model->source.checkpoint->metadata;
+    CRIA_TRY(cria_tokenizer_create(metadata, &model->tokenizer, err));
+    model->info.n_vocab = (uint32_t)cria_tokenizer_n_vocab(model->tokenizer);
+    model->info.suppressed = cria_tokenizer_suppressed(model->tokenizer);
+    CRIA_TRY(cria_chat_templates_create(metadata, model->tokenizer, chat_template, &model->chat_templates, err));
+    return cria_vocabulary_create(model->tokenizer, &model->vocabulary, err);
+}
+
+/* The graph checks the file, and tells the back end how each tensor is used. Engines build their own. */
+static cria_status build_graph(cria_model *model, cria_graph **out, cria_error *err) {
+    cria_model_info *info = &model->info;
+    CRIA_TRY(cria_model_read_sizes(model->source.checkpoint, info, err));
+    CRIA_TRY(cria_model_build_graph(model->source.checkpoint, info->n_ctx_train, out, err));
+    info->generates = (*out)->outputs[CRIA_OUTPUT_LOGITS].id != 0;
+    if ((*out)->outputs[CRIA_OUTPUT_SCORES].id)
+        info->pooling = CRIA_POOLING_RANK;
+    else if (info->pooling == CRIA_POOLING_RANK)
+        return cria_fail(err, CRIA_ERR_CORRUPT, "pooling_type is rank, but tensor cls.output.weight is missing");
+    return CRIA_OK;
+}
+
+static cria_status load(cria_model *model, const char *path, const cria_model_options *options, cria_error *err) {
+    CRIA_TRY(cria_source_open(&model->source, path, (cria_source_options){options->quant, options->vocab_only}, err));
+
+    cria_graph *graph = NULL;
+    cria_status status = describe_files(model, err);
+    if (status == CRIA_OK && !options->vocab_only) status = build_graph(model, &graph, err);
+    if (status == CRIA_OK) status = load_text(model, options->chat_template, err);
+    if (status != CRIA_OK) cria_error_prefix(err, "%s", path);
+    if (status == CRIA_OK && graph) {
+        cria_upload_options upload = {.n_threads = options->n_threads, .progress = options->progress};
+        status = model->backend->upload(graph, upload, &model->weights, err);
+    }
+    cria_graph_destroy(graph);
+    return status;
+}
+
+cria_status cria_model_load(const char *path, const cria_model_options *options, cria_model **out, cria_error *err) {
+    *out = NULL;
+    if (!path || !*path) return cria_fail(err, CRIA_ERR_INVALID, "no model was named; give a GGUF file or a folder");
+    cria_model_options chosen = {0};
+    cria_options_import(&chosen, sizeof chosen, options);
+
+    cria_model *model = cria_calloc(1, sizeof *model);
+    if (!model) return cria_no_memory(err);
+    model->backend = &cria_cpu_backend;
+    cria_status status = load(model, path, &chosen, err);
+    if (status == CRIA_OK)
+        *out = model;
+    else
+        cria_model_destroy(model);
+    return status;
+}
+
+void cria_model_destroy(cria_model *model) {
+    if (!model) return;
+    if (model->weights) model->backend->destroy_weights(model->weights);
+    cria_vocabulary_destroy(model->vocabulary);
+    cria_chat_templates_destroy(model->chat_templates);
+    cria_tokenizer_destroy(model->tokenizer);
+    cria_source_close(&model->source);
+    cria_free(model);
+}
+
+const cria_model_info *cria_model_describe(const cria_model *model) {
+    return &model->info;
+}
