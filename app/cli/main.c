@@ -7,6 +7,9 @@
 
 // clang-format off
 static const cli_command *const COMMANDS[] = {
+    &cli_pull_command,
+    &cli_convert_command,
+    &cli_inspect_command,
     &cli_tokenize_command,
     &cli_logits_command,
 };

@@ -5,6 +5,8 @@
 
 bool cria_path_exists(const char *path);
 bool cria_path_is_folder(const char *path);
+/* True if both lead to one file that exists. */
+bool cria_path_is_same(const char *a, const char *b);
 
 /* Reports that `action` ("read", "write") failed on `path`, with errno's cause and the usual fix. */
 cria_status cria_file_failure(const char *action, const char *path, cria_error *err);

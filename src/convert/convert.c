@@ -87,7 +87,6 @@ static cria_status write_file(writer *w, const cria_checkpoint *checkpoint, cria
     size_t scratch_bytes = BATCH_BYTES;
     for (size_t i = 0; i < checkpoint->tensors.len; i++) {
         const cria_tensor *tensor = checkpoint->tensors.data[i];
-        w->total_bytes += cria_tensor_bytes(tensor);
         if (cria_tensor_n_rows(tensor)) scratch_bytes = cria_max(scratch_bytes, cria_tensor_row_bytes(tensor));
     }
     w->scratch = cria_malloc(scratch_bytes, 1);
@@ -99,7 +98,7 @@ static cria_status write_file(writer *w, const cria_checkpoint *checkpoint, cria
 
 cria_status cria_convert(const cria_checkpoint *checkpoint, const char *path, cria_convert_options options,
                          cria_error *err) {
-    writer w = {.progress = options.progress};
+    writer w = {.progress = options.progress, .total_bytes = cria_checkpoint_measure(checkpoint).size_bytes};
     cria_status status = cria_output_open(path, &w.output, err);
     if (status == CRIA_OK) status = cria_pool_create(options.n_threads, &w.pool, err);
     if (status == CRIA_OK) status = write_file(&w, checkpoint, err);

@@ -35,3 +35,15 @@ cria_status cria_checkpoint_map(cria_checkpoint *checkpoint, const char *path, c
     checkpoint->files.data[checkpoint->files.len++] = *out;
     return CRIA_OK;
 }
+
+cria_checkpoint_size cria_checkpoint_measure(const cria_checkpoint *checkpoint) {
+    cria_checkpoint_size size = {0};
+    for (size_t i = 0; i < checkpoint->tensors.len; i++) {
+        const cria_tensor *tensor = checkpoint->tensors.data[i];
+        size_t n_values = tensor->shape[0] * cria_tensor_n_rows(tensor);
+        size.n_values += n_values;
+        size.n_values_by_type[tensor->type] += n_values;
+        size.size_bytes += cria_tensor_bytes(tensor);
+    }
+    return size;
+}

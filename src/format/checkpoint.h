@@ -28,3 +28,10 @@ const cria_tensor *cria_checkpoint_find(const cria_checkpoint *checkpoint, const
 cria_status cria_checkpoint_add(cria_checkpoint *checkpoint, cria_tensor tensor, cria_error *err);
 /* Maps a file until the checkpoint closes. */
 cria_status cria_checkpoint_map(cria_checkpoint *checkpoint, const char *path, cria_mapping *out, cria_error *err);
+
+typedef struct {
+    size_t n_values, size_bytes;
+    size_t n_values_by_type[CRIA_TYPE_COUNT];
+} cria_checkpoint_size;
+
+cria_checkpoint_size cria_checkpoint_measure(const cria_checkpoint *checkpoint);

@@ -54,13 +54,10 @@ const char *cria_checkpoint_mix(const cria_checkpoint *checkpoint) {
     uint32_t label = UINT32_MAX;
     cria_metadata_u32(&checkpoint->metadata, "general.file_type", &label, NULL);
     if (label < CRIA_COUNT(file_types) && file_types[label]) return file_types[label];
-    size_t n_values[CRIA_TYPE_COUNT] = {0};
+    cria_checkpoint_size size = cria_checkpoint_measure(checkpoint);
     cria_type commonest = CRIA_TYPE_F32;
-    for (size_t i = 0; i < checkpoint->tensors.len; i++) {
-        const cria_tensor *tensor = checkpoint->tensors.data[i];
-        n_values[tensor->type] += tensor->shape[0] * cria_tensor_n_rows(tensor);
-        if (n_values[tensor->type] > n_values[commonest]) commonest = tensor->type;
-    }
+    for (cria_type type = 0; type < CRIA_TYPE_COUNT; type++)
+        if (size.n_values_by_type[type] > size.n_values_by_type[commonest]) commonest = type;
     return cria_type_describe(commonest)->name;
 }
 

@@ -1,0 +1,28 @@
+#include "cli/commands.h"
+#include "cli/terminal.h"
+#include "hub/hub.h"
+
+#include <stdio.h>
+
+static cria_status run(const cli_line *line, cria_error *err) {
+    cria_hub_options options = {.refresh = true, .progress = cli_progress()};
+    cria_hub_model model;
+    CRIA_TRY(cria_hub_fetch(line->operands[0], options, &model, err));
+    cli_progress_end();
+    if (model.quant[0]) cli_note("there is no %s file; -hf will quantise these weights while loading", model.quant);
+    puts(model.path);
+    return CRIA_OK;
+}
+
+const cli_command cli_pull_command = {
+    .name = "pull",
+    .summary = "Download a model, or bring it up to date",
+    .operands = {"OWNER/REPO[:QUANT]"},
+    .description =
+        "Downloads the latest revision of a model from the Hugging Face hub and prints its path. Files that are\n"
+        "already in the cache are checked, and replaced if damaged. An interrupted download continues.\n"
+        "QUANT picks among a repository's GGUF files; without it, Q4_K_M is preferred, then Q8_0.\n"
+        "HF_TOKEN gives access to gated models, and HF_HOME moves the cache.\n\n"
+        "  cria pull HuggingFaceTB/SmolLM2-1.7B-Instruct\n",
+    .run = run,
+};
