@@ -11,7 +11,7 @@
 #define SIMD_INLINE static inline __attribute__((always_inline))
 /* A loop of constant length that must be unrolled, so that the arrays it indexes become registers. */
 // NOLINTNEXTLINE(bugprone-macro-parentheses): a declared name cannot be parenthesised.
-#define UNROLLED(i, count) _Pragma("GCC unroll 16") for (size_t i = 0; i != (count); i++)
+#define UNROLLED(i, count) _Pragma("GCC unroll 16") for (size_t i = 0, i##_end = (count); i != i##_end; i++)
 
 #if defined(__AVX512F__)
 enum { REG_LANES = 16 };
@@ -25,6 +25,8 @@ enum { VEC_LANES = 16, VEC_REGS = VEC_LANES / REG_LANES };
 typedef float reg_f32 __attribute__((vector_size(4 * REG_LANES)));
 typedef int32_t reg_i32 __attribute__((vector_size(4 * REG_LANES)));
 typedef uint32_t reg_u32 __attribute__((vector_size(4 * REG_LANES)));
+typedef uint16_t reg_u16 __attribute__((vector_size(4 * REG_LANES)));
+typedef uint8_t reg_u8 __attribute__((vector_size(4 * REG_LANES)));
 
 typedef struct {
     reg_f32 reg[VEC_REGS];
@@ -95,6 +97,8 @@ LANEWISE(vec, vec_max, (vec a, vec b), reg_max(a.reg[r], b.reg[r]))
 LANEWISE(vec, vec_min, (vec a, vec b), reg_min(a.reg[r], b.reg[r]))
 /* To the nearest whole number, ties to even. */
 LANEWISE(vec, vec_round, (vec a), reg_round(a.reg[r]))
+/* Lanes 1, 0, 3, 2, ... */
+LANEWISE(vec, vec_swap_adjacent, (vec a), reg_swap_lanes(a.reg[r], 1))
 
 /* As in C, only vec_ne is true of a NaN. */
 LANEWISE(vmask, vec_eq, (vec a, vec b), a.reg[r] == b.reg[r])

@@ -3,7 +3,7 @@
 
 #include <immintrin.h>
 
-enum { REG_LOG2_LANES = 3 };
+enum { REG_LOG2_LANES = 3, REG_COUNT = 16 };
 
 SIMD_INLINE reg_f32 reg_fma(reg_f32 a, reg_f32 b, reg_f32 c) {
     return _mm256_fmadd_ps(a, b, c);

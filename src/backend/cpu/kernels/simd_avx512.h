@@ -3,7 +3,7 @@
 
 #include <immintrin.h>
 
-enum { REG_LOG2_LANES = 4 };
+enum { REG_LOG2_LANES = 4, REG_COUNT = 32 };
 
 SIMD_INLINE reg_f32 reg_fma(reg_f32 a, reg_f32 b, reg_f32 c) {
     return _mm512_fmadd_ps(a, b, c);

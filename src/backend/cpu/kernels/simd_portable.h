@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-enum { REG_LOG2_LANES = 2 };
+enum { REG_LOG2_LANES = 2, REG_COUNT = 16 };
 
 SIMD_INLINE reg_i32 reg_select(reg_i32 mask, reg_i32 a, reg_i32 b) {
     return (mask & a) | (~mask & b);

@@ -1,0 +1,112 @@
+/* Times the matrix product alone, on a matrix too large for the caches, at the level that CRIA_CPU allows.
+ *
+ *     matrix_speed THREADS TYPE...
+ *
+ * Prints the weights' GB/s for a few rows and GMAC/s for many. Compare them with what `ceilings` prints. */
+#include "backend/cpu/matrix.h"
+#include "base/alloc.h"
+#include "base/system.h"
+#include "base/thread_pool.h"
+#include "support/testing.h"
+
+#include <math.h>
+#include <stdio.h>
+
+enum { N_INPUTS = 2048, N_OUTPUTS = 8192, MAX_ROWS = 512, TASK_PANELS = 16, TOTAL_BYTES = 256 << 20 };
+
+typedef struct {
+    cria_cpu_level level;
+    cria_matrix matrix;
+    size_t n_rows;
+    uint8_t *inputs, *scratch;
+    float *out;
+} job;
+
+static void multiply_some_panels(void *context, size_t item, size_t thread) {
+    const job *j = context;
+    size_t panel = item * TASK_PANELS, stride = TASK_PANELS * CRIA_PANEL_ROWS;
+    cria_matrix_multiply(j->level, &(cria_product){
+                                       .matrix = &j->matrix,
+                                       .slice = panel / j->matrix.n_panels,
+                                       .first_panel = panel % j->matrix.n_panels,
+                                       .n_panels = TASK_PANELS,
+                                       .inputs = j->inputs,
+                                       .input_stride_bytes = cria_input_bytes(j->matrix.input, N_INPUTS),
+                                       .n_rows = j->n_rows,
+                                       .out = j->out + thread * MAX_ROWS * stride,
+                                       .out_stride = stride,
+                                       .scratch = j->scratch + thread * cria_matrix_scratch_bytes(&j->matrix),
+                                   });
+}
+
+/* The best of several runs, in seconds for each slice. */
+static double time_product(cria_pool *pool, job *j, size_t n_rows) {
+    size_t n_slices = n_rows > 16 ? 1 : j->matrix.n_slices;
+    double best = INFINITY;
+    j->n_rows = n_rows;
+    for (size_t run = 0; run < 5; run++) {
+        double start = cria_now_ms();
+        cria_pool_run(pool, n_slices * j->matrix.n_panels / TASK_PANELS, multiply_some_panels, j);
+        best = fmin(best, (cria_now_ms() - start) / 1000 / n_slices);
+    }
+    return best;
+}
+
+/* Any bytes make panels. These keep scales and floats from being subnormal, which is slow on some CPUs. */
+static void fill(job *j) {
+    test_random random = {1};
+    for (size_t i = 0; i < cria_matrix_bytes(&j->matrix); i += sizeof(uint64_t)) {
+        uint64_t bits = test_random_bits(&random) | 0x0400040004000400;
+        memcpy(j->matrix.panels + i, &bits, sizeof bits);
+    }
+    for (size_t row = 0; row < MAX_ROWS; row++) {
+        float values[N_INPUTS];
+        for (size_t i = 0; i < N_INPUTS; i++) values[i] = test_random_f32(&random);
+        cria_input_prepare(j->level, j->matrix.input, values, N_INPUTS,
+                           j->inputs + row * cria_input_bytes(j->matrix.input, N_INPUTS));
+    }
+}
+
+static void report(cria_pool *pool, job *j, cria_type type) {
+    static const size_t row_counts[] = {1, 2, 4, 8, 32, MAX_ROWS};
+    size_t slice_bytes = cria_type_bytes(type, N_INPUTS * N_OUTPUTS);
+    uint8_t *panels = j->matrix.panels;
+    j->matrix = cria_matrix_describe(
+        &(cria_tensor){.type = type, .shape = {N_INPUTS, N_OUTPUTS, TOTAL_BYTES / slice_bytes, 1}});
+    j->matrix.panels = panels;
+    j->scratch = cria_calloc_aligned(cria_pool_size(pool), cria_matrix_scratch_bytes(&j->matrix));
+    CHECK(j->scratch, "out of memory");
+    fill(j);
+    printf("%-8s", cria_type_describe(type)->name);
+    for (size_t i = 0; i < CRIA_COUNT(row_counts); i++) {
+        size_t n = row_counts[i];
+        double work = n > 16 ? (double)n * N_INPUTS * N_OUTPUTS : slice_bytes;
+        printf("  %zu: %5.1f %s", n, 1e-9 * work / time_product(pool, j, n), n > 16 ? "GMAC/s" : "GB/s");
+    }
+    printf("\n");
+    cria_free(j->scratch);
+}
+
+int main(int argc, char **argv) {
+    CHECK(argc >= 3, "usage: matrix_speed THREADS TYPE...");
+    job j = {0};
+    cria_pool *pool;
+    cria_region weights;
+    CHECK_OK(cria_cpu_level_choose(&j.level, &err));
+    CHECK_OK(cria_pool_create(strtoul(argv[1], NULL, 10), &pool, &err));
+    j.inputs = cria_calloc_aligned(MAX_ROWS, N_INPUTS * sizeof(float));
+    j.out = cria_calloc_aligned(cria_pool_size(pool) * MAX_ROWS, TASK_PANELS * CRIA_PANEL_ROWS * sizeof(float));
+    CHECK(j.inputs && j.out && cria_region_init(&weights, TOTAL_BYTES, CRIA_HUGE_PAGES), "out of memory");
+    j.matrix.panels = weights.data;
+    printf("%s, %zu threads, by number of rows\n", cria_cpu_level_name(j.level), cria_pool_size(pool));
+    for (int i = 2; i < argc; i++) {
+        cria_type type;
+        CHECK(cria_type_find(argv[i], &type) && cria_matrix_supports(type), "%s is not a type of weights", argv[i]);
+        report(pool, &j, type);
+    }
+    cria_region_deinit(&weights);
+    cria_pool_destroy(pool);
+    cria_free(j.inputs);
+    cria_free(j.out);
+    return 0;
+}

@@ -1,0 +1,44 @@
+/* dot.h: exact integer dot products of bytes, one to a lane.
+ *
+ * A quad is four neighbouring weights of one output, in the bytes of its lane. Products of quads with inputs in
+ * [-127, 127] pile up in a partial sum, which is one 32-bit number if the level has DOT_PARTIAL_BITS of 32, and else
+ * two of 16 bits, for the first and the last two bytes. Each dot_<isa>.h defines what dot_portable.h describes. */
+#pragma once
+
+#include "backend/cpu/kernels/simd.h"
+
+#if defined(__AVX512F__)
+#include "backend/cpu/kernels/dot_avx512.h"
+#elif defined(__AVX2__)
+#include "backend/cpu/kernels/dot_avx2.h"
+#else
+#include "backend/cpu/kernels/dot_portable.h"
+#endif
+
+/* The same four bytes in every lane. */
+SIMD_INLINE reg_i32 reg_splat_quad(const void *memory) {
+    int32_t quad;
+    memcpy(&quad, memory, sizeof quad);
+    return reg_splat(quad);
+}
+
+/* How many quads of weights up to `largest` in magnitude a partial sum is sure to hold: 2 * 128 * 127 < 2^15. */
+SIMD_INLINE size_t partial_capacity(size_t largest) {
+    return DOT_PARTIAL_BITS == 32 ? SIZE_MAX : 128 / largest;
+}
+
+/* `factor` is a power of two. Halves may wrap, as long as the finished sum fits. */
+SIMD_INLINE reg_i32 partial_times(reg_i32 partial, unsigned factor) {
+    int bits = __builtin_ctz(factor);
+    return DOT_PARTIAL_BITS == 32 ? (reg_i32)((reg_u32)partial << bits) : (reg_i32)((reg_u16)partial << bits);
+}
+
+/* Puts a scale of up to 16 bits into the form that add_scaled takes. */
+SIMD_INLINE reg_i32 multiplier(reg_i32 scale) {
+    return DOT_PARTIAL_BITS == 32 ? scale : (scale & 0xFFFF) | (reg_i32)((reg_u32)scale << 16);
+}
+
+/* sum + partial * scale, in 32 bits. */
+SIMD_INLINE reg_i32 add_scaled(reg_i32 sum, reg_i32 partial, reg_i32 scale) {
+    return DOT_PARTIAL_BITS == 32 ? sum + partial * scale : reg_dot_halves(sum, partial, scale);
+}

@@ -1,0 +1,51 @@
+/* dot_avx2.h: what dot.h needs from AVX2, with or without AVX-VNNI. dot_portable.h says what each function does. */
+#pragma once
+
+#ifdef __AVXVNNI__
+enum { DOT_PARTIAL_BITS = 32, DOT_SIGNED_BIAS = 128 };
+
+/* In assembly, because gcc 12 copies the sum before and after the intrinsic. */
+SIMD_INLINE reg_i32 reg_dot(reg_i32 partial, reg_i32 weights, reg_i32 inputs) {
+    __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(partial) : "x"(weights), "x"(inputs));
+    return partial;
+}
+
+SIMD_INLINE reg_i32 reg_dot_signed(reg_i32 partial, reg_i32 weights, reg_i32 inputs) {
+    return reg_dot(partial, weights, inputs);
+}
+
+SIMD_INLINE reg_i32 reg_dot_halves(reg_i32 sum, reg_i32 a, reg_i32 b) {
+    __asm__("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+    return sum;
+}
+#else
+enum { DOT_PARTIAL_BITS = 16, DOT_SIGNED_BIAS = 0 };
+
+/* The empty statement stops the compiler from reordering a tile's additions, which takes more registers than exist. */
+SIMD_INLINE reg_i32 reg_dot(reg_i32 partial, reg_i32 weights, reg_i32 inputs) {
+    partial = (reg_i32)_mm256_add_epi16((__m256i)partial, _mm256_maddubs_epi16((__m256i)weights, (__m256i)inputs));
+    __asm__("" : "+x"(partial));
+    return partial;
+}
+
+/* The weights hand their signs to the inputs. Read as unsigned, the magnitude of -128 is right. */
+SIMD_INLINE reg_i32 reg_dot_signed(reg_i32 partial, reg_i32 weights, reg_i32 inputs) {
+    __m256i signed_inputs = _mm256_sign_epi8((__m256i)inputs, (__m256i)weights);
+    return reg_dot(partial, (reg_i32)_mm256_abs_epi8((__m256i)weights), (reg_i32)signed_inputs);
+}
+
+SIMD_INLINE reg_i32 reg_dot_halves(reg_i32 sum, reg_i32 a, reg_i32 b) {
+    sum += (reg_i32)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+    __asm__("" : "+x"(sum));
+    return sum;
+}
+#endif
+
+SIMD_INLINE reg_i32 reg_lookup(const int8_t *table, uint8_t bias, reg_i32 indices) {
+    reg_u8 biased = (reg_u8)_mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)table)) + bias;
+    return (reg_i32)_mm256_shuffle_epi8((__m256i)biased, (__m256i)indices);
+}
+
+SIMD_INLINE reg_i32 reg_gather(const uint32_t *table, reg_i32 indices) {
+    return (reg_i32)_mm256_i32gather_epi32((const int *)table, (__m256i)indices, sizeof *table);
+}

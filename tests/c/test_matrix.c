@@ -1,0 +1,229 @@
+/* Matrix products: against float64 on the decoded weights, and the same bits at every level and in every company. */
+#include "backend/cpu/matrix.h"
+#include "base/alloc.h"
+#include "base/half.h"
+#include "support/testing.h"
+
+#include <math.h>
+
+enum { N_OUTPUTS = 5 * CRIA_PANEL_ROWS + 3, N_SLICES = 2, MANY_ROWS = 517 };
+
+typedef struct {
+    const char *name;
+    cria_tensor tensor;
+    cria_matrix matrix;
+    size_t width, n_rows;
+    float *weights; /* Decoded. */
+    float *inputs;
+    void *scratch;
+} problem;
+
+static void *allocate(size_t count, size_t size) {
+    void *memory = cria_calloc_aligned(count, size);
+    CHECK(memory, "out of memory");
+    return memory;
+}
+
+static bool is_tame(const float *values, size_t len) {
+    for (size_t i = 0; i < len; i++)
+        if (!(fabsf(values[i]) < 1e7F)) return false;
+    return true;
+}
+
+/* Random bytes, except that the first rows repeat one byte, which makes every code an extreme. */
+static void fill_block(test_random *random, cria_type type, size_t row, uint8_t *block, float *decoded) {
+    static const uint8_t extremes[] = {0x00, 0xFF, 0x80, 0x7F, 0x77};
+    const cria_type_info *info = cria_type_describe(type);
+    size_t size = info->block_bytes;
+    for (size_t attempt = 0;; attempt++) {
+        for (size_t i = 0; i < size; i++) {
+            bool may_be_scale = i < 4 || i + 4 >= size;
+            bool extreme = row < CRIA_COUNT(extremes) && !may_be_scale && attempt < 100;
+            block[i] = extreme ? extremes[row] : (uint8_t)test_random_bits(random);
+        }
+        cria_type_decode(type, block, info->block_len, decoded);
+        if (is_tame(decoded, info->block_len)) return;
+    }
+}
+
+/* Whole multiples of a power of two, with 127 of them in every run, so that quantising loses nothing. The first rows
+ * are extremes, which would show a sum that saturates. */
+static void fill_inputs(test_random *random, problem *p) {
+    for (size_t row = 0; row < p->n_rows; row++) {
+        for (size_t i = 0; i < p->width; i++) {
+            size_t block = i / (p->matrix.input == CRIA_INPUT_INT8_32 ? 32 : 256);
+            int code = row == 0 || i % 32 == 5 ? 127 : (int)test_random_below(random, 255) - 127;
+            p->inputs[row * p->width + i] = ldexpf(row == 1 ? -127 : code, -(int)((row + block) % 3));
+        }
+    }
+}
+
+static problem make_problem(cria_type type, size_t n_rows) {
+    const cria_type_info *info = cria_type_describe(type);
+    test_random random = {type + 1};
+    /* Two chunks, and a short third if the type allows one. */
+    problem p = {
+        .name = info->name, .width = info->block_len == 1 ? 149 : 512 + info->block_len % 256, .n_rows = n_rows};
+    size_t row_bytes = cria_type_bytes(type, p.width);
+    uint8_t *data = allocate(N_SLICES * N_OUTPUTS, row_bytes);
+    p.weights = allocate(N_SLICES * N_OUTPUTS * p.width, sizeof(float));
+    for (size_t i = 0; i < N_SLICES * N_OUTPUTS * p.width; i += info->block_len)
+        fill_block(&random, type, i / p.width % N_OUTPUTS, data + cria_type_bytes(type, i), p.weights + i);
+    p.tensor = (cria_tensor){.type = type, .rank = 3, .shape = {p.width, N_OUTPUTS, N_SLICES, 1}, .data = data};
+    p.matrix = cria_matrix_describe(&p.tensor);
+    p.matrix.panels = allocate(cria_matrix_bytes(&p.matrix), 1);
+    p.scratch = allocate(cria_matrix_scratch_bytes(&p.matrix), 1);
+    for (size_t part = 0; part < cria_matrix_n_parts(&p.matrix); part++)
+        cria_matrix_pack_part(&p.matrix, &p.tensor, part, p.scratch);
+    p.inputs = allocate(n_rows * p.width, sizeof(float));
+    fill_inputs(&random, &p);
+    return p;
+}
+
+static void free_problem(problem *p) {
+    void *all[] = {(void *)p->tensor.data, p->matrix.panels, p->weights, p->inputs, p->scratch};
+    for (size_t i = 0; i < CRIA_COUNT(all); i++) cria_free(all[i]);
+}
+
+/* Fills in the rest of `product`, and returns its results at a stride of N_OUTPUTS, with zeros where it wrote none. */
+static float *multiply(cria_cpu_level level, const problem *p, cria_product product) {
+    size_t stride = cria_input_bytes(p->matrix.input, p->width);
+    uint8_t *prepared = allocate(p->n_rows, stride);
+    for (size_t row = 0; row < p->n_rows; row++)
+        cria_input_prepare(level, p->matrix.input, p->inputs + row * p->width, p->width, prepared + row * stride);
+    float *out = allocate(product.n_rows * N_OUTPUTS, sizeof(float));
+    memset(p->scratch, 0xFF, cria_matrix_scratch_bytes(&p->matrix));
+    product.matrix = &p->matrix;
+    product.n_panels = product.n_panels ? product.n_panels : p->matrix.n_panels;
+    product.inputs = prepared, product.input_stride_bytes = stride;
+    product.out = out + product.first_panel * CRIA_PANEL_ROWS, product.out_stride = N_OUTPUTS;
+    product.scratch = p->scratch;
+    cria_matrix_multiply(level, &product);
+    cria_free(prepared);
+    return out;
+}
+
+static void for_each_type(size_t n_rows, void (*check)(problem *p)) {
+    size_t n_types = 0;
+    for (size_t type = 0; type < CRIA_TYPE_COUNT; type++) {
+        if (!cria_matrix_supports((cria_type)type)) continue;
+        problem p = make_problem((cria_type)type, n_rows);
+        check(&p);
+        free_problem(&p);
+        n_types++;
+    }
+    CHECK(n_types == 26, "%zu types have products", n_types);
+}
+
+#define EACH_LEVEL_HERE(level)                                                                                         \
+    for (cria_cpu_level(level) = 0; (level) < CRIA_LEVEL_COUNT; (level)++)                                             \
+        if (cria_cpu_level_runs_here(level))
+
+static void check_against_float64(problem *p) {
+    for (size_t slice = 0; slice < N_SLICES; slice++) {
+        float *out = multiply(cria_level_portable, p, (cria_product){.slice = slice, .n_rows = p->n_rows});
+        for (size_t i = 0; i < p->n_rows * N_OUTPUTS; i++) {
+            const float *x = p->inputs + i / N_OUTPUTS * p->width;
+            const float *w = p->weights + (slice * N_OUTPUTS + i % N_OUTPUTS) * p->width;
+            double want = 0, size = 0;
+            for (size_t k = 0; k < p->width; k++) want += (double)w[k] * x[k], size += fabs((double)w[k] * x[k]);
+            CHECK(fabs(out[i] - want) <= 1e-6 * size + 1e-30, "%s, slice %zu, row %zu, output %zu: got %g, want %g",
+                  p->name, slice, i / N_OUTPUTS, i % N_OUTPUTS, out[i], want);
+        }
+        cria_free(out);
+    }
+}
+
+TEST(the_portable_level_matches_float64) {
+    for_each_type(6, check_against_float64);
+}
+
+/* `product` takes rows, and must give the bits that `all` has for them, and nothing outside its panels. */
+static void check_same_bits(cria_cpu_level level, const problem *p, cria_product product, const float *all) {
+    float *out = multiply(level, p, product);
+    for (size_t i = 0; i < product.n_rows * N_OUTPUTS; i++) {
+        size_t row = product.rows ? product.rows[i / N_OUTPUTS] : i / N_OUTPUTS, output = i % N_OUTPUTS;
+        bool inside = !product.n_panels || output / CRIA_PANEL_ROWS - product.first_panel < product.n_panels;
+        float want = inside ? all[row * N_OUTPUTS + output] : 0;
+        CHECK(cria_f32_bits(out[i]) == cria_f32_bits(want), "%s on %s, row %zu among %zu, output %zu: got %a, want %a",
+              p->name, cria_cpu_level_name(level), row, product.n_rows, output, out[i], want);
+    }
+    cria_free(out);
+}
+
+static void check_levels(problem *p) {
+    test_random random = {7};
+    for (size_t i = 2 * p->width; i < p->n_rows * p->width; i++) p->inputs[i] *= test_random_f32(&random);
+    float *all = multiply(cria_level_portable, p, (cria_product){.n_rows = p->n_rows});
+    EACH_LEVEL_HERE(level) {
+        for (uint32_t row = 0; row < p->n_rows; row++) {
+            check_same_bits(level, p, (cria_product){.n_rows = row + 1}, all);
+            check_same_bits(level, p, (cria_product){.rows = &row, .n_rows = 1}, all);
+        }
+        static const uint32_t picked[] = {8, 1, 1, 6, 0};
+        for (size_t first = 0; first < p->matrix.n_panels; first++) {
+            cria_product some = {.first_panel = first, .rows = picked, .n_rows = first % 2 ? CRIA_COUNT(picked) : 1};
+            some.n_panels = 1 + test_random_below(&random, p->matrix.n_panels - first);
+            check_same_bits(level, p, some, all);
+        }
+    }
+    cria_free(all);
+}
+
+TEST(every_level_row_count_and_range_gives_the_same_bits) {
+    for_each_type(9, check_levels);
+}
+
+TEST(rows_beyond_one_pass_get_the_bits_they_get_alone) {
+    problem p = make_problem(CRIA_TYPE_Q4_K, MANY_ROWS);
+    EACH_LEVEL_HERE(level) {
+        float *all = multiply(level, &p, (cria_product){.n_rows = MANY_ROWS});
+        static const uint32_t picked[] = {0, 511, 512, MANY_ROWS - 1};
+        check_same_bits(level, &p, (cria_product){.rows = picked, .n_rows = CRIA_COUNT(picked)}, all);
+        cria_free(all);
+    }
+    free_problem(&p);
+}
+
+static void check_gather(problem *p) {
+    float *row = allocate(p->width, sizeof(float));
+    for (size_t output = 0; output < N_OUTPUTS; output++) {
+        cria_matrix_gather(&p->matrix, output, row);
+        CHECK(memcmp(row, p->weights + output * p->width, p->width * sizeof *row) == 0, "%s, row %zu", p->name, output);
+    }
+    cria_free(row);
+}
+
+TEST(gathered_rows_are_the_decoded_ones) {
+    for_each_type(1, check_gather);
+}
+
+static void check_odd_inputs(problem *p) {
+    for (size_t i = 0; i < p->width; i++) p->inputs[2 * p->width + i] = 0, p->inputs[3 * p->width + i] *= 0x1p-140F;
+    p->inputs[40] = NAN;
+    p->inputs[p->width + 100] = -INFINITY;
+    EACH_LEVEL_HERE(level) {
+        float *out = multiply(level, p, (cria_product){.n_rows = p->n_rows});
+        for (size_t i = 0; i < p->n_rows * N_OUTPUTS; i++) {
+            size_t row = i / N_OUTPUTS;
+            bool right = row < 2 ? !isfinite(out[i]) : row < 4 ? fabsf(out[i]) < 1e-25F : isfinite(out[i]);
+            CHECK(right, "%s on %s, row %zu: %g", p->name, cria_cpu_level_name(level), row, out[i]);
+        }
+        cria_free(out);
+    }
+}
+
+TEST(zeros_tiny_numbers_and_infinities_stay_in_their_rows) {
+    for_each_type(5, check_odd_inputs);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_portable_level_matches_float64),
+        cmocka_unit_test(every_level_row_count_and_range_gives_the_same_bits),
+        cmocka_unit_test(rows_beyond_one_pass_get_the_bits_they_get_alone),
+        cmocka_unit_test(gathered_rows_are_the_decoded_ones),
+        cmocka_unit_test(zeros_tiny_numbers_and_infinities_stay_in_their_rows),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
