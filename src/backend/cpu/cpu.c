@@ -1,0 +1,178 @@
+/* The back end's entry points, and the life of an executor. */
+#include "backend/cpu/cpu.h"
+
+#include "backend/cpu/executor.h"
+
+#include <stdio.h>
+
+static cria_status upload(const cria_graph *graph, cria_upload_options options, cria_device_weights **out,
+                          cria_error *err) {
+    *out = NULL;
+    cria_cpu_settings settings = {.available_bytes = cria_available_bytes()};
+    CRIA_TRY(cria_cpu_level_choose(&settings.level, err));
+    return cria_cpu_weights_create(graph, options, settings, out, err);
+}
+
+/* ---- Creating an executor ---- */
+
+static cria_status reserve(cria_region *region, size_t count, size_t size_bytes, cria_page_size pages,
+                           const char *purpose, cria_error *err) {
+    size_t total_bytes;
+    if (!__builtin_mul_overflow(count, size_bytes, &total_bytes) && cria_region_init(region, total_bytes, pages))
+        return CRIA_OK;
+    return cria_fail(err, CRIA_ERR_NO_MEMORY, "cannot reserve %.1f GB for %s",
+                     (double)count * (double)size_bytes * 1e-9, purpose);
+}
+
+static size_t state_bytes(const cria_executor *executor) {
+    return executor->graph->state_len * sizeof(float);
+}
+
+static cria_status reserve_cache(cria_executor *executor, cria_error *err) {
+    const cria_graph *graph = executor->graph;
+    const cria_executor_options *options = &executor->options;
+    executor->layers = cria_calloc(graph->cache_layers.len, sizeof *executor->layers);
+    if (!executor->layers) return cria_no_memory(err);
+    for (size_t i = 0; i < graph->cache_layers.len; i++)
+        executor->layers[i] = cria_cpu_page_add_layer(executor->page_bytes, graph->cache_layers.data[i],
+                                                      options->key_type, options->value_type);
+    for (size_t pool = 0; pool < CRIA_POOL_COUNT; pool++)
+        CRIA_TRY(reserve(&executor->pages[pool], options->n_pages[pool], executor->page_bytes[pool], CRIA_HUGE_PAGES,
+                         "the cache; try a shorter context (-c)", err));
+    return reserve(&executor->states, options->n_state_slots, state_bytes(executor), CRIA_HUGE_PAGES,
+                   "recurrent state; try fewer requests at once (-np)", err);
+}
+
+static cria_status compile(cria_executor *executor, const cria_device_weights *weights, cria_error *err) {
+    cria_program *program = &executor->program;
+    CRIA_TRY(cria_program_lower(program, executor->graph, weights, err));
+    CRIA_TRY(cria_program_schedule(program, cria_cpu_weights_settings(weights).unfused, err));
+    CRIA_TRY(cria_program_place(program, executor, err));
+    CRIA_TRY(reserve(&executor->buffers, 1, program->buffer_bytes, CRIA_HUGE_PAGES,
+                     "a step's values; try a smaller batch (-ub)", err));
+    CRIA_TRY(reserve(&executor->scratch, executor->options.n_threads, program->scratch_bytes, CRIA_HUGE_PAGES,
+                     "the threads' scratch memory; try fewer threads (-t)", err));
+    executor->row_runs = cria_calloc(executor->options.max_rows, sizeof *executor->row_runs);
+    return executor->row_runs ? CRIA_OK : cria_no_memory(err);
+}
+
+static void destroy_executor(cria_executor *executor) {
+    if (!executor) return;
+    cria_pool_destroy(executor->pool);
+    cria_program_deinit(&executor->program);
+    cria_region_deinit(&executor->buffers);
+    cria_region_deinit(&executor->scratch);
+    for (size_t pool = 0; pool < CRIA_POOL_COUNT; pool++) cria_region_deinit(&executor->pages[pool]);
+    cria_region_deinit(&executor->states);
+    cria_free(executor->layers);
+    cria_free(executor->row_runs);
+    cria_free(executor);
+}
+
+static cria_status create_executor(const cria_device_weights *weights, const cria_graph *graph,
+                                   cria_executor_options options, cria_executor **out, cria_error *err) {
+    *out = NULL;
+    cria_executor *executor = cria_calloc(1, sizeof *executor);
+    if (!executor) return cria_no_memory(err);
+    executor->graph = graph;
+    executor->options = options;
+    executor->level = cria_cpu_weights_settings(weights).level;
+    snprintf(executor->device, sizeof executor->device, "CPU %s", cria_cpu_level_name(executor->level));
+    cria_status status = cria_pool_create(options.n_threads, &executor->pool, err);
+    if (status == CRIA_OK) status = reserve_cache(executor, err);
+    if (status == CRIA_OK) status = compile(executor, weights, err);
+    if (status != CRIA_OK) {
+        destroy_executor(executor);
+        return status;
+    }
+    *out = executor;
+    return CRIA_OK;
+}
+
+static cria_executor_info describe(const cria_executor *executor) {
+    cria_executor_info info = {.device = executor->device,
+                               .cache_bytes = executor->options.n_state_slots * state_bytes(executor),
+                               .compute_bytes = executor->buffers.size_bytes + executor->scratch.size_bytes};
+    for (size_t pool = 0; pool < CRIA_POOL_COUNT; pool++)
+        info.cache_bytes += executor->options.n_pages[pool] * executor->page_bytes[pool];
+    return info;
+}
+
+/* ---- The cache ---- */
+
+static void copy_within(cria_region region, size_t size_bytes, size_t from, size_t to) {
+    memmove(region.data + to * size_bytes, region.data + from * size_bytes, size_bytes);
+}
+
+static void copy_page(cria_executor *executor, cria_page_pool pool, uint32_t from, uint32_t to) {
+    copy_within(executor->pages[pool], executor->page_bytes[pool], from, to);
+}
+
+static void copy_state(cria_executor *executor, uint32_t from_slot, uint32_t to_slot) {
+    copy_within(executor->states, state_bytes(executor), from_slot, to_slot);
+}
+
+/* ---- A step ---- */
+
+static void poison(const cria_executor *executor, const cria_instruction *result) {
+    if (result->place != CRIA_PLACE_BUFFER) return;
+    memset(cria_buffer_row(executor, result, 0), 0xFF, cria_step_rows(executor, result->rows) * result->row_bytes);
+}
+
+/* Makes NaN of what the task is about to write, and afterwards of what it was the last to read. */
+static void run_poisoned(const cria_executor *executor, const cria_cpu_task *task) {
+    for (size_t i = 0; i < task->n_instructions; i++) {
+        const cria_instruction *writer = task->instructions[i];
+        poison(executor, writer);
+        memset(executor->buffers.data + writer->shared_offset, 0xFF, writer->shared_bytes);
+    }
+    cria_cpu_task_run(executor, task);
+    for (size_t i = 0; i < task->n_instructions; i++) {
+        const cria_instruction *reader = task->instructions[i];
+        for (size_t j = 0; j < CRIA_MAX_INPUTS && reader->inputs[j]; j++)
+            if (reader->inputs[j]->last_task == reader->task && !reader->inputs[j]->is_output)
+                poison(executor, reader->inputs[j]);
+    }
+}
+
+/* The caller's thread is one of the workers, so the step is over when this returns. */
+static void submit(cria_executor *executor, const cria_batch *batch) {
+    executor->batch = *batch;
+    for (const cria_run *run = batch->runs; run < batch->runs + batch->n_runs; run++)
+        for (size_t i = 0; i < run->n_rows; i++) executor->row_runs[run->first_row + i] = run;
+    for (size_t i = 0; i < executor->program.tasks.len; i++)
+        (executor->options.poison ? run_poisoned : cria_cpu_task_run)(executor, &executor->program.tasks.data[i]);
+}
+
+static cria_status wait_for_step(cria_executor *executor, cria_error *err) {
+    (void)executor;
+    (void)err;
+    return CRIA_OK;
+}
+
+static cria_f32_span read_output(cria_executor *executor, cria_output_kind kind, uint32_t row) {
+    const cria_instruction *output = executor->program.outputs[kind];
+    if (!output || row >= executor->batch.n_outputs) return (cria_f32_span){0};
+    return (cria_f32_span){cria_buffer_row(executor, output, row), output->width};
+}
+
+static cria_sample_result_span read_samples(cria_executor *executor) {
+    const cria_instruction *samples = executor->program.samples;
+    if (!samples) return (cria_sample_result_span){0};
+    return (cria_sample_result_span){cria_buffer_row(executor, samples, 0), executor->batch.n_outputs};
+}
+
+const cria_backend cria_cpu_backend = {
+    .upload = upload,
+    .destroy_weights = cria_cpu_weights_destroy,
+    .page_bytes = cria_cpu_page_bytes,
+    .create_executor = create_executor,
+    .destroy_executor = destroy_executor,
+    .describe = describe,
+    .copy_page = copy_page,
+    .copy_state = copy_state,
+    .submit = submit,
+    .wait = wait_for_step,
+    .read_output = read_output,
+    .read_samples = read_samples,
+};

@@ -1,0 +1,66 @@
+/* attention.h: the arithmetic of attention over the pages of pages.h.
+ *
+ * A sequence is cut into spans at fixed positions. Each span gives a query a partial result: the largest score m, the
+ * sum of exp(score - m), and the values summed with those weights. Partials merge in the order of their spans.
+ * Every sum runs over features or positions in rising order, and takes in only positions that the query sees. So a
+ * query's bits depend neither on the other queries of its block nor on which thread took which span. */
+#pragma once
+
+#include "backend/cpu/level.h"
+#include "backend/cpu/pages.h"
+#include "base/span.h"
+
+enum { CRIA_SPAN_LEN = 4 * CRIA_PAGE_LEN };
+
+typedef struct {
+    uint32_t begin, end;
+} cria_range;
+
+typedef struct {
+    _Alignas(64) float largest;
+    float sum;                   /* 0 if the query sees nothing of the span. */
+    _Alignas(64) float values[]; /* The layout's value_stride of them. */
+} cria_partial;
+
+static inline size_t cria_partial_bytes(const cria_layer_layout *layout) {
+    return sizeof(cria_partial) + layout->value_stride * sizeof(float);
+}
+
+static inline cria_partial *cria_partial_at(const cria_layer_layout *layout, void *partials, size_t i) {
+    return (cria_partial *)((uint8_t *)partials + i * cria_partial_bytes(layout));
+}
+
+/* Room for a page of one head's keys, or of its values and their scales. */
+static inline size_t cria_expanded_page_len(const cria_layer_layout *layout) {
+    return CRIA_PAGE_LEN * cria_max(layout->d_key, layout->value_stride + layout->value_stride / 16);
+}
+
+/* One cache head of one sequence. */
+typedef struct {
+    const cria_layer_layout *layout;
+    uint8_t *in_first_page; /* Where the head lies in page 0 of the pool. */
+    size_t page_bytes;
+    const uint32_t *pages;
+} cria_cache_head;
+
+/* Queries that share one pass over a head's keys and values. */
+typedef struct {
+    cria_cache_head head;
+    size_t n_queries;
+    const float *queries;      /* [n_queries][d_key], already scaled. */
+    const cria_range *visible; /* Each query's positions. Neither bound falls from one query to the next. */
+    float *scores;             /* Scratch: [n_queries][CRIA_SPAN_LEN]. */
+    float *expanded;           /* Scratch: cria_expanded_page_len floats. */
+} cria_query_block;
+
+typedef struct {
+    void (*store)(const cria_cache_head *head, size_t position, const float *key, const float *value);
+    /* Gives each query's partial for a span of which some query sees something. */
+    void (*attend)(const cria_query_block *block, size_t span, void *partials);
+    /* Merges each of `partials` into the same one of `totals`. */
+    void (*merge)(const cria_layer_layout *layout, size_t n_queries, void *partials, void *totals);
+    /* out[i] = x[i] * factor */
+    void (*scale)(const float *x, size_t len, float factor, float *out);
+} cria_attention_kernels;
+
+CRIA_DECLARE_KERNELS(cria_attention_kernels);

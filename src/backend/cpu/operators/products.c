@@ -1,0 +1,159 @@
+/* Products with weight matrices, dense and by expert. */
+#include "backend/cpu/kernels/rows.h"
+#include "backend/cpu/operators.h"
+
+static void run_prepare_input(const cria_executor *executor, const cria_instruction *self, const cria_tile *tile) {
+    const cria_matrix *matrix = self->weights.matrix;
+    size_t part_len = matrix->n_inputs, part_bytes = cria_input_bytes(matrix->input, part_len);
+    cria_view x = cria_tile_view(executor, tile, self->inputs[0]), out = cria_tile_view(executor, tile, self);
+    for (size_t i = 0; i < tile->n_rows; i++)
+        for (size_t part = 0; part * part_len < self->width; part++)
+            cria_input_prepare(executor->level, matrix->input, (const float *)cria_view_row(x, i) + part * part_len,
+                               part_len, (uint8_t *)cria_view_row(out, i) + part * part_bytes);
+}
+
+const cria_operator cria_cpu_prepare_input = {CRIA_REACH_ROW, .run_tile = run_prepare_input};
+
+/* ---- Dense products ---- */
+
+static size_t kernel_scratch_bytes(const cria_matrix *matrix) {
+    return cria_round_up(cria_matrix_scratch_bytes(matrix), 64);
+}
+
+/* For a matrix that is not kept in panels: packs a few at a time, after the kernel's scratch. */
+static void multiply_from_file(cria_cpu_level level, const cria_tensor *tensor, const cria_product *whole) {
+    cria_matrix piece = *whole->matrix;
+    piece.n_slices = 1;
+    piece.panels = (uint8_t *)whole->scratch + kernel_scratch_bytes(whole->matrix);
+    cria_product product = *whole;
+    product.matrix = &piece;
+    product.slice = product.first_panel = 0;
+    for (size_t done = 0; done < whole->n_panels; done += CRIA_PANEL_GROUP) {
+        size_t first_panel = whole->first_panel + done;
+        product.n_panels = piece.n_panels = cria_min(CRIA_PANEL_GROUP, whole->n_panels - done);
+        piece.n_outputs =
+            cria_min(piece.n_panels * CRIA_PANEL_ROWS, whole->matrix->n_outputs - first_panel * CRIA_PANEL_ROWS);
+        product.out = whole->out + done * CRIA_PANEL_ROWS;
+        cria_matrix_pack_range(level, tensor, whole->slice, first_panel, piece.n_panels, whole->scratch, piece.panels);
+        cria_matrix_multiply(level, &product);
+    }
+}
+
+/* `product` comes with its inputs, results and scratch; the rest is the tile's. */
+static void multiply(const cria_executor *executor, const cria_instruction *self, const cria_tile *tile,
+                     cria_product product) {
+    product.matrix = self->weights.matrix;
+    product.slice = tile->expert;
+    product.first_panel = tile->first_column / CRIA_PANEL_ROWS;
+    product.n_panels = cria_ceil_div(tile->n_columns, CRIA_PANEL_ROWS);
+    product.n_rows = tile->n_rows;
+    if (product.matrix->panels)
+        cria_matrix_multiply(executor->level, &product);
+    else
+        multiply_from_file(executor->level, self->node->weight, &product);
+}
+
+static void run_linear(const cria_executor *executor, const cria_instruction *self, const cria_tile *tile) {
+    cria_view out = cria_tile_view(executor, tile, self);
+    multiply(executor, self, tile,
+             (cria_product){.inputs = cria_buffer_row(executor, self->inputs[0], tile->first_row),
+                            .input_stride_bytes = self->inputs[0]->row_bytes,
+                            .out = cria_view_row(out, 0),
+                            .out_stride = out.stride_bytes / sizeof(float),
+                            .scratch = cria_tile_scratch(tile)});
+}
+
+static cria_needs linear_needs(const cria_executor *executor, const cria_instruction *self) {
+    (void)executor;
+    const cria_matrix *matrix = self->weights.matrix;
+    size_t piece_bytes = matrix->panels ? 0 : cria_round_up(CRIA_PANEL_GROUP * matrix->panel_bytes, 64);
+    return (cria_needs){.scratch_bytes = kernel_scratch_bytes(matrix) + piece_bytes};
+}
+
+const cria_operator cria_cpu_linear = {CRIA_REACH_PRODUCT, .run_tile = run_linear, .needs = linear_needs};
+
+/* ---- Routing ---- */
+
+size_t cria_routing_row_bytes(size_t k) {
+    return sizeof(uint32_t) + k * (2 * sizeof(uint32_t) + sizeof(cria_expert_group));
+}
+
+cria_routing cria_routing_of(const cria_executor *executor, const cria_instruction *route) {
+    size_t n_choices = cria_step_rows(executor, route->rows) * route->width;
+    uint32_t *words = cria_buffer_row(executor, route, 0);
+    return (cria_routing){.n_groups = words,
+                          .choices = words + 1,
+                          .chosen_by = words + 1 + n_choices,
+                          .groups = (cria_expert_group *)(words + 1 + 2 * n_choices)};
+}
+
+static size_t count_experts(const cria_instruction *route) {
+    return route->node->weight->shape[2];
+}
+
+/* A counting sort. */
+static void run_route(const cria_executor *executor, const cria_instruction *self) {
+    size_t k = self->width, n_choices = cria_step_rows(executor, self->rows) * k, n_experts = count_experts(self);
+    const uint32_t *experts = cria_buffer_row(executor, self->inputs[0], 0);
+    cria_routing routing = cria_routing_of(executor, self);
+    uint32_t *next = memset(cria_thread_scratch(executor, 0), 0, n_experts * sizeof(uint32_t));
+    for (size_t choice = 0; choice < n_choices; choice++) next[experts[choice]]++;
+
+    *routing.n_groups = 0;
+    for (uint32_t expert = 0, first = 0; expert < n_experts; expert++) {
+        uint32_t end = first + next[expert];
+        next[expert] = first;
+        for (; first < end; first = cria_min(end, first + CRIA_MAX_GROUP_LEN))
+            routing.groups[(*routing.n_groups)++] =
+                (cria_expert_group){expert, first, cria_min(CRIA_MAX_GROUP_LEN, end - first)};
+    }
+    for (size_t choice = 0; choice < n_choices; choice++) {
+        uint32_t at = next[experts[choice]]++;
+        routing.choices[at] = choice;
+        routing.chosen_by[at] = choice / k;
+    }
+}
+
+static cria_needs route_needs(const cria_executor *executor, const cria_instruction *self) {
+    (void)executor;
+    return (cria_needs){.scratch_bytes = count_experts(self) * sizeof(uint32_t)};
+}
+
+const cria_operator cria_cpu_route = {CRIA_REACH_STEP, .run_step = run_route, .needs = route_needs};
+
+/* ---- Experts' products ---- */
+
+/* The kernel writes evenly spaced rows, so they pass through scratch on the way to their choices' places. */
+static void run_expert_linear(const cria_executor *executor, const cria_instruction *self, const cria_tile *tile) {
+    const cria_matrix *matrix = self->weights.matrix;
+    const cria_instruction *x = self->inputs[0];
+    size_t n_parts = x->width / matrix->n_inputs, len = tile->n_columns;
+    float *results = cria_tile_scratch(tile);
+    multiply(executor, self, tile,
+             (cria_product){.inputs = cria_buffer_row(executor, x, 0),
+                            .input_stride_bytes = x->row_bytes / n_parts,
+                            .rows = (n_parts > 1 ? tile->choices : tile->chosen_by) + tile->first_row,
+                            .out = results,
+                            .out_stride = len,
+                            .scratch = results + CRIA_TILE_FLOATS});
+
+    cria_view out = cria_tile_view(executor, tile, self);
+    for (size_t i = 0; i < tile->n_rows; i++) {
+        const float *result = results + i * len;
+        if (!self->weights.bias) {
+            memcpy(cria_view_row(out, i), result, len * sizeof(float));
+            continue;
+        }
+        const float *bias = self->weights.bias + tile->expert * matrix->n_outputs + tile->first_column;
+        CRIA_KERNELS(cria_row_kernels, executor->level)
+            ->by_op[CRIA_OP_ADD](
+                &(cria_row_call){.x = result, .y = bias, .y_width = len, .out = cria_view_row(out, i), .len = len});
+    }
+}
+
+static cria_needs expert_linear_needs(const cria_executor *executor, const cria_instruction *self) {
+    return (cria_needs){.scratch_bytes = CRIA_TILE_FLOATS * sizeof(float) + linear_needs(executor, self).scratch_bytes};
+}
+
+const cria_operator cria_cpu_expert_linear = {CRIA_REACH_EXPERTS, .run_tile = run_expert_linear,
+                                              .needs = expert_linear_needs};

@@ -1,0 +1,32 @@
+#include "backend/cpu/pages.h"
+
+#include "base/span.h"
+
+static size_t features_bytes(cria_type type, size_t n_features) {
+    if (type != CRIA_TYPE_Q8_0) return CRIA_PAGE_LEN * cria_type_bytes(type, n_features);
+    return CRIA_PAGE_LEN * (n_features + cria_ceil_div(n_features, CRIA_CACHE_BLOCK_LEN) * sizeof(uint16_t));
+}
+
+cria_layer_layout cria_cpu_page_add_layer(size_t page_bytes[CRIA_POOL_COUNT], cria_cache_layer layer,
+                                          cria_type key_type, cria_type value_type) {
+    cria_layer_layout layout = {.pool = layer.window ? CRIA_POOL_WINDOW : CRIA_POOL_FULL,
+                                .key_type = key_type,
+                                .value_type = value_type,
+                                .n_heads = layer.n_heads,
+                                .d_key = layer.d_key,
+                                .d_value = layer.d_value,
+                                .window = layer.window,
+                                .value_stride = cria_round_up(layer.d_value, 16),
+                                .key_bytes = features_bytes(key_type, layer.d_key)};
+    layout.head_bytes = layout.key_bytes + features_bytes(value_type, layout.value_stride);
+    layout.offset = page_bytes[layout.pool];
+    page_bytes[layout.pool] += layer.n_heads * layout.head_bytes;
+    return layout;
+}
+
+size_t cria_cpu_page_bytes(const cria_graph *graph, cria_page_pool pool, cria_type key_type, cria_type value_type) {
+    size_t page_bytes[CRIA_POOL_COUNT] = {0};
+    for (size_t i = 0; i < graph->cache_layers.len; i++)
+        cria_cpu_page_add_layer(page_bytes, graph->cache_layers.data[i], key_type, value_type);
+    return page_bytes[pool];
+}

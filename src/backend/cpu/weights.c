@@ -1,0 +1,235 @@
+#include "backend/cpu/weights.h"
+
+#include "base/log.h"
+#include "base/map.h"
+#include "base/span.h"
+#include "base/system.h"
+#include "base/thread_pool.h"
+
+#include <stdatomic.h>
+
+typedef enum { AS_TABLE, AS_MATRIX, AS_FLOATS, AS_TRANSPOSED_FLOATS } tensor_form;
+
+/* Its bytes are the key, so it has no padding. */
+typedef struct {
+    const cria_tensor *tensor;
+    uintptr_t form;
+} entry_key;
+
+typedef struct {
+    entry_key key;
+    cria_matrix matrix;
+    float *floats;
+} entry;
+
+struct cria_device_weights {
+    cria_cpu_settings settings;
+    CRIA_ARRAY(entry *) entries;
+    cria_map index;
+    cria_arena arena;
+    cria_region panels;
+};
+
+static tensor_form form_of_weight(const cria_node *node) {
+    switch (node->op) {
+    case CRIA_OP_EMBED: return AS_TABLE;
+    case CRIA_OP_LINEAR:
+    case CRIA_OP_EXPERT_LINEAR: return AS_MATRIX;
+    case CRIA_OP_CAUSAL_CONV: return AS_TRANSPOSED_FLOATS;
+    default: return AS_FLOATS;
+    }
+}
+
+static cria_str key_bytes(const entry_key *key) {
+    return (cria_str){(const char *)key, sizeof *key};
+}
+
+static entry *find_entry(const cria_device_weights *weights, const cria_tensor *tensor, tensor_form form) {
+    uint32_t index = cria_map_get(&weights->index, key_bytes(&(entry_key){tensor, form}));
+    return index == CRIA_MAP_ABSENT ? NULL : weights->entries.data[index];
+}
+
+/* ---- Listing the tensors ---- */
+
+static float *decode(cria_arena *arena, const cria_tensor *tensor, bool transposed) {
+    size_t n_rows = cria_tensor_n_rows(tensor), len = tensor->shape[0];
+    float *floats = cria_arena_alloc(arena, n_rows * len + (transposed ? len : 0), sizeof(float));
+    for (size_t row = 0; floats && row < n_rows; row++) {
+        float *decoded = floats + (transposed ? n_rows : row) * len;
+        cria_tensor_decode(tensor, row, 0, len, decoded);
+        for (size_t i = 0; transposed && i < len; i++) floats[i * n_rows + row] = decoded[i];
+    }
+    return floats;
+}
+
+static cria_status add_entry(cria_device_weights *weights, const cria_tensor *tensor, tensor_form form,
+                             cria_error *err) {
+    if (!tensor || find_entry(weights, tensor, form)) return CRIA_OK;
+    if (!cria_matrix_supports(tensor->type))
+        return cria_fail(err, CRIA_ERR_UNSUPPORTED, "tensor %s has type %s, but weights must be floats or quantised",
+                         tensor->name, cria_type_describe(tensor->type)->name);
+    entry *added = cria_arena_alloc(&weights->arena, 1, sizeof *added);
+    if (!added) return cria_no_memory(err);
+    added->key = (entry_key){tensor, form};
+    if (form == AS_MATRIX) {
+        added->matrix = cria_matrix_describe(tensor);
+    } else if (form != AS_TABLE) {
+        added->floats = decode(&weights->arena, tensor, form == AS_TRANSPOSED_FLOATS);
+        if (!added->floats) return cria_no_memory(err);
+    }
+    bool listed = cria_map_put(&weights->index, key_bytes(&added->key), (uint32_t)weights->entries.len) &&
+                  cria_array_push(&weights->entries, added);
+    return listed ? CRIA_OK : cria_no_memory(err);
+}
+
+static cria_status add_entries(cria_device_weights *weights, const cria_graph *graph, cria_error *err) {
+    for (size_t id = 1; id < graph->nodes.len; id++) {
+        const cria_node *node = &graph->nodes.data[id];
+        if (node->rows == CRIA_ROWS_NONE && node->n_readers == 0) continue;
+        CRIA_TRY(add_entry(weights, node->weight, form_of_weight(node), err));
+        CRIA_TRY(add_entry(weights, node->bias, AS_FLOATS, err));
+    }
+    return CRIA_OK;
+}
+
+/* ---- Choosing what stays in memory ---- */
+
+static size_t entry_panel_bytes(const entry *item) {
+    return item->key.form == AS_MATRIX ? cria_matrix_bytes(&item->matrix) : 0;
+}
+
+/* Matrices that do not fit pass through the system's file cache, which then needs its share of the memory. */
+static size_t choose_budget(size_t needed_bytes, uint64_t available_bytes) {
+    if (needed_bytes <= available_bytes - available_bytes / 16) return needed_bytes;
+    cria_log(CRIA_LOG_WARNING,
+             "the weights need %.1f GB and %.1f GB of memory is free, so some are read from the file at each step, "
+             "which is slow; a smaller type would help (--quant Q4_0, or cria convert)",
+             (double)needed_bytes * 1e-9, (double)available_bytes * 1e-9);
+    return available_bytes / 4 * 3;
+}
+
+static cria_status place_panels(cria_device_weights *weights, cria_error *err) {
+    size_t needed_bytes = 0, used_bytes = 0;
+    for (size_t i = 0; i < weights->entries.len; i++) needed_bytes += entry_panel_bytes(weights->entries.data[i]);
+    size_t budget_bytes = choose_budget(needed_bytes, weights->settings.available_bytes);
+    if (!cria_region_init(&weights->panels, budget_bytes, CRIA_HUGE_PAGES))
+        return cria_fail(err, CRIA_ERR_NO_MEMORY, "cannot reserve %.1f GB for the weights; try --quant Q4_0",
+                         (double)budget_bytes * 1e-9);
+    /* Experts come last, as a step reads only a few of them. */
+    for (int experts = 0; experts <= 1; experts++)
+        for (size_t i = 0; i < weights->entries.len; i++) {
+            entry *item = weights->entries.data[i];
+            size_t size_bytes = entry_panel_bytes(item);
+            if (!size_bytes || (item->matrix.n_slices > 1) != experts || size_bytes > budget_bytes - used_bytes)
+                continue;
+            item->matrix.panels = weights->panels.data + used_bytes;
+            used_bytes += size_bytes;
+        }
+    return CRIA_OK;
+}
+
+/* ---- Packing ---- */
+
+typedef struct {
+    const entry *of;
+    size_t index, size_bytes;
+} matrix_part;
+
+/* The parts of all matrices share one loop, since a small matrix has too few to keep the threads busy. */
+typedef struct {
+    cria_cpu_level level;
+    CRIA_ARRAY(matrix_part) parts;
+    cria_region scratch;
+    size_t scratch_bytes; /* Of each thread. */
+    cria_progress progress;
+    uint64_t total_bytes;
+    _Atomic uint64_t done_bytes;
+    atomic_bool cancelled;
+} packing;
+
+static bool list_parts(packing *job, const cria_device_weights *weights) {
+    for (size_t i = 0; i < weights->entries.len; i++) {
+        const entry *item = weights->entries.data[i];
+        if (!item->matrix.panels) continue;
+        size_t n_parts = cria_matrix_n_parts(&item->matrix), part_bytes = entry_panel_bytes(item) / n_parts;
+        for (size_t part = 0; part < n_parts; part++)
+            if (!cria_array_push(&job->parts, (matrix_part){item, part, part_bytes})) return false;
+        job->total_bytes += n_parts * part_bytes;
+        job->scratch_bytes = cria_max(job->scratch_bytes, cria_round_up(cria_matrix_scratch_bytes(&item->matrix), 64));
+    }
+    return true;
+}
+
+static void report_progress(packing *job) {
+    if (job->cancelled || !job->progress.report) return;
+    job->cancelled = !job->progress.report(job->progress.user, "loading", job->done_bytes, job->total_bytes);
+}
+
+static void pack_part(void *context, size_t item, size_t thread) {
+    packing *job = context;
+    if (thread == 0) report_progress(job);
+    if (job->cancelled) return;
+    matrix_part part = job->parts.data[item];
+    cria_matrix_pack_part(job->level, &part.of->matrix, part.of->key.tensor, part.index,
+                          job->scratch.data + thread * job->scratch_bytes);
+    job->done_bytes += part.size_bytes;
+}
+
+static cria_status pack_panels(const cria_device_weights *weights, cria_upload_options options, cria_error *err) {
+    cria_pool *pool;
+    CRIA_TRY(cria_pool_create(options.n_threads, &pool, err));
+    packing job = {.level = weights->settings.level, .progress = options.progress};
+    bool ready = list_parts(&job, weights) &&
+                 cria_region_init(&job.scratch, cria_pool_size(pool) * job.scratch_bytes, CRIA_SMALL_PAGES);
+    if (ready) {
+        cria_pool_run(pool, job.parts.len, pack_part, &job);
+        report_progress(&job);
+    }
+    cria_region_deinit(&job.scratch);
+    cria_free(job.parts.data);
+    cria_pool_destroy(pool);
+    if (!ready) return cria_no_memory(err);
+    return job.cancelled ? cria_fail(err, CRIA_ERR_CANCELLED, "loading was cancelled") : CRIA_OK;
+}
+
+/* ---- The interface ---- */
+
+cria_status cria_cpu_weights_create(const cria_graph *graph, cria_upload_options options, cria_cpu_settings settings,
+                                    cria_device_weights **out, cria_error *err) {
+    *out = NULL;
+    cria_device_weights *weights = cria_calloc(1, sizeof *weights);
+    if (!weights) return cria_no_memory(err);
+    weights->settings = settings;
+    cria_status status = add_entries(weights, graph, err);
+    if (status == CRIA_OK) status = place_panels(weights, err);
+    if (status == CRIA_OK) status = pack_panels(weights, options, err);
+    if (status != CRIA_OK) {
+        cria_cpu_weights_destroy(weights);
+        return status;
+    }
+    *out = weights;
+    return CRIA_OK;
+}
+
+void cria_cpu_weights_destroy(cria_device_weights *weights) {
+    if (!weights) return;
+    cria_region_deinit(&weights->panels);
+    cria_arena_deinit(&weights->arena);
+    cria_map_deinit(&weights->index);
+    cria_free(weights->entries.data);
+    cria_free(weights);
+}
+
+cria_cpu_settings cria_cpu_weights_settings(const cria_device_weights *weights) {
+    return weights->settings;
+}
+
+bool cria_cpu_weights_find(const cria_device_weights *weights, const cria_node *node, cria_node_weights *out) {
+    const entry *weight = find_entry(weights, node->weight, form_of_weight(node));
+    const entry *bias = find_entry(weights, node->bias, AS_FLOATS);
+    const entry *packed = find_entry(weights, node->weight, AS_MATRIX); /* A table may be tied to a matrix. */
+    *out = (cria_node_weights){.matrix = packed ? &packed->matrix : NULL,
+                               .vector = weight ? weight->floats : NULL,
+                               .bias = bias ? bias->floats : NULL};
+    return (weight || !node->weight) && (bias || !node->bias);
+}
