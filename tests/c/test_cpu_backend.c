@@ -1,0 +1,210 @@
+/* The CPU back end around its operators: loading, failing, fusing and reading results. */
+#include "backend/cpu/cpu.h"
+#include "backend/cpu/executor.h"
+#include "support/graph_check.h"
+
+#include <pthread.h>
+
+enum { D_MODEL = 64, D_HEAD = 16, MAX_ROWS = 4 };
+
+static const cria_executor_options OPTIONS = {.max_rows = MAX_ROWS,
+                                              .max_outputs = 2,
+                                              .max_runs = 2,
+                                              .max_positions = CRIA_PAGE_LEN,
+                                              .n_pages = {3},
+                                              .key_type = CRIA_TYPE_F16,
+                                              .value_type = CRIA_TYPE_Q8_0,
+                                              .n_threads = 2,
+                                              .poison = true};
+
+static cria_value linear(test_graph *t, cria_value x, size_t n_outputs) {
+    return cria_linear(t->g, x, test_matrix(t, CRIA_TYPE_Q8_0, cria_width(t->g, x), n_outputs, 1));
+}
+
+static cria_value norm(test_graph *t, cria_value x) {
+    return cria_rms_norm(t->g, x, (cria_norm_options){.weight = test_vector(t, D_MODEL), .epsilon = 1e-6F});
+}
+
+static test_graph llama(size_t n_layers) {
+    static const float frequencies[D_HEAD / 2] = {1, 0.5F};
+    const cria_rope_options rope = {D_HEAD, D_HEAD / 2, frequencies, CRIA_ROPE_ADJACENT, 1};
+    test_graph t = test_graph_begin(1);
+    cria_graph *g = t.g;
+    cria_value x = test_input(&t, D_MODEL);
+    for (size_t layer = 0; layer < n_layers; layer++) {
+        cria_value h = norm(&t, x);
+        cria_value q = cria_rope(g, linear(&t, h, D_MODEL), rope), k = cria_rope(g, linear(&t, h, D_HEAD), rope);
+        cria_value cache = cria_cache_store(g, k, linear(&t, h, D_HEAD), 1, 0);
+        x = cria_add(g, x, linear(&t, cria_attention(g, q, cache, (cria_attention_options){.scale = 1}), D_MODEL));
+        h = norm(&t, x);
+        cria_value gate = cria_activate(g, linear(&t, h, 2 * D_MODEL), CRIA_SILU);
+        x = cria_add(g, x, linear(&t, cria_mul(g, gate, linear(&t, h, 2 * D_MODEL)), D_MODEL));
+    }
+    cria_graph_declare(g, CRIA_OUTPUT_LOGITS, linear(&t, norm(&t, x), TEST_VOCAB));
+    CHECK_OK(cria_graph_finish(g, &err));
+    return t;
+}
+
+typedef struct {
+    test_graph graph;
+    cria_device_weights *weights;
+    cria_executor *executor;
+} engine;
+
+static cria_status start(engine *e, cria_executor_options options, cria_error *err) {
+    CRIA_TRY(cria_cpu_backend.upload(e->graph.g, (cria_upload_options){.n_threads = 2}, &e->weights, err));
+    return cria_cpu_backend.create_executor(e->weights, e->graph.g, options, &e->executor, err);
+}
+
+static void stop(engine *e) {
+    cria_cpu_backend.destroy_executor(e->executor);
+    cria_cpu_backend.destroy_weights(e->weights);
+    e->executor = NULL;
+    e->weights = NULL;
+}
+
+static size_t count_tasks(size_t n_layers) {
+    engine e = {.graph = llama(n_layers)};
+    CHECK_OK(start(&e, OPTIONS, &err));
+    size_t n_tasks = e.executor->program.tasks.len;
+    stop(&e);
+    test_graph_end(&e.graph);
+    return n_tasks;
+}
+
+TEST(a_layer_is_ten_tasks) {
+    assert_int_equal(count_tasks(3) - count_tasks(2), 10);
+}
+
+TEST(only_output_rows_are_read_and_sampled) {
+    engine e = {.graph = llama(2)};
+    CHECK_OK(start(&e, OPTIONS, &err));
+    const uint32_t pages[] = {2}, positions[MAX_ROWS] = {2, 3, 0, 1}, segments[MAX_ROWS] = {0};
+    const cria_token tokens[MAX_ROWS] = {5, 0, 7, 8};
+    const cria_run runs[] = {{2, 2, 0, 4, {pages}, 0}, {0, 2, 2, 4, {pages}, 0}};
+    const cria_sample_row samples[] = {{.mode = CRIA_SAMPLE_SCORE, .token = 9}, {.mode = CRIA_SAMPLE_SKIP}};
+    cria_cpu_backend.submit(e.executor, &(cria_batch){MAX_ROWS, 2, 2, runs, tokens, positions, segments, samples});
+    CHECK_OK(cria_cpu_backend.wait(e.executor, &err));
+
+    assert_int_equal(cria_cpu_backend.read_output(e.executor, CRIA_OUTPUT_LOGITS, 1).len, TEST_VOCAB);
+    assert_int_equal(cria_cpu_backend.read_output(e.executor, CRIA_OUTPUT_LOGITS, 2).len, 0);
+    assert_int_equal(cria_cpu_backend.read_output(e.executor, CRIA_OUTPUT_HIDDEN, 0).len, 0);
+    cria_sample_result_span results = cria_cpu_backend.read_samples(e.executor);
+    assert_int_equal(results.len, 2);
+    assert_int_equal(results.data[0].outcome, CRIA_SAMPLED);
+    assert_int_equal(results.data[0].token, 9);
+    assert_int_equal(results.data[1].outcome, CRIA_SAMPLE_NOT_FINITE);
+    stop(&e);
+    test_graph_end(&e.graph);
+}
+
+TEST(pages_are_as_small_as_their_types) {
+    engine e = {.graph = llama(2)};
+    size_t page_bytes = 2 * CRIA_PAGE_LEN * (2 * D_HEAD + D_HEAD + 2);
+    assert_int_equal(cria_cpu_backend.page_bytes(e.graph.g, CRIA_POOL_FULL, CRIA_TYPE_F16, CRIA_TYPE_Q8_0), page_bytes);
+    assert_int_equal(cria_cpu_backend.page_bytes(e.graph.g, CRIA_POOL_WINDOW, CRIA_TYPE_F16, CRIA_TYPE_Q8_0), 0);
+    CHECK_OK(start(&e, OPTIONS, &err));
+    assert_int_equal(cria_cpu_backend.describe(e.executor).cache_bytes, 3 * page_bytes);
+    stop(&e);
+    test_graph_end(&e.graph);
+}
+
+TEST(any_allocation_may_fail) {
+    engine e = {.graph = llama(2)};
+    cria_status status = CRIA_ERR_NO_MEMORY;
+    uint64_t n = 0;
+    for (; status == CRIA_ERR_NO_MEMORY; n++) {
+        cria_alloc_fail_after(n);
+        status = start(&e, OPTIONS, NULL);
+        cria_alloc_stop_failing();
+        stop(&e);
+    }
+    CHECK(status == CRIA_OK && n > 10, "status %d after %d allocations", status, (int)n);
+    test_graph_end(&e.graph);
+}
+
+TEST(what_cannot_run_is_refused) {
+    engine e = {.graph = llama(8)};
+    cria_executor_options huge = OPTIONS;
+    huge.n_pages[CRIA_POOL_FULL] = UINT32_MAX;
+    huge.key_type = huge.value_type = CRIA_TYPE_F32;
+    CHECK_FAILS(start(&e, huge, &err), CRIA_ERR_NO_MEMORY, "shorter context (-c)");
+
+    test_graph other = llama(1);
+    CHECK_FAILS(cria_cpu_backend.create_executor(e.weights, other.g, OPTIONS, &e.executor, &err), CRIA_ERR_INTERNAL,
+                "not uploaded");
+    test_graph_end(&other);
+    stop(&e);
+
+    ((cria_tensor *)e.graph.g->nodes.data[1].weight)->type = CRIA_TYPE_I32;
+    CHECK_FAILS(start(&e, OPTIONS, &err), CRIA_ERR_UNSUPPORTED, "I32");
+    test_graph_end(&e.graph);
+}
+
+typedef struct {
+    pthread_t caller;
+    size_t n_reports, n_allowed;
+    uint64_t done_bytes, total_bytes;
+    bool misbehaved;
+} watcher;
+
+static bool watch(void *user, const char *what, uint64_t done_bytes, uint64_t total_bytes) {
+    watcher *w = user;
+    w->misbehaved |= !what || !pthread_equal(pthread_self(), w->caller) || done_bytes < w->done_bytes;
+    w->done_bytes = done_bytes;
+    w->total_bytes = total_bytes;
+    return ++w->n_reports <= w->n_allowed;
+}
+
+TEST(loading_reports_progress_and_can_be_cancelled) {
+    test_graph t = llama(4);
+    cria_device_weights *weights;
+    watcher w = {pthread_self(), .n_allowed = SIZE_MAX};
+    CHECK_OK(cria_cpu_backend.upload(t.g, (cria_upload_options){5, {watch, &w}}, &weights, &err));
+    assert_true(!w.misbehaved && w.total_bytes > 0 && w.done_bytes == w.total_bytes);
+    cria_cpu_backend.destroy_weights(weights);
+
+    w = (watcher){pthread_self(), .n_allowed = 3};
+    CHECK_FAILS(cria_cpu_backend.upload(t.g, (cria_upload_options){1, {watch, &w}}, &weights, &err), CRIA_ERR_CANCELLED,
+                "cancelled");
+    assert_true(!weights && w.n_reports == 4 && w.done_bytes < w.total_bytes);
+    test_graph_end(&t);
+}
+
+static void note_advice(void *user, cria_log_level level, const char *line) {
+    *(bool *)user |= level == CRIA_LOG_WARNING && strstr(line, "--quant");
+}
+
+TEST(panels_stay_within_the_memory) {
+    const uint64_t available_bytes = 100000;
+    test_graph t = llama(4);
+    bool advised = false;
+    cria_device_weights *weights;
+    cria_log_set_callback(note_advice, &advised);
+    CHECK_OK(cria_cpu_weights_create(t.g, (cria_upload_options){0},
+                                     (cria_cpu_settings){.available_bytes = available_bytes}, &weights, &err));
+    cria_log_set_callback(NULL, NULL);
+    size_t kept_bytes = 0;
+    for (size_t id = 1; id < t.g->nodes.len; id++) {
+        cria_node_weights found;
+        assert_true(cria_cpu_weights_find(weights, &t.g->nodes.data[id], &found));
+        if (found.matrix && found.matrix->panels) kept_bytes += cria_matrix_bytes(found.matrix);
+    }
+    assert_true(advised);
+    assert_in_range(kept_bytes, available_bytes / 2, available_bytes * 3 / 4);
+    cria_cpu_backend.destroy_weights(weights);
+    test_graph_end(&t);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_layer_is_ten_tasks),
+        cmocka_unit_test(only_output_rows_are_read_and_sampled),
+        cmocka_unit_test(pages_are_as_small_as_their_types),
+        cmocka_unit_test(any_allocation_may_fail),
+        cmocka_unit_test(what_cannot_run_is_refused),
+        cmocka_unit_test(loading_reports_progress_and_can_be_cancelled),
+        cmocka_unit_test(panels_stay_within_the_memory),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,232 @@
+#include "support/graph_reference.h"
+
+#include "base/half.h"
+#include "support/testing.h"
+
+#include <math.h>
+
+/* One node, while it is being computed for the whole sequence. */
+typedef struct {
+    const cria_graph *graph;
+    const cria_node *node;
+    double **results; /* By node, then [position][width]. */
+    double *weight, *bias, *state;
+    cria_token_span tokens;
+} context;
+
+static double *zeros(size_t count) {
+    double *numbers = calloc(count + 1, sizeof(double));
+    CHECK(numbers, "out of memory");
+    return numbers;
+}
+
+static double *decode(const cria_tensor *tensor) {
+    if (!tensor) return NULL;
+    size_t len = tensor->shape[0];
+    double *numbers = zeros(cria_tensor_n_rows(tensor) * len);
+    float *row = (float *)zeros(len);
+    for (size_t r = 0; r < cria_tensor_n_rows(tensor); r++) {
+        cria_tensor_decode(tensor, r, 0, len, row);
+        for (size_t i = 0; i < len; i++) numbers[r * len + i] = row[i];
+    }
+    free(row);
+    return numbers;
+}
+
+static size_t input_width(const context *c, size_t input) {
+    return cria_width(c->graph, c->node->inputs[input]);
+}
+
+static double *row_of(const context *c, cria_value x, size_t position) {
+    return c->results[x.id] + position * cria_width(c->graph, x);
+}
+
+static double dot(const double *a, const double *b, size_t len) {
+    double sum = 0;
+    for (size_t i = 0; i < len; i++) sum += a[i] * b[i];
+    return sum;
+}
+
+static double activation(cria_activation function, double x) {
+    switch (function) {
+    case CRIA_SILU: return x / (1 + exp(-x));
+    case CRIA_GELU_TANH: return x / 2 * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
+    case CRIA_GELU_ERF: return x / 2 * (1 + erf(x / sqrt(2)));
+    case CRIA_SIGMOID: return 1 / (1 + exp(-x));
+    case CRIA_TANH: return tanh(x);
+    case CRIA_SOFTPLUS: return log1p(exp(x));
+    }
+    return NAN;
+}
+
+static double norm(const context *c, const double *x, size_t i) {
+    size_t len = c->node->norm.group_width;
+    const double *group = x + i / len * len;
+    double mean = 0, variance = 0;
+    for (size_t j = 0; j < len && c->node->op == CRIA_OP_LAYER_NORM; j++) mean += group[j] / (double)len;
+    for (size_t j = 0; j < len; j++) variance += (group[j] - mean) * (group[j] - mean) / (double)len;
+    double normal = (x[i] - mean) / sqrt(variance + c->node->norm.epsilon);
+    return normal * (c->weight ? c->weight[i % len] : 1) + (c->bias ? c->bias[i % len] : 0);
+}
+
+static double rope(cria_rope_options options, size_t position, const double *x, size_t i) {
+    size_t within = i % options.d_head;
+    if (within >= 2 * options.n_pairs) return x[i];
+    bool adjacent = options.pairing == CRIA_ROPE_ADJACENT;
+    size_t pair = adjacent ? within / 2 : within % options.n_pairs, distance = adjacent ? 1 : options.n_pairs;
+    bool is_first = adjacent ? within % 2 == 0 : within < options.n_pairs;
+    double angle = (float)position * options.frequencies[pair];
+    return options.magnitude * (x[i] * cos(angle) + (is_first ? -x[i + distance] : x[i - distance]) * sin(angle));
+}
+
+static double softmax(const double *x, size_t len, size_t i) {
+    double sum = 0;
+    for (size_t j = 0; j < len; j++) sum += exp(x[j] - x[i]);
+    return 1 / sum;
+}
+
+static double index_of_rank(const double *x, size_t len, size_t rank) {
+    for (size_t i = 0; i < len; i++) {
+        size_t n_before = 0;
+        for (size_t j = 0; j < len; j++) n_before += x[j] > x[i] || (x[j] == x[i] && j < i);
+        if (n_before == rank) return (double)i;
+    }
+    return 0;
+}
+
+static double expert_linear(const context *c, const double *x, const double *experts, size_t i) {
+    size_t n_inputs = c->node->weight->shape[0], n_outputs = c->node->weight->shape[1], choice = i / n_outputs;
+    size_t row = (size_t)experts[choice] * n_outputs + i % n_outputs;
+    const double *input = input_width(c, 0) == n_inputs ? x : x + choice * n_inputs;
+    return dot(c->weight + row * n_inputs, input, n_inputs) + (c->bias ? c->bias[row] : 0);
+}
+
+static double weighted_sum(const context *c, const double *x, const double *weights, size_t i) {
+    double sum = 0;
+    for (size_t j = 0; j < input_width(c, 1); j++) sum += weights[j] * x[j * c->node->width + i];
+    return sum;
+}
+
+static double causal_conv(const context *c, size_t position, size_t channel) {
+    size_t n_taps = c->node->weight->shape[0];
+    double sum = 0;
+    for (size_t age = 0; age < n_taps && age <= position; age++)
+        sum += c->weight[channel * n_taps + n_taps - 1 - age] * row_of(c, c->node->inputs[0], position - age)[channel];
+    return sum;
+}
+
+/* Positions must come in order. */
+static double delta_rule(const context *c, size_t position, size_t i) {
+    const cria_value *inputs = c->node->inputs;
+    size_t n_key_heads = c->node->state.n_key_heads, d_key = input_width(c, 0) / n_key_heads;
+    size_t head = i / (c->node->width / input_width(c, 3));
+    const double *query = row_of(c, inputs[0], position) + head % n_key_heads * d_key;
+    const double *key = row_of(c, inputs[1], position) + head % n_key_heads * d_key;
+    double *column = c->state + i * d_key, decay = exp(row_of(c, inputs[4], position)[head]);
+    for (size_t j = 0; j < d_key; j++) column[j] *= decay;
+    double error = row_of(c, inputs[2], position)[i] - dot(column, key, d_key);
+    for (size_t j = 0; j < d_key; j++) column[j] += key[j] * row_of(c, inputs[3], position)[head] * error;
+    return dot(column, query, d_key);
+}
+
+/* Number i of the node's result at a position. */
+static double element(const context *c, size_t position, size_t i) {
+    const cria_node *node = c->node;
+    const double *x = row_of(c, node->inputs[0], position), *y = row_of(c, node->inputs[1], position);
+    switch (node->op) {
+    case CRIA_OP_EMBED: {
+        size_t rows[] = {[CRIA_BY_TOKEN] = c->tokens.data[position],
+                         [CRIA_BY_POSITION] = position,
+                         [CRIA_BY_SEGMENT] = position % 2};
+        return c->weight[rows[node->index] * node->width + i];
+    }
+    case CRIA_OP_CONSTANT: return c->weight[i];
+    case CRIA_OP_LINEAR: return dot(c->weight + i * input_width(c, 0), x, input_width(c, 0));
+    case CRIA_OP_RMS_NORM:
+    case CRIA_OP_LAYER_NORM: return norm(c, x, i);
+    case CRIA_OP_ROPE: return rope(node->rope, position, x, i);
+    case CRIA_OP_SLICE:
+        return x[i / node->slice.width * node->slice.group_width + node->slice.first + i % node->slice.width];
+    case CRIA_OP_ADD: return x[i] + y[i % input_width(c, 1)];
+    case CRIA_OP_MUL: return x[i] * y[i % input_width(c, 1)];
+    case CRIA_OP_AFFINE: return x[i] * node->affine.scale + node->affine.offset;
+    case CRIA_OP_CLAMP: return fmin(fmax(x[i], node->clamp.low), node->clamp.high);
+    case CRIA_OP_ACTIVATE: return activation(node->activation, x[i]);
+    case CRIA_OP_SOFTMAX: return softmax(x, node->width, i);
+    case CRIA_OP_POSITION_SCALE:
+        return x[i] * (1 + node->position_scale.strength *
+                               log1p(floor((double)position / (double)node->position_scale.period)));
+    case CRIA_OP_TOP_K: return index_of_rank(x, input_width(c, 0), i);
+    case CRIA_OP_PICK: return x[(size_t)y[i]];
+    case CRIA_OP_EXPERT_LINEAR: return expert_linear(c, x, y, i);
+    case CRIA_OP_WEIGHTED_SUM: return weighted_sum(c, x, y, i);
+    case CRIA_OP_CAUSAL_CONV: return causal_conv(c, position, i);
+    case CRIA_OP_DELTA_RULE: return delta_rule(c, position, i);
+    default: return NAN;
+    }
+}
+
+static double round_to_half(float x) {
+    return cria_f16_to_f32(cria_f32_to_f16(x));
+}
+
+/* A copy of a value as the cache holds it. */
+static double *as_cached(const context *c, cria_value x, size_t d_head, cria_type type) {
+    size_t len = c->tokens.len * cria_width(c->graph, x);
+    const double *exact = c->results[x.id];
+    double *cached = zeros(len);
+    for (size_t i = 0; i < len; i++) {
+        cached[i] = type == CRIA_TYPE_F16 ? round_to_half((float)exact[i]) : exact[i];
+        if (type != CRIA_TYPE_Q8_0) continue;
+        size_t first = i - i % d_head % 32, end = cria_min(first + 32, i - i % d_head + d_head);
+        double largest = 0;
+        for (size_t j = first; j < end; j++) largest = fmax(largest, fabs(exact[j]));
+        double scale = round_to_half((float)largest / 127);
+        cached[i] = scale * nearbyintf((float)(exact[i] / scale));
+    }
+    return cached;
+}
+
+static void attention(const context *c, cria_type key_type, cria_type value_type, double *out) {
+    const cria_node *node = c->node, *store = cria_graph_node(c->graph, node->inputs[1]);
+    cria_cache_layer layer = c->graph->cache_layers.data[store->cache_layer];
+    double *keys = as_cached(c, store->inputs[0], layer.d_key, key_type);
+    double *values = as_cached(c, store->inputs[1], layer.d_value, value_type);
+    for (size_t p = 0; p < c->tokens.len; p++)
+        for (size_t h = 0; h < node->attention.n_heads; h++, out += layer.d_value) {
+            const double *query = row_of(c, node->inputs[0], p) + h * layer.d_key;
+            double total = c->weight ? exp(c->weight[h]) : 0;
+            for (size_t j = 0; j < (node->attention.bidirectional ? c->tokens.len : p + 1); j++) {
+                if (layer.window && j + layer.window <= p) continue;
+                size_t head = j * layer.n_heads + h / (node->attention.n_heads / layer.n_heads);
+                double weight = exp(node->attention.scale * dot(query, keys + head * layer.d_key, layer.d_key));
+                total += weight;
+                for (size_t i = 0; i < layer.d_value; i++) out[i] += weight * values[head * layer.d_value + i];
+            }
+            for (size_t i = 0; i < layer.d_value; i++) out[i] /= total;
+        }
+    free(keys);
+    free(values);
+}
+
+double *reference_run(const cria_graph *graph, cria_token_span tokens, cria_type key_type, cria_type value_type) {
+    double **results = (double **)zeros(graph->nodes.len);
+    for (size_t id = 0; id < graph->nodes.len; id++) {
+        const cria_node *node = &graph->nodes.data[id];
+        context c = {graph, node, results, decode(node->weight), decode(node->bias), zeros(graph->state_len), tokens};
+        results[id] = zeros(tokens.len * node->width);
+        if (node->op == CRIA_OP_ATTENTION)
+            attention(&c, key_type, value_type, results[id]);
+        else
+            for (size_t i = 0; i < tokens.len * node->width; i++)
+                results[id][i] = element(&c, i / node->width, i % node->width);
+        free(c.weight);
+        free(c.bias);
+        free(c.state);
+    }
+    double *hidden = results[graph->outputs[CRIA_OUTPUT_HIDDEN].id];
+    for (size_t id = 0; id < graph->nodes.len; id++)
+        if (results[id] != hidden) free(results[id]);
+    free(results);
+    return hidden;
+}
