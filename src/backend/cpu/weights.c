@@ -137,7 +137,6 @@ typedef struct {
 
 /* The parts of all matrices share one loop, since a small matrix has too few to keep the threads busy. */
 typedef struct {
-    cria_cpu_level level;
     CRIA_ARRAY(matrix_part) parts;
     cria_region scratch;
     size_t scratch_bytes; /* Of each thread. */
@@ -170,7 +169,7 @@ static void pack_part(void *context, size_t item, size_t thread) {
     if (thread == 0) report_progress(job);
     if (job->cancelled) return;
     matrix_part part = job->parts.data[item];
-    cria_matrix_pack_part(job->level, &part.of->matrix, part.of->key.tensor, part.index,
+    cria_matrix_pack_part(&part.of->matrix, part.of->key.tensor, part.index,
                           job->scratch.data + thread * job->scratch_bytes);
     job->done_bytes += part.size_bytes;
 }
@@ -178,7 +177,7 @@ static void pack_part(void *context, size_t item, size_t thread) {
 static cria_status pack_panels(const cria_device_weights *weights, cria_upload_options options, cria_error *err) {
     cria_pool *pool;
     CRIA_TRY(cria_pool_create(options.n_threads, &pool, err));
-    packing job = {.level = weights->settings.level, .progress = options.progress};
+    packing job = {.progress = options.progress};
     bool ready = list_parts(&job, weights) &&
                  cria_region_init(&job.scratch, cria_pool_size(pool) * job.scratch_bytes, CRIA_SMALL_PAGES);
     if (ready) {

@@ -6,7 +6,7 @@ enum {
     PAGE_VECS = CRIA_PAGE_LEN / VEC_LANES,
     TILE_QUERIES = 4,
     MAX_TILE_VECS = 4,
-    TILE_SUMS = VEC_REGS == 1 ? 16 : 4, /* Half of the registers. */
+    TILE_SUMS = REG_COUNT / VEC_REGS > 8 ? 16 : 4, /* Vectors that stay in registers. */
 };
 
 static uint8_t *keys_at(const cria_cache_head *head, size_t position) {

@@ -118,8 +118,6 @@ static void softmax(const cria_row_call *call) {
 
 /* ---- Positions ---- */
 
-LANEWISE(vec, swap_neighbours, (vec a), reg_swap_lanes(a.reg[r], 1))
-
 SIMD_INLINE vec turn(vec x, vec partner, vec cosine, vec signed_sine) {
     return vec_fma(partner, signed_sine, vec_mul(x, cosine));
 }
@@ -131,7 +129,7 @@ static void rope(const cria_row_call *call) {
         const float *x = (const float *)call->x + first;
         float *out = (float *)call->out + first;
         if (call->node->rope.pairing == CRIA_ROPE_ADJACENT) {
-            FILL(out, n_turned, turn(AT(x), swap_neighbours(AT(x)), AT(cosines), AT(sines)));
+            FILL(out, n_turned, turn(AT(x), vec_swap_adjacent(AT(x)), AT(cosines), AT(sines)));
         } else {
             FILL(out, n_pairs, turn(AT(x), AT(x + n_pairs), AT(cosines), AT(sines)));
             FILL(out + n_pairs, n_pairs, turn(AT(x + n_pairs), AT(x), AT(cosines), AT(sines + n_pairs)));

@@ -34,7 +34,7 @@ static void multiply_from_file(cria_cpu_level level, const cria_tensor *tensor, 
         piece.n_outputs =
             cria_min(piece.n_panels * CRIA_PANEL_ROWS, whole->matrix->n_outputs - first_panel * CRIA_PANEL_ROWS);
         product.out = whole->out + done * CRIA_PANEL_ROWS;
-        cria_matrix_pack_range(level, tensor, whole->slice, first_panel, piece.n_panels, whole->scratch, piece.panels);
+        cria_matrix_pack_range(tensor, whole->slice, first_panel, piece.n_panels, whole->scratch, piece.panels);
         cria_matrix_multiply(level, &product);
     }
 }
