@@ -246,7 +246,7 @@ static void add_page(const cria_query_block *block, size_t page_begin, page_matr
                              .columns = {0, values.stride}};
     for (size_t q = 0; q < block->n_queries; q += TILE_QUERIES) {
         size_t n_queries = cria_min(TILE_QUERIES, block->n_queries - q);
-        cria_range seen[TILE_QUERIES];
+        cria_range seen[TILE_QUERIES] = {0};
         for (size_t i = 0; i < n_queries; i++) seen[i] = within(block->visible[q + i], page_begin, CRIA_PAGE_LEN);
         cria_range common = {seen[n_queries - 1].begin, cria_max(seen[n_queries - 1].begin, seen[0].end)};
         for (size_t i = 0; i < n_queries && seen[i].begin < common.begin; i++)
