@@ -138,8 +138,8 @@ TEST(top_k_prefers_the_lower_index) {
 
 typedef struct {
     cria_type type;
-    size_t d_model, d_hidden, n_experts, k, len;
     bool has_bias;
+    size_t d_model, d_hidden, n_experts, k, len;
 } expert_case;
 
 static cria_value expert_linear(test_graph *t, expert_case shape, cria_value x, cria_value experts, size_t n_inputs,
@@ -150,9 +150,9 @@ static cria_value expert_linear(test_graph *t, expert_case shape, cria_value x, 
 
 TEST(experts_are_mixed) {
     const expert_case cases[] = {
-        {CRIA_TYPE_F32, 7, 5, 3, 1, 20, true},      {CRIA_TYPE_F32, 24, 65, 3, 2, 300, true},
-        {CRIA_TYPE_F16, 130, 20, 40, 8, 30, false}, {CRIA_TYPE_Q8_0, 64, 96, 4, 4, 30, false},
-        {CRIA_TYPE_Q4_K, 256, 256, 5, 2, 20, true},
+        {CRIA_TYPE_F32, true, 7, 5, 3, 1, 20},      {CRIA_TYPE_F32, true, 24, 65, 3, 2, 300},
+        {CRIA_TYPE_F16, false, 130, 20, 40, 8, 30}, {CRIA_TYPE_Q8_0, false, 64, 96, 4, 4, 30},
+        {CRIA_TYPE_Q4_K, true, 256, 256, 5, 2, 20},
     };
     for (size_t i = 0; i < CRIA_COUNT(cases); i++) {
         expert_case shape = cases[i];

@@ -63,7 +63,7 @@ typedef struct {
 } sequence;
 
 typedef struct {
-    test_graph *t;
+    test_graph *graph;
     graph_check_options options;
     sequence sequences[N_SEQUENCES];
     size_t width;
@@ -104,7 +104,7 @@ static void run_step(trial *t, sequence *sequences, const size_t *n_rows, const 
         size_t end = s->n_done + n_rows[i];
         for (size_t page = 0; page < MAX_PAGES; page++) {
             size_t last = (page + 1) * CRIA_PAGE_LEN - 1;
-            bool is_seen = last + t->t->g->window > s->n_done && page * CRIA_PAGE_LEN < end;
+            bool is_seen = last + t->graph->g->window > s->n_done && page * CRIA_PAGE_LEN < end;
             s->visible_pages[page] = is_seen ? s->pages[page] : UINT32_MAX;
         }
         add_run(t, s, t->batch.n_rows, n_rows[i] - n_outputs[i], end);
@@ -150,8 +150,8 @@ static void start_trial(trial *t) {
                                      .n_threads = t->n_threads,
                                      .poison = true};
     cria_upload_options upload = {.n_threads = t->n_threads};
-    CHECK_OK(cria_cpu_weights_create(t->t->g, upload, t->settings, &t->weights, &err));
-    CHECK_OK(cria_cpu_backend.create_executor(t->weights, t->t->g, options, &t->executor, &err));
+    CHECK_OK(cria_cpu_weights_create(t->graph->g, upload, t->settings, &t->weights, &err));
+    CHECK_OK(cria_cpu_backend.create_executor(t->weights, t->graph->g, options, &t->executor, &err));
     fill_cache_with_nan(t);
 }
 
@@ -169,8 +169,8 @@ static const float *output_of(const trial *t, size_t row) {
 /* ---- The plain way, against float64 ---- */
 
 static void compare_with_reference(const trial *t, const sequence *s) {
-    double *truth =
-        reference_run(t->t->g, (cria_token_span){s->tokens, s->n_finite}, t->options.key_type, t->options.value_type);
+    double *truth = reference_run(t->graph->g, (cria_token_span){s->tokens, s->n_finite}, t->options.key_type,
+                                  t->options.value_type);
     double largest = 0, tolerance = t->options.tolerance > 0 ? t->options.tolerance : 2e-6;
     for (size_t i = 0; i < s->n_finite * t->width; i++) largest = fmax(largest, fabs(truth[i]));
     CHECK(largest > 0, "%s: the reference is all zero", t->options.name);
@@ -215,14 +215,14 @@ static void relocate(trial *t, sequence *s) {
 
 /* False when no rows are left. */
 static bool run_random_step(trial *t) {
-    test_random *random = &t->t->random;
+    test_random *random = &t->graph->random;
     const size_t limits[] = {1, 1, 1, 2, 3, 8, 30, t->options.len / 2};
     size_t limit = limits[test_random_below(random, CRIA_COUNT(limits))], n_left = 0, n_taken = 0;
     size_t n_rows[N_SEQUENCES], n_outputs[N_SEQUENCES];
     for (size_t i = 0; i < N_SEQUENCES; i++) {
         sequence *s = &t->sequences[i];
         n_rows[i] = cria_min(s->len - s->n_done, test_random_below(random, limit + 1));
-        if (n_rows[i] && t->t->g->bidirectional) n_rows[i] = s->len;
+        if (n_rows[i] && t->graph->g->bidirectional) n_rows[i] = s->len;
         n_outputs[i] = test_random_below(random, 4) ? n_rows[i] : test_random_below(random, n_rows[i] + 1);
         if (s->n_done > 0 && test_random_below(random, 8) == 0) relocate(t, s);
         n_left += s->len - s->n_done;
@@ -253,7 +253,7 @@ void check_graph(test_graph *graph, cria_value result, graph_check_options optio
     cria_graph_declare(graph->g, CRIA_OUTPUT_HIDDEN, result);
     CHECK_OK(cria_graph_finish(graph->g, &err));
     trial *t = allocate(graph, 1, sizeof *t);
-    t->t = graph;
+    t->graph = graph;
     t->options = options;
     t->width = cria_width(graph->g, result);
     for (size_t i = 0; i < N_SEQUENCES; i++) {

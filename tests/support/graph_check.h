@@ -35,4 +35,4 @@ typedef struct {
  * Sequences that run alone, whole, unfused and on one thread must agree with the float64 reference. Then every level,
  * with 1, 2 and 5 threads, random chunks, neighbours, output rows and memory budgets, must give the same bits. Poison
  * is on, the cache starts out full of NaN, and each causal sequence ends in a NaN that may reach no other row. */
-void check_graph(test_graph *t, cria_value result, graph_check_options options);
+void check_graph(test_graph *graph, cria_value result, graph_check_options options);

@@ -21,7 +21,7 @@ static double *zeros(size_t count) {
 }
 
 static double *decode(const cria_tensor *tensor) {
-    if (!tensor) return NULL;
+    if (!tensor) return zeros(0);
     size_t len = tensor->shape[0];
     double *numbers = zeros(cria_tensor_n_rows(tensor) * len);
     float *row = (float *)zeros(len);
@@ -66,7 +66,7 @@ static double norm(const context *c, const double *x, size_t i) {
     for (size_t j = 0; j < len && c->node->op == CRIA_OP_LAYER_NORM; j++) mean += group[j] / (double)len;
     for (size_t j = 0; j < len; j++) variance += (group[j] - mean) * (group[j] - mean) / (double)len;
     double normal = (x[i] - mean) / sqrt(variance + c->node->norm.epsilon);
-    return normal * (c->weight ? c->weight[i % len] : 1) + (c->bias ? c->bias[i % len] : 0);
+    return normal * (c->node->weight ? c->weight[i % len] : 1) + (c->node->bias ? c->bias[i % len] : 0);
 }
 
 static double rope(cria_rope_options options, size_t position, const double *x, size_t i) {
@@ -98,7 +98,7 @@ static double expert_linear(const context *c, const double *x, const double *exp
     size_t n_inputs = c->node->weight->shape[0], n_outputs = c->node->weight->shape[1], choice = i / n_outputs;
     size_t row = (size_t)experts[choice] * n_outputs + i % n_outputs;
     const double *input = input_width(c, 0) == n_inputs ? x : x + choice * n_inputs;
-    return dot(c->weight + row * n_inputs, input, n_inputs) + (c->bias ? c->bias[row] : 0);
+    return dot(c->weight + row * n_inputs, input, n_inputs) + (c->node->bias ? c->bias[row] : 0);
 }
 
 static double weighted_sum(const context *c, const double *x, const double *weights, size_t i) {
@@ -195,7 +195,7 @@ static void attention(const context *c, cria_type key_type, cria_type value_type
     for (size_t p = 0; p < c->tokens.len; p++)
         for (size_t h = 0; h < node->attention.n_heads; h++, out += layer.d_value) {
             const double *query = row_of(c, node->inputs[0], p) + h * layer.d_key;
-            double total = c->weight ? exp(c->weight[h]) : 0;
+            double total = c->node->weight ? exp(c->weight[h]) : 0;
             for (size_t j = 0; j < (node->attention.bidirectional ? c->tokens.len : p + 1); j++) {
                 if (layer.window && j + layer.window <= p) continue;
                 size_t head = j * layer.n_heads + h / (node->attention.n_heads / layer.n_heads);
