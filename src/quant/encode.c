@@ -21,51 +21,55 @@ static void pack_low_nibbles(const uint8_t *codes, uint8_t *restrict out) {
     for (size_t i = 0; i < HALF_BLOCK; i++) out[i] = (uint8_t)((codes[i] & 15) | codes[i + HALF_BLOCK] << 4);
 }
 
-/* The fifth bits as a u32, then the nibbles. */
-static void pack_five_bits(const uint8_t *codes, uint8_t *out) {
+static void pack_fifth_bits(const uint8_t *codes, uint8_t *out) {
     uint32_t fifth_bits = 0;
     for (size_t i = 0; i < BLOCK_LEN; i++) fifth_bits |= (uint32_t)(codes[i] >> 4) << i;
     memcpy(out, &fifth_bits, sizeof fifth_bits);
-    pack_low_nibbles(codes, out + sizeof fifth_bits);
 }
 
 /* Codes reach further below zero than above, so the scale's sign puts the extreme value on that side. */
-static void encode_q4_0(const float *values, uint8_t *block) {
+static void encode_q4_0(const float *values, void *block) {
+    cria_block_q4_0 *b = block;
     uint8_t codes[BLOCK_LEN];
     float scale = cria_extreme_of(values, BLOCK_LEN) / -8;
-    cria_store_f16(block, scale);
+    cria_store_f16(b->d, scale);
     round_to_codes(values, 0, scale, 8, 15, codes);
-    pack_low_nibbles(codes, block + 2);
+    pack_low_nibbles(codes, b->codes);
 }
 
-static void encode_q5_0(const float *values, uint8_t *block) {
+static void encode_q5_0(const float *values, void *block) {
+    cria_block_q5_0 *b = block;
     uint8_t codes[BLOCK_LEN];
     float scale = cria_extreme_of(values, BLOCK_LEN) / -16;
-    cria_store_f16(block, scale);
+    cria_store_f16(b->d, scale);
     round_to_codes(values, 0, scale, 16, 31, codes);
-    pack_five_bits(codes, block + 2);
+    pack_fifth_bits(codes, b->high);
+    pack_low_nibbles(codes, b->codes);
 }
 
-static void encode_q5_1(const float *values, uint8_t *block) {
+static void encode_q5_1(const float *values, void *block) {
+    cria_block_q5_1 *b = block;
     uint8_t codes[BLOCK_LEN];
     cria_value_range range = cria_range_of(values, BLOCK_LEN);
     float scale = (range.max - range.min) / 31;
-    cria_store_f16(block, scale);
-    cria_store_f16(block + 2, range.min);
+    cria_store_f16(b->d, scale);
+    cria_store_f16(b->m, range.min);
     round_to_codes(values, range.min, scale, 0, 31, codes);
-    pack_five_bits(codes, block + 4);
+    pack_fifth_bits(codes, b->high);
+    pack_low_nibbles(codes, b->codes);
 }
 
-static void encode_q8_0(const float *values, uint8_t *restrict block) {
+static void encode_q8_0(const float *values, void *restrict block) {
+    cria_block_q8_0 *b = block;
     cria_value_range range = cria_range_of(values, BLOCK_LEN);
     float scale = fabsf(range.max > -range.min ? range.max : range.min) / 127;
     /* Below this the inverse could overflow, and the stored scale is zero anyway. */
     float inverse = scale > 0x1p-100F ? 1 / scale : 0;
-    cria_store_f16(block, scale);
+    cria_store_f16(b->d, scale);
     for (size_t i = 0; i < BLOCK_LEN; i++) {
         float scaled = values[i] * inverse;
         /* roundf, in a form that vectorises: the constant is the float just below one half. */
-        block[2 + i] = (uint8_t)(int)(scaled + copysignf(0x1.fffffeP-2F, scaled));
+        b->codes[i] = (int8_t)(scaled + copysignf(0x1.fffffeP-2F, scaled));
     }
 }
 
@@ -76,8 +80,8 @@ static bool all_finite(const float *values, size_t len) {
     return finite;
 }
 
-static void encode_blocks(cria_type type, void (*encode)(const float *, uint8_t *), const float *values,
-                          size_t n_values, uint8_t *block) {
+static void encode_blocks(cria_type type, void (*encode)(const float *, void *), const float *values, size_t n_values,
+                          uint8_t *block) {
     const cria_type_info *info = cria_type_describe(type);
     for (size_t i = 0; i < n_values; i += info->block_len, block += info->block_bytes)
         if (all_finite(values + i, info->block_len))

@@ -3,10 +3,11 @@
 #pragma once
 
 #include "base/half.h"
+#include "quant/blocks.h"
 
-void cria_encode_q4_k(const float *values, uint8_t *block);
-void cria_encode_q5_k(const float *values, uint8_t *block);
-void cria_encode_q6_k(const float *values, uint8_t *block);
+void cria_encode_q4_k(const float *values, void *block);
+void cria_encode_q5_k(const float *values, void *block);
+void cria_encode_q6_k(const float *values, void *block);
 
 /* Loops keep this many partial results, which lets the compiler use vectors without reordering anything. */
 enum { CRIA_ENCODE_LANES = 4 };

@@ -99,8 +99,9 @@ static void pack_factors(const affine_factors *factors, uint8_t *out) {
     }
 }
 
-/* Writes the 16 bytes that both types begin with. */
-static void encode_affine(const float *values, float highest_code, uint8_t *block, uint8_t *codes) {
+/* Fills the block's units and factors, and leaves the codes to be packed. */
+static void encode_affine(const float *values, float highest_code, uint8_t *d, uint8_t *dmin, uint8_t *scales,
+                          uint8_t *codes) {
     cria_value_range ranges[N_LONG_GROUPS];
     float widest = 0, deepest = 0;
     for (size_t j = 0; j < N_LONG_GROUPS; j++) {
@@ -109,15 +110,15 @@ static void encode_affine(const float *values, float highest_code, uint8_t *bloc
         if (ranges[j].max - ranges[j].min > widest) widest = ranges[j].max - ranges[j].min;
         if (-ranges[j].min > deepest) deepest = -ranges[j].min;
     }
-    affine_units units = {cria_store_f16(block, widest / highest_code / HIGHEST_FACTOR),
-                          cria_store_f16(block + 2, deepest / HIGHEST_FACTOR), highest_code};
+    affine_units units = {cria_store_f16(d, widest / highest_code / HIGHEST_FACTOR),
+                          cria_store_f16(dmin, deepest / HIGHEST_FACTOR), highest_code};
     affine_factors factors[N_LONG_GROUPS];
     for (size_t j = 0; j < N_LONG_GROUPS; j++) {
         group g = group_of(values + j * LONG_GROUP, LONG_GROUP);
         factors[j] = search_affine(units, &g, ranges[j]);
         round_to(affine_grid(units, factors[j]), &g, codes + j * LONG_GROUP);
     }
-    pack_factors(factors, block + 4);
+    pack_factors(factors, scales);
 }
 
 /* Each run of 2 * `distance` codes fills `distance` bytes: first their low nibbles, then their high ones. */
@@ -133,17 +134,19 @@ static void pack_high_bits(const uint8_t *codes, size_t width, uint8_t *out) {
         for (size_t i = 0; i < 32; i++) out[bit / 8 * 32 + i] |= (uint8_t)(codes[i] >> 4 << bit % 8);
 }
 
-void cria_encode_q4_k(const float *values, uint8_t *block) {
+void cria_encode_q4_k(const float *values, void *block) {
+    cria_block_q4_k *b = block;
     uint8_t codes[BLOCK_LEN];
-    encode_affine(values, 15, block, codes);
-    pack_nibbles(codes, 32, block + 16);
+    encode_affine(values, 15, b->d, b->dmin, b->scales, codes);
+    pack_nibbles(codes, 32, b->codes);
 }
 
-void cria_encode_q5_k(const float *values, uint8_t *block) {
+void cria_encode_q5_k(const float *values, void *block) {
+    cria_block_q5_k *b = block;
     uint8_t codes[BLOCK_LEN];
-    encode_affine(values, 31, block, codes);
-    pack_high_bits(codes, 1, block + 16);
-    pack_nibbles(codes, 32, block + 48);
+    encode_affine(values, 31, b->d, b->dmin, b->scales, codes);
+    pack_high_bits(codes, 1, b->high);
+    pack_nibbles(codes, 32, b->codes);
 }
 
 /* ---- Q6_K: value = scale * unit * (code - 32), with a signed byte of scale ---- */
@@ -167,17 +170,17 @@ static int search_symmetric(float unit, const group *g) {
     return sign * best;
 }
 
-void cria_encode_q6_k(const float *values, uint8_t *block) {
-    enum { HIGH_BITS_AT = 128, SCALES_AT = 192, UNIT_AT = 208 };
+void cria_encode_q6_k(const float *values, void *block) {
+    cria_block_q6_k *b = block;
     enum { WIDEST_SCALE = 112 }; /* Leaves the widest group room to search too. */
     uint8_t codes[BLOCK_LEN];
-    float unit = cria_store_f16(block + UNIT_AT, fabsf(cria_extreme_of(values, BLOCK_LEN)) / 32 / WIDEST_SCALE);
+    float unit = cria_store_f16(b->d, fabsf(cria_extreme_of(values, BLOCK_LEN)) / 32 / WIDEST_SCALE);
     for (size_t j = 0; j < BLOCK_LEN / SHORT_GROUP; j++) {
         group g = group_of(values + j * SHORT_GROUP, SHORT_GROUP);
         int scale = search_symmetric(unit, &g);
-        block[SCALES_AT + j] = (uint8_t)scale;
+        b->scales[j] = (int8_t)scale;
         round_to(symmetric_grid((float)scale * unit), &g, codes + j * SHORT_GROUP);
     }
-    pack_nibbles(codes, 64, block);
-    pack_high_bits(codes, 2, block + HIGH_BITS_AT);
+    pack_nibbles(codes, 64, b->codes);
+    pack_high_bits(codes, 2, b->high);
 }
