@@ -7,9 +7,12 @@
 
 // clang-format off
 static const cli_command *const COMMANDS[] = {
+    &cli_embed_command,
     &cli_pull_command,
     &cli_convert_command,
     &cli_inspect_command,
+    &cli_bench_command,
+    &cli_perplexity_command,
     &cli_tokenize_command,
     &cli_logits_command,
 };

@@ -70,7 +70,7 @@ cli_size_text cli_format_bytes(uint64_t size_bytes) {
 static cli_size_text format_amount(uint64_t amount, cli_unit unit) {
     if (unit == CLI_BYTES) return cli_format_bytes(amount);
     cli_size_text out;
-    snprintf(out.text, sizeof out.text, "%" PRIu64 " tok", amount);
+    snprintf(out.text, sizeof out.text, "%" PRIu64 " %s", amount, unit == CLI_TOKENS ? "tok" : "texts");
     return out;
 }
 
