@@ -112,7 +112,7 @@ static const float *intern_frequencies(cria_graph *g, const float *frequencies, 
 cria_value cria_rope(cria_graph *g, cria_value x, cria_rope_options options) {
     enum { MAX_FREQUENCY = 64 }; /* Keeps the angles of any real context within cria_sincos's range. */
     bool has_pairs = options.frequencies && options.n_pairs > 0 && options.n_pairs <= options.d_head / 2;
-    if (!fits(g, has_pairs && divides(options.d_head, cria_width(g, x)), "a rope")) return NONE;
+    if (!fits(g, has_pairs && divides(options.d_head, cria_width(g, x)), "a rope") || !has_pairs) return NONE;
     for (size_t i = 0; i < options.n_pairs; i++)
         if (!(fabsf(options.frequencies[i]) <= MAX_FREQUENCY))
             return cria_graph_fail(g, CRIA_ERR_CORRUPT, "the rope's settings give a frequency of %g",

@@ -1,0 +1,62 @@
+# The short way to build, run and test cria. CMake does the work, and can be used without this file.
+MODEL ?= HuggingFaceTB/SmolLM2-1.7B-Instruct
+QUANT ?= Q8_0
+PYTHON := .venv/bin/python
+
+BUILD_PACKAGES := build-essential cmake ninja-build pkg-config ca-certificates libjansson-dev libpcre2-dev \
+	libutf8proc-dev libxxhash-dev libcurl4-openssl-dev libssl-dev libedit-dev libmicrohttpd-dev
+TEST_PACKAGES := libcmocka-dev python3-venv clang clang-format clang-tidy git
+
+# These reach the recipes through the environment, so that neither make nor the shell reads them as code.
+override MODEL := $(value MODEL)
+override PROMPT := $(value PROMPT)
+export MODEL PROMPT
+
+# MODEL is a path if it looks like one. A GGUF is already quantised, and so runs as it is.
+define with_model
+case "$$MODEL" in /*|.*|*.gguf) source=-m;; *) [ -e "$$MODEL" ] && source=-m || source=-hf;; esac; \
+case "$$MODEL" in *.gguf|*[Gg][Gg][Uu][Ff]|*:*) quant=;; *) quant="$(QUANT)";; esac; \
+exec build/cria $(1) $$source "$$MODEL" $${quant:+--quant $$quant}
+endef
+
+.PHONY: all run serve test check-full lint sanitize test-tools clean
+
+all:
+	@tools/install-packages $(BUILD_PACKAGES)
+	@[ -f build/build.ninja ] || cmake -B build -G Ninja >&2
+	@cmake --build build --target cria cria_shared >&2
+
+run: all
+	@$(call with_model,run) $${PROMPT:+-p "$$PROMPT"} $(ARGS)
+
+serve: all
+	@$(call with_model,serve) $(ARGS)
+
+test-tools:
+	@tools/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES)
+	@[ -x $(PYTHON) ] || python3 -m venv .venv
+	$(PYTHON) -m pip install --quiet -r tests/requirements.txt
+	cmake -B build -G Ninja -DCRIA_TESTS=ON -DCRIA_WERROR=ON
+
+test: test-tools
+	cmake --build build
+	ctest --test-dir build --output-on-failure --parallel $$(nproc)
+	$(PYTHON) -m pytest -n auto
+
+lint: test-tools
+	$(PYTHON) tools/lint.py
+
+# The C tests and the engine's own, under AddressSanitizer and UndefinedBehaviorSanitizer.
+sanitize: test-tools
+	cmake -B build-sanitize -G Ninja -DCRIA_TESTS=ON -DCRIA_SANITIZE=address,undefined
+	cmake --build build-sanitize
+	ctest --test-dir build-sanitize --output-on-failure --parallel $$(nproc)
+	CRIA_BUILD=build-sanitize $(PYTHON) -m pytest -n auto -m sanitized
+
+# Slow tests, and those that need PyTorch. Comparisons with llama.cpp run if LLAMA_CPP names a built checkout.
+check-full: test
+	$(PYTHON) -m pip install --quiet -r tests/requirements-full.txt
+	$(PYTHON) -m pytest -m full
+
+clean:
+	rm -rf build build-sanitize .venv

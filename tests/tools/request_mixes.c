@@ -1,0 +1,215 @@
+/* request_mixes MODEL N_SEEDS: runs random mixes of requests in small, poisoned engines, and checks that each request
+ * gets the bits that it gets alone. Prints, as JSON, how often the mixes met each hard case. */
+#include "engine/engine.h"
+#include "support/testing.h"
+#include "support/transcript.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+enum { N_JOBS = 12, N_CTX = 320, MAX_PROMPT = 190, MAX_DRAFT = 5 };
+
+typedef struct {
+    cria_token prompt[MAX_PROMPT];
+    cria_sampling sampling;
+    cria_request_options options;
+    transcript alone;
+} job;
+
+static cria_model *model;
+static cria_grammar *grammar;
+static job jobs[N_JOBS];
+static uint64_t n_seeds;
+static struct { unsigned long preemptions, cached_tokens, cancellations, ragged_steps, drafts; } seen;
+
+/* ---- Random requests ---- */
+
+static bool one_in(test_random *random, size_t n) {
+    return test_random_below(random, n) == 0;
+}
+
+static cria_sampling random_sampling(test_random *random) {
+    cria_sampling sampling;
+    cria_sampling_init(&sampling, sizeof sampling, model);
+    sampling.seed = test_random_below(random, 1000);
+    sampling.temperature = one_in(random, 3) ? 0 : 0.8F;
+    sampling.top_k = one_in(random, 2) ? 0 : 20;
+    sampling.repeat_penalty = one_in(random, 2) ? 1 : 1.3F;
+    sampling.dry_multiplier = one_in(random, 4) ? 0.8F : 0;
+    sampling.xtc_probability = one_in(random, 4) ? 0.5F : 0;
+    sampling.mirostat = one_in(random, 6) ? 2 : 0;
+    return sampling;
+}
+
+static void choose_generation(job *j, test_random *random) {
+    static const cria_str stops[] = {CRIA_STR("e"), CRIA_STR("ab"), CRIA_STR(" t")};
+    static const cria_token closing[] = {7, 8};
+    cria_request_options *options = &j->options;
+    j->sampling = random_sampling(random);
+    options->sampling = &j->sampling;
+    options->max_tokens = one_in(random, 10) ? 0 : 1 + test_random_below(random, 70);
+    options->n_choices = one_in(random, 4) ? 3 : 1;
+    options->logprobs = true;
+    options->n_top_logprobs = test_random_below(random, 4);
+    options->post_sampling_logprobs = one_in(random, 4);
+    options->prompt_logprobs = one_in(random, 6);
+    if (one_in(random, 3)) options->logits_from = test_random_below(random, options->prompt.len + 3);
+    if (one_in(random, 4)) options->stop = (cria_str_span){stops, CRIA_COUNT(stops)};
+    if (one_in(random, 4)) options->grammar = grammar;
+    if (one_in(random, 4))
+        options->reasoning = (cria_reasoning_budget){test_random_below(random, 20), .end = {closing + 1, 1},
+                                                     .forced = {closing, 2}, .open = true};
+}
+
+/* A job's prompt may begin as an earlier job's did, or continue that job's reply as a chat's next turn does. */
+static size_t choose_prompt(job *j, test_random *random) {
+    size_t len = 0;
+    if (j > jobs && !one_in(random, 3)) {
+        const job *earlier = &jobs[test_random_below(random, j - jobs)];
+        len = one_in(random, 2) ? earlier->options.prompt.len : test_random_below(random, earlier->options.prompt.len);
+        memcpy(j->prompt, earlier->prompt, len * sizeof *j->prompt);
+        for (size_t i = 0; i < earlier->alone.n_tokens[0] && len == earlier->options.prompt.len + i && len < MAX_PROMPT;
+             i++)
+            j->prompt[len++] = earlier->alone.tokens[0][i];
+    }
+    for (size_t end = cria_min(MAX_PROMPT, len + (len == 0) + test_random_below(random, 70)); len < end; len++)
+        j->prompt[len] = test_random_below(random, model->info.n_vocab);
+    return len;
+}
+
+static void choose_job(job *j, test_random *random) {
+    cria_request_options_init(&j->options, sizeof j->options, model);
+    j->options.prompt = (cria_token_span){j->prompt, choose_prompt(j, random)};
+    j->options.embed = !model->info.generates || one_in(random, 10);
+    if (!j->options.embed) {
+        choose_generation(j, random);
+        return;
+    }
+    j->options.max_tokens = 0;
+    if (j->options.pooling != CRIA_POOLING_RANK) j->options.pooling = test_random_below(random, CRIA_POOLING_RANK);
+}
+
+/* ---- A drafter that knows the answers, and errs at random ---- */
+
+static test_random draft_random;
+
+static cria_token_span rest_of_reply(const job *j, size_t choice, const cria_draft *draft) {
+    size_t n_prompt = j->options.prompt.len, n_done = draft->history_len - n_prompt;
+    bool matches = draft->history_len >= n_prompt && n_done < j->alone.n_tokens[choice] &&
+                   memcmp(draft->tokens, j->prompt, n_prompt * sizeof(cria_token)) == 0 &&
+                   memcmp(draft->tokens + n_prompt, j->alone.tokens[choice], n_done * sizeof(cria_token)) == 0;
+    return matches ? (cria_token_span){j->alone.tokens[choice] + n_done, j->alone.n_tokens[choice] - n_done}
+                   : (cria_token_span){0};
+}
+
+static void propose(cria_drafter *drafter, cria_draft *drafts, size_t n_drafts) {
+    for (cria_draft *draft = drafts; draft < drafts + n_drafts; draft++) {
+        cria_token_span truth = {0};
+        for (size_t i = 0; i < N_JOBS * TRANSCRIPT_MAX_CHOICES && truth.len == 0; i++)
+            truth = rest_of_reply(&jobs[i % N_JOBS], i / N_JOBS, draft);
+        draft->len = test_random_below(&draft_random, draft->max_len + 1);
+        size_t wrong = test_random_below(&draft_random, drafter->max_len + 1);
+        for (size_t i = 0; i < draft->len; i++)
+            draft->tokens[draft->history_len + i] = i < truth.len && i != wrong ? truth.data[i] : (cria_token)i;
+        seen.drafts += draft->len > 0;
+    }
+}
+
+/* ---- Mixes ---- */
+
+/* Counts the steps in which one sequence has several output rows and another has one or none. */
+static void watch_submit(cria_executor *executor, const cria_batch *batch) {
+    bool has_several = false, has_few = false;
+    for (const cria_run *run = batch->runs; run < batch->runs + batch->n_runs; run++) {
+        if (run->first_position + run->n_rows < run->sequence_len) continue;
+        *(run->first_row < batch->n_outputs && run->n_rows > 1 ? &has_several : &has_few) = true;
+    }
+    seen.ragged_steps += has_several && has_few;
+    model->backend->submit(executor, batch);
+}
+
+static void run_jobs_alone(test_random *random) {
+    cria_engine_options options;
+    cria_engine_options_init(&options, sizeof options);
+    options.n_ctx = N_CTX;
+    options.n_sequences = options.n_threads = 1;
+    for (job *j = jobs; j < jobs + N_JOBS; j++) {
+        cria_engine *engine;
+        CHECK_OK(cria_engine_create(model, &options, &engine, &err));
+        choose_job(j, random);
+        j->alone = transcript_run(engine, &j->options);
+        CHECK(j->alone.error.status == CRIA_OK, "alone: %s", j->alone.error.message);
+        cria_engine_destroy(engine);
+    }
+}
+
+static cria_engine_options random_engine_options(test_random *random, bool is_unified) {
+    const uint32_t row_counts[] = {7, 33, 100, 512};
+    cria_engine_options options;
+    cria_engine_options_init(&options, sizeof options);
+    options.n_sequences = 3 + test_random_below(random, 6);
+    options.kv_unified = is_unified;
+    options.n_ctx = is_unified ? N_CTX : N_CTX * options.n_sequences;
+    options.n_ubatch = row_counts[test_random_below(random, CRIA_COUNT(row_counts))];
+    options.n_threads = 1 + test_random_below(random, 3);
+    options.n_checkpoints = test_random_below(random, 6);
+    options.poison = true;
+    return options;
+}
+
+static void run_jobs_together(cria_engine *engine, test_random *random, uint64_t seed) {
+    cria_request *requests[N_JOBS];
+    for (size_t i = 0; i < N_JOBS; i++) {
+        CHECK_OK(cria_request_submit(engine, &jobs[i].options, &requests[i], &err));
+        if (one_in(random, 3)) usleep(test_random_below(random, 3000));
+        if (one_in(random, 8)) cria_request_cancel(requests[test_random_below(random, i + 1)]);
+    }
+    for (size_t i = 0; i < N_JOBS; i++) {
+        transcript mixed = transcript_of(requests[i]);
+        CHECK(transcript_agrees(&mixed, &jobs[i].alone), "seed %d, request %zu differs %s", (int)seed, i,
+              mixed.error.message);
+        seen.cancellations += mixed.finish[0] == CRIA_FINISH_CANCELLED;
+        transcript_deinit(&mixed);
+    }
+}
+
+TEST(every_request_gets_the_bits_that_it_gets_alone) {
+    cria_backend watched_backend = *model->backend;
+    watched_backend.submit = watch_submit;
+    cria_model watched = *model;
+    watched.backend = &watched_backend;
+    cria_drafter drafter = {.max_len = MAX_DRAFT, .propose = propose};
+    for (uint64_t seed = 0; seed < n_seeds; seed++) {
+        test_random random = {seed};
+        run_jobs_alone(&random);
+        for (int round = 0; round < 4; round++) {
+            cria_engine_options options = random_engine_options(&random, round < 2);
+            cria_engine *engine;
+            CHECK_OK(cria_engine_create_drafting(&watched, &options, round % 2 ? &drafter : NULL, &engine, &err));
+            uint64_t n_graphs = cria_graph_count();
+            run_jobs_together(engine, &random, seed);
+            cria_engine_stats stats;
+            cria_engine_read_stats(engine, &stats, sizeof stats);
+            assert_true(cria_graph_count() == n_graphs && stats.n_cache_tokens == 0 && stats.n_running == 0);
+            seen.preemptions += stats.n_preemptions;
+            seen.cached_tokens += stats.n_cached_tokens;
+            cria_engine_destroy(engine);
+        }
+        for (job *j = jobs; j < jobs + N_JOBS; j++) transcript_deinit(&j->alone);
+    }
+}
+
+int main(int argc, char **argv) {
+    if (argc != 3) return 2;
+    n_seeds = strtoull(argv[2], NULL, 10);
+    CHECK_OK(cria_model_load(argv[1], NULL, &model, &err));
+    CHECK_OK(cria_grammar_from_gbnf(model, cria_str_of("root ::= ([a-z]{1,6} [0-9]?){3,}"), &grammar, &err));
+    const struct CMUnitTest tests[] = {cmocka_unit_test(every_request_gets_the_bits_that_it_gets_alone)};
+    int n_failed = cmocka_run_group_tests(tests, NULL, NULL);
+    printf("{\"preemptions\": %lu, \"cached_tokens\": %lu, \"cancellations\": %lu, \"ragged_steps\": %lu, \"drafts\": "
+           "%lu}\n",
+           seen.preemptions, seen.cached_tokens, seen.cancellations, seen.ragged_steps, seen.drafts);
+    cria_grammar_destroy(grammar);
+    cria_model_destroy(model);
+    return n_failed;
+}
