@@ -1,0 +1,83 @@
+#include "base/buffer.h"
+#include "base/json.h"
+#include "support/testing.h"
+
+static void check_same(const char *text, const char *plain_spelling) {
+    json_t *got, *wanted = json_loads(plain_spelling, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
+    CHECK_OK(cria_json_parse(cria_str_of(text), &got, &err));
+    CHECK(json_equal(got, wanted), "%s is not %s", text, plain_spelling);
+    json_decref(got);
+    json_decref(wanted);
+}
+
+TEST(accepts_what_jansson_alone_refuses) {
+    check_same("\xEF\xBB\xBF{\"a\":\r\n1}", "{\"a\": 1}");
+    check_same("\"a\\u0000b\"", "\"a\\u0000b\"");
+    check_same("[18446744073709551615, 9223372036854775808, -9223372036854775809]",
+               "[1.8446744073709552e19, 9.223372036854775808e18, -9.223372036854775808e18]");
+    check_same("{\"\\ud83d\": \"\\ude00\\ud83d\\ud83d\\ude00\\uD83D\\n\"}",
+               "{\"\\ufffd\": \"\\ufffd\\ufffd\\ud83d\\ude00\\ufffd\\n\"}");
+}
+
+TEST(leaves_the_rest_alone) {
+    const char *text =
+        "[9223372036854775807, -9223372036854775808, 0.12345678901234567890123, 100000000000000000000e-5,"
+        "\"\\\\ud83d \\\" 18446744073709551615\"]";
+    check_same(text, text);
+}
+
+TEST(refuses_bad_syntax_with_its_place) {
+    json_t *value;
+    CHECK_FAILS(cria_json_parse(cria_str_of("{\n  \"a\": }"), &value, &err), CRIA_ERR_INVALID, "line 2, column 8");
+    CHECK_FAILS(cria_json_parse((cria_str){0}, &value, &err), CRIA_ERR_INVALID, "end of file");
+    cria_str text = CRIA_STR("[\"\\ud83d\\ude00\\ud83d\\\\\", -99999999999999999999]");
+    for (size_t len = 0; len < text.len; len++)
+        CHECK_FAILS(cria_json_parse((cria_str){text.data, len}, &value, &err), CRIA_ERR_INVALID, "invalid JSON");
+}
+
+static cria_status parse_nested(size_t depth, cria_error *err) {
+    cria_buffer text = {0};
+    for (size_t i = 0; i < depth; i++) cria_buffer_printf(&text, "[\"[{\",");
+    cria_buffer_printf(&text, "0");
+    for (size_t i = 0; i < depth; i++) cria_buffer_printf(&text, "]");
+    json_t *value;
+    cria_status status = cria_json_parse(cria_buffer_view(&text), &value, err);
+    json_decref(value);
+    cria_buffer_deinit(&text);
+    return status;
+}
+
+TEST(limits_depth) {
+    CHECK_OK(parse_nested(CRIA_JSON_MAX_DEPTH, &err));
+    CHECK_FAILS(parse_nested(CRIA_JSON_MAX_DEPTH + 1, &err), CRIA_ERR_LIMIT, "128 levels");
+}
+
+/* Respelling must never turn a text that Jansson accepts into another value, nor read past the end. */
+TEST(agrees_with_jansson_on_random_texts) {
+    static const char *const pieces[] = {"[",   "]",  "\"", "\"", ",", "\\", "\\ud83d", "\\ude00",
+                                         "\\u", "d8", "-",  ".",  "e", "1",  "0",       "9223372036854775807"};
+    test_random random = {1};
+    size_t n_valid = 0;
+    for (int round = 0; round < 50000; round++) {
+        cria_buffer text = {0};
+        for (size_t n = 1 + test_random_below(&random, 6); n > 0; n--)
+            cria_buffer_printf(&text, "%s", pieces[test_random_below(&random, CRIA_COUNT(pieces))]);
+        json_t *got, *wanted = json_loads(text.data, JSON_DECODE_ANY, NULL);
+        cria_json_parse(cria_buffer_view(&text), &got, NULL);
+        CHECK(!wanted || json_equal(got, wanted), "%s changed", text.data);
+        n_valid += wanted != NULL;
+        json_decref(got);
+        json_decref(wanted);
+        cria_buffer_deinit(&text);
+    }
+    CHECK(n_valid > 1000, "only %zu texts were valid", n_valid);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(accepts_what_jansson_alone_refuses),  cmocka_unit_test(leaves_the_rest_alone),
+        cmocka_unit_test(refuses_bad_syntax_with_its_place),   cmocka_unit_test(limits_depth),
+        cmocka_unit_test(agrees_with_jansson_on_random_texts),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
