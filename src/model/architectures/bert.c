@@ -90,8 +90,8 @@ static const cria_weight_name CLASSIFIER_NAMES[] = {
 static void import_weights(cria_importer *im) {
     static const char *const for_training[] = {"pooler.", "cls.", "lm_head.", "vocab_", "position_ids"};
     cria_import_weights(im, NAMES);
-    if (cria_import_find(im, "classifier.out_proj.weight")) cria_import_ignore(im, "pooler.");
-    if (cria_import_find(im, "classifier.weight") || cria_import_find(im, "classifier.out_proj.weight")) {
+    if (cria_stored_weight(im, "classifier.out_proj.weight")) cria_import_ignore(im, "pooler.");
+    if (cria_stored_weight(im, "classifier.weight") || cria_stored_weight(im, "classifier.out_proj.weight")) {
         cria_import_weights(im, CLASSIFIER_NAMES);
         cria_import_labels(im);
         cria_set_count(im, "pooling_type", CRIA_POOLING_RANK);

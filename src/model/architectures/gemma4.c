@@ -149,7 +149,7 @@ static void import(cria_importer *im) {
     cria_set_count(im, "attention.key_length_swa", cria_config_head_width(im));
     cria_set_count(im, "attention.value_length_swa", cria_config_head_width(im));
     cria_set_count(im, "rope.dimension_count_swa", cria_config_head_width(im));
-    bool has_embeddings = cria_import_find(im, "embed_tokens_per_layer.weight");
+    bool has_embeddings = cria_stored_weight(im, "embed_tokens_per_layer.weight");
     cria_set_count(im, "embedding_length_per_layer_input",
                    has_embeddings ? cria_config_count(im, "hidden_size_per_layer_input") : 0);
     cria_set_real(im, "final_logit_softcapping", cria_config_real_or(im, "final_logit_softcapping", 0));

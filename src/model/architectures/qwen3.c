@@ -67,11 +67,11 @@ static void import_reranker(cria_importer *im) {
     static const cria_weight_name tied_head[] = {
         {"token_embd", "embed_tokens", NULL}, {"cls.output", "embed_tokens", rows_of_answers}, {0}};
 
-    if (cria_import_find(im, "score.weight")) {
+    if (cria_stored_weight(im, "score.weight")) {
         cria_import_weights(im, classifier);
         cria_import_labels(im);
     } else if (strcasestr(im->name, "qwen3-reranker")) {
-        cria_import_weights(im, cria_import_find(im, "lm_head.weight") ? own_head : tied_head);
+        cria_import_weights(im, cria_stored_weight(im, "lm_head.weight") ? own_head : tied_head);
         cria_set_array(im, "classifier.output_labels", CRIA_META_STRING, ANSWERS, CRIA_COUNT(ANSWERS));
     } else {
         return;

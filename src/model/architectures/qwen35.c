@@ -142,7 +142,7 @@ static const cria_weight_name NAMES[] = {
 
 /* GGUF keeps the block that drafts the token after next as one more layer. */
 static void import_draft_block(cria_importer *im) {
-    if (!cria_import_find(im, "mtp.fc.weight")) return;
+    if (!cria_stored_weight(im, "mtp.fc.weight")) return;
     char block[32];
     snprintf(block, sizeof block, "layers.%zu.", im->n_blocks);
     cria_import_alias(im, "mtp.layers.0.", block);

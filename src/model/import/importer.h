@@ -89,7 +89,7 @@ void cria_import_weights(cria_importer *im, const cria_weight_name *table);
 /* Adds a tensor to the translation under this name. */
 void cria_import_put(cria_importer *im, const char *name, const cria_tensor *tensor);
 /* NULL if absent. */
-const cria_tensor *cria_import_find(const cria_importer *im, const char *stored_name);
+const cria_tensor *cria_stored_weight(const cria_importer *im, const char *stored_name);
 /* The same, for a transform that joins two tensors: it counts as translated, and its absence is an error. */
 const cria_tensor *cria_import_claim(cria_importer *im, const char *stored_name);
 /* Lets tables find the tensors whose names begin with `from` as if they began with `to`. */

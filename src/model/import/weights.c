@@ -53,7 +53,7 @@ void cria_import_index_weights(cria_importer *im) {
             cria_import_fail(im, CRIA_ERR_NO_MEMORY, "out of memory");
 }
 
-const cria_tensor *cria_import_find(const cria_importer *im, const char *stored_name) {
+const cria_tensor *cria_stored_weight(const cria_importer *im, const char *stored_name) {
     uint32_t index = cria_map_get(&im->stored_index, without_wrappers(stored_name));
     return index == CRIA_MAP_ABSENT ? NULL : im->stored->tensors.data[index];
 }
@@ -145,7 +145,7 @@ static const cria_tensor *claim_experts(cria_importer *im, const char *pattern, 
     while (claim_if_free(im, fill_in(pattern, block, n_experts, suffix).text)) n_experts++;
     const cria_tensor **experts = n_experts ? cria_import_alloc(im, n_experts, sizeof *experts) : NULL;
     if (!experts) return NULL;
-    for (size_t e = 0; e < n_experts; e++) experts[e] = cria_import_find(im, fill_in(pattern, block, e, suffix).text);
+    for (size_t e = 0; e < n_experts; e++) experts[e] = cria_stored_weight(im, fill_in(pattern, block, e, suffix).text);
     return cria_stack(im, experts, n_experts);
 }
 
