@@ -23,6 +23,8 @@ void cria_rules_destroy(cria_rules *rules);
 /* Makes a grammar whose output is `root` and then a token that ends generation. Refuses one that is left-recursive or
  * that no output satisfies. Afterwards the builder can only be destroyed. */
 cria_status cria_rules_finish(cria_rules *rules, cria_rule root, cria_grammar **out, cria_error *err);
+/* Leaves output free until a trigger fires. Call it once at most, before anything else uses the grammar. */
+cria_status cria_grammar_make_lazy(cria_grammar *grammar, cria_trigger_span triggers, cria_error *err);
 
 /* ---- Text and tokens. Text is matched by any tokens that spell it, except control tokens. ---- */
 
@@ -40,6 +42,18 @@ cria_rule cria_rule_sequence(cria_rules *rules, const cria_rule *items, size_t n
 cria_rule cria_rule_choice(cria_rules *rules, const cria_rule *items, size_t n_items);
 /* `max` may be CRIA_UNLIMITED. Counts cost nothing: they are not unrolled. */
 cria_rule cria_rule_repeat(cria_rules *rules, cria_rule item, uint32_t min, uint32_t max);
+
+typedef struct {
+    cria_rule rule; /* Must not match the empty text. */
+    bool is_required;
+} cria_member;
+
+enum { CRIA_MAX_UNORDERED = 32 };
+
+/* One or more of the members, each once at most and all the required ones, with `separator` between them. They keep
+ * their order unless `any_order` is set and there are at most CRIA_MAX_UNORDERED. */
+cria_rule cria_rule_members(cria_rules *rules, const cria_member *members, size_t n_members, cria_rule separator,
+                            bool any_order);
 
 #define CRIA_RULE_LIST(...) (const cria_rule[]){__VA_ARGS__}, sizeof((cria_rule[]){__VA_ARGS__}) / sizeof(cria_rule)
 #define CRIA_SEQUENCE(rules, ...) cria_rule_sequence((rules), CRIA_RULE_LIST(__VA_ARGS__))
@@ -65,11 +79,12 @@ typedef struct {
     cria_str raw_string_until;
     /* If not empty, strings stand between two of this markup, unescaped. */
     cria_str string_delimiter;
+    bool any_order; /* An object of up to CRIA_MAX_UNORDERED properties may have them in any order. */
     bool bare_keys; /* Keys have no quotes. */
     bool compact;   /* No whitespace. */
 } cria_schema_options;
 
-/* A value that satisfies a JSON Schema, with no whitespace around it. Properties come in the order of the schema. */
+/* A value that satisfies a JSON Schema, with no whitespace around it. */
 cria_rule cria_rule_schema(cria_rules *rules, const json_t *schema, cria_schema_options options);
 /* What may stand between two parts of a JSON text: nothing, a space, or a line break and a bounded indent. */
 cria_rule cria_rule_json_space(cria_rules *rules);

@@ -1,0 +1,134 @@
+#include "text/grammar/grammar.h"
+
+#include "base/span.h"
+#include "base/utf8.h"
+#include "text/grammar/chars.h"
+#include "text/grammar/compiled.h"
+#include "text/grammar/settle.h"
+
+/* ---- Text and tokens ---- */
+
+cria_rule cria_rule_text(cria_rules *rules, cria_str text) {
+    if (cria_utf8_valid_len(text) != text.len)
+        return cria_rules_fail(rules, CRIA_ERR_INVALID, "a literal of the grammar is not UTF-8");
+    cria_rule rule = CRIA_RULE_EMPTY;
+    for (size_t i = text.len; i-- > 0;)
+        rule = cria_rule_then(rules, cria_rule_bytes(rules, text.data[i], text.data[i]), rule);
+    return rule;
+}
+
+cria_rule cria_rule_token(cria_rules *rules, cria_token token) {
+    size_t n_vocab = cria_tokenizer_n_vocab(cria_vocabulary_tokenizer(rules->vocabulary));
+    if (token >= n_vocab)
+        return cria_rules_fail(rules, CRIA_ERR_INVALID, "token %u is outside the vocabulary of %zu", token, n_vocab);
+    return cria_rules_intern(rules, CRIA_NODE_TOKEN, token, 0, 0);
+}
+
+/* The offset of the last match, or SIZE_MAX. */
+static size_t find_last(cria_str text, cria_str needle) {
+    for (; text.len >= needle.len && needle.len > 0; text.len--)
+        if (cria_str_ends_with(text, needle)) return text.len - needle.len;
+    return SIZE_MAX;
+}
+
+cria_rule cria_rule_markup(cria_rules *rules, cria_str text) {
+    if (!cria_rules_spend(rules, text.len)) return CRIA_RULE_NOTHING;
+    const cria_tokenizer *tokenizer = cria_vocabulary_tokenizer(rules->vocabulary);
+    cria_token_array tokens = {0};
+    cria_encode_input input = {.text = text, .flags = CRIA_PARSE_SPECIAL};
+    cria_error err;
+    if (cria_tokenizer_encode(tokenizer, input, &tokens, &err) != CRIA_OK) rules->error = err;
+
+    cria_rule rest = CRIA_RULE_EMPTY;
+    for (size_t i = tokens.len; i-- > 0;) {
+        if (cria_token_is_text(tokenizer, tokens.data[i])) continue;
+        cria_str spelling = cria_tokenizer_bytes(tokenizer, tokens.data[i]);
+        size_t offset = find_last(text, spelling);
+        if (offset == SIZE_MAX) continue;
+        cria_rule after = cria_rule_text(rules, cria_str_slice(text, offset + spelling.len, text.len));
+        rest = CRIA_SEQUENCE(rules, cria_rule_token(rules, tokens.data[i]), after, rest);
+        text.len = offset;
+    }
+    cria_free(tokens.data);
+    return cria_rule_then(rules, cria_rule_text(rules, text), rest);
+}
+
+cria_rule cria_rule_text_without(cria_rules *rules, cria_str_span markers) {
+    cria_rule any = cria_rule_repeat(rules, cria_rule_any_char(rules, CRIA_SPELL_RAW), 0, CRIA_UNLIMITED);
+    return cria_rule_without(rules, any, markers);
+}
+
+/* ---- Combinations. Lists lean to the right, where following them takes no recursion. ---- */
+
+cria_rule cria_rule_sequence(cria_rules *rules, const cria_rule *items, size_t n_items) {
+    cria_rule rule = CRIA_RULE_EMPTY;
+    while (n_items-- > 0) rule = cria_rule_then(rules, items[n_items], rule);
+    return rule;
+}
+
+cria_rule cria_rule_choice(cria_rules *rules, const cria_rule *items, size_t n_items) {
+    cria_rule rule = CRIA_RULE_NOTHING;
+    while (n_items-- > 0) rule = cria_rule_either(rules, items[n_items], rule);
+    return rule;
+}
+
+static cria_rule members_in_order(cria_rules *rules, const cria_member *members, size_t n_members,
+                                  cria_rule separator) {
+    cria_rule later = CRIA_RULE_NOTHING; /* One or more of the members after this one. */
+    bool later_is_required = false;
+    for (size_t i = n_members; i-- > 0;) {
+        cria_rule rest = cria_rule_repeat(rules, cria_rule_then(rules, separator, later), later_is_required, 1);
+        cria_rule from_here = cria_rule_then(rules, members[i].rule, rest);
+        later = members[i].is_required ? from_here : cria_rule_either(rules, from_here, later);
+        later_is_required |= members[i].is_required;
+    }
+    return later;
+}
+
+cria_rule cria_rule_members(cria_rules *rules, const cria_member *members, size_t n_members, cria_rule separator,
+                            bool any_order) {
+    if (!any_order || n_members < 2 || n_members > CRIA_MAX_UNORDERED)
+        return members_in_order(rules, members, n_members, separator);
+    cria_rule list = CRIA_RULE_NOTHING;
+    for (size_t i = n_members; i-- > 0;)
+        list = cria_rules_intern(rules, CRIA_NODE_MEMBER, members[i].rule, list, members[i].is_required);
+    return cria_rules_intern(rules, CRIA_NODE_UNORDERED, list, separator, 0);
+}
+
+/* ---- Grammars ---- */
+
+cria_status cria_rules_finish(cria_rules *rules, cria_rule root, cria_grammar **out, cria_error *err) {
+    *out = NULL;
+    if (cria_rules_settle(rules, root) != CRIA_RULE_NOTHING)
+        (void)cria_rules_fail(rules, CRIA_ERR_INVALID, "it is left-recursive: a rule starts with itself");
+    if (cria_node_at(rules, root)->summary.shortest == CRIA_NO_MATCH)
+        (void)cria_rules_fail(rules, CRIA_ERR_INVALID, "it is unsatisfiable: no output can match it");
+    cria_rules_collect(rules, &root, 1);
+    CRIA_TRY(cria_rules_status(rules, err));
+
+    cria_grammar grammar = {.n_owners = 1, .root = root};
+    CRIA_TRY(cria_vocabulary_tries(rules->vocabulary, &grammar.tries, err));
+    CRIA_TRY(cria_rules_copy(rules, &grammar.rules, err));
+    *out = cria_memdup(&grammar, 1, sizeof grammar);
+    if (*out) return CRIA_OK;
+    cria_rules_destroy(grammar.rules);
+    return cria_no_memory(err);
+}
+
+cria_status cria_grammar_make_lazy(cria_grammar *grammar, cria_trigger_span triggers, cria_error *err) {
+    size_t n_vocab = cria_tokenizer_n_vocab(cria_vocabulary_tokenizer(grammar->rules->vocabulary));
+    return cria_triggers_create(triggers, n_vocab, &grammar->triggers, err);
+}
+
+cria_grammar *cria_grammar_share(const cria_grammar *grammar) {
+    cria_grammar *shared = (cria_grammar *)grammar;
+    atomic_fetch_add(&shared->n_owners, 1);
+    return shared;
+}
+
+void cria_grammar_destroy(cria_grammar *grammar) {
+    if (!grammar || atomic_fetch_sub(&grammar->n_owners, 1) > 1) return;
+    cria_rules_destroy(grammar->rules);
+    cria_triggers_destroy(grammar->triggers);
+    cria_free(grammar);
+}
