@@ -240,8 +240,29 @@ CRIA_API void cria_sampling_init(cria_sampling *sampling, size_t size, const cri
 /* A compiled constraint on output. Any number of requests may use one at the same time. */
 typedef struct cria_grammar cria_grammar;
 
+typedef enum cria_trigger_kind {
+    CRIA_TRIGGER_TOKEN,        /* The grammar starts with this token. */
+    CRIA_TRIGGER_WORD,         /* It starts with this text. */
+    CRIA_TRIGGER_PATTERN,      /* A regular expression matches: it starts at the first group, or else the match. */
+    CRIA_TRIGGER_FULL_PATTERN, /* Likewise, but the expression must match the whole output. */
+} cria_trigger_kind;
+
+typedef struct cria_trigger {
+    cria_trigger_kind kind;
+    cria_token token;
+    cria_str text;
+} cria_trigger;
+
+typedef struct cria_trigger_span {
+    const cria_trigger *data;
+    size_t len;
+} cria_trigger_span;
+
 CRIA_API cria_status cria_grammar_from_gbnf(const cria_model *model, cria_str gbnf, cria_grammar **out,
                                             cria_error *err);
+/* Output is free until one of the triggers fires. */
+CRIA_API cria_status cria_grammar_from_lazy_gbnf(const cria_model *model, cria_str gbnf, cria_trigger_span triggers,
+                                                 cria_grammar **out, cria_error *err);
 /* A keyword that cannot be enforced is refused with its JSON path. */
 CRIA_API cria_status cria_grammar_from_schema(const cria_model *model, cria_str json_schema, cria_grammar **out,
                                               cria_error *err);

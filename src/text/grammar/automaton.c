@@ -34,7 +34,10 @@ void cria_automaton_deinit(cria_automaton *automaton) {
 void cria_automaton_refresh(cria_automaton *automaton, cria_rule *keep, size_t n_keep) {
     cria_rules *rules = automaton->rules;
     rules->steps_left = CRIA_MAX_MATCH_STEPS;
-    if (rules->nodes.len < automaton->n_lasting_nodes + MAX_NEW_NODES && automaton->table.len < MAX_TABLE_LEN) return;
+    bool has_room =
+        rules->nodes.len < automaton->n_lasting_nodes + MAX_NEW_NODES && automaton->table.len < MAX_TABLE_LEN;
+    if (has_room && cria_rules_ok(rules)) return;
+    rules->error.status = CRIA_OK;
     cria_rules_collect(rules, keep, n_keep);
     automaton->n_lasting_nodes = rules->nodes.len;
     automaton->table.len = FIRST_STATE;

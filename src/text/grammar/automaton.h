@@ -31,8 +31,8 @@ cria_status cria_automaton_init(cria_automaton *automaton, const cria_rules *rul
                                 cria_error *err);
 void cria_automaton_deinit(cria_automaton *automaton);
 
-/* Call before each mask or step. It renews the allowance of work, and if much has been remembered it forgets all but
- * the rules in `keep`, which it renumbers. */
+/* Call before each mask or step. It renews the allowance of work, and after a failure, or when much has been
+ * remembered, it forgets all but the rules in `keep`, which it renumbers. */
 void cria_automaton_refresh(cria_automaton *automaton, cria_rule *keep, size_t n_keep);
 
 /* The tokens that can follow, valid until the next call. NULL after a failure. */

@@ -257,11 +257,11 @@ static void decide(cria_rules *rules, cria_rule rule) {
         index = s.pending.data[--s.pending.len];
         found = expand(&s, index);
     }
-    if (found) {
+    if (found && cria_rules_ok(rules)) {
         for (; index > 0; index = s.visits.data[index].parent)
             rules->nodes.data[s.visits.data[index].rule].is_decided = true;
         rules->nodes.data[rule].is_decided = true;
-    } else {
+    } else if (cria_rules_ok(rules)) {
         for (size_t i = 0; i < s.visits.len; i++)
             rules->nodes.data[s.visits.data[i].rule].summary = (cria_summary){.shortest = CRIA_NO_MATCH};
     }

@@ -1,5 +1,6 @@
 /* matcher.h: follows one sequence's output through a grammar and says which tokens may come next.
- * Ownership: a matcher keeps its grammar alive. Threads: one at a time per matcher. */
+ * Ownership: a matcher keeps its grammar alive. Threads: one at a time per matcher.
+ * Failure: the work of each call is bounded, with CRIA_ERR_LIMIT past that. A failed call changes nothing. */
 #pragma once
 
 #include "cria.h"
