@@ -25,11 +25,12 @@ const char *cria_schema_item_path(schema_compiler *c, const char *path, size_t i
 
 static void report(schema_compiler *c, cria_status status, const char *path, const char *reason) {
     const char *verdict = status == CRIA_ERR_INVALID ? "is invalid" : "cannot be enforced";
+    cria_str key = {path, strlen(path)};
     if (!c->options.relaxed) {
         (void)cria_rules_fail(c->rules, status, "%.300s %s: %s", path, verdict, reason);
-    } else if (cria_rules_ok(c->rules) && cria_map_get(&c->logged, cria_str_of(path)) == CRIA_MAP_ABSENT) {
+    } else if (cria_rules_ok(c->rules) && cria_map_get(&c->logged, key) == CRIA_MAP_ABSENT) {
         cria_log(CRIA_LOG_WARNING, "%.300s %s and is left out: %s", path, verdict, reason);
-        if (!cria_map_put(&c->logged, cria_str_of(path), 0)) cria_rules_no_memory(c->rules);
+        if (!cria_map_put(&c->logged, key, 0)) cria_rules_no_memory(c->rules);
     }
 }
 
