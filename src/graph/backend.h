@@ -21,6 +21,9 @@ typedef struct {
     cria_type key_type, value_type; /* F32, F16 or Q8_0. */
     uint32_t n_threads;             /* Never 0. */
     bool poison;                    /* Fill each buffer with NaN when its value dies. */
+    /* Optional: an executor of the same back end that outlives this one and never runs at the same time. It lends its
+     * threads, and the layers that the graph borrows. */
+    cria_executor *companion;
 } cria_executor_options;
 
 typedef struct {
@@ -54,5 +57,6 @@ typedef struct {
     /* Results of the last step, valid until the next. The view is empty if the output was not declared or `row` was not
      * an output row. */
     cria_f32_span (*read_output)(cria_executor *executor, cria_output_kind kind, uint32_t row);
+    cria_f32_span (*read_export)(cria_executor *executor, size_t index); /* All its rows, one after another. */
     cria_sample_result_span (*read_samples)(cria_executor *executor);
 } cria_backend;

@@ -13,7 +13,7 @@ typedef enum { CRIA_POOL_FULL, CRIA_POOL_WINDOW, CRIA_POOL_COUNT } cria_page_poo
 typedef struct {
     uint32_t first_row, n_rows;
     uint32_t first_position;
-    uint32_t sequence_len; /* One past the sequence's last position in this step. */
+    uint32_t sequence_len; /* Where bidirectional attention ends: as a rule, one past the step's last position. */
     /* Position p lies in page pages[pool][p / CRIA_PAGE_LEN]. Entries that no row of the run can see are not valid.
      * A page's slots past the sequence's end hold anything, NaN included. */
     const uint32_t *pages[CRIA_POOL_COUNT];
@@ -29,4 +29,5 @@ typedef struct {
     const uint32_t *positions;
     const uint32_t *segments;
     const cria_sample_row *samples; /* One for each output row, if the graph has logits. */
+    const float *const *imports;    /* For each of the graph's: its node's rows, one after another. */
 } cria_batch;

@@ -28,6 +28,8 @@ void cria_graph_destroy(cria_graph *graph) {
     if (!graph) return;
     cria_free(graph->nodes.data);
     cria_free(graph->cache_layers.data);
+    cria_free(graph->exports.data);
+    cria_free(graph->boundaries.data);
     cria_arena_deinit(&graph->arena);
     cria_free(graph);
 }
@@ -63,7 +65,19 @@ cria_value cria_graph_append(cria_graph *g, cria_node node) {
 void cria_graph_declare(cria_graph *g, cria_output_kind kind, cria_value x) {
     if (cria_width(g, x) == 0) cria_graph_fail(g, CRIA_ERR_INTERNAL, "an output of the model has no value");
     g->outputs[kind] = x;
-    if (kind == CRIA_OUTPUT_LOGITS) cria_graph_append(g, (cria_node){.op = CRIA_OP_SAMPLE, .inputs = {x}});
+    if (kind != CRIA_OUTPUT_LOGITS) return;
+    for (size_t id = 1; id < g->nodes.len; id++)
+        if (g->nodes.data[id].op == CRIA_OP_SAMPLE) g->nodes.data[id] = (cria_node){.op = CRIA_OP_NONE};
+    cria_graph_append(g, (cria_node){.op = CRIA_OP_SAMPLE, .inputs = {x}});
+}
+
+void cria_graph_export(cria_graph *g, cria_value x, cria_rows rows) {
+    if (cria_width(g, x) == 0) cria_graph_fail(g, CRIA_ERR_INTERNAL, "an export of the model has no value");
+    if (!cria_array_push(&g->exports, (cria_export){x, rows})) cria_graph_fail(g, CRIA_ERR_NO_MEMORY, "out of memory");
+}
+
+void cria_graph_mark_boundary(cria_graph *g, cria_value x) {
+    if (!cria_array_push(&g->boundaries, x)) cria_graph_fail(g, CRIA_ERR_NO_MEMORY, "out of memory");
 }
 
 static void add_reader(cria_graph *g, cria_value x, cria_rows rows) {
@@ -82,6 +96,11 @@ cria_status cria_graph_finish(cria_graph *g, cria_error *err) {
         if (err) *err = g->error;
         return g->error.status;
     }
+    for (size_t id = 1; id < g->nodes.len; id++) {
+        g->nodes.data[id].rows = CRIA_ROWS_NONE;
+        g->nodes.data[id].n_readers = 0;
+    }
+    for (size_t i = 0; i < g->exports.len; i++) add_reader(g, g->exports.data[i].value, g->exports.data[i].rows);
     for (size_t kind = 0; kind < CRIA_OUTPUT_COUNT; kind++)
         if (g->outputs[kind].id) add_reader(g, g->outputs[kind], CRIA_ROWS_OUTPUT);
     for (size_t id = g->nodes.len - 1; id > 0; id--) {
@@ -89,7 +108,8 @@ cria_status cria_graph_finish(cria_graph *g, cria_error *err) {
         if (node->op == CRIA_OP_SAMPLE) node->rows = CRIA_ROWS_OUTPUT;
         if (keeps_state(node->op)) node->rows = CRIA_ROWS_ALL;
         if (node->rows == CRIA_ROWS_NONE) continue;
-        for (size_t i = 0; i < CRIA_MAX_INPUTS && node->inputs[i].id; i++) add_reader(g, node->inputs[i], node->rows);
+        for (size_t i = 0; i < CRIA_MAX_INPUTS && node->inputs[i].id; i++)
+            add_reader(g, node->inputs[i], node->op == CRIA_OP_MERGE_ROWS && i == 0 ? CRIA_ROWS_OUTPUT : node->rows);
     }
     return CRIA_OK;
 }

@@ -18,6 +18,9 @@ typedef struct {
     uint32_t id;
 } cria_value;
 
+/* Finite, since a logit that is not marks a fault, and too low ever to be drawn. */
+#define CRIA_ABSENT_LOGIT (-1e30F)
+
 /* ---- Operators' settings ---- */
 
 typedef enum { CRIA_BY_TOKEN, CRIA_BY_POSITION, CRIA_BY_SEGMENT } cria_row_index;
@@ -89,12 +92,20 @@ size_t cria_width(const cria_graph *g, cria_value x);
 cria_value cria_embed(cria_graph *g, const cria_tensor *table, cria_row_index index);
 /* The tensor's numbers, the same for every row. Only the second operand of add and mul, and pick's first. */
 cria_value cria_constant(cria_graph *g, const cria_tensor *vector);
+/* Numbers that the host supplies for each row. The graph's nth import reads the batch's nth. */
+cria_value cria_import(cria_graph *g, size_t width);
 /* weight is {in, out}. */
 cria_value cria_linear(cria_graph *g, cria_value x, const cria_tensor *weight);
 cria_value cria_rms_norm(cria_graph *g, cria_value x, cria_norm_options options);
 cria_value cria_layer_norm(cria_graph *g, cria_value x, cria_norm_options options);
 cria_value cria_rope(cria_graph *g, cria_value x, cria_rope_options options);
 cria_value cria_slice(cria_graph *g, cria_value x, cria_slice_options options);
+cria_value cria_concat(cria_graph *g, cria_value a, cria_value b);
+/* out[targets[i]] = x[i], and CRIA_ABSENT_LOGIT elsewhere. There is a target for each number of x, none of them twice.
+ */
+cria_value cria_spread(cria_graph *g, cria_value x, const uint32_t *targets, size_t width);
+/* Output rows come from the first value, which is computed for them alone, and the other rows from the second. */
+cria_value cria_merge_rows(cria_graph *g, cria_value for_outputs, cria_value for_others);
 
 /* b is as wide as a, or has width 1. */
 cria_value cria_add(cria_graph *g, cria_value a, cria_value b);
@@ -109,6 +120,8 @@ cria_value cria_position_scale(cria_graph *g, cria_value x, float strength, size
 
 /* Writes keys and values to a new layer of the cache. Any number of later attentions may read the result. */
 cria_value cria_cache_store(cria_graph *g, cria_value keys, cria_value values, size_t n_heads, size_t window);
+/* A layer of another graph's cache, for attention to read. The executor's companion runs that graph. */
+cria_value cria_cache_borrow(cria_graph *g, const cria_graph *lender, size_t layer);
 /* Query head h reads cache head h / (query heads / cache heads). */
 cria_value cria_attention(cria_graph *g, cria_value queries, cria_value cache, cria_attention_options options);
 
@@ -136,8 +149,21 @@ typedef enum {
     CRIA_OUTPUT_COUNT,
 } cria_output_kind;
 
+/* A batch puts its output rows first, so a node that no cache write depends on just runs on fewer rows. */
+typedef enum {
+    CRIA_ROWS_NONE, /* A constant, or a node that nothing needs. */
+    CRIA_ROWS_OUTPUT,
+    CRIA_ROWS_ALL,
+} cria_rows;
+
+/* Replaces an earlier output of that kind. */
 void cria_graph_declare(cria_graph *g, cria_output_kind kind, cria_value x);
-/* Reports the first error, or works out which rows each node needs. After it the graph never changes. */
+/* Lets the host read any other value, as drafters and later stages do. Exports are numbered in order. */
+void cria_graph_export(cria_graph *g, cria_value x, cria_rows rows);
+/* Notes the residual stream as it enters each layer, and as it leaves the last. */
+void cria_graph_mark_boundary(cria_graph *g, cria_value x);
+/* Reports the first error, or works out which rows each node needs. Call it again after any change. A graph that has
+ * an executor never changes. */
 cria_status cria_graph_finish(cria_graph *g, cria_error *err);
 
 /* How many graphs this process has created, for the test that a step creates none. */
@@ -150,11 +176,15 @@ typedef enum {
     CRIA_OP_NONE,
     CRIA_OP_EMBED,
     CRIA_OP_CONSTANT,
+    CRIA_OP_IMPORT,
     CRIA_OP_LINEAR,
     CRIA_OP_RMS_NORM,
     CRIA_OP_LAYER_NORM,
     CRIA_OP_ROPE,
     CRIA_OP_SLICE,
+    CRIA_OP_CONCAT,
+    CRIA_OP_SPREAD,
+    CRIA_OP_MERGE_ROWS,
     CRIA_OP_ADD,
     CRIA_OP_MUL,
     CRIA_OP_AFFINE,
@@ -162,7 +192,8 @@ typedef enum {
     CRIA_OP_ACTIVATE,
     CRIA_OP_SOFTMAX,
     CRIA_OP_POSITION_SCALE,
-    CRIA_OP_CACHE_STORE, /* Width 0: its result lies in the cache. */
+    CRIA_OP_CACHE_STORE,  /* Width 0: its result lies in the cache. */
+    CRIA_OP_CACHE_BORROW, /* Width 0, and nothing to compute. */
     CRIA_OP_ATTENTION,
     CRIA_OP_TOP_K, /* Its numbers are uint32_t. */
     CRIA_OP_PICK,
@@ -173,13 +204,6 @@ typedef enum {
     CRIA_OP_SAMPLE, /* Width 0: it fills the step's sample results. */
 } cria_op;
 
-/* A batch puts its output rows first, so a node that no cache write depends on just runs on fewer rows. */
-typedef enum {
-    CRIA_ROWS_NONE, /* A constant, or a node that nothing needs. */
-    CRIA_ROWS_OUTPUT,
-    CRIA_ROWS_ALL,
-} cria_rows;
-
 enum { CRIA_MAX_INPUTS = 5 };
 
 typedef struct {
@@ -188,9 +212,11 @@ typedef struct {
     size_t width;
     cria_value inputs[CRIA_MAX_INPUTS]; /* "None" after the last. */
     const cria_tensor *weight, *bias;   /* A table, vector, matrix, kernel, norm's weight or the sinks; a bias. */
-    uint32_t n_readers;                 /* Needed nodes that read it, plus one if it is declared. */
+    uint32_t n_readers;                 /* Needed nodes that read it, and declarations and exports of it. */
     union {
         cria_row_index index;
+        size_t import_index;
+        const uint32_t *targets; /* Of a spread. */
         struct {
             size_t group_width; /* Never 0. */
             float epsilon;
@@ -208,7 +234,7 @@ typedef struct {
             float strength;
             size_t period;
         } position_scale;
-        size_t cache_layer; /* Of a store: its index in cache_layers. */
+        size_t cache_layer; /* Of a store: its index in cache_layers. Of a borrow: in the lender's. */
         struct {
             size_t n_heads;
             float scale;
@@ -222,6 +248,11 @@ typedef struct {
     };
 } cria_node;
 
+typedef struct {
+    cria_value value;
+    cria_rows rows;
+} cria_export;
+
 struct cria_graph {
     CRIA_ARRAY(cria_node) nodes; /* Indexed by a value's id, inputs before their readers. Node 0 is "none". */
     CRIA_ARRAY(cria_cache_layer) cache_layers;
@@ -232,10 +263,19 @@ struct cria_graph {
     size_t n_segments;    /* The length of a table of segments; SIZE_MAX if there is none. */
     bool bidirectional;   /* Some attention is, so a prompt must go through in one step. */
     cria_value outputs[CRIA_OUTPUT_COUNT];
+    CRIA_ARRAY(cria_export) exports;
+    CRIA_ARRAY(cria_value) boundaries; /* One more than there are layers. */
+    size_t n_imports;
+    const cria_graph *lender; /* Of the cache layers that it borrows, if any. */
     cria_arena arena;
     cria_error error;
 };
 
 static inline const cria_node *cria_graph_node(const cria_graph *g, cria_value x) {
     return &g->nodes.data[x.id];
+}
+
+/* The layer that a store writes or a borrow names. */
+static inline cria_cache_layer cria_graph_cache_layer(const cria_graph *g, const cria_node *cache) {
+    return (cache->op == CRIA_OP_CACHE_BORROW ? g->lender : g)->cache_layers.data[cache->cache_layer];
 }

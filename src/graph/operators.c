@@ -56,7 +56,7 @@ static cria_value map(cria_graph *g, cria_value x, cria_node node) {
     return apply(g, x, cria_width(g, x), node);
 }
 
-/* ---- Weights ---- */
+/* ---- Inputs and weights ---- */
 
 cria_value cria_embed(cria_graph *g, const cria_tensor *table, cria_row_index index) {
     if (!is_given(g, table) || !has_shape(g, table, table->shape[0], table->shape[1], 1)) return NONE;
@@ -71,6 +71,11 @@ cria_value cria_embed(cria_graph *g, const cria_tensor *table, cria_row_index in
 cria_value cria_constant(cria_graph *g, const cria_tensor *vector) {
     if (!is_given(g, vector) || !has_shape(g, vector, vector->shape[0], 1, 1)) return NONE;
     return cria_graph_append(g, (cria_node){.op = CRIA_OP_CONSTANT, .width = vector->shape[0], .weight = vector});
+}
+
+cria_value cria_import(cria_graph *g, size_t width) {
+    if (!fits(g, width > 0, "an input")) return NONE;
+    return cria_graph_append(g, (cria_node){.op = CRIA_OP_IMPORT, .width = width, .import_index = g->n_imports++});
 }
 
 cria_value cria_linear(cria_graph *g, cria_value x, const cria_tensor *weight) {
@@ -130,6 +135,29 @@ cria_value cria_slice(cria_graph *g, cria_value x, cria_slice_options options) {
     return apply(g, x, width / options.group_width * options.width, (cria_node){.op = CRIA_OP_SLICE, .slice = options});
 }
 
+cria_value cria_concat(cria_graph *g, cria_value a, cria_value b) {
+    if (!fits(g, is_rows(g, b), "a concatenation")) return NONE;
+    return apply(g, a, cria_width(g, a) + cria_width(g, b), (cria_node){.op = CRIA_OP_CONCAT, .inputs[1] = b});
+}
+
+cria_value cria_spread(cria_graph *g, cria_value x, const uint32_t *targets, size_t width) {
+    size_t len = cria_width(g, x), n_distinct = 0;
+    if (!fits(g, width <= CRIA_MAX_WIDTH, "the map between two vocabularies")) return NONE;
+    bool *is_taken = cria_arena_alloc(&g->arena, width, sizeof *is_taken);
+    targets = cria_arena_copy(&g->arena, targets, len, sizeof *targets);
+    if (!is_taken || !targets) return cria_graph_fail(g, CRIA_ERR_NO_MEMORY, "out of memory");
+    for (; n_distinct < len && targets[n_distinct] < width && !is_taken[targets[n_distinct]]; n_distinct++)
+        is_taken[targets[n_distinct]] = true;
+    if (!fits(g, n_distinct == len, "the map between two vocabularies")) return NONE;
+    return apply(g, x, width, (cria_node){.op = CRIA_OP_SPREAD, .targets = targets});
+}
+
+cria_value cria_merge_rows(cria_graph *g, cria_value for_outputs, cria_value for_others) {
+    bool agree = is_rows(g, for_others) && cria_width(g, for_others) == cria_width(g, for_outputs);
+    if (!fits(g, agree, "a block and its context")) return NONE;
+    return map(g, for_outputs, (cria_node){.op = CRIA_OP_MERGE_ROWS, .inputs[1] = for_others});
+}
+
 static cria_value combine(cria_graph *g, cria_op op, cria_value a, cria_value b) {
     const cria_node *second = cria_graph_node(g, b);
     bool broadcasts = second->width == 1;
@@ -187,9 +215,16 @@ cria_value cria_cache_store(cria_graph *g, cria_value keys, cria_value values, s
                  (cria_node){.op = CRIA_OP_CACHE_STORE, .inputs[1] = values, .cache_layer = g->cache_layers.len - 1});
 }
 
+cria_value cria_cache_borrow(cria_graph *g, const cria_graph *lender, size_t layer) {
+    if (!fits(g, layer < lender->cache_layers.len, "the layers that share a cache")) return NONE;
+    g->lender = lender;
+    return cria_graph_append(g, (cria_node){.op = CRIA_OP_CACHE_BORROW, .cache_layer = layer});
+}
+
 cria_value cria_attention(cria_graph *g, cria_value queries, cria_value cache, cria_attention_options options) {
-    if (!fits(g, is_op(g, cache, CRIA_OP_CACHE_STORE), "the layers that share a cache")) return NONE;
-    cria_cache_layer layer = g->cache_layers.data[cria_graph_node(g, cache)->cache_layer];
+    bool is_cache = is_op(g, cache, CRIA_OP_CACHE_STORE) || is_op(g, cache, CRIA_OP_CACHE_BORROW);
+    if (!fits(g, is_cache, "the layers that share a cache")) return NONE;
+    cria_cache_layer layer = cria_graph_cache_layer(g, cria_graph_node(g, cache));
     size_t n_heads = cria_width(g, queries) / layer.d_key;
     if (!fits(g, divides(layer.d_key * layer.n_heads, cria_width(g, queries)), "the query heads") ||
         !is_absent_or_vector(g, options.sinks, n_heads))

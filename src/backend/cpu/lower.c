@@ -4,6 +4,11 @@
 static const cria_operator *operator_of(cria_op op) {
     switch (op) {
     case CRIA_OP_NONE:
+    case CRIA_OP_IMPORT:
+    case CRIA_OP_CONCAT:
+    case CRIA_OP_SPREAD:
+    case CRIA_OP_MERGE_ROWS:
+    case CRIA_OP_CACHE_BORROW:
     case CRIA_OP_CONSTANT: return NULL;
     case CRIA_OP_ADD:
     case CRIA_OP_MUL:
