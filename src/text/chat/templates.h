@@ -2,7 +2,7 @@
  * Ownership: they borrow the tokenizer. Threads: they never change, so any number may share them. */
 #pragma once
 
-#include "text/tokenizer/tokenizer.h"
+#include "text/chat/format.h"
 
 typedef struct cria_chat_templates cria_chat_templates;
 
@@ -11,3 +11,8 @@ typedef struct cria_chat_templates cria_chat_templates;
 cria_status cria_chat_templates_create(const cria_metadata *metadata, const cria_tokenizer *tokenizer,
                                        cria_str replacement, cria_chat_templates **out, cria_error *err);
 void cria_chat_templates_destroy(cria_chat_templates *templates);
+
+const cria_chat_template_info *cria_chat_templates_describe(const cria_chat_templates *templates);
+/* The template for a chat with or without tools. CRIA_ERR_UNSUPPORTED if it is missing or broken. */
+cria_status cria_chat_templates_choose(const cria_chat_templates *templates, bool has_tools,
+                                       const cria_chat_format **out, cria_error *err);

@@ -1,0 +1,27 @@
+/* format.h: one chat template, with what trial renderings show it can do. */
+#pragma once
+
+#include "text/chat/syntax.h"
+#include "text/template/template.h"
+#include "text/tokenizer/tokenizer.h"
+
+typedef struct {
+    const cria_tokenizer *tokenizer;
+    cria_template *template;                /* NULL if it does not compile, */
+    cria_error problem;                     /* and why. */
+    const cria_reasoning_syntax *reasoning; /* NULL if it has none. */
+    const cria_call_syntax *calls;          /* NULL if it has none that cria knows. */
+    bool needs_tool_list;                   /* It fails unless `tools` is a list, so it gets an empty one for none. */
+    bool shows_first_system;                /* It writes out a system message that comes first, */
+    bool shows_later_system;                /* and one that does not. */
+} cria_chat_format;
+
+/* Fails only when memory runs out. Deinit releases everything, also after a failure. */
+cria_status cria_chat_format_init(cria_chat_format *format, cria_str source, const cria_tokenizer *tokenizer,
+                                  cria_error *err);
+void cria_chat_format_deinit(cria_chat_format *format);
+
+/* Renders with the variables that `transformers` passes. `variables` must hold "messages" and
+ * "add_generation_prompt"; the others are added to it unless it has them. */
+cria_status cria_chat_format_render(const cria_chat_format *format, json_t *variables, cria_rendering *out,
+                                    cria_error *err);

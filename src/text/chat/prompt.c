@@ -1,0 +1,95 @@
+/* From messages to the text of a prompt. */
+#include "text/chat/chat.h"
+
+#include "base/span.h"
+#include "text/chat/edit.h"
+#include "text/chat/messages.h"
+#include "text/template/text.h"
+
+/* To leave a message open, this is added to it and the prompt is cut there. If the template trims the final space
+ * off, it would have trimmed the message's own. */
+static const cria_str CUT_MARK = CRIA_STR("cria-continues-here ");
+
+static cria_status mark_last_message(cria_chat *chat, json_t *messages, cria_error *err) {
+    json_t *last = json_array_get(messages, json_array_size(messages) - 1);
+    if (!cria_str_is(cria_json_text_at(last, "role"), "assistant") || json_object_get(last, "tool_calls"))
+        return cria_fail(err, CRIA_ERR_INVALID, "only an assistant's message without tool calls can be continued");
+    bool in_reasoning = chat->format->reasoning && cria_json_text_at(last, "content").len == 0 &&
+                        cria_json_text_at(last, "reasoning_content").len > 0;
+    chat->stage = in_reasoning ? CRIA_IN_REASONING : CRIA_IN_CONTENT;
+
+    const char *key = in_reasoning ? "reasoning_content" : "content";
+    cria_buffer text = {0};
+    cria_buffer_append(&text, cria_json_text_at(last, key));
+    cria_buffer_append(&text, CUT_MARK);
+    bool failed = false;
+    cria_json_put(last, key, cria_json_take_text(&text), &failed);
+    if (in_reasoning) cria_json_put(last, "thinking", json_incref(json_object_get(last, key)), &failed);
+    return failed ? cria_no_memory(err) : CRIA_OK;
+}
+
+static cria_status cut_at_mark(cria_rendering *prompt, cria_error *err) {
+    cria_str text = cria_buffer_view(&prompt->text), word = cria_jinja_trim_end(CUT_MARK);
+    for (size_t end = text.len; end-- > 0;) {
+        cria_str rest = cria_str_slice(text, end, text.len);
+        if (!cria_str_starts_with(rest, word)) continue;
+        if (!cria_str_starts_with(rest, CUT_MARK)) end = cria_jinja_trim_end(cria_str_slice(text, 0, end)).len;
+        cria_buffer_truncate(&prompt->text, end);
+        cria_buffer_truncate(&prompt->is_quoted, end);
+        return CRIA_OK;
+    }
+    return cria_fail(err, CRIA_ERR_UNSUPPORTED,
+                     "the last message cannot be continued: the chat template leaves it out");
+}
+
+static bool template_ends_with(const cria_rendering *prompt, const char *tag) {
+    cria_str text = cria_jinja_trim_end(cria_buffer_view(&prompt->text));
+    return cria_str_ends_with(text, cria_str_of(tag)) && !prompt->is_quoted.data[text.len - 1];
+}
+
+static cria_turn_stage stage_of_new_turn(const cria_chat *chat) {
+    const cria_reasoning_syntax *syntax = chat->format->reasoning;
+    if (!syntax || template_ends_with(&chat->prompt, syntax->close)) return CRIA_BEFORE_CONTENT;
+    return template_ends_with(&chat->prompt, syntax->open) ? CRIA_IN_REASONING : CRIA_BEFORE_REASONING;
+}
+
+/* The caller releases *out, also after a failure. */
+static cria_status gather_variables(const cria_chat *chat, const cria_chat_options *options, json_t *messages,
+                                    json_t **out, cria_error *err) {
+    static const char *const reserved[] = {"messages", "tools", "add_generation_prompt"};
+    CRIA_TRY(cria_json_parse_option("chat_template_kwargs", options->template_kwargs, JSON_OBJECT, out, err));
+    if (!*out) *out = json_object();
+    for (size_t i = 0; i < CRIA_COUNT(reserved); i++)
+        if (json_object_get(*out, reserved[i]))
+            return cria_fail(err, CRIA_ERR_INVALID,
+                             "chat_template_kwargs cannot set \"%s\"; it has an option of its own", reserved[i]);
+    bool failed = false;
+    cria_json_put(*out, "messages", json_incref(messages), &failed);
+    cria_json_put(*out, "add_generation_prompt", json_boolean(options->ending == CRIA_CHAT_NEW_TURN), &failed);
+    if (chat->tools.declared && chat->format->calls)
+        cria_json_put(*out, "tools", json_incref(chat->tools.declared), &failed);
+    if (options->reasoning_budget == 0) cria_json_put(*out, "enable_thinking", json_false(), &failed);
+    return failed ? cria_no_memory(err) : CRIA_OK;
+}
+
+static cria_status render(cria_chat *chat, json_t *variables, cria_error *err) {
+    cria_status status = cria_chat_format_render(chat->format, variables, &chat->prompt, err);
+    if (status != CRIA_OK) cria_error_prefix(err, "the chat template failed");
+    return status;
+}
+
+cria_status cria_chat_write_prompt(cria_chat *chat, const cria_chat_options *options, cria_error *err) {
+    bool continues = options->ending == CRIA_CHAT_CONTINUE;
+    json_t *messages = NULL, *variables = NULL;
+    cria_status status = cria_messages_read(options->messages, &messages, err);
+    if (status == CRIA_OK && continues) status = mark_last_message(chat, messages, err);
+    if (status == CRIA_OK) status = cria_messages_adapt(&messages, chat->tools.declared, chat->format, err);
+    if (status == CRIA_OK) status = gather_variables(chat, options, messages, &variables, err);
+    if (status == CRIA_OK) status = render(chat, variables, err);
+    json_decref(variables);
+    json_decref(messages);
+    CRIA_TRY(status);
+    if (continues) return cut_at_mark(&chat->prompt, err);
+    chat->stage = stage_of_new_turn(chat);
+    return CRIA_OK;
+}

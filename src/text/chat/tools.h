@@ -1,0 +1,36 @@
+/* tools.h: the tools of a chat, checked, and what the syntaxes need to know about their schemas. */
+#pragma once
+
+#include "base/json.h"
+
+enum { CRIA_MAX_TOOLS = 1024, CRIA_MAX_TOOL_NAME_BYTES = 256 };
+
+typedef struct {
+    cria_str name;
+    json_t *parameters; /* A schema. */
+    bool is_strict;
+    size_t index; /* In the request, for messages. */
+} cria_tool;
+
+typedef struct {
+    const cria_tool *data;
+    size_t len;
+} cria_tool_span;
+
+/* Zeroed means that there are none. */
+typedef struct {
+    json_t *declared;        /* All of them, for the prompt: each has a description and parameters. NULL if none. */
+    cria_tool_span callable; /* Those that `allowed_tools` names. They borrow from `declared`. */
+} cria_tools;
+
+/* Deinit releases everything, also after a failure. */
+cria_status cria_tools_init(cria_tools *tools, const cria_chat_options *options, cria_error *err);
+void cria_tools_deinit(cria_tools *tools);
+
+/* What a schema stands for once its `$ref`s within `document` are followed. NULL if they lead nowhere. */
+json_t *cria_schema_resolve(json_t *schema, json_t *document);
+
+#define CRIA_TYPE_BIT(json_type) (1U << (json_type))
+
+/* The types that a value of the schema may have, as CRIA_TYPE_BITs. It errs on the side of more. */
+unsigned cria_schema_types(json_t *schema, json_t *document);
