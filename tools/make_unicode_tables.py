@@ -52,7 +52,7 @@ def main() -> None:
     print_table("marks", removed_by(normalizers.StripAccents()))
     print_table("nonspacing_marks", {c for c in removed_by(bert(strip_accents=True)) if NFD(c) == c})
     print_table("invisible", removed_by(bert(clean_text=True)))
-    print_table("ideographs", where(lambda character: add_spaces(character) != character))
+    print_table("ideographs", {c for c in map(chr, [*range(0xD800), *range(0xE000, 0x40000)]) if add_spaces(c) != c})
     print_table("punctuation", where(lambda character: len(split("a" + character)) == 2))
     print("// clang-format on")
 

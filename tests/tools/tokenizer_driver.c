@@ -5,8 +5,9 @@
  *   {"text": HEX, "second": HEX}               [ids, where the second text begins]
  *   {"ids": [...]}                             text
  *   {"key": KEY}                               that key's value
+ *   {"save": PATH}                             null, after writing the keys as a GGUF file
  *   {}                                         the tokenizer's size and special tokens */
-#include "format/checkpoint.h"
+#include "convert/convert.h"
 #include "text/tokenizer/roles.h"
 
 #include <stdio.h>
@@ -93,11 +94,19 @@ static json_t *describe(const cria_tokenizer *tokenizer) {
                      id_list(cria_tokenizer_suppressed(tokenizer)));
 }
 
-static json_t *answer(const cria_tokenizer *tokenizer, const cria_metadata *metadata, const json_t *request) {
+/* llama.cpp reads no vocabulary without an architecture. */
+static json_t *save(cria_checkpoint *file, const char *path) {
+    cria_metadata_set_string(&file->metadata, "general.architecture", cria_str_of("llama"));
+    check(cria_convert(file, path, (cria_convert_options){0}, &err));
+    return json_null();
+}
+
+static json_t *answer(const cria_tokenizer *tokenizer, cria_checkpoint *file, const json_t *request) {
+    if (json_object_get(request, "save")) return save(file, cria_field_str(request, "save").data);
     if (json_object_get(request, "text")) return encode(tokenizer, request);
     if (json_object_get(request, "ids")) return decode(tokenizer, json_object_get(request, "ids"));
     if (json_object_get(request, "key"))
-        return value_of(cria_metadata_find(metadata, cria_field_str(request, "key").data));
+        return value_of(cria_metadata_find(&file->metadata, cria_field_str(request, "key").data));
     return describe(tokenizer);
 }
 
@@ -112,7 +121,7 @@ int main(int argc, char **argv) {
     check(cria_tokenizer_create(&file.metadata, &tokenizer, &err));
 
     for (json_t *request; (request = json_loadf(stdin, JSON_DISABLE_EOF_CHECK, NULL)); json_decref(request)) {
-        json_t *reply = answer(tokenizer, &file.metadata, request);
+        json_t *reply = answer(tokenizer, &file, request);
         json_dumpf(reply, stdout, JSON_COMPACT | JSON_ENCODE_ANY);
         putchar('\n');
         json_decref(reply);
