@@ -171,7 +171,8 @@ def split_at(regex):
         ({"post_processor": {"type": "Novel"}}, '"Novel"'),
         ({"model": {"type": "WordLevel", "vocab": {"a": 0}}}, '"WordLevel"'),
         ({"model": {"vocab": {"a": 0}, "merges": [], "end_of_word_suffix": "</w>"}}, "end_of_word_suffix"),
-        ({"model": {"vocab": {"a": 0}, "merges": [3]}}, "merge 0"),
+        ({"model": {"vocab": {"a": 0}, "merges": ["a"]}}, "a merge of two tokens at line 1"),
+        ({"model": {"vocab": {"a": -1}, "merges": []}}, "has id -1"),
         ({"model": None}, "no model"),
         (split_at(r"[\p{L}&&[^a]]"), '"&&"'),
         (split_at(r"\p{N}{1,3}+"), '"}+"'),
@@ -180,6 +181,17 @@ def split_at(regex):
 )
 def test_refused_folders(fields, words, tmp_path):
     assert words in refusal(edited(tmp_path, lambda declared: declared.update(fields)))
+
+
+def test_tokenizer_json_as_editors_and_downloads_leave_it(tmp_path):
+    reference, path = kit.gemma4(), tmp_path / "tokenizer.json"
+    escaped = json.dumps(json.loads(reference.to_str()), indent="\t", sort_keys=True).encode()
+    path.write_bytes(b"\xef\xbb\xbf" + escaped.replace(b"\n", b"\r\n"))
+    kit.assert_same_ids(tmp_path, reference, kit.random_texts(2, 200))
+    path.write_bytes(escaped[: len(escaped) // 2])
+    assert "cut short" in refusal(tmp_path)
+    path.write_bytes(escaped[:-1] + b",,")
+    assert f"line {len(escaped.splitlines())}," in refusal(tmp_path)
 
 
 def test_refused_settings(tmp_path):

@@ -87,7 +87,8 @@ def write_gguf(path, **keys):
     """Keyword arguments are the keys under tokenizer.ggml, written by the gguf package."""
     writer = gguf.GGUFWriter(path, "llama")
     for name, value in keys.items():
-        writer.add_key_value(f"tokenizer.ggml.{name}", value, gguf.GGUFValueType.get_type(value))
+        kind = gguf.GGUFValueType.ARRAY if isinstance(value, bytes) else gguf.GGUFValueType.get_type(value)
+        writer.add_key_value(f"tokenizer.ggml.{name}", value, kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.close()

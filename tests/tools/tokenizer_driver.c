@@ -69,6 +69,7 @@ static json_t *decode(const cria_tokenizer *tokenizer, const json_t *ids) {
 
 static json_t *element(const cria_meta_entry *entry, size_t index) {
     int64_t integer;
+    if (entry->type == CRIA_META_BOOL) return json_boolean(((const uint8_t *)entry->data)[index]);
     if (cria_meta_entry_integer(entry, index, &integer)) return json_integer(integer);
     if (entry->type != CRIA_META_STRING) return json_null();
     cria_str text = ((const cria_str *)entry->data)[index];

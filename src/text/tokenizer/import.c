@@ -16,11 +16,13 @@ cria_status cria_import_read_json(cria_import *import, const char *name, json_t 
 }
 
 static cria_status read_files(cria_import *import) {
-    CRIA_TRY(cria_import_read_json(import, "tokenizer.json", &import->declared));
-    if (!import->declared)
+    const char *path = cria_import_path(import, "tokenizer.json");
+    if (!path) return cria_no_memory(import->err);
+    if (!cria_path_exists(path))
         return cria_fail(import->err, CRIA_ERR_NOT_FOUND,
                          "%s has no tokenizer.json; AutoTokenizer's save_pretrained in transformers writes one",
                          import->folder);
+    CRIA_TRY(cria_tables_read(&import->declared, path, import->err));
     CRIA_TRY(cria_import_read_json(import, "tokenizer_config.json", &import->tokenizer_config));
     CRIA_TRY(cria_import_read_json(import, "special_tokens_map.json", &import->special_tokens_map));
     CRIA_TRY(cria_import_read_json(import, "config.json", &import->config));
@@ -43,9 +45,9 @@ static cria_str gguf_pre_name(const cria_import *import, const char *model_name)
     return is_byte_level && name.len ? name : cria_str_of("cria");
 }
 
-static void write_gguf_names(const cria_import *import) {
+static void write_gguf_names(cria_import *import) {
     cria_metadata *metadata = import->metadata;
-    const char *name = gguf_model_name(import);
+    const char *name = import->gguf_model = gguf_model_name(import);
     cria_metadata_set_string(metadata, "tokenizer.ggml.model", cria_str_of(name));
     cria_metadata_set_string(metadata, "tokenizer.ggml.pre", gguf_pre_name(import, name));
     if (strcmp(name, "bert") != 0) {
@@ -76,10 +78,10 @@ cria_status cria_tokenizer_import(const char *folder, size_t n_vocab, cria_metad
     cria_import import = {.folder = folder, .metadata = metadata, .err = err};
     cria_status status = read_files(&import);
     if (status == CRIA_OK) status = translate(&import, n_vocab);
-    json_t *owned[] = {import.declared, import.tokenizer_config,  import.special_tokens_map,
-                       import.config,   import.generation_config, import.pipeline};
+    json_t *owned[] = {import.tokenizer_config, import.special_tokens_map, import.config, import.generation_config,
+                       import.pipeline};
     for (size_t i = 0; i < CRIA_COUNT(owned); i++) json_decref(owned[i]);
-    cria_map_deinit(&import.added_ids);
+    cria_tables_deinit(&import.declared);
     cria_arena_deinit(&import.arena);
     return status;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "text/tokenizer/pipeline.h"
+#include "text/tokenizer/tables.h"
 #include "text/tokenizer/tokenizer.h"
 
 typedef struct {
@@ -10,12 +11,13 @@ typedef struct {
     cria_arena arena;
     cria_error *err;
 
-    /* tokenizer.json, and the optional files, which are NULL if absent. */
-    json_t *declared, *tokenizer_config, *special_tokens_map, *config, *generation_config;
+    cria_tables declared;                                                       /* tokenizer.json */
+    json_t *tokenizer_config, *special_tokens_map, *config, *generation_config; /* NULL if the file is absent. */
 
     json_t *pipeline;
-    json_t *model;      /* The pipeline's. */
-    cria_map added_ids; /* By spelling. */
+    json_t *model;          /* The pipeline's. */
+    const char *gguf_model; /* The value of tokenizer.ggml.model. */
+    cria_str *spellings;    /* As in tokenizer.json. */
     size_t n_vocab;
 } cria_import;
 
@@ -32,7 +34,7 @@ const char *cria_import_path(cria_import *import, const char *name);
 /* *out is NULL if the folder has no such file. */
 cria_status cria_import_read_json(cria_import *import, const char *name, json_t **out);
 
-/* The token that tokenizer.json spells so, or CRIA_NO_TOKEN. Of Unigram's, only added ones are found. */
+/* The token that tokenizer.json spells so, or CRIA_NO_TOKEN. It searches the whole vocabulary. */
 cria_token cria_import_find(const cria_import *import, cria_str spelling);
 
 /* These take over `value`, which is NULL if memory ran out. */

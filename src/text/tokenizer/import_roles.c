@@ -19,8 +19,7 @@ static const json_t *setting(const cria_import *import, const char *key) {
 static cria_token named_token(const cria_import *import, const char *key) {
     const json_t *name = json_object_get(import->tokenizer_config, key);
     if (!name || json_is_null(name)) name = json_object_get(import->special_tokens_map, key);
-    cria_str spelling = json_is_object(name) ? cria_field_str(name, "content") : cria_json_str(name);
-    return spelling.len ? cria_import_find(import, spelling) : CRIA_NO_TOKEN;
+    return cria_import_find(import, json_is_object(name) ? cria_field_str(name, "content") : cria_json_str(name));
 }
 
 static cria_token numbered_token(const cria_import *import, const char *key) {
@@ -109,7 +108,7 @@ static cria_status put_frames_of_encoder(cria_import *import, const json_t *proc
 }
 
 static cria_status put_frames(cria_import *import, const cria_token *specials) {
-    json_t *declared = json_object_get(import->declared, "post_processor"), *step;
+    json_t *declared = json_object_get(import->declared.rest, "post_processor"), *step;
     if ((step = cria_import_find_step(declared, "TemplateProcessing"))) {
         CRIA_TRY(put_template(import, step, "single"));
         return put_template(import, step, "pair");

@@ -26,7 +26,7 @@ static cria_status flatten(cria_import *import, json_t *step, json_t *list) {
 
 static cria_status copy_steps(cria_import *import, const char *key) {
     CRIA_TRY(cria_import_set(import, import->pipeline, key, json_array()));
-    return flatten(import, json_object_get(import->declared, key), json_object_get(import->pipeline, key));
+    return flatten(import, json_object_get(import->declared.rest, key), json_object_get(import->pipeline, key));
 }
 
 /* Older files do not name their model's type. */
@@ -38,7 +38,7 @@ static const char *model_type(const json_t *model) {
 }
 
 static cria_status copy_model(cria_import *import) {
-    json_t *declared = json_object_get(import->declared, "model");
+    json_t *declared = json_object_get(import->declared.rest, "model");
     if (!json_object_get(declared, "vocab"))
         return cria_fail(import->err, CRIA_ERR_CORRUPT, "%s/tokenizer.json has no model with a vocabulary",
                          import->folder);

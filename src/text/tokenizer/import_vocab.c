@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 typedef struct {
-    cria_str spelling; /* No data: nothing has this id. */
+    cria_str spelling;
     cria_token_kind kind;
     double score;
     bool is_added;
@@ -29,59 +29,20 @@ static cria_status make_room(table *t, size_t len) {
 
 /* ---- The model's own tokens ---- */
 
-/* GGUF marks the pieces that start a word, where WordPiece marks those that continue one. */
-static cria_str respell_wordpiece(cria_import *import, cria_str spelling) {
-    cria_str prefix = cria_field_str(import->model, "continuing_subword_prefix");
-    if (cria_str_starts_with(spelling, prefix) && spelling.len > prefix.len)
-        return cria_str_slice(spelling, prefix.len, spelling.len);
-    const char *marked = cria_arena_printf(&import->arena, CRIA_METASPACE "%s", spelling.data);
-    return (cria_str){marked, marked ? strlen(marked) : 0};
-}
-
-static cria_status add_model_token(table *t, cria_str spelling, json_int_t id, double score) {
+static cria_status read_model_tokens(table *t) {
     cria_import *import = t->import;
-    if (id < 0 || (size_t)id >= t->max_len)
-        return cria_fail(import->err, CRIA_ERR_CORRUPT,
-                         "token \"%.*s\" in %s/tokenizer.json has id %lld, but the model has at most %zu tokens",
-                         CRIA_STR_ARG(spelling), import->folder, (long long)id, t->max_len);
-    CRIA_TRY(make_room(t, (size_t)id + 1));
-    bool is_byte = cria_spelled_byte(spelling) >= 0 && cria_field_bool(import->model, "byte_fallback", false);
-    t->entries.data[id] = (entry){spelling, is_byte ? CRIA_TOKEN_BYTE : CRIA_TOKEN_NORMAL, score, false};
-    return CRIA_OK;
-}
-
-/* Unigram lists [spelling, score]. */
-static cria_status read_scored_tokens(table *t, const json_t *vocab) {
-    for (size_t id = 0; id < json_array_size(vocab); id++) {
-        const json_t *pair = json_array_get(vocab, id), *spelling = json_array_get(pair, 0),
-                     *score = json_array_get(pair, 1);
-        if (!json_is_string(spelling) || !json_is_number(score))
-            return cria_fail(t->import->err, CRIA_ERR_CORRUPT,
-                             "token %zu in tokenizer.json is not a spelling and a score", id);
-        CRIA_TRY(add_model_token(t, cria_json_str(spelling), (json_int_t)id, json_number_value(score)));
-    }
-    return CRIA_OK;
-}
-
-/* The others map each spelling to its id. */
-static cria_status read_numbered_tokens(table *t, json_t *vocab) {
-    const char *spelling;
-    size_t len;
-    json_t *id;
-    json_object_keylen_foreach(vocab, spelling, len, id) {
-        CRIA_TRY(add_model_token(t, (cria_str){spelling, len}, json_is_integer(id) ? json_integer_value(id) : -1, 0));
-    }
-    return CRIA_OK;
-}
-
-static cria_status respell_wordpieces(table *t) {
-    if (cria_field_str(t->import->model, "continuing_subword_prefix").len == 0)
-        return cria_fail(t->import->err, CRIA_ERR_UNSUPPORTED,
-                         "WordPiece without continuing_subword_prefix is not supported");
-    for (entry *token = t->entries.data; token < t->entries.data + t->entries.len; token++) {
-        if (token->kind != CRIA_TOKEN_NORMAL) continue;
-        token->spelling = respell_wordpiece(t->import, token->spelling);
-        if (!token->spelling.data) return cria_no_memory(t->import->err);
+    bool has_bytes = cria_field_bool(import->model, "byte_fallback", false);
+    for (size_t i = 0; i < import->declared.tokens.len; i++) {
+        cria_listed_token token = import->declared.tokens.data[i];
+        if (!(token.id >= 0 && token.id < (double)t->max_len) || token.id != (cria_token)token.id)
+            return cria_fail(import->err, CRIA_ERR_CORRUPT,
+                             "token \"%.*s\" in %s/tokenizer.json has id %.0f, but the model has at most %zu tokens",
+                             CRIA_STR_ARG(token.spelling), import->folder, token.id, t->max_len);
+        cria_token id = (cria_token)token.id;
+        cria_token_kind kind =
+            has_bytes && cria_spelled_byte(token.spelling) >= 0 ? CRIA_TOKEN_BYTE : CRIA_TOKEN_NORMAL;
+        CRIA_TRY(make_room(t, id + 1));
+        t->entries.data[id] = (entry){token.spelling, kind, token.score, false};
     }
     return CRIA_OK;
 }
@@ -141,7 +102,7 @@ static cria_status add_added_token(table *t, const json_t *declared, size_t id) 
 
 static cria_status read_added_tokens(table *t) {
     cria_import *import = t->import;
-    const json_t *listed = json_object_get(import->declared, "added_tokens");
+    const json_t *listed = json_object_get(import->declared.rest, "added_tokens");
     CRIA_TRY(cria_import_set(import, import->pipeline, "added_tokens", json_array()));
     for (size_t i = 0; i < json_array_size(listed); i++) {
         const json_t *declared = json_array_get(listed, i);
@@ -163,71 +124,63 @@ static cria_status read_added_tokens(table *t) {
 
 /* ---- Merges ---- */
 
-/* A merge is "left right" or [left, right]. Both parts are empty if it is neither. */
-static void split_merge(const json_t *declared, cria_str parts[2]) {
-    cria_str text = cria_json_str(declared);
-    size_t space = cria_str_find(text, cria_str_of(" "));
-    for (size_t i = 0; i < 2; i++) parts[i] = cria_json_str(json_array_get(declared, i));
-    if (space == SIZE_MAX) return;
-    parts[0] = cria_str_slice(text, 0, space);
-    parts[1] = cria_str_slice(text, space + 1, text.len);
-}
-
-static cria_str join(cria_arena *arena, const cria_str parts[2], cria_str separator) {
-    size_t len = parts[0].len + separator.len + parts[1].len;
+/* The result has no data when memory runs out. */
+static cria_str join(cria_arena *arena, cria_str left, cria_str middle, cria_str right) {
+    size_t len = left.len + middle.len + right.len;
     char *joined = cria_arena_alloc(arena, len, 1);
-    if (joined)
-        mempcpy(mempcpy(mempcpy(joined, parts[0].data, parts[0].len), separator.data, separator.len), parts[1].data,
-                parts[1].len);
+    if (joined) memcpy(mempcpy(mempcpy(joined, left.data, left.len), middle.data, middle.len), right.data, right.len);
     return (cria_str){joined, len};
 }
 
-/* llama.cpp merges a SentencePiece vocabulary by score, so each token scores by the first merge that makes it. */
-static cria_status score_merge(table *t, const cria_str parts[2], size_t rank) {
-    cria_str joined = join(&t->import->arena, parts, cria_str_of(""));
-    if (!joined.data) return cria_no_memory(t->import->err);
-    cria_token token = cria_import_find(t->import, joined);
-    if (token != CRIA_NO_TOKEN && t->entries.data[token].score == 0) t->entries.data[token].score = -(double)(rank + 1);
-    return CRIA_OK;
-}
-
-static cria_status write_merges(table *t, const json_t *declared) {
+static cria_status write_merges(const table *t) {
     cria_import *import = t->import;
     size_t len = 0;
-    cria_str *merges = cria_arena_alloc(&import->arena, json_array_size(declared), sizeof *merges), parts[2];
+    cria_str *merges = cria_arena_alloc(&import->arena, import->declared.merges.len, sizeof *merges);
     if (!merges) return cria_no_memory(import->err);
-    for (size_t rank = 0; rank < json_array_size(declared); rank++) {
-        split_merge(json_array_get(declared, rank), parts);
-        if (!parts[0].len || !parts[1].len)
-            return cria_fail(import->err, CRIA_ERR_CORRUPT, "merge %zu in tokenizer.json is not a pair of tokens",
-                             rank);
-        bool has_space = memchr(parts[0].data, ' ', parts[0].len) || memchr(parts[1].data, ' ', parts[1].len);
+    for (size_t rank = 0; rank < import->declared.merges.len; rank++) {
+        cria_listed_merge merge = import->declared.merges.data[rank];
+        bool has_space = memchr(merge.left.data, ' ', merge.left.len) || memchr(merge.right.data, ' ', merge.right.len);
         if (has_space && t->spelling == CRIA_SPELLING_PLAIN)
             return cria_fail(import->err, CRIA_ERR_UNSUPPORTED,
                              "merge %zu in tokenizer.json has a space, which GGUF cannot store", rank);
         if (has_space) continue; /* No word has one by the time it is merged. */
-        merges[len] = join(&import->arena, parts, cria_str_of(" "));
+        merges[len] = join(&import->arena, merge.left, cria_str_of(" "), merge.right);
         if (!merges[len++].data) return cria_no_memory(import->err);
-        if (t->spelling == CRIA_SPELLING_METASPACE) CRIA_TRY(score_merge(t, parts, rank));
     }
     cria_metadata_set_array(import->metadata, "tokenizer.ggml.merges", CRIA_META_STRING, merges, len);
     return CRIA_OK;
 }
 
+/* llama.cpp merges a SentencePiece vocabulary by score, so each token scores by the first merge that makes it. */
+static cria_status score_by_merges(table *t) {
+    cria_import *import = t->import;
+    cria_map ids = {0};
+    bool has_memory = true;
+    for (cria_token id = 0; id < t->entries.len && has_memory; id++)
+        has_memory = cria_map_put(&ids, t->entries.data[id].spelling, id);
+    for (size_t rank = import->declared.merges.len; rank > 0 && has_memory; rank--) {
+        cria_listed_merge merge = import->declared.merges.data[rank - 1];
+        cria_str joined = join(&import->arena, merge.left, cria_str_of(""), merge.right);
+        has_memory = joined.data;
+        cria_token id = has_memory ? cria_map_get(&ids, joined) : CRIA_MAP_ABSENT;
+        if (id != CRIA_MAP_ABSENT) t->entries.data[id].score = -(double)rank;
+    }
+    cria_map_deinit(&ids);
+    return has_memory ? CRIA_OK : cria_no_memory(import->err);
+}
+
 /* ---- Writing ---- */
 
-/* Indexes the tokens by their own spellings, and names the ids that have none. */
-static cria_status finish_entries(table *t) {
-    cria_import *import = t->import;
-    import->n_vocab = t->entries.len;
-    for (cria_token id = 0; id < t->entries.len; id++) {
-        entry *token = &t->entries.data[id];
-        if (!token->spelling.data) token->spelling = cria_str_of(cria_arena_printf(&import->arena, "[PAD%u]", id));
-        if (token->kind == CRIA_TOKEN_UNUSED && token->spelling.len == 0) return cria_no_memory(import->err);
-        if (token->is_added && !cria_map_put(&import->added_ids, token->spelling, id))
-            return cria_no_memory(import->err);
-    }
-    return CRIA_OK;
+/* GGUF marks the pieces that start a word, where WordPiece marks those that continue one. */
+static cria_str respell_wordpiece(cria_arena *arena, cria_str spelling, cria_str prefix) {
+    if (cria_str_starts_with(spelling, prefix) && spelling.len > prefix.len)
+        return cria_str_slice(spelling, prefix.len, spelling.len);
+    return join(arena, cria_str_of(CRIA_METASPACE), cria_str_of(""), spelling);
+}
+
+static cria_str name_unused(cria_arena *arena, cria_token id) {
+    const char *name = cria_arena_printf(arena, "[PAD%u]", id);
+    return (cria_str){name, name ? strlen(name) : 0};
 }
 
 static cria_status write_scores(const table *t) {
@@ -249,32 +202,39 @@ static cria_status write_scores(const table *t) {
 
 static cria_status write_tokens(const table *t) {
     cria_import *import = t->import;
-    size_t len = t->entries.len;
-    cria_str *spellings = cria_arena_alloc(&import->arena, len, sizeof *spellings);
+    bool is_wordpiece = cria_field_is(import->model, "type", "WordPiece");
+    cria_str prefix = cria_field_str(import->model, "continuing_subword_prefix");
+    if (is_wordpiece && prefix.len == 0)
+        return cria_fail(import->err, CRIA_ERR_UNSUPPORTED,
+                         "WordPiece without continuing_subword_prefix is not supported");
+    size_t len = import->n_vocab = t->entries.len;
+    import->spellings = cria_arena_alloc(&import->arena, len, sizeof *import->spellings);
+    cria_str *stored = cria_arena_alloc(&import->arena, len, sizeof *stored);
     int32_t *kinds = cria_arena_alloc(&import->arena, len, sizeof *kinds);
-    if (!spellings || !kinds) return cria_no_memory(import->err);
-    for (size_t id = 0; id < len; id++) {
-        spellings[id] = t->entries.data[id].spelling;
-        kinds[id] = (int32_t)t->entries.data[id].kind;
+    if (!import->spellings || !stored || !kinds) return cria_no_memory(import->err);
+    for (cria_token id = 0; id < len; id++) {
+        const entry *token = &t->entries.data[id];
+        kinds[id] = (int32_t)token->kind;
+        stored[id] = import->spellings[id] = token->spelling;
+        if (token->kind == CRIA_TOKEN_NORMAL && is_wordpiece)
+            stored[id] = respell_wordpiece(&import->arena, token->spelling, prefix);
+        if (token->kind == CRIA_TOKEN_UNUSED) stored[id] = name_unused(&import->arena, id);
+        if (!stored[id].data) return cria_no_memory(import->err);
     }
-    cria_metadata_set_array(import->metadata, "tokenizer.ggml.tokens", CRIA_META_STRING, spellings, len);
+    cria_metadata_set_array(import->metadata, "tokenizer.ggml.tokens", CRIA_META_STRING, stored, len);
     cria_metadata_set_array(import->metadata, "tokenizer.ggml.token_type", CRIA_META_I32, kinds, len);
     return CRIA_OK;
 }
 
 static cria_status translate(table *t, size_t n_vocab) {
-    cria_import *import = t->import;
-    json_t *model = json_object_get(import->declared, "model"), *vocab = json_object_get(model, "vocab");
-    bool is_bpe = cria_field_is(import->model, "type", "BPE"),
-         is_unigram = cria_field_is(import->model, "type", "Unigram");
+    bool is_scored_bpe = strcmp(t->import->gguf_model, "llama") == 0;
     CRIA_TRY(make_room(t, n_vocab));
-    CRIA_TRY(is_unigram ? read_scored_tokens(t, vocab) : read_numbered_tokens(t, vocab));
-    if (!is_bpe && !is_unigram) CRIA_TRY(respell_wordpieces(t));
+    CRIA_TRY(read_model_tokens(t));
     CRIA_TRY(read_added_tokens(t));
-    CRIA_TRY(finish_entries(t));
-    if (is_bpe) CRIA_TRY(write_merges(t, json_object_get(model, "merges")));
-    if (is_unigram || (is_bpe && t->spelling == CRIA_SPELLING_METASPACE)) CRIA_TRY(write_scores(t));
-    return write_tokens(t);
+    CRIA_TRY(write_tokens(t));
+    if (cria_field_is(t->import->model, "type", "BPE")) CRIA_TRY(write_merges(t));
+    if (is_scored_bpe) CRIA_TRY(score_by_merges(t));
+    return is_scored_bpe || cria_field_is(t->import->model, "type", "Unigram") ? write_scores(t) : CRIA_OK;
 }
 
 cria_status cria_import_vocab(cria_import *import, size_t n_vocab) {
@@ -288,9 +248,7 @@ cria_status cria_import_vocab(cria_import *import, size_t n_vocab) {
 }
 
 cria_token cria_import_find(const cria_import *import, cria_str spelling) {
-    cria_token added = cria_map_get(&import->added_ids, spelling);
-    const json_t *vocab = json_object_get(json_object_get(import->declared, "model"), "vocab");
-    return added != CRIA_NO_TOKEN
-               ? added
-               : cria_json_token(json_object_getn(vocab, spelling.data, spelling.len), import->n_vocab);
+    for (size_t end = import->n_vocab; end > 0 && spelling.len; end--)
+        if (cria_str_equal(import->spellings[end - 1], spelling)) return (cria_token)(end - 1);
+    return CRIA_NO_TOKEN;
 }
