@@ -83,7 +83,8 @@ TEST(only_output_rows_are_read_and_sampled) {
     const cria_token tokens[MAX_ROWS] = {5, 0, 7, 8};
     const cria_run runs[] = {{2, 2, 0, 4, {pages}, 0}, {0, 2, 2, 4, {pages}, 0}};
     const cria_sample_row samples[] = {{.mode = CRIA_SAMPLE_SCORE, .token = 9}, {.mode = CRIA_SAMPLE_SKIP}};
-    cria_cpu_backend.submit(e.executor, &(cria_batch){MAX_ROWS, 2, 2, runs, tokens, positions, segments, samples});
+    cria_cpu_backend.submit(e.executor,
+                            &(cria_batch){MAX_ROWS, 2, 2, runs, tokens, positions, segments, .samples = samples});
     CHECK_OK(cria_cpu_backend.wait(e.executor, &err));
 
     assert_int_equal(cria_cpu_backend.read_output(e.executor, CRIA_OUTPUT_LOGITS, 1).len, TEST_VOCAB);
@@ -96,6 +97,86 @@ TEST(only_output_rows_are_read_and_sampled) {
     assert_int_equal(results.data[1].outcome, CRIA_SAMPLE_NOT_FINITE);
     stop(&e);
     test_graph_end(&e.graph);
+}
+
+static void check_export(const engine *e, size_t index, const void *expected, size_t len) {
+    cria_f32_span got = cria_cpu_backend.read_export(e->executor, index);
+    assert_int_equal(got.len, len);
+    if (len) assert_memory_equal(got.data, expected, len * sizeof(float));
+}
+
+TEST(imports_are_merged_and_exported) {
+    engine e = {.graph = test_graph_begin(1)};
+    cria_graph *g = e.graph.g;
+    cria_value block = cria_import(g, 2), context = cria_import(g, 2);
+    cria_value merged = cria_merge_rows(g, cria_affine(g, block, 10, 0), context);
+    cria_graph_export(g, merged, CRIA_ROWS_ALL);
+    cria_graph_export(g, context, CRIA_ROWS_OUTPUT);
+    cria_graph_export(g, cria_top_k(g, merged, 1), CRIA_ROWS_ALL);
+    CHECK_OK(cria_graph_finish(g, &err));
+    CHECK_OK(start(&e, OPTIONS, &err));
+
+    const float block_rows[] = {2, 1}, context_rows[] = {3, 4, 5, 6, 8, 7};
+    const float *imports[] = {block_rows, context_rows};
+    const cria_run runs[] = {{.first_row = 1, .n_rows = 2}, {.n_rows = 1, .first_position = 2}};
+    cria_batch batch = {3, 1, 2, runs, .positions = (const uint32_t[]){2, 0, 1}, .imports = imports};
+    cria_cpu_backend.submit(e.executor, &batch);
+    check_export(&e, 0, (const float[]){20, 10, 5, 6, 8, 7}, 6);
+    check_export(&e, 1, context_rows, 2);
+    check_export(&e, 2, (const uint32_t[]){0, 1, 0}, 3);
+    check_export(&e, 3, NULL, 0);
+
+    imports[0] = NULL;
+    batch.n_outputs = 0;
+    cria_cpu_backend.submit(e.executor, &batch);
+    check_export(&e, 0, context_rows, 6);
+    check_export(&e, 1, NULL, 0);
+    stop(&e);
+    test_graph_end(&e.graph);
+}
+
+/* With queries of zero, attention gives the mean of the values that a row sees. */
+TEST(a_companion_lends_its_cache) {
+    engine lender = {.graph = test_graph_begin(1)}, borrower = {.graph = test_graph_begin(2)};
+    cria_graph *g = lender.graph.g;
+    cria_value x = cria_import(g, 1);
+    cria_cache_store(g, x, x, 1, 0);
+    cria_cache_store(g, x, cria_affine(g, x, 10, 0), 1, 3);
+    CHECK_OK(cria_graph_finish(g, &err));
+    g = borrower.graph.g;
+    cria_value query = cria_import(g, 1);
+    for (size_t layer = 0; layer < 2; layer++) {
+        cria_value cache = cria_cache_borrow(g, lender.graph.g, layer);
+        cria_graph_export(g, cria_attention(g, query, cache, (cria_attention_options){1, .bidirectional = true}),
+                          CRIA_ROWS_ALL);
+    }
+    CHECK_OK(cria_graph_finish(g, &err));
+
+    cria_executor_options options = OPTIONS;
+    options.n_pages[CRIA_POOL_WINDOW] = 3;
+    options.value_type = CRIA_TYPE_F16;
+    CHECK_OK(start(&lender, options, &err));
+    options = (cria_executor_options){MAX_ROWS, MAX_ROWS, 1, CRIA_PAGE_LEN, .n_threads = 1, .poison = true};
+    CHECK_FAILS(start(&borrower, options, &err), CRIA_ERR_INTERNAL, "companion");
+    stop(&borrower);
+    options.companion = lender.executor;
+    CHECK_OK(start(&borrower, options, &err));
+    assert_ptr_equal(borrower.executor->pool, lender.executor->pool);
+
+    const uint32_t pages[] = {2}, positions[] = {0, 1, 2, 3, 4, 5, 6};
+    const float *imports[] = {(const float[]){1, 2, 3, 6}};
+    cria_run run = {0, 4, 0, 4, {pages, pages}, 0};
+    cria_cpu_backend.submit(lender.executor, &(cria_batch){4, 0, 1, &run, .positions = positions, .imports = imports});
+    imports[0] = (const float[3]){0};
+    run = (cria_run){0, 3, 4, 4, {pages, pages}, 0};
+    cria_cpu_backend.submit(borrower.executor,
+                            &(cria_batch){3, 3, 1, &run, .positions = positions + 4, .imports = imports});
+    check_export(&borrower, 0, (const float[]){3, 3, 3}, 3);
+    check_export(&borrower, 1, (const float[]){45, 60, 0}, 3);
+    stop(&borrower);
+    stop(&lender);
+    test_graph_end(&borrower.graph);
+    test_graph_end(&lender.graph);
 }
 
 TEST(pages_are_as_small_as_their_types) {
@@ -200,6 +281,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_layer_is_ten_tasks),
         cmocka_unit_test(only_output_rows_are_read_and_sampled),
+        cmocka_unit_test(imports_are_merged_and_exported),
+        cmocka_unit_test(a_companion_lends_its_cache),
         cmocka_unit_test(pages_are_as_small_as_their_types),
         cmocka_unit_test(any_allocation_may_fail),
         cmocka_unit_test(what_cannot_run_is_refused),

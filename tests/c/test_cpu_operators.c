@@ -45,6 +45,12 @@ static cria_value slices(test_graph *t, size_t width) {
     return cria_slice(t->g, x, (cria_slice_options){.first = 1, .width = 3 * width});
 }
 
+static cria_value concat_and_spread(test_graph *t, size_t width) {
+    static const uint32_t targets[] = {17, 0, 4};
+    cria_value spread = cria_clamp(t->g, cria_spread(t->g, test_input(t, 3), targets, 18), -2, 2);
+    return cria_add(t->g, cria_concat(t->g, test_input(t, width), spread), test_input(t, 1));
+}
+
 static cria_value softmax(test_graph *t, size_t width) {
     return cria_softmax(t->g, cria_affine(t->g, test_input(t, cria_min(width, 300)), 128, 0));
 }
@@ -55,6 +61,7 @@ TEST(rows_are_computed) {
     check_at_each_width("rms norms", rms_norms);
     check_at_each_width("layer norm", layer_norm);
     check_at_each_width("slices", slices);
+    check_at_each_width("concat and spread", concat_and_spread);
     check_at_each_width("softmax", softmax);
 }
 

@@ -94,6 +94,12 @@ static double index_of_rank(const double *x, size_t len, size_t rank) {
     return 0;
 }
 
+static double spread(const context *c, const double *x, size_t i) {
+    for (size_t j = 0; j < input_width(c, 0); j++)
+        if (c->node->targets[j] == i) return x[j];
+    return CRIA_ABSENT_LOGIT;
+}
+
 static double expert_linear(const context *c, const double *x, const double *experts, size_t i) {
     size_t n_inputs = c->node->weight->shape[0], n_outputs = c->node->weight->shape[1], choice = i / n_outputs;
     size_t row = (size_t)experts[choice] * n_outputs + i % n_outputs;
@@ -147,6 +153,8 @@ static double element(const context *c, size_t position, size_t i) {
     case CRIA_OP_ROPE: return rope(node->rope, position, x, i);
     case CRIA_OP_SLICE:
         return x[i / node->slice.width * node->slice.group_width + node->slice.first + i % node->slice.width];
+    case CRIA_OP_CONCAT: return i < input_width(c, 0) ? x[i] : y[i - input_width(c, 0)];
+    case CRIA_OP_SPREAD: return spread(c, x, i);
     case CRIA_OP_ADD: return x[i] + y[i % input_width(c, 1)];
     case CRIA_OP_MUL: return x[i] * y[i % input_width(c, 1)];
     case CRIA_OP_AFFINE: return x[i] * node->affine.scale + node->affine.offset;

@@ -28,6 +28,14 @@ static size_t state_bytes(const cria_executor *executor) {
     return executor->graph->state_len * sizeof(float);
 }
 
+static cria_status find_threads(cria_executor *executor, cria_error *err) {
+    const cria_executor *companion = executor->options.companion;
+    if (!companion) return cria_pool_create(executor->options.n_threads, &executor->pool, err);
+    executor->pool = companion->pool;
+    executor->options.n_threads = companion->options.n_threads;
+    return CRIA_OK;
+}
+
 static cria_status reserve_cache(cria_executor *executor, cria_error *err) {
     const cria_graph *graph = executor->graph;
     const cria_executor_options *options = &executor->options;
@@ -58,7 +66,7 @@ static cria_status compile(cria_executor *executor, const cria_device_weights *w
 
 static void destroy_executor(cria_executor *executor) {
     if (!executor) return;
-    cria_pool_destroy(executor->pool);
+    if (!executor->options.companion) cria_pool_destroy(executor->pool);
     cria_program_deinit(&executor->program);
     cria_region_deinit(&executor->buffers);
     cria_region_deinit(&executor->scratch);
@@ -72,13 +80,15 @@ static void destroy_executor(cria_executor *executor) {
 static cria_status create_executor(const cria_device_weights *weights, const cria_graph *graph,
                                    cria_executor_options options, cria_executor **out, cria_error *err) {
     *out = NULL;
+    if (graph->lender && (!options.companion || options.companion->graph != graph->lender))
+        return cria_fail(err, CRIA_ERR_INTERNAL, "the graph borrows cache layers that no companion lends");
     cria_executor *executor = cria_calloc(1, sizeof *executor);
     if (!executor) return cria_no_memory(err);
     executor->graph = graph;
     executor->options = options;
     executor->level = cria_cpu_weights_settings(weights).level;
     snprintf(executor->device, sizeof executor->device, "CPU %s", cria_cpu_level_name(executor->level));
-    cria_status status = cria_pool_create(options.n_threads, &executor->pool, err);
+    cria_status status = find_threads(executor, err);
     if (status == CRIA_OK) status = reserve_cache(executor, err);
     if (status == CRIA_OK) status = compile(executor, weights, err);
     if (status != CRIA_OK) {
@@ -156,6 +166,13 @@ static cria_f32_span read_output(cria_executor *executor, cria_output_kind kind,
     return (cria_f32_span){cria_buffer_row(executor, output, row), output->width};
 }
 
+static cria_f32_span read_export(cria_executor *executor, size_t index) {
+    if (index >= executor->graph->exports.len) return (cria_f32_span){0};
+    const cria_instruction *result = executor->program.exports[index];
+    size_t n_rows = cria_step_rows(executor, executor->graph->exports.data[index].rows);
+    return (cria_f32_span){cria_buffer_row(executor, result, 0), n_rows * result->width};
+}
+
 static cria_sample_result_span read_samples(cria_executor *executor) {
     const cria_instruction *samples = executor->program.samples;
     if (!samples) return (cria_sample_result_span){0};
@@ -174,5 +191,6 @@ const cria_backend cria_cpu_backend = {
     .submit = submit,
     .wait = wait_for_step,
     .read_output = read_output,
+    .read_export = read_export,
     .read_samples = read_samples,
 };

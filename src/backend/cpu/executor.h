@@ -12,7 +12,7 @@ struct cria_executor {
     cria_executor_options options;
     cria_cpu_level level;
     char device[32];
-    cria_pool *pool;
+    cria_pool *pool; /* The companion's, if there is one. */
     cria_program program;
     cria_region buffers, scratch;
 

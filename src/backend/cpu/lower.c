@@ -4,10 +4,6 @@
 static const cria_operator *operator_of(cria_op op) {
     switch (op) {
     case CRIA_OP_NONE:
-    case CRIA_OP_IMPORT:
-    case CRIA_OP_CONCAT:
-    case CRIA_OP_SPREAD:
-    case CRIA_OP_MERGE_ROWS:
     case CRIA_OP_CACHE_BORROW:
     case CRIA_OP_CONSTANT: return NULL;
     case CRIA_OP_ADD:
@@ -19,12 +15,16 @@ static const cria_operator *operator_of(cria_op op) {
     case CRIA_OP_LAYER_NORM:
     case CRIA_OP_ROPE:
     case CRIA_OP_SLICE:
+    case CRIA_OP_CONCAT:
+    case CRIA_OP_SPREAD:
     case CRIA_OP_SOFTMAX:
     case CRIA_OP_POSITION_SCALE:
     case CRIA_OP_TOP_K:
     case CRIA_OP_PICK:
     case CRIA_OP_WEIGHTED_SUM: return &cria_cpu_rowwise;
     case CRIA_OP_EMBED: return &cria_cpu_embed;
+    case CRIA_OP_IMPORT: return &cria_cpu_import;
+    case CRIA_OP_MERGE_ROWS: return &cria_cpu_merge_rows;
     case CRIA_OP_LINEAR: return &cria_cpu_linear;
     case CRIA_OP_EXPERT_LINEAR: return &cria_cpu_expert_linear;
     case CRIA_OP_CACHE_STORE: return &cria_cpu_cache_store;
@@ -139,28 +139,29 @@ static cria_status lower_node(cria_program *program, const cria_node *node, cons
         return cria_fail(err, CRIA_ERR_INTERNAL, "the graph uses a tensor that was not uploaded");
     for (size_t i = 0; i < CRIA_MAX_INPUTS; i++) instruction.inputs[i] = lowered[node->inputs[i].id];
     *out = add_inputs(program, &instruction) ? append(program, instruction) : NULL;
-    if (!*out) return cria_no_memory(err);
-    if (node->op == CRIA_OP_SAMPLE) {
-        (*out)->is_output = true;
-        program->samples = *out;
-    }
-    return CRIA_OK;
+    return *out ? CRIA_OK : cria_no_memory(err);
+}
+
+static const cria_instruction *keep_for_host(cria_instruction *result) {
+    if (result) result->is_output = true;
+    return result;
 }
 
 cria_status cria_program_lower(cria_program *program, const cria_graph *graph, const cria_device_weights *weights,
                                cria_error *err) {
     cria_instruction **lowered = cria_arena_alloc(&program->arena, graph->nodes.len, sizeof *lowered);
-    if (!lowered) return cria_no_memory(err);
+    program->exports = cria_arena_alloc(&program->arena, graph->exports.len, sizeof *program->exports);
+    if (!lowered || !program->exports) return cria_no_memory(err);
     for (size_t id = 1; id < graph->nodes.len; id++) {
         const cria_node *node = &graph->nodes.data[id];
         if (node->rows == CRIA_ROWS_NONE && node->n_readers == 0) continue;
         CRIA_TRY(lower_node(program, node, weights, lowered, &lowered[id], err));
+        if (node->op == CRIA_OP_SAMPLE) program->samples = keep_for_host(lowered[id]);
     }
-    for (size_t kind = 0; kind < CRIA_OUTPUT_COUNT; kind++) {
-        cria_instruction *output = lowered[graph->outputs[kind].id];
-        if (output) output->is_output = true;
-        program->outputs[kind] = output;
-    }
+    for (size_t kind = 0; kind < CRIA_OUTPUT_COUNT; kind++)
+        program->outputs[kind] = keep_for_host(lowered[graph->outputs[kind].id]);
+    for (size_t i = 0; i < graph->exports.len; i++)
+        program->exports[i] = keep_for_host(lowered[graph->exports.data[i].value.id]);
     return CRIA_OK;
 }
 

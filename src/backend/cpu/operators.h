@@ -5,7 +5,7 @@
 #include "backend/cpu/executor.h"
 
 /* operators/rows.c. The first two run whichever of the row kernels their node names. */
-extern const cria_operator cria_cpu_elementwise, cria_cpu_rowwise, cria_cpu_embed;
+extern const cria_operator cria_cpu_elementwise, cria_cpu_rowwise, cria_cpu_embed, cria_cpu_import, cria_cpu_merge_rows;
 /* Gives each row's cosines and then its signed sines, both laid out like a head's turned numbers. */
 extern const cria_operator cria_cpu_rope_angles;
 

@@ -45,13 +45,13 @@ typedef enum {
 
 /* An instruction also stands for its result. */
 struct cria_instruction {
-    const cria_operator *op; /* NULL for a constant, which is in no task. */
+    const cria_operator *op; /* NULL for a constant or a borrowed layer, which is in no task. */
     const cria_node *node;   /* For an added instruction, the first node that needs it. */
     cria_node_weights weights;
     cria_instruction *inputs[CRIA_MAX_INPUTS]; /* NULL after the last. */
     cria_rows rows;
     size_t width, row_bytes;
-    bool is_output;
+    bool is_output; /* The host reads it. */
 
     size_t task, last_task; /* The one that computes it and the last that reads it, counted from 1. */
 
@@ -75,7 +75,7 @@ typedef struct {
 typedef struct {
     CRIA_ARRAY(cria_instruction *) instructions; /* Inputs before their readers. */
     CRIA_ARRAY(cria_cpu_task) tasks;
-    const cria_instruction *outputs[CRIA_OUTPUT_COUNT], *samples;
+    const cria_instruction *outputs[CRIA_OUTPUT_COUNT], **exports, *samples;
     size_t buffer_bytes, scratch_bytes;
     cria_arena arena;
 } cria_program;

@@ -146,7 +146,7 @@ static void position_scale(const cria_row_call *call) {
     FILL(out, call->len, vec_mul(AT(x), scale));
 }
 
-/* ---- Choosing ---- */
+/* ---- Moving and choosing ---- */
 
 static void slice(const cria_row_call *call) {
     cria_slice_options part = call->node->slice;
@@ -154,6 +154,18 @@ static void slice(const cria_row_call *call) {
     for (size_t group = 0; group * part.width < call->len; group++)
         memcpy((float *)call->out + group * part.width, x + group * part.group_width + part.first,
                part.width * sizeof(float));
+}
+
+static void concat(const cria_row_call *call) {
+    memcpy(call->out, call->x, call->x_width * sizeof(float));
+    memcpy((float *)call->out + call->x_width, call->y, call->y_width * sizeof(float));
+}
+
+static void spread(const cria_row_call *call) {
+    const float *x = call->x;
+    float *out = call->out;
+    FILL(out, call->len, vec_splat(CRIA_ABSENT_LOGIT));
+    for (size_t i = 0; i < call->x_width; i++) out[call->node->targets[i]] = x[i];
 }
 
 /* An insertion sort that keeps only the first k. The indices are distinct and in range even among NaNs. */
@@ -197,6 +209,8 @@ const cria_row_kernels CRIA_THIS_LEVEL(cria_row_kernels) = {{
     [CRIA_OP_ROPE] = rope,
     [CRIA_OP_POSITION_SCALE] = position_scale,
     [CRIA_OP_SLICE] = slice,
+    [CRIA_OP_CONCAT] = concat,
+    [CRIA_OP_SPREAD] = spread,
     [CRIA_OP_TOP_K] = top_k,
     [CRIA_OP_PICK] = pick,
     [CRIA_OP_WEIGHTED_SUM] = weighted_sum,

@@ -14,16 +14,23 @@ enum {
     MIN_SHARED_MULTIPLICATIONS = 64 * 1024, /* Less is quicker done than handed to another core. */
 };
 
-static const cria_layer_layout *layout_of(const cria_executor *executor, const cria_instruction *store) {
-    return &executor->layers[store->node->cache_layer];
+/* `cache` is a store or a borrow. */
+static const cria_executor *owner_of(const cria_executor *executor, const cria_instruction *cache) {
+    return cache->node->op == CRIA_OP_CACHE_BORROW ? executor->options.companion : executor;
 }
 
-static cria_cache_head find_head(const cria_executor *executor, const cria_layer_layout *layout, size_t row,
+static const cria_layer_layout *layout_of(const cria_executor *executor, const cria_instruction *cache) {
+    return &owner_of(executor, cache)->layers[cache->node->cache_layer];
+}
+
+static cria_cache_head find_head(const cria_executor *executor, const cria_instruction *cache, size_t row,
                                  size_t head) {
+    const cria_executor *owner = owner_of(executor, cache);
+    const cria_layer_layout *layout = layout_of(executor, cache);
     return (cria_cache_head){
         .layout = layout,
-        .in_first_page = executor->pages[layout->pool].data + layout->offset + head * layout->head_bytes,
-        .page_bytes = executor->page_bytes[layout->pool],
+        .in_first_page = owner->pages[layout->pool].data + layout->offset + head * layout->head_bytes,
+        .page_bytes = owner->page_bytes[layout->pool],
         .pages = executor->row_runs[row]->pages[layout->pool],
     };
 }
@@ -35,7 +42,7 @@ static void run_cache_store(const cria_executor *executor, const cria_instructio
     cria_view values = cria_tile_view(executor, tile, self->inputs[1]);
     for (size_t i = 0; i < tile->n_rows; i++)
         for (size_t h = 0; h < layout->n_heads; h++) {
-            cria_cache_head head = find_head(executor, layout, tile->first_row + i, h);
+            cria_cache_head head = find_head(executor, self, tile->first_row + i, h);
             kernels->store(&head, executor->batch.positions[tile->first_row + i],
                            (const float *)cria_view_row(keys, i) + h * layout->d_key,
                            (const float *)cria_view_row(values, i) + h * layout->d_value);
@@ -91,7 +98,7 @@ static size_t block_list_bytes(const cria_executor *executor) {
 
 static cria_needs attention_needs(const cria_executor *executor, const cria_instruction *self) {
     attention_job job = describe_job(executor, self);
-    size_t most_seen = executor->options.max_positions;
+    size_t most_seen = owner_of(executor, self->inputs[1])->options.max_positions;
     if (job.layout->window && !self->node->attention.bidirectional)
         most_seen = cria_min(most_seen, job.layout->window + MAX_SPLIT_ROWS);
     size_t n_partials = MAX_SPLIT_ROWS * self->node->attention.n_heads * (most_seen / CRIA_SPAN_LEN + 2);
@@ -101,18 +108,19 @@ static cria_needs attention_needs(const cria_executor *executor, const cria_inst
 
 /* ---- What rows see ---- */
 
+/* It can be empty, for a bidirectional row that lies past its sequence's end. */
 static cria_range visible_to(const attention_job *job, size_t row) {
-    size_t end = job->executor->batch.positions[row] + 1, window = job->layout->window;
-    return (cria_range){window && end > window ? end - window : 0,
-                        job->self->node->attention.bidirectional ? job->executor->row_runs[row]->sequence_len : end};
+    size_t next = job->executor->batch.positions[row] + 1, window = job->layout->window;
+    size_t end = job->self->node->attention.bidirectional ? job->executor->row_runs[row]->sequence_len : next;
+    return (cria_range){window && next > window ? cria_min(next - window, end) : 0, end};
 }
 
 static cria_range spans_of(const attention_job *job, cria_range rows) {
-    return (cria_range){visible_to(job, rows.begin).begin / CRIA_SPAN_LEN,
-                        cria_ceil_div(visible_to(job, rows.end - 1).end, CRIA_SPAN_LEN)};
+    size_t begin = visible_to(job, rows.begin).begin, end = visible_to(job, rows.end - 1).end;
+    return begin < end ? (cria_range){begin / CRIA_SPAN_LEN, cria_ceil_div(end, CRIA_SPAN_LEN)} : (cria_range){0};
 }
 
-/* Returns the number of pairs of a row and a position that it sees, roughly. */
+/* Also returns roughly how many pairs there are of a row and a position that it sees. */
 static size_t list_blocks(attention_job *job, size_t n_rows) {
     size_t n_pairs = 0;
     for (size_t row = 0; row < n_rows; row = job->blocks[job->n_blocks++].end) {
@@ -158,7 +166,7 @@ static cria_query_block gather_queries(const attention_job *job, const work_item
         cria_range seen = visible_to(job, row);
         for (size_t h = 0; h < job->group; h++) visible[i * job->group + h] = seen;
     }
-    return (cria_query_block){.head = find_head(job->executor, job->layout, item->rows.begin, item->head),
+    return (cria_query_block){.head = find_head(job->executor, job->self->inputs[1], item->rows.begin, item->head),
                               .n_queries = item->n_queries,
                               .queries = queries,
                               .visible = visible,
@@ -184,7 +192,7 @@ static void write_results(const attention_job *job, const work_item *item, void 
         float *out = (float *)cria_buffer_row(job->executor, job->self, row) + item->first_query_head * d_value;
         for (size_t h = 0; h < job->group; h++) {
             const cria_partial *total = cria_partial_at(job->layout, totals, q++);
-            job->kernels->scale(total->values, d_value, 1 / total->sum, out + h * d_value);
+            job->kernels->scale(total->values, d_value, total->sum == 0 ? 0 : 1 / total->sum, out + h * d_value);
         }
     }
 }

@@ -45,6 +45,25 @@ static void run_embed(const cria_executor *executor, const cria_instruction *sel
 
 const cria_operator cria_cpu_embed = {CRIA_REACH_ROW, .run_tile = run_embed};
 
+static void run_import(const cria_executor *executor, const cria_instruction *self, const cria_tile *tile) {
+    const float *rows = executor->batch.imports[self->node->import_index];
+    cria_view out = cria_tile_view(executor, tile, self);
+    for (size_t i = 0; i < tile->n_rows; i++)
+        memcpy(cria_view_row(out, i), rows + (tile->first_row + i) * self->width, self->row_bytes);
+}
+
+const cria_operator cria_cpu_import = {CRIA_REACH_ROW, .run_tile = run_import};
+
+static void run_merge_rows(const cria_executor *executor, const cria_instruction *self, const cria_tile *tile) {
+    cria_view out = cria_tile_view(executor, tile, self);
+    for (size_t i = 0; i < tile->n_rows; i++) {
+        const cria_instruction *source = self->inputs[tile->first_row + i < executor->batch.n_outputs ? 0 : 1];
+        memcpy(cria_view_row(out, i), cria_view_row(cria_tile_view(executor, tile, source), i), self->row_bytes);
+    }
+}
+
+const cria_operator cria_cpu_merge_rows = {CRIA_REACH_ROW, .run_tile = run_merge_rows};
+
 static void write_angles(const cria_rope_options *rope, uint32_t position, float *cosines) {
     float *sines = cosines + 2 * rope->n_pairs;
     bool adjacent = rope->pairing == CRIA_ROPE_ADJACENT;
