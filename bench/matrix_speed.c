@@ -12,7 +12,7 @@
 #include <math.h>
 #include <stdio.h>
 
-enum { N_INPUTS = 2048, N_OUTPUTS = 8192, MAX_ROWS = 512, TASK_PANELS = 16, TOTAL_BYTES = 256 << 20 };
+enum { N_INPUTS = 2048, N_OUTPUTS = 8192, MAX_ROWS = 512, TASK_PANELS = 4, TOTAL_BYTES = 256 << 20 };
 
 typedef struct {
     cria_cpu_level level;

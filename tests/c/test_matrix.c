@@ -6,7 +6,7 @@
 
 #include <math.h>
 
-enum { N_OUTPUTS = 5 * CRIA_PANEL_ROWS + 3, N_SLICES = 2, MANY_ROWS = 517 };
+enum { N_OUTPUTS = 2 * CRIA_PANEL_ROWS + 19, N_SLICES = 2, MANY_ROWS = 517 };
 
 typedef struct {
     const char *name;

@@ -1,4 +1,4 @@
-/* Packs tensors into panels, and walks a product through groups of panels and chunks of columns. */
+/* Packs tensors into panels, and walks a product through panels and chunks of columns. */
 #include "backend/cpu/matrix.h"
 
 #include "backend/cpu/kernels/product.h"
@@ -13,7 +13,7 @@ enum {
 
 typedef struct {
     _Alignas(CRIA_CACHE_LINE) uint8_t unpacked[CRIA_UNPACKED_BYTES];
-    float totals[PASS_ROWS][CRIA_GROUP_OUTPUTS];
+    float totals[PASS_ROWS][CRIA_PANEL_ROWS];
     const uint8_t *rows[PASS_ROWS + SPARE_ROWS];
 } product_scratch;
 
@@ -68,14 +68,20 @@ cria_matrix cria_matrix_describe(const cria_tensor *tensor) {
 }
 
 size_t cria_matrix_bytes(const cria_matrix *matrix) {
-    return cria_round_up(matrix->n_slices * matrix->n_panels * matrix->panel_bytes, CRIA_CACHE_LINE);
+    return matrix->n_slices * matrix->n_panels * matrix->panel_bytes;
 }
 
 size_t cria_matrix_scratch_bytes(const cria_matrix *matrix) {
-    return cria_round_up(cria_max(sizeof(product_scratch), matrix->panel_bytes), CRIA_CACHE_LINE);
+    return cria_round_up(cria_max(sizeof(product_scratch), matrix->panel_bytes / CRIA_PANEL_ROWS * CRIA_STRIP_ROWS),
+                         CRIA_CACHE_LINE);
 }
 
 /* Packing. */
+
+/* Where the strip of a row's first block starts in its panel. */
+static size_t strip_offset(const block_layout *layout, size_t row) {
+    return row / CRIA_STRIP_ROWS * CRIA_STRIP_ROWS * layout->block_bytes;
+}
 
 static inline __attribute__((always_inline)) void interleave_field(const uint8_t *field, size_t size, size_t n_rows,
                                                                    size_t row_bytes, uint8_t *out) {
@@ -83,19 +89,19 @@ static inline __attribute__((always_inline)) void interleave_field(const uint8_t
     for (size_t row = 0; row < n_rows; row++) memcpy(out + row * size, field + row * row_bytes, size);
 }
 
+/* Writes the strips of up to 16 rows. */
 static void interleave(const block_layout *layout, const uint8_t *rows, size_t n_rows, size_t row_bytes, uint8_t *out) {
-    bool full = n_rows == CRIA_PANEL_ROWS;
-    if (!full) memset(out, 0, CRIA_PANEL_ROWS * row_bytes);
+    bool full = n_rows == CRIA_STRIP_ROWS;
     for (size_t block = 0; block < row_bytes; block += layout->block_bytes) {
         for (size_t offset = 0, size; offset < layout->block_bytes; offset += size) {
             const uint8_t *from = rows + block + offset;
-            uint8_t *to = out + CRIA_PANEL_ROWS * (block + offset);
+            uint8_t *to = out + CRIA_PANEL_ROWS * block + CRIA_STRIP_ROWS * offset;
             size = field_bytes(layout, offset);
             /* The usual cases get copies of a constant size. */
             if (full && size == 4)
-                interleave_field(from, 4, CRIA_PANEL_ROWS, row_bytes, to);
+                interleave_field(from, 4, CRIA_STRIP_ROWS, row_bytes, to);
             else if (full && size == 2)
-                interleave_field(from, 2, CRIA_PANEL_ROWS, row_bytes, to);
+                interleave_field(from, 2, CRIA_STRIP_ROWS, row_bytes, to);
             else
                 interleave_field(from, size, n_rows, row_bytes, to);
         }
@@ -106,10 +112,14 @@ void cria_matrix_pack_range(const cria_tensor *tensor, size_t slice, size_t firs
                             uint8_t *out) {
     block_layout layout = layout_of(tensor->type);
     size_t row_bytes = cria_tensor_row_bytes(tensor), n_outputs = tensor->shape[1];
-    for (size_t i = 0; i < n_panels; i++) {
-        size_t first = (first_panel + i) * CRIA_PANEL_ROWS, n_rows = cria_min(CRIA_PANEL_ROWS, n_outputs - first);
-        const uint8_t *rows = cria_tensor_rows(tensor, slice * n_outputs + first, n_rows, scratch);
-        interleave(&layout, rows, n_rows, row_bytes, out + i * CRIA_PANEL_ROWS * row_bytes);
+    for (size_t panel = first_panel; panel < first_panel + n_panels; panel++, out += CRIA_PANEL_ROWS * row_bytes) {
+        size_t first = panel * CRIA_PANEL_ROWS, n_rows = cria_min(CRIA_PANEL_ROWS, n_outputs - first);
+        if (n_rows < CRIA_PANEL_ROWS) memset(out, 0, CRIA_PANEL_ROWS * row_bytes);
+        for (size_t row = 0; row < n_rows; row += CRIA_STRIP_ROWS) {
+            size_t n = cria_min(CRIA_STRIP_ROWS, n_rows - row);
+            const uint8_t *rows = cria_tensor_rows(tensor, slice * n_outputs + first + row, n, scratch);
+            interleave(&layout, rows, n, row_bytes, out + strip_offset(&layout, row));
+        }
     }
 }
 
@@ -137,13 +147,14 @@ void cria_matrix_pack_part(const cria_matrix *matrix, const cria_tensor *tensor,
 
 void cria_matrix_gather(const cria_matrix *matrix, size_t output, float *out) {
     block_layout layout = layout_of(matrix->type);
-    const uint8_t *from = panel_at(matrix, 0, output / CRIA_PANEL_ROWS);
-    size_t row = output % CRIA_PANEL_ROWS;
+    const uint8_t *from =
+        panel_at(matrix, 0, output / CRIA_PANEL_ROWS) + strip_offset(&layout, output % CRIA_PANEL_ROWS);
+    size_t row = output % CRIA_STRIP_ROWS;
     for (size_t i = 0; i < matrix->n_inputs; i += layout.block_len, from += CRIA_PANEL_ROWS * layout.block_bytes) {
         uint8_t block[MAX_BLOCK_BYTES];
         for (size_t offset = 0, size; offset < layout.block_bytes; offset += size) {
             size = field_bytes(&layout, offset);
-            memcpy(block + offset, from + CRIA_PANEL_ROWS * offset + row * size, size);
+            memcpy(block + offset, from + CRIA_STRIP_ROWS * offset + row * size, size);
         }
         cria_type_decode(matrix->type, block, layout.block_len, out + i);
     }
@@ -156,55 +167,69 @@ size_t cria_input_bytes(cria_input_format format, size_t len) {
 }
 
 void cria_input_prepare(cria_cpu_level level, cria_input_format format, const float *values, size_t len, void *out) {
-    size_t block_len = format == CRIA_INPUT_INT8_256 ? CRIA_INPUT_SPAN : CRIA_RUN_LEN;
     if (format == CRIA_INPUT_F32)
         memmove(out, values, len * sizeof(float));
     else
-        CRIA_KERNELS(cria_input_kernels, level)->quantise(values, len, block_len, out);
+        CRIA_KERNELS(cria_input_kernels, level)->quantise(format, values, len, out);
 }
 
-/* `chunk` comes with its panels at column 0. */
-static void multiply_by_chunks(const cria_product_kernel *kernel, const cria_matrix *matrix, cria_chunk *chunk) {
-    size_t chunk_bytes = CRIA_PANEL_ROWS * cria_type_bytes(matrix->type, kernel->chunk_len);
-    const uint8_t *next_group = chunk->panels[0] + CRIA_PANEL_GROUP * matrix->panel_bytes;
-    memset(chunk->totals, 0, chunk->n_rows * sizeof *chunk->totals);
-    chunk->next = (cria_lookahead){.panel_bytes = matrix->panel_bytes, .size_bytes = chunk_bytes};
-    for (chunk->first = 0; chunk->first < matrix->n_inputs; chunk->first += chunk->len) {
-        chunk->len = cria_min(kernel->chunk_len, matrix->n_inputs - chunk->first);
-        chunk->next.first = chunk->first + chunk->len < matrix->n_inputs ? chunk->panels[0] + chunk_bytes : next_group;
-        kernel->unpack(chunk);
-        kernel->multiply(chunk);
-        for (size_t p = 0; p < CRIA_PANEL_GROUP; p++) chunk->panels[p] += chunk_bytes;
+/* `whole` spans all columns. Between chunks, the totals rest in scratch. */
+static void multiply_by_chunks(const cria_product_kernel *kernel, cria_type type, const cria_chunk *whole,
+                               float *totals) {
+    static const float zeros[CRIA_PANEL_ROWS];
+    size_t chunk_bytes = CRIA_PANEL_ROWS * cria_type_bytes(type, kernel->chunk_len);
+    cria_chunk chunk = *whole;
+    chunk.before = zeros, chunk.before_stride = 0;
+    for (; chunk.first < whole->len; chunk.first += chunk.len, chunk.weights += chunk_bytes) {
+        chunk.len = cria_min(kernel->chunk_len, whole->len - chunk.first);
+        bool last = chunk.first + chunk.len == whole->len;
+        chunk.after = last ? whole->after : totals, chunk.after_stride = last ? whole->after_stride : CRIA_PANEL_ROWS;
+        chunk.next.at = chunk.weights + chunk_bytes + CRIA_AHEAD_BYTES;
+        chunk.next.end = chunk.next.at + chunk_bytes;
+        kernel->unpack(&chunk);
+        kernel->multiply(&chunk);
+        chunk.before = totals, chunk.before_stride = CRIA_PANEL_ROWS;
     }
+}
+
+/* `whole` comes with its rows, and with where their results go. */
+static void multiply_panel(const cria_product_kernel *kernel, const cria_product *product, size_t panel,
+                           cria_chunk whole) {
+    const cria_matrix *matrix = product->matrix;
+    product_scratch *scratch = product->scratch;
+    size_t n_outputs = matrix->n_outputs - panel * CRIA_PANEL_ROWS;
+    bool partial = n_outputs < CRIA_PANEL_ROWS;
+    float *out = whole.after;
+    whole.weights = panel_at(matrix, product->slice, panel);
+    if (partial) whole.after = scratch->totals[0], whole.after_stride = CRIA_PANEL_ROWS;
+    if (whole.n_rows == 1 && kernel->stream)
+        kernel->stream(&whole);
+    else
+        multiply_by_chunks(kernel, matrix->type, &whole, scratch->totals[0]);
+    for (size_t i = 0; partial && i < whole.n_rows; i++)
+        memcpy(out + i * product->out_stride, scratch->totals[i], n_outputs * sizeof(float));
 }
 
 /* Up to PASS_ROWS rows, from `first_row` of those taken. */
 static void multiply_pass(const cria_product_kernel *kernel, const cria_product *product, size_t first_row) {
-    const cria_matrix *matrix = product->matrix;
     product_scratch *scratch = product->scratch;
     size_t n_rows = cria_min(PASS_ROWS, product->n_rows - first_row);
     for (size_t i = 0; i < n_rows + SPARE_ROWS; i++) {
-        size_t taken = first_row + i % n_rows, row = product->rows ? product->rows[taken] : taken;
+        size_t taken = first_row + (i < n_rows ? i : 0), row = product->rows ? product->rows[taken] : taken;
         scratch->rows[i] = (const uint8_t *)product->inputs + row * product->input_stride_bytes;
     }
-    for (size_t done = 0; done < product->n_panels; done += CRIA_PANEL_GROUP) {
-        size_t panel = product->first_panel + done, n_panels = cria_min(CRIA_PANEL_GROUP, product->n_panels - done);
-        cria_chunk chunk = {.len = matrix->n_inputs,
-                            .rows = scratch->rows,
-                            .n_rows = n_rows,
-                            .totals = scratch->totals,
-                            .unpacked = scratch->unpacked};
-        for (size_t p = 0; p < CRIA_PANEL_GROUP; p++)
-            chunk.panels[p] = panel_at(matrix, product->slice, panel + cria_min(p, n_panels - 1));
-        if (n_rows == 1 && kernel->stream)
-            kernel->stream(&chunk);
-        else
-            multiply_by_chunks(kernel, matrix, &chunk);
-        size_t n_outputs = cria_min(n_panels * CRIA_PANEL_ROWS, matrix->n_outputs - panel * CRIA_PANEL_ROWS);
-        float *out = product->out + first_row * product->out_stride + done * CRIA_PANEL_ROWS;
-        for (size_t i = 0; i < n_rows; i++)
-            memcpy(out + i * product->out_stride, scratch->totals[i], n_outputs * sizeof(float));
-    }
+
+    const uint8_t *weights = panel_at(product->matrix, product->slice, product->first_panel);
+    for (size_t i = 0; i < CRIA_AHEAD_BYTES; i += CRIA_CACHE_LINE) __builtin_prefetch(weights + i);
+
+    for (size_t i = 0; i < product->n_panels; i++)
+        multiply_panel(kernel, product, product->first_panel + i,
+                       (cria_chunk){.len = product->matrix->n_inputs,
+                                    .rows = scratch->rows,
+                                    .n_rows = n_rows,
+                                    .after = product->out + first_row * product->out_stride + i * CRIA_PANEL_ROWS,
+                                    .after_stride = product->out_stride,
+                                    .unpacked = scratch->unpacked});
 }
 
 void cria_matrix_multiply(cria_cpu_level level, const cria_product *product) {

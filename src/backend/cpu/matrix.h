@@ -1,6 +1,6 @@
 /* matrix.h: weight matrices in panels, and their product with rows of activations. docs/kernels.md has the layouts.
  *
- * A panel holds the weights of 16 outputs. An output's bits depend only on its own weights and its own input row: not
+ * A panel holds the weights of 64 outputs. An output's bits depend only on its own weights and its own input row: not
  * on the level, nor on which other panels and rows share the call.
  * Nothing here allocates, fails or starts a thread. Calls may run at once if each has its own scratch and results.
  * Scratch is aligned to 64 bytes, and its contents do not matter. */
@@ -10,8 +10,8 @@
 #include "format/tensor.h"
 
 enum {
-    CRIA_PANEL_ROWS = 16,
-    CRIA_PANEL_GROUP = 4,  /* Products are fastest on ranges of panels that begin and end at multiples of this. */
+    CRIA_PANEL_ROWS = 64,
+    CRIA_PANEL_GROUP = 1,
     CRIA_INPUT_SPAN = 256, /* A multiple of every input format's block. */
 };
 
@@ -64,7 +64,7 @@ typedef struct {
     size_t input_stride_bytes;
     const uint32_t *rows; /* Which of them to take, or NULL for the first n_rows. */
     size_t n_rows;
-    /* The i-th row taken gives out[i * out_stride + j] for output 16 * first_panel + j. Outputs that the matrix does
+    /* The i-th row taken gives out[i * out_stride + j] for output 64 * first_panel + j. Outputs that the matrix does
      * not have are not written. */
     float *out;
     size_t out_stride;

@@ -27,6 +27,11 @@ SIMD_INLINE size_t partial_capacity(size_t largest) {
     return DOT_PARTIAL_BITS == 32 ? SIZE_MAX : 128 / largest;
 }
 
+/* One lane of a partial sum, from the sums for the first and for the last two bytes. */
+SIMD_INLINE int32_t partial_of(int32_t lower, int32_t upper) {
+    return DOT_PARTIAL_BITS == 32 ? lower + upper : (int32_t)((uint16_t)lower | (uint32_t)upper << 16);
+}
+
 /* `factor` is a power of two. Halves may wrap, as long as the finished sum fits. */
 SIMD_INLINE reg_i32 partial_times(reg_i32 partial, unsigned factor) {
     int bits = __builtin_ctz(factor);

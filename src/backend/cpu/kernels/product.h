@@ -7,10 +7,13 @@
 #include "backend/cpu/matrix.h"
 
 enum {
+    CRIA_STRIP_ROWS = 16,
     CRIA_RUN_LEN = 32,
-    CRIA_GROUP_OUTPUTS = CRIA_PANEL_GROUP * CRIA_PANEL_ROWS,
     CRIA_UNPACKED_BYTES = 32 << 10,
     CRIA_CACHE_LINE = 64,
+    /* How far prefetching leads. It must exceed a strip's block, whose fields are not read in order. On Zen 5, Q6_K
+     * streams at 18 GB/s a core with 2 KiB, and at 29 with 6. */
+    CRIA_AHEAD_BYTES = 6 << 10,
 };
 
 /* 32 prepared activations. Value i is d * codes[i]. */
@@ -19,28 +22,31 @@ typedef struct {
     float d;
     /* Minus the sum of the first 16 codes, of the last 16 and of all, each as one lane of the level's partial sums. */
     int32_t minus_sum[3];
+    int16_t minus_sum_pair[2]; /* The last of those for the run before and this one. Only odd runs need it. */
 } cria_input_run;
 
-/* Where the next chunk lies in each panel of its group, and how much of that has been asked for. */
+/* Weights that are yet to be prefetched. */
 typedef struct {
-    const uint8_t *first;
-    size_t panel_bytes, size_bytes, done_bytes;
+    const uint8_t *at, *end;
 } cria_lookahead;
 
-/* Some columns of a group of panels, and the rows to multiply them by. */
+/* Some columns of one panel, and the rows to multiply them by. */
 typedef struct {
-    const uint8_t *panels[CRIA_PANEL_GROUP]; /* At the first column. A short group repeats its last panel. */
-    size_t first, len;                       /* The columns. */
-    const uint8_t *const *rows;              /* Prepared, from column 0. Readable a few entries past the end. */
+    const uint8_t *weights;     /* At the first column. */
+    size_t first, len;          /* The columns. */
+    const uint8_t *const *rows; /* Prepared, from column 0. Readable a few entries past the end. */
     size_t n_rows;
-    float (*totals)[CRIA_GROUP_OUTPUTS]; /* One for each row, which the products are added to. */
-    void *unpacked;                      /* CRIA_UNPACKED_BYTES. */
+    /* Each row's 64 totals, without and with these columns. They may be the same memory. */
+    const float *before;
+    float *after;
+    size_t before_stride, after_stride;
+    void *unpacked; /* CRIA_UNPACKED_BYTES. */
     cria_lookahead next;
 } cria_chunk;
 
 typedef struct {
-    size_t chunk_len; /* The most columns that `unpack` takes. */
-    void (*unpack)(const cria_chunk *chunk);
+    size_t chunk_len;                          /* The most columns that `unpack` takes. */
+    void (*unpack)(cria_chunk *chunk);         /* Moves `next` on. */
     void (*multiply)(const cria_chunk *chunk); /* What `unpack` left. */
     void (*stream)(const cria_chunk *chunk);   /* Both at once, for one row and all columns. Optional. */
 } cria_product_kernel;
@@ -50,8 +56,7 @@ typedef struct {
 } cria_float_products, cria_integer_products;
 
 typedef struct {
-    /* Quantises values to runs, with one scale for each block. */
-    void (*quantise)(const float *values, size_t len, size_t block_len, cria_input_run *out);
+    void (*quantise)(cria_input_format format, const float *values, size_t len, cria_input_run *out);
 } cria_input_kernels;
 
 CRIA_DECLARE_KERNELS(cria_float_products);

@@ -3,14 +3,9 @@
  * once for each d, in the order of the columns. A type with minima then folds those in the same way. */
 #include "backend/cpu/kernels/unpack.h"
 
-#ifndef SREGS
-#define SREGS VEC_REGS
-#endif
 enum {
     CHUNK_RUNS = CRIA_INPUT_SPAN / CRIA_RUN_LEN,
     SIGNED = 128, /* As a bias: the codes are signed bytes, plus the level's DOT_SIGNED_BIAS. */
-    STREAM_REGS = SREGS,
-    MAX_REGS = (int)TILE_REGS > STREAM_REGS ? TILE_REGS : STREAM_REGS,
 };
 
 /* How to read a weight_run. Always a constant. */
@@ -23,8 +18,8 @@ typedef struct {
 } recipe;
 
 /* The sums of a tile. */
-typedef reg_i32 integers[MAX_REGS][TILE_ROWS];
-typedef reg_f32 floats[MAX_REGS][TILE_ROWS];
+typedef reg_i32 integers[TILE_REGS][TILE_ROWS];
+
 typedef const cria_input_run *input_rows[TILE_ROWS];
 
 typedef void unpacker(strip s, size_t j, weight_run *run);
@@ -60,11 +55,20 @@ SIMD_INLINE void add_dots(recipe how, tile_shape shape, const weight_run *w, inp
     }
 }
 
-/* Adds -min * sum(inputs) for one group of run j. */
-SIMD_INLINE void add_minima(recipe how, tile_shape shape, const weight_run *w, input_rows x, size_t j, size_t group,
-                            integers sums) {
-    EACH_OF_TILE (shape, r, t)
-        sums[r][t] = reg_dot_halves(sums[r][t], minus_sum(how, x[t] + j, group), scale_of(how, &w[r].min[group]));
+/* Two runs' minima fit one multiplication, which the second run makes. */
+SIMD_INLINE bool pairs_minima(recipe how) {
+    return how.nested && how.n_groups == 1;
+}
+
+/* Adds -min * sum(inputs) for each group of run j. */
+SIMD_INLINE void add_minima(recipe how, tile_shape shape, const weight_run *w, input_rows x, size_t j, integers sums) {
+    if (pairs_minima(how) && j % 2 == 0) return;
+    UNROLLED (group, how.n_groups)
+        EACH_OF_TILE (shape, r, t) {
+            reg_i32 inputs =
+                pairs_minima(how) ? reg_splat_quad(x[t][j].minus_sum_pair) : minus_sum(how, x[t] + j, group);
+            sums[r][t] = reg_dot_halves(sums[r][t], inputs, scale_of(how, &w[r].min[group]));
+        }
 }
 
 SIMD_INLINE void clear(tile_shape shape, integers sums) {
@@ -72,7 +76,8 @@ SIMD_INLINE void clear(tile_shape shape, integers sums) {
 }
 
 /* For types that are not nested: the whole of run j. */
-SIMD_INLINE void fold_run(recipe how, tile_shape shape, const weight_run *w, input_rows x, size_t j, floats totals) {
+SIMD_INLINE void fold_run(recipe how, tile_shape shape, const weight_run *w, input_rows x, size_t j,
+                          tile_floats totals) {
     integers sums;
     UNROLLED (group, how.n_groups) {
         clear(shape, sums);
@@ -80,7 +85,7 @@ SIMD_INLINE void fold_run(recipe how, tile_shape shape, const weight_run *w, inp
         EACH_OF_TILE (shape, r, t) totals[r][t] = fold(totals[r][t], sums[r][t], w[r].d[group], x[t][j].d);
         if (!how.has_minima) continue;
         clear(shape, sums);
-        add_minima(how, shape, w, x, j, group, sums);
+        add_minima(how, shape, w, x, j, sums);
         EACH_OF_TILE (shape, r, t) totals[r][t] = fold(totals[r][t], sums[r][t], w[r].dmin, x[t][j].d);
     }
 }
@@ -92,7 +97,8 @@ SIMD_INLINE void unpack_run(recipe how, unpacker unpack, strip s, size_t j, weig
     UNROLLED (q, RUN_QUADS) out->codes[q] = run.codes[q];
     UNROLLED (group, how.n_groups) {
         if (how.nested) out->scale[group] = multiplier(run.scale[group]);
-        if (how.nested && how.has_minima) out->min[group] = multiplier(run.min[group]);
+        if (how.nested && how.has_minima)
+            out->min[group] = pairs_minima(how) ? run.min[group] : multiplier(run.min[group]);
         if (!how.nested || j + group == 0) out->d[group] = run.d[group];
     }
     if (how.has_minima && j == 0) out->dmin = run.dmin;
@@ -100,108 +106,108 @@ SIMD_INLINE void unpack_run(recipe how, unpacker unpack, strip s, size_t j, weig
 
 /* Several rows. */
 
-typedef weight_run unpacked_runs[GROUP_REGS];
+typedef weight_run unpacked_runs[PANEL_REGS];
 _Static_assert(CHUNK_RUNS * sizeof(unpacked_runs) <= CRIA_UNPACKED_BYTES, "a chunk fits");
 
-SIMD_INLINE void unpack_chunk(recipe how, unpacker unpack, size_t block_runs, size_t block_bytes, cria_chunk chunk) {
-    unpacked_runs *runs = chunk.unpacked;
-    for (size_t j = 0; j < chunk.len / CRIA_RUN_LEN; j++)
-        for (size_t reg = 0; reg < GROUP_REGS; reg++)
-            unpack_run(how, unpack, strip_at(&chunk, reg, j / block_runs * block_bytes), j % block_runs, &runs[j][reg]);
+SIMD_INLINE void unpack_chunk(recipe how, unpacker unpack, size_t block_runs, size_t block_bytes, cria_chunk *chunk) {
+    cria_chunk c = *chunk;
+    unpacked_runs *runs = c.unpacked;
+    for (size_t j = 0; j < c.len / CRIA_RUN_LEN; j++) {
+        look_ahead(&c.next, CRIA_PANEL_ROWS * block_bytes / block_runs / 3);
+        for (size_t reg = 0; reg < PANEL_REGS; reg++)
+            unpack_run(how, unpack, strip_at(c.weights, block_bytes, j / block_runs, reg), j % block_runs,
+                       &runs[j][reg]);
+    }
+    chunk->next = c.next;
 }
 
-SIMD_INLINE void prefetch_next_tile(tile_shape shape, const cria_chunk *chunk, size_t row, size_t j) {
-    UNROLLED (t, shape.n_rows)
-        __builtin_prefetch((const cria_input_run *)chunk->rows[row + TILE_ROWS + t] + chunk->first / CRIA_RUN_LEN + j);
+SIMD_INLINE const cria_input_run *inputs_of(const cria_chunk *chunk, size_t row) {
+    return (const cria_input_run *)chunk->rows[row] + chunk->first / CRIA_RUN_LEN;
 }
 
-SIMD_INLINE void multiply_tile(recipe how, tile_shape shape, const cria_chunk *chunk, size_t reg, size_t row,
-                               cria_lookahead *next, size_t pace) {
+SIMD_INLINE void prefetch_for_run(tile_shape shape, cria_chunk *chunk, size_t row, size_t j, size_t pace) {
+    look_ahead(&chunk->next, pace);
+
+    UNROLLED (t, shape.n_rows) __builtin_prefetch(inputs_of(chunk, row + TILE_ROWS + t) + j);
+}
+
+SIMD_INLINE void multiply_tile(recipe how, tile_shape shape, cria_chunk *chunk, tile_corner at, size_t pace) {
     unpacked_runs *runs = chunk->unpacked;
-    reg_f32(*stored)[GROUP_REGS] = (void *)chunk->totals[row];
     input_rows x;
-    UNROLLED (t, shape.n_rows) x[t] = (const cria_input_run *)chunk->rows[row + t] + chunk->first / CRIA_RUN_LEN;
+    tile_floats totals;
+    UNROLLED (t, shape.n_rows) x[t] = inputs_of(chunk, at.row + t);
     if (!how.nested) {
-        floats totals;
-        EACH_OF_TILE (shape, r, t) totals[r][t] = stored[t][reg + r];
+        load_totals(shape, chunk, at, totals);
         for (size_t j = 0; j < chunk->len / CRIA_RUN_LEN; j++) {
-            look_ahead(next, pace);
-            prefetch_next_tile(shape, chunk, row, j);
-            fold_run(how, shape, &runs[j][reg], x, j, totals);
+            prefetch_for_run(shape, chunk, at.row, j, pace);
+            fold_run(how, shape, &runs[j][at.reg], x, j, totals);
         }
-        EACH_OF_TILE (shape, r, t) stored[t][reg + r] = totals[r][t];
+        store_totals(shape, chunk, at, totals);
         return;
     }
     integers sums;
     clear(shape, sums);
     for (size_t j = 0; j < CHUNK_RUNS; j++) {
-        look_ahead(next, pace);
-        prefetch_next_tile(shape, chunk, row, j);
-        UNROLLED (group, how.n_groups) add_dots(how, shape, &runs[j][reg], x, j, group, sums);
+        prefetch_for_run(shape, chunk, at.row, j, pace);
+        UNROLLED (group, how.n_groups) add_dots(how, shape, &runs[j][at.reg], x, j, group, sums);
     }
-    EACH_OF_TILE (shape, r, t)
-        stored[t][reg + r] = fold(stored[t][reg + r], sums[r][t], runs[0][reg + r].d[0], x[t]->d);
-    if (!how.has_minima) return;
-    clear(shape, sums);
-    for (size_t j = 0; j < CHUNK_RUNS; j++)
-        UNROLLED (group, how.n_groups) add_minima(how, shape, &runs[j][reg], x, j, group, sums);
-    EACH_OF_TILE (shape, r, t)
-        stored[t][reg + r] = fold(stored[t][reg + r], sums[r][t], runs[0][reg + r].dmin, x[t]->d);
+    load_totals(shape, chunk, at, totals);
+    EACH_OF_TILE (shape, r, t) totals[r][t] = fold(totals[r][t], sums[r][t], runs[0][at.reg + r].d[0], x[t]->d);
+    if (how.has_minima) {
+        clear(shape, sums);
+        for (size_t j = pairs_minima(how); j < CHUNK_RUNS; j += 1 + pairs_minima(how))
+            add_minima(how, shape, &runs[j][at.reg], x, j, sums);
+        EACH_OF_TILE (shape, r, t) totals[r][t] = fold(totals[r][t], sums[r][t], runs[0][at.reg + r].dmin, x[t]->d);
+    }
+    store_totals(shape, chunk, at, totals);
 }
 
-SIMD_INLINE void multiply_chunk(recipe how, const cria_chunk *chunk) {
-    cria_lookahead next = chunk->next;
-    size_t pace = lookahead_pace(chunk, CHUNK_RUNS), row = 0;
-    for (; row + TILE_ROWS <= chunk->n_rows; row += TILE_ROWS)
-        for (size_t reg = 0; reg < GROUP_REGS; reg += TILE_REGS)
-            multiply_tile(how, (tile_shape){TILE_REGS, TILE_ROWS}, chunk, reg, row, &next, pace);
-    for (; row < chunk->n_rows; row++)
-        for (size_t reg = 0; reg < GROUP_REGS; reg += TILE_REGS)
-            multiply_tile(how, (tile_shape){TILE_REGS, 1}, chunk, reg, row, &next, pace);
+SIMD_INLINE void multiply_chunk(recipe how, cria_chunk chunk) {
+    size_t pace = lookahead_pace(&chunk, CHUNK_RUNS), row = 0;
+    for (; row + TILE_ROWS <= chunk.n_rows; row += TILE_ROWS)
+        for (size_t reg = 0; reg < PANEL_REGS; reg += TILE_REGS)
+            multiply_tile(how, (tile_shape){TILE_REGS, TILE_ROWS}, &chunk, (tile_corner){reg, row}, pace);
+    for (; row < chunk.n_rows; row++)
+        for (size_t reg = 0; reg < PANEL_REGS; reg += TILE_REGS)
+            multiply_tile(how, (tile_shape){TILE_REGS, 1}, &chunk, (tile_corner){reg, row}, pace);
 }
 
 /* One row. */
 
-SIMD_INLINE void stream_block(recipe how, unpacker unpack, size_t block_runs, size_t block_bytes, const strip *strips,
-                              input_rows x, floats totals) {
-    const tile_shape shape = {STREAM_REGS, 1};
-    size_t run_bytes = CRIA_PANEL_ROWS * block_bytes / block_runs;
-    weight_run w[STREAM_REGS];
+/* Adds one block of a strip to the strip's 16 totals. */
+SIMD_INLINE void stream_strip(recipe how, unpacker unpack, size_t block_runs, size_t block_bytes, const uint8_t *start,
+                              input_rows x, reg_f32 *stored) {
+    const tile_shape shape = {VEC_REGS, 1};
+    size_t run_bytes = CRIA_STRIP_ROWS * block_bytes / block_runs;
+    weight_run w[VEC_REGS];
     integers sums, minima;
+    tile_floats totals;
+    UNROLLED (r, VEC_REGS) totals[r][0] = stored[r];
     clear(shape, sums);
     clear(shape, minima);
     UNROLLED (j, block_runs) {
-        UNROLLED (r, STREAM_REGS) {
-            if (r % VEC_REGS == 0) stream_ahead(strips[r].block + j * run_bytes, run_bytes);
-            unpack_run(how, unpack, strips[r], j, &w[r]);
-        }
+        __asm__ volatile("" ::: "memory"); /* Or the compiler would do all the loads and prefetches first. */
+        stream_ahead(start + j * run_bytes, run_bytes);
+        UNROLLED (r, VEC_REGS) unpack_run(how, unpack, (strip){start, r * REG_LANES}, j, &w[r]);
         if (!how.nested) fold_run(how, shape, w, x, j, totals);
-        UNROLLED (group, how.nested ? how.n_groups : 0) {
-            add_dots(how, shape, w, x, j, group, sums);
-            if (how.has_minima) add_minima(how, shape, w, x, j, group, minima);
-        }
+        UNROLLED (group, how.nested ? how.n_groups : 0) add_dots(how, shape, w, x, j, group, sums);
+        if (how.nested && how.has_minima) add_minima(how, shape, w, x, j, minima);
     }
-    UNROLLED (r, how.nested ? STREAM_REGS : 0) {
-        totals[r][0] = fold(totals[r][0], sums[r][0], w[r].d[0], x[0]->d);
-        if (how.has_minima) totals[r][0] = fold(totals[r][0], minima[r][0], w[r].dmin, x[0]->d);
+    UNROLLED (r, VEC_REGS) {
+        if (how.nested) totals[r][0] = fold(totals[r][0], sums[r][0], w[r].d[0], x[0]->d);
+        if (how.nested && how.has_minima) totals[r][0] = fold(totals[r][0], minima[r][0], w[r].dmin, x[0]->d);
+        stored[r] = totals[r][0];
     }
 }
 
 SIMD_INLINE void stream(recipe how, unpacker unpack, size_t block_runs, size_t block_bytes, const cria_chunk *chunk) {
-    for (size_t reg = 0; reg < GROUP_REGS; reg += STREAM_REGS) {
-        strip strips[STREAM_REGS];
-        floats totals;
-        UNROLLED (r, STREAM_REGS) {
-            strips[r] = strip_at(chunk, reg + r, 0);
-            totals[r][0] = reg_splat_f32(0);
-        }
-        input_rows x = {(const cria_input_run *)chunk->rows[0]};
-        for (const cria_input_run *end = x[0] + chunk->len / CRIA_RUN_LEN; x[0] < end; x[0] += block_runs) {
-            stream_block(how, unpack, block_runs, block_bytes, strips, x, totals);
-            UNROLLED (r, STREAM_REGS) strips[r].block += CRIA_PANEL_ROWS * block_bytes;
-        }
-        UNROLLED (r, STREAM_REGS) ((reg_f32 *)chunk->totals[0])[reg + r] = totals[r][0];
-    }
+    reg_f32 totals[PANEL_REGS] = {0};
+    const uint8_t *start = chunk->weights;
+    input_rows x = {inputs_of(chunk, 0)};
+    for (const cria_input_run *end = x[0] + chunk->len / CRIA_RUN_LEN; x[0] < end; x[0] += block_runs)
+        for (size_t reg = 0; reg < PANEL_REGS; reg += VEC_REGS, start += CRIA_STRIP_ROWS * block_bytes)
+            stream_strip(how, unpack, block_runs, block_bytes, start, x, totals + reg);
+    memcpy(chunk->after, totals, sizeof totals);
 }
 
 /* The instances. Types with the same recipe share the code that multiplies. */
@@ -209,7 +215,7 @@ SIMD_INLINE void stream(recipe how, unpacker unpack, size_t block_runs, size_t b
 #define RECIPE(name, ...)                                                                                              \
     static const recipe name = {__VA_ARGS__};                                                                          \
     static void multiply_##name(const cria_chunk *chunk) {                                                             \
-        multiply_chunk(name, chunk);                                                                                   \
+        multiply_chunk(name, *chunk);                                                                                  \
     }
 
 RECIPE(centred_4, .n_groups = 1, .largest = 8, .bias = 8)
@@ -253,8 +259,8 @@ RECIPE(nested_signed_8, .nested = true, .n_groups = 1, .largest = 128, .bias = S
     X(IQ3_S, iq3_s, iq3_s, 8, nested_centred_5, false)
 
 #define FUNCTIONS(type, name, block, block_runs, how, streams)                                                         \
-    static void unpack_chunk_##name(const cria_chunk *chunk) {                                                         \
-        unpack_chunk(how, unpack_##name, block_runs, sizeof(cria_block_##block), *chunk);                              \
+    static void unpack_chunk_##name(cria_chunk *chunk) {                                                               \
+        unpack_chunk(how, unpack_##name, block_runs, sizeof(cria_block_##block), chunk);                               \
     }                                                                                                                  \
     static inline void stream_##name(const cria_chunk *chunk) {                                                        \
         stream(how, unpack_##name, block_runs, sizeof(cria_block_##block), chunk);                                     \

@@ -1,14 +1,15 @@
 /* product_tile.h: what the float and the integer products share: reading panels, the shape of a tile, and prefetching.
  *
- * A panel is the blocks of 16 rows, interleaved field by field: what lies at byte i of a block starts at byte 16 * i of
- * the panel's block, once for each row. A field is a 4-byte word, a 2-byte float, or an odd byte. */
+ * A panel has the first block of each of its 64 rows, then the second, and so on, so it is read as one stream. Those 64
+ * blocks form four strips. In a strip, what lies at byte i of a block starts at byte 16 * i, once for each of 16 rows.
+ * Such a field is a 4-byte word, a 2-byte float, or an odd byte. */
 #pragma once
 
 #include "backend/cpu/kernels/product.h"
 #include "backend/cpu/kernels/simd.h"
 
 enum {
-    GROUP_REGS = CRIA_GROUP_OUTPUTS / REG_LANES,
+    PANEL_REGS = CRIA_PANEL_ROWS / REG_LANES,
     /* A tile's sums fill half of the registers. */
     TILE_ROWS = 4,
     TILE_REGS = REG_COUNT / 2 / TILE_ROWS,
@@ -23,42 +24,55 @@ typedef struct {
     UNROLLED (t, (shape).n_rows)                                                                                       \
         UNROLLED (r, (shape).n_regs)
 
-/* One register's worth of the rows in a block of a panel. */
+/* One register's worth of the rows of a strip. */
 typedef struct {
-    const uint8_t *block;
+    const uint8_t *start;
     size_t first_row;
 } strip;
 
-/* Register `reg` of the chunk's outputs, at the block that starts `offset` bytes into each of the file's rows. */
-SIMD_INLINE strip strip_at(const cria_chunk *chunk, size_t reg, size_t offset) {
-    return (strip){chunk->panels[reg / VEC_REGS] + CRIA_PANEL_ROWS * offset, reg % VEC_REGS * REG_LANES};
+/* Register `reg` of a panel's outputs, in block number `block`. */
+SIMD_INLINE strip strip_at(const uint8_t *panel, size_t block_bytes, size_t block, size_t reg) {
+    size_t rows_before = block * CRIA_PANEL_ROWS + reg / VEC_REGS * CRIA_STRIP_ROWS;
+    return (strip){panel + rows_before * block_bytes, reg % VEC_REGS * REG_LANES};
 }
 
 SIMD_INLINE const void *field_at(strip s, size_t offset, size_t field_bytes) {
-    return s.block + CRIA_PANEL_ROWS * offset + s.first_row * field_bytes;
+    return s.start + CRIA_STRIP_ROWS * offset + s.first_row * field_bytes;
 }
 
-/* Asks for the next `n_lines` of each panel. Spread over the arithmetic, this keeps the memory bus busy throughout. */
-SIMD_INLINE void look_ahead(cria_lookahead *next, size_t n_lines) {
-    size_t end = cria_min(next->size_bytes, next->done_bytes + n_lines * CRIA_CACHE_LINE);
-    for (; next->done_bytes < end; next->done_bytes += CRIA_CACHE_LINE)
-        UNROLLED (p, CRIA_PANEL_GROUP) __builtin_prefetch(next->first + p * next->panel_bytes + next->done_bytes, 0, 2);
+/* Where a tile lies in its chunk. */
+typedef struct {
+    size_t reg, row;
+} tile_corner;
+
+typedef reg_f32 tile_floats[TILE_REGS][TILE_ROWS];
+
+SIMD_INLINE void load_totals(tile_shape shape, const cria_chunk *chunk, tile_corner at, tile_floats totals) {
+    const float *corner = chunk->before + at.row * chunk->before_stride + at.reg * REG_LANES;
+    EACH_OF_TILE (shape, r, t) totals[r][t] = (reg_f32)reg_load(corner + t * chunk->before_stride + r * REG_LANES);
 }
 
-/* The n_lines that covers the next chunk if each tile looks ahead `n_steps` times. */
+SIMD_INLINE void store_totals(tile_shape shape, const cria_chunk *chunk, tile_corner at, tile_floats totals) {
+    size_t stride = chunk->after_stride;
+    float *corner = chunk->after + at.row * stride + at.reg * REG_LANES;
+    EACH_OF_TILE (shape, r, t) reg_store(corner + t * stride + r * REG_LANES, (reg_i32)totals[r][t]);
+}
+
+/* Prefetches some more weights. Spread over the arithmetic, this keeps the memory bus busy throughout. */
+SIMD_INLINE void look_ahead(cria_lookahead *next, size_t size_bytes) {
+    if (next->at >= next->end) return;
+    for (const uint8_t *end = next->at + size_bytes; next->at < end; next->at += CRIA_CACHE_LINE)
+        __builtin_prefetch(next->at);
+}
+
+/* The size that finishes looking ahead if each tile does it `n_steps` times. */
 SIMD_INLINE size_t lookahead_pace(const cria_chunk *chunk, size_t n_steps) {
-    size_t n_tiles = (chunk->n_rows / TILE_ROWS + chunk->n_rows % TILE_ROWS) * (GROUP_REGS / TILE_REGS);
-    return cria_ceil_div(chunk->next.size_bytes, CRIA_CACHE_LINE * n_tiles * n_steps);
+    size_t n_tiles = (chunk->n_rows / TILE_ROWS + chunk->n_rows % TILE_ROWS) * (PANEL_REGS / TILE_REGS);
+    return (size_t)(chunk->next.end - chunk->next.at) / (n_tiles * n_steps) + 1;
 }
 
-#ifndef AHEAD
-#define AHEAD 2048
-#endif
-#ifndef LOCALITY
-#define LOCALITY 2
-#endif
-/* For a single row: asks for the `size_bytes` that lie some way past `at`. */
+/* For a single row: prefetches the `size_bytes` that lie some way past `at`. */
 SIMD_INLINE void stream_ahead(const uint8_t *at, size_t size_bytes) {
     UNROLLED (line, cria_ceil_div(size_bytes, CRIA_CACHE_LINE))
-        __builtin_prefetch(at + AHEAD + line * CRIA_CACHE_LINE, 0, LOCALITY);
+        __builtin_prefetch(at + CRIA_AHEAD_BYTES + line * CRIA_CACHE_LINE);
 }

@@ -127,7 +127,7 @@ SIMD_INLINE void unpack_q3_k(strip s, size_t j, weight_run *run) {
     run->d[0] = HALF(s, q3_k, d);
 }
 
-/* Q4_K and Q5_K begin alike. */
+/* Q4_K and Q5_K begin alike. A pair of runs has both its minima in the halves of min[0]. */
 SIMD_INLINE void unpack_six_bit_scales(strip s, size_t j, weight_run *run) {
     reg_i32 scales = WORD(s, q4_k, scales, 0), mins = WORD(s, q4_k, scales, 1), nibbles = WORD(s, q4_k, scales, 2);
     if (j >= 4) {
@@ -135,7 +135,7 @@ SIMD_INLINE void unpack_six_bit_scales(strip s, size_t j, weight_run *run) {
         mins = byte_bits(nibbles, 4, 4) | byte_bits_to(mins, 6, 2, 4);
     }
     run->scale[0] = bits(scales, j % 4 * 8, 6);
-    run->min[0] = bits(mins, j % 4 * 8, 6);
+    run->min[0] = bits(mins, j % 4 / 2 * 16, 6) | bits(mins, j % 4 / 2 * 16 + 8, 6) << 16;
     run->d[0] = HALF(s, q4_k, d);
     run->dmin = HALF(s, q4_k, dmin);
 }
