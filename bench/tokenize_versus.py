@@ -50,7 +50,9 @@ def time_runs(path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("paths", nargs="+", type=Path, help="folders with a tokenizer.json; with --runs, GGUF files too")
+    parser.add_argument(
+        "paths", nargs="+", type=Path, help="folders with a tokenizer.json; with --runs, GGUF files too"
+    )
     parser.add_argument("--runs", action="store_true", help="time long runs of one character instead")
     arguments = parser.parse_args()
     os.environ["TOKENIZERS_PARALLELISM"] = "false"

@@ -194,6 +194,12 @@ def test_tokenizer_json_as_editors_and_downloads_leave_it(tmp_path):
     assert f"line {len(escaped.splitlines())}," in refusal(tmp_path)
 
 
+def test_a_token_may_have_a_nul(tmp_path):
+    model = {"vocab": {"\0": 0, "a": 1, "a\0": 2}, "merges": [["a", "\0"]]}
+    (tmp_path / "tokenizer.json").write_text(json.dumps({"model": model}))
+    assert encode(tmp_path, ["\0a\0a"]) == [[0, 2, 1]]
+
+
 def test_refused_settings(tmp_path):
     assert "has no tokenizer.json" in refusal(tmp_path)
     for wrong in [5, ["a"], [1.5]]:

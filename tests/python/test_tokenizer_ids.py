@@ -215,7 +215,7 @@ def test_scores_against_sentencepiece(tmp_path):
         model_writer=model,
         model_type="bpe",
         vocab_size=3000,
-        character_coverage=0.95,
+        character_coverage=0.98,
         byte_fallback=True,
         normalization_rule_name="identity",
         remove_extra_whitespaces=False,
@@ -240,4 +240,5 @@ def test_llama_cpp_reads_converted_files_to_the_same_ids(name, llama_cpp, tmp_pa
     (tmp_path / "text").write_text(text)
     command = [llama_cpp / "build/bin/llama-tokenize", "-m", converted(folder, tmp_path), "-f", tmp_path / "text"]
     theirs = json.loads(run(*command, "--ids", "--log-disable").stdout)
-    assert [theirs] == encode(folder, [text], kit.ADD_SPECIAL)
+    # llama-tokenize adds the special tokens only for a model that has BOS among them.
+    assert [theirs] == encode(folder, [text], kit.ADD_SPECIAL if ask(folder, {})[0]["adds_bos"] else 0)

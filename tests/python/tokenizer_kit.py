@@ -53,7 +53,21 @@ def assigned_characters():
 SNIPPETS = [
     *[" ", "  ", "   ", "\n", "\n\n", "\r\n", "\t", " \n ", "\x00", "\x85", "\xa0", "\u180e", "\u200d", "\u3000", "▁"],
     *["'s", "'T", "'ſ", "'ll", "1234567", "3.14", "½", "İ", "ΟΔΟΣ", "ǅ", "e\u0301", "\u0323\u0307", "\ufb01", "\ufffd"],
-    *["\u1112\u1161\u11ab", "하\u11a7", "日本語の", "👩‍👩‍👧", "🇳🇴", "//", "...", "##", "<", "|>", "CamelCASE", "aaaaa", "x"],
+    *[
+        "\u1112\u1161\u11ab",
+        "하\u11a7",
+        "日本語の",
+        "👩‍👩‍👧",
+        "🇳🇴",
+        "//",
+        "...",
+        "##",
+        "<",
+        "|>",
+        "CamelCASE",
+        "aaaaa",
+        "x",
+    ],
 ]
 
 
@@ -164,7 +178,8 @@ def byte_fallback_model():
     tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex("▁+[^▁]*"), "isolated")
     reserved = ["<unk>", "<bos>", "<eos>", *BYTE_TOKENS]
     trainer = trainers.BpeTrainer(vocab_size=3000, limit_alphabet=300, special_tokens=reserved, show_progress=False)
-    tokenizer.train_from_iterator(corpus(), trainer)
+    # llama.cpp cannot read a token that has a NUL.
+    tokenizer.train_from_iterator((text.replace("\0", "") for text in corpus()), trainer)
     declared = json.loads(tokenizer.to_str())
     return json.dumps(declared | {"added_tokens": declared["added_tokens"][:3], "pre_tokenizer": None})
 

@@ -6,6 +6,9 @@
 
 #include <stdlib.h>
 
+/* Without a model to give the size, this keeps one wild id from making a vast vocabulary. */
+enum { MAX_UNLISTED_IDS = 1 << 16 };
+
 typedef struct {
     cria_str spelling;
     cria_token_kind kind;
@@ -15,7 +18,7 @@ typedef struct {
 
 typedef struct {
     cria_import *import;
-    size_t max_len; /* The model's vocabulary size, if it is known. */
+    size_t max_len;
     CRIA_ARRAY(entry) entries;
     cria_spelling spelling;
 } table;
@@ -241,7 +244,10 @@ cria_status cria_import_vocab(cria_import *import, size_t n_vocab) {
     if (n_vocab > CRIA_MAX_TOKENS)
         return cria_fail(import->err, CRIA_ERR_LIMIT, "the vocabulary has %zu tokens; the limit is %d", n_vocab,
                          CRIA_MAX_TOKENS);
-    table t = {import, n_vocab ? n_vocab : CRIA_MAX_TOKENS, .spelling = cria_pipeline_spelling(import->pipeline)};
+    size_t n_listed =
+        import->declared.tokens.len + json_array_size(json_object_get(import->declared.rest, "added_tokens"));
+    table t = {import, n_vocab ? n_vocab : cria_min(n_listed + MAX_UNLISTED_IDS, CRIA_MAX_TOKENS),
+               .spelling = cria_pipeline_spelling(import->pipeline)};
     cria_status status = translate(&t, n_vocab);
     cria_free(t.entries.data);
     return status;

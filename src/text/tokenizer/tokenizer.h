@@ -19,7 +19,8 @@ typedef enum {
 
 /* Translates a Hugging Face folder's tokenizer files into GGUF's `tokenizer.*` keys, with its chat templates, its
  * end-of-generation and suppressed tokens, and whatever else of its pipeline GGUF has no key for. The vocabulary is
- * padded with unused tokens to n_vocab. Only tokenizer.json is required. */
+ * padded with unused tokens to n_vocab, and added tokens past it are left out; 0 keeps the folder's own size. Only
+ * tokenizer.json is required. */
 cria_status cria_tokenizer_import(const char *folder, size_t n_vocab, cria_metadata *metadata, cria_error *err);
 
 cria_status cria_tokenizer_create(const cria_metadata *metadata, cria_tokenizer **out, cria_error *err);
@@ -28,7 +29,8 @@ void cria_tokenizer_destroy(cria_tokenizer *tokenizer);
 typedef struct {
     cria_str text;
     unsigned flags; /* Of cria_tokenize_flags. */
-    /* Optional, one per byte of the text: no added token is recognised where it would cover a byte that is set. */
+    /* Optional, one per byte of the text: no added token is recognised where it would cover a byte that is set,
+     * except for those that are only whitespace. */
     const uint8_t *is_quoted;
 } cria_encode_input;
 

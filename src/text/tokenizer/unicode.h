@@ -1,4 +1,4 @@
-/* unicode.h: characters as the `tokenizers` package sees them. Its normalisers know only Unicode 8 and 9, and models
+/* unicode.h: characters as the `tokenizers` package sees them. Its normalisers know an older Unicode, and models
  * were trained on what they produce, so their classes come from tables of ours and not from the system's library.
  * Text is valid UTF-8 unless a comment says otherwise. */
 #pragma once
