@@ -1,0 +1,61 @@
+"""Making and reading GGUF files with the gguf package, and checking how programs fail."""
+
+import resource
+import subprocess
+
+import gguf
+import numpy as np
+import pytest
+
+
+def write_gguf(path, tensors, fill=lambda writer: None, architecture="llama", **options):
+    """A tensor is an array, or a pair of bytes and their type."""
+    writer = gguf.GGUFWriter(path, architecture, **options)
+    fill(writer)
+    for name, tensor in tensors.items():
+        data, kind = tensor if isinstance(tensor, tuple) else (tensor, None)
+        writer.add_tensor(name, data, raw_dtype=kind)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
+
+
+def read_keys(path):
+    fields = gguf.GGUFReader(path).fields
+    return {key: (field.types, field.contents()) for key, field in fields.items() if not key.startswith("GGUF.")}
+
+
+def read_tensors(path):
+    return {tensor.name: tensor for tensor in gguf.GGUFReader(path).tensors}
+
+
+def stored(path):
+    """Each tensor's type, shape and bytes."""
+    return {name: (t.tensor_type, list(t.shape), t.data.tobytes()) for name, t in read_tensors(path).items()}
+
+
+def values_of(tensor):
+    return np.asarray(gguf.dequantize(tensor.data, tensor.tensor_type))
+
+
+def assert_refused(done, *words):
+    """The program failed in order, with one line that has all the words."""
+    message = done.stderr.decode()
+    assert done.returncode == 1 and message.count("\n") == 1, (done.returncode, message)
+    assert all(str(word) in message for word in words), message
+
+
+def limit_file_size(size_bytes):
+    """A `preexec_fn` under which writing past that size fails, as on a disk that has just filled up."""
+    return lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size_bytes, size_bytes))
+
+
+def run_on_small_disk(folder, size, *command, env=None):
+    """Runs a command while `folder` is a private disk of that size. Its stdout ends with the files left there."""
+    script = f'mount -t tmpfs -o size={size} disk "$0" || exit 99; "$@"; status=$?; find "$0" -type f; exit $status'
+    done = subprocess.run(["unshare", "-rm", "sh", "-c", script, folder, *command], capture_output=True, env=env)
+    if done.returncode == 99 or done.stderr.startswith(b"unshare:"):
+        pytest.skip("this system allows no private mounts")
+    return done

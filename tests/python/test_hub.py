@@ -1,0 +1,311 @@
+"""Downloading, against a mock hub. `fetch` finds a model as -hf does."""
+
+import json
+import os
+import random
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+import huggingface_hub
+import pytest
+from files import assert_refused, limit_file_size, run_on_small_disk
+from harness import CRIA, SMOL, cria, tool
+from mock_hub import REPO, Fault, MockHub
+
+WEIGHTS = random.Random(1).randbytes(300_000)
+SETTINGS = {"config.json": b"{}", "tokenizer.json": b"{ }", "chat_template.jinja": b"", "1_Pooling/config.json": b"[]"}
+QUANTS = ["m-BF16.gguf", "m-F16.gguf", "m-Q4_K_M.gguf", "m.q6_k.gguf", "m-Q6_K_L.gguf", "m-Q8_0.gguf"]
+
+
+@pytest.fixture
+def cache(tmp_path):
+    return tmp_path / "à home" / "hub"
+
+
+@pytest.fixture
+def hub(cache, monkeypatch):
+    hub = MockHub()
+    hub.files = {"m.gguf": WEIGHTS}
+    for name in [name for name in os.environ if name.startswith("HF_") or name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("HF_ENDPOINT", hub.endpoint + "/")
+    monkeypatch.setenv("HF_HOME", str(cache.parent))
+    yield hub
+    hub.close()
+
+
+def fetch(name=REPO, *arguments, **options):
+    return Path(tool("fetch", name, *arguments, **options).stdout.decode().splitlines()[0])
+
+
+def pull(name=REPO):
+    return Path(cria("pull", name).stdout.decode().strip())
+
+
+def refused(*words, name=REPO, **options):
+    assert_refused(cria("pull", name, check=False, **options), *words)
+
+
+def content_of(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def blobs(cache):
+    return sorted(cache.glob("*/blobs/*"))
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 20
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def start_stalled_pull(hub, cache):
+    hub.faults = [Fault(pause_after=100_000)]
+    process = subprocess.Popen([CRIA, "pull", REPO], stdout=subprocess.PIPE)
+    wait_for(lambda: [path.stat().st_size for path in blobs(cache)] == [100_000])
+    return process
+
+
+# ---- Choosing files ----
+
+
+def test_a_folder_gets_what_cria_reads_and_no_more(hub):
+    shards = {"model-1.safetensors": WEIGHTS, "model-2.safetensors": WEIGHTS[::-1]}
+    index = {"weight_map": {"a": "model-1.safetensors", "b": "model-2.safetensors", "c": "model-1.safetensors"}}
+    wanted = SETTINGS | shards | {"model.safetensors.index.json": json.dumps(index).encode()}
+    hub.files = wanted | {"consolidated.safetensors": b"1", "onnx/config.json": b"2", "README.md": b"3"}
+    assert content_of(fetch(REPO, "vocab")) == SETTINGS
+    assert content_of(fetch()) == wanted
+    assert tool("fetch", REPO + ":Q8_0").stdout.splitlines()[1] == b"Q8_0"
+    refused("Q9", "Q4_K_M", name=REPO + ":Q9")
+
+
+@pytest.mark.parametrize(
+    "names, quant, chosen",
+    [
+        (QUANTS, "", "m-Q4_K_M.gguf"),
+        (QUANTS, ":f16", "m-F16.gguf"),
+        (QUANTS, ":Q6_K", "m.q6_k.gguf"),
+        (["m-F16.gguf", "m-Q8_0.gguf"], "", "m-Q8_0.gguf"),
+        (["mmproj-Q8_0.gguf", "eagle3-Q8_0.gguf", "z 100%#?é.gguf"], "", "z 100%#?é.gguf"),
+        (["eagle3-Q8_0.gguf"], "", "eagle3-Q8_0.gguf"),
+    ],
+)
+def test_choosing_a_gguf_file(hub, names, quant, chosen):
+    hub.files = {name: name.encode() for name in names}
+    assert content_of(fetch(REPO + quant).parent) == {chosen: chosen.encode()}
+
+
+def test_all_parts_of_a_split_file(hub):
+    parts = {f"Q5_K_M/m-Q5_K_M-0000{i}-of-00003.gguf": bytes([i]) for i in (3, 2, 1)}
+    hub.files = parts | {"m-Q4_0.gguf": b"other"}
+    path = fetch(REPO + ":Q5_K_M")
+    assert path.name == "m-Q5_K_M-00001-of-00003.gguf" and content_of(path.parents[1]) == parts
+    refused("no Q2_K file", "Q5_K_M, Q4_0", name=REPO + ":Q2_K")
+
+
+def test_names_that_lead_nowhere(hub):
+    refused("owner/other", "401", "HF_TOKEN", name="owner/other")
+    hub.files = {"pytorch_model.bin": b"1", "config.json": b"{}"}
+    refused("neither a GGUF file nor safetensors")
+    hub.requests.clear()
+    for name in ["", "model", "a/b/c", "../b", "a/..", "a--b/c", "a/b?c", "a/" + "b" * 300]:
+        refused("owner/repo", name=name)
+    assert not hub.requests
+
+
+# ---- The cache ----
+
+
+def test_a_cached_model_needs_no_network(hub):
+    assert_refused(tool("fetch", REPO, env={"HF_HUB_OFFLINE": "1"}, check=False), REPO, "unset HF_HUB_OFFLINE")
+    assert not hub.requests
+    path = fetch()
+    hub.requests.clear()
+    assert fetch() == fetch(env={"HF_HUB_OFFLINE": "TRUE"}) == path and not hub.requests
+
+
+def test_pull_updates_and_the_old_revision_serves_until_then(hub):
+    old = pull()
+    hub.commit, hub.files, hub.faults = "b" * 40, {"m.gguf": WEIGHTS[::-1]}, [Fault(status=404)]
+    refused("m.gguf", "404")
+    assert fetch() == old
+    assert pull().read_bytes() == fetch().read_bytes() == WEIGHTS[::-1]
+
+
+def test_damaged_files_are_replaced(hub):
+    path = pull()
+    path.write_bytes(WEIGHTS[:-1])
+    assert fetch().read_bytes() == WEIGHTS
+    path.write_bytes(WEIGHTS[::-1])
+    assert pull().read_bytes() == WEIGHTS
+
+
+def test_huggingface_hub_uses_what_cria_downloads(hub, cache):
+    hub.files = SETTINGS | {"model.safetensors": WEIGHTS}
+    path = pull()
+    assert Path(huggingface_hub.snapshot_download(REPO, cache_dir=cache, local_files_only=True)) == path
+    assert Path(huggingface_hub.snapshot_download(REPO, cache_dir=cache, endpoint=hub.endpoint, token=False)) == path
+    scan = huggingface_hub.scan_cache_dir(cache)
+    assert not scan.warnings and [repo.nb_files for repo in scan.repos] == [len(hub.files)]
+    assert hub.ranges() == [None]
+
+
+def test_cria_uses_what_huggingface_hub_downloads(hub, cache):
+    hub.files = SETTINGS | {"model.safetensors": WEIGHTS}
+    path = Path(huggingface_hub.snapshot_download(REPO, cache_dir=cache, endpoint=hub.endpoint, token=False))
+    assert fetch(env={"HF_HUB_OFFLINE": "1"}) == path
+    # Older clients and llama.cpp record no tree, so only the hub knows that a file is missing.
+    shutil.rmtree(path.parents[1] / "trees", ignore_errors=True)
+    (path / "chat_template.jinja").unlink()
+    assert fetch(env={"HF_HUB_OFFLINE": "1"}) == path
+    assert content_of(fetch()) == hub.files and hub.ranges() == [None]
+    shutil.rmtree(path.parents[1] / "trees")
+    hub.close()
+    assert fetch() == path
+    refused(hub.endpoint, "check the network")
+
+
+@pytest.mark.parametrize("variable, below", [("HF_HUB_CACHE", ""), ("XDG_CACHE_HOME", "huggingface/hub")])
+def test_where_the_cache_is(hub, tmp_path, variable, below):
+    path = fetch(env={"HF_HOME": "", "HOME": str(tmp_path), variable: "~/place"})
+    assert path.parents[3] == tmp_path / "place" / below
+
+
+# ---- Things that go wrong ----
+
+
+def test_a_cut_connection_resumes(hub):
+    hub.faults = [Fault(cut_after=40_000)] * 6
+    assert pull().read_bytes() == WEIGHTS
+    assert hub.ranges() == [None] + [f"bytes={40_000 * i}-" for i in range(1, 7)]
+
+
+def test_a_server_that_is_busy_and_ignores_ranges(hub):
+    hub.faults = [Fault(cut_after=40_000), Fault(status=503), Fault(ignore_range=True)]
+    assert pull().read_bytes() == WEIGHTS and len(hub.ranges()) == 3
+
+
+def test_a_failed_download_leaves_no_model_and_continues_later(hub, cache):
+    hub.faults = [Fault(cut_after=40_000)] + [Fault(cut_after=0)] * 4
+    done = cria("pull", REPO, check=False)
+    assert_refused(done, "m.gguf", "run it again")
+    assert b"signed" not in done.stderr and not list(cache.rglob("*.gguf"))
+    assert pull().read_bytes() == WEIGHTS and hub.ranges()[-1] == "bytes=40000-"
+
+
+def test_a_killed_download_resumes(hub, cache):
+    process = start_stalled_pull(hub, cache)
+    process.kill()
+    process.communicate()
+    assert not list(cache.rglob("*.gguf"))
+    assert pull().read_bytes() == WEIGHTS and hub.ranges() == [None, "bytes=100000-"] and len(blobs(cache)) == 1
+
+
+def test_two_processes_download_once(hub, cache):
+    first = start_stalled_pull(hub, cache)
+    second = subprocess.Popen([CRIA, "pull", "-v", REPO], stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    assert b"waiting for another process" in second.stderr.readline()
+    hub.resume.set()
+    paths = {process.communicate()[0].decode().strip() for process in (first, second)}
+    assert first.returncode == second.returncode == 0 and hub.ranges() == [None]
+    assert [Path(path).read_bytes() for path in paths] == [WEIGHTS]
+
+
+@pytest.mark.parametrize("content, words", [(WEIGHTS[::-1], "hash"), (WEIGHTS + b"!", "longer")], ids=["hash", "size"])
+def test_wrong_content_is_discarded(hub, cache, content, words):
+    hub.faults = [Fault(content=content)]
+    refused("m.gguf", words)
+    assert not blobs(cache)
+
+
+def test_a_small_file_is_checked_too(hub):
+    hub.files = SETTINGS | {"model.safetensors": WEIGHTS}
+    hub.overrides[f"/{REPO}/resolve/{hub.commit}/config.json"] = 200, b"[]", {}
+    refused("config.json", "hash")
+
+
+@pytest.mark.parametrize("left", [b"junk", WEIGHTS[::-1], WEIGHTS * 2], ids=["short", "whole", "long"])
+def test_a_damaged_partial_file_starts_over(hub, cache, left):
+    blob = pull().resolve()
+    blob.rename(f"{blob}.incomplete").write_bytes(left)
+    assert pull().read_bytes() == WEIGHTS and blobs(cache) == [blob]
+
+
+def test_a_disk_that_fills_up(hub, cache):
+    done = subprocess.run([CRIA, "pull", REPO], capture_output=True, preexec_fn=limit_file_size(100_000))
+    assert_refused(done, "free some space")
+    assert not blobs(cache) and pull().read_bytes() == WEIGHTS
+
+
+def test_a_disk_that_is_too_small_is_refused_before_downloading(hub, cache):
+    cache.mkdir(parents=True)
+    done = run_on_small_disk(cache, "100k", CRIA, "pull", REPO)
+    assert_refused(done, "0.3 MB", "0.1 MB free", "HF_HOME")
+    assert b"blobs" not in done.stdout and not hub.ranges()
+
+
+@pytest.mark.parametrize(
+    "answer, words",
+    [
+        ((200, b"<html>Sign in to the network", {}), "does not come from a model hub"),
+        ((200, b'{"sha": "../../../../../../../../../../../../../.."}', {}), "does not come from a model hub"),
+        ((302, b"", {"Location": "main"}), "redirects"),
+        ((302, b"", {"Location": "file:///dev/null"}), "not HTTPS"),
+    ],
+)
+def test_answers_that_no_hub_gives(hub, cache, answer, words):
+    hub.overrides[f"/api/models/{REPO}/revision/main"] = answer
+    refused(words)
+    assert not cache.exists()
+
+
+# ---- What must stay where it belongs ----
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+def test_the_token_goes_to_the_hub_alone(hub, host):
+    hub.token, hub.storage_url = "hf_secret", hub.storage_url.replace("127.0.0.1", host)
+    refused("set HF_TOKEN")
+    refused("your token", env={"HF_TOKEN": "hf_wrong"})
+    assert fetch("old/name", env={"HF_TOKEN": "hf_secret"}).read_bytes() == WEIGHTS
+    at_storage = [request for request in hub.requests if request.at_storage]
+    assert at_storage and all("hf_secret" not in repr(request) for request in at_storage)
+
+
+def test_the_token_file(hub, cache):
+    hub.token = "hf_secret"
+    cache.mkdir(parents=True)
+    (cache.parent / "token").write_bytes(b"\xef\xbb\xbfhf_secret\r\n")
+    assert pull().read_bytes() == WEIGHTS
+    refused("HF_TOKEN must hold one", env={"HF_TOKEN": "a\r\nHost: b"})
+
+
+@pytest.mark.parametrize("name", ["../../../../x.gguf", "a/../../x.gguf", "{tmp}/x.gguf", "x\0.gguf", "a/" * 600 + "x"])
+def test_file_names_cannot_leave_the_cache(hub, tmp_path, name):
+    hub.files = {name.format(tmp=tmp_path): WEIGHTS}
+    refused("cannot be kept inside the cache")
+    assert not list(tmp_path.iterdir())
+
+
+def test_neither_can_hashes_nor_shards(hub, tmp_path):
+    entry = hub.describe("m.gguf") | {"lfs": {"oid": "../../../" + "a" * 55}}
+    hub.overrides[f"/api/models/{REPO}/tree/{hub.commit}"] = 200, json.dumps([entry]).encode(), {}
+    refused("no valid hash")
+    assert not list(tmp_path.iterdir())
+    hub.overrides.clear()
+    hub.files = SETTINGS | {"model.safetensors.index.json": b'{"weight_map": {"a": "../../x.safetensors"}}'}
+    refused("has no file ../../x.safetensors")
+
+
+@pytest.mark.full
+def test_the_real_hub(smol, tmp_path):
+    environment = {"HF_HUB_CACHE": str(tmp_path)}
+    files = content_of(Path(cria("pull", SMOL, env=environment).stdout.decode().strip()))
+    assert {"config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"} <= files.keys()
+    assert all(content == (smol / name).read_bytes() for name, content in files.items())
+    assert huggingface_hub.hf_hub_download(SMOL, "model.safetensors", cache_dir=tmp_path, local_files_only=True)
