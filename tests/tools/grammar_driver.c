@@ -2,7 +2,8 @@
  * with one on standard output. A request gives a grammar and what to do with it:
  *
  *   "gbnf": TEXT, "triggers": [[KIND, TOKEN or TEXT]]   or   "schema": TEXT, "options": {...}
- *   "inputs": [TEXT or [ids]]    follows each under the masks; answers how far it got, and whether it may end there
+ *   "after": MARKUP              with "gbnf": free text and this marker come first
+ *   "inputs": [TEXT or [ids]]    follows each under the masks; answers "yes", "so far" or "no"
  *   "walks": N, "seed": N        draws N outputs under the masks
  *   "audit": N                   at every Nth token, checks each bit of the mask against accept, and rolls back
  *   "starve": true               first repeats the request with each allocation failing in turn */
@@ -67,10 +68,22 @@ static cria_status compile_with_options(job *j, cria_str text, const json_t *giv
     return status;
 }
 
+static cria_status compile_after(job *j, cria_str marker, cria_str gbnf) {
+    cria_rules *rules;
+    CRIA_TRY(cria_rules_create(model.vocabulary, &rules, &j->err));
+    cria_rule root = CRIA_SEQUENCE(rules, cria_rule_text_without(rules, (cria_str_span){&marker, 1}),
+                                   cria_rule_markup(rules, marker), cria_rule_gbnf(rules, gbnf));
+    cria_status status = cria_rules_finish(rules, root, &j->grammar, &j->err);
+    cria_rules_destroy(rules);
+    return status;
+}
+
 static cria_status compile(job *j) {
     cria_str gbnf = cria_json_str(json_object_get(j->request, "gbnf"));
     json_t *schema = json_object_get(j->request, "schema"), *options = json_object_get(j->request, "options");
     json_t *given = json_object_get(j->request, "triggers");
+    cria_str marker = cria_json_str(json_object_get(j->request, "after"));
+    if (marker.len > 0) return compile_after(j, marker, gbnf);
     if (options) return compile_with_options(j, cria_json_str(schema), options);
     if (schema) return cria_grammar_from_schema(&model, cria_json_str(schema), &j->grammar, &j->err);
     if (!given) return cria_grammar_from_gbnf(&model, gbnf, &j->grammar, &j->err);

@@ -159,8 +159,12 @@ cria_rule cria_rule_any_char(cria_rules *rules, cria_spelling spelling) {
     return cria_rule_charset(rules, &all, spelling);
 }
 
+cria_rule cria_rule_any_text(cria_rules *rules, cria_spelling spelling) {
+    return cria_rule_repeat(rules, cria_rule_any_char(rules, spelling), 0, CRIA_UNLIMITED);
+}
+
 cria_rule cria_rule_without(cria_rules *rules, cria_rule rule, cria_str_span markers) {
-    cria_rule any = cria_rule_repeat(rules, cria_rule_any_char(rules, CRIA_SPELL_RAW), 0, CRIA_UNLIMITED);
+    cria_rule any = cria_rule_any_text(rules, CRIA_SPELL_RAW);
     cria_rule marker = CRIA_RULE_NOTHING;
     for (size_t i = 0; i < markers.len; i++)
         if (markers.data[i].len > 0) marker = cria_rule_either(rules, cria_rule_text(rules, markers.data[i]), marker);

@@ -23,6 +23,7 @@ void cria_charset_invert(cria_rules *rules, cria_charset *set);
 /* One character of the set, which this releases. */
 cria_rule cria_rule_charset(cria_rules *rules, cria_charset *set, cria_spelling spelling);
 cria_rule cria_rule_any_char(cria_rules *rules, cria_spelling spelling);
+cria_rule cria_rule_any_text(cria_rules *rules, cria_spelling spelling);
 cria_rule cria_rule_spelled(cria_rules *rules, cria_str text, cria_spelling spelling);
 /* The matches of `rule` in which no marker occurs. */
 cria_rule cria_rule_without(cria_rules *rules, cria_rule rule, cria_str_span markers);

@@ -54,8 +54,7 @@ cria_rule cria_rule_markup(cria_rules *rules, cria_str text) {
 }
 
 cria_rule cria_rule_text_without(cria_rules *rules, cria_str_span markers) {
-    cria_rule any = cria_rule_repeat(rules, cria_rule_any_char(rules, CRIA_SPELL_RAW), 0, CRIA_UNLIMITED);
-    return cria_rule_without(rules, any, markers);
+    return cria_rule_without(rules, cria_rule_any_text(rules, CRIA_SPELL_RAW), markers);
 }
 
 /* ---- Combinations. Lists lean to the right, where following them takes no recursion. ---- */

@@ -52,6 +52,8 @@ typedef enum {
 #define KEY_RANGE(first, last) (2 * KEY_BIT(last) - KEY_BIT(first))
 
 enum {
+    BRANCHING_KEYS = KEY_RANGE(KEY_ANY_OF, KEY_ONE_OF),
+    LISTING_KEYS = KEY_RANGE(KEY_ENUM, KEY_CONST),
     NUMBER_KEYS = KEY_RANGE(KEY_MINIMUM, KEY_MULTIPLE_OF),
     STRING_KEYS = KEY_RANGE(KEY_MIN_LENGTH, KEY_FORMAT),
     ARRAY_KEYS = KEY_RANGE(KEY_ITEMS, KEY_UNIQUE_ITEMS),
@@ -139,6 +141,7 @@ void cria_schema_refuse_keyword(schema_compiler *c, const schema_conjunction *al
 /* ---- value.c ---- */
 
 cria_rule cria_schema_value(schema_compiler *c, const schema_conjunction *all);
+unsigned cria_schema_type_of(const json_t *value);
 /* Calls `visit` for each value that all the enum and const keywords list, until it returns false. */
 bool cria_schema_each_listed(schema_compiler *c, const schema_conjunction *all,
                              bool (*visit)(void *context, json_t *value), void *context);

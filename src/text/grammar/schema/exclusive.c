@@ -11,14 +11,26 @@ typedef struct {
 
 static bool other_rejects(void *context, json_t *value) {
     const comparison *against = context;
-    return !cria_schema_lists(against->c, against->other, value);
+    return !(cria_schema_type_of(value) & cria_schema_allowed_types(against->other)) ||
+           !cria_schema_lists(against->c, against->other, value);
+}
+
+static bool add_type(void *types, json_t *value) {
+    *(unsigned *)types |= cria_schema_type_of(value);
+    return true;
+}
+
+/* The types of the values that might satisfy both. */
+static unsigned shared_types(schema_compiler *c, const schema_conjunction *ours, const schema_conjunction *other) {
+    unsigned listed = other->keywords & LISTING_KEYS ? 0 : TYPE_ANY;
+    if (!listed) cria_schema_each_listed(c, other, add_type, &listed);
+    return cria_schema_generated_types(ours) & cria_schema_allowed_types(other) & listed;
 }
 
 /* Here and below: whether every output of `ours` fails `other`. */
 static bool differ_in_value(schema_compiler *c, const schema_conjunction *ours, const schema_conjunction *other) {
-    if (!(cria_schema_generated_types(ours) & cria_schema_allowed_types(other))) return true;
-    return ours->keywords & KEY_RANGE(KEY_ENUM, KEY_CONST) &&
-           cria_schema_each_listed(c, ours, other_rejects, &(comparison){c, other});
+    if (!(ours->keywords & LISTING_KEYS)) return shared_types(c, ours, other) == 0;
+    return cria_schema_each_listed(c, ours, other_rejects, &(comparison){c, other});
 }
 
 /* For a property that one of the two requires. */
@@ -30,8 +42,8 @@ static bool differ_in_property(schema_compiler *c, const schema_conjunction *our
 }
 
 static bool may_generate(const schema_conjunction *ours, cria_str name) {
-    if (ours->keywords & KEY_RANGE(KEY_ANY_OF, KEY_ONE_OF) || ours->keywords & KEY_RANGE(KEY_ENUM, KEY_CONST) ||
-        cria_schema_has_unnamed_keys(ours) || cria_str_equal(name, ours->discriminator))
+    if (ours->keywords & (BRANCHING_KEYS | LISTING_KEYS) || cria_schema_has_unnamed_keys(ours) ||
+        cria_str_equal(name, ours->discriminator))
         return true;
     for (size_t i = 0; i < ours->n_parts; i++) {
         if (json_object_getn(cria_schema_get(&ours->parts[i], KEY_PROPERTIES), name.data, name.len)) return true;
@@ -58,7 +70,7 @@ static bool differ_in_required(schema_compiler *c, const schema_conjunction *our
 
 static bool differ(schema_compiler *c, const schema_conjunction *ours, const schema_conjunction *other) {
     if (differ_in_value(c, ours, other)) return true;
-    if ((cria_schema_generated_types(ours) & cria_schema_allowed_types(other)) != TYPE_OBJECT) return false;
+    if (shared_types(c, ours, other) != TYPE_OBJECT) return false;
     return (ours->discriminator.len > 0 && differ_in_property(c, ours, other, ours->discriminator)) ||
            differ_in_required(c, ours, other, other) || differ_in_required(c, ours, other, ours);
 }

@@ -33,7 +33,7 @@ static cria_rule entry_pattern(schema_compiler *c, const schema_part *part, void
     bool is_enforced;
     const char *path = entry_path(c, part, KEY_PATTERN_PROPERTIES, key_of(entry));
     cria_rule rule = cria_schema_pattern(c, key_of(entry), spelling, path, &is_enforced);
-    return is_enforced ? rule : cria_schema_pattern(c, cria_str_of(""), spelling, path, &is_enforced);
+    return is_enforced ? rule : cria_rule_any_text(c->rules, spelling);
 }
 
 static void add_value_schemas(schema_compiler *c, const schema_part *part, known_key key, schema_conjunction *value) {
@@ -76,7 +76,7 @@ static void read_key_schema(object *o) {
         if (schema)
             cria_schema_add(o->c, &o->key_schema, schema, cria_schema_path(o->c, part, KEY_PROPERTY_NAMES), NULL);
     }
-    if (o->key_schema.keywords & KEY_RANGE(KEY_ANY_OF, KEY_ONE_OF))
+    if (o->key_schema.keywords & BRANCHING_KEYS)
         cria_schema_refuse_keyword(o->c, o->all, KEY_PROPERTY_NAMES, "it has anyOf or oneOf");
 }
 
@@ -97,7 +97,7 @@ static bool add_listed_key(void *context, json_t *value) {
 static cria_rule allowed_keys(object *o, cria_spelling spelling) {
     if (!(cria_schema_allowed_types(&o->key_schema) & TYPE_STRING)) return CRIA_RULE_NOTHING;
     cria_rule text = cria_schema_text(o->c, &o->key_schema, spelling);
-    if (!(o->key_schema.keywords & KEY_RANGE(KEY_ENUM, KEY_CONST))) return text;
+    if (!(o->key_schema.keywords & LISTING_KEYS)) return text;
     listed_keys keys = {o->c->rules, spelling, CRIA_RULE_NOTHING};
     cria_schema_each_listed(o->c, &o->key_schema, add_listed_key, &keys);
     return cria_rule_both(o->c->rules, keys.choice, text);
@@ -155,29 +155,35 @@ bool cria_schema_has_unnamed_keys(const schema_conjunction *all) {
     return has_undescribed_keys(all) || all->keywords & KEY_BIT(KEY_PATTERN_PROPERTIES);
 }
 
-/* A member whose key has no name of its own and matches no pattern but that of `own_entry`, which may be NULL. */
-static cria_rule unnamed_member(object *o, const void *own_entry) {
+/* The keys that have no name of their own and match no pattern but that of `own_entry`, which may be NULL. */
+static cria_rule unnamed_keys(object *o, const void *own_entry) {
     schema_compiler *c = o->c;
     cria_spelling spelling = cria_schema_key_spelling(c);
-    cria_rule keys = allowed_keys(o, spelling), taken = o->named_keys;
+    /* These have one spelling each, so no escape can disguise a key that is taken. */
+    cria_rule keys = cria_rule_any_text(c->rules, spelling), taken = o->named_keys;
     for (const schema_part *part = o->all->parts; part < o->all->parts + o->all->n_parts; part++) {
         json_t *patterns = cria_schema_get(part, KEY_PATTERN_PROPERTIES);
         for (void *entry = json_object_iter(patterns); entry && cria_rules_ok(c->rules);
              entry = json_object_iter_next(patterns, entry)) {
             cria_rule pattern = entry_pattern(c, part, entry, spelling);
             if (entry == own_entry)
-                keys =
-                    o->key_schema.n_parts || o->key_schema.is_false ? cria_rule_both(c->rules, keys, pattern) : pattern;
+                keys = pattern;
             else
                 taken = cria_rule_either(c->rules, pattern, taken);
         }
     }
+    if (!own_entry && taken == CRIA_RULE_NOTHING) return allowed_keys(o, spelling);
+    if (o->all->keywords & KEY_BIT(KEY_PROPERTY_NAMES))
+        keys = cria_rule_both(c->rules, keys, allowed_keys(o, spelling));
+    return cria_rule_except(c->rules, keys, taken);
+}
+
+static cria_rule unnamed_member(object *o, const void *own_entry) {
+    schema_compiler *c = o->c;
+    cria_rule keys = unnamed_keys(o, own_entry);
     if (c->options.bare_keys) keys = cria_rule_both(c->rules, keys, cria_schema_builtin(c, "^[^\\s:,{}[\\]<]+$"));
-    /* Otherwise an escape could spell a taken key in another way. */
-    if (taken != CRIA_RULE_NOTHING && spelling == CRIA_SPELL_JSON)
-        taken = cria_rule_either(c->rules, taken, cria_schema_builtin(c, "^([^\\\\]|\\\\[^u/])*\\\\[u/]"));
     schema_conjunction value = value_schema(c, o->all, (known_key){.pattern_entry = own_entry});
-    return cria_schema_member(c, cria_rule_except(c->rules, keys, taken), cria_schema_value(c, &value));
+    return cria_schema_member(c, keys, cria_schema_value(c, &value));
 }
 
 static cria_rule any_unnamed_member(object *o) {

@@ -6,7 +6,7 @@
 
 #include <math.h>
 
-enum { MAX_DEPTH = 512, LISTING_KEYS = KEY_BIT(KEY_ENUM) | KEY_BIT(KEY_CONST) };
+enum { MAX_DEPTH = 512 };
 
 /* ---- enum and const ---- */
 
@@ -77,7 +77,7 @@ static cria_rule string_literal(schema_compiler *c, const schema_conjunction *al
     return cria_schema_quote(c, spelled, all->is_raw);
 }
 
-static unsigned type_of(const json_t *value) {
+unsigned cria_schema_type_of(const json_t *value) {
     switch (json_typeof(value)) {
     case JSON_OBJECT: return TYPE_OBJECT;
     case JSON_ARRAY: return TYPE_ARRAY;
@@ -91,7 +91,7 @@ static unsigned type_of(const json_t *value) {
 
 /* The value, if the keywords for its type allow it. */
 static cria_rule literal(schema_compiler *c, const schema_conjunction *all, json_t *value) {
-    unsigned type = type_of(value) & cria_schema_allowed_types(all);
+    unsigned type = cria_schema_type_of(value) & cria_schema_allowed_types(all);
     if (type & TYPE_NULL) return word(c, "null");
     if (type & TYPE_BOOLEAN) return word(c, json_is_true(value) ? "true" : "false");
     if (type & TYPE_NUMBER) return cria_schema_number_literal(c, all, value);
@@ -159,7 +159,7 @@ static cria_rule by_type(schema_compiler *c, const schema_conjunction *all) {
 }
 
 static cria_rule compile(schema_compiler *c, const schema_conjunction *all) {
-    const schema_part *branching = cria_schema_find(all, KEY_RANGE(KEY_ANY_OF, KEY_ONE_OF));
+    const schema_part *branching = cria_schema_find(all, BRANCHING_KEYS);
     if (branching) return alternatives(c, all, branching);
     if (!(all->keywords & LISTING_KEYS)) return by_type(c, all);
     literal_choice literals = {c, all, CRIA_RULE_NOTHING};

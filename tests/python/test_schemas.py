@@ -1,0 +1,255 @@
+"""JSON Schema as a grammar, against the jsonschema package, Python's re and exact arithmetic."""
+
+import itertools
+import json
+import random
+import re
+from fractions import Fraction
+
+import jsonschema
+import pytest
+from grammar_client import driver_fixture  # noqa: F401
+from schema_cases import BOOLEAN, CASES, INTEGER, NULL, NUMBER, PROSE, STRING, array, record
+
+pytestmark = pytest.mark.sanitized
+
+
+def validate(schema, text):
+    checker = jsonschema.validators.validator_for(schema)
+    checker(schema, format_checker=checker.FORMAT_CHECKER).validate(json.loads(text))
+
+
+def spellings(instances):
+    styles = [{}, {"separators": (",", ":")}, {"indent": 2}]
+    return [json.dumps(instance, ensure_ascii=False, **style) for instance in instances for style in styles]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_outputs_validate_and_instances_are_accepted(driver, name):
+    schema, instances = CASES[name]
+    texts = spellings(instances)
+    for text in texts:
+        validate(schema, text)
+    assert driver.matches(texts, schema=schema) == texts
+    outputs = driver.run(schema=schema, walks=20, seed=1)["outputs"]
+    assert len(outputs) >= 5
+    for output in outputs:
+        validate(schema, output)
+
+
+@pytest.mark.parametrize("name", ["lengths", "middling limit", "key patterns", "pydantic union", "look-ahead"])
+def test_masks_agree_with_accept(driver, name):
+    schema, instances = CASES[name]
+    texts = spellings(instances)[:1]
+    assert driver.matches(texts, schema=schema, audit=5) == texts
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", CASES)
+def test_many_audited_walks(driver, name):
+    for output in driver.run(schema=CASES[name][0], walks=200, seed=2, audit=500)["outputs"]:
+        validate(CASES[name][0], output)
+
+
+def random_schema(rng, depth):
+    def child():
+        return random_schema(rng, depth - 1)
+
+    def some_names():
+        return rng.sample("abc", rng.randrange(3))
+
+    leaves = {
+        "type": lambda: rng.sample(["null", "integer", "number", "string", "array", "object"], rng.randint(1, 4)),
+        "enum": lambda: rng.sample([None, 1, 2.5, 7, "", "a", "ab", True], 4),
+        "minimum": lambda: rng.randint(-3, 3),
+        "exclusiveMaximum": lambda: rng.randint(0, 9),
+        "pattern": lambda: rng.choice(["a", "^[ab]*$", "b$"]),
+        "required": some_names,
+        "propertyNames": lambda: {"maxLength": 1},
+    }
+    for keyword in ("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties"):
+        leaves[keyword] = lambda: rng.randrange(3)
+    nested = {
+        "items": lambda: rng.choice([child(), {"$ref": "#"}]),
+        "properties": lambda: {name: child() for name in some_names()},
+        "patternProperties": lambda: {pattern: child() for pattern in some_names()},
+        "additionalProperties": lambda: rng.choice([False, child()]),
+    }
+    for keyword in ("prefixItems", "allOf", "anyOf", "oneOf"):
+        nested[keyword] = lambda: [child(), child()]
+    makers = leaves | nested if depth else leaves
+    return {keyword: makers[keyword]() for keyword in rng.sample(list(makers), rng.randint(1, 4))}
+
+
+@pytest.mark.parametrize("n_schemas", [200, pytest.param(5000, marks=pytest.mark.full)])
+def test_random_schemas_are_enforced_or_refused(driver, n_schemas):
+    n_outputs = 0
+    for seed in range(n_schemas):
+        schema = random_schema(random.Random(seed), 2)
+        options = {"any_order": True} if seed % 2 else {}
+        reply = driver.attempt(schema=schema, options=options, walks=4, seed=seed)
+        assert re.search("^$|cannot be enforced|unsatisfiable", reply["error"]), schema
+        for output in reply["outputs"]:
+            validate(schema, output)
+        n_outputs += len(reply["outputs"])
+    assert n_outputs > 2 * n_schemas
+
+
+def random_pattern(rng, depth):
+    def atom():
+        if depth and rng.random() < 0.3:
+            return f"({random_pattern(rng, depth - 1)})"
+        return rng.choice(["a", "b", "é", '"', ".", "[^a]", "[a-b]", r"\x62", r"[\s\S]"])
+
+    def branch():
+        quantifiers = ["", "", "*", "+", "?", "{2}", "{0,2}", "{1,}?"]
+        return "".join(atom() + rng.choice(quantifiers) for _ in range(rng.randint(1, 2)))
+
+    return "|".join(branch() for _ in range(rng.randint(1, 2)))
+
+
+def test_patterns_match_what_python_matches(driver):
+    words = ["".join(letters) for n in range(4) for letters in itertools.product('abé"', repeat=n)]
+    texts = [json.dumps(word, ensure_ascii=False) for word in words]
+    rng = random.Random(0)
+    for _ in range(40):
+        ahead = rng.choice(["", f"(?={random_pattern(rng, 0)})", f"(?!({random_pattern(rng, 0)})$)"])
+        pattern = rng.choice(["^", "^", ""]) + ahead + random_pattern(rng, 1) + rng.choice(["$", "$", ""])
+        wanted = [text for text, word in zip(texts, words, strict=True) if word and re.search(pattern, word)]
+        schema = {"anyOf": [NULL, STRING | {"pattern": pattern, "minLength": 1, "maxLength": 3}]}
+        assert driver.matches(texts, schema=schema) == wanted, pattern
+
+
+def test_unicode_categories(driver):
+    texts = ['"Éa"', '"Ж中"', '"aa"', '"A1"']
+    assert driver.matches(texts, schema={"pattern": r"^\p{Lu}\p{L}$"}) == texts[:2]
+
+
+def test_bounds_and_multiples_are_exact(driver):
+    rng = random.Random(0)
+    for _ in range(60):
+        low, high = sorted(round(rng.uniform(-1, 1) * 10 ** rng.randrange(4), rng.randrange(3)) for _ in range(2))
+        is_open, step = rng.random() < 0.5, rng.choice([None, 1, 3, 0.01, 0.4, 2.5])
+        schema = {"exclusiveMinimum": low, "exclusiveMaximum": high} if is_open else {"minimum": low, "maximum": high}
+        schema |= {"multipleOf": step} if step else {}
+        near = [base + offset for base in (low, high, 0) for offset in (0, 0.01, -0.01, 0.4, -1, 1, 10, -100)]
+        texts = sorted({f"{round(x, n) + 0:.{n}f}" for x in near for n in range(3 if step == 0.01 or not step else 1)})
+        low, high = Fraction(str(low)), Fraction(str(high))
+        wanted = [
+            text
+            for text, x in zip(texts, map(Fraction, texts), strict=True)
+            if (low < x < high if is_open else low <= x <= high) and (not step or x % Fraction(str(step)) == 0)
+        ]
+        assert driver.matches(texts, schema={"anyOf": [NULL, NUMBER | schema]}) == wanted, schema
+
+
+@pytest.mark.parametrize(
+    ("schema", "good", "bad"),
+    [
+        (STRING | {"maxLength": 1}, [r'"\ud83e\udd99"', r'"\u00E9"', r'"\/"'], [r'"\ud83e"', r'"\x"', '"\n"', '"ab"']),
+        (STRING, ['"<|im"'], ['"<|im_start|>"', ' ""', '"" ']),
+        (NUMBER, ["-0.0", "1E+5"], ["01", "1.", ".5", "+1", "1" * 21]),
+        (NUMBER | {"exclusiveMaximum": 1}, ["0.9999999999999998"], ["0.99999999999999999999", "1.0"]),
+        (INTEGER | {"maximum": 18446744073709551615}, [str(10**19)], [str(2**64)]),
+        (STRING | {"format": "date"}, ['"2400-02-29"'], ['"2100-02-29"', '"2026-04-31"', '"0000-01-01"']),
+        (array(NULL), ["[\n" + " " * 32 + "]"], ["[\n" + " " * 33 + "]", "[  ]", "[\n\n\n]", "[null,]"]),
+        (record(), ["{}"], ['{"a":1}']),
+        (record(a=NULL, b=NULL), [], ['{"b":null,"a":null}', '{"a":null}']),
+        (record(a=NULL) | {"additionalProperties": True}, [], ['{"a":null,"a":1}', r'{"a":null,"\u0061":1}']),
+    ],
+)
+def test_edges(driver, schema, good, bad):
+    assert driver.matches(good + bad, schema=schema) == good
+
+
+def test_a_length_of_100000_is_enforced(driver):
+    texts = ['"' + "the " * 25_000 + '"', '"' + "the " * 25_000 + 'x"']
+    assert driver.matches(texts, schema=STRING | {"maxLength": 100_000}) == texts[:1]
+
+
+def test_a_set_of_awkward_tools_compiles_and_is_enforced(driver):
+    tools = [record(note=record(text=STRING | {"maxLength": 2000})), record(code={"pattern": "[0-9]"}), record()]
+    good = [{"note": {"text": "x" * 2000}}, {"code": "a1b"}, {}]
+    texts = [json.dumps(value) for value in [*good, {"note": {"text": "x" * 2001}}, {"code": "ab"}]]
+    assert driver.matches(texts, schema={"anyOf": tools}) == texts[:3]
+
+
+@pytest.mark.parametrize(
+    ("schema", "message"),
+    [
+        (record(tags=array(STRING, uniqueItems=True)), "$.properties.tags.uniqueItems cannot be enforced"),
+        ({"anyOf": [NULL, {"not": STRING}]}, "$.anyOf[1].not cannot be enforced"),
+        ({"$ref": "#/$defs/A", "$defs": {"A": {"if": {}}}}, "$.$defs.A.if cannot be enforced"),
+        (array({"pattern": r"(a)\1"}), "$.items.pattern cannot be enforced: back references"),
+        ({"pattern": "(a"}, "$.pattern cannot be enforced: a group has no closing"),
+        ({"format": "colour"}, "$.format cannot be enforced"),
+        ({"oneOf": [INTEGER, NUMBER]}, "$.oneOf cannot be enforced"),
+        ({"multipleOf": 10007}, "$.multipleOf cannot be enforced"),
+        ({"minProperties": 2}, "$.minProperties cannot be enforced"),
+        ({"$ref": "other.json"}, "$.$ref is invalid"),
+        ({"anyOf": [NULL, {"$ref": "#"}]}, "$.anyOf[1].$ref is invalid: it leads back to itself"),
+        (record(a={"type": "str"}), "$.properties.a.type is invalid"),
+        (record(a=STRING | {"required": True}), "$.properties.a.required is invalid"),
+        (record(a=3), "$.properties.a is invalid"),
+    ],
+)
+def test_what_cannot_be_enforced_is_refused_or_logged(driver, schema, message):
+    assert driver.attempt(schema=schema)["error"].startswith("json_schema: " + message)
+    [line] = driver.run(schema=schema, options={"relaxed": True})["logged"]
+    assert line.startswith(message.split()[0] + " ")
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        False,
+        {"enum": []},
+        STRING | {"const": 1},
+        INTEGER | {"minimum": 1.25, "maximum": 1.75},
+        STRING | {"pattern": "^a{5}$", "maxLength": 4},
+        STRING | {"pattern": "^(aa)*$", "minLength": 3, "maxLength": 3},
+        array(NULL, minItems=2, maxItems=1),
+        record(next={"$ref": "#"}),
+    ],
+)
+def test_unsatisfiable_schemas_are_refused(driver, schema):
+    assert driver.attempt(schema=schema)["error"].startswith("json_schema: it is unsatisfiable")
+
+
+def test_a_schema_that_explodes_is_refused(driver):
+    schema = {"allOf": [{"anyOf": [{"minLength": i}, {"maxLength": 100 + i}]} for i in range(40)]}
+    assert "too much work" in driver.attempt(schema=schema)["error"]
+
+
+def test_a_long_chain_of_definitions(driver):
+    chain = {f"d{i}": array({"$ref": f"#/$defs/d{i + 1}"}) for i in range(5000)} | {"d5000": NULL}
+    assert driver.matches(["[[[]]]", "[1]"], schema={"$defs": chain, "$ref": "#/$defs/d0"}) == ["[[[]]]"]
+
+
+@pytest.mark.parametrize(
+    ("schema", "options", "good", "bad"),
+    [
+        (
+            record(["a"], a=NULL, b=BOOLEAN, c=INTEGER),
+            {"any_order": True},
+            ['{"c": 1, "a": null}', '{"a":null,"c":1,"b":true}'],
+            ['{"b": true}', '{"a":null,"a":null}', "{}", '{"a":null,}'],
+        ),
+        (STRING, {"raw_string_until": "\n</p>"}, ["", "    007\n", PROSE, "\n</p"], ["a\n</p>b"]),
+        ({"enum": ['a"b', 1, ["c"]]}, {"raw_string_until": "</p>"}, ['a"b', "1", '["c"]'], ['"a\\"b"', "[c]"]),
+        (
+            record(s=STRING, m={"type": "object"}),
+            {"string_delimiter": "<|im_start|>", "bare_keys": True, "compact": True},
+            ['{s:<|im_start|>a"\n<|im_start|>,m:{key:[1,<|im_start|><|im_start|>]}}'],
+            ['{s:"a",m:{}}', "{s: <|im_start|><|im_start|>,m:{}}"],
+        ),
+    ],
+)
+def test_dialects_for_tool_calls(driver, schema, options, good, bad):
+    assert driver.matches(good + bad, schema=schema, options=options, audit=10) == good
+
+
+@pytest.mark.parametrize("name", ["key patterns", "fractional multiple", "enum", "linked list", "oneOf by property"])
+def test_any_allocation_may_fail(driver, name):
+    schema, instances = CASES[name]
+    assert driver.matches([json.dumps(instances[0])], schema=schema, starve=True)
