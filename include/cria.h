@@ -284,6 +284,13 @@ typedef struct cria_engine_options {
     const char *cache_type_v;
     uint32_t n_checkpoints; /* Saved states that let a recurrent model reuse a prefix. */
     bool poison;            /* For debugging: overwrite every buffer when its value dies. */
+
+    /* Drafting changes the speed and nothing else: see docs/speculation.md. */
+    const char *spec_type;   /* Such as "none" or "ngram,draft-mtp". NULL: n-grams, and the drafter if one is named. */
+    const char *draft_path;  /* A draft model or a neural drafter, which the engine loads. */
+    const char *draft_quant; /* For a drafter stored as floats. NULL: "Q8_0". "none" keeps its precision. */
+    uint32_t n_draft_max;    /* CRIA_UNLIMITED: cria's choice. */
+    uint32_t n_draft_min;    /* Equal to n_draft_max, it fixes the length. */
 } cria_engine_options;
 
 typedef struct cria_engine_info {
@@ -295,6 +302,7 @@ typedef struct cria_engine_info {
     uint32_t n_threads;
     uint64_t cache_bytes;   /* When full; memory is committed on first use. */
     uint64_t compute_bytes; /* Likewise. */
+    const char *spec_type;  /* The drafters in use, or "none". */
 } cria_engine_info;
 
 typedef struct cria_engine_stats {
@@ -310,6 +318,9 @@ typedef struct cria_engine_stats {
     uint64_t n_preemptions;
     double prompt_ms;
     double generation_ms;
+    uint64_t n_drafts;
+    uint64_t n_drafted_tokens;
+    uint64_t n_accepted_tokens;
 } cria_engine_stats;
 
 CRIA_API void cria_engine_options_init(cria_engine_options *options, size_t size);
@@ -405,6 +416,9 @@ typedef struct cria_request_stats {
     uint32_t n_generated; /* Over all choices. */
     double prompt_ms;     /* From leaving the queue to the end of the prompt, which yields the first token. */
     double generation_ms; /* From there to the latest token. */
+    uint32_t n_drafted;   /* Tokens that a drafter guessed, and how many of them were right. */
+    uint32_t n_accepted;
+    uint32_t n_steps; /* That yielded tokens, summed over the choices. */
 } cria_request_stats;
 
 CRIA_API void cria_request_options_init(cria_request_options *options, size_t size, const cria_model *model);

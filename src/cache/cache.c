@@ -63,7 +63,8 @@ cria_status cria_cache_create(cria_cache_shape shape, cria_cache_storage storage
     if (!cache) return cria_no_memory(err);
     cache->shape = shape;
     cache->storage = storage;
-    if (cria_lru_init(&cache->pages, shape.n_pages) && cria_prefix_tree_init(&cache->tree, shape.n_pages) &&
+    if (cria_lru_init(&cache->pages, shape.n_pages) &&
+        cria_prefix_tree_init(&cache->tree, shape.n_pages, shape.looks_ahead) &&
         cria_windows_init(&cache->windows, cria_cache_n_window_pages(shape), shape.n_pages) &&
         cria_snapshots_init(&cache->states, &cache->tree, cria_cache_n_state_slots(shape)) && allocate_sequences(cache))
         return CRIA_OK;
@@ -155,7 +156,8 @@ static void advance(cria_cache *cache, cria_cache_sequence *sequence, uint32_t l
     const uint32_t *path = sequence->pages[CRIA_POOL_FULL];
     for (uint32_t index = sequence->len / CRIA_PAGE_LEN; cache->shape.shareable && index < pages_for(len); index++) {
         uint32_t first = index * CRIA_PAGE_LEN, parent = cria_prefix_tree_parent(&cache->tree, path, index), n_common;
-        cria_token_span tokens = {sequence->history + first, cria_min(len - first, CRIA_PAGE_LEN)};
+        cria_token_span tokens = {sequence->history + first,
+                                  cria_min(len - first, CRIA_PAGE_LEN) + cache->tree.n_ahead};
         uint32_t twin = cria_prefix_tree_best_child(&cache->tree, parent, tokens, &n_common);
         if (n_common == CRIA_PAGE_LEN)
             switch_to_twin(cache, sequence, index, twin);
@@ -266,7 +268,8 @@ cria_cache_sequence *cria_cache_open(cria_cache *cache, cria_token_span history,
     memcpy(opened.pages, place->pages, sizeof opened.pages);
 
     uint32_t *path = opened.pages[CRIA_POOL_FULL], snapshot_slot = CRIA_NO_ITEM;
-    uint32_t n_matched = cria_prefix_tree_match(&cache->tree, prefix_of(&opened, max_reused), path);
+    uint32_t n_matched =
+        cria_prefix_tree_match(&cache->tree, prefix_of(&opened, max_reused + cache->tree.n_ahead), path);
     uint32_t n_reused = resumable_len(cache, &opened, n_matched, &snapshot_slot);
     if (!has_room(cache, path, n_reused, history.len)) return NULL;
 

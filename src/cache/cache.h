@@ -16,8 +16,9 @@ typedef struct {
     uint32_t n_checkpoints; /* Windows and recurrent states to keep beyond those in use. */
     uint32_t window;        /* 0: no layer has one. */
     bool recurrent;
-    bool tentative; /* Steps may run rows that are not committed. */
-    bool shareable; /* What a position holds depends only on the tokens up to it. */
+    bool tentative;   /* Steps may run rows that are not committed. */
+    bool shareable;   /* What a position holds depends only on the tokens up to it. */
+    bool looks_ahead; /* And on the one after it, so a history must have a token past those committed. */
 } cria_cache_shape;
 
 /* What the back end must provide for that shape. */

@@ -3,8 +3,9 @@
 #include "base/alloc.h"
 #include "base/span.h"
 
-bool cria_prefix_tree_init(cria_prefix_tree *tree, uint32_t n_pages) {
-    *tree = (cria_prefix_tree){cria_calloc((size_t)n_pages + 1, sizeof *tree->nodes), .root = n_pages};
+bool cria_prefix_tree_init(cria_prefix_tree *tree, uint32_t n_pages, uint32_t n_ahead) {
+    *tree =
+        (cria_prefix_tree){cria_calloc((size_t)n_pages + 1, sizeof *tree->nodes), .root = n_pages, .n_ahead = n_ahead};
     if (tree->nodes) tree->nodes[tree->root].first_child = CRIA_NO_ITEM;
     return tree->nodes;
 }
@@ -42,8 +43,8 @@ uint32_t cria_prefix_tree_best_child(const cria_prefix_tree *tree, uint32_t pare
         const cria_prefix_node *node = &tree->nodes[page];
         uint32_t n = 0;
         while (n < cria_min(node->len, tokens.len) && node->tokens[n] == tokens.data[n]) n++;
-        if (n <= *n_common) continue;
-        *n_common = n;
+        if (n <= *n_common + tree->n_ahead) continue;
+        *n_common = n - tree->n_ahead;
         best = page;
     }
     return best;

@@ -7,17 +7,19 @@
 
 typedef struct {
     uint32_t parent, first_child, next_sibling;
-    uint32_t len; /* 0: the page is not in the tree. */
-    cria_token tokens[CRIA_PAGE_LEN];
+    uint32_t len; /* Of `tokens`. 0: the page is not in the tree. */
+    cria_token tokens[CRIA_PAGE_LEN + 1];
 } cria_prefix_node;
 
 typedef struct {
     cria_prefix_node *nodes; /* One for each page, then the root. */
     uint32_t root;
+    /* 1 if what a position holds depends on the next token too. Then n positions are named by n + 1 tokens. */
+    uint32_t n_ahead;
 } cria_prefix_tree;
 
 /* False when memory runs out. */
-bool cria_prefix_tree_init(cria_prefix_tree *tree, uint32_t n_pages);
+bool cria_prefix_tree_init(cria_prefix_tree *tree, uint32_t n_pages, uint32_t n_ahead);
 void cria_prefix_tree_deinit(cria_prefix_tree *tree);
 
 /* Says what a page now holds: what it held, and more. */
@@ -25,10 +27,10 @@ void cria_prefix_tree_extend(cria_prefix_tree *tree, uint32_t parent, uint32_t p
 /* The page must have no children. It need not be in the tree. */
 void cria_prefix_tree_remove(cria_prefix_tree *tree, uint32_t page);
 
-/* The child that has the longest prefix in common with `tokens`, whose length goes to *n_common. */
+/* The child that holds the most positions of `tokens`. Their number goes to *n_common. */
 uint32_t cria_prefix_tree_best_child(const cria_prefix_tree *tree, uint32_t parent, cria_token_span tokens,
                                      uint32_t *n_common);
-/* The length of the longest prefix of `tokens` in the tree. Its pages go to `path`. */
+/* How many positions of `tokens` the tree holds. Their pages go to `path`. */
 uint32_t cria_prefix_tree_match(const cria_prefix_tree *tree, cria_token_span tokens, uint32_t *path);
 
 /* The page before page `index` of a path. */

@@ -107,22 +107,35 @@ static cria_status accept_row(cria_engine *engine, cria_sequence *sequence, uint
     return CRIA_OK;
 }
 
-uint32_t cria_step_accept(cria_engine *engine, const cria_step_part *part) {
+static void count_draft(cria_engine *engine, cria_request *request, const cria_part_rows *rows) {
+    /* Guesses past the sequence's end were neither right nor wrong. */
+    uint32_t n_drafted = rows->has_wrong_guess ? rows->n_drafted : rows->n_accepted;
+    request->stats.n_drafted += n_drafted;
+    request->stats.n_accepted += rows->n_accepted;
+    engine->stats.n_drafts += n_drafted > 0;
+    engine->stats.n_drafted_tokens += n_drafted;
+    engine->stats.n_accepted_tokens += rows->n_accepted;
+}
+
+void cria_step_accept(cria_engine *engine, cria_step_part *part) {
     cria_sequence *sequence = part->sequence;
     cria_request *request = sequence->request;
-    uint32_t position = part->first_output, row = part->first_output_row, n_certain = part->end - part->n_drafted;
-    while (position < part->end && !cria_sequence_has_ended(sequence)) {
-        bool next_is_guess = position + 1 >= n_certain && position + 1 < part->end;
-        cria_token guess = next_is_guess ? sequence->tokens[position + 1] : CRIA_NO_TOKEN;
+    cria_part_rows *rows = &part->rows;
+    uint32_t position = rows->first_output, row = rows->first_output_row, old_len = sequence->len;
+    while (position < rows->end && !cria_sequence_has_ended(sequence)) {
+        cria_token guess =
+            position + 1 >= old_len && position + 1 < rows->end ? sequence->tokens[position + 1] : CRIA_NO_TOKEN;
         if (accept_row(engine, sequence, row++, &request->error) != CRIA_OK) break;
         sequence->next_output = ++position;
+        if (guess == CRIA_NO_TOKEN) continue;
+        rows->has_wrong_guess = sequence->tokens[position] != guess;
+        rows->n_accepted += !rows->has_wrong_guess;
         /* The next row was set up to draw freely, which a spent reasoning budget no longer allows. */
-        if (next_is_guess &&
-            (sequence->tokens[position] != guess ||
-             cria_reasoning_forced_token(&sequence->reasoning, &request->options.reasoning) != CRIA_NO_TOKEN))
-            break;
+        if (rows->has_wrong_guess || cria_sequence_forced_token(sequence) != CRIA_NO_TOKEN) break;
     }
     if (!cria_request_generates(request) && position == sequence->len && !cria_sequence_has_ended(sequence))
         sequence->finish = CRIA_FINISH_LENGTH;
-    return cria_max(position, n_certain);
+    rows->kept_end = cria_max(position, rows->end - rows->n_drafted);
+    request->stats.n_steps += sequence->len > old_len;
+    count_draft(engine, request, rows);
 }

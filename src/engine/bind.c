@@ -23,7 +23,7 @@ static cria_sample_row score_row(const cria_request_options *options, cria_token
 /* The row that yields the token after the sequence's end and `n_drafted` guesses. */
 static cria_sample_row draw_row(cria_sequence *sequence, uint32_t n_drafted, const uint64_t *allowed) {
     const cria_request_options *options = &sequence->request->options;
-    cria_token forced = cria_reasoning_forced_token(&sequence->reasoning, &options->reasoning);
+    cria_token forced = cria_sequence_forced_token(sequence);
     if (forced != CRIA_NO_TOKEN && allows(allowed, forced)) return score_row(options, forced, true);
 
     cria_token_span history = {sequence->tokens, sequence->len + n_drafted};
@@ -43,7 +43,7 @@ static void bind_draws(cria_step *step, cria_step_part *part, uint32_t row) {
     const cria_token *draft = sequence->tokens + sequence->len;
     step->samples[row] = draw_row(sequence, 0, keep_mask(step, sequence, row, &sequence->request->error));
     uint32_t n_kept = 0, n_walked = 0;
-    while (n_kept < part->n_drafted && allows(step->samples[row].allowed, draft[n_kept])) {
+    while (n_kept < part->rows.n_drafted && allows(step->samples[row].allowed, draft[n_kept])) {
         cria_error error = {0};
         if (sequence->matcher && cria_matcher_accept(sequence->matcher, draft[n_kept], NULL) != CRIA_OK) break;
         n_walked++;
@@ -52,18 +52,18 @@ static void bind_draws(cria_step *step, cria_step_part *part, uint32_t row) {
         step->samples[row] = draw_row(sequence, ++n_kept, allowed);
     }
     if (sequence->matcher) cria_matcher_rollback(sequence->matcher, n_walked);
-    part->end -= part->n_drafted - n_kept;
-    part->n_drafted = n_kept;
+    part->rows.end -= part->rows.n_drafted - n_kept;
+    part->rows.n_drafted = n_kept;
 }
 
 static void bind_samples(cria_step *step, cria_step_part *part) {
     const cria_sequence *sequence = part->sequence;
     const cria_request *request = sequence->request;
-    uint32_t row = part->first_output_row, position = part->first_output;
-    for (; position < part->end && position + 1 < sequence->len; position++)
+    uint32_t row = part->rows.first_output_row, position = part->rows.first_output;
+    for (; position < part->rows.end && position + 1 < sequence->len; position++)
         step->samples[row++] =
             score_row(&request->options, sequence->tokens[position + 1], request->options.prompt_logprobs);
-    if (position == part->end) return;
+    if (position == part->rows.end) return;
     if (cria_request_generates(request))
         bind_draws(step, part, row);
     else
@@ -81,7 +81,7 @@ static uint32_t bind_run(cria_engine *engine, const cria_step_part *part, uint32
         .first_row = first_row,
         .n_rows = end - begin,
         .first_position = begin,
-        .sequence_len = part->end,
+        .sequence_len = part->rows.end,
         .pages = {cached->pages[CRIA_POOL_FULL], cached->pages[CRIA_POOL_WINDOW]},
         .state_slot = cached->state_slot,
     };
@@ -102,14 +102,15 @@ void cria_step_bind(cria_engine *engine) {
                           .segments = step->segments,
                           .samples = step->samples};
     for (cria_step_part *part = step->parts; part < step->parts + step->n_parts; part++) {
-        part->first_output_row = batch->n_outputs;
+        part->rows.first_output_row = batch->n_outputs;
         bind_samples(step, part);
-        batch->n_outputs += part->end - part->first_output;
+        batch->n_outputs += part->rows.end - part->rows.first_output;
     }
     batch->n_rows = batch->n_outputs;
     for (cria_step_part *part = step->parts; part < step->parts + step->n_parts; part++) {
-        cria_cache_prepare(engine->cache, part->sequence->cached, part->end, part->n_drafted > 0);
-        batch->n_rows += bind_run(engine, part, part->begin, part->first_output, batch->n_rows);
-        bind_run(engine, part, part->first_output, part->end, part->first_output_row);
+        cria_cache_prepare(engine->cache, part->sequence->cached, part->rows.end, part->rows.n_drafted > 0);
+        part->rows.first_row = batch->n_rows;
+        batch->n_rows += bind_run(engine, part, part->rows.begin, part->rows.first_output, part->rows.first_row);
+        bind_run(engine, part, part->rows.first_output, part->rows.end, part->rows.first_output_row);
     }
 }

@@ -12,6 +12,7 @@ void cria_engine_options_init(cria_engine_options *options, size_t size) {
         .cache_type_k = "f16",
         .cache_type_v = "f16",
         .n_checkpoints = 8,
+        .n_draft_max = CRIA_UNLIMITED,
     };
     cria_options_export(options, size, &defaults, sizeof defaults);
 }
@@ -19,11 +20,13 @@ void cria_engine_options_init(cria_engine_options *options, size_t size) {
 static void copy_page(void *context, cria_page_pool pool, uint32_t from, uint32_t to) {
     cria_engine *engine = context;
     engine->model->backend->copy_page(engine->executor, pool, from, to);
+    if (pool == CRIA_POOL_FULL) cria_speculation_copy_page(&engine->speculation, from, to);
 }
 
 static void copy_state(void *context, uint32_t from_slot, uint32_t to_slot) {
     cria_engine *engine = context;
     engine->model->backend->copy_state(engine->executor, from_slot, to_slot);
+    cria_speculation_copy_state(&engine->speculation, from_slot, to_slot);
 }
 
 static bool allocate_step(cria_engine *engine, const cria_executor_options *limits) {
@@ -46,9 +49,14 @@ static bool allocate_step(cria_engine *engine, const cria_executor_options *limi
 
 static cria_status init_engine(cria_engine *engine, const cria_engine_options *options, cria_error *err) {
     const cria_model *model = engine->model;
+    cria_speculation *speculation = &engine->speculation;
     cria_engine_sizes sizes;
-    CRIA_TRY(cria_engine_choose_sizes(model, options, cria_engine_max_draft(engine), &sizes, &engine->graph, err));
+    CRIA_TRY(cria_speculation_read_options(speculation, model, options, err));
+    CRIA_TRY(cria_engine_choose_sizes(model, options, speculation->max_len, &sizes, &engine->graph, err));
+    CRIA_TRY(cria_speculation_load(speculation, model, options, engine->graph, &sizes, err));
     CRIA_TRY(model->backend->create_executor(model->weights, engine->graph, sizes.executor, &engine->executor, err));
+    cria_draft_target target = {model->backend, engine->graph, engine->executor, sizes.executor, options->n_sequences};
+    CRIA_TRY(cria_speculation_start(speculation, target, err));
     CRIA_TRY(cria_cache_create(sizes.cache, (cria_cache_storage){copy_page, copy_state, engine}, &engine->cache, err));
 
     cria_executor_info device = model->backend->describe(engine->executor);
@@ -62,6 +70,7 @@ static cria_status init_engine(cria_engine *engine, const cria_engine_options *o
         .n_threads = sizes.executor.n_threads,
         .cache_bytes = device.cache_bytes,
         .compute_bytes = device.compute_bytes,
+        .spec_type = speculation->types,
     };
     if (!allocate_step(engine, &sizes.executor)) return cria_no_memory(err);
     int failure = pthread_create(&engine->thread, NULL, cria_engine_run, engine);
@@ -70,8 +79,8 @@ static cria_status init_engine(cria_engine *engine, const cria_engine_options *o
     return CRIA_OK;
 }
 
-cria_status cria_engine_create_drafting(const cria_model *model, const cria_engine_options *options,
-                                        cria_drafter *drafter, cria_engine **out, cria_error *err) {
+cria_status cria_engine_create(const cria_model *model, const cria_engine_options *options, cria_engine **out,
+                               cria_error *err) {
     *out = NULL;
     if (!model->weights)
         return cria_fail(err, CRIA_ERR_INVALID, "only this model's vocabulary was loaded, so it cannot run");
@@ -82,7 +91,7 @@ cria_status cria_engine_create_drafting(const cria_model *model, const cria_engi
     cria_engine *engine = cria_malloc(1, sizeof *engine);
     if (!engine) return cria_no_memory(err);
     *engine = (cria_engine){.model = model,
-                            .drafter = drafter,
+
                             .mutex = PTHREAD_MUTEX_INITIALIZER,
                             .has_work = PTHREAD_COND_INITIALIZER,
                             .arrivals_end = &engine->arrivals};
@@ -94,11 +103,6 @@ cria_status cria_engine_create_drafting(const cria_model *model, const cria_engi
     return status;
 }
 
-cria_status cria_engine_create(const cria_model *model, const cria_engine_options *options, cria_engine **out,
-                               cria_error *err) {
-    return cria_engine_create_drafting(model, options, NULL, out, err);
-}
-
 void cria_engine_destroy(cria_engine *engine) {
     if (!engine) return;
     pthread_mutex_lock(&engine->mutex);
@@ -107,6 +111,7 @@ void cria_engine_destroy(cria_engine *engine) {
     pthread_mutex_unlock(&engine->mutex);
     if (engine->has_thread) pthread_join(engine->thread, NULL);
     cria_cache_destroy(engine->cache);
+    cria_speculation_deinit(&engine->speculation);
     if (engine->executor) engine->model->backend->destroy_executor(engine->executor);
     cria_graph_destroy(engine->graph);
     cria_arena_deinit(&engine->arena);

@@ -3,16 +3,13 @@
  */
 #pragma once
 
-#include "engine/draft/drafter.h"
+#include "engine/draft/speculation.h"
 #include "engine/request.h"
 #include "load/loaded.h"
 
-/* One sequence's rows in a step: the positions from `begin` up to `end`, the last n_drafted of them guesses. */
 typedef struct {
     cria_sequence *sequence;
-    uint32_t begin, end, n_drafted;
-    uint32_t first_output;     /* The positions from here on yield results. */
-    uint32_t first_output_row; /* Where those lie in the batch. */
+    cria_part_rows rows;
 } cria_step_part;
 
 /* Storage for the largest step, reused by every one. */
@@ -36,7 +33,6 @@ struct cria_engine {
     cria_engine_info info;
     cria_graph *graph;
     uint32_t max_outputs;
-    cria_drafter *drafter; /* Optional. */
     cria_arena arena;
     pthread_t thread;
     bool has_thread;
@@ -44,6 +40,7 @@ struct cria_engine {
     /* The engine's thread owns these. */
     cria_executor *executor;
     cria_cache *cache;
+    cria_speculation speculation;
     cria_request *active;    /* Oldest first. */
     cria_sequence **running; /* In the order in which they were admitted. */
     uint32_t n_running;
@@ -57,9 +54,6 @@ struct cria_engine {
     cria_engine_stats published;
 };
 
-/* cria_engine_create with a drafter, which is borrowed and may be NULL. */
-cria_status cria_engine_create_drafting(const cria_model *model, const cria_engine_options *options,
-                                        cria_drafter *drafter, cria_engine **out, cria_error *err);
 /* The engine's thread. */
 void *cria_engine_run(void *engine);
 
@@ -67,14 +61,10 @@ void *cria_engine_run(void *engine);
 void cria_step_schedule(cria_engine *engine);
 /* Turns the parts into the batch. */
 void cria_step_bind(cria_engine *engine);
-/* Takes a part's results row by row, and returns how many of the sequence's positions to commit. */
-uint32_t cria_step_accept(cria_engine *engine, const cria_step_part *part);
+/* Takes a part's results row by row, and notes how many of its positions to commit. */
+void cria_step_accept(cria_engine *engine, cria_step_part *part);
 /* Takes the sequences that have ended off the running list. */
 void cria_retire_ended(cria_engine *engine);
-
-static inline uint32_t cria_engine_max_draft(const cria_engine *engine) {
-    return engine->drafter ? engine->drafter->max_len : 0;
-}
 
 static inline cria_output_kind cria_pooled_output(cria_pooling pooling) {
     return pooling == CRIA_POOLING_RANK ? CRIA_OUTPUT_SCORES : CRIA_OUTPUT_HIDDEN;

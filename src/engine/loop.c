@@ -51,7 +51,7 @@ static uint32_t count_part(const cria_step_part *part, double now_ms) {
     } else {
         stats->generation_ms = elapsed_ms - stats->prompt_ms;
     }
-    return cria_min(part->end, stats->n_prompt) - cria_min(part->begin, stats->n_prompt);
+    return cria_min(part->rows.end, stats->n_prompt) - cria_min(part->rows.begin, stats->n_prompt);
 }
 
 static void count_step(cria_engine *engine, double start_ms) {
@@ -67,20 +67,34 @@ static void count_step(cria_engine *engine, double start_ms) {
     engine->stats.generation_ms += (now_ms - start_ms) * (1 - prompt_share);
 }
 
+static bool is_only_generating(const cria_step *step) {
+    uint32_t n_drafted = 0;
+    for (uint32_t i = 0; i < step->n_parts; i++) n_drafted += step->parts[i].rows.n_drafted;
+    return step->batch.n_outputs == step->batch.n_rows && step->batch.n_rows == step->n_parts + n_drafted;
+}
+
 static void run_step(cria_engine *engine) {
     const cria_backend *backend = engine->model->backend;
-    const cria_step *step = &engine->step;
+    cria_step *step = &engine->step;
     double start_ms = cria_now_ms();
     cria_step_schedule(engine);
     if (step->n_parts == 0) return;
+    double scheduled_ms = cria_now_ms();
     cria_step_bind(engine);
     backend->submit(engine->executor, &step->batch);
     cria_error error;
     bool has_run = backend->wait(engine->executor, &error) == CRIA_OK;
-    for (const cria_step_part *part = step->parts; part < step->parts + step->n_parts; part++) {
-        if (!has_run) part->sequence->request->error = error;
-        cria_cache_commit(engine->cache, part->sequence->cached,
-                          has_run ? cria_step_accept(engine, part) : part->begin);
+    if (is_only_generating(step))
+        cria_pacer_measure(&engine->speculation.pacer, step->batch.n_rows, cria_now_ms() - scheduled_ms);
+
+    for (cria_step_part *part = step->parts; part < step->parts + step->n_parts; part++) {
+        if (has_run) {
+            cria_step_accept(engine, part);
+            cria_speculation_observe(&engine->speculation, part->sequence->cached, &part->rows);
+        } else {
+            part->sequence->request->error = error;
+        }
+        cria_cache_commit(engine->cache, part->sequence->cached, has_run ? part->rows.kept_end : part->rows.begin);
     }
     count_step(engine, start_ms);
 }

@@ -124,7 +124,8 @@ static cria_status init_choice(cria_request *request, uint32_t choice, const cri
     cria_sequence *sequence = &request->choices[choice];
     *sequence = (cria_sequence){
         .request = request,
-        .tokens = cria_arena_alloc(&request->arena, request->max_len, sizeof *sequence->tokens),
+        /* One more, for a drafter that reads the token after the last. */
+        .tokens = cria_arena_alloc(&request->arena, request->max_len + 1, sizeof *sequence->tokens),
         .len = prompt.len,
         .next_output = choice == 0 ? first_output(request) : prompt.len - cria_request_generates(request),
         .reasoning.is_open = request->options.reasoning.open,
@@ -137,7 +138,7 @@ static cria_status init_choice(cria_request *request, uint32_t choice, const cri
     memcpy(sequence->tokens, prompt.data, prompt.len * sizeof *prompt.data);
     if (!cria_request_generates(request)) return CRIA_OK;
 
-    cria_sampler_shape shape = {choice, request->max_len, .max_rows = 1 + cria_engine_max_draft(engine)};
+    cria_sampler_shape shape = {choice, request->max_len, .max_rows = 1 + engine->speculation.max_len};
     CRIA_TRY(cria_sampler_create(engine->model, sampling, shape, &sequence->sampler, err));
     return grammar ? cria_matcher_create(grammar, &sequence->matcher, err) : CRIA_OK;
 }

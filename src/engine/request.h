@@ -105,3 +105,8 @@ static inline bool cria_sequence_has_ended(const cria_sequence *sequence) {
 static inline bool cria_sequence_is_first(const cria_sequence *sequence) {
     return sequence == sequence->request->choices;
 }
+
+/* The token that the reasoning budget demands next, or CRIA_NO_TOKEN. */
+static inline cria_token cria_sequence_forced_token(const cria_sequence *sequence) {
+    return cria_reasoning_forced_token(&sequence->reasoning, &sequence->request->options.reasoning);
+}

@@ -11,6 +11,7 @@ typedef struct {
 } budget;
 
 static void stop_running(cria_engine *engine, cria_sequence *sequence) {
+    cria_speculation_release(&engine->speculation, sequence->cached);
     cria_cache_close(engine->cache, sequence->cached);
     sequence->cached = NULL;
 }
@@ -49,37 +50,40 @@ static void add_part(cria_engine *engine, cria_sequence *sequence, budget *left)
         cria_min(sequence->len, begin + left->n_rows),
         cria_min(sequence->next_output + left->n_outputs, cria_cache_next_stop(engine->cache, sequence->cached)));
     if (end == begin || (engine->graph->bidirectional && end < sequence->len)) return;
-    cria_step_part part = {sequence, begin, end, .first_output = cria_min(sequence->next_output, end)};
+    cria_step_part part = {sequence, {begin, end, .first_output = cria_min(sequence->next_output, end)}};
     engine->step.parts[engine->step.n_parts++] = part;
     left->n_rows -= end - begin;
-    left->n_outputs -= end - part.first_output;
+    left->n_outputs -= end - part.rows.first_output;
 }
 
 static uint32_t longest_draft(const cria_engine *engine, const cria_sequence *sequence) {
     const cria_request *request = sequence->request;
-    bool is_forced = cria_reasoning_forced_token(&sequence->reasoning, &request->options.reasoning) != CRIA_NO_TOKEN;
-    if (!cria_request_generates(request) || is_forced || cria_sampler_is_adaptive(sequence->sampler)) return 0;
-    return cria_min(engine->drafter->max_len, request->max_len - sequence->len - 1);
+    if (!cria_request_generates(request) || cria_sequence_forced_token(sequence) != CRIA_NO_TOKEN ||
+        cria_sampler_is_adaptive(sequence->sampler))
+        return 0;
+    return cria_min(engine->speculation.max_len, request->max_len - sequence->len - 1);
 }
 
 /* Lengthens the parts so far, each of which is a sequence's last token. */
 static void add_drafts(cria_engine *engine, budget *left) {
     cria_step *step = &engine->step;
     /* Half of the rows stay free, so that drafts cannot keep a prompt waiting. */
-    uint32_t share = step->n_parts ? cria_min(left->n_rows / 2, left->n_outputs / 2) / step->n_parts : 0, n_drafts = 0;
+    uint32_t share = cria_min(left->n_rows / 2, left->n_outputs) / cria_max(1, step->n_parts), n_drafts = 0;
     for (uint32_t i = 0; i < step->n_parts; i++) {
         cria_sequence *sequence = step->parts[i].sequence;
         uint32_t max_len = cria_min(share, longest_draft(engine, sequence));
-        if (max_len > 0 && cria_cache_reserve(engine->cache, sequence->cached, sequence->len + max_len))
+        uint32_t end =
+            cria_min(sequence->len + cria_max(max_len, engine->speculation.reach), engine->info.n_ctx_per_sequence);
+        if (max_len > 0 && cria_cache_reserve(engine->cache, sequence->cached, end))
             step->drafts[n_drafts++] =
-                (cria_draft){sequence->cached->index, sequence->tokens, sequence->len, .max_len = max_len};
+                (cria_draft){sequence->cached, sequence->sampler, sequence->tokens, sequence->len, .max_len = max_len};
     }
-    if (n_drafts > 0) engine->drafter->propose(engine->drafter, step->drafts, n_drafts);
-    cria_step_part *part = step->parts;
+    n_drafts = cria_speculation_propose(&engine->speculation, step->drafts, n_drafts, step->n_parts);
     for (const cria_draft *draft = step->drafts; draft < step->drafts + n_drafts; draft++) {
-        while (part->sequence->cached->index != draft->sequence) part++;
-        part->n_drafted = draft->len;
-        part->end += draft->len;
+        cria_step_part *part = step->parts;
+        while (part->sequence->cached != draft->cached) part++;
+        part->rows.n_drafted = draft->len;
+        part->rows.end += draft->len;
         left->n_rows -= draft->len;
         left->n_outputs -= draft->len;
     }
@@ -142,7 +146,7 @@ void cria_step_schedule(cria_engine *engine) {
     make_room(engine);
     for (uint32_t i = 0; i < engine->n_running; i++)
         if (n_pending(engine->running[i]) == 1) add_part(engine, engine->running[i], &left);
-    if (engine->drafter) add_drafts(engine, &left);
+    add_drafts(engine, &left);
     for (uint32_t i = 0; i < engine->n_running; i++)
         if (n_pending(engine->running[i]) > 1) add_part(engine, engine->running[i], &left);
     admit_waiting(engine, &left);

@@ -17,7 +17,7 @@ enum {
 };
 
 /* Of the available memory. The rest is for a step's values, for requests and for other programs. */
-static const double DEFAULT_CACHE_SHARE = 0.7;
+static const double DEFAULT_CACHE_SHARE = 0.7, SHARE_BESIDE_A_DRAFTER = 0.45;
 
 static cria_status check_range(const char *name, uint32_t value, uint32_t low, uint32_t high, cria_error *err) {
     if (value >= low && value <= high) return CRIA_OK;
@@ -94,10 +94,11 @@ static double cache_bytes(const cria_model *model, const cria_graph *graph, cons
 static cria_status fit_to_memory(const cria_model *model, const cria_graph *graph, const cria_engine_options *options,
                                  cria_engine_sizes *sizes, cria_error *err) {
     double available = (double)cria_available_bytes();
+    double share = options->draft_path ? SHARE_BESIDE_A_DRAFTER : DEFAULT_CACHE_SHARE;
     uint32_t wanted = sizes->n_ctx;
     derive_sizes(model, graph, options, sizes);
     while (options->n_ctx == 0 && sizes->cache.max_positions >= 2 * SMALLEST_DEFAULT_CONTEXT &&
-           cache_bytes(model, graph, &sizes->executor) > DEFAULT_CACHE_SHARE * available) {
+           cache_bytes(model, graph, &sizes->executor) > share * available) {
         sizes->n_ctx /= 2;
         derive_sizes(model, graph, options, sizes);
     }

@@ -32,8 +32,8 @@ static void copy_state(void *context, uint32_t from, uint32_t to) {
 static world *create_world(uint32_t n_pages, uint32_t window, bool recurrent, uint32_t n_checkpoints) {
     world *w = calloc(1, sizeof *w);
     CHECK(w, "out of memory");
-    w->shape =
-        (cria_cache_shape){n_pages, N_SEQUENCES, MAX_LEN, MAX_ROWS, n_checkpoints, window, recurrent, true, true};
+    w->shape = (cria_cache_shape){n_pages, N_SEQUENCES, MAX_LEN, MAX_ROWS, n_checkpoints,
+                                  window,  recurrent,   true,    true,     false};
     CHECK_OK(cria_cache_create(w->shape, (cria_cache_storage){copy_page, copy_state, w}, &w->cache, &err));
     return w;
 }

@@ -20,6 +20,7 @@ static cria_engine *create_engine(const cria_model *of, uint32_t n_sequences) {
     options.n_ctx = N_CTX * n_sequences;
     options.n_sequences = n_sequences;
     options.kv_unified = false;
+    options.spec_type = "none";
     cria_engine *engine;
     CHECK_OK(cria_engine_create(of, &options, &engine, &err));
     return engine;

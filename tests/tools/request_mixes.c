@@ -1,5 +1,5 @@
-/* request_mixes MODEL N_SEEDS: runs random mixes of requests in small, poisoned engines, and checks that each request
- * gets the bits that it gets alone. Prints, as JSON, how often the mixes met each hard case. */
+/* request_mixes MODEL N_SEEDS [DRAFTER]: runs random mixes of requests in small, poisoned engines, and checks that each
+ * request gets the bits that it gets alone. Prints, as JSON, how often the mixes met each hard case. */
 #include "engine/engine.h"
 #include "support/testing.h"
 #include "support/transcript.h"
@@ -20,6 +20,7 @@ static cria_model *model;
 static cria_grammar *grammar;
 static job jobs[N_JOBS];
 static uint64_t n_seeds;
+static const char *draft_path;
 static struct { unsigned long preemptions, cached_tokens, cancellations, ragged_steps, drafts; } seen;
 
 /* ---- Random requests ---- */
@@ -102,16 +103,16 @@ static cria_token_span rest_of_reply(const job *j, size_t choice, const cria_dra
                    : (cria_token_span){0};
 }
 
-static void propose(cria_drafter *drafter, cria_draft *drafts, size_t n_drafts) {
+static void propose(__attribute__((unused)) cria_drafter *drafter, cria_draft *drafts, size_t n_drafts,
+                    __attribute__((unused)) const cria_pacer *pacer) {
     for (cria_draft *draft = drafts; draft < drafts + n_drafts; draft++) {
         cria_token_span truth = {0};
         for (size_t i = 0; i < N_JOBS * TRANSCRIPT_MAX_CHOICES && truth.len == 0; i++)
             truth = rest_of_reply(&jobs[i % N_JOBS], i / N_JOBS, draft);
         draft->len = test_random_below(&draft_random, draft->max_len + 1);
-        size_t wrong = test_random_below(&draft_random, drafter->max_len + 1);
+        size_t wrong = test_random_below(&draft_random, MAX_DRAFT + 1);
         for (size_t i = 0; i < draft->len; i++)
             draft->tokens[draft->history_len + i] = i < truth.len && i != wrong ? truth.data[i] : (cria_token)i;
-        seen.drafts += draft->len > 0;
     }
 }
 
@@ -133,6 +134,7 @@ static void run_jobs_alone(test_random *random) {
     cria_engine_options_init(&options, sizeof options);
     options.n_ctx = N_CTX;
     options.n_sequences = options.n_threads = 1;
+    options.spec_type = "none";
     for (job *j = jobs; j < jobs + N_JOBS; j++) {
         cria_engine *engine;
         CHECK_OK(cria_engine_create(model, &options, &engine, &err));
@@ -157,6 +159,15 @@ static cria_engine_options random_engine_options(test_random *random, bool is_un
     return options;
 }
 
+/* Every other round has the drafter named, or else n-grams, whose place the one above then takes. */
+static void choose_drafting(cria_engine_options *options, bool is_special, test_random *random) {
+    options->n_draft_max = MAX_DRAFT;
+    options->n_draft_min = one_in(random, 2) ? MAX_DRAFT - 3 : 0;
+    if (options->n_draft_min) options->n_draft_max = options->n_draft_min;
+    options->spec_type = is_special || one_in(random, 2) ? NULL : "none";
+    options->draft_path = is_special ? draft_path : NULL;
+}
+
 static void run_jobs_together(cria_engine *engine, test_random *random, uint64_t seed) {
     cria_request *requests[N_JOBS];
     for (size_t i = 0; i < N_JOBS; i++) {
@@ -178,20 +189,27 @@ TEST(every_request_gets_the_bits_that_it_gets_alone) {
     watched_backend.submit = watch_submit;
     cria_model watched = *model;
     watched.backend = &watched_backend;
-    cria_drafter drafter = {.max_len = MAX_DRAFT, .propose = propose};
+    cria_drafter drafter = {.propose = propose};
     for (uint64_t seed = 0; seed < n_seeds; seed++) {
         test_random random = {seed};
         run_jobs_alone(&random);
         for (int round = 0; round < 4; round++) {
             cria_engine_options options = random_engine_options(&random, round < 2);
             cria_engine *engine;
-            CHECK_OK(cria_engine_create_drafting(&watched, &options, round % 2 ? &drafter : NULL, &engine, &err));
+            choose_drafting(&options, round % 2, &random);
+            CHECK_OK(cria_engine_create(&watched, &options, &engine, &err));
+            if (round % 2 && !draft_path) {
+                cria_drafter **first = engine->speculation.drafters;
+                (*first)->destroy(*first);
+                *first = &drafter;
+            }
             uint64_t n_graphs = cria_graph_count();
             run_jobs_together(engine, &random, seed);
             cria_engine_stats stats;
             cria_engine_read_stats(engine, &stats, sizeof stats);
             assert_true(cria_graph_count() == n_graphs && stats.n_cache_tokens == 0 && stats.n_running == 0);
             seen.preemptions += stats.n_preemptions;
+            seen.drafts += stats.n_drafts;
             seen.cached_tokens += stats.n_cached_tokens;
             cria_engine_destroy(engine);
         }
@@ -200,7 +218,8 @@ TEST(every_request_gets_the_bits_that_it_gets_alone) {
 }
 
 int main(int argc, char **argv) {
-    if (argc != 3) return 2;
+    if (argc < 3) return 2;
+    draft_path = argv[3];
     n_seeds = strtoull(argv[2], NULL, 10);
     CHECK_OK(cria_model_load(argv[1], NULL, &model, &err));
     CHECK_OK(cria_grammar_from_gbnf(model, cria_str_of("root ::= ([a-z]{1,6} [0-9]?){3,}"), &grammar, &err));

@@ -1,0 +1,52 @@
+#include "engine/draft/backlog.h"
+
+#include "base/span.h"
+
+static float *features_at(const cria_backlog *backlog, uint32_t position) {
+    return backlog->features + position % CRIA_PAGE_LEN * backlog->d_features;
+}
+
+void cria_backlog_feed(const cria_backlog *backlog, uint32_t position, cria_draft_pass *pass, uint32_t row) {
+    memcpy(pass->inputs + row * backlog->d_features, features_at(backlog, position),
+           backlog->d_features * sizeof(float));
+}
+
+void cria_backlog_hand_over(cria_backlog *backlog, cria_draft_pass *pass, cria_run next) {
+    cria_draft_method method = pass->model->parts.method;
+    cria_run run = next;
+    run.first_position =
+        method == CRIA_DRAFT_BY_PROBING ? next.first_position : cria_min(backlog->begin, next.first_position);
+    run.n_rows = next.first_position - run.first_position;
+    uint32_t row = cria_draft_pass_add(pass, backlog->cached, run, false);
+    for (uint32_t position = run.first_position; position < next.first_position; position++, row++) {
+        pass->tokens[row] = backlog->cached->history[position + (method == CRIA_DRAFT_BY_FEATURES)];
+        cria_backlog_feed(backlog, position, pass, row);
+    }
+    backlog->begin = backlog->end;
+}
+
+void cria_backlog_catch_up(cria_backlog *backlog, cria_draft_pass *pass) {
+    if (!backlog->cached) return;
+    cria_draft_pass_begin(pass, 0);
+    cria_backlog_hand_over(backlog, pass,
+                           (cria_run){.first_position = backlog->end,
+                                      .sequence_len = backlog->end,
+                                      .state_slot = backlog->cached->state_slot});
+    if (pass->batch.n_rows > 0) cria_draft_pass_run(pass, CRIA_DRAFT_DECODER, true);
+}
+
+void cria_backlog_extend(cria_backlog *backlog, cria_draft_pass *pass, const cria_cache_sequence *cached,
+                         const cria_part_rows *rows, const cria_taps *taps) {
+    /* A recurrent target runs rows again after a wrong guess. */
+    backlog->begin = backlog->cached ? cria_min(backlog->begin, rows->begin) : rows->begin;
+    backlog->cached = cached;
+    for (backlog->end = rows->begin; backlog->end < rows->kept_end;) {
+        uint32_t position = backlog->end++;
+        size_t row = position < rows->first_output ? rows->first_row + (position - rows->begin)
+                                                   : rows->first_output_row + (position - rows->first_output);
+        float *features = features_at(backlog, position);
+        for (size_t i = 0; i < taps->len; features += taps->widths[i++])
+            memcpy(features, taps->rows[i] + row * taps->widths[i], taps->widths[i] * sizeof(float));
+        if (backlog->end % CRIA_PAGE_LEN == 0) cria_backlog_catch_up(backlog, pass);
+    }
+}

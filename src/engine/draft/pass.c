@@ -1,0 +1,87 @@
+#include "engine/draft/pass.h"
+
+#include "base/log.h"
+
+cria_status cria_draft_pass_init(cria_draft_pass *pass, const cria_draft_model *model, cria_executor_options options,
+                                 size_t d_input, cria_error *err) {
+    pass->model = model;
+    for (size_t role = 0; role < CRIA_DRAFT_GRAPH_COUNT; role++)
+        if (model->parts.graphs[role])
+            CRIA_TRY(model->backend->create_executor(model->weights[role], model->parts.graphs[role], options,
+                                                     &pass->executors[role], err));
+    cria_arena *arena = &pass->arena;
+    pass->runs = cria_arena_alloc(arena, options.max_runs, sizeof *pass->runs);
+    pass->tokens = cria_arena_alloc(arena, options.max_rows, sizeof *pass->tokens);
+    pass->positions = cria_arena_alloc(arena, options.max_rows, sizeof *pass->positions);
+    pass->segments = cria_arena_alloc(arena, options.max_rows, sizeof *pass->segments);
+    pass->samples = cria_arena_alloc(arena, options.max_outputs, sizeof *pass->samples);
+    pass->inputs = cria_arena_alloc(arena, options.max_rows, d_input * sizeof(float));
+    return pass->runs && pass->tokens && pass->positions && pass->segments && pass->samples && pass->inputs
+               ? CRIA_OK
+               : cria_no_memory(err);
+}
+
+void cria_draft_pass_deinit(cria_draft_pass *pass) {
+    for (size_t role = 0; role < CRIA_DRAFT_GRAPH_COUNT; role++)
+        if (pass->executors[role]) pass->model->backend->destroy_executor(pass->executors[role]);
+    cria_arena_deinit(&pass->arena);
+    *pass = (cria_draft_pass){0};
+}
+
+void cria_draft_pass_begin(cria_draft_pass *pass, uint32_t n_outputs) {
+    pass->n_outputs_added = 0;
+    pass->batch = (cria_batch){.n_rows = n_outputs,
+                               .n_outputs = n_outputs,
+                               .runs = pass->runs,
+                               .tokens = pass->tokens,
+                               .positions = pass->positions,
+                               .segments = pass->segments,
+                               .samples = pass->samples};
+}
+
+uint32_t cria_draft_pass_add(cria_draft_pass *pass, const cria_cache_sequence *cached, cria_run run, bool is_output) {
+    uint32_t *n_added = is_output ? &pass->n_outputs_added : &pass->batch.n_rows;
+    run.first_row = *n_added;
+    *n_added += run.n_rows;
+    /* The drafter's own windows need not be the target's, so they follow the full pool. */
+    run.pages[CRIA_POOL_FULL] = cached->pages[CRIA_POOL_FULL];
+    run.pages[CRIA_POOL_WINDOW] =
+        cached->pages[pass->model->parts.method == CRIA_DRAFT_BY_PROBING ? CRIA_POOL_WINDOW : CRIA_POOL_FULL];
+    for (uint32_t i = 0; i < run.n_rows; i++) pass->positions[run.first_row + i] = run.first_position + i;
+    if (run.n_rows > 0) pass->runs[pass->batch.n_runs++] = run;
+    return run.first_row;
+}
+
+static bool run_graph(cria_draft_pass *pass, cria_draft_graph_role role, const float *inputs) {
+    const cria_backend *backend = pass->model->backend;
+    /* A smaller vocabulary lacks some of the target's padding. */
+    for (uint32_t row = 0; row < pass->batch.n_rows; row++)
+        if (pass->tokens[row] >= pass->model->parts.graphs[role]->n_tokens) pass->tokens[row] = 0;
+    cria_batch batch = pass->batch;
+    batch.imports = &inputs;
+    backend->submit(pass->executors[role], &batch);
+    cria_error error;
+    if (backend->wait(pass->executors[role], &error) == CRIA_OK) return true;
+    cria_log(CRIA_LOG_WARNING, "the drafter failed: %s", error.message);
+    return false;
+}
+
+bool cria_draft_pass_run(cria_draft_pass *pass, cria_draft_graph_role role, bool has_features) {
+    if (!has_features || !pass->executors[CRIA_DRAFT_ENCODER]) return run_graph(pass, role, pass->inputs);
+    return run_graph(pass, CRIA_DRAFT_ENCODER, pass->inputs) &&
+           run_graph(pass, role, cria_draft_pass_export(pass, CRIA_DRAFT_ENCODER));
+}
+
+size_t cria_draft_export_width(const cria_draft_model *model, cria_draft_graph_role role) {
+    const cria_graph *graph = model->parts.graphs[role];
+    return graph && graph->exports.len ? cria_width(graph, graph->exports.data[0].value) : 0;
+}
+
+const float *cria_draft_pass_export(const cria_draft_pass *pass, cria_draft_graph_role role) {
+    return pass->model->backend->read_export(pass->executors[role], 0).data;
+}
+
+const cria_sample_result *cria_draft_pass_sample(const cria_draft_pass *pass, cria_draft_graph_role role,
+                                                 uint32_t row) {
+    return &pass->model->backend->read_samples(pass->executors[role]).data[row];
+}
