@@ -1,6 +1,7 @@
 /* The infill stage suits code completion: it would rather stop than guess. */
 #include "backend/cpu/sample_stages.h"
 
+#include "base/elementary.h"
 #include "base/span.h"
 
 #include <math.h>
@@ -8,11 +9,11 @@
 enum { MAX_CONSIDERED = 256 }; /* Merging compares every pair. */
 static const double MIN_PROBABILITY = 0.2;
 
-/* A candidate that has been merged away or dropped has probability 0. */
 typedef struct {
     size_t len;
     cria_str text[MAX_CONSIDERED];
     bool is_end[MAX_CONSIDERED];
+    bool is_out[MAX_CONSIDERED]; /* Merged away, or dropped. */
     double probability[MAX_CONSIDERED];
     uint32_t index[MAX_CONSIDERED]; /* Among the candidates. */
 } contest;
@@ -24,7 +25,7 @@ static bool end_is_likely(const cria_candidates *c, cria_sample_vocab vocab, uin
     return 3 * (double)end_mass * (double)c->len > (double)(total_mass - end_mass);
 }
 
-static void enter_likeliest(cria_candidates *c, cria_sample_vocab vocab, double total_weight, contest *entries) {
+static void enter_likeliest(cria_candidates *c, cria_sample_vocab vocab, cria_softmax_terms softmax, contest *entries) {
     cria_candidates_list_best(c, c->logits, MAX_CONSIDERED);
     cria_candidates_sort_listed(c, entries->index);
     entries->len = c->n_listed;
@@ -33,7 +34,7 @@ static void enter_likeliest(cria_candidates *c, cria_sample_vocab vocab, double 
         entries->text[i] =
             (cria_str){vocab.bytes + vocab.offsets[token], vocab.offsets[token + 1] - vocab.offsets[token]};
         entries->is_end[i] = vocab.is_end[token];
-        entries->probability[i] = c->weights[entries->index[i]] / total_weight;
+        entries->probability[i] = cria_exp(cria_log_probability(softmax, c->logits[entries->index[i]]));
     }
 }
 
@@ -42,11 +43,12 @@ static void merge_prefixes(contest *entries) {
     double *p = entries->probability;
     for (size_t prefix = 0; prefix < entries->len; prefix++) {
         if (entries->text[prefix].len == 0) continue;
-        for (size_t other = 0; other < entries->len && p[prefix] > 0; other++) {
-            if (other == prefix || !cria_str_starts_with(entries->text[other], entries->text[prefix])) continue;
+        for (size_t other = 0; other < entries->len && !entries->is_out[prefix]; other++) {
+            if (other == prefix || entries->is_out[other]) continue;
+            if (!cria_str_starts_with(entries->text[other], entries->text[prefix])) continue;
             size_t winner = p[other] > p[prefix] ? other : prefix, loser = other + prefix - winner;
             p[winner] += p[loser];
-            p[loser] = 0;
+            entries->is_out[loser] = true;
         }
     }
 }
@@ -56,8 +58,8 @@ static size_t drop_text_below(contest *entries, double threshold) {
     size_t n_left = 0;
     for (size_t i = 0; i < entries->len; i++) {
         if (entries->is_end[i]) continue;
-        if (entries->probability[i] < threshold) entries->probability[i] = 0;
-        n_left += entries->probability[i] > 0;
+        entries->is_out[i] |= entries->probability[i] < threshold;
+        n_left += !entries->is_out[i];
     }
     return n_left;
 }
@@ -79,7 +81,7 @@ static void keep_ends(cria_candidates *c, cria_sample_vocab vocab) {
 static void keep_survivors(cria_candidates *c, const contest *entries) {
     for (size_t i = 0; i < c->len; i++) c->keys[i] = -INFINITY;
     for (size_t i = 0; i < entries->len; i++)
-        if (entries->probability[i] > 0) c->keys[entries->index[i]] = 0;
+        if (!entries->is_out[i]) c->keys[entries->index[i]] = 0;
     cria_candidates_list_at_least(c, c->keys, 0);
     cria_candidates_keep_listed(c);
 }
@@ -91,8 +93,8 @@ void cria_stage_infill(cria_candidates *c, const cria_sample_row *row) {
         keep_ends(c, row->vocab);
         return;
     }
-    contest entries;
-    enter_likeliest(c, row->vocab, softmax.total, &entries);
+    contest entries = {0};
+    enter_likeliest(c, row->vocab, softmax, &entries);
     merge_prefixes(&entries);
     size_t n_text = drop_text_below(&entries, MIN_PROBABILITY);
     if (n_text == 0) {
@@ -101,7 +103,7 @@ void cria_stage_infill(cria_candidates *c, const cria_sample_row *row) {
         return;
     }
     double left = 0;
-    for (size_t i = 0; i < entries.len; i++) left += entries.probability[i];
+    for (size_t i = 0; i < entries.len; i++) left += entries.is_out[i] ? 0 : entries.probability[i];
     drop_text_below(&entries, left / (double)(n_text + 1));
     keep_survivors(c, &entries);
 }
