@@ -47,14 +47,14 @@ set_target_properties(cria_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSIO
 # The program. All but its entry point is an archive, which the tests link too.
 file(GLOB_RECURSE program_sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} app/*.c src/hub/*.c)
 list(REMOVE_ITEM program_sources app/cli/main.c)
-add_library(cria_program STATIC src/base/log.c ${program_sources})
+add_library(cria_program STATIC ${program_sources})
 target_include_directories(cria_program PUBLIC app)
 target_link_libraries(cria_program PUBLIC cria_static PkgConfig::program_needs)
 include(cmake/web.cmake OPTIONAL)
-if(EXISTS ${PROJECT_SOURCE_DIR}/app/cli/main.c)
-    add_executable(cria app/cli/main.c)
-    target_link_libraries(cria PRIVATE cria_program)
-endif()
+add_executable(cria app/cli/main.c)
+target_link_libraries(cria PRIVATE cria_program)
+
+include(cmake/install.cmake)
 
 if(CRIA_TESTS)
     enable_testing()
