@@ -36,6 +36,7 @@ static const cria_str text = CRIA_STR("abab ab <s>e\xCC\x87\xCC\xA3 \xC3\xA9 \xF
 static char folder[] = "/tmp/cria-tokenizer-XXXXXX", path[sizeof folder + sizeof "/tokenizer.json"];
 
 static void write_sample(cria_str sample) {
+    unlink(path); /* Truncating makes some file systems wait for the disk. */
     FILE *file = fopen(path, "w");
     CHECK(file, "cannot write %s", path);
     for (size_t i = 0; i < sample.len; i++) fputc(sample.data[i] == '\'' ? '"' : sample.data[i], file);
