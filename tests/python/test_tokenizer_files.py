@@ -7,7 +7,22 @@ import tokenizer_kit as kit
 from tokenizer_kit import CONTROL, NORMAL, PARSE_SPECIAL, USER_DEFINED, ask, encode, refusal, save, write_gguf
 from tokenizers import AddedToken, normalizers
 
-ROLES = "bos eos eot eom unknown separator padding mask prefix suffix middle fim_padding repository file".split()
+ROLES = [
+    "bos",
+    "eos",
+    "eot",
+    "eom",
+    "unknown",
+    "separator",
+    "padding",
+    "mask",
+    "prefix",
+    "suffix",
+    "middle",
+    "fim_padding",
+    "repository",
+    "file",
+]
 
 
 def small_gguf(tmp_path, added=(), kind=CONTROL, **keys):

@@ -6,6 +6,7 @@
 
 typedef struct {
     cria_str trie, replacements;
+    bool keeps[256]; /* The ASCII characters that stay as they are. */
 } cria_charsmap;
 
 /* Borrows `stored`. */

@@ -166,7 +166,7 @@ static cria_status score_by_merges(table *t) {
         cria_str joined = join(&import->arena, merge.left, cria_str_of(""), merge.right);
         has_memory = joined.data;
         cria_token id = has_memory ? cria_map_get(&ids, joined) : CRIA_MAP_ABSENT;
-        if (id != CRIA_MAP_ABSENT) t->entries.data[id].score = -(double)rank;
+        if (id < t->entries.len) t->entries.data[id].score = -(double)rank;
     }
     cria_map_deinit(&ids);
     return has_memory ? CRIA_OK : cria_no_memory(import->err);

@@ -10,17 +10,17 @@ static const struct {
     bool ends_generation;
     const char *spellings[MAX_SPELLINGS];
 } known[CRIA_N_SPECIALS] = {
-    [CRIA_SPECIAL_BOS] = {KEY("bos"), KEY("cls")},
+    [CRIA_SPECIAL_BOS] = {KEY("bos"), .older_key = KEY("cls")},
     [CRIA_SPECIAL_EOS] = {KEY("eos"), .ends_generation = true},
     [CRIA_SPECIAL_EOT] = {KEY("eot"), .ends_generation = true,
                           .spellings = {"<|eot_id|>", "<|im_end|>", "<|return|>", "<|end|>", "<end_of_turn>", "<turn|>",
                                         "<end_of_utterance>", "<EOT>", "▁<EOT>", "<｜end▁of▁sentence｜>",
                                         "<|endoftext|>", "<|end_of_text|>"}},
     [CRIA_SPECIAL_EOM] = {KEY("eom"), .ends_generation = true, .spellings = {"<|eom_id|>"}},
-    [CRIA_SPECIAL_UNKNOWN] = {KEY("unknown")},
-    [CRIA_SPECIAL_SEPARATOR] = {KEY("seperator")}, /* GGUF spells it so. */
-    [CRIA_SPECIAL_PADDING] = {KEY("padding")},
-    [CRIA_SPECIAL_MASK] = {KEY("mask")},
+    [CRIA_SPECIAL_UNKNOWN] = {.key = KEY("unknown")},
+    [CRIA_SPECIAL_SEPARATOR] = {.key = KEY("seperator")}, /* GGUF spells it so. */
+    [CRIA_SPECIAL_PADDING] = {.key = KEY("padding")},
+    [CRIA_SPECIAL_MASK] = {.key = KEY("mask")},
     [CRIA_SPECIAL_FIM_PREFIX] = {KEY("fim_pre"), KEY("prefix"),
                                  .spellings = {"<|fim_prefix|>", "<fim-prefix>", "<fim_prefix>", "<｜fim▁begin｜>",
                                                "<PRE>", "▁<PRE>", "<|code_prefix|>", "<|prefix|>"}},

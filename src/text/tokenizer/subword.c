@@ -57,7 +57,8 @@ cria_status cria_subword_init(cria_subword_model *model, const json_t *declared,
     if (cria_str_is(type, "Unigram")) {
         model->type = CRIA_UNIGRAM;
         model->fuses_unknown = true;
-        return read_scores(model, metadata, err);
+        CRIA_TRY(read_scores(model, metadata, err));
+        return cria_unigram_init(model, err);
     }
     if (!cria_str_is(type, "WordPiece"))
         return cria_fail(err, CRIA_ERR_UNSUPPORTED, "the tokenizer model \"%.*s\" is not supported",
@@ -70,6 +71,7 @@ cria_status cria_subword_init(cria_subword_model *model, const json_t *declared,
 
 void cria_subword_deinit(cria_subword_model *model) {
     cria_free(model->scores);
+    cria_free(model->prefixes.hints);
     cria_free(model->bpe.merges);
     *model = (cria_subword_model){0};
 }

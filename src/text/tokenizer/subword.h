@@ -13,6 +13,12 @@ typedef struct {
     uint64_t seams[256 * 256 / 64]; /* A bit for each pair of bytes between which some merge joins. */
 } cria_bpe;
 
+/* Says, by the hash of a text, whether a token may start with it or be it, which spares most lookups. */
+typedef struct {
+    uint8_t *hints;
+    size_t mask;
+} cria_prefix_filter;
+
 typedef enum { CRIA_BPE, CRIA_UNIGRAM, CRIA_WORDPIECE } cria_subword_type;
 
 typedef struct {
@@ -23,7 +29,8 @@ typedef struct {
     bool falls_back_to_bytes;
     double *scores; /* Of Unigram, and of BPE by score. */
     double unknown_score;
-    size_t max_word_characters; /* Of WordPiece. */
+    cria_prefix_filter prefixes; /* Of Unigram. */
+    size_t max_word_characters;  /* Of WordPiece. */
     cria_bpe bpe;
 } cria_subword_model;
 
@@ -57,5 +64,6 @@ bool cria_subword_has_stand_in(const cria_subword_model *model, cria_str text);
 
 cria_status cria_bpe_init(cria_subword_model *model, const cria_metadata *metadata, cria_error *err);
 bool cria_bpe_encode(const cria_subword_model *model, cria_str word, cria_token_sink *sink);
+cria_status cria_unigram_init(cria_subword_model *model, cria_error *err);
 bool cria_unigram_encode(const cria_subword_model *model, cria_str word, cria_token_sink *sink);
 bool cria_wordpiece_encode(const cria_subword_model *model, cria_str word, cria_token_sink *sink);

@@ -3,6 +3,28 @@
 
 #include "text/tokenizer/unicode.h"
 
+enum { MAY_CONTINUE = 1, MAY_BE_TOKEN = 2, HINTS_PER_TOKEN = 8 };
+
+/* Extends *hash, which starts at 0, by one byte, and returns the hint for the text so far. */
+static uint8_t *next_hint(const cria_prefix_filter *filter, uint64_t *hash, char byte) {
+    *hash = (*hash + (uint8_t)byte + 1) * 0x9E3779B97F4A7C15;
+    return &filter->hints[*hash >> 36 & filter->mask];
+}
+
+cria_status cria_unigram_init(cria_subword_model *model, cria_error *err) {
+    size_t capacity = 1;
+    while (capacity < HINTS_PER_TOKEN * model->vocab->len) capacity *= 2;
+    model->prefixes = (cria_prefix_filter){cria_calloc(capacity, 1), capacity - 1};
+    if (!model->prefixes.hints) return cria_no_memory(err);
+    for (size_t id = 0; id < model->vocab->len; id++) {
+        cria_str spelling = model->vocab->spellings[id];
+        uint64_t hash = 0;
+        for (size_t i = 0; i < spelling.len; i++)
+            *next_hint(&model->prefixes, &hash, spelling.data[i]) |= i + 1 < spelling.len ? MAY_CONTINUE : MAY_BE_TOKEN;
+    }
+    return CRIA_OK;
+}
+
 /* The best segmentation of the word up to one offset. */
 typedef struct cria_path_end {
     double score;
@@ -16,13 +38,18 @@ static void offer(path_end *paths, size_t begin, size_t end, cria_token token, d
 }
 
 static void extend_from(const cria_subword_model *model, cria_str word, size_t begin, path_end *paths) {
-    for (size_t end = begin; end < word.len && end - begin <= model->vocab->longest_normal_bytes;) {
-        bool is_one_character = end == begin;
+    uint64_t hash = 0;
+    uint8_t hint = MAY_CONTINUE;
+    for (size_t end = begin;
+         end < word.len && end - begin <= model->vocab->longest_normal_bytes && (hint & MAY_CONTINUE);) {
+        size_t last = end;
         cria_next_character(word, &end);
-        cria_token token = cria_vocab_find_normal(model->vocab, cria_str_slice(word, begin, end));
+        for (size_t i = last; i < end; i++) hint = *next_hint(&model->prefixes, &hash, word.data[i]);
+        cria_token token = hint & MAY_BE_TOKEN ? cria_vocab_find_normal(model->vocab, cria_str_slice(word, begin, end))
+                                               : CRIA_NO_TOKEN;
         if (token != CRIA_NO_TOKEN)
             offer(paths, begin, end, token, model->scores[token]);
-        else if (is_one_character)
+        else if (last == begin)
             offer(paths, begin, end, CRIA_NO_TOKEN, model->unknown_score);
     }
 }
