@@ -38,7 +38,7 @@ static cria_path path_from(const char *variable, const char *below, cria_path ot
 
 static bool is_name_part(cria_str part) {
     for (size_t i = 0; i < part.len; i++)
-        if (!isalnum((unsigned char)part.data[i]) && !memchr("-_.", part.data[i], 3)) return false;
+        if (!isalnum((unsigned char)part.data[i]) && !(part.data[i] && strchr("-_.", part.data[i]))) return false;
     /* Two dashes separate the parts in a folder's name. */
     return part.len > 0 && part.data[0] != '.' && cria_str_find(part, cria_str_of("--")) == SIZE_MAX;
 }

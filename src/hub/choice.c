@@ -22,7 +22,6 @@ bool cria_hub_is_setting(const char *name) {
         "chat_template.*",
         "additional_chat_templates/*.jinja",
         "modules.json",
-        "sentence_bert_config.json",
         "*_Pooling/config.json",
     };
     return matches_any(name, settings, CRIA_COUNT(settings));

@@ -209,12 +209,14 @@ def gpt2(tmp_path_factory):
     return source
 
 
-def passages(model):
-    """Twelve of 256 tokens, from the middle of four licences and of two pages of Python's own documentation."""
+@pytest.fixture(scope="module")
+def exact_logits(gpt2):
+    """Of twelve passages of 256 tokens, from four licences and from two pages of Python's own documentation."""
     texts = [(LICENCES / name).read_bytes() for name in ("GPL-3", "Apache-2.0", "GFDL-1.3", "Artistic")]
     texts += [topics[name].encode() for name in ("execmodel", "types")]
-    ids = [json.loads(cria("tokenize", "-m", model, stdin=b" ".join(text.split())).stdout) for text in texts]
-    return [tokens[start : start + 256] for tokens in ids for start in (100, 600)]
+    ids = [json.loads(cria("tokenize", "-m", gpt2, stdin=b" ".join(text.split())).stdout) for text in texts]
+    passages = [tokens[start : start + 256] for tokens in ids for start in (100, 600)]
+    return [(tokens, logits(gpt2, tokens=tokens)) for tokens in passages]
 
 
 @pytest.mark.full
@@ -227,16 +229,18 @@ def test_mixes_without_a_search_have_llama_quantize_s_bytes(llama_cpp, gpt2, mix
 
 @pytest.mark.full
 @pytest.mark.parametrize("mix", ["Q6_K", "Q5_K_M", "Q4_K_M", "Q4_0"])
-def test_the_search_loses_no_more_than_llama_quantize(llama_cpp, gpt2, mix):
-    files = convert(gpt2, mix), llama_quantize(llama_cpp, gpt2, mix)
+@pytest.mark.parametrize("widened", [False, True])
+def test_the_search_loses_no_more_than_llama_quantize(llama_cpp, gpt2, exact_logits, mix, widened):
+    """On gpt2, rounding the activations loses more than rounding the weights. Widening to F32 takes that away."""
+    files = [convert(gpt2, mix), llama_quantize(llama_cpp, gpt2, mix)]
     assert types_in(files[0]) == types_in(files[1])
-    losses = []
-    for tokens in passages(gpt2):
-        exact = logits(gpt2, tokens=tokens)
-        losses.append([mean_kl(exact, logits(file, tokens=tokens)) for file in files])
-    ours, theirs = np.array(losses).T
-    noise = np.std(ours - theirs, ddof=1) / len(losses) ** 0.5 / theirs.mean()
-    print(
-        f"{mix}: {ours.mean():.5f} against {theirs.mean():.5f}, ratio {ours.mean() / theirs.mean():.3f} ± {noise:.3f}"
+    if widened:
+        files = [convert(file, "F32") for file in files]
+    ours, theirs = (
+        np.array([mean_kl(exact, logits(file, tokens=ids)) for ids, exact in exact_logits]) for file in files
     )
-    assert ours.mean() <= 1.05 * theirs.mean()
+    for file in files:
+        file.unlink()
+    ratio, noise = np.array([ours.mean(), np.std(ours - theirs, ddof=1) / len(ours) ** 0.5]) / theirs.mean()
+    print(f"{mix}, {widened=}: {ours.mean():.4f} against {theirs.mean():.4f}, ratio {ratio:.3f} ± {noise:.3f}")
+    assert ratio <= 1.05
