@@ -11,7 +11,6 @@
 
 enum {
     CRIA_PANEL_ROWS = 64,
-    CRIA_PANEL_GROUP = 1,
     CRIA_INPUT_SPAN = 256, /* A multiple of every input format's block. */
 };
 

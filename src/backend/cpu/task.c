@@ -6,7 +6,6 @@ enum {
     /* Less work than this is quicker done than handed to another core. */
     MIN_ITEM_NUMBERS = 16 * 1024,
     MIN_ITEM_MULTIPLICATIONS = 64 * 1024,
-    GROUP_COLUMNS = CRIA_PANEL_GROUP * CRIA_PANEL_ROWS,
     MAX_TILE_ROWS = 512,
     MIN_TILE_ROWS = 64, /* Each tile unpacks its weights anew. */
 };
@@ -106,14 +105,12 @@ static size_t choose_columns(const grid *cut, size_t n_down) {
     size_t work_per_column = cria_ceil_div(cut->task->work_per_row, cut->task->width) * cut->item_rows;
     size_t n_columns = cria_max(cria_ceil_div(cut->width * n_down, items_wanted(cut->executor)),
                                 MIN_ITEM_MULTIPLICATIONS / work_per_column);
-    size_t most = cria_min(CRIA_STRIP_FLOATS, CRIA_TILE_FLOATS / cut->item_rows / GROUP_COLUMNS * GROUP_COLUMNS);
-    bool leaves_threads_idle =
-        cut->item_rows < MIN_TILE_ROWS && cut->width * n_down < GROUP_COLUMNS * cut->executor->options.n_threads;
-    return cria_min(most, cria_round_up(n_columns, leaves_threads_idle ? CRIA_PANEL_ROWS : GROUP_COLUMNS));
+    size_t most = cria_min(CRIA_STRIP_FLOATS, CRIA_TILE_FLOATS / cut->item_rows / CRIA_PANEL_ROWS * CRIA_PANEL_ROWS);
+    return cria_min(most, cria_round_up(n_columns, CRIA_PANEL_ROWS));
 }
 
 static size_t cut_products(grid *cut) {
-    size_t n_down = cria_ceil_div(cut->n_rows, MAX_TILE_ROWS), most_across = cria_ceil_div(cut->width, GROUP_COLUMNS);
+    size_t n_down = cria_ceil_div(cut->n_rows, MAX_TILE_ROWS), most_across = cria_ceil_div(cut->width, CRIA_PANEL_ROWS);
     while (n_down * most_across < items_wanted(cut->executor) && cut->n_rows / (2 * n_down) >= MIN_TILE_ROWS)
         n_down *= 2;
     cut->item_rows = cria_ceil_div(cut->n_rows, n_down);

@@ -20,21 +20,19 @@ static size_t kernel_scratch_bytes(const cria_matrix *matrix) {
     return cria_round_up(cria_matrix_scratch_bytes(matrix), 64);
 }
 
-/* For a matrix that is not kept in panels: packs a few at a time, after the kernel's scratch. */
+/* For a matrix that is not kept in panels: packs one at a time, after the kernel's scratch. */
 static void multiply_from_file(cria_cpu_level level, const cria_tensor *tensor, const cria_product *whole) {
     cria_matrix piece = *whole->matrix;
-    piece.n_slices = 1;
+    piece.n_slices = piece.n_panels = 1;
     piece.panels = (uint8_t *)whole->scratch + kernel_scratch_bytes(whole->matrix);
     cria_product product = *whole;
     product.matrix = &piece;
     product.slice = product.first_panel = 0;
-    for (size_t done = 0; done < whole->n_panels; done += CRIA_PANEL_GROUP) {
-        size_t first_panel = whole->first_panel + done;
-        product.n_panels = piece.n_panels = cria_min(CRIA_PANEL_GROUP, whole->n_panels - done);
-        piece.n_outputs =
-            cria_min(piece.n_panels * CRIA_PANEL_ROWS, whole->matrix->n_outputs - first_panel * CRIA_PANEL_ROWS);
-        product.out = whole->out + done * CRIA_PANEL_ROWS;
-        cria_matrix_pack_range(tensor, whole->slice, first_panel, piece.n_panels, whole->scratch, piece.panels);
+    product.n_panels = 1;
+    for (size_t i = 0; i < whole->n_panels; i++, product.out += piece.n_outputs) {
+        size_t panel = whole->first_panel + i;
+        piece.n_outputs = cria_min(CRIA_PANEL_ROWS, whole->matrix->n_outputs - panel * CRIA_PANEL_ROWS);
+        cria_matrix_pack_range(tensor, whole->slice, panel, 1, whole->scratch, piece.panels);
         cria_matrix_multiply(level, &product);
     }
 }
@@ -66,8 +64,7 @@ static void run_linear(const cria_executor *executor, const cria_instruction *se
 static cria_needs linear_needs(const cria_executor *executor, const cria_instruction *self) {
     (void)executor;
     const cria_matrix *matrix = self->weights.matrix;
-    size_t piece_bytes = matrix->panels ? 0 : cria_round_up(CRIA_PANEL_GROUP * matrix->panel_bytes, 64);
-    return (cria_needs){.scratch_bytes = kernel_scratch_bytes(matrix) + piece_bytes};
+    return (cria_needs){.scratch_bytes = kernel_scratch_bytes(matrix) + (matrix->panels ? 0 : matrix->panel_bytes)};
 }
 
 const cria_operator cria_cpu_linear = {CRIA_REACH_PRODUCT, .run_tile = run_linear, .needs = linear_needs};
