@@ -49,6 +49,14 @@ static size_t run_dots(cria_cpu_level level) {
     if (level != cria_level_portable) __asm__ volatile("vzeroupper");
     return level >= cria_level_avx512 ? 64 : level >= cria_level_avx2 ? 32 : 0;
 }
+#elif defined(__aarch64__)
+static size_t run_dots(cria_cpu_level level) {
+    for (size_t i = 0; level == cria_level_neon && i < STEPS; i++)
+        __asm__ volatile(".arch armv8.2-a+dotprod\n.irp sum, 0, 1, 2, 3, 4, 5, 6, 7, 16, 17\n"
+                         "sdot v\\sum\\().4s, v18.16b, v19.16b\n.endr" ::
+                             : "v0", "v1", "v2", "v3", "v4", "v5", "v6", "v7", "v16", "v17");
+    return level == cria_level_neon ? 16 : 0;
+}
 #else
 static size_t run_dots(__attribute__((unused)) cria_cpu_level level) {
     return 0;

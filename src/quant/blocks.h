@@ -36,11 +36,11 @@ typedef struct { uint8_t d[2], indices[64], high[8], signs[32], scales[4]; } cri
 static const int8_t cria_iq4_values[16] = {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113};
 static const int8_t cria_fp4_values[16] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
 
-/* The IQ1, IQ2 and IQ3 types store indices into a grid of points with 8, 8 and 4 coordinates. A point's word has
- * coordinate i in the low nibble of byte i, and coordinate 4 + i in the high one. */
-extern const uint32_t cria_iq1_grid[2048];
-extern const uint32_t cria_iq2_xxs_grid[256], cria_iq2_xs_grid[512], cria_iq2_s_grid[1024];
-extern const uint32_t cria_iq3_xxs_grid[256], cria_iq3_s_grid[512];
+/* The IQ1, IQ2 and IQ3 types store indices into a grid of points with 8, 8 and 4 coordinates. The first four lie in
+ * nibbles 0, 2, 1 and 3, an order that is cheap to spread over bytes. Of eight, each nibble holds two: i and 4 + i. */
+extern const uint16_t cria_iq1_grid[2048];
+extern const uint16_t cria_iq2_xxs_grid[256], cria_iq2_xs_grid[512], cria_iq2_s_grid[1024];
+extern const uint16_t cria_iq3_xxs_grid[256], cria_iq3_s_grid[512];
 
 /* What a coordinate stands for, at [coordinate + 8 * sign bit]. IQ1's are eighths: -1, 0 or 1, plus or minus 1/8. */
 static const int8_t cria_iq1_values[16] = {-7, 1, 9, [8] = -9, -1, 7};

@@ -1,5 +1,5 @@
 /* Matrix products: against float64 on the decoded weights, and the same bits at every level and in every company. */
-#include "backend/cpu/matrix.h"
+#include "backend/cpu/kernels/product.h"
 #include "base/alloc.h"
 #include "base/half.h"
 #include "support/testing.h"
@@ -25,21 +25,24 @@ static void *allocate(size_t count, size_t size) {
 }
 
 static bool is_tame(const float *values, size_t len) {
-    for (size_t i = 0; i < len; i++)
-        if (!(fabsf(values[i]) < 1e7F)) return false;
-    return true;
+    float largest = 0;
+    for (size_t i = 0; i < len; i++) {
+        if (!isfinite(values[i])) return false;
+        largest = fmaxf(largest, fabsf(values[i]));
+    }
+    return largest > 0x1p-10F && largest < (len == 1 ? 1 : 0x1p20F);
 }
 
-/* Random bytes, except that the first rows repeat one byte, which makes every code an extreme. */
+/* Random bytes, except that the first rows repeat one byte, which makes every code an extreme. Even there, the bytes at
+ * one end are random, so that the block's scale can be an ordinary number. */
 static void fill_block(test_random *random, cria_type type, size_t row, uint8_t *block, float *decoded) {
     static const uint8_t extremes[] = {0x00, 0xFF, 0x80, 0x7F, 0x77};
     const cria_type_info *info = cria_type_describe(type);
-    size_t size = info->block_bytes;
     for (size_t attempt = 0;; attempt++) {
-        for (size_t i = 0; i < size; i++) {
-            bool may_be_scale = i < 4 || i + 4 >= size;
-            bool extreme = row < CRIA_COUNT(extremes) && !may_be_scale && attempt < 100;
-            block[i] = extreme ? extremes[row] : (uint8_t)test_random_bits(random);
+        size_t n_random = row < CRIA_COUNT(extremes) ? 2 + attempt / 64 * 2 : SIZE_MAX;
+        for (size_t i = 0; i < info->block_bytes; i++) {
+            size_t from_end = attempt % 2 ? i : info->block_bytes - 1 - i;
+            block[i] = from_end < n_random ? (uint8_t)test_random_bits(random) : extremes[row];
         }
         cria_type_decode(type, block, info->block_len, decoded);
         if (is_tame(decoded, info->block_len)) return;
@@ -217,12 +220,36 @@ TEST(zeros_tiny_numbers_and_infinities_stay_in_their_rows) {
     for_each_type(5, check_odd_inputs);
 }
 
+static void check_rounding(cria_cpu_level level, cria_input_format format, size_t block_len) {
+    enum { LEN = 5 * CRIA_INPUT_SPAN };
+    test_random random = {3};
+    float values[LEN];
+    cria_input_run runs[LEN / CRIA_RUN_LEN];
+    for (size_t i = 0; i < LEN; i++) values[i] = ldexpf(test_random_f32(&random), (int)(i / 20 % 9));
+    cria_input_prepare(level, format, values, LEN, runs);
+    for (size_t i = 0; i < LEN; i++) {
+        float largest = 0, d = runs[i / CRIA_RUN_LEN].d;
+        for (size_t k = 0; k < block_len; k++) largest = fmaxf(largest, fabsf(values[i - i % block_len + k]));
+        double error = fabs(values[i] / (double)d - runs[i / CRIA_RUN_LEN].codes[i % CRIA_RUN_LEN]);
+        CHECK(d == largest / 127 && error < 0.5001, "%s, blocks of %zu, value %zu: scale %g, off by %g",
+              cria_cpu_level_name(level), block_len, i, d, error);
+    }
+}
+
+TEST(inputs_round_to_the_nearest_code) {
+    EACH_LEVEL_HERE(level) {
+        check_rounding(level, CRIA_INPUT_INT8_32, 32);
+        check_rounding(level, CRIA_INPUT_INT8_256, 256);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_portable_level_matches_float64),
         cmocka_unit_test(every_level_row_count_and_range_gives_the_same_bits),
         cmocka_unit_test(rows_beyond_one_pass_get_the_bits_they_get_alone),
         cmocka_unit_test(gathered_rows_are_the_decoded_ones),
+        cmocka_unit_test(inputs_round_to_the_nearest_code),
         cmocka_unit_test(zeros_tiny_numbers_and_infinities_stay_in_their_rows),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -30,6 +30,14 @@ bool cria_cpu_level_runs_here(cria_cpu_level level) {
     default: return level == cria_level_portable;
     }
 }
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
+
+static const char *const names[CRIA_LEVEL_COUNT] = {"portable", "neon"};
+
+bool cria_cpu_level_runs_here(cria_cpu_level level) {
+    return level == cria_level_portable || (getauxval(AT_HWCAP) & HWCAP_ASIMDDP);
+}
 #else
 static const char *const names[CRIA_LEVEL_COUNT] = {"portable"};
 

@@ -11,6 +11,8 @@
 /* From lowest to highest. cmake/levels.cmake has each one's compiler flags. */
 #if defined(__x86_64__)
 #define CRIA_EACH_LEVEL(X, arg) X(arg, portable) X(arg, avx2) X(arg, avx_vnni) X(arg, avx512) X(arg, avx512_vnni)
+#elif defined(__aarch64__)
+#define CRIA_EACH_LEVEL(X, arg) X(arg, portable) X(arg, neon)
 #else
 #define CRIA_EACH_LEVEL(X, arg) X(arg, portable)
 #endif

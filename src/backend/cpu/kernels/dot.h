@@ -7,20 +7,22 @@
 
 #include "backend/cpu/kernels/simd.h"
 
-#if defined(__AVX512F__)
-#include "backend/cpu/kernels/dot_avx512.h"
-#elif defined(__AVX2__)
-#include "backend/cpu/kernels/dot_avx2.h"
-#else
-#include "backend/cpu/kernels/dot_portable.h"
-#endif
-
 /* The same four bytes in every lane. */
 SIMD_INLINE reg_i32 reg_splat_quad(const void *memory) {
     int32_t quad;
     memcpy(&quad, memory, sizeof quad);
     return reg_splat(quad);
 }
+
+#if defined(__AVX512F__)
+#include "backend/cpu/kernels/dot_avx512.h"
+#elif defined(__AVX2__)
+#include "backend/cpu/kernels/dot_avx2.h"
+#elif defined(__ARM_FEATURE_DOTPROD)
+#include "backend/cpu/kernels/dot_neon.h"
+#else
+#include "backend/cpu/kernels/dot_portable.h"
+#endif
 
 /* How many quads of weights up to `largest` in magnitude a partial sum is sure to hold: 2 * 128 * 127 < 2^15. */
 SIMD_INLINE size_t partial_capacity(size_t largest) {
@@ -46,4 +48,21 @@ SIMD_INLINE reg_i32 multiplier(reg_i32 scale) {
 /* sum + partial * scale, in 32 bits. */
 SIMD_INLINE reg_i32 add_scaled(reg_i32 sum, reg_i32 partial, reg_i32 scale) {
     return DOT_PARTIAL_BITS == 32 ? sum + partial * scale : reg_dot_halves(sum, partial, scale);
+}
+
+/* Replaces both 16-bit halves of every lane by the table's entry. The table's length is a multiple of 128.
+ * On Zen 5, either way is quicker than gather instructions. */
+SIMD_INLINE void regs_gather(const uint16_t *table, __attribute__((unused)) size_t table_len, reg_i32 *regs,
+                             size_t n_regs) {
+#ifdef __AVX512F__
+    if (table_len <= 1024) {
+        UNROLLED (r, n_regs) regs[r] = reg_search(table, table_len, regs[r]);
+        return;
+    }
+#endif
+    /* Volatile, since moving single numbers into and out of vector registers takes longer than going through memory. */
+    typedef volatile uint16_t __attribute__((may_alias)) half;
+    half *halves = (half *)regs;
+    for (size_t i = 0; i < n_regs * 2 * REG_LANES; i += 8)
+        UNROLLED (k, 8) halves[i + k] = table[halves[i + k]];
 }

@@ -5,13 +5,13 @@
 enum { DOT_PARTIAL_BITS = 32, DOT_SIGNED_BIAS = 128 };
 
 /* In assembly, because gcc 12 copies the sum before and after the intrinsic. */
-SIMD_INLINE reg_i32 reg_dot(reg_i32 partial, reg_i32 weights, reg_i32 inputs) {
-    __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(partial) : "x"(weights), "x"(inputs));
+SIMD_INLINE reg_i32 reg_dot(reg_i32 partial, reg_i32 weights, const int8_t *inputs, size_t quad) {
+    __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(partial) : "x"(weights), "x"(reg_splat_quad(inputs + 4 * quad)));
     return partial;
 }
 
-SIMD_INLINE reg_i32 reg_dot_signed(reg_i32 partial, reg_i32 weights, reg_i32 inputs) {
-    return reg_dot(partial, weights, inputs);
+SIMD_INLINE reg_i32 reg_dot_signed(reg_i32 partial, reg_i32 weights, const int8_t *inputs, size_t quad) {
+    return reg_dot(partial, weights, inputs, quad);
 }
 
 SIMD_INLINE reg_i32 reg_dot_halves(reg_i32 sum, reg_i32 a, reg_i32 b) {
@@ -22,16 +22,20 @@ SIMD_INLINE reg_i32 reg_dot_halves(reg_i32 sum, reg_i32 a, reg_i32 b) {
 enum { DOT_PARTIAL_BITS = 16, DOT_SIGNED_BIAS = 0 };
 
 /* The empty statement stops the compiler from reordering a tile's additions, which takes more registers than exist. */
-SIMD_INLINE reg_i32 reg_dot(reg_i32 partial, reg_i32 weights, reg_i32 inputs) {
-    partial = (reg_i32)_mm256_add_epi16((__m256i)partial, _mm256_maddubs_epi16((__m256i)weights, (__m256i)inputs));
+SIMD_INLINE reg_i32 add_pairs(reg_i32 partial, __m256i unsigned_bytes, __m256i signed_bytes) {
+    partial = (reg_i32)_mm256_add_epi16((__m256i)partial, _mm256_maddubs_epi16(unsigned_bytes, signed_bytes));
     __asm__("" : "+x"(partial));
     return partial;
 }
 
+SIMD_INLINE reg_i32 reg_dot(reg_i32 partial, reg_i32 weights, const int8_t *inputs, size_t quad) {
+    return add_pairs(partial, (__m256i)weights, (__m256i)reg_splat_quad(inputs + 4 * quad));
+}
+
 /* The weights hand their signs to the inputs. Read as unsigned, the magnitude of -128 is right. */
-SIMD_INLINE reg_i32 reg_dot_signed(reg_i32 partial, reg_i32 weights, reg_i32 inputs) {
-    __m256i signed_inputs = _mm256_sign_epi8((__m256i)inputs, (__m256i)weights);
-    return reg_dot(partial, (reg_i32)_mm256_abs_epi8((__m256i)weights), (reg_i32)signed_inputs);
+SIMD_INLINE reg_i32 reg_dot_signed(reg_i32 partial, reg_i32 weights, const int8_t *inputs, size_t quad) {
+    __m256i w = (__m256i)weights, x = (__m256i)reg_splat_quad(inputs + 4 * quad);
+    return add_pairs(partial, _mm256_abs_epi8(w), _mm256_sign_epi8(x, w));
 }
 
 SIMD_INLINE reg_i32 reg_dot_halves(reg_i32 sum, reg_i32 a, reg_i32 b) {
@@ -44,8 +48,4 @@ SIMD_INLINE reg_i32 reg_dot_halves(reg_i32 sum, reg_i32 a, reg_i32 b) {
 SIMD_INLINE reg_i32 reg_lookup(const int8_t *table, uint8_t bias, reg_i32 indices) {
     reg_u8 biased = (reg_u8)_mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)table)) + bias;
     return (reg_i32)_mm256_shuffle_epi8((__m256i)biased, (__m256i)indices);
-}
-
-SIMD_INLINE reg_i32 reg_gather(const uint32_t *table, reg_i32 indices) {
-    return (reg_i32)_mm256_i32gather_epi32((const int *)table, (__m256i)indices, sizeof *table);
 }

@@ -5,13 +5,13 @@
 #ifdef __AVX512VNNI__
 enum { DOT_PARTIAL_BITS = 32, DOT_SIGNED_BIAS = 128 };
 
-SIMD_INLINE reg_i32 reg_dot(reg_i32 partial, reg_i32 weights, reg_i32 inputs) {
-    __asm__("vpdpbusd %2, %1, %0" : "+v"(partial) : "v"(weights), "v"(inputs));
+SIMD_INLINE reg_i32 reg_dot(reg_i32 partial, reg_i32 weights, const int8_t *inputs, size_t quad) {
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(partial) : "v"(weights), "v"(reg_splat_quad(inputs + 4 * quad)));
     return partial;
 }
 
-SIMD_INLINE reg_i32 reg_dot_signed(reg_i32 partial, reg_i32 weights, reg_i32 inputs) {
-    return reg_dot(partial, weights, inputs);
+SIMD_INLINE reg_i32 reg_dot_signed(reg_i32 partial, reg_i32 weights, const int8_t *inputs, size_t quad) {
+    return reg_dot(partial, weights, inputs, quad);
 }
 
 SIMD_INLINE reg_i32 reg_dot_halves(reg_i32 sum, reg_i32 a, reg_i32 b) {
@@ -21,16 +21,20 @@ SIMD_INLINE reg_i32 reg_dot_halves(reg_i32 sum, reg_i32 a, reg_i32 b) {
 #else
 enum { DOT_PARTIAL_BITS = 16, DOT_SIGNED_BIAS = 0 };
 
-SIMD_INLINE reg_i32 reg_dot(reg_i32 partial, reg_i32 weights, reg_i32 inputs) {
-    partial = (reg_i32)_mm512_add_epi16((__m512i)partial, _mm512_maddubs_epi16((__m512i)weights, (__m512i)inputs));
+SIMD_INLINE reg_i32 add_pairs(reg_i32 partial, __m512i unsigned_bytes, __m512i signed_bytes) {
+    partial = (reg_i32)_mm512_add_epi16((__m512i)partial, _mm512_maddubs_epi16(unsigned_bytes, signed_bytes));
     __asm__("" : "+v"(partial));
     return partial;
 }
 
-SIMD_INLINE reg_i32 reg_dot_signed(reg_i32 partial, reg_i32 weights, reg_i32 inputs) {
-    __mmask64 negative = _mm512_movepi8_mask((__m512i)weights);
-    __m512i signed_inputs = _mm512_mask_sub_epi8((__m512i)inputs, negative, _mm512_setzero_si512(), (__m512i)inputs);
-    return reg_dot(partial, (reg_i32)_mm512_abs_epi8((__m512i)weights), (reg_i32)signed_inputs);
+SIMD_INLINE reg_i32 reg_dot(reg_i32 partial, reg_i32 weights, const int8_t *inputs, size_t quad) {
+    return add_pairs(partial, (__m512i)weights, (__m512i)reg_splat_quad(inputs + 4 * quad));
+}
+
+SIMD_INLINE reg_i32 reg_dot_signed(reg_i32 partial, reg_i32 weights, const int8_t *inputs, size_t quad) {
+    __m512i w = (__m512i)weights, x = (__m512i)reg_splat_quad(inputs + 4 * quad);
+    x = _mm512_mask_sub_epi8(x, _mm512_movepi8_mask(w), _mm512_setzero_si512(), x);
+    return add_pairs(partial, _mm512_abs_epi8(w), x);
 }
 
 SIMD_INLINE reg_i32 reg_dot_halves(reg_i32 sum, reg_i32 a, reg_i32 b) {
@@ -45,6 +49,15 @@ SIMD_INLINE reg_i32 reg_lookup(const int8_t *table, uint8_t bias, reg_i32 indice
     return (reg_i32)_mm512_shuffle_epi8((__m512i)biased, (__m512i)indices);
 }
 
-SIMD_INLINE reg_i32 reg_gather(const uint32_t *table, reg_i32 indices) {
-    return (reg_i32)_mm512_i32gather_epi32((__m512i)indices, table, sizeof *table);
+/* For regs_gather: permutations search a table, 64 entries at a time. */
+SIMD_INLINE reg_i32 reg_search(const uint16_t *table, size_t table_len, reg_i32 indices) {
+    __m512i found = _mm512_setzero_si512(), wanted = (__m512i)indices;
+    UNROLLED (start, table_len / 128) {
+        const uint16_t *at = table + 128 * start;
+        __m512i low = _mm512_permutex2var_epi16(_mm512_loadu_si512(at), wanted, _mm512_loadu_si512(at + 32));
+        __m512i high = _mm512_permutex2var_epi16(_mm512_loadu_si512(at + 64), wanted, _mm512_loadu_si512(at + 96));
+        __m512i either = _mm512_mask_mov_epi16(low, _mm512_test_epi16_mask(wanted, _mm512_set1_epi16(64)), high);
+        found = _mm512_mask_mov_epi16(found, _mm512_cmpge_epu16_mask(wanted, _mm512_set1_epi16(128 * start)), either);
+    }
+    return (reg_i32)found;
 }

@@ -16,15 +16,16 @@ SIMD_INLINE reg_i16 odd_bytes(reg_i32 quads) {
     return (reg_i16)quads >> 8;
 }
 
-/* Adds the products of a quad to a partial sum, for any weights. */
-SIMD_INLINE reg_i32 reg_dot_signed(reg_i32 partial, reg_i32 weights, reg_i32 inputs) {
-    reg_i16 pairs = even_bytes(weights) * even_bytes(inputs) + odd_bytes(weights) * odd_bytes(inputs);
+/* Adds the products of any weights with one quad of a run's 32 inputs to a partial sum. */
+SIMD_INLINE reg_i32 reg_dot_signed(reg_i32 partial, reg_i32 weights, const int8_t *inputs, size_t quad) {
+    reg_i32 x = reg_splat_quad(inputs + 4 * quad);
+    reg_i16 pairs = even_bytes(weights) * even_bytes(x) + odd_bytes(weights) * odd_bytes(x);
     return (reg_i32)((reg_u16)partial + (reg_u16)pairs);
 }
 
 /* The same for weights from 0 to 127. */
-SIMD_INLINE reg_i32 reg_dot(reg_i32 partial, reg_i32 weights, reg_i32 inputs) {
-    return reg_dot_signed(partial, weights, inputs);
+SIMD_INLINE reg_i32 reg_dot(reg_i32 partial, reg_i32 weights, const int8_t *inputs, size_t quad) {
+    return reg_dot_signed(partial, weights, inputs, quad);
 }
 
 /* Adds the products of both signed 16-bit halves to a 32-bit sum. */
@@ -39,8 +40,4 @@ SIMD_INLINE reg_i32 reg_lookup(const int8_t *table, uint8_t bias, reg_i32 indice
     reg_store(bytes, indices);
     for (size_t i = 0; i < sizeof bytes; i++) bytes[i] = (uint8_t)(table[bytes[i]] + bias);
     return reg_load(bytes);
-}
-
-SIMD_INLINE reg_i32 reg_gather(const uint32_t *table, reg_i32 indices) {
-    return (reg_i32)(reg_u32){table[indices[0]], table[indices[1]], table[indices[2]], table[indices[3]]};
 }

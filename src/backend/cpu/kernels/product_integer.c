@@ -1,7 +1,7 @@
 /* Products with quantised weights. Dot products and whole-numbered scales are summed exactly, in integers, and then
  *     total = fma(float(sum), d of the weights * d of the inputs, total)
  * once for each d, in the order of the columns. A type with minima then folds those in the same way. */
-#include "backend/cpu/kernels/unpack.h"
+#include "backend/cpu/kernels/unpack_grids.h"
 
 enum {
     CHUNK_RUNS = CRIA_INPUT_SPAN / CRIA_RUN_LEN,
@@ -47,8 +47,8 @@ SIMD_INLINE void add_dots(recipe how, tile_shape shape, const weight_run *w, inp
         EACH_OF_TILE (shape, r, t) {
             if (step % capacity == 0)
                 partials[r][t] = bias ? partial_times(minus_sum(how, x[t] + j, group), bias) : reg_splat(0);
-            reg_i32 inputs = reg_splat_quad(x[t][j].codes + 4 * q);
-            partials[r][t] = (how.bias == SIGNED ? reg_dot_signed : reg_dot)(partials[r][t], w[r].codes[q], inputs);
+            partials[r][t] = how.bias == SIGNED ? reg_dot_signed(partials[r][t], w[r].codes[q], x[t][j].codes, q)
+                                                : reg_dot(partials[r][t], w[r].codes[q], x[t][j].codes, q);
             if ((step + 1) % capacity == 0)
                 sums[r][t] = add_scaled(sums[r][t], partials[r][t], scale_of(how, &w[r].scale[group]));
         }
@@ -174,40 +174,41 @@ SIMD_INLINE void multiply_chunk(recipe how, cria_chunk chunk) {
 
 /* One row. */
 
-/* Adds one block of a strip to the strip's 16 totals. */
-SIMD_INLINE void stream_strip(recipe how, unpacker unpack, size_t block_runs, size_t block_bytes, const uint8_t *start,
-                              input_rows x, reg_f32 *stored) {
-    const tile_shape shape = {VEC_REGS, 1};
-    size_t run_bytes = CRIA_STRIP_ROWS * block_bytes / block_runs;
-    weight_run w[VEC_REGS];
+/* Adds one block to a register of totals, and prefetches as many bytes as it reads, from `ahead` on. */
+SIMD_INLINE reg_f32 stream_block(recipe how, unpacker unpack, size_t block_runs, size_t block_bytes, strip s,
+                                 const uint8_t *ahead, input_rows x, reg_f32 total) {
+    const tile_shape shape = {1, 1};
+    size_t run_bytes = REG_LANES * block_bytes / block_runs;
+    weight_run w;
     integers sums, minima;
     tile_floats totals;
-    UNROLLED (r, VEC_REGS) totals[r][0] = stored[r];
     clear(shape, sums);
     clear(shape, minima);
+    totals[0][0] = total;
     UNROLLED (j, block_runs) {
         __asm__ volatile("" ::: "memory"); /* Or the compiler would do all the loads and prefetches first. */
-        stream_ahead(start + j * run_bytes, run_bytes);
-        UNROLLED (r, VEC_REGS) unpack_run(how, unpack, (strip){start, r * REG_LANES}, j, &w[r]);
-        if (!how.nested) fold_run(how, shape, w, x, j, totals);
-        UNROLLED (group, how.nested ? how.n_groups : 0) add_dots(how, shape, w, x, j, group, sums);
-        if (how.nested && how.has_minima) add_minima(how, shape, w, x, j, minima);
+        stream_ahead(ahead + j * run_bytes, run_bytes);
+        unpack_run(how, unpack, s, j, &w);
+        if (!how.nested) fold_run(how, shape, &w, x, j, totals);
+        UNROLLED (group, how.nested ? how.n_groups : 0) add_dots(how, shape, &w, x, j, group, sums);
+        if (how.nested && how.has_minima) add_minima(how, shape, &w, x, j, minima);
     }
-    UNROLLED (r, VEC_REGS) {
-        if (how.nested) totals[r][0] = fold(totals[r][0], sums[r][0], w[r].d[0], x[0]->d);
-        if (how.nested && how.has_minima) totals[r][0] = fold(totals[r][0], minima[r][0], w[r].dmin, x[0]->d);
-        stored[r] = totals[r][0];
-    }
+    if (!how.nested) return totals[0][0];
+    total = fold(total, sums[0][0], w.d[0], x[0]->d);
+    return how.has_minima ? fold(total, minima[0][0], w.dmin, x[0]->d) : total;
 }
 
-SIMD_INLINE void stream(recipe how, unpacker unpack, size_t block_runs, size_t block_bytes, const cria_chunk *chunk) {
+SIMD_INLINE void stream(recipe how, unpacker unpack, size_t block_runs, size_t block_bytes, cria_chunk chunk) {
     reg_f32 totals[PANEL_REGS] = {0};
-    const uint8_t *start = chunk->weights;
-    input_rows x = {inputs_of(chunk, 0)};
-    for (const cria_input_run *end = x[0] + chunk->len / CRIA_RUN_LEN; x[0] < end; x[0] += block_runs)
-        for (size_t reg = 0; reg < PANEL_REGS; reg += VEC_REGS, start += CRIA_STRIP_ROWS * block_bytes)
-            stream_strip(how, unpack, block_runs, block_bytes, start, x, totals + reg);
-    memcpy(chunk->after, totals, sizeof totals);
+    const uint8_t *ahead = chunk.weights;
+    for (size_t block = 0; block < chunk.len / CRIA_RUN_LEN / block_runs; block++) {
+        input_rows x = {inputs_of(&chunk, 0) + block * block_runs};
+        for (size_t reg = 0; reg < PANEL_REGS; reg++, ahead += REG_LANES * block_bytes) {
+            strip s = strip_at(chunk.weights, block_bytes, block, reg);
+            totals[reg] = stream_block(how, unpack, block_runs, block_bytes, s, ahead, x, totals[reg]);
+        }
+    }
+    memcpy(chunk.after, totals, sizeof totals);
 }
 
 /* The instances. Types with the same recipe share the code that multiplies. */
@@ -263,11 +264,10 @@ RECIPE(nested_signed_8, .nested = true, .n_groups = 1, .largest = 128, .bias = S
         unpack_chunk(how, unpack_##name, block_runs, sizeof(cria_block_##block), chunk);                               \
     }                                                                                                                  \
     static inline void stream_##name(const cria_chunk *chunk) {                                                        \
-        stream(how, unpack_##name, block_runs, sizeof(cria_block_##block), chunk);                                     \
+        stream(how, unpack_##name, block_runs, sizeof(cria_block_##block), *chunk);                                    \
     }
 EACH_TYPE(FUNCTIONS)
 
 #define ENTRY(type, name, block, block_runs, how, streams)                                                             \
-    [CRIA_TYPE_##type] = {CRIA_INPUT_SPAN, unpack_chunk_##name, multiply_##how,                                        \
-                          (streams) && REG_LANES > 4 ? stream_##name : NULL},
+    [CRIA_TYPE_##type] = {CRIA_INPUT_SPAN, unpack_chunk_##name, multiply_##how, (streams) ? stream_##name : NULL},
 const cria_integer_products CRIA_THIS_LEVEL(cria_integer_products) = {{EACH_TYPE(ENTRY)}};

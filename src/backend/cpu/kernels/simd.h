@@ -44,6 +44,8 @@ typedef ivec vmask;
 #include "backend/cpu/kernels/simd_avx512.h"
 #elif defined(__AVX2__)
 #include "backend/cpu/kernels/simd_avx2.h"
+#elif defined(__ARM_FEATURE_DOTPROD)
+#include "backend/cpu/kernels/simd_neon.h"
 #else
 #include "backend/cpu/kernels/simd_portable.h"
 #endif

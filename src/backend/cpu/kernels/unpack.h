@@ -39,7 +39,9 @@ SIMD_INLINE reg_i32 byte_bits(reg_i32 word, size_t first, size_t count) {
 
 /* Four bits of each lane, from bit `first`, as bit `to` of its four bytes. The copies, 7 bits apart, never overlap. */
 SIMD_INLINE reg_i32 spread_bits(reg_i32 word, size_t first, size_t to) {
-    return (reg_i32)((reg_u32)bits(word, first, 4) * (0x00204081U << to) & 0x01010101U << to);
+    uint32_t copies = 0x00204081U << to;
+    __asm__("" : "+r"(copies)); /* Or gcc would make five instructions of the multiplication. */
+    return (reg_i32)((reg_u32)bits(word, first, 4) * copies & 0x01010101U << to);
 }
 
 SIMD_INLINE reg_i32 add_to_bytes(reg_i32 codes, uint8_t amount) {
@@ -192,103 +194,4 @@ SIMD_INLINE void unpack_tq2_0(strip s, size_t j, weight_run *run) {
     UNROLLED (q, RUN_QUADS) run->codes[q] = add_to_bytes(LAYER(s, tq2_0, codes, 2, j, q, 0), 16 - 1);
     run->scale[0] = reg_splat(1);
     run->d[0] = HALF(s, tq2_0, d);
-}
-
-/* The types made of grid points. */
-
-SIMD_INLINE reg_i32 odd_scale(reg_i32 word, size_t first, size_t count) {
-    return 2 * bits(word, first, count) + 1;
-}
-
-/* The seven sign bits from bit `first`, and an eighth that makes the number of minuses even. */
-SIMD_INLINE reg_i32 even_signs(reg_i32 word, size_t first) {
-    reg_i32 signs = bits(word, first, 7), parity = signs ^ signs << 4;
-    parity ^= parity << 2;
-    return signs | ((parity ^ parity << 1) & 128);
-}
-
-/* One sign bit serves all eight coordinates. */
-SIMD_INLINE void unpack_iq1_point(reg_i32 index, reg_i32 sign, uint8_t bias, reg_i32 *quads) {
-    reg_i32 point = reg_gather(cria_iq1_grid, index), signs = -sign & 0x08080808;
-    UNROLLED (h, 2) quads[h] = reg_lookup(cria_iq1_values, bias, byte_bits(point, 4 * h, 4) | signs);
-}
-
-SIMD_INLINE void unpack_iq2_point(reg_i32 point, reg_i32 signs, reg_i32 *quads) {
-    UNROLLED (h, 2)
-        quads[h] =
-            reg_lookup(cria_iq2_values, DOT_SIGNED_BIAS, byte_bits(point, 4 * h, 4) | spread_bits(signs, 4 * h, 3));
-}
-
-SIMD_INLINE void unpack_iq1_s(strip s, size_t j, weight_run *run) {
-    reg_i32 details = bits(WORD(s, iq1_s, details, j / 2), j % 2 * 16, 16);
-    UNROLLED (p, 4) {
-        reg_i32 index = bits(WORD(s, iq1_s, indices, j), 8 * p, 8) | bits(details, 3 * p, 3) << 8;
-        unpack_iq1_point(index, details >> 15, 16, run->codes + 2 * p);
-    }
-    run->scale[0] = odd_scale(details, 12, 3);
-    run->d[0] = HALF(s, iq1_s, d) / 8;
-}
-
-SIMD_INLINE void unpack_iq1_m(strip s, size_t j, weight_run *run) {
-    reg_i32 details = bits(WORD(s, iq1_m, details, j / 2), j % 2 * 16, 16), d = {0};
-    UNROLLED (p, 4) {
-        reg_i32 index = bits(WORD(s, iq1_m, indices, j), 8 * p, 8) | bits(details, 4 * p, 3) << 8;
-        unpack_iq1_point(index, bits(details, 4 * p + 3, 1), 32, run->codes + 2 * p);
-    }
-    UNROLLED (g, 2) run->scale[g] = odd_scale(WORD(s, iq1_m, scales, j / 4), j / 2 % 2 * 16 + j % 2 * 6 + 3 * g, 3);
-    UNROLLED (i, 4) d |= bits(WORD(s, iq1_m, scales, i / 2), i % 2 * 16 + 12, 4) << 4 * i;
-    run->d[0] = halves_in_lanes(d) / 8;
-}
-
-SIMD_INLINE void unpack_iq2_xxs(strip s, size_t j, weight_run *run) {
-    reg_i32 indices = WORD(s, iq2_xxs, runs, 2 * j), details = WORD(s, iq2_xxs, runs, 2 * j + 1);
-    UNROLLED (p, 4) {
-        reg_i32 point = reg_gather(cria_iq2_xxs_grid, bits(indices, 8 * p, 8));
-        unpack_iq2_point(point, even_signs(details, 7 * p), run->codes + 2 * p);
-    }
-    run->scale[0] = odd_scale(details, 28, 4);
-    run->d[0] = HALF(s, iq2_xxs, d) / 8;
-}
-
-SIMD_INLINE void unpack_iq2_xs(strip s, size_t j, weight_run *run) {
-    UNROLLED (p, 4) {
-        reg_i32 points = WORD(s, iq2_xs, points, 2 * j + p / 2);
-        reg_i32 point = reg_gather(cria_iq2_xs_grid, bits(points, p % 2 * 16, 9));
-        unpack_iq2_point(point, even_signs(points, p % 2 * 16 + 9), run->codes + 2 * p);
-    }
-    UNROLLED (g, 2) run->scale[g] = odd_scale(WORD(s, iq2_xs, scales, j / 4), j % 4 * 8 + 4 * g, 4);
-    run->d[0] = HALF(s, iq2_xs, d) / 8;
-}
-
-SIMD_INLINE void unpack_iq2_s(strip s, size_t j, weight_run *run) {
-    reg_i32 high = bits(WORD(s, iq2_s, high, j / 4), j % 4 * 8, 8);
-    UNROLLED (p, 4) {
-        reg_i32 point =
-            reg_gather(cria_iq2_s_grid, bits(WORD(s, iq2_s, indices, j), 8 * p, 8) | bits(high, 2 * p, 2) << 8);
-        unpack_iq2_point(point, WORD(s, iq2_s, signs, j) >> 8 * p, run->codes + 2 * p);
-    }
-    UNROLLED (g, 2) run->scale[g] = odd_scale(WORD(s, iq2_s, scales, j / 4), j % 4 * 8 + 4 * g, 4);
-    run->d[0] = HALF(s, iq2_s, d) / 8;
-}
-
-SIMD_INLINE void unpack_iq3_xxs(strip s, size_t j, weight_run *run) {
-    reg_i32 details = WORD(s, iq3_xxs, details, j);
-    UNROLLED (q, RUN_QUADS) {
-        reg_i32 point = reg_gather(cria_iq3_xxs_grid, bits(WORD(s, iq3_xxs, indices, 2 * j + q / 4), q % 4 * 8, 8));
-        reg_i32 signs = spread_bits(even_signs(details, q / 2 * 7), q % 2 * 4, 3);
-        run->codes[q] = reg_lookup(cria_iq3_xxs_values, DOT_SIGNED_BIAS, point | signs);
-    }
-    run->scale[0] = odd_scale(details, 28, 4);
-    run->d[0] = HALF(s, iq3_xxs, d) / 4;
-}
-
-SIMD_INLINE void unpack_iq3_s(strip s, size_t j, weight_run *run) {
-    reg_i32 high = bits(WORD(s, iq3_s, high, j / 4), j % 4 * 8, 8);
-    UNROLLED (q, RUN_QUADS) {
-        reg_i32 index = bits(WORD(s, iq3_s, indices, 2 * j + q / 4), q % 4 * 8, 8) | bits(high, q, 1) << 8;
-        reg_i32 signs = spread_bits(WORD(s, iq3_s, signs, j), 4 * q, 3);
-        run->codes[q] = reg_lookup(cria_iq3_s_values, 16, reg_gather(cria_iq3_s_grid, index) | signs);
-    }
-    run->scale[0] = odd_scale(WORD(s, iq3_s, scales, 0), 4 * j, 4);
-    run->d[0] = HALF(s, iq3_s, d);
 }
