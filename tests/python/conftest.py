@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from harness import ROOT, SMOL, download
 
+pytest_plugins = ["chats"]
+
 
 @pytest.fixture(scope="session")
 def smol():

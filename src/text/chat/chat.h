@@ -19,6 +19,7 @@ struct cria_chat {
     cria_rendering prompt;
     cria_token_array tokens;
     cria_turn_stage stage;
+    cria_str opening; /* The end of the prompt, from a tag with which it opens reasoning for a new turn. */
 
     /* The template's syntaxes, with control tokens marked. Patterns that do not apply are NULL. */
     cria_arena arena;
@@ -37,7 +38,7 @@ struct cria_chat {
 cria_status cria_chat_build(const cria_chat_templates *templates, cria_vocabulary *vocabulary,
                             const cria_chat_options *options, cria_chat **out, cria_error *err);
 
-/* Sets `prompt` and `stage`, given `format` and `tools`. */
+/* Sets `prompt`, `stage` and `opening`, given `format` and `tools`. */
 cria_status cria_chat_write_prompt(cria_chat *chat, const cria_chat_options *options, cria_error *err);
 /* Sets `grammar`, given all the rest. */
 cria_status cria_chat_constrain(cria_chat *chat, cria_vocabulary *vocabulary, const cria_chat_options *options,

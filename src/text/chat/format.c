@@ -62,12 +62,14 @@ cria_status cria_chat_format_render(const cria_chat_format *format, json_t *vari
 #define SOUGHT "trial-text"
 #define TOOL_NAME "trial_tool"
 
+// clang-format off
 static const char PLAIN_TRIAL[] = "{" CHAT(MESSAGE("user", SOUGHT)) "}";
 static const char LIST_TRIAL[] = "{\"tools\": [], " CHAT(MESSAGE("user", SOUGHT)) "}";
 static const char FIRST_SYSTEM_TRIAL[] = "{" CHAT(MESSAGE("system", SOUGHT) "," USER) "}";
-static const char LATER_SYSTEM_TRIAL[] = "{" CHAT(MESSAGE("system", "Hello") "," USER "," MESSAGE(
-    "assistant", "Hello") "," MESSAGE("system", "Again") "," MESSAGE("system", SOUGHT) "," USER) "}";
-// clang-format off
+/* Some templates keep only the last system message, so the sought one has others on both sides. */
+static const char LATER_SYSTEM_TRIAL[] =
+    "{" CHAT(MESSAGE("system", "First") "," USER "," MESSAGE("assistant", "Hello") ","
+             MESSAGE("system", SOUGHT) "," MESSAGE("system", "Last") "," USER) "}";
 static const char TOOL_TRIAL[] =
     "{\"tools\": [{\"type\": \"function\", \"function\": {\"name\": \"" TOOL_NAME "\", \"description\": \"" SOUGHT "\","
     "    \"parameters\": {\"type\": \"object\", \"required\": [\"key\"],"
@@ -100,18 +102,17 @@ static bool shows_sought_text(trials *t, const char *variables_text) {
 /* The syntax in which `text` calls the trial's tool, or NULL. */
 static const cria_call_syntax *find_call_syntax(cria_str text) {
     enum { MAX_SEARCHED_BYTES = 1 << 16 }; /* The call is near the end. */
+    static const char *const first_keys[] = {
+        [CRIA_ARGUMENTS_JSON] = "{~\"key\":",
+        [CRIA_ARGUMENTS_TAGGED] = CRIA_TAGGED_KEY_OPEN "key" CRIA_TAGGED_KEY_CLOSE,
+        [CRIA_ARGUMENTS_BARE] = "{key:" CRIA_BARE_QUOTE,
+    };
     cria_tool tool = {.name = CRIA_STR(TOOL_NAME)};
     for (const cria_call_syntax *syntax = cria_call_syntaxes; syntax->head; syntax++) {
-        const char *first_argument = syntax->arguments == CRIA_ARGUMENTS_JSON   ? "{~\"key\":"
-                                     : syntax->arguments == CRIA_ARGUMENTS_BARE ? "{key:" CRIA_BARE_QUOTE
-                                                                                : CRIA_TAGGED_KEY_OPEN
-                                         "key" CRIA_TAGGED_KEY_CLOSE;
         for (size_t at = text.len - cria_min(text.len, MAX_SEARCHED_BYTES); at < text.len; at++) {
-            cria_match_input input = {cria_str_slice(text, at, text.len), true, {&tool, 1}};
-            cria_match head = cria_pattern_match(syntax->head, input);
-            input.text = cria_str_slice(text, at + head.len, text.len);
-            if (head.outcome == CRIA_MATCH_YES && cria_pattern_match(first_argument, input).outcome == CRIA_MATCH_YES)
-                return syntax;
+            cria_match_input input = {
+                cria_str_slice(text, at, text.len), true, {&tool, 1}, first_keys[syntax->arguments]};
+            if (cria_pattern_match(syntax->head, input).outcome == CRIA_MATCH_YES) return syntax;
         }
     }
     return NULL;
@@ -134,8 +135,7 @@ cria_status cria_chat_format_init(cria_chat_format *format, cria_str source, con
     format->reasoning = find_reasoning_syntax(source);
     format->needs_tool_list = !shows_sought_text(&t, PLAIN_TRIAL) && shows_sought_text(&t, LIST_TRIAL);
     format->shows_first_system = shows_sought_text(&t, FIRST_SYSTEM_TRIAL);
-    format->shows_later_system = shows_sought_text(&t, LATER_SYSTEM_TRIAL) &&
-                                 cria_str_find(cria_buffer_view(&t.latest.text), cria_str_of("Again")) != SIZE_MAX;
+    format->shows_later_system = shows_sought_text(&t, LATER_SYSTEM_TRIAL);
     if (shows_sought_text(&t, TOOL_TRIAL)) format->calls = find_call_syntax(cria_buffer_view(&t.latest.text));
     cria_rendering_deinit(&t.latest);
     return t.out_of_memory ? cria_no_memory(err) : CRIA_OK;

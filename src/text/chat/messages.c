@@ -55,15 +55,16 @@ static cria_status read_reasoning(json_t *message, bool *failed, cria_error *err
     return CRIA_OK;
 }
 
-/* A call that was cut short stays a string. To refuse it would end an agent's conversation for good. */
+/* Templates need an object. Text that is none, as after a reply that was cut short, becomes a member of one: to refuse
+ * it would end an agent's conversation for good. */
 static void read_arguments(json_t *function, bool *failed) {
-    json_t *arguments = json_object_get(function, "arguments"), *parsed = NULL;
+    json_t *arguments = json_object_get(function, "arguments"), *parsed;
     if (json_is_object(arguments)) return;
     cria_str text = cria_json_str(arguments);
-    if (cria_json_parse_option("arguments", text.len ? text : cria_str_of("{}"), JSON_OBJECT, &parsed, NULL) ==
-        CRIA_ERR_NO_MEMORY)
-        *failed = true;
-    if (parsed) cria_json_put(function, "arguments", parsed, failed);
+    cria_status status = cria_json_parse_option("arguments", text, JSON_OBJECT, &parsed, NULL);
+    if (!parsed && status != CRIA_ERR_NO_MEMORY)
+        parsed = status == CRIA_OK ? json_object() : json_pack("{sO}", "invalid_json", arguments);
+    cria_json_put(function, "arguments", parsed, failed);
 }
 
 static cria_status read_calls(json_t *message, bool *failed, cria_error *err) {

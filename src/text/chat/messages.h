@@ -4,7 +4,7 @@
 #include "text/chat/format.h"
 
 /* Gives an array in which each message has a role and a string for content, no member is null, and calls' arguments
- * are objects if they are JSON. The caller releases it with json_decref, also after a failure. */
+ * are objects. The caller releases it with json_decref, also after a failure. */
 cria_status cria_messages_read(cria_str text, json_t **out, cria_error *err);
 
 /* Rewrites what the template would drop or refuse: tools, calls and results if it has no syntax for them, system

@@ -83,7 +83,10 @@ static cria_match match_from(const char *pattern, const cria_match_input *input,
             if (text.data[at++] != *pattern) return (cria_match){0};
         }
     }
-    return (cria_match){CRIA_MATCH_YES, at, so_far.tool};
+    cria_match_input rest = {.text = text, .is_whole = input->is_whole};
+    cria_match_outcome outcome =
+        input->then ? match_from(input->then, &rest, (cria_match){.len = at}).outcome : CRIA_MATCH_YES;
+    return (cria_match){outcome, at, so_far.tool};
 }
 
 cria_match cria_pattern_match(const char *pattern, cria_match_input input) {

@@ -37,6 +37,7 @@ typedef struct {
     cria_str text;
     bool is_whole; /* Nothing follows the text, so no match is undecided. */
     cria_tool_span tools;
+    const char *then; /* If not NULL, a pattern that must follow the match without being part of it. */
 } cria_match_input;
 
 /* Matches the start of the text. A verdict never changes when more text arrives. A NULL pattern matches nothing. */

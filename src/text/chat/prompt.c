@@ -42,15 +42,19 @@ static cria_status cut_at_mark(cria_rendering *prompt, cria_error *err) {
                      "the last message cannot be continued: the chat template leaves it out");
 }
 
-static bool template_ends_with(const cria_rendering *prompt, const char *tag) {
-    cria_str text = cria_jinja_trim_end(cria_buffer_view(&prompt->text));
-    return cria_str_ends_with(text, cria_str_of(tag)) && !prompt->is_quoted.data[text.len - 1];
+/* The tag and any whitespace after it, if the template ends the prompt so; otherwise nothing. */
+static cria_str final_tag(const cria_rendering *prompt, const char *tag) {
+    cria_str text = cria_buffer_view(&prompt->text), trimmed = cria_jinja_trim_end(text);
+    bool is_final = cria_str_ends_with(trimmed, cria_str_of(tag)) && !prompt->is_quoted.data[trimmed.len - 1];
+    return cria_str_slice(text, is_final ? trimmed.len - strlen(tag) : text.len, text.len);
 }
 
-static cria_turn_stage stage_of_new_turn(const cria_chat *chat) {
+static void begin_new_turn(cria_chat *chat) {
     const cria_reasoning_syntax *syntax = chat->format->reasoning;
-    if (!syntax || template_ends_with(&chat->prompt, syntax->close)) return CRIA_BEFORE_CONTENT;
-    return template_ends_with(&chat->prompt, syntax->open) ? CRIA_IN_REASONING : CRIA_BEFORE_REASONING;
+    chat->stage = CRIA_BEFORE_CONTENT;
+    if (!syntax || final_tag(&chat->prompt, syntax->close).len) return;
+    chat->opening = final_tag(&chat->prompt, syntax->open);
+    chat->stage = chat->opening.len ? CRIA_IN_REASONING : CRIA_BEFORE_REASONING;
 }
 
 /* The caller releases *out, also after a failure. */
@@ -90,6 +94,6 @@ cria_status cria_chat_write_prompt(cria_chat *chat, const cria_chat_options *opt
     json_decref(messages);
     CRIA_TRY(status);
     if (continues) return cut_at_mark(&chat->prompt, err);
-    chat->stage = stage_of_new_turn(chat);
+    begin_new_turn(chat);
     return CRIA_OK;
 }

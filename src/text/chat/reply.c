@@ -2,12 +2,20 @@
 #include "base/utf8.h"
 #include "text/chat/turn.h"
 
+/* A stop string can delay text, so a control token's spelling may come with a later event than the token. */
+typedef struct {
+    cria_str spelling;
+    size_t offset; /* In the bytes of all tokens. */
+} awaited_token;
+
 struct cria_reply {
     cria_turn_parser parser;
-    cria_buffer bytes;        /* The start of a character whose end has not arrived. */
-    cria_buffer unmarked;     /* Text that may hold part of an awaited token. */
-    cria_token_array awaited; /* Control tokens whose spelling has not arrived, since a stop string can delay text. */
-    cria_buffer marked;       /* Text that the parser has not decided on. */
+    cria_buffer bytes;    /* The start of a character whose end has not arrived. */
+    cria_buffer unmarked; /* Text that may hold part of an awaited token. */
+    cria_buffer marked;   /* Text that the parser has not decided on. */
+    CRIA_ARRAY(awaited_token) awaited;
+    size_t n_token_bytes;
+    size_t n_marked_bytes; /* Of text that has left `unmarked`. */
     bool is_finished;
 };
 
@@ -29,43 +37,51 @@ void cria_reply_destroy(cria_reply *reply) {
     cria_free(reply);
 }
 
-static bool is_spelled_control(const cria_tokenizer *tokenizer, cria_token token) {
-    if (token >= cria_tokenizer_n_vocab(tokenizer) || cria_tokenizer_ends_generation(tokenizer, token)) return false;
-    cria_str spelling = cria_tokenizer_bytes(tokenizer, token);
-    return cria_tokenizer_kind(tokenizer, token) == CRIA_TOKEN_CONTROL && spelling.len &&
-           cria_utf8_valid_len(spelling) == spelling.len;
+/* False when memory runs out. */
+static bool note_token(cria_reply *reply, cria_token token) {
+    const cria_tokenizer *tokenizer = reply->parser.chat->format->tokenizer;
+    if (token >= cria_tokenizer_n_vocab(tokenizer) || cria_tokenizer_ends_generation(tokenizer, token)) return true;
+    awaited_token noted = {cria_tokenizer_bytes(tokenizer, token), reply->n_token_bytes};
+    reply->n_token_bytes += noted.spelling.len;
+    bool is_control = cria_tokenizer_kind(tokenizer, token) == CRIA_TOKEN_CONTROL && noted.spelling.len > 0 &&
+                      cria_utf8_valid_len(noted.spelling) == noted.spelling.len;
+    return !is_control || cria_array_push(&reply->awaited, noted);
 }
 
-static void mark_control_tokens(cria_reply *reply, const cria_tokenizer *tokenizer) {
+static void mark_control_tokens(cria_reply *reply) {
     cria_str text = cria_buffer_view(&reply->unmarked);
-    while (reply->awaited.len) {
-        cria_str spelling = cria_tokenizer_bytes(tokenizer, reply->awaited.data[0]);
-        size_t at = cria_str_find(text, spelling);
-        if (at == SIZE_MAX) break;
-        cria_buffer_append(&reply->marked, cria_str_slice(text, 0, at));
+    size_t n_done = 0, n_found = 0;
+    for (; n_found < reply->awaited.len; n_found++) {
+        /* Repairing UTF-8 never shortens text, so only a dropped first space can put a spelling before its offset. */
+        awaited_token token = reply->awaited.data[n_found];
+        size_t from = cria_max(token.offset, reply->n_marked_bytes + n_done + 1) - 1 - reply->n_marked_bytes;
+        size_t distance =
+            from < text.len ? cria_str_find(cria_str_slice(text, from, text.len), token.spelling) : SIZE_MAX;
+        if (distance == SIZE_MAX) break;
+        cria_buffer_append(&reply->marked, cria_str_slice(text, n_done, from + distance));
         cria_buffer_append_byte(&reply->marked, CRIA_CONTROL_BEGIN);
-        cria_buffer_append(&reply->marked, spelling);
+        cria_buffer_append(&reply->marked, token.spelling);
         cria_buffer_append_byte(&reply->marked, CRIA_CONTROL_END);
-        text = cria_str_slice(text, at + spelling.len, text.len);
-        memmove(reply->awaited.data, reply->awaited.data + 1, --reply->awaited.len * sizeof *reply->awaited.data);
+        n_done = from + distance + token.spelling.len;
     }
+    reply->awaited.len -= n_found;
+    if (n_found)
+        memmove(reply->awaited.data, reply->awaited.data + n_found, reply->awaited.len * sizeof(awaited_token));
     if (reply->awaited.len == 0 || reply->is_finished) {
-        cria_buffer_append(&reply->marked, text);
-        text.len = 0;
+        cria_buffer_append(&reply->marked, cria_str_slice(text, n_done, text.len));
+        n_done = text.len;
     }
-    cria_buffer_consume(&reply->unmarked, reply->unmarked.len - text.len);
+    cria_buffer_consume(&reply->unmarked, n_done);
+    reply->n_marked_bytes += n_done;
 }
 
 /* False when memory runs out. */
 static bool receive(cria_reply *reply, const cria_event *event) {
-    const cria_tokenizer *tokenizer = reply->parser.chat->format->tokenizer;
-    if (event->kind == CRIA_EVENT_TOKEN && is_spelled_control(tokenizer, event->token) &&
-        !cria_array_push(&reply->awaited, event->token))
-        return false;
+    if (event->kind == CRIA_EVENT_TOKEN && !note_token(reply, event->token)) return false;
     cria_buffer_append(&reply->bytes, event->text);
     cria_buffer_consume(&reply->bytes,
                         cria_utf8_repair(cria_buffer_view(&reply->bytes), !reply->is_finished, &reply->unmarked));
-    mark_control_tokens(reply, tokenizer);
+    mark_control_tokens(reply);
     return !reply->bytes.failed && !reply->unmarked.failed && !reply->marked.failed;
 }
 

@@ -3,7 +3,7 @@
 static cria_scanner scanner_for(const cria_turn_parser *p, cria_str text, bool is_whole) {
     cria_tool_span tools = p->chat->tools.callable;
     if (p->chat->tool_choice == CRIA_TOOL_CHOICE_NONE) tools.len = 0;
-    return (cria_scanner){.input = {text, is_whole, tools}};
+    return (cria_scanner){.input = {.text = text, .is_whole = is_whole, .tools = tools}};
 }
 
 /* ---- Reasoning and content ---- */
@@ -51,13 +51,10 @@ static void pass_tag(cria_turn_parser *p, cria_turn_state next) {
 
 /* Whether a call begins here: a head, and then the brace that its style of arguments begins with. */
 static bool sees_call(const cria_turn_parser *p, cria_scanner *s, const char *head, size_t *head_len) {
-    if (s->input.tools.len == 0 || !cria_scanner_sees(s, head, head_len)) return false;
-    if (p->chat->calls.arguments == CRIA_ARGUMENTS_TAGGED) return true;
-    cria_scanner after = *s;
-    cria_scanner_skip(&after, *head_len);
-    bool has_brace = cria_scanner_accept(&after, "{");
-    s->is_waiting = after.is_waiting;
-    return has_brace;
+    s->input.then = p->chat->calls.arguments == CRIA_ARGUMENTS_TAGGED ? NULL : "{";
+    bool found = s->input.tools.len && cria_scanner_sees(s, head, head_len);
+    s->input.then = NULL;
+    return found;
 }
 
 static bool accept_call(cria_turn_parser *p, cria_scanner *s, const char *head) {
@@ -123,36 +120,34 @@ static bool accept_frame(cria_turn_parser *p, cria_scanner *s) {
            cria_scanner_accept(s, syntax->close) || cria_scanner_accept(s, syntax->resume);
 }
 
-/* Skips the markup that closes a call. What is left of it when the output is cut short is no content either. */
-static bool skip_closing(cria_scanner *s, const char *pattern) {
-    bool is_whole = s->input.is_whole;
-    s->input.is_whole = false;
-    bool found = cria_scanner_accept(s, pattern);
-    s->input.is_whole = is_whole;
-    return found;
+static void step_in_calls(cria_turn_parser *p, cria_scanner *s) {
+    const cria_call_syntax *calls = &p->chat->calls;
+    if (p->state == CRIA_READING_ARGUMENTS) {
+        cria_argument_reader_step(&p->arguments, s);
+        if (p->arguments.state == CRIA_AT_END) p->state = calls->tail ? CRIA_READING_TAIL : CRIA_READING_AFTER_CALL;
+    } else if (p->state == CRIA_READING_TAIL) {
+        cria_scanner_accept(s, calls->tail);
+        if (!s->is_waiting) p->state = CRIA_READING_AFTER_CALL;
+    } else if (!accept_call(p, s, calls->next_head) && !cria_scanner_accept(s, calls->end) && !s->is_waiting) {
+        p->skips_newlines = true;
+        p->state = CRIA_READING_CONTENT;
+    }
 }
 
 static void step(cria_turn_parser *p, cria_scanner *s) {
-    const cria_call_syntax *calls = &p->chat->calls;
+    bool is_whole = s->input.is_whole;
     switch (p->state) {
     case CRIA_READING_START: step_start(p, s); break;
     case CRIA_READING_REASONING: step_reasoning(p, s); break;
     case CRIA_READING_DRAFT: step_draft(p, s); break;
     case CRIA_READING_CONTENT:
-        if (!accept_call(p, s, calls->head) && !accept_frame(p, s)) take_text(p, s);
+        if (!accept_call(p, s, p->chat->calls.head) && !accept_frame(p, s)) take_text(p, s);
         break;
-    case CRIA_READING_ARGUMENTS:
-        cria_argument_reader_step(&p->arguments, s);
-        if (p->arguments.state == CRIA_AT_END) p->state = calls->tail ? CRIA_READING_TAIL : CRIA_READING_AFTER_CALL;
-        break;
-    case CRIA_READING_TAIL:
-        skip_closing(s, calls->tail);
-        if (!s->is_waiting) p->state = CRIA_READING_AFTER_CALL;
-        break;
-    case CRIA_READING_AFTER_CALL:
-        if (accept_call(p, s, calls->next_head) || skip_closing(s, calls->end) || s->is_waiting) break;
-        p->skips_newlines = true;
-        p->state = CRIA_READING_CONTENT;
+    default:
+        /* Markup that was cut short stays undecided: it is neither content nor the end of the arguments. */
+        s->input.is_whole = false;
+        step_in_calls(p, s);
+        s->input.is_whole = is_whole;
     }
 }
 
@@ -169,7 +164,8 @@ static bool is_only_whole_calls(cria_turn_parser *p, cria_str text) {
     cria_turn_parser trial;
     cria_turn_parser_init(&trial, p->chat);
     trial.state = CRIA_READING_CONTENT;
-    bool used_all = run(&trial, scanner_for(p, text, true)) == text.len;
+    cria_str rest = cria_str_slice(text, run(&trial, scanner_for(p, text, true)), text.len);
+    bool used_all = cria_pattern_match("~", (cria_match_input){.text = rest, .is_whole = true}).len == rest.len;
     bool is_whole = trial.state == CRIA_READING_AFTER_CALL || trial.state == CRIA_READING_CONTENT;
     bool verdict = used_all && is_whole && trial.out.content.len == 0;
     p->out.failed |= trial.out.failed;
@@ -208,6 +204,7 @@ void cria_turn_parser_init(cria_turn_parser *parser, const cria_chat *chat) {
                                                       : CRIA_READING_CONTENT,
         .arguments = {.style = chat->calls.arguments, .bare_quote = chat->bare_quote, .out = &parser->out},
     };
+    if (chat->inlines_reasoning) cria_buffer_append(&parser->blanks, chat->opening);
 }
 
 void cria_turn_parser_deinit(cria_turn_parser *parser) {
