@@ -170,6 +170,7 @@ bool cria_next_layer(cria_builder *b, cria_value x) {
         b->layer = CRIA_NO_LAYER;
         return false;
     }
+    cria_graph_mark_boundary(b->g, x);
     size_t next = b->layer == CRIA_NO_LAYER ? 0 : b->layer + 1;
     b->layer = next < b->n_layers ? next : CRIA_NO_LAYER;
     return b->layer != CRIA_NO_LAYER;

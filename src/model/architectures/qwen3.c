@@ -89,8 +89,7 @@ static void import_dense(cria_importer *im) {
 }
 
 static void import_mixture(cria_importer *im) {
-    /* transformers gives this model's window to every layer, whatever the config says. */
-    if (cria_config_flag_or(im, "use_sliding_window", false)) cria_config_expect(im, "max_window_layers", "0");
+    cria_config_expect(im, "use_sliding_window", "false");
     import_dense(im);
     cria_set_flag(im, "expert_weights_norm", cria_config_flag_or(im, "norm_topk_prob", false));
 }

@@ -43,24 +43,29 @@ static json_t *read_json(cria_importer *im, const char *subfolder, const char *n
 
 static void import_pooling(cria_importer *im, const char *subfolder) {
     static const struct {
-        const char *mode, *flag; /* Newer files name the mode; older ones have a flag for each. */
+        const char *name, *flag;
         cria_pooling pooling;
     } modes[] = {{"mean", "pooling_mode_mean_tokens", CRIA_POOLING_MEAN},
                  {"cls", "pooling_mode_cls_token", CRIA_POOLING_FIRST},
                  {"lasttoken", "pooling_mode_lasttoken", CRIA_POOLING_LAST}};
 
-    json_t *config = read_json(im, subfolder, "config.json", true);
-    size_t n_modes = 0;
-    for (size_t i = 0; i < CRIA_COUNT(modes); i++) {
-        if (!json_is_true(json_object_get(config, modes[i].flag)) &&
-            !cria_str_is(cria_json_str(json_object_get(config, "pooling_mode")), modes[i].mode))
-            continue;
-        cria_set_count(im, "pooling_type", modes[i].pooling);
-        n_modes++;
+    /* Newer files name the mode. Older ones have a flag for each, and join the results of all that are set. */
+    json_t *config = read_json(im, subfolder, "config.json", true), *value;
+    cria_str mode = cria_json_str(json_object_get(config, "pooling_mode"));
+    const char *key;
+    json_object_foreach(config, key, value) {
+        if (json_is_true(value) && cria_str_starts_with(cria_str_of(key), cria_str_of("pooling_mode_")))
+            mode = cria_str_of(mode.len ? "several modes" : key);
     }
-    if (n_modes != 1)
+
+    size_t i = 0;
+    while (i < CRIA_COUNT(modes) && !cria_str_is(mode, modes[i].name) && !cria_str_is(mode, modes[i].flag)) i++;
+    if (i < CRIA_COUNT(modes))
+        cria_set_count(im, "pooling_type", modes[i].pooling);
+    else
         cria_import_fail(im, CRIA_ERR_UNSUPPORTED,
-                         "%.100s/config.json: pooling_mode must be one of mean, cls, lasttoken", subfolder);
+                         "%.100s/config.json asks for \"%.*s\"; cria pools by mean, cls or lasttoken", subfolder,
+                         CRIA_STR_ARG(mode));
     json_decref(config);
 }
 
