@@ -37,7 +37,7 @@ def test_a_folder_and_its_gguf_match_transformers(name, recorded, tmp_path):
 
 
 @pytest.mark.parametrize("name", VARIANTS)
-@pytest.mark.parametrize("mix", ["F32", "Q4_K_M"])
+@pytest.mark.parametrize("mix", ["Q4_K_M", pytest.param("F32", marks=pytest.mark.full)])
 def test_chunks_threads_and_instruction_sets_change_no_bit(name, mix, tmp_path):
     model = convert(write_folder(name, tmp_path), tmp_path / "model.gguf", mix)
     want = outputs(name, model)
@@ -90,7 +90,7 @@ def fuse_the_experts(_, weights):
 
 
 def keep_unused_keys(_, weights):
-    return weights | {"model.layers.5.self_attn.k_proj.weight": weights["model.layers.1.self_attn.k_proj.weight"]}
+    return weights | {"model.layers.5.self_attn.k_proj.weight": weights["model.layers.2.self_attn.k_proj.weight"]}
 
 
 @pytest.mark.parametrize(

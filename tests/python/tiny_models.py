@@ -145,7 +145,7 @@ CONFIGS = {
     ),
     "gemma4-e2b": gemma4(
         num_hidden_layers=6,
-        layer_types=[SLIDING, FULL, SLIDING, SLIDING, SLIDING, FULL],
+        layer_types=[SLIDING, SLIDING, FULL, SLIDING, SLIDING, FULL],
         num_kv_shared_layers=3,
         use_double_wide_mlp=True,
         hidden_size_per_layer_input=32,
@@ -240,7 +240,10 @@ def write_folder(name, parent, weights=None, **settings):
     weights = make_weights(config) if weights is None else weights
     save_file(weights, folder / "model.safetensors", metadata={"format": "pt"})
 
-    make_tokenizer(is_encoder="bert" in config["model_type"]).save(str(folder / "tokenizer.json"))
+    tokenizer = make_tokenizer(is_encoder="bert" in config["model_type"])
+    if config["model_type"] == "phi3":
+        tokenizer.add_special_tokens(["<unk>", "<s>", "</s>"])  # llama.cpp insists.
+    tokenizer.save(str(folder / "tokenizer.json"))
     roles = {"bos_token": "<|im_start|>", "eos_token": "<|im_end|>", "pad_token": "<|endoftext|>"}
     loading = {"tokenizer_class": "PreTrainedTokenizerFast", "chat_template": CHAT_TEMPLATE}
     write_json(folder / "tokenizer_config.json", roles | loading)

@@ -1,0 +1,55 @@
+"""llama.cpp as a peer in tests: its forward pass, its quantiser and its converter."""
+
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+from harness import run
+
+
+class Peer:
+    def __init__(self, checkout, scratch):
+        self.checkout, self.scratch = checkout, scratch
+        programs, source = checkout / "build" / "bin", Path(__file__).with_name("llama_cpp_forward.cpp")
+        headers = ("-I", checkout / "include", "-I", checkout / "ggml" / "include")
+        run("c++", source, *headers, "-L", programs, "-lllama", f"-Wl,-rpath,{programs}", "-o", scratch / "forward")
+
+    def forward(self, model, kind, tokens, cache="f32"):
+        run(self.scratch / "forward", model, kind, cache, self.scratch / "out", *tokens)
+        return np.fromfile(self.scratch / "out", np.float32).reshape(1 if kind == "scores" else len(tokens), -1)
+
+    def quantise(self, source, path, mix):
+        run(self.checkout / "build" / "bin" / "llama-quantize", source, path, mix, 1)
+        return path
+
+    def convert(self, folders, tiny=False):
+        """Converts each folder of a mapping to the F32 file that it maps to."""
+        pairs = [part for pair in folders.items() for part in pair]
+        paths = os.pathsep.join(map(str, (self.checkout, self.checkout / "gguf-py")))
+        run(sys.executable, __file__, "tiny" if tiny else "real", *pairs, env={"PYTHONPATH": paths})
+
+
+def main(vocabulary, *pairs):
+    """Runs the converter many times over, since importing it takes longer than converting."""
+    import conversion
+    import convert_hf_to_gguf
+
+    if vocabulary == "tiny":  # It knows published tokenizers only, and expects each family to have its own.
+        conversion.load_all_models()
+        conversion.TextModel.get_vocab_base_pre = lambda *_: "gpt-2"
+        for converter in conversion.ModelBase._model_classes[conversion.ModelType.TEXT].values():
+            if converter.__name__ not in ("BertModel", "DistilBertModel", "Mistral3Model"):
+                converter.set_vocab = with_byte_level_vocabulary
+    for folder, path in zip(pairs[::2], pairs[1::2], strict=True):
+        sys.argv = ["convert", folder, "--outfile", path, "--outtype", "f32"]
+        convert_hf_to_gguf.main()
+
+
+def with_byte_level_vocabulary(converter):
+    converter._set_vocab_gpt2()
+    converter.gguf_writer.add_token_type_count(converter.hparams.get("type_vocab_size", 1))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
