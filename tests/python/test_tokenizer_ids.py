@@ -7,7 +7,7 @@ import random
 
 import pytest
 import tokenizer_kit as kit
-from harness import SMOL, download, run
+from harness import SMOL, cria, download, run
 from tokenizer_kit import ask, assert_same_ids, encode, random_texts, save, texts_for
 from tokenizers import AddedToken, Regex, Tokenizer, normalizers, pre_tokenizers, processors
 
@@ -77,6 +77,18 @@ def test_encoders_from_standard_gguf_keys(repository, model, tmp_path):
         keys["scores"] = [float(score) for _, score in json.loads(reference.to_str())["model"]["vocab"]]
     path = kit.write_gguf(tmp_path / "vocab.gguf", model=model, **keys)
     assert_same_ids(path, reference, texts_for(reference, 7, 500))
+
+
+@pytest.mark.parametrize("name", ["deepseek-v3", "seed-coder", "bloom", "viking", "default", ""])
+def test_presets_without_a_reference_lose_no_text(name, tmp_path):
+    keys = kit.standard_keys(kit.byte_level()) | ({"pre": name} if name else {})
+    path, texts = kit.write_gguf(tmp_path / "vocab.gguf", model="gpt2", **keys), random_texts(12, 100)
+    assert ask(path, *({"ids": ids} for ids in encode(path, texts))) == texts
+
+
+def test_the_program_tokenizes_its_input(smol):
+    text = "Größe <|im_end|> 12\r\n"
+    assert json.loads(cria("tokenize", "-m", smol, stdin=text.encode()).stdout) == published(SMOL)[1].encode(text).ids
 
 
 def recorded_cases(path):

@@ -50,7 +50,7 @@ cria_status cria_charsmap_init(cria_charsmap *map, cria_str stored, cria_error *
     map->replacements = cria_str_slice(stored, trie_end, stored.len);
     if (cria_utf8_valid_len(map->replacements) < map->replacements.len)
         return cria_fail(err, CRIA_ERR_CORRUPT, "the replacements of precompiled_charsmap are not UTF-8");
-    for (char c = ' '; c <= '~'; c++) map->keeps[(uint8_t)c] = !replacement_for(map, (cria_str){&c, 1}).data;
+    for (int c = ' '; c <= '~'; c++) map->keeps[c] = !replacement_for(map, (cria_str){&(char){(char)c}, 1}).data;
     return CRIA_OK;
 }
 

@@ -18,10 +18,10 @@
 #define GPT4O                                                                                                          \
     LEAD UPPER "*" LOWER "+" CONTRACTION "?|" LEAD UPPER "+" LOWER "*" CONTRACTION "?|\\p{N}{1,3}|" SYMBOLS            \
                "[\\r\\n/]*|" SPACES
+#define ASCII_SYMBOL "[!\"#$%&'()*+,\\-./:;<=>?@\\[\\\\\\]^_`{|}~]"
 #define DEEPSEEK3                                                                                                      \
-    "[!\"#$%&'()*+,\\-./:;<=>?@\\[\\\\\\]^_`{|}~][A-Za-z]+|[^\r\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+| "                \
-    "?[\\p{P}\\p{S}]+[\r\n]*|"                                                                                         \
-    "\\s*[\r\n]+|\\s+(?!\\S)|\\s+"
+    ASCII_SYMBOL "[A-Za-z]+|[^\r\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+| ?[\\p{P}\\p{S}]+[\r\n]*|"                       \
+                 "\\s*[\r\n]+|\\s+(?!\\S)|\\s+"
 #define BLOOM " ?[^(\\s|[.,!?…。，、।۔،])]+"
 #define DIGIT "\\p{N}"
 #define THREE_DIGITS "[0-9][0-9][0-9]"
