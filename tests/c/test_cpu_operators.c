@@ -267,6 +267,18 @@ TEST(layers_share_pages) {
     check_graph(&t, x, (graph_check_options){"four layers", .len = 150});
 }
 
+/* Its queries are the first to need the quantised input and the angles, but only its keys need them for all rows. */
+TEST(a_last_layer_still_stores_every_row) {
+    const float frequencies[] = {1, 0.3F};
+    const cria_rope_options rope = {8, 2, frequencies, CRIA_ROPE_ADJACENT, 1};
+    test_graph t = test_graph_begin(1);
+    cria_value x = test_input(&t, 32), q = cria_rope(t.g, linear(&t, x, CRIA_TYPE_Q8_0, 160), rope);
+    cria_value k = cria_rope(t.g, linear(&t, x, CRIA_TYPE_Q8_0, 80), rope);
+    cria_value cache = cria_cache_store(t.g, k, linear(&t, x, CRIA_TYPE_Q8_0, 80), 10, 0);
+    check_graph(&t, cria_attention(t.g, q, cache, (cria_attention_options){.scale = 1}),
+                (graph_check_options){"last layer", .len = 100, .tolerance = 0.02});
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(rows_are_computed),
@@ -280,6 +292,7 @@ int main(void) {
         cmocka_unit_test(the_delta_rule_remembers),
         cmocka_unit_test(attention_is_computed),
         cmocka_unit_test(layers_share_pages),
+        cmocka_unit_test(a_last_layer_still_stores_every_row),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
