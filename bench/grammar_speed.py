@@ -66,7 +66,8 @@ def compare_masks(driver: Driver, tokenizer: LLTokenizer) -> None:
             assert set(replies[0]["results"]) == {"yes"}
             n_masks = sum(len(tokens) + 1 for tokens in inputs)
             rows.append((name, n_masks, min(reply["mask_ms"] for reply in replies), min(theirs)))
-    total = (f"all {len(rows)} that both accept", *(sum(row[column] for row in rows) for column in (1, 2, 3)))
+    _, counts, our_times, their_times = zip(*rows, strict=True)
+    total = (f"all {len(rows)} that both accept", sum(counts), sum(our_times), sum(their_times))
     print(f"{'schema':28} {'masks':>6} {'cria µs':>9} {'llguidance µs':>14}")
     for name, n_masks, our_ms, their_ms in [*rows, total]:
         print(f"{name:28} {n_masks:6} {1000 * our_ms / n_masks:9.1f} {1000 * their_ms / n_masks:14.1f}")

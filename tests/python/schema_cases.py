@@ -119,6 +119,8 @@ CASES = {
     "uuid": formatted("uuid", AN_ID),
     "uri": formatted("uri", "https://example.com:8080/a/b%20c?q=1#top", "mailto:a@example.com", "file:///etc"),
     "uri-reference": formatted("uri-reference", "../a?b", "#top", "https://example.com"),
+    "json-pointer": formatted("json-pointer", "", "/a~1b/0"),
+    "base64": formatted("base64", "Y3JpYQ=="),
     "list": (array(STRING), [[], ["one", PROSE]]),
     "counted list": (array(INTEGER, minItems=2, maxItems=4), [[1, 2], [1, 2, 3, 4]]),
     "list of anything": ({"type": "array", "maxItems": 2}, [[], [{}, "x"]]),

@@ -6,7 +6,6 @@ import random
 import pytest
 from grammar_client import Driver, driver_fixture  # noqa: F401
 
-pytestmark = pytest.mark.sanitized
 
 END_OF_TEXT, IM_START, IM_END = 0, 1, 2  # SmolLM2's; the first and the last end generation.
 TOKEN, WORD, PATTERN, FULL_PATTERN = range(4)
@@ -64,9 +63,21 @@ def test_notation(driver, gbnf, good, bad):
         pytest.param("root ::= " + "(" * 10_000, "nest more than 200 deep", id="deep"),
     ],
 )
+@pytest.mark.sanitized
 def test_bad_grammars_are_refused(driver, gbnf, message):
     error = driver.attempt(gbnf=gbnf)["error"]
     assert error.startswith("grammar: ") and message in error
+
+
+@pytest.mark.sanitized
+def test_damaged_grammars_are_refused_or_followed(driver):
+    gbnf = 'root ::= ("a\\x41" | [^b-é\\n]{1, 3} x)* # Note.\nx ::= <[1]> | !<|im_start|>? . root "z"'
+    rng = random.Random(0)
+    for _ in range(500):
+        begin, end = sorted(rng.choices(range(len(gbnf) + 1), k=2))
+        damaged = rng.choice([gbnf[:begin] + gbnf[end:], gbnf[:end] + gbnf[begin:], gbnf[:end]])
+        error = driver.attempt(gbnf=damaged, inputs=["aA."])["error"]
+        assert not error or error.startswith("grammar: ")
 
 
 def words_up_to(rules, max_len):
@@ -143,6 +154,7 @@ def test_end_tokens(driver):
         ([FULL_PATTERN, r"[\s\S]*?(Call\(\w+:)[\s\S]*"], "Call(number:"),
     ],
 )
+@pytest.mark.sanitized
 def test_lazy_grammars(driver, trigger, start):
     opening = "Call(number:" if "(" in start else start
     inputs = [f"Free call (text).\n{rest}" for rest in ("", opening, opening + "42)", opening + "x", opening + "4) ")]
@@ -165,6 +177,7 @@ def test_bad_triggers(driver, triggers, message):
     assert message in driver.attempt(gbnf='root ::= "x"', triggers=triggers, inputs=["a" * 60])["error"]
 
 
+@pytest.mark.sanitized
 def test_any_allocation_may_fail(driver):
     gbnf = 'root ::= "go" item+\nitem ::= [^a-c] | <|im_start|> | "(" root ")"'
     assert driver.matches(["so go(go1)"], gbnf=gbnf, triggers=[[PATTERN, "go"]], starve=True)

@@ -9,9 +9,8 @@ from fractions import Fraction
 import jsonschema
 import pytest
 from grammar_client import driver_fixture  # noqa: F401
+from harness import cria
 from schema_cases import BOOLEAN, CASES, INTEGER, NULL, NUMBER, PROSE, STRING, array, record
-
-pytestmark = pytest.mark.sanitized
 
 
 def validate(schema, text):
@@ -108,16 +107,27 @@ def random_pattern(rng, depth):
     return "|".join(branch() for _ in range(rng.randint(1, 2)))
 
 
-def test_patterns_match_what_python_matches(driver):
+@pytest.mark.parametrize("n_patterns", [12, pytest.param(150, marks=pytest.mark.full)])
+def test_patterns_match_what_python_matches(driver, n_patterns):
     words = ["".join(letters) for n in range(4) for letters in itertools.product('abé"', repeat=n)]
     texts = [json.dumps(word, ensure_ascii=False) for word in words]
     rng = random.Random(0)
-    for _ in range(40):
+    for _ in range(n_patterns):
         ahead = rng.choice(["", f"(?={random_pattern(rng, 0)})", f"(?!({random_pattern(rng, 0)})$)"])
         pattern = rng.choice(["^", "^", ""]) + ahead + random_pattern(rng, 1) + rng.choice(["$", "$", ""])
         wanted = [text for text, word in zip(texts, words, strict=True) if word and re.search(pattern, word)]
         schema = {"anyOf": [NULL, STRING | {"pattern": pattern, "minLength": 1, "maxLength": 3}]}
         assert driver.matches(texts, schema=schema) == wanted, pattern
+
+
+@pytest.mark.sanitized
+def test_jumbled_patterns_are_refused_or_enforced(driver):
+    pieces = [*"ab()[]^$|*+?{},-.\\12", "(?=", "(?!", "(?:", "(?<", r"\d", r"\u", r"\x4", "{2}", "é"]
+    rng = random.Random(0)
+    for _ in range(500):
+        pattern = "".join(rng.choices(pieces, k=rng.randint(1, 8)))
+        error = driver.attempt(schema={"pattern": pattern}, inputs=['"ab"'])["error"]
+        assert re.search("^$|cannot be enforced|unsatisfiable", error), pattern
 
 
 def test_unicode_categories(driver):
@@ -158,6 +168,7 @@ def test_bounds_and_multiples_are_exact(driver):
         (record(a=NULL) | {"additionalProperties": True}, [], ['{"a":null,"a":1}', r'{"a":null,"\u0061":1}']),
     ],
 )
+@pytest.mark.sanitized
 def test_edges(driver, schema, good, bad):
     assert driver.matches(good + bad, schema=schema) == good
 
@@ -193,6 +204,7 @@ def test_a_set_of_awkward_tools_compiles_and_is_enforced(driver):
         (record(a=3), "$.properties.a is invalid"),
     ],
 )
+@pytest.mark.sanitized
 def test_what_cannot_be_enforced_is_refused_or_logged(driver, schema, message):
     assert driver.attempt(schema=schema)["error"].startswith("json_schema: " + message)
     [line] = driver.run(schema=schema, options={"relaxed": True})["logged"]
@@ -245,11 +257,21 @@ def test_a_long_chain_of_definitions(driver):
         ),
     ],
 )
+@pytest.mark.sanitized
 def test_dialects_for_tool_calls(driver, schema, options, good, bad):
     assert driver.matches(good + bad, schema=schema, options=options, audit=10) == good
 
 
 @pytest.mark.parametrize("name", ["key patterns", "fractional multiple", "enum", "linked list", "oneOf by property"])
+@pytest.mark.sanitized
 def test_any_allocation_may_fail(driver, name):
     schema, instances = CASES[name]
     assert driver.matches([json.dumps(instances[0])], schema=schema, starve=True)
+
+
+@pytest.mark.parametrize("name", ["pydantic union", "counted list"])
+def test_a_real_model_writes_valid_json(smol, name):
+    schema = CASES[name][0]
+    prompt = "Describe a household and its pets as JSON."
+    done = cria("run", "-m", smol, "-p", prompt, "-n", 300, "--temp", 0, "--json-schema", json.dumps(schema))
+    validate(schema, done.stdout)

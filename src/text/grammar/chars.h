@@ -27,11 +27,3 @@ cria_rule cria_rule_any_text(cria_rules *rules, cria_spelling spelling);
 cria_rule cria_rule_spelled(cria_rules *rules, cria_str text, cria_spelling spelling);
 /* The matches of `rule` in which no marker occurs. */
 cria_rule cria_rule_without(cria_rules *rules, cria_rule rule, cria_str_span markers);
-
-/* Takes the first character off valid, non-empty UTF-8. */
-uint32_t cria_take_char(cria_str *text);
-/* Takes `prefix` off the text, if it starts so. */
-bool cria_take(cria_str *text, const char *prefix);
-/* Takes at most max_digits digits off the text. False if there are fewer than min_digits. The value saturates just
- * below CRIA_UNLIMITED. */
-bool cria_take_number(cria_str *text, unsigned base, size_t min_digits, size_t max_digits, uint32_t *value);

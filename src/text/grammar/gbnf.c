@@ -4,6 +4,7 @@
 #include "base/utf8.h"
 #include "text/grammar/chars.h"
 #include "text/grammar/settle.h"
+#include "text/grammar/take.h"
 #include "text/grammar/trie.h"
 
 #include <stdarg.h>

@@ -5,6 +5,7 @@
 #include "base/arena.h"
 #include "base/span.h"
 #include "text/grammar/derive.h"
+#include "text/grammar/take.h"
 
 #include <utf8proc.h>
 
@@ -200,7 +201,8 @@ static term parse_atom(parser *p) {
     if (cria_take(&p->rest, "$") || cria_take(&p->rest, "\\z") || cria_take(&p->rest, "\\Z"))
         return (term){.kind = AT_END};
     if (cria_take(&p->rest, "\\b") || cria_take(&p->rest, "\\B")) return refuse(p, "word boundaries are not supported");
-    if (memchr("*+?", p->rest.data[0], 3)) return refuse(p, "a quantifier has nothing to repeat");
+    if (cria_take(&p->rest, "*") || cria_take(&p->rest, "+") || cria_take(&p->rest, "?"))
+        return refuse(p, "a quantifier has nothing to repeat");
     return cria_take(&p->rest, "(") ? parse_group(p) : parse_chars(p);
 }
 

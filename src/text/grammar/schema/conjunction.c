@@ -3,6 +3,7 @@
 
 #include "base/json.h"
 #include "base/log.h"
+#include "text/grammar/take.h"
 
 #include <math.h>
 
@@ -269,8 +270,8 @@ static void add_referenced(schema_compiler *c, schema_conjunction *all, const sc
     const char *path;
     json_t *target = resolve(c, cria_json_str(cria_schema_get(part, KEY_REF)), &path);
     const schema_place *earlier = part->place;
-    while (earlier && earlier->schema != target) earlier = earlier->via;
-    if (!target || earlier) {
+    while (earlier->via && earlier->schema != target) earlier = earlier->via;
+    if (!target || earlier->schema == target) {
         report(c, CRIA_ERR_INVALID, cria_schema_path(c, part, KEY_REF),
                target ? "it leads back to itself without entering an array or an object"
                       : "it must point into this schema, as \"#/$defs/Name\" does");

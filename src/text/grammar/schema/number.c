@@ -1,6 +1,8 @@
 /* Numbers. Each bound is a rule that compares digit by digit, and a number must match them all. */
 #include "text/grammar/schema/compiler.h"
 
+#include "text/grammar/take.h"
+
 #include <float.h>
 #include <math.h>
 #include <stdio.h>

@@ -119,7 +119,7 @@ static void add_named(object *o, cria_str name, bool is_required) {
         if (!cria_array_push(&o->members, member) || !cria_map_put(&o->index_of, name, index))
             cria_rules_no_memory(c->rules);
     }
-    if (!cria_rules_ok(c->rules)) return;
+    if (index >= o->members.len) return;
     o->n_required += is_required && !o->members.data[index].is_required;
     o->members.data[index].is_required |= is_required;
 }

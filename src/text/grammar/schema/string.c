@@ -7,6 +7,7 @@
 /* ---- Formats. Some patterns leave out rare forms, but all that one matches is valid. ---- */
 
 #define HEX "[0-9a-fA-F]"
+#define BASE64 "[A-Za-z0-9+/]"
 #define YEAR "(000[1-9]|00[1-9]\\d|0[1-9]\\d\\d|[1-9]\\d{3})"
 #define FOURTH "(0[48]|[2468][048]|[13579][26])"
 #define DATE                                                                                                           \
@@ -52,6 +53,7 @@ static const struct {
     {"uri", "^" URI "$"},
     {"uri-reference", "^(" URI "|(" AUTHORITY URI_PATH "|(/?" URI_CHAR("@") "+" URI_PATH "|/)?)" URI_END ")$"},
     {"json-pointer", "^(/([^~/]|~[01])*)*$"},
+    {"base64", "^(" BASE64 "{4})*(" BASE64 "{2}==|" BASE64 "{3}=)?$"},
     {"binary", NULL},
     {"password", NULL},
     {"path", NULL},
