@@ -77,7 +77,7 @@ def test_damaged_grammars_are_refused_or_followed(driver):
         begin, end = sorted(rng.choices(range(len(gbnf) + 1), k=2))
         damaged = rng.choice([gbnf[:begin] + gbnf[end:], gbnf[:end] + gbnf[begin:], gbnf[:end]])
         error = driver.attempt(gbnf=damaged, inputs=["aA."])["error"]
-        assert not error or error.startswith("grammar: ")
+        assert not error or error.startswith("grammar: ") or "too much work" in error
 
 
 def words_up_to(rules, max_len):
@@ -116,6 +116,12 @@ def test_ambiguity_does_not_double_with_depth(driver):
     gbnf = 'root ::= left "+" root | right\nleft ::= "(" root ")" | "1"\nright ::= "(" root ")" | [0-9]'
     text = "(" * 500 + "1+2" + ")" * 500
     assert driver.matches([text, text + ")"], gbnf=gbnf) == [text]
+
+
+def test_counts_within_counts(driver):
+    gbnf = r'root ::= ([^\n]{1,100} "\n"?){3,20}'
+    good, bad = ["the " * 500, "abc", "line\n" * 20], ["the " * 500 + ".", "ab", "line\n" * 21]
+    assert driver.matches(good + bad, gbnf=gbnf) == good
 
 
 def test_a_pathological_grammar_meets_a_limit(driver):

@@ -5,6 +5,8 @@
 #include <stdlib.h>
 
 enum { MAX_DEPTH = 1000 }; /* Of rules that start with one another. It bounds the C stack. */
+/* Comparing threads saves work but is never needed, so it stops where it would cost more. */
+enum { MAX_COMPARED_THREADS = 16, MAX_COMPARED_DEPTH = 8 };
 
 /* ---- Threads. On the scratch stack, a thread is two rules in one word: its head and what follows that. ---- */
 
@@ -57,9 +59,36 @@ static cria_rule merge_tails(cria_rules *rules, size_t begin, size_t end) {
     return choice;
 }
 
+/* True if the rules are alike but for counts, and those of `wide` allow all that those of `narrow` do. */
+static bool covers(cria_rules *rules, cria_rule wide, cria_rule narrow, size_t depth) {
+    if (wide == narrow) return true;
+    const cria_node *w = cria_node_at(rules, wide), *n = cria_node_at(rules, narrow);
+    if (w->kind != n->kind || depth == MAX_COMPARED_DEPTH || !cria_rules_spend(rules, 1)) return false;
+    if (w->kind == CRIA_NODE_REPEAT) return w->a == n->a && w->b <= n->b && w->c >= n->c;
+    return w->kind == CRIA_NODE_THEN && covers(rules, w->a, n->a, depth + 1) && covers(rules, w->b, n->b, depth + 1);
+}
+
+static bool thread_covers(cria_rules *rules, uint64_t wide, uint64_t narrow) {
+    return covers(rules, wide >> 32, narrow >> 32, 0) && covers(rules, (cria_rule)wide, (cria_rule)narrow, 0);
+}
+
+/* A repeat within a repeat, as in ([a-z]{1,20} " "?){1,100}, has a thread for each way to count the text so far. Only
+ * those with the most left matter. */
+static void drop_covered(cria_rules *rules, size_t base) {
+    if (rules->scratch.len > base + MAX_COMPARED_THREADS) return;
+    uint64_t *threads = rules->scratch.data;
+    for (size_t i = rules->scratch.len; i-- > base;) {
+        bool is_covered = false;
+        for (size_t k = base; k < rules->scratch.len && !is_covered; k++)
+            is_covered = k != i && thread_covers(rules, threads[k], threads[i]);
+        if (is_covered) threads[i] = threads[--rules->scratch.len];
+    }
+}
+
 /* Pops the threads above `base`, as one rule. Those with the same head share it; otherwise an ambiguous grammar would
  * double its threads at each level of nesting. */
 static cria_rule merge_threads(cria_rules *rules, size_t base) {
+    drop_covered(rules, base);
     sort_from(rules, base);
     cria_rule choice = CRIA_RULE_NOTHING;
     for (size_t begin = base, end = base; begin < rules->scratch.len; begin = end) {
