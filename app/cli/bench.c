@@ -251,12 +251,12 @@ static cria_status run(const cli_line *line, cria_error *err) {
 const cli_command cli_bench_command = {
     .name = "bench",
     .summary = "Measure speed",
-    .description =
-        "Measures tokens per second on prompts (pp) and in generation (tg), with llama-bench's method, flags and\n"
-        "JSON fields. A list is such as 1,2,4 or 1-8 or 0-4096+1024 or 1-64*2, and every combination runs.\n\n"
-        "  cria bench -m model.gguf\n"
-        "  cria bench -m a.gguf,b.gguf -p 0 -n 64 -d 0,4096 -o json\n"
-        "  cria bench -m model.gguf -p 0 -np '1-16*2'\n",
+    .description = "Measures tokens per second on prompts (pp) and in generation (tg), with llama-bench's method,\n"
+                   "flags and JSON fields. A list is such as 1,2,4 or 1-8 or 0-4096+1024 or 1-64*2, and every\n"
+                   "combination runs.\n\n"
+                   "  cria bench -m model.gguf\n"
+                   "  cria bench -m a.gguf,b.gguf -p 0 -n 64 -d 0,4096 -o json\n"
+                   "  cria bench -m model.gguf -p 0 -np '1-16*2'\n",
     .groups = {&GROUP},
     .run = run,
 };

@@ -201,6 +201,7 @@ cria_status cli_bench_measure(const cli_bench_test *test, json_t **out, cria_err
         return cria_fail(err, CRIA_ERR_LIMIT, "the test needs a context of %zu tokens; lower -p, -n, -d or -np", n_ctx);
     options.n_ctx = (uint32_t)n_ctx;
     options.kv_unified = true;
+    options.spec_type = "none";
     CRIA_TRY(cria_engine_create(test->model, &options, &b.engine, err));
     b.prompts = cria_calloc(options.n_sequences * b.stride, sizeof(cria_token));
     cria_status status = b.prompts ? measure(&b, out, err) : cria_no_memory(err);

@@ -197,12 +197,11 @@ static cria_status run(const cli_line *line, cria_error *err) {
 const cli_command cli_embed_command = {
     .name = "embed",
     .summary = "Turn texts into vectors, or rank them",
-    .description =
-        "Turns each line of the input into a vector, and prints them as a JSON array. A reranker gives each line\n"
-        "a score instead.\n\n"
-        "  cria embed -hf sentence-transformers/all-MiniLM-L6-v2 -p 'A young llama'\n"
-        "  cria embed -m model.gguf -f sentences.txt -o vectors.npy\n"
-        "  cria embed -hf cross-encoder/ms-marco-MiniLM-L6-v2 --query 'What is a cria?' -f answers.txt\n",
+    .description = "Turns each line of the input into a vector, and prints them as a JSON array. A reranker gives\n"
+                   "each line a score instead.\n\n"
+                   "  cria embed -hf sentence-transformers/all-MiniLM-L6-v2 -p 'A young llama'\n"
+                   "  cria embed -m model.gguf -f sentences.txt -o vectors.npy\n"
+                   "  cria embed -hf cross-encoder/ms-marco-MiniLM-L6-v2 --query 'What is a cria?' -f answers.txt\n",
     .groups = {&GROUP, &cli_model_group, &cli_engine_group},
     .run = run,
 };

@@ -3,6 +3,13 @@
 #include "base/file.h"
 #include "base/span.h"
 #include "base/utf8.h"
+#include "cli/terminal.h"
+
+#include <unistd.h>
+
+void cli_announce_reading(void) {
+    if (isatty(STDIN_FILENO)) cli_note("reading standard input; Ctrl-D ends it");
+}
 
 cria_status cli_read_input(const char *text, const char *path, const char *flags, cria_buffer *out, cria_error *err) {
     if (text && path) return cria_fail(err, CRIA_ERR_INVALID, "%s: give only one of them", flags);
@@ -12,6 +19,7 @@ cria_status cli_read_input(const char *text, const char *path, const char *flags
         cria_buffer_append(out, cria_str_of(text));
         return out->failed ? cria_no_memory(err) : CRIA_OK;
     }
+    if (!path) cli_announce_reading();
     CRIA_TRY(cria_file_read_text(path, CLI_MAX_INPUT_BYTES, out, err));
     if (out->len && out->data[out->len - 1] == '\n') cria_buffer_truncate(out, out->len - 1);
     return CRIA_OK;

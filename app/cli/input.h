@@ -5,6 +5,9 @@
 
 enum { CLI_MAX_INPUT_BYTES = 1 << 28 };
 
+/* Call it before reading standard input, so that waiting for a terminal does not look like a hang. */
+void cli_announce_reading(void);
+
 /* Fills an empty buffer with `text`, or else with the file at `path`, or else with standard input. A file loses its
  * byte order mark, its carriage returns and one final newline. Refuses both `text` and `path`, naming `flags`. */
 cria_status cli_read_input(const char *text, const char *path, const char *flags, cria_buffer *out, cria_error *err);

@@ -88,11 +88,10 @@ static cria_status run(const cli_line *line, cria_error *err) {
 const cli_command cli_logits_command = {
     .name = "logits",
     .summary = "Write the raw logits of every position",
-    .description =
-        "Writes the raw logits of every position as a NumPy file: float32, a row for each token. No flag but\n"
-        "--quant, -ctk and -ctv changes a bit of it.\n\n"
-        "  cria logits -m model.gguf --tokens 1,2,3 -o out.npy\n"
-        "  cria tokenize -m model.gguf < text.txt | cria logits -m model.gguf -o out.npy\n",
+    .description = "Writes the raw logits of every position as a NumPy file: float32, a row for each token. They\n"
+                   "are the same to the bit for any -t, -ub or CPU.\n\n"
+                   "  cria logits -m model.gguf --tokens 1,2,3 -o out.npy\n"
+                   "  cria tokenize -m model.gguf < text.txt | cria logits -m model.gguf -o out.npy\n",
     .groups = {&GROUP, &cli_model_group, &cli_engine_group},
     .run = run,
 };

@@ -133,15 +133,74 @@ cria_status cli_read_engine_options(const cli_line *line, uint32_t n_sequences, 
     return CRIA_OK;
 }
 
+/* ---- Drafting ---- */
+
+typedef struct {
+    cria_engine_options options;
+    const char *hub_name;
+} draft_settings;
+
+#define DRAFT_FIELD(name) offsetof(draft_settings, options.name)
+
+static const cli_flag DRAFT_FLAGS[] = {
+    {"--spec-type", "TYPES", cli_parse_text, DRAFT_FIELD(spec_type), "LLAMA_ARG_SPEC_TYPE",
+     "Such as none, ngram or ngram,draft-mtp. Default: n-grams, and the drafter if one is named."},
+    {"-md, --spec-draft-model, --model-draft", "PATH", cli_parse_text, DRAFT_FIELD(draft_path),
+     "LLAMA_ARG_SPEC_DRAFT_MODEL", "A small model with the same vocabulary, or a drafter trained for this model."},
+    {"-hfd, -hfrd, --spec-draft-hf, --hf-repo-draft", "OWNER/REPO[:QUANT]", cli_parse_text,
+     offsetof(draft_settings, hub_name), "LLAMA_ARG_SPEC_DRAFT_HF_REPO", "The same, from the hub."},
+    {"--spec-draft-quant", "TYPE", cli_parse_text, DRAFT_FIELD(draft_quant), NULL,
+     "For a drafter stored as floats: a type as for --quant, or none. Default: Q8_0."},
+    {"--spec-draft-n-max, --draft-max, --draft", "N", cli_parse_limit, DRAFT_FIELD(n_draft_max),
+     "LLAMA_ARG_SPEC_DRAFT_N_MAX", "The longest draft. Below it, the length follows the measured gain."},
+    {"--spec-draft-n-min, --draft-min", "N", cli_parse_count, DRAFT_FIELD(n_draft_min), "LLAMA_ARG_SPEC_DRAFT_N_MIN",
+     "The shortest. Equal to the longest, it fixes the length."},
+
+    {"--spec-draft-p-min, --draft-p-min", "X", cli_ignore, 0, "LLAMA_ARG_SPEC_DRAFT_P_MIN",
+     "a draft's length follows the measured gain"},
+    {"--spec-draft-p-split, --draft-p-split", "X", cli_ignore, 0, NULL, "drafts do not branch"},
+    {"-ngld, --spec-draft-ngl, --gpu-layers-draft, --n-gpu-layers-draft, -td, --threads-draft, -ctkd, "
+     "--cache-type-k-draft, -ctvd, --cache-type-v-draft",
+     "VALUE", cli_ignore, 0, NULL, "cria sets the drafter up to match the model"},
+    {"--spec-default", NULL, cli_ignore, 0, NULL, "n-gram drafting is on by default"},
+    {"--spec-ngram-simple-size-n, --spec-ngram-simple-size-m, --spec-ngram-simple-min-hits, --spec-ngram-map-k-size-n, "
+     "--spec-ngram-map-k-size-m, --spec-ngram-map-k-min-hits, --spec-ngram-map-k4v-size-n, "
+     "--spec-ngram-map-k4v-size-m, --spec-ngram-map-k4v-min-hits, --spec-ngram-mod-n-match, --spec-ngram-mod-n-min, "
+     "--spec-ngram-mod-n-max",
+     "N", cli_ignore, 0, NULL, "cria has one n-gram drafter, which needs no tuning"},
+};
+
+const cli_group cli_draft_group = {"Drafting (it changes the speed, never the text)", DRAFT_FLAGS,
+                                   CRIA_COUNT(DRAFT_FLAGS)};
+
+/* Afterwards the options may borrow from `found`. */
+static cria_status read_drafting(const cli_line *line, cria_engine_options *options, cria_hub_model *found,
+                                 cria_error *err) {
+    draft_settings settings = {.options = *options};
+    CRIA_TRY(cli_read(line, &cli_draft_group, &settings, err));
+    *options = settings.options;
+    if (!settings.hub_name) return CRIA_OK;
+    if (options->draft_path) return cria_fail(err, CRIA_ERR_INVALID, "-md and -hfd both name a drafter; give only one");
+    CRIA_TRY(cria_hub_fetch(settings.hub_name, (cria_hub_options){.progress = cli_progress()}, found, err));
+    options->draft_path = found->path;
+    if (!options->draft_quant && found->quant[0]) options->draft_quant = found->quant;
+    return CRIA_OK;
+}
+
+/* ---- Running ---- */
+
 cria_status cli_runtime_open(cli_runtime *runtime, const cli_line *line, const cria_engine_options *options,
                              cria_str chat_template, cria_error *err) {
     *runtime = (cli_runtime){0};
+    cria_engine_options engine_options = *options;
+    cria_hub_model drafter;
+    CRIA_TRY(read_drafting(line, &engine_options, &drafter, err));
     cria_model_options model_options;
     cria_model_options_init(&model_options, sizeof model_options);
     model_options.n_threads = options->n_threads;
     model_options.chat_template = chat_template;
     CRIA_TRY(load_named(line, model_options, &runtime->model, err));
-    return cria_engine_create(runtime->model, options, &runtime->engine, err);
+    return cria_engine_create(runtime->model, &engine_options, &runtime->engine, err);
 }
 
 void cli_runtime_close(cli_runtime *runtime) {

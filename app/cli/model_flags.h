@@ -22,13 +22,17 @@ extern const cli_group cli_engine_group;
 cria_status cli_read_engine_options(const cli_line *line, uint32_t n_sequences, cria_engine_options *out,
                                     cria_error *err);
 
+/* --spec-type, -md and the rest, for the commands that generate. */
+extern const cli_group cli_draft_group;
+
 /* A model with its engine. Zeroed means closed; close it after a failed open too. */
 typedef struct {
     cria_model *model;
     cria_engine *engine;
 } cli_runtime;
 
-/* Loads the model that cli_model_group names. `chat_template` may be empty. */
+/* Loads the model that cli_model_group names, and adds cli_draft_group's flags to the options.
+ * `chat_template` may be empty. */
 cria_status cli_runtime_open(cli_runtime *runtime, const cli_line *line, const cria_engine_options *options,
                              cria_str chat_template, cria_error *err);
 void cli_runtime_close(cli_runtime *runtime);

@@ -207,11 +207,10 @@ static cria_status run(const cli_line *line, cria_error *err) {
 const cli_command cli_perplexity_command = {
     .name = "perplexity",
     .summary = "Measure how well a model predicts a text",
-    .description =
-        "Cuts a text into chunks of -c tokens (512 unless given), and measures how well the model predicts the\n"
-        "second half of each. Lower is better. --kl-model shows what quantising costs.\n\n"
-        "  cria perplexity -m model.gguf -f book.txt\n"
-        "  cria perplexity -m folder --quant Q4_K_M --kl-model folder -f book.txt --chunks 20\n",
+    .description = "Cuts a text into chunks of -c tokens (512 unless given), and measures how well the model\n"
+                   "predicts the second half of each. Lower is better. --kl-model shows what quantising costs.\n\n"
+                   "  cria perplexity -m model.gguf -f book.txt\n"
+                   "  cria perplexity -m folder --quant Q4_K_M --kl-model folder -f book.txt --chunks 20\n",
     .groups = {&GROUP, &cli_model_group, &cli_engine_group},
     .run = run,
 };

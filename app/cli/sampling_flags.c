@@ -1,5 +1,6 @@
 #include "cli/sampling_flags.h"
 
+#include "cli/terminal.h"
 #include "engine/sampling_settings.h"
 
 #include <ctype.h>
@@ -110,10 +111,19 @@ static const cli_flag FLAGS[] = {
 const cli_group cli_sampling_group = {"Sampling (with the defaults for a model that recommends none)", FLAGS,
                                       CRIA_COUNT(FLAGS)};
 
+/* Adaptive-p is not in the default order, so its target is easily set in vain. */
+static void note_unused_target(const cria_sampling *settings) {
+    for (size_t i = 0; i < settings->n_samplers; i++)
+        if (settings->samplers[i] == CRIA_SAMPLER_ADAPTIVE_P) return;
+    if (settings->adaptive_target >= 0)
+        cli_note("--adaptive-target has no effect unless it is listed, as in --samplers 'min_p;adaptive_p'");
+}
+
 cria_status cli_sampling_init(cli_sampling *sampling, const cli_line *line, const cria_model *model, cria_error *err) {
     *sampling = (cli_sampling){0};
     cria_sampling_init(&sampling->settings, sizeof sampling->settings, model);
     CRIA_TRY(cli_read(line, &cli_sampling_group, sampling, err));
+    if (model) note_unused_target(&sampling->settings);
     return cria_sampling_check(&sampling->settings, model ? cria_model_describe(model)->n_vocab : SIZE_MAX, err);
 }
 

@@ -85,9 +85,13 @@ static double per_second(uint32_t n_tokens, double ms) {
 
 /* The first token comes with the prompt, so it is not part of the reply's rate. */
 static void print_timings(cria_request_stats stats) {
-    uint32_t n_read = stats.n_processed - stats.n_cached, n_steps = stats.n_generated ? stats.n_generated - 1 : 0;
-    cli_say("[prompt %" PRIu32 " tokens, %.1f/s | reply %" PRIu32 " tokens, %.1f/s | seed %" PRIu64 "]", n_read,
-            per_second(n_read, stats.prompt_ms), stats.n_generated, per_second(n_steps, stats.generation_ms),
+    uint32_t n_read = stats.n_processed - stats.n_cached, n_timed = stats.n_generated ? stats.n_generated - 1 : 0;
+    char drafts[64] = "";
+    if (stats.n_drafted)
+        snprintf(drafts, sizeof drafts, " | %" PRIu32 " of %" PRIu32 " drafted kept", stats.n_accepted,
+                 stats.n_drafted);
+    cli_say("[prompt %" PRIu32 " tokens, %.1f/s | reply %" PRIu32 " tokens, %.1f/s%s | seed %" PRIu64 "]", n_read,
+            per_second(n_read, stats.prompt_ms), stats.n_generated, per_second(n_timed, stats.generation_ms), drafts,
             stats.seed);
 }
 

@@ -35,6 +35,7 @@ static cria_status run(const cli_line *line, cria_error *err) {
     CRIA_TRY(cli_read(line, &GROUP, &chosen, err));
     cria_model *model;
     CRIA_TRY(cli_load_vocabulary(line, &model, err));
+    cli_announce_reading();
     cria_buffer text = {0};
     cria_status status = cria_file_read(NULL, CLI_MAX_INPUT_BYTES, &text, err);
     if (status == CRIA_OK) status = print_tokens(model, cria_buffer_view(&text), chosen, err);
@@ -46,10 +47,9 @@ static cria_status run(const cli_line *line, cria_error *err) {
 const cli_command cli_tokenize_command = {
     .name = "tokenize",
     .summary = "Turn text into token ids",
-    .description =
-        "Turns standard input, byte for byte, into a JSON array of token ids. It needs no weights: a GGUF file\n"
-        "with only a vocabulary, or a folder with only tokenizer.json, will do.\n\n"
-        "  printf 'Hello, world' | cria tokenize -m model.gguf\n",
+    .description = "Turns standard input, byte for byte, into a JSON array of token ids. It needs no weights: a\n"
+                   "GGUF file with only a vocabulary, or a folder with only tokenizer.json, will do.\n\n"
+                   "  printf 'Hello, world' | cria tokenize -m model.gguf\n",
     .groups = {&GROUP, &cli_model_group},
     .run = run,
 };

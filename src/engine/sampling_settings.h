@@ -3,7 +3,7 @@
 
 #include "cria.h"
 
-enum { CRIA_MAX_DRY_BREAKERS = 1024, CRIA_MAX_DRY_BREAKER_BYTES = 256 };
+enum { CRIA_MAX_DRY_BREAKERS = 256, CRIA_MAX_DRY_BREAKER_BYTES = 256 };
 
 cria_status cria_sampling_check(const cria_sampling *sampling, size_t n_vocab, cria_error *err);
 

@@ -1,0 +1,145 @@
+"""The chat of `cria run`, on a pseudo-terminal."""
+
+import fcntl
+import os
+import pty
+import re
+import select
+import subprocess
+import termios
+import time
+
+import pytest
+from harness import CRIA
+from tiny_models import write_folder
+
+UP, LEFT, CTRL_C, CTRL_D = "\033[A", "\033[D", "\x03", "\x04"
+PROMPT = r"\033\[\?2004h> "
+TIMINGS = r"\[prompt (\d+) tokens.*reply (\d+) tokens.*\]"
+
+
+class Terminal:
+    def __init__(self, *arguments, stdout=None):
+        self.fd, far_end = pty.openpty()
+        self.process = subprocess.Popen(
+            [CRIA, "run", "-t", "1", *map(str, arguments)],
+            stdin=far_end,
+            stdout=stdout or far_end,
+            stderr=far_end,
+            env=os.environ | {"TERM": "xterm", "LC_ALL": "C"},
+            start_new_session=True,
+            preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+        )
+        self.far_end, self.unread = far_end, b""
+
+    def __enter__(self):
+        self.expect(PROMPT)
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+        os.close(self.fd)
+        os.close(self.far_end)
+
+    def type(self, keys):
+        os.write(self.fd, keys.encode())
+
+    def expect(self, pattern):
+        deadline = time.monotonic() + 60
+        while not (match := re.search(pattern.encode(), self.unread)):
+            assert time.monotonic() < deadline, f"no {pattern!r} in {self.unread[-2000:]!r}"
+            if select.select([self.fd], [], [], 0.1)[0]:
+                self.unread += os.read(self.fd, 65536)
+        self.unread = self.unread[match.end() :]
+        return match
+
+    def say(self, keys):
+        """How many tokens the model had to read, and how many it wrote."""
+        self.type(keys + "\r")
+        counts = [int(number) for number in self.expect(TIMINGS).groups()]
+        self.expect(PROMPT)
+        return counts
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return write_folder("llama", tmp_path_factory.mktemp("chat"), max_position_embeddings=100_000)
+
+
+def once(model, prompt, *flags):
+    return subprocess.run([CRIA, "run", "-m", model, "-p", prompt, *flags], capture_output=True, check=True).stdout
+
+
+LETTERS = ["--seed", "1", "--grammar", "root ::= [a-z]{30}"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        (f"vicua{LEFT}ñ", "vicuña"),
+        ("one\\\rtwo", "one\ntwo"),
+        ("\033[200~if x:\r\treturn\\\r\033[201~ok", "if x:\n\treturn\\\nok"),
+    ],
+    ids=["edited", "continued", "pasted"],
+)
+def test_what_is_typed_reaches_the_model_and_only_the_reply_reaches_stdout(model, tmp_path, keys, message):
+    with open(tmp_path / "out", "wb") as out, Terminal("-m", model, *LETTERS, stdout=out) as chat:
+        chat.say(keys)
+        chat.type(CTRL_D)
+        assert chat.process.wait(60) == 0
+        assert termios.tcgetattr(chat.far_end)[3] & termios.ICANON, "the terminal was left raw"
+    assert (tmp_path / "out").read_bytes() == once(model, message, *LETTERS)
+
+
+def test_history_and_clear(model, tmp_path):
+    with open(tmp_path / "out", "wb") as out, Terminal("-m", model, *LETTERS, stdout=out) as chat:
+        chat.say("hello " * 20)
+        n_read, _ = chat.say("again")
+        assert n_read < 80, "the first turn was read again"
+        chat.type("/clear\r")
+        chat.expect(PROMPT)
+        chat.say(UP * 2)
+        chat.type("/exit\r")
+        assert chat.process.wait(60) == 0
+    _, in_context, afresh = (tmp_path / "out").read_bytes().splitlines(keepends=True)
+    assert afresh == once(model, "again", *LETTERS) != in_context
+
+
+def test_ctrl_c_stops_the_reply_and_not_the_program(model):
+    with Terminal("-m", model, "--grammar", 'root ::= "z"+', "--ignore-eos") as chat:
+        for _ in range(2):
+            chat.type("go\r")
+            chat.expect("z{50}")
+            chat.type(CTRL_C)
+            assert 50 <= int(chat.expect(TIMINGS)[2]) < 40_000
+            chat.expect(PROMPT)
+        chat.type("half a line")
+        chat.expect("half a line")
+        time.sleep(0.2)
+        chat.type(CTRL_C)
+        chat.expect("Ctrl-D")
+        chat.expect(PROMPT)
+        chat.type("/exit\r")
+        assert chat.process.wait(60) == 0
+
+
+def test_a_full_context_offers_to_drop_the_oldest_turns(model):
+    with Terminal("-m", model, "-c", 256, *LETTERS) as chat:
+        chat.say("1" * 100)
+        chat.say("2" * 5)
+        chat.type("3" * 40 + "\r")
+        chat.expect(r"context is full(.|\n)*Drop the oldest turns \(1 of 2\).*\[Y/n\] ")
+        chat.type("n\r")
+        chat.expect("not sent(.|\n)*" + PROMPT)
+        chat.type(UP + "\r")
+        chat.expect(r"\[Y/n\] ")
+        assert chat.say("y")[1] > 0
+
+        chat.type("4" * 300 + "\r")
+        assert b"Drop" not in chat.expect("(?s).*not sent.*" + PROMPT)[0], "no dropping could make it fit"
+        chat.type("5" * 80 + "\r")
+        chat.expect(r"cut short(.|\n)*\[Y/n\] ")
+        chat.type("\r")
+        chat.expect(PROMPT)
+        assert chat.say("6")[1] > 0
