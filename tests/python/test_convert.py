@@ -1,6 +1,7 @@
 """Quantising and converting, against the gguf package and llama.cpp."""
 
 import json
+import shutil
 import subprocess
 import time
 from pathlib import Path
@@ -206,7 +207,8 @@ def test_each_engine_runs_the_other_s_file(llama_cpp, smol, tmp_path, mix):
 def gpt2(tmp_path_factory):
     source = tmp_path_factory.mktemp("gpt2") / "gpt2.gguf"
     cria("convert", download("openai-community/gpt2"), source, "--quant", "F32")
-    return source
+    yield source
+    shutil.rmtree(source.parent)
 
 
 @pytest.fixture(scope="module")
