@@ -8,7 +8,7 @@ function(add_level name)
     endif()
     add_library(cria_kernels_${name} OBJECT ${kernel_sources})
     target_compile_definitions(cria_kernels_${name} PRIVATE CRIA_LEVEL=${name})
-    target_compile_options(cria_kernels_${name} PRIVATE ${ARGN})
+    target_compile_options(cria_kernels_${name} PRIVATE ${ARGN} $<$<BOOL:${CRIA_SANITIZE}>:-O1>)
     set(kernel_objects ${kernel_objects} $<TARGET_OBJECTS:cria_kernels_${name}> PARENT_SCOPE)
 endfunction()
 

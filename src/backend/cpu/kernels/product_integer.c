@@ -232,8 +232,10 @@ RECIPE(nested_offset_5, .nested = true, .n_groups = 1, .largest = 32, .has_minim
 RECIPE(nested_signed_7_halves, .nested = true, .n_groups = 2, .largest = 64, .bias = SIGNED)
 RECIPE(nested_signed_8, .nested = true, .n_groups = 1, .largest = 128, .bias = SIGNED)
 
+enum { IS_PORTABLE = CRIA_THIS_LEVEL(cria_level) == cria_level_portable };
+
 /* Type, unpack_<name>, cria_block_<block>, runs in a block, recipe, and whether one row has code of its own. That is
- * left out where unpacking costs much more than storing the result. */
+ * left out where unpacking costs much more than storing the result, which includes all of the portable level. */
 #define EACH_TYPE(X)                                                                                                   \
     X(Q4_0, q4_0, q4_0, 1, centred_4, true)                                                                            \
     X(Q4_1, q4_1, q4_1, 1, offset_5, true)                                                                             \
@@ -269,5 +271,6 @@ RECIPE(nested_signed_8, .nested = true, .n_groups = 1, .largest = 128, .bias = S
 EACH_TYPE(FUNCTIONS)
 
 #define ENTRY(type, name, block, block_runs, how, streams)                                                             \
-    [CRIA_TYPE_##type] = {CRIA_INPUT_SPAN, unpack_chunk_##name, multiply_##how, (streams) ? stream_##name : NULL},
+    [CRIA_TYPE_##type] = {CRIA_INPUT_SPAN, unpack_chunk_##name, multiply_##how,                                        \
+                          (streams) && !IS_PORTABLE ? stream_##name : NULL},
 const cria_integer_products CRIA_THIS_LEVEL(cria_integer_products) = {{EACH_TYPE(ENTRY)}};

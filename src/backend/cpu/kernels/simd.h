@@ -8,10 +8,17 @@
 #include "base/half.h"
 #include "base/span.h"
 
+/* Debug and sanitizer builds keep the loops and calls as written. Flattened, they take minutes to compile. */
+#ifdef NDEBUG
 #define SIMD_INLINE static inline __attribute__((always_inline))
+#define SIMD_UNROLL _Pragma("GCC unroll 16")
+#else
+#define SIMD_INLINE static inline
+#define SIMD_UNROLL
+#endif
 /* A loop of constant length that must be unrolled, so that the arrays it indexes become registers. */
 // NOLINTNEXTLINE(bugprone-macro-parentheses): a declared name cannot be parenthesised.
-#define UNROLLED(i, count) _Pragma("GCC unroll 16") for (size_t i = 0, i##_end = (count); i != i##_end; i++)
+#define UNROLLED(i, count) SIMD_UNROLL for (size_t i = 0, i##_end = (count); i != i##_end; i++)
 
 #if defined(__AVX512F__)
 enum { REG_LANES = 16 };
