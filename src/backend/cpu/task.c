@@ -92,6 +92,15 @@ static size_t items_wanted(const cria_executor *executor) {
     return executor->options.n_threads == 1 ? 1 : ITEMS_PER_THREAD * executor->options.n_threads;
 }
 
+/* Whole panels: few enough to give each thread its items, and to fit a tile and a strip. */
+static size_t choose_columns(const grid *cut, size_t n_down) {
+    size_t work_per_column = cria_ceil_div(cut->task->work_per_row, cut->task->width) * cut->item_rows;
+    size_t n_columns = cria_max(cria_ceil_div(cut->width * n_down, items_wanted(cut->executor)),
+                                MIN_ITEM_MULTIPLICATIONS / work_per_column);
+    size_t most = cria_min(CRIA_STRIP_FLOATS, CRIA_TILE_FLOATS / cut->item_rows / CRIA_PANEL_ROWS * CRIA_PANEL_ROWS);
+    return cria_min(most, cria_round_up(n_columns, CRIA_PANEL_ROWS));
+}
+
 /* Each of these three chooses the items' size, and returns how many lie one below the other. */
 
 static size_t cut_rows(grid *cut) {
@@ -99,14 +108,6 @@ static size_t cut_rows(grid *cut) {
     cut->item_rows = cria_max(cria_ceil_div(cut->n_rows, items_wanted(cut->executor)),
                               cria_ceil_div(MIN_ITEM_NUMBERS, cut->task->work_per_row + 1));
     return cria_ceil_div(cut->n_rows, cut->item_rows);
-}
-
-static size_t choose_columns(const grid *cut, size_t n_down) {
-    size_t work_per_column = cria_ceil_div(cut->task->work_per_row, cut->task->width) * cut->item_rows;
-    size_t n_columns = cria_max(cria_ceil_div(cut->width * n_down, items_wanted(cut->executor)),
-                                MIN_ITEM_MULTIPLICATIONS / work_per_column);
-    size_t most = cria_min(CRIA_STRIP_FLOATS, CRIA_TILE_FLOATS / cut->item_rows / CRIA_PANEL_ROWS * CRIA_PANEL_ROWS);
-    return cria_min(most, cria_round_up(n_columns, CRIA_PANEL_ROWS));
 }
 
 static size_t cut_products(grid *cut) {
