@@ -181,7 +181,7 @@ static json_t *describe_timings(const cli_bench_test *test, const timing *timing
 }
 
 static cria_status measure(bench *b, json_t **out, cria_error *err) {
-    timing timings[CLI_MAX_REPETITIONS];
+    timing timings[CLI_MAX_REPETITIONS] = {0};
     CRIA_TRY(run_repetitions(b, timings, err));
     json_t *result = describe_test(b);
     if (json_object_update_new(result, describe_timings(b->test, timings)) != 0) {

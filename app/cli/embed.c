@@ -87,10 +87,10 @@ static cria_status collect(cria_request *request, const settings *s, embeddings 
     for (uint32_t row = 0; row < n_rows; row++) {
         cria_f32_span vector;
         CRIA_TRY(cria_request_embedding(request, row, &vector, err));
-        if (!cria_array_reserve(&out->numbers, vector.len)) return cria_no_memory(err);
-        float *copy = memcpy(out->numbers.data + out->numbers.len, vector.data, vector.len * sizeof(float));
+        for (size_t i = 0; i < vector.len; i++)
+            if (!cria_array_push(&out->numbers, vector.data[i])) return cria_no_memory(err);
+        float *copy = out->numbers.data + (out->numbers.len - vector.len);
         if (s->pooling != CRIA_POOLING_RANK) normalise(copy, vector.len, s->norm);
-        out->numbers.len += vector.len;
         out->width = vector.len;
     }
     return cria_array_push(&out->rows_per_text, n_rows) ? CRIA_OK : cria_no_memory(err);

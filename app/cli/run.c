@@ -70,12 +70,8 @@ static cria_status continue_text(cli_runtime runtime, const settings *s, cria_re
                                  cria_error *err) {
     CRIA_TRY(cria_tokenize(runtime.model, cria_buffer_view(&s->prompt), CRIA_ADD_SPECIAL | CRIA_PARSE_SPECIAL,
                            &request.prompt, err));
-    cria_grammar *grammar;
     cria_finish finish;
-    cria_status status = cli_compile_grammar(&s->chat, runtime.model, &grammar, err);
-    request.grammar = grammar;
-    if (status == CRIA_OK) status = cli_stream(runtime.engine, &request, NULL, &finish, err);
-    cria_grammar_destroy(grammar);
+    cria_status status = cli_stream(runtime.engine, &request, NULL, &finish, err);
     cria_free(request.prompt.data);
     return status;
 }
@@ -104,7 +100,12 @@ static cria_status generate(cli_runtime runtime, settings *s, const cli_line *li
     request.sampling = &s->sampling.settings;
     request.max_tokens = s->max_tokens;
     request.stop = (cria_str_span){s->stop.data, s->stop.len};
-    return s->raw ? continue_text(runtime, s, request, err) : chat(runtime, s, request, err);
+    cria_grammar *grammar; /* A chat replaces it with one that leaves the reasoning free. */
+    CRIA_TRY(cli_compile_grammar(&s->chat, runtime.model, &grammar, err));
+    request.grammar = grammar;
+    cria_status status = s->raw ? continue_text(runtime, s, request, err) : chat(runtime, s, request, err);
+    cria_grammar_destroy(grammar);
+    return status;
 }
 
 static cria_status run(const cli_line *line, cria_error *err) {

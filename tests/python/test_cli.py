@@ -156,6 +156,19 @@ def test_biases_stops_and_schemas(llama):
         jsonschema.validate(json.loads(reply(llama, "-p", "x", "-n", 200, "-j", json.dumps(schema), *mode)), schema)
 
 
+def test_a_bad_constraint_is_reported_under_its_flag(llama):
+    for flag, text in [("--grammar", "root ::= root"), ("--json-schema", "{bad")]:
+        check_fails(cria("run", "-m", llama, "-p", "x", flag, text, check=False), flag + ": ")
+
+
+def test_reasoning_goes_to_stderr(llama, outside_data):
+    template = ["--chat-template-file", outside_data / "templates" / "Qwen3.5-4B.jinja"]
+    [z] = ids_of(llama, "z")
+    flags = ["-p", "x", "-l", f"{z}+100", "-n", 60, "--reasoning-budget", 9, "--grammar", 'root ::= "done"']
+    done = cria("run", "-m", llama, *template, *flags)
+    assert done.stdout == b"done\n" and done.stderr.startswith(b"zzzz")
+
+
 def test_drafting_leaves_the_text_alone(llama):
     flags = ["-p", "x", "--ignore-eos", "--repeat-penalty", 1.3, "--dry-multiplier", 1]
     drafting = [
