@@ -1,5 +1,6 @@
 """What the tests of templates and chats share: the driver, the reference renderer, conversations and vocabularies."""
 
+import functools
 import json
 from datetime import datetime
 
@@ -37,6 +38,7 @@ def to_json(value, ensure_ascii=False, indent=None, separators=None, sort_keys=F
     return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
 
 
+@functools.cache
 def reference(source, now=None):
     """jinja2 as `transformers` configures it, but that lists may be changed."""
     environment = jinja2.sandbox.SandboxedEnvironment(

@@ -4,6 +4,7 @@ The driver feeds each output whole and byte by byte, and on request cut in two a
 message from them all, equal to the sum of the deltas."""
 
 import json
+import random
 import re
 
 import jsonschema
@@ -200,6 +201,35 @@ def test_tagged_strings_are_byte_exact_and_the_schema_decides_types(vocabulary, 
     ):
         assert json.dumps(parsed(result)[2]) == json.dumps([("f", {key: value})])
         assert result["allowed"], (key, value)
+
+
+@pytest.mark.parametrize("family", ["Qwen3-0.6B", "Qwen3.5", "gemma-4-31B-it."])
+def test_unusual_names_and_keys(vocabulary, published, family):
+    arguments = {"xml:lang": "a", "two words": -1, "-i": False, "größe[0]": [{"true": 1}], "12": {}}
+    kinds = ["string", "integer", "boolean", "array", "object"]
+    tools = [
+        function("mcp:files/read.v2 (é$#~;)", {key: {"type": kind} for key, kind in zip(arguments, kinds, strict=True)})
+    ]
+    call = (tools[0]["function"]["name"], arguments)
+    output = written_by(published(family), calling([call]))
+    result = outcomes(vocabulary, published(family), [output], tools=tools, every_cut=True)[0]
+    assert parsed(result)[2] == [call]
+    assert result["allowed"]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_any_output_parses_the_same_however_it_is_cut(vocabularies, published, family):
+    """Without a grammar's restraint: pieces of well-formed turns and stray bytes, in any order."""
+    source, rng = published(family), random.Random(1)
+    for vocabulary in [vocabularies["control"], vocabularies["text"]]:
+        turn = vocabulary.ids(written_by(source, calling([WEATHER], **thinking("So."))))
+        starts = [0, 0, *range(0, len(turn), 9)]
+
+        def piece(turn=turn, starts=starts):
+            return turn[rng.choice(starts) :][: rng.randrange(150)] + rng.choices(range(256), k=rng.randrange(2))
+
+        results = outcomes(vocabulary, source, [piece() + piece() + piece() for _ in range(150)])
+        assert any(result["message"]["calls"] for result in results)
 
 
 def test_json_arguments_are_the_models_own_bytes(vocabulary):

@@ -128,10 +128,13 @@ xs | first, xs | last, [] | first, s | first, xs | reverse | list, 'aé' | rever
 xs | sort, words | sort, words | sort(true), words | sort(case_sensitive=true), xs | min, words | max, [] | max
 people | sort(attribute='age', reverse=true), people | max(attribute='age'), people | sum('age') ;; [1, 'a'] | sort
 words | unique | list, d | dictsort, d | dictsort(true), {'a': 2, 'b': 1} | dictsort(by='value'), d | items | list
-xs | join, xs | join(', '), people | join('/', attribute='name'), missing | join, missing | items | list ;; xs | items | list
-words | map('upper') | list, people | map(attribute='pet', default=0) | list, people[:1] | map(attribute='pet.kind') | list
+xs | join, xs | join(', '), people | join('/', attribute='name'), missing | join, missing | items | list
+xs | items | list
+words | map('upper') | list, people | map(attribute='pet', default=0) | list
+people[:1] | map(attribute='pet.kind') | list
 xs | select('odd') | list, xs | reject('equalto', 1) | list, [0, 1] | select | list, nothing | select | list
-people | selectattr('age', '>', 1) | list, people | rejectattr('pet') | list, people | selectattr('pet', 'defined') | list
+people | selectattr('age', '>', 1) | list, people | rejectattr('pet') | list
+people | selectattr('pet', 'defined') | list
 'yes' if [] | select else 'no', [] | select is sequence, words | map('replace', 'a', 'x') | list
 'a\n\nb\n' | indent, 'a\n\nb' | indent(2, true, true), 'a\nb' | indent('>', first=true), n | replace(7, 8)
 odd | e ;; odd + '<' | safe ;; '<' | safe + odd ;; '<' | safe ~ odd ;; odd | e | e ;; n | string, d | string
@@ -142,7 +145,8 @@ TESTS = "defined undefined none string mapping sequence iterable callable number
 STATEMENTS = [
     "{% for x in xs %}{{ loop.index, loop.index0, loop.revindex, loop.revindex0, loop.first, loop.last, loop.length }}"
     "{{ loop.previtem }}|{{ loop.nextitem }}{% endfor %}",
-    "{% for x in xs if x > 1 %}{{ x }}{{ loop.last }}{% else %}none{% endfor %}{% for x in [] %}{% else %}e{% endfor %}",
+    "{% for x in xs if x > 1 %}{{ x }}{{ loop.last }}{% else %}none{% endfor %}"
+    "{% for x in [] %}{% else %}e{% endfor %}",
     "{% for k, (a, b) in {'k': [1, 2]}.items() %}{{ k, a, b }}{% endfor %}{% for c in 'aé' %}{{ c }}.{% endfor %}",
     "{% for x in xs %}{% if x == 1 %}{% continue %}{% elif x == 2 %}{% break %}{% endif %}{{ x }}{% endfor %}",
     "{% set a = 1 %}{% for x in xs %}{{ a }}{% set a = a + x %}{{ a }}{% endfor %}{{ a }}{{ x }}",
@@ -153,7 +157,8 @@ STATEMENTS = [
     "{% filter upper %}a{{ s }}{% endfilter %}{% generation %}g{% endgeneration %}",
     "{% macro m(a, b=a + 1, c=none) %}{{ a, b, c, late, x }}{% endmacro %}{% set late = 1 %}"
     "{% for x in [9] %}{{ m(1) }}{{ m(1, c=3) | length }}{% endfor %}",
-    "{% macro f(n) %}{{ n }}{{ f(n - 1) if n }}{% endmacro %}{{ f(20) }}{% macro g(a) %}[{{ a }}]{% endmacro %}{{ g() }}",
+    "{% macro f(n) %}{{ n }}{{ f(n - 1) if n }}{% endmacro %}{{ f(20) }}"
+    "{% macro g(a) %}[{{ a }}]{% endmacro %}{{ g() }}",
     "{% if 0 %}a{% else %}{% if 0 %}b{% endif %}c{% endif %}{% if 0 %}{% elif 0 %}{% else %}d{% endif %}",
     "{% set l = [1] %}{% set m = l[:] %}{{ l.append(2) }}{{ m.append(3) }}{{ l.pop(0), l, m, m.pop() }}",
     "{{ {'a': {'b': 1}} }}{{ '}}' }}{{ '%}' }}{ {%raw%}{{ x }}{% if %}{% endraw %}",

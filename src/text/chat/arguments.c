@@ -67,11 +67,9 @@ static void step_json(cria_argument_reader *r, cria_scanner *s) {
     if (byte.len == 0) return;
     emit(r, byte);
     char c = byte.data[0];
-    if (r->state == CRIA_AFTER_BACKSLASH)
-        r->state = CRIA_IN_STRING;
-    else if (r->state == CRIA_IN_STRING)
+    if (r->state == CRIA_IN_STRING)
         r->state = c == '\\' ? CRIA_AFTER_BACKSLASH : c == '"' ? CRIA_AT_STRUCTURE : CRIA_IN_STRING;
-    else if (c == '"')
+    else if (r->state == CRIA_AFTER_BACKSLASH || c == '"')
         r->state = CRIA_IN_STRING;
     else
         follow_bracket(r, c);
@@ -128,10 +126,15 @@ static void step_tagged(cria_argument_reader *r, cria_scanner *s) {
 
 /* ---- Bare keys ---- */
 
-/* A key ends only at its colon, so it may hold spaces and brackets. */
-static bool ends_bare_word(const cria_argument_reader *r, char c) {
-    if (r->expects_key && r->word.len) return c == ':';
-    return c && strchr("{}[],:", c);
+/* Whether the next byte ends the word. A key may hold anything, even a colon that no value follows. */
+static bool at_end_of_word(const cria_argument_reader *r, cria_scanner *s) {
+    size_t len;
+    if (!r->expects_key || r->word.len == 0) return cria_scanner_sees(s, "({;};[;];,;:)", &len);
+    if (cria_scanner_sees(s, ":~({;[;-;0;1;2;3;4;5;6;7;8;9;true;false;null;True;False;None)", &len)) return true;
+    s->input.then = r->bare_quote;
+    bool before_string = cria_scanner_sees(s, ":~", &len);
+    s->input.then = NULL;
+    return before_string;
 }
 
 static void step_bare(cria_argument_reader *r, cria_scanner *s) {
@@ -144,10 +147,11 @@ static void step_bare(cria_argument_reader *r, cria_scanner *s) {
         r->state = CRIA_IN_STRING;
         return;
     }
+    bool ends_word = at_end_of_word(r, s);
     cria_str byte = cria_scanner_take(s);
     if (byte.len == 0 || (r->word.len == 0 && cria_is_blank(byte.data[0]))) return;
     char c = byte.data[0];
-    if (!ends_bare_word(r, c)) {
+    if (!ends_word) {
         cria_buffer_append(&r->word, byte);
         return;
     }

@@ -104,8 +104,8 @@ static const cria_call_syntax *find_call_syntax(cria_str text) {
     enum { MAX_SEARCHED_BYTES = 1 << 16 }; /* The call is near the end. */
     static const char *const first_keys[] = {
         [CRIA_ARGUMENTS_JSON] = "{~\"key\":",
-        [CRIA_ARGUMENTS_TAGGED] = CRIA_TAGGED_KEY_OPEN "key" CRIA_TAGGED_KEY_CLOSE,
-        [CRIA_ARGUMENTS_BARE] = "{key:" CRIA_BARE_QUOTE,
+        [CRIA_ARGUMENTS_TAGGED] = (CRIA_TAGGED_KEY_OPEN "key" CRIA_TAGGED_KEY_CLOSE),
+        [CRIA_ARGUMENTS_BARE] = ("{key:" CRIA_BARE_QUOTE),
     };
     cria_tool tool = {.name = CRIA_STR(TOOL_NAME)};
     for (const cria_call_syntax *syntax = cria_call_syntaxes; syntax->head; syntax++) {

@@ -159,6 +159,7 @@ static unsigned listed_types(const json_t *schema) {
 }
 
 static unsigned possible_types(json_t *schema, json_t *document, size_t *n_visits) {
+    if (json_is_false(schema)) return 0;
     if (!json_is_object(schema) || ++*n_visits > MAX_VISITS) return ANY_TYPE;
     unsigned types = named_types(json_object_get(schema, "type")) & listed_types(schema);
     types &= possible_types(follow_reference(cria_json_text_at(schema, "$ref"), document), document, n_visits);

@@ -195,9 +195,9 @@ static jinja_value count(jinja_run *run, const jinja_call *call) {
 }
 
 /* What `{}`, `{0}` or `{name}` stands for. */
-static jinja_value format_field(jinja_run *run, const jinja_call *call, cria_str field, size_t *n_automatic) {
-    bool is_digit = field.len == 1 && field.data[0] >= '0' && field.data[0] <= '9';
-    size_t index = field.len == 0 ? (*n_automatic)++ : is_digit ? (size_t)(field.data[0] - '0') : SIZE_MAX;
+static jinja_value format_field(jinja_run *run, const jinja_call *call, cria_str field, int64_t *n_automatic) {
+    jinja_value number = field.len ? cria_jinja_parse_number(run, field) : cria_jinja_integer((*n_automatic)++);
+    size_t index = number.kind == JINJA_INTEGER ? (size_t)number.integer : SIZE_MAX;
     if (index < call->positional.len) return call->positional.items[index];
     const jinja_value *value = cria_jinja_lookup(run, &call->named, cria_jinja_name(field));
     if (!value) cria_jinja_fail(run, "format has no value for {%.*s}", CRIA_STR_ARG(field));
@@ -206,7 +206,7 @@ static jinja_value format_field(jinja_run *run, const jinja_call *call, cria_str
 
 static jinja_value format(jinja_run *run, const jinja_call *call) {
     jinja_text text = call->self.text, out = {0};
-    size_t n_automatic = 0;
+    int64_t n_automatic = 0;
     for (size_t at = 0, next = 0; at < text.str.len && cria_jinja_spend(run, 1); at = next) {
         uint32_t c = cria_jinja_next_character(text.str, &next);
         bool is_brace = c == '{' || c == '}', is_doubled = next < text.str.len && text.str.data[next] == (char)c;

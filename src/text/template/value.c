@@ -16,11 +16,11 @@ jinja_value cria_jinja_dict(jinja_run *run, jinja_kind kind, jinja_dict dict) {
 }
 
 static bool make_room(jinja_run *run, jinja_list *list) {
-    if (list->len < list->capacity) return cria_jinja_ok(run);
+    if (list->items && list->len < list->capacity) return cria_jinja_ok(run);
     size_t capacity = cria_max(2, 2 * list->len);
     jinja_value *items = cria_jinja_alloc(run, capacity, sizeof *items);
     if (!items) return false;
-    if (list->len) memcpy(items, list->items, list->len * sizeof *items);
+    if (list->items) memcpy(items, list->items, list->len * sizeof *items);
     *list = (jinja_list){items, list->len, capacity};
     return true;
 }
@@ -220,7 +220,7 @@ static int compare_numbers(jinja_value a, jinja_value b) {
 static int compare_strings(jinja_run *run, cria_str a, cria_str b) {
     size_t n_shared = cria_min(a.len, b.len);
     if (n_shared >= 64 && !cria_jinja_spend(run, n_shared / 64)) return 0;
-    int order = n_shared ? memcmp(a.data, b.data, n_shared) : 0;
+    int order = a.len && b.len ? memcmp(a.data, b.data, n_shared) : 0;
     return order ? order : (a.len > b.len) - (a.len < b.len);
 }
 
