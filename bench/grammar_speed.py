@@ -3,7 +3,7 @@
     python bench/grammar_speed.py TOKENIZER
 
 TOKENIZER is a Hugging Face folder, or a tiktoken file such as Llama 3's tokenizer.model. Each instance gets a fresh
-matcher, as each request does, so nothing is cached beforehand. Both engines' figures are their best of three rounds.
+matcher, as each request does, so nothing is cached beforehand. Figures are CPU time, the best of three rounds.
 """
 
 import argparse
@@ -48,9 +48,9 @@ def llguidance_ms(tokenizer: LLTokenizer, schema: Any, inputs: list[list[int]]) 
     for tokens in inputs:
         matcher = LLMatcher(tokenizer, grammar, log_level=0)
         for token in [*tokens, tokenizer.eos_token]:
-            start = time.perf_counter()
+            start = time.thread_time()
             matcher.compute_bitmask()
-            seconds += time.perf_counter() - start
+            seconds += time.thread_time() - start
             if not matcher.consume_token(token):
                 return None
     return 1000 * seconds

@@ -6,7 +6,6 @@ import random
 import pytest
 from grammar_client import Driver, driver_fixture  # noqa: F401
 
-
 END_OF_TEXT, IM_START, IM_END = 0, 1, 2  # SmolLM2's; the first and the last end generation.
 TOKEN, WORD, PATTERN, FULL_PATTERN = range(4)
 

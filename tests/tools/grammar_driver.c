@@ -8,7 +8,6 @@
  *   "audit": N                   at every Nth token, checks each bit of the mask against accept, and rolls back
  *   "starve": true               first repeats the request with each allocation failing in turn */
 #include "base/json.h"
-#include "base/system.h"
 #include "format/checkpoint.h"
 #include "load/loaded.h"
 #include "support/testing.h"
@@ -17,6 +16,7 @@
 #include "text/grammar/trie.h"
 
 #include <stdio.h>
+#include <time.h>
 
 enum { MAX_WALK_LEN = 400 };
 
@@ -40,6 +40,13 @@ static void require(bool condition, const char *message) {
     if (condition) return;
     fprintf(stderr, "%s\n", message);
     _Exit(1);
+}
+
+/* Unlike the wall clock, it does not count the turns of other programs. */
+static double cpu_ms(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    return now.tv_sec * 1e3 + now.tv_nsec / 1e6;
 }
 
 static size_t count_of(const json_t *object, const char *key) {
@@ -115,9 +122,9 @@ static void audit(job *j, const uint64_t *mask) {
 }
 
 static cria_status next_mask(job *j, const uint64_t **mask) {
-    double start_ms = cria_now_ms();
+    double start_ms = cpu_ms();
     CRIA_TRY(cria_matcher_mask(j->matcher, mask, &j->err));
-    j->mask_ms += cria_now_ms() - start_ms;
+    j->mask_ms += cpu_ms() - start_ms;
     size_t period = count_of(j->request, "audit");
     if (!period || j->n_masks++ % period != 0 || !*mask) return CRIA_OK;
     audit(j, *mask);
@@ -214,9 +221,9 @@ static json_t *answer(const json_t *request) {
     job j = {.request = request, .random = {count_of(request, "seed")}};
     json_t *results = json_array(), *outputs = json_array(), *inputs = json_object_get(request, "inputs");
     logged = json_array();
-    double start_ms = cria_now_ms();
+    double start_ms = cpu_ms();
     cria_status status = compile(&j);
-    double compile_ms = cria_now_ms() - start_ms;
+    double compile_ms = cpu_ms() - start_ms;
     for (size_t i = 0; i < json_array_size(inputs) && status == CRIA_OK; i++)
         status = follow(&j, json_array_get(inputs, i), results);
     for (size_t i = 0; i < count_of(request, "walks") && status == CRIA_OK; i++) {

@@ -3,8 +3,7 @@
 #include "base/alloc.h"
 #include "base/span.h"
 #include "base/status.h"
-
-#include <pcre2.h>
+#include "text/tokenizer/pattern.h"
 
 enum { MAX_STEPS = 1 << 20, MAX_HEAP_KIB = 1 << 16 }; /* For one pattern and one token. */
 
@@ -20,16 +19,6 @@ struct cria_triggers {
     size_t len;
     trigger list[CRIA_MAX_TRIGGERS];
 };
-
-static void *allocate(size_t size_bytes, void *unused) {
-    (void)unused;
-    return cria_malloc(size_bytes, 1);
-}
-
-static void release(void *memory, void *unused) {
-    (void)unused;
-    cria_free(memory);
-}
 
 static cria_status compile(cria_trigger given, size_t n_vocab, pcre2_compile_context *context, trigger *out,
                            cria_error *err) {
@@ -56,7 +45,7 @@ static cria_status compile(cria_trigger given, size_t n_vocab, pcre2_compile_con
 }
 
 static cria_status compile_all(cria_triggers *triggers, cria_trigger_span list, size_t n_vocab, cria_error *err) {
-    triggers->memory = pcre2_general_context_create(allocate, release, NULL);
+    triggers->memory = cria_pattern_allocator();
     triggers->limits = triggers->memory ? pcre2_match_context_create(triggers->memory) : NULL;
     pcre2_compile_context *context = triggers->limits ? pcre2_compile_context_create(triggers->memory) : NULL;
     if (!context) return cria_no_memory(err);

@@ -16,8 +16,12 @@ static void release(void *memory, void *user) {
     cria_free(memory);
 }
 
+pcre2_general_context *cria_pattern_allocator(void) {
+    return pcre2_general_context_create(allocate, release, NULL);
+}
+
 static cria_status compile(cria_pattern *pattern, cria_str source, uint32_t options, cria_error *err) {
-    pcre2_general_context *memory = pcre2_general_context_create(allocate, release, NULL);
+    pcre2_general_context *memory = cria_pattern_allocator();
     pcre2_compile_context *context = memory ? pcre2_compile_context_create(memory) : NULL;
     int fault = PCRE2_ERROR_HEAP_FAILED;
     size_t offset;
@@ -128,7 +132,7 @@ void cria_search_deinit(cria_search *search) {
 
 static bool prepare(cria_search *search) {
     if (search->limits) return true;
-    pcre2_general_context *memory = pcre2_general_context_create(allocate, release, NULL);
+    pcre2_general_context *memory = cria_pattern_allocator();
     if (memory && !search->data) search->data = pcre2_match_data_create(1, memory);
     if (memory && search->data) search->limits = pcre2_match_context_create(memory);
     pcre2_general_context_free(memory);

@@ -7,6 +7,9 @@
 
 #include <pcre2.h>
 
+/* Makes PCRE2 allocate as the rest of the library does. NULL when memory runs out; the caller frees it. */
+pcre2_general_context *cria_pattern_allocator(void);
+
 typedef struct {
     pcre2_code *regex;
     cria_character_class class; /* Otherwise, one character of this class. */
