@@ -151,8 +151,10 @@ static void decode_q5_k(const void *block, float *out) {
 static void decode_q6_k(const void *block, float *out) {
     const cria_block_q6_k *b = block;
     float d = half_at(b->d);
-    for (size_t i = 0; i < 256; i++)
-        out[i] = d * b->scales[i / 16] * (layered(b->codes, 64, 4, i) + 16 * layered(b->high, 32, 2, i) - 32);
+    for (size_t i = 0; i < 256; i++) {
+        int8_t scale = b->scales[i / 16];
+        out[i] = d * scale * (layered(b->codes, 64, 4, i) + 16 * layered(b->high, 32, 2, i) - 32);
+    }
 }
 
 static void decode_iq4_xs(const void *block, float *out) {

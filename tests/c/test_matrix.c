@@ -228,9 +228,10 @@ static void check_rounding(cria_cpu_level level, cria_input_format format, size_
     for (size_t i = 0; i < LEN; i++) values[i] = ldexpf(test_random_f32(&random), (int)(i / 20 % 9));
     cria_input_prepare(level, format, values, LEN, runs);
     for (size_t i = 0; i < LEN; i++) {
-        float largest = 0, d = runs[i / CRIA_RUN_LEN].d;
+        const cria_input_run *run = &runs[i / CRIA_RUN_LEN];
+        float largest = 0, d = run->d;
         for (size_t k = 0; k < block_len; k++) largest = fmaxf(largest, fabsf(values[i - i % block_len + k]));
-        double error = fabs(values[i] / (double)d - runs[i / CRIA_RUN_LEN].codes[i % CRIA_RUN_LEN]);
+        double error = fabs(values[i] / (double)d - run->codes[i % CRIA_RUN_LEN]);
         CHECK(d == largest / 127 && error < 0.5001, "%s, blocks of %zu, value %zu: scale %g, off by %g",
               cria_cpu_level_name(level), block_len, i, d, error);
     }
