@@ -40,8 +40,11 @@ int main(int argc, char **argv) {
     options.prompt = (cria_token_span){ids, (size_t)(argc - FIRST_ID)};
     options.max_tokens = N_SAMPLED;
     options.logits_from = 0;
-    options.sampling.seed = 1;
-    options.sampling.ignore_eos = true;
+    cria_sampling sampling;
+    cria_sampling_init(&sampling, sizeof sampling, model);
+    sampling.seed = 1;
+    sampling.ignore_eos = true;
+    options.sampling = &sampling;
     run(engine, &options);
 
     cria_engine_destroy(engine);
