@@ -106,26 +106,39 @@ static const cria_weight_name NAMES[] = {
     {0},
 };
 
-/* A size of the global layers. Newer files override it layer by layer, and older ones have a key of its own for it. */
-static size_t global_count(cria_importer *im, const char *key, const char *own_key) {
-    const json_t *whole = im->config;
-    json_t *overrides = json_object_get(whole, "per_layer_config");
-    size_t value = cria_config_count(im, key);
-    if (!overrides) return own_key ? cria_config_count_or(im, own_key, value) : value;
-    im->config = json_object_iter_value(json_object_iter(overrides));
-    if (cria_config_find(im, key)) value = cria_config_count(im, key);
-    im->config = whole;
-    return value;
+typedef struct {
+    size_t d_head, n_kv;
+} global_heads;
+
+/* Older files have keys of their own for the global layers' heads. Newer ones override the sliding layers' keys, layer
+ * by layer; if their entries disagree, some tensor will not fit. */
+static global_heads read_global_heads(cria_importer *im) {
+    global_heads heads = {cria_config_head_width(im), cria_config_count(im, "num_key_value_heads")};
+    json_t *layers = json_object_get(im->config, "per_layer_config"), *overrides, *value;
+    if (!layers) heads.d_head = cria_config_count(im, "global_head_dim");
+    if (!layers && cria_config_flag_or(im, "attention_k_eq_v", false))
+        heads.n_kv = cria_config_count_or(im, "num_global_key_value_heads", heads.n_kv);
+
+    const char *layer, *key;
+    json_object_foreach(layers, layer, overrides) {
+        json_object_foreach(overrides, key, value) {
+            if (strcmp(key, "head_dim") == 0)
+                heads.d_head = (size_t)json_integer_value(value);
+            else if (strcmp(key, "num_key_value_heads") == 0)
+                heads.n_kv = (size_t)json_integer_value(value);
+            else
+                cria_import_fail(im, CRIA_ERR_UNSUPPORTED, "config.json: cria cannot vary %.100s by layer", key);
+        }
+    }
+    return heads;
 }
 
-static void import_layer_sizes(cria_importer *im) {
+static void import_layer_sizes(cria_importer *im, size_t n_global_kv) {
     bool slides[CRIA_MAX_LAYERS] = {0};
     if (!cria_config_layers_of_type(im, "sliding_attention", slides))
         cria_import_fail(im, CRIA_ERR_CORRUPT, "config.json lacks layer_types");
-    bool keys_are_values = cria_config_flag_or(im, "attention_k_eq_v", false);
     bool doubles = cria_config_flag_or(im, "use_double_wide_mlp", false);
     size_t n_sharing = cria_config_count_or(im, "num_kv_shared_layers", 0);
-    size_t n_global_kv = global_count(im, "num_key_value_heads", keys_are_values ? "num_global_key_value_heads" : NULL);
 
     uint32_t n_kv[CRIA_MAX_LAYERS], d_feed_forward[CRIA_MAX_LAYERS];
     for (size_t layer = 0; layer < im->n_blocks; layer++) {
@@ -141,11 +154,12 @@ static void import_layer_sizes(cria_importer *im) {
 static void import(cria_importer *im) {
     cria_config_expect(im, "hidden_activation", "gelu_pytorch_tanh");
     cria_config_expect(im, "use_bidirectional_attention", "vision");
+    global_heads global = read_global_heads(im);
     cria_import_decoder_sizes(im);
-    cria_import_heads_and_rope(im, global_count(im, "head_dim", "global_head_dim"));
+    cria_import_heads_and_rope(im, global.d_head);
     cria_import_window(im);
     cria_import_local_rope(im);
-    import_layer_sizes(im);
+    import_layer_sizes(im, global.n_kv);
     cria_set_count(im, "attention.key_length_swa", cria_config_head_width(im));
     cria_set_count(im, "attention.value_length_swa", cria_config_head_width(im));
     cria_set_count(im, "rope.dimension_count_swa", cria_config_head_width(im));

@@ -131,7 +131,7 @@ static const cria_weight_name NAMES[] = {
     {"blk.#.ffn_gate_shexp", "layers.#.mlp.shared_expert.gate_proj", NULL},
     {"blk.#.ffn_up_shexp", "layers.#.mlp.shared_expert.up_proj", NULL},
     {"blk.#.ffn_down_shexp", "layers.#.mlp.shared_expert.down_proj", NULL},
-    {"blk.#.ffn_gate_inp_shexp", "layers.#.mlp.shared_expert_gate", cria_squeeze},
+    {"blk.#.ffn_gate_inp_shexp", "layers.#.mlp.shared_expert_gate", NULL},
     {"blk.#.nextn.eh_proj", "layers.#.fc", NULL},
     {"blk.#.nextn.enorm", "layers.#.pre_fc_norm_embedding", cria_plus_one},
     {"blk.#.nextn.hnorm", "layers.#.pre_fc_norm_hidden", cria_plus_one},

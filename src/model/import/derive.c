@@ -166,7 +166,7 @@ const cria_tensor *cria_squeeze(cria_importer *im, const cria_tensor *stored) {
     *matrix = *stored;
     matrix->shape[1] = cria_tensor_n_rows(stored);
     matrix->shape[2] = matrix->shape[3] = 1;
-    matrix->rank = matrix->shape[1] > 1 ? 2 : 1;
+    matrix->rank = 2;
     return matrix;
 }
 

@@ -33,7 +33,7 @@ const cria_tensor *cria_interleave(cria_importer *im, const cria_tensor *source,
 
 /* Transposes each matrix of a stored tensor. A vector stays as it is. */
 const cria_tensor *cria_transpose(cria_importer *im, const cria_tensor *stored);
-/* The same rows as a matrix, or as a vector if there is just one. */
+/* The same rows as one matrix. */
 const cria_tensor *cria_squeeze(cria_importer *im, const cria_tensor *stored);
 /* Equal matrices, one after another. The list must come from cria_import_alloc. */
 const cria_tensor *cria_stack(cria_importer *im, const cria_tensor *const *matrices, size_t n_matrices);

@@ -3,23 +3,6 @@
 #include "model/model.h"
 #include "text/tokenizer/tokenizer.h"
 
-#include <stdarg.h>
-#include <stdio.h>
-
-bool cria_import_failed(const cria_importer *im) {
-    return im->error.status != CRIA_OK;
-}
-
-void cria_import_fail(cria_importer *im, cria_status status, const char *format, ...) {
-    if (cria_import_failed(im)) return;
-    char message[sizeof im->error.message];
-    va_list args;
-    va_start(args, format);
-    vsnprintf(message, sizeof message, format, args);
-    va_end(args);
-    cria_error_set(&im->error, status, "%s", message);
-}
-
 void *cria_import_alloc(cria_importer *im, size_t count, size_t size) {
     if (cria_import_failed(im)) return NULL;
     void *memory = cria_arena_alloc(&im->out->arena, count, size);

@@ -21,8 +21,13 @@ struct cria_importer {
     cria_error error;
 };
 
-void cria_import_fail(cria_importer *im, cria_status status, const char *format, ...) CRIA_PRINTF(3);
-bool cria_import_failed(const cria_importer *im);
+static inline bool cria_import_failed(const cria_importer *im) {
+    return im->error.status != CRIA_OK;
+}
+
+/* Takes a status and a message, as cria_fail does. */
+#define cria_import_fail(im, ...) cria_error_set(cria_import_failed(im) ? NULL : &(im)->error, __VA_ARGS__)
+
 /* Zeroed memory that lasts as long as the translated checkpoint. NULL after any failure. */
 void *cria_import_alloc(cria_importer *im, size_t count, size_t size);
 
