@@ -35,6 +35,9 @@ def main(vocabulary, *pairs):
     import conversion
     import convert_hf_to_gguf
 
+    # It stops at the causal masks that the published GPT-2 stores among its weights.
+    gpt2 = conversion.get_model_class("GPT2LMHeadModel")
+    gpt2.filter_tensors = staticmethod(lambda item: None if item[0].endswith(".attn.bias") else item)
     if vocabulary == "tiny":  # It knows published tokenizers only, and expects each family to have its own.
         conversion.load_all_models()
         conversion.TextModel.get_vocab_base_pre = lambda *_: "gpt-2"

@@ -65,6 +65,7 @@ def ones(*shape):
         ("llama", {"tie_word_embeddings": False}, "lm_head.weight is missing"),
         ("gemma3", {"attn_logit_softcapping": 50.0}, "attn_logit_softcapping is 50"),
         ("gemma4-12b", {"use_bidirectional_attention": "all"}, "use_bidirectional_attention is all"),
+        ("gemma4-31b", {"per_layer_config": {"2": {"sliding_window": 8}}}, "cannot vary sliding_window by layer"),
         ("gpt-oss", {"swiglu_limit": 6.0}, "swiglu_limit is 6"),
         ("gpt-oss", {"layer_types": ["chunked_attention", "full_attention"]}, '"chunked_attention"'),
         ("gpt2", {"scale_attn_by_inverse_layer_idx": True}, "scale_attn_by_inverse_layer_idx is true"),

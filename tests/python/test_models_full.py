@@ -5,7 +5,7 @@ import pytest
 from forward import convert, outputs, relative_error
 from gguf import GGUFReader, dequantize
 from llama_cpp_peer import Peer
-from tiny_models import CONFIGS, TOKENS, VARIANTS, stretched, write_folder
+from tiny_models import CONFIGS, N_VOCAB, TOKENS, VARIANTS, make_tokenizer, stretched, write_folder
 from tiny_reference import RECORDED, compute, sample
 from tiny_weights import make_weights
 
@@ -80,8 +80,13 @@ CONVERTIBLE = [name for name in VARIANTS if name not in ("qwen3-classifier", "qw
 def converted(peer, tmp_path_factory):
     scratch = tmp_path_factory.mktemp("converted")
     published_as = {"gemma4-12b": {"architectures": ["Gemma4UnifiedForConditionalGeneration"]}}
+    folders = {name: write_folder(name, scratch, **published_as.get(name, {})) for name in CONVERTIBLE}
+    filled = make_tokenizer()  # It cuts Gemma's embedding down to the tokenizer.
+    filled.add_special_tokens([f"<unused{index}>" for index in range(filled.get_vocab_size(), N_VOCAB)])
+    for folder in scratch.glob("gemma*"):
+        filled.save(str(folder / "tokenizer.json"))
     files = {name: scratch / f"{name}.gguf" for name in CONVERTIBLE}
-    peer.convert({write_folder(name, scratch, **published_as.get(name, {})): files[name] for name in files}, tiny=True)
+    peer.convert({folders[name]: files[name] for name in CONVERTIBLE}, tiny=True)
     return files
 
 
