@@ -321,6 +321,7 @@ typedef struct cria_engine_stats {
     uint64_t n_drafts;
     uint64_t n_drafted_tokens;
     uint64_t n_accepted_tokens;
+    bool last_step_failed; /* The device did, which ended the step's requests. */
 } cria_engine_stats;
 
 CRIA_API void cria_engine_options_init(cria_engine_options *options, size_t size);

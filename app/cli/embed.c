@@ -3,28 +3,17 @@
 #include "cli/model_flags.h"
 #include "cli/npy.h"
 #include "cli/terminal.h"
+#include "cli/vectors.h"
 #include "load/loaded.h"
 
-#include <math.h>
 #include <stdio.h>
 
 enum { N_SEQUENCES = 16, MAX_IN_FLIGHT = 64 };
 
 typedef struct {
     const char *text, *path, *separator, *query, *output_path;
-    bool has_pooling;
-    cria_pooling pooling;
-    uint32_t norm; /* The p of a p-norm, 0 for the largest magnitude, or CRIA_UNLIMITED for none. */
+    cli_vector_settings vectors;
 } settings;
-
-static cria_status parse_pooling(const char *text, void *field, cria_error *err) {
-    settings *s = field;
-    size_t index;
-    CRIA_TRY(cli_to_choice(text, "none, mean, cls, last, rank", &index, err)); /* In cria_pooling's order. */
-    s->pooling = (cria_pooling)index;
-    s->has_pooling = true;
-    return CRIA_OK;
-}
 
 #define FIELD(name) offsetof(settings, name)
 
@@ -33,15 +22,11 @@ static const cli_flag FLAGS[] = {
     {"-f, --file", "FILE", cli_parse_text, FIELD(path), NULL, "The texts, from a file."},
     {"--embd-separator", "TEXT", cli_parse_text, FIELD(separator), NULL,
      "What stands between texts. Default: a newline. If empty, the input is one text."},
-    {"--pooling", "KIND", parse_pooling, 0, "LLAMA_ARG_POOLING",
-     "mean, cls, last, or none for a vector for each token. Default: the model's own."},
-    {"--embd-normalize", "N", cli_parse_limit, FIELD(norm), NULL,
-     "2 scales to unit length (the default), another N > 0 uses that norm, 0 fits int16, and -1 does nothing."},
     {"--query", "TEXT", cli_parse_text, FIELD(query), NULL, "For a reranker: score each text against this."},
     {"-o, --output", "FILE", cli_parse_text, FIELD(output_path), NULL, "Write a .npy file in place of JSON."},
 };
 
-static const cli_group GROUP = {"Embeddings", FLAGS, CRIA_COUNT(FLAGS)};
+static const cli_group GROUP = {"Texts", FLAGS, CRIA_COUNT(FLAGS)};
 
 /* The vectors of all texts, in order. */
 typedef struct {
@@ -50,21 +35,11 @@ typedef struct {
     size_t width;
 } embeddings;
 
-static void normalise(float *vector, size_t len, uint32_t norm) {
-    if (norm == CRIA_UNLIMITED) return;
-    double largest = 0, sum = 0;
-    for (size_t i = 0; i < len; i++) largest = fmax(largest, fabsf(vector[i]));
-    if (largest == 0) return;
-    for (size_t i = 0; i < len; i++) sum += pow(fabsf(vector[i]) / largest, norm);
-    double size = norm == 0 ? largest / 32760 : largest * pow(sum, 1.0 / norm);
-    for (size_t i = 0; i < len; i++) vector[i] = (float)(vector[i] / size);
-}
-
 static cria_status submit(cli_runtime runtime, const settings *s, cria_str text, cria_request **out, cria_error *err) {
     cria_request_options options;
     cria_request_options_init(&options, sizeof options, runtime.model);
     options.embed = true;
-    options.pooling = s->pooling;
+    options.pooling = s->vectors.pooling;
     options.max_tokens = 0;
     cria_token_array tokens = {0};
     const cria_tokenizer *tokenizer = runtime.model->tokenizer;
@@ -83,14 +58,14 @@ static cria_status collect(cria_request *request, const settings *s, embeddings 
     CRIA_TRY(cli_finish_request(request, NULL, err));
     cria_request_stats stats;
     cria_request_read_stats(request, &stats, sizeof stats);
-    uint32_t n_rows = s->pooling == CRIA_POOLING_NONE ? stats.n_prompt : 1;
+    uint32_t n_rows = s->vectors.pooling == CRIA_POOLING_NONE ? stats.n_prompt : 1;
     for (uint32_t row = 0; row < n_rows; row++) {
         cria_f32_span vector;
         CRIA_TRY(cria_request_embedding(request, row, &vector, err));
         for (size_t i = 0; i < vector.len; i++)
             if (!cria_array_push(&out->numbers, vector.data[i])) return cria_no_memory(err);
         float *copy = out->numbers.data + (out->numbers.len - vector.len);
-        if (s->pooling != CRIA_POOLING_RANK) normalise(copy, vector.len, s->norm);
+        if (s->vectors.pooling != CRIA_POOLING_RANK) cli_normalise(copy, vector.len, s->vectors.norm);
         out->width = vector.len;
     }
     return cria_array_push(&out->rows_per_text, n_rows) ? CRIA_OK : cria_no_memory(err);
@@ -140,14 +115,14 @@ static cria_status write_npy(const embeddings *all, cria_output *output, cria_er
 }
 
 static cria_status choose_pooling(settings *s, const cria_model *model, cria_error *err) {
-    if (!s->has_pooling) s->pooling = cria_model_describe(model)->pooling;
-    if (s->query && s->pooling != CRIA_POOLING_RANK)
+    if (!s->vectors.has_pooling) s->vectors.pooling = cria_model_describe(model)->pooling;
+    if (s->query && s->vectors.pooling != CRIA_POOLING_RANK)
         return cria_fail(err, CRIA_ERR_INVALID, "--query is for a reranker; leave it out to embed the texts");
-    if (!s->query && s->pooling == CRIA_POOLING_RANK)
+    if (!s->query && s->vectors.pooling == CRIA_POOLING_RANK)
         return cria_fail(err, CRIA_ERR_INVALID, "a reranker scores texts against a query; give --query TEXT");
-    if (!s->has_pooling && s->pooling == CRIA_POOLING_NONE) {
+    if (!s->vectors.has_pooling && s->vectors.pooling == CRIA_POOLING_NONE) {
         cli_note("the model names no pooling, so the mean is taken; --pooling chooses another");
-        s->pooling = CRIA_POOLING_MEAN;
+        s->vectors.pooling = CRIA_POOLING_MEAN;
     }
     return CRIA_OK;
 }
@@ -163,7 +138,7 @@ static cria_status embed_and_write(const cli_line *line, settings *s, cria_str_s
     if (status == CRIA_OK) status = choose_pooling(s, runtime.model, err);
     if (status == CRIA_OK) status = embed_texts(runtime, s, texts, &all, err);
     if (status == CRIA_OK && output) status = write_npy(&all, output, err);
-    if (status == CRIA_OK && !output) print_json(&all, s->pooling == CRIA_POOLING_NONE);
+    if (status == CRIA_OK && !output) print_json(&all, s->vectors.pooling == CRIA_POOLING_NONE);
     cria_free(all.numbers.data);
     cria_free(all.rows_per_text.data);
     cli_runtime_close(&runtime);
@@ -182,8 +157,9 @@ static cria_status split_texts(cria_str input, cria_str separator, cli_texts *te
 }
 
 static cria_status run(const cli_line *line, cria_error *err) {
-    settings s = {.separator = "\n", .norm = 2};
+    settings s = {.separator = "\n"};
     CRIA_TRY(cli_read(line, &GROUP, &s, err));
+    CRIA_TRY(cli_read_vector_settings(line, &s.vectors, err));
     cria_buffer input = {0};
     cli_texts texts = {0};
     cria_status status = cli_read_input(s.text, s.path, "-p or -f", &input, err);
@@ -202,6 +178,6 @@ const cli_command cli_embed_command = {
                    "  cria embed -hf sentence-transformers/all-MiniLM-L6-v2 -p 'A young llama'\n"
                    "  cria embed -m model.gguf -f sentences.txt -o vectors.npy\n"
                    "  cria embed -hf cross-encoder/ms-marco-MiniLM-L6-v2 --query 'What is a cria?' -f answers.txt\n",
-    .groups = {&GROUP, &cli_model_group, &cli_engine_group},
+    .groups = {&GROUP, &cli_vector_group, &cli_model_group, &cli_engine_group},
     .run = run,
 };

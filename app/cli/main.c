@@ -8,6 +8,7 @@
 // clang-format off
 static const cli_command *const COMMANDS[] = {
     &cli_run_command,
+    &cli_serve_command,
     &cli_embed_command,
     &cli_pull_command,
     &cli_convert_command,

@@ -84,6 +84,7 @@ static void run_step(cria_engine *engine) {
     backend->submit(engine->executor, &step->batch);
     cria_error error;
     bool has_run = backend->wait(engine->executor, &error) == CRIA_OK;
+    engine->stats.last_step_failed = !has_run;
     if (is_only_generating(step))
         cria_pacer_measure(&engine->speculation.pacer, step->batch.n_rows, cria_now_ms() - scheduled_ms);
 

@@ -30,8 +30,8 @@ def tool(name, *arguments, **options):
     return run(BUILD / "tests" / name, *arguments, **options)
 
 
-def download(repository, patterns=("*.json", "*.txt", "model*.safetensors")):
+def download(repository, patterns=("*.json", "*.txt", "model*.safetensors", "1_Pooling/config.json")):
     try:
-        return Path(snapshot_download(repository, allow_patterns=list(patterns), ignore_patterns=["*/*"]))
+        return Path(snapshot_download(repository, allow_patterns=list(patterns), ignore_patterns=["[!1]*/*"]))
     except OSError as error:
         pytest.skip(f"{repository} cannot be downloaded: {error}")

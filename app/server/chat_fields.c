@@ -1,0 +1,143 @@
+/* From an OpenAI chat request, which the other chat dialects translate theirs into, to a formatted chat. */
+#include "server/request_fields.h"
+
+typedef struct {
+    cria_chat_options options;
+    cria_buffer messages, tools, kwargs, schema;
+    cli_texts allowed_tools;
+} chat_request;
+
+/* ---- Messages ---- */
+
+/* Claude Code begins its system text with a line for Anthropic's billing that changes with each request. It means
+ * nothing to the model, and would make every turn miss the cache. */
+static void drop_billing_line(json_t *text) {
+    cria_str whole = cria_json_str(text);
+    if (!cria_str_starts_with(whole, cria_str_of("x-anthropic-billing-header:"))) return;
+    size_t end = cria_min(strcspn(whole.data, "\n") + 1, whole.len);
+    json_string_setn_nocheck(text, whole.data + end, whole.len - end);
+}
+
+static bool has_role(const json_t *message, const char *role) {
+    return cria_str_is(cria_json_str(json_object_get(message, "role")), role);
+}
+
+static void read_messages(exchange *x, chat_request *request) {
+    const json_t *messages = field_array(x->in, "messages");
+    size_t len = json_array_size(messages);
+    if (len == 0) field_fail(x->in, "messages", "must hold at least one message");
+    for (size_t i = 0;
+         has_role(json_array_get(messages, i), "system") || has_role(json_array_get(messages, i), "developer"); i++) {
+        json_t *content = json_object_get(json_array_get(messages, i), "content");
+        drop_billing_line(json_is_array(content) ? json_object_get(json_array_get(content, 0), "text") : content);
+    }
+    request->options.messages = dump_json(messages, &request->messages);
+
+    const json_t *last = json_array_get(messages, len - 1);
+    bool opens_turn = true;
+    field_bool(x->in, "add_generation_prompt", &opens_turn);
+    bool continues = opens_turn && x->server->settings.continues_assistant && has_role(last, "assistant") &&
+                     json_array_size(json_object_get(last, "tool_calls")) == 0;
+    field_bool(x->in, "continue_final_message", &continues);
+    request->options.ending = continues ? CRIA_CHAT_CONTINUE : opens_turn ? CRIA_CHAT_NEW_TURN : CRIA_CHAT_CLOSED;
+}
+
+/* ---- Tools ---- */
+
+static void allow_tool(exchange *x, fields tool, chat_request *request) {
+    const json_t *function = field_object(tool, "function");
+    cria_str name = cria_json_str(json_object_get(function ? function : tool.object, "name"));
+    if (name.len == 0) field_fail(tool, "function.name", "must name a tool");
+    if (!cria_array_push(&request->allowed_tools, name)) (void)cria_no_memory(&x->error);
+}
+
+/* Gives "auto", "none" or "required". Chat completions nest what Responses has flat. */
+static cria_str read_tool_choice(exchange *x, chat_request *request) {
+    json_t *given = field_any(x->in, "tool_choice");
+    if (!json_is_object(given)) return given ? cria_json_str(given) : cria_str_of("auto");
+    fields wanted = fields_within(x->in, given, "tool_choice.");
+    if (!cria_str_is(field_text(wanted, "type"), "allowed_tools")) {
+        allow_tool(x, wanted, request);
+        return cria_str_of("required");
+    }
+    if (field_object(wanted, "allowed_tools")) wanted.object = field_object(wanted, "allowed_tools");
+    const json_t *tools = field_array(wanted, "tools");
+    for (size_t i = 0; i < json_array_size(tools); i++)
+        allow_tool(x, fields_within(wanted, json_array_get(tools, i), "tool_choice.tools[]."), request);
+    return json_array_size(tools) ? field_text(wanted, "mode") : cria_str_of("none");
+}
+
+static void read_tools(exchange *x, chat_request *request) {
+    cria_chat_options *options = &request->options;
+    options->tools = dump_json(field_array(x->in, "tools"), &request->tools);
+    cria_str mode = read_tool_choice(x, request);
+    options->allowed_tools = (cria_str_span){request->allowed_tools.data, request->allowed_tools.len};
+    if (cria_str_is(mode, "none"))
+        options->tool_choice = CRIA_TOOL_CHOICE_NONE;
+    else if (cria_str_is(mode, "required"))
+        options->tool_choice = CRIA_TOOL_CHOICE_REQUIRED;
+    else if (!cria_str_is(mode, "auto"))
+        field_fail(x->in, "tool_choice", "must be auto, none, required or an object that names tools");
+    field_bool(x->in, "parallel_tool_calls", &options->parallel_tool_calls);
+    field_refuse(x->in, "functions", "use tools");
+    field_refuse(x->in, "web_search_options", "the server has no tools of its own");
+    field_refuse(x->in, "audio", "cria takes and gives text only");
+}
+
+/* ---- Reasoning, and the template's other variables ---- */
+
+static void set_effort(json_t *kwargs, cria_str effort) {
+    if (cria_str_is(effort, "none"))
+        json_object_set_new(kwargs, "enable_thinking", json_false());
+    else if (effort.len)
+        json_object_set_new(kwargs, "reasoning_effort", text_json(effort));
+}
+
+static void read_reasoning(exchange *x, chat_request *request) {
+    const server_settings *settings = &x->server->settings;
+    cria_chat_options *options = &request->options;
+    field_count_or(x->in, "thinking_budget_tokens", options->reasoning_budget, &options->reasoning_budget);
+    field_count_or(x->in, "reasoning_budget_tokens", options->reasoning_budget, &options->reasoning_budget);
+    cria_str format = field_text(x->in, "reasoning_format");
+    options->reasoning_format = settings->reasoning_format;
+    if (format.len && x->error.status == CRIA_OK &&
+        server_parse_reasoning_format(format.data, &options->reasoning_format, &x->error) != CRIA_OK)
+        cria_error_prefix(&x->error, "reasoning_format");
+
+    json_t *kwargs = NULL;
+    if (cria_json_parse(options->template_kwargs.len ? options->template_kwargs : cria_str_of("{}"), &kwargs, NULL) !=
+        CRIA_OK)
+        request->kwargs.failed = true;
+    if (settings->thinking != THINKING_AUTO)
+        json_object_set_new(kwargs, "enable_thinking", json_boolean(settings->thinking == THINKING_ON));
+    set_effort(kwargs, cria_str_of(settings->reasoning_effort));
+    set_effort(kwargs, field_text(x->in, "reasoning_effort"));
+    json_object_update(kwargs, field_object(x->in, "chat_template_kwargs"));
+    options->template_kwargs = dump_json(kwargs, &request->kwargs);
+    json_decref(kwargs);
+}
+
+cria_status read_chat(exchange *x, cria_chat **out) {
+    chat_request request = {.options = cli_chat_options(&x->server->settings.chat)};
+    read_messages(x, &request);
+    read_tools(x, &request);
+    read_reasoning(x, &request);
+    read_constraint(x, &request.options.response_gbnf, &request.schema);
+    request.options.response_schema = cria_buffer_view(&request.schema);
+    if (request.messages.failed || request.tools.failed || request.kwargs.failed) (void)cria_no_memory(&x->error);
+    if (x->error.status == CRIA_OK) cria_chat_create(x->server->runtime.model, &request.options, out, &x->error);
+    cria_buffer_deinit(&request.messages);
+    cria_buffer_deinit(&request.tools);
+    cria_buffer_deinit(&request.kwargs);
+    cria_buffer_deinit(&request.schema);
+    cria_free(request.allowed_tools.data);
+    return x->error.status;
+}
+
+cria_status run_chat(generation *g) {
+    CRIA_TRY(read_chat(g->x, &g->chat));
+    cria_chat_fill_request(g->chat, &g->options);
+    cria_token_array *prompt = prompt_list_add(g->x, &g->prompts);
+    if (prompt) append_tokens(g->x, cria_chat_tokens(g->chat), prompt);
+    return generation_run(g);
+}

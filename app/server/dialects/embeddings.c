@@ -1,0 +1,207 @@
+/* Embeddings in OpenAI's and llama.cpp's shapes, and reranking in Jina's and TEI's. */
+#include "base/alloc.h"
+#include "load/loaded.h"
+#include "server/output.h"
+#include "server/prompts.h"
+#include "server/routes.h"
+
+#include <microhttpd.h>
+#include <openssl/evp.h>
+#include <stdlib.h>
+
+enum { MAX_INPUTS = 2048, MAX_IN_FLIGHT = 64 };
+
+typedef struct {
+    exchange *x;
+    prompt_list prompts;
+    CRIA_ARRAY(uint32_t) second_segments; /* Only for reranking. */
+    cria_pooling pooling;
+    uint32_t norm, max_width;
+    bool is_base64;
+    json_t *vectors; /* For each prompt, an array of its vectors. */
+    int n_tokens;
+} job;
+
+static void deinit_job(job *j) {
+    prompt_list_deinit(&j->prompts);
+    cria_free(j->second_segments.data);
+    json_decref(j->vectors);
+}
+
+static json_t *numbers_json(const job *j, const float *numbers, size_t len) {
+    if (!j->is_base64) {
+        json_t *array = json_array();
+        for (size_t i = 0; i < len; i++) json_array_append_new(array, json_real(numbers[i]));
+        return array;
+    }
+    uint8_t *text = cria_malloc(cria_ceil_div(len * sizeof(float), 3) + 1, 4);
+    json_t *string =
+        text ? json_stringn((char *)text, EVP_EncodeBlock(text, (const uint8_t *)numbers, (int)(len * sizeof(float))))
+             : NULL;
+    cria_free(text);
+    return string;
+}
+
+static cria_status collect(job *j, cria_request *request, size_t n_tokens) {
+    cria_error *err = &j->x->error;
+    const cria_event *event;
+    for (cria_status status; (status = exchange_poll(j->x, request, &event)) != CRIA_DONE;)
+        if (status != CRIA_OK && status != CRIA_TIMEOUT) return status;
+    json_t *rows = json_array();
+    if (json_array_append_new(j->vectors, rows) != 0) return cria_no_memory(err);
+    for (uint32_t row = 0; row < (j->pooling == CRIA_POOLING_NONE ? n_tokens : 1); row++) {
+        cria_f32_span vector;
+        CRIA_TRY(cria_request_embedding(request, row, &vector, err));
+        size_t len = cria_min(vector.len, j->max_width);
+        float *copy = cria_memdup(vector.data, len, sizeof *copy);
+        if (!copy) return cria_no_memory(err);
+        cli_normalise(copy, len, j->norm);
+        int failed = json_array_append_new(rows, numbers_json(j, copy, len));
+        cria_free(copy);
+        if (failed) return cria_no_memory(err);
+    }
+    j->n_tokens += (int)n_tokens;
+    return CRIA_OK;
+}
+
+static cria_status submit(job *j, size_t index, cria_request **out) {
+    cria_request_options options;
+    cria_request_options_init(&options, sizeof options, j->x->server->runtime.model);
+    options.prompt = (cria_token_span){j->prompts.data[index].data, j->prompts.data[index].len};
+    options.embed = true;
+    options.max_tokens = 0;
+    options.pooling = j->pooling;
+    if (j->second_segments.len) options.second_segment = j->second_segments.data[index];
+    return exchange_submit(j->x, &options, out);
+}
+
+/* Submits the prompts in groups, so that short ones share steps and other clients get a turn. */
+static cria_status run_job(job *j) {
+    exchange *x = j->x;
+    CRIA_TRY(exchange_finish_reading(x));
+    j->vectors = json_array();
+    for (size_t first = 0; first < j->prompts.len && x->error.status == CRIA_OK; first += MAX_IN_FLIGHT) {
+        cria_request *requests[MAX_IN_FLIGHT];
+        size_t n = 0;
+        while (n < MAX_IN_FLIGHT && first + n < j->prompts.len && submit(j, first + n, &requests[n]) == CRIA_OK) n++;
+        for (size_t i = 0; i < n && x->error.status == CRIA_OK; i++)
+            collect(j, requests[i], j->prompts.data[first + i].len);
+        for (size_t i = 0; i < n; i++) cria_request_cancel(requests[i]);
+        for (size_t i = 0; i < n; i++) cria_request_destroy(requests[i]);
+    }
+    return x->error.status;
+}
+
+static json_t *first_vector(const job *j, size_t index) {
+    return json_array_get(json_array_get(j->vectors, index), 0);
+}
+
+static json_t *list_json(const job *j, const char *key, json_t *items) {
+    return json_pack("{s:s, s:o, s:o, s:{s:i, s:i}}", "object", "list", "model",
+                     text_json(cria_str_of(j->x->server->model_name)), key, items, "usage", "prompt_tokens",
+                     j->n_tokens, "total_tokens", j->n_tokens);
+}
+
+/* ---- Embeddings ---- */
+
+static cria_status read_embedding_job(job *j, bool is_native) {
+    exchange *x = j->x;
+    const cli_vector_settings *settings = &x->server->settings.vectors;
+    CRIA_TRY(exchange_become_job(x));
+    j->pooling = settings->has_pooling ? settings->pooling : exchange_model_info(x)->pooling;
+    if (j->pooling == CRIA_POOLING_NONE && !is_native)
+        return cria_fail(
+            &x->error, CRIA_ERR_INVALID,
+            "the model names no way to pool its vectors into one; start the server with --pooling mean, cls or last");
+    j->norm = settings->norm;
+    field_count_or(x->in, "embd_normalize", CRIA_UNLIMITED, &j->norm);
+    if (j->pooling == CRIA_POOLING_NONE || j->pooling == CRIA_POOLING_RANK) j->norm = CRIA_UNLIMITED;
+    uint32_t width = j->max_width = exchange_model_info(x)->d_model;
+    field_count(x->in, "dimensions", &j->max_width);
+    if (j->max_width == 0 || j->max_width > width) field_fail(x->in, "dimensions", "must be from 1 to %u", width);
+    cria_str format = field_text(x->in, "encoding_format");
+    j->is_base64 = cria_str_is(format, "base64");
+    if (format.len && !j->is_base64 && !cria_str_is(format, "float"))
+        field_fail(x->in, "encoding_format", "must be float or base64");
+    return read_prompts(x, field_any(x->in, "content") ? "content" : "input", MAX_INPUTS, &j->prompts);
+}
+
+static cria_status embed(exchange *x, bool is_native) {
+    job j = {.x = x};
+    if (read_embedding_job(&j, is_native) == CRIA_OK && run_job(&j) == CRIA_OK) {
+        json_t *items = json_array();
+        for (size_t i = 0; i < j.prompts.len; i++)
+            json_array_append_new(items, json_pack("{s:s*, s:i, s:O}", "object", is_native ? NULL : "embedding",
+                                                   "index", (int)i, "embedding",
+                                                   is_native ? json_array_get(j.vectors, i) : first_vector(&j, i)));
+        send_json(x, is_native ? items : list_json(&j, "data", items));
+    }
+    deinit_job(&j);
+    return x->error.status;
+}
+
+cria_status handle_embeddings(exchange *x) {
+    return embed(x, field_any(x->in, "content") != NULL);
+}
+
+cria_status handle_native_embeddings(exchange *x) {
+    return embed(x, true);
+}
+
+/* ---- Reranking ---- */
+
+typedef struct {
+    double score;
+    int index;
+} ranked;
+
+static int best_first(const void *left, const void *right) {
+    const ranked *a = left, *b = right;
+    return a->score != b->score ? (a->score < b->score) - (a->score > b->score) : a->index - b->index;
+}
+
+static cria_status read_pairs(job *j, const char *key) {
+    exchange *x = j->x;
+    if (exchange_model_info(x)->pooling != CRIA_POOLING_RANK)
+        return exchange_refuse(x, MHD_HTTP_NOT_IMPLEMENTED, "this model has no head for ranking; load a reranker");
+    CRIA_TRY(exchange_become_job(x));
+    const json_t *documents = field_array(x->in, key);
+    cria_str query = field_text(x->in, "query");
+    if (query.len == 0) field_fail(x->in, "query", "is required");
+    if (json_array_size(documents) == 0 || json_array_size(documents) > MAX_INPUTS)
+        field_fail(x->in, key, "must hold from 1 to %d strings", MAX_INPUTS);
+    for (size_t i = 0; i < json_array_size(documents) && x->error.status == CRIA_OK; i++) {
+        const json_t *document = json_array_get(documents, i);
+        if (!json_is_string(document)) field_fail(x->in, key, "must hold strings");
+        cria_token_array *tokens = prompt_list_add(x, &j->prompts);
+        if (!tokens || !cria_array_push(&j->second_segments, 0)) return cria_no_memory(&x->error);
+        CRIA_TRY(cria_tokenizer_encode_pair(x->server->runtime.model->tokenizer, query, cria_json_str(document), tokens,
+                                            &j->second_segments.data[i], &x->error));
+        /* Every pair repeats the query, so stop at the first that will be refused. */
+        if (tokens->len > exchange_engine_info(x)->n_ctx_per_sequence) break;
+    }
+    return x->error.status;
+}
+
+cria_status handle_rerank(exchange *x) {
+    const json_t *texts = field_any(x->in, "texts");
+    uint32_t top_n = MAX_INPUTS;
+    bool returns_text = false;
+    field_count(x->in, "top_n", &top_n);
+    field_bool(x->in, "return_text", &returns_text);
+    job j = {.x = x, .pooling = CRIA_POOLING_RANK, .norm = CRIA_UNLIMITED, .max_width = 1};
+    if (read_pairs(&j, texts ? "texts" : "documents") == CRIA_OK && run_job(&j) == CRIA_OK) {
+        ranked order[MAX_INPUTS];
+        for (size_t i = 0; i < j.prompts.len; i++)
+            order[i] = (ranked){json_number_value(json_array_get(first_vector(&j, i), 0)), (int)i};
+        qsort(order, j.prompts.len, sizeof *order, best_first);
+        json_t *results = json_array();
+        for (size_t i = 0; i < cria_min(j.prompts.len, top_n); i++)
+            json_array_append_new(results, json_pack("{s:i, s:f, s:O*}", "index", order[i].index,
+                                                     texts ? "score" : "relevance_score", order[i].score, "text",
+                                                     returns_text ? json_array_get(texts, order[i].index) : NULL));
+        send_json(x, texts ? results : list_json(&j, "results", results));
+    }
+    deinit_job(&j);
+    return x->error.status;
+}

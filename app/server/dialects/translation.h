@@ -1,0 +1,21 @@
+/* translation.h: building an OpenAI chat request out of another dialect's. What cannot be translated is passed on as it
+ * is, so that the chat refuses it by name. */
+#pragma once
+
+#include "server/exchange.h"
+
+/* Appends a message and returns it, borrowed. Takes `content`. */
+json_t *add_message(json_t *messages, const char *role, json_t *content);
+/* Takes the item. */
+void add_to_list(json_t *message, const char *key, json_t *item);
+void add_reasoning(json_t *message, cria_str text);
+/* Takes `arguments`, which is a JSON string. */
+void add_tool_call(json_t *message, cria_str id, cria_str name, json_t *arguments);
+/* A part of a message's content, with only its type and text. */
+json_t *content_part(fields block);
+/* The same for each part of a field that is a string or an array of parts. */
+json_t *content_of(fields f, const char *key);
+json_t *function_tool(fields tool, const char *schema_key);
+
+/* Makes the exchange read the fields of `translated`, which it takes, and those of its own that have not been read. */
+cria_status continue_as_chat(exchange *x, json_t *translated);

@@ -1,0 +1,108 @@
+#include "server/fields.h"
+
+#include "cli/terminal.h"
+
+#include <math.h>
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <xxhash.h>
+
+void field_fail(fields f, const char *key, const char *format, ...) {
+    if (f.err->status != CRIA_OK) return;
+    char problem[sizeof f.err->message];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(problem, sizeof problem, format, args);
+    va_end(args);
+    cria_error_set(f.err, CRIA_ERR_INVALID, "%s%s %s", f.path, key, problem);
+}
+
+json_t *field_any(fields f, const char *key) {
+    json_object_del(f.unread, key);
+    json_t *value = json_object_get(f.object, key);
+    return json_is_null(value) ? NULL : value;
+}
+
+static json_t *field_of_type(fields f, const char *key, json_type type, const char *description) {
+    json_t *value = field_any(f, key);
+    if (!value || json_typeof(value) == type) return value;
+    field_fail(f, key, "must be %s", description);
+    return NULL;
+}
+
+json_t *field_array(fields f, const char *key) {
+    return field_of_type(f, key, JSON_ARRAY, "an array");
+}
+
+json_t *field_object(fields f, const char *key) {
+    return field_of_type(f, key, JSON_OBJECT, "an object");
+}
+
+cria_str field_text(fields f, const char *key) {
+    return cria_json_str(field_of_type(f, key, JSON_STRING, "a string"));
+}
+
+fields fields_within(fields outer, json_t *object, const char *path) {
+    if (object && !json_is_object(object) && outer.err->status == CRIA_OK)
+        cria_error_set(outer.err, CRIA_ERR_INVALID, "%.*s must be an object", (int)strlen(path) - 1, path);
+    return (fields){.object = object, .path = path, .err = outer.err};
+}
+
+void field_bool(fields f, const char *key, bool *out) {
+    const json_t *value = field_any(f, key);
+    if (json_is_boolean(value))
+        *out = json_is_true(value);
+    else if (value)
+        field_fail(f, key, "must be true or false");
+}
+
+void field_real(fields f, const char *key, float *out) {
+    const json_t *value = field_any(f, key);
+    if (json_is_number(value))
+        *out = (float)json_number_value(value);
+    else if (value)
+        field_fail(f, key, "must be a number");
+}
+
+void field_count_or(fields f, const char *key, uint32_t if_negative, uint32_t *out) {
+    const json_t *value = field_any(f, key);
+    double number = json_number_value(value);
+    if (json_is_number(value) && number == floor(number))
+        *out = number < 0 ? if_negative : (uint32_t)fmin(number, UINT32_MAX - 1);
+    else if (value)
+        field_fail(f, key, "must be a whole number");
+}
+
+void field_count(fields f, const char *key, uint32_t *out) {
+    if (json_number_value(json_object_get(f.object, key)) < 0) field_fail(f, key, "must not be negative");
+    field_count_or(f, key, *out, out);
+}
+
+void field_refuse(fields f, const char *key, const char *reason) {
+    const json_t *value = field_any(f, key);
+    if (json_is_true(value) || json_number_value(value) != 0 || json_string_length(value) || json_array_size(value) ||
+        json_object_size(value))
+        field_fail(f, key, "is not supported: %s", reason);
+}
+
+void fields_skip(fields f, const char *keys) {
+    for (size_t len; *keys; keys += len + (keys[len] == ' '))
+        json_object_deln(f.unread, keys, len = strcspn(keys, " "));
+}
+
+void note_ignored(const char *what, cria_str name) {
+    enum { MAX_NOTES = 256 }; /* Clients cannot fill the log, or the memory, with new names. */
+    static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+    static uint64_t noted[MAX_NOTES];
+    static size_t n_noted;
+    uint64_t hash = XXH3_64bits(name.data, name.len);
+    pthread_mutex_lock(&mutex);
+    size_t i = 0;
+    while (i < n_noted && noted[i] != hash) i++;
+    if (i == n_noted && i < MAX_NOTES) {
+        noted[n_noted++] = hash;
+        cli_note("ignoring %s \"%.*s\", in this request and in later ones", what, CRIA_STR_ARG(name));
+    }
+    pthread_mutex_unlock(&mutex);
+}

@@ -1,0 +1,38 @@
+/* fields.h: reading a request's JSON. A field that is absent or null leaves its target as it is. The first mistake is
+ * kept in `err`, with the field's name, so a reader checks once at the end. */
+#pragma once
+
+#include "base/json.h"
+#include "base/span.h"
+#include "base/status.h"
+
+typedef struct {
+    json_t *object;   /* NULL counts as empty. */
+    json_t *unread;   /* Optional: a copy of the object, from which each field goes as it is read. */
+    const char *path; /* What messages put before a field's name, such as "thinking.". */
+    cria_error *err;
+} fields;
+
+/* Each of these three is NULL if the field is absent, null or of the wrong type. */
+json_t *field_any(fields f, const char *key);
+json_t *field_array(fields f, const char *key);
+json_t *field_object(fields f, const char *key);
+/* The fields of an object inside the request. `path` ends with a dot. */
+fields fields_within(fields outer, json_t *object, const char *path);
+
+void field_bool(fields f, const char *key, bool *out);
+void field_real(fields f, const char *key, float *out);
+void field_count(fields f, const char *key, uint32_t *out);
+/* Any negative number gives `if_negative`. */
+void field_count_or(fields f, const char *key, uint32_t if_negative, uint32_t *out);
+/* Empty if absent. The text is followed by a NUL. */
+cria_str field_text(fields f, const char *key);
+
+void field_fail(fields f, const char *key, const char *format, ...) CRIA_PRINTF(3);
+/* Fails if the field is there and asks for something: false, 0 and what is empty do not. */
+void field_refuse(fields f, const char *key, const char *reason);
+/* For fields that change nothing here. `keys` is such as "user metadata". */
+void fields_skip(fields f, const char *keys);
+
+/* Logs that something is being ignored, unless it has been logged before. Any thread. */
+void note_ignored(const char *what, cria_str name);

@@ -1,0 +1,226 @@
+#include "server/generation.h"
+
+#include "base/alloc.h"
+#include "base/system.h"
+#include "cli/terminal.h"
+#include "server/reports.h"
+#include "server/request_fields.h"
+
+#include <time.h>
+
+enum { DEFAULT_KEEP_ALIVE_S = 5 };
+
+/* ---- Taking in events ---- */
+
+static bool begins_part(const choice_state *c, const cria_delta *delta) {
+    if (delta->kind == CRIA_DELTA_ARGUMENTS) return false;
+    return delta->kind == CRIA_DELTA_TOOL_CALL || c->parts.len == 0 ||
+           c->parts.data[c->parts.len - 1].kind != delta->kind;
+}
+
+static cria_status take_delta(generation *g, choice_state *c, const cria_delta *delta) {
+    bool is_new = begins_part(c, delta), is_call = delta->kind == CRIA_DELTA_TOOL_CALL;
+    const char *prefix = is_call ? "call_" : delta->kind == CRIA_DELTA_REASONING ? "rs_" : "msg_";
+    if (is_new && !cria_array_push(&c->parts, (reply_part){.kind = delta->kind, .id = make_id(prefix)}))
+        return cria_no_memory(&g->x->error);
+    reply_part *part = &c->parts.data[c->parts.len - 1];
+    cria_buffer_append(is_call ? &part->name : &part->text, delta->text);
+    c->n_calls += is_call;
+    if (g->is_stream) g->dialect->delta(g, c, delta, is_new);
+    return part->name.failed || part->text.failed ? cria_no_memory(&g->x->error) : CRIA_OK;
+}
+
+static cria_status take_event(generation *g, choice_state *c, const cria_event *event) {
+    cria_error *err = &g->x->error;
+    cria_buffer_append(&c->text, event->text);
+    if (event->kind == CRIA_EVENT_FINISH) {
+        c->finish = event->finish;
+        cria_buffer_append(&c->stop, event->stop);
+    } else if (!cria_array_push(&c->tokens, event->token) ||
+               (g->options.logprobs &&
+                json_array_append_new(c->scores, token_score_json(g, event->token, &event->score)) != 0)) {
+        return cria_no_memory(err);
+    }
+    cria_delta_span deltas = {0};
+    if (c->reply) CRIA_TRY(cria_reply_feed(c->reply, event, &deltas, err));
+    for (size_t i = 0; i < deltas.len; i++) CRIA_TRY(take_delta(g, c, &deltas.data[i]));
+    c->n_reasoning_tokens +=
+        event->kind == CRIA_EVENT_TOKEN && c->parts.len && c->parts.data[c->parts.len - 1].kind == CRIA_DELTA_REASONING;
+    if (g->is_stream && g->dialect->event) g->dialect->event(g, c, event);
+    return c->text.failed || c->stop.failed ? cria_no_memory(err) : CRIA_OK;
+}
+
+/* Editors end a completion at a line that is indented too little, or at a line's end once time is up. True, with the
+ * text cut, if that happens within it. */
+static bool cut_at_line(const generation *g, choice_state *c, cria_str *text) {
+    for (size_t i = 0; i < text->len; i++) {
+        char byte = text->data[i];
+        bool is_blank = byte == ' ' || byte == '\t', is_indenting = c->n_lines > 0 && c->indent != UINT32_MAX;
+        bool is_outdented = is_indenting && !is_blank && c->indent < g->min_indent;
+        if (is_outdented || (byte == '\n' && g->max_ms && request_stats(c).generation_ms > g->max_ms)) {
+            text->len = i + !is_outdented;
+            return true;
+        }
+        c->n_lines += byte == '\n';
+        c->indent = byte == '\n' ? 0 : is_indenting && is_blank ? c->indent + 1 : UINT32_MAX;
+    }
+    return false;
+}
+
+static bool all_have_finished(const generation *g, const choice_state *first) {
+    for (size_t i = 0; i < g->options.n_choices; i++)
+        if (first[i].finish == CRIA_FINISH_NONE) return false;
+    return true;
+}
+
+/* Takes at most one event, of the first prompt that has not finished; the later ones run meanwhile. */
+static cria_status advance(generation *g) {
+    choice_state *first = &g->choices[g->n_finished_prompts * g->options.n_choices];
+    const cria_event *polled;
+    cria_status status = exchange_poll(g->x, first->request, &polled);
+    if (status != CRIA_OK) return status == CRIA_TIMEOUT ? CRIA_OK : status;
+    if (polled->kind == CRIA_EVENT_PROGRESS) {
+        if (g->is_stream && g->dialect->progress) g->dialect->progress(g, first);
+        return CRIA_OK;
+    }
+    choice_state *c = first + polled->choice;
+    if (c->finish != CRIA_FINISH_NONE) return CRIA_OK;
+    cria_event event = *polled;
+    bool is_cut = cut_at_line(g, c, &event.text);
+    CRIA_TRY(take_event(g, c, &event));
+    if (is_cut && event.kind == CRIA_EVENT_TOKEN)
+        CRIA_TRY(take_event(g, c,
+                            &(cria_event){.kind = CRIA_EVENT_FINISH,
+                                          .token = CRIA_NO_TOKEN,
+                                          .text = CRIA_STR(""),
+                                          .finish = CRIA_FINISH_LENGTH}));
+    if (!all_have_finished(g, first)) return CRIA_OK;
+    cria_request_cancel(first->request);
+    g->has_ended = ++g->n_finished_prompts == g->prompts.len;
+    return CRIA_OK;
+}
+
+bool generation_stream(generation *g) {
+    if (g->has_ended) return false;
+    exchange *x = g->x;
+    if (advance(g) != CRIA_OK) {
+        g->has_ended = true;
+        json_t *error = exchange_describe_error(x);
+        cli_note("%u in a stream: %s", x->status, x->error.message);
+        if (g->dialect->error)
+            g->dialect->error(g, error);
+        else
+            send_data(x, error);
+    } else if (g->has_ended && g->dialect->end) {
+        g->dialect->end(g);
+    }
+    /* A comment, so that neither a proxy nor the client gives up during a long prompt. */
+    if (x->out.len == 0 && g->keep_alive_s && cria_now_ms() - g->last_sent_ms > 1000.0 * g->keep_alive_s)
+        cria_buffer_append(&x->out, cria_str_of(":\n\n"));
+    if (x->out.len > 0) g->last_sent_ms = cria_now_ms();
+    return true;
+}
+
+/* ---- Beginning and ending ---- */
+
+generation *generation_create(exchange *x, const dialect *d) {
+    if (exchange_become_job(x) != CRIA_OK) return NULL;
+    generation *g = x->generation = cria_malloc(1, sizeof *g);
+    if (!g) {
+        (void)cria_no_memory(&x->error);
+        return NULL;
+    }
+    *g = (generation){
+        .x = x, .dialect = d, .id = make_id(d->id_prefix), .created = time(NULL), .keep_alive_s = DEFAULT_KEEP_ALIVE_S};
+    read_request_fields(g);
+    return x->error.status == CRIA_OK ? g : NULL;
+}
+
+static cria_status submit_prompt(generation *g, cria_token_span prompt) {
+    cria_request *request;
+    g->options.prompt = prompt;
+    CRIA_TRY(exchange_submit(g->x, &g->options, &request));
+    choice_state *first = &g->choices[g->n_choices];
+    for (uint32_t i = 0; i < g->options.n_choices; i++, g->n_choices++)
+        first[i] = (choice_state){.index = g->n_choices, .request = request, .prompt = prompt, .scores = json_array()};
+    for (uint32_t i = 0; g->chat && i < g->options.n_choices; i++)
+        CRIA_TRY(cria_reply_create(g->chat, &first[i].reply, &g->x->error));
+    return CRIA_OK;
+}
+
+static void enlist(generation *g) {
+    server *s = g->x->server;
+    pthread_mutex_lock(&s->mutex);
+    g->number = ++s->n_generations;
+    g->next = s->generations;
+    s->generations = g;
+    pthread_mutex_unlock(&s->mutex);
+}
+
+static void delist(generation *g) {
+    server *s = g->x->server;
+    pthread_mutex_lock(&s->mutex);
+    generation **link = &s->generations;
+    while (*link != g) link = &(*link)->next;
+    *link = g->next;
+    pthread_mutex_unlock(&s->mutex);
+}
+
+cria_status generation_run(generation *g) {
+    exchange *x = g->x;
+    CRIA_TRY(exchange_finish_reading(x));
+    size_t n_choices = g->prompts.len * g->options.n_choices;
+    if (n_choices > GENERATION_MAX_CHOICES)
+        return cria_fail(&x->error, CRIA_ERR_LIMIT, "%zu prompts times n make %zu replies; the limit is %d",
+                         g->prompts.len, n_choices, GENERATION_MAX_CHOICES);
+    g->choices = cria_arena_alloc(&g->arena, n_choices, sizeof *g->choices);
+    if (!g->choices) return cria_no_memory(&x->error);
+    for (size_t i = 0; i < g->prompts.len; i++)
+        CRIA_TRY(submit_prompt(g, (cria_token_span){g->prompts.data[i].data, g->prompts.data[i].len}));
+    enlist(g);
+    g->last_sent_ms = cria_now_ms();
+    if (g->is_stream) {
+        if (g->dialect->begin) g->dialect->begin(g);
+        return CRIA_OK;
+    }
+    while (!g->has_ended) CRIA_TRY(advance(g));
+    return send_json(x, g->dialect->whole(g));
+}
+
+static void log_outcome(const generation *g) {
+    cria_request_stats stats = request_stats(g->choices);
+    cli_say("request %llu: %u prompt tokens (%u cached) in %.2f s, %u generated in %.2f s%s",
+            (unsigned long long)g->number, stats.n_prompt, stats.n_cached, stats.prompt_ms / 1000, stats.n_generated,
+            stats.generation_ms / 1000, g->n_finished_prompts < g->prompts.len ? ", cut short" : "");
+}
+
+static void deinit_choice(choice_state *c) {
+    for (size_t i = 0; i < c->parts.len; i++) {
+        cria_buffer_deinit(&c->parts.data[i].text);
+        cria_buffer_deinit(&c->parts.data[i].name);
+    }
+    cria_free(c->parts.data);
+    cria_reply_destroy(c->reply);
+    json_decref(c->scores);
+    cria_free(c->tokens.data);
+    cria_buffer_deinit(&c->text);
+    cria_buffer_deinit(&c->stop);
+}
+
+void generation_destroy(generation *g) {
+    if (!g) return;
+    for (size_t i = 0; i < g->n_choices; i++) cria_request_cancel(g->choices[i].request);
+    if (g->number) {
+        delist(g);
+        log_outcome(g);
+    }
+    for (size_t i = 0; i < g->n_choices; i++) {
+        if (i % g->options.n_choices == 0) cria_request_destroy(g->choices[i].request);
+        deinit_choice(&g->choices[i]);
+    }
+    prompt_list_deinit(&g->prompts);
+    cria_chat_destroy(g->chat);
+    cria_grammar_destroy(g->grammar);
+    cria_arena_deinit(&g->arena);
+    cria_free(g);
+}

@@ -1,0 +1,81 @@
+/* generation.h: the one kind of request that every dialect translates to. It submits prompts to the engine and gathers
+ * each choice's text, scores and parts, and a dialect says how to write those, whole or as a stream. */
+#pragma once
+
+#include "server/output.h"
+#include "server/prompts.h"
+
+enum { GENERATION_MAX_CHOICES = 256 }; /* Over all its prompts. */
+
+/* A stretch of a chat's reply. */
+typedef struct {
+    cria_delta_kind kind; /* Never CRIA_DELTA_ARGUMENTS: a call's text is its arguments. */
+    cria_buffer text, name;
+    random_id id;
+} reply_part;
+
+typedef struct {
+    uint32_t index;
+    cria_request *request;
+    cria_token_span prompt;
+
+    cria_buffer text, stop;
+    cria_token_array tokens;
+    json_t *scores; /* One for each token, as token_score_json makes it. */
+    cria_finish finish;
+    size_t n_characters_sent;
+    uint32_t n_lines, indent; /* The newlines so far, and the blanks after the last; UINT32_MAX once others follow. */
+
+    cria_reply *reply; /* These four are for chats. */
+    CRIA_ARRAY(reply_part) parts;
+    uint32_t n_calls, n_reasoning_tokens;
+} choice_state;
+
+/* Only `whole` is required. The others write a stream's events, after the choice has taken in what they are given. */
+typedef struct {
+    json_t *(*whole)(const generation *g);
+    void (*begin)(generation *g);
+    void (*progress)(generation *g, const choice_state *first);
+    void (*delta)(generation *g, const choice_state *c, const cria_delta *delta, bool begins_part);
+    void (*event)(generation *g, choice_state *c, const cria_event *event); /* After its deltas. */
+    void (*end)(generation *g);
+    void (*error)(generation *g, json_t *error); /* Takes the error. By default it is sent as data. */
+    const char *id_prefix;
+} dialect;
+
+struct generation {
+    exchange *x;
+    const dialect *dialect;
+    random_id id;
+    int64_t created;
+
+    cria_request_options options;
+    cria_sampling sampling;
+    bool is_stream, wants_usage, wants_progress, wants_timings;
+    uint32_t min_indent, max_ms; /* For infill: where, and from when on, a new line ends the reply. 0 is off. */
+    uint32_t keep_alive_s;
+    cria_chat *chat;
+    cria_grammar *grammar;
+    prompt_list prompts;
+    bool is_truncated; /* An infill prompt was cut to fit. */
+    cria_arena arena;
+
+    choice_state *choices; /* options.n_choices for each prompt. */
+    size_t n_choices, n_finished_prompts;
+    bool has_ended;
+    double last_sent_ms;
+    uint32_t n_events; /* For dialects that number theirs. */
+
+    uint64_t number;
+    generation *next; /* In the server's list. */
+};
+
+/* Gives the exchange a generation with the fields that all dialects share. NULL, with the error in x, on failure. */
+generation *generation_create(exchange *x, const dialect *d);
+/* Cancels what still runs. Accepts NULL. */
+void generation_destroy(generation *g);
+
+/* Once the prompts or the chat are set: submits them, and then writes the whole response or begins the stream. */
+cria_status generation_run(generation *g);
+/* Waits a moment and writes what has happened. False once the stream has ended. */
+bool generation_stream(generation *g);

@@ -1,0 +1,74 @@
+#include "server/guard.h"
+
+#include <arpa/inet.h>
+#include <microhttpd.h>
+#include <openssl/crypto.h>
+#include <openssl/sha.h>
+#include <stdio.h>
+#include <strings.h>
+
+static bool is_listed(const cli_texts *list, cria_str name) {
+    for (size_t i = 0; i < list->len; i++)
+        if (cria_str_is(list->data[i], "*") ||
+            (list->data[i].len == name.len && strncasecmp(list->data[i].data, name.data, name.len) == 0))
+            return true;
+    return false;
+}
+
+static cria_str without_port(const char *host) {
+    return (cria_str){host, *host == '[' ? strcspn(host, "]") + (strchr(host, ']') != NULL) : strcspn(host, ":")};
+}
+
+static bool names_this_machine(cria_str host) {
+    char name[256];
+    if (snprintf(name, sizeof name, "%.*s", (int)host.len, host.data) >= (int)sizeof name) return false;
+    struct in_addr address;
+    const char *last_label = strrchr(name, '.') ? strrchr(name, '.') + 1 : name;
+    return strcasecmp(last_label, "localhost") == 0 || strcmp(name, "[::1]") == 0 ||
+           (inet_pton(AF_INET, name, &address) == 1 && ntohl(address.s_addr) >> 24 == IN_LOOPBACKNET);
+}
+
+const char *guard_allowed_origin(const exchange *x) {
+    const char *origin = exchange_header(x, "Origin");
+    return origin && is_listed(&x->server->settings.origins, cria_str_of(origin)) ? origin : NULL;
+}
+
+/* Behind a proxy the host may have been rewritten, but a browser also says so in a header that no page can set. */
+static bool is_own_origin(const exchange *x, const char *origin, const char *host) {
+    const char *authority = strstr(origin, "://"), *site = exchange_header(x, "Sec-Fetch-Site");
+    return (authority && host && strcasecmp(authority + strlen("://"), host) == 0) ||
+           (site && strcmp(site, "same-origin") == 0);
+}
+
+cria_status guard_check_caller(exchange *x) {
+    const char *host = exchange_header(x, "Host"), *origin = exchange_header(x, "Origin");
+    if (host && x->server->is_on_loopback && !names_this_machine(without_port(host)) &&
+        !is_listed(&x->server->settings.hosts, without_port(host)))
+        return exchange_refuse(x, MHD_HTTP_FORBIDDEN,
+                               "the host name \"%.200s\" is not this machine's; --allowed-hosts lets it in", host);
+    if (origin && !is_own_origin(x, origin, host) && !guard_allowed_origin(x))
+        return exchange_refuse(x, MHD_HTTP_FORBIDDEN,
+                               "pages from \"%.200s\" may not call this server; --cors-origins lets them", origin);
+    return CRIA_OK;
+}
+
+/* Comparing digests takes the same time whatever the keys' lengths, and wherever they differ. */
+static bool is_known_key(const cli_texts *keys, const char *offered) {
+    if (!offered) return false;
+    if (strncasecmp(offered, "Bearer ", strlen("Bearer ")) == 0) offered += strlen("Bearer ");
+    uint8_t theirs[SHA256_DIGEST_LENGTH], ours[SHA256_DIGEST_LENGTH];
+    bool is_known = false;
+    if (!SHA256((const uint8_t *)offered, strlen(offered), theirs)) return false;
+    for (size_t i = 0; i < keys->len; i++)
+        is_known |= SHA256((const uint8_t *)keys->data[i].data, keys->data[i].len, ours) &&
+                    CRYPTO_memcmp(theirs, ours, sizeof ours) == 0;
+    return is_known;
+}
+
+cria_status guard_check_key(exchange *x) {
+    const cli_texts *keys = &x->server->settings.keys;
+    if (keys->len == 0 || is_known_key(keys, exchange_header(x, "Authorization")) ||
+        is_known_key(keys, exchange_header(x, "X-Api-Key")))
+        return CRIA_OK;
+    return exchange_refuse(x, MHD_HTTP_UNAUTHORIZED, "Invalid API Key; send one as \"Authorization: Bearer KEY\"");
+}

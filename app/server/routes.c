@@ -1,0 +1,50 @@
+#include "server/routes.h"
+
+#include <microhttpd.h>
+
+const route ROUTES[] = {
+    {"GET", "/health", handle_health, true},
+    {"GET", "/v1/health", handle_health, true},
+    {"GET", "/models", handle_models, false},
+    {"GET", "/v1/models", handle_models, false},
+    {"GET", "/props", handle_props, false},
+    {"GET", "/slots", handle_slots, false},
+    {"GET", "/metrics", handle_metrics, false},
+
+    {"POST", "/chat/completions", handle_chat, false},
+    {"POST", "/v1/chat/completions", handle_chat, false},
+    {"POST", "/v1/completions", handle_completions, false},
+    {"POST", "/responses", handle_responses, false},
+    {"POST", "/v1/responses", handle_responses, false},
+    {"POST", "/v1/embeddings", handle_embeddings, false},
+
+    {"POST", "/v1/messages", handle_messages, false},
+    {"POST", "/v1/messages/count_tokens", handle_count_tokens, false},
+
+    {"POST", "/completion", handle_native_completion, false},
+    {"POST", "/completions", handle_native_completion, false},
+    {"POST", "/infill", handle_infill, false},
+    {"POST", "/tokenize", handle_tokenize, false},
+    {"POST", "/detokenize", handle_detokenize, false},
+    {"POST", "/apply-template", handle_apply_template, false},
+    {"POST", "/embedding", handle_native_embeddings, false},
+    {"POST", "/embeddings", handle_native_embeddings, false},
+    {"POST", "/rerank", handle_rerank, false},
+    {"POST", "/reranking", handle_rerank, false},
+    {"POST", "/v1/rerank", handle_rerank, false},
+    {"POST", "/v1/reranking", handle_rerank, false},
+    {0},
+};
+
+const route *route_find(exchange *x, const char *method, const char *path) {
+    cria_str prefix = cria_str_of(x->server->settings.api_prefix);
+    if (strcmp(method, "HEAD") == 0) method = "GET";
+    for (const route *r = ROUTES; r->path && cria_str_starts_with(cria_str_of(path), prefix); r++) {
+        if (strcmp(r->path, path + prefix.len) != 0) continue;
+        if (strcmp(r->method, method) == 0) return r;
+        exchange_refuse(x, MHD_HTTP_METHOD_NOT_ALLOWED, "%s takes %s requests", r->path, r->method);
+        return NULL;
+    }
+    exchange_refuse(x, MHD_HTTP_NOT_FOUND, "there is no route \"%.200s\"", path);
+    return NULL;
+}

@@ -1,0 +1,108 @@
+/* `cria serve`: listen, load, answer until a signal comes, and drain. */
+#include "cli/commands.h"
+#include "cli/terminal.h"
+#include "server/http.h"
+
+#include <semaphore.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { N_SEQUENCES = 4 };
+
+static server the_server = {.mutex = PTHREAD_MUTEX_INITIALIZER};
+static sem_t signalled;
+
+static void on_signal(CLI_UNUSED int number) {
+    if (!the_server.is_ready) _exit(EXIT_SUCCESS); /* Nothing has been accepted, and a download resumes. */
+    if (atomic_exchange(&the_server.is_draining, true)) the_server.is_aborting = true;
+    sem_post(&signalled);
+}
+
+static void catch_signals(void) {
+    sem_init(&signalled, 0, 0);
+    struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+    signal(SIGPIPE, SIG_IGN);
+}
+
+static void print_memory_plan(const server *s) {
+    const cria_model_info *model = cria_model_describe(s->runtime.model);
+    const cria_engine_info *engine = cria_engine_describe(s->runtime.engine);
+    cli_say("model    %s (%s, %s) on %s with %u threads; drafting: %s", s->model_name, model->architecture,
+            model->quant, engine->device, engine->n_threads, engine->spec_type);
+    cli_say("context  %u tokens, for %u requests at once of up to %u each", engine->n_ctx, engine->n_sequences,
+            engine->n_ctx_per_sequence);
+    cli_say("memory   weights %s, cache up to %s, buffers up to %s", cli_format_bytes(model->size_bytes).text,
+            cli_format_bytes(engine->cache_bytes).text, cli_format_bytes(engine->compute_bytes).text);
+}
+
+static cria_status load(server *s, const cli_line *line, const cria_engine_options *options, cria_error *err) {
+    CRIA_TRY(cli_runtime_open(&s->runtime, line, options, cria_buffer_view(&s->settings.chat.chat_template), err));
+    cli_sampling_deinit(&s->sampling);
+    CRIA_TRY(cli_sampling_init(&s->sampling, line, s->runtime.model, err));
+    cria_grammar *grammar; /* A mistake in it should stop the start, not every request. */
+    CRIA_TRY(cli_compile_grammar(&s->settings.chat, s->runtime.model, &grammar, err));
+    cria_grammar_destroy(grammar);
+    s->model_name = s->settings.alias ? s->settings.alias : cria_model_describe(s->runtime.model)->name;
+    print_memory_plan(s);
+    return CRIA_OK;
+}
+
+/* A request may be on its way over a connection that looks idle, so the quiet has to last a little. */
+static void drain(const server *s) {
+    enum { TICK_MS = 10, QUIET_MS = 200 };
+    if (s->n_jobs > 0) cli_say("finishing %zu requests; a second signal cancels them", (size_t)s->n_jobs);
+    for (int quiet_ms = 0; quiet_ms < QUIET_MS; quiet_ms += TICK_MS) {
+        if (s->n_exchanges > 0 && !s->is_aborting) quiet_ms = 0;
+        usleep(TICK_MS * 1000);
+    }
+}
+
+static cria_status serve(server *s, listener *l, const cli_line *line, cria_error *err) {
+    cria_engine_options options;
+    CRIA_TRY(server_settings_init(&s->settings, line, err));
+    CRIA_TRY(cli_read_engine_options(line, N_SEQUENCES, &options, err));
+    CRIA_TRY(cli_sampling_init(&s->sampling, line, NULL, err));
+    s->start_time = time(NULL);
+    catch_signals();
+    CRIA_TRY(listener_open(l, s, err));
+    CRIA_TRY(load(s, line, &options, err));
+    s->is_ready = true;
+    if (!s->is_on_loopback && s->settings.keys.len == 0)
+        cli_note("anyone who can reach this machine can use the server; --api-key prevents that");
+    cli_say("listening on %s%s", l->url, s->settings.api_prefix);
+    while (!s->is_draining) sem_wait(&signalled);
+    listener_stop_accepting(l);
+    drain(s);
+    return CRIA_OK;
+}
+
+static cria_status run(const cli_line *line, cria_error *err) {
+    server *s = &the_server;
+    listener l = {0};
+    if (!line->verbose) cli_show_log(CRIA_LOG_INFO);
+    cria_status status = serve(s, &l, line, err);
+    s->is_aborting = true;
+    listener_close(&l);
+    cli_sampling_deinit(&s->sampling);
+    cli_runtime_close(&s->runtime);
+    server_settings_deinit(&s->settings);
+    return status;
+}
+
+const cli_command cli_serve_command = {
+    .name = "serve",
+    .summary = "Answer OpenAI, Anthropic and llama.cpp clients, and serve a chat page",
+    .description =
+        "Serves a model over HTTP. Open the address in a browser to chat, or point a client at it.\n"
+        "llama-server's flags and LLAMA_ARG_ variables work too.\n\n"
+        "  cria serve -hf HuggingFaceTB/SmolLM2-1.7B-Instruct:Q8_0\n"
+        "  cria serve -m model.gguf --host 0.0.0.0 --api-key SECRET\n"
+        "  curl localhost:8080/v1/chat/completions -d '{\"messages\": [{\"role\": \"user\", \"content\": \"Hi\"}]}'\n",
+    .groups = {&server_network_group, &cli_model_group, &cli_engine_group, &server_reply_group, &cli_chat_group,
+               &cli_vector_group, &cli_sampling_group},
+    .run = run,
+};
