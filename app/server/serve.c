@@ -102,7 +102,7 @@ const cli_command cli_serve_command = {
         "  cria serve -hf HuggingFaceTB/SmolLM2-1.7B-Instruct:Q8_0\n"
         "  cria serve -m model.gguf --host 0.0.0.0 --api-key SECRET\n"
         "  curl localhost:8080/v1/chat/completions -d '{\"messages\": [{\"role\": \"user\", \"content\": \"Hi\"}]}'\n",
-    .groups = {&server_network_group, &cli_model_group, &cli_engine_group, &server_reply_group, &cli_chat_group,
-               &cli_vector_group, &cli_sampling_group},
+    .groups = {&server_network_group, &cli_model_group, &cli_engine_group, &cli_draft_group, &server_reply_group,
+               &cli_chat_group, &cli_vector_group, &cli_sampling_group},
     .run = run,
 };
