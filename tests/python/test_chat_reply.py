@@ -13,6 +13,7 @@ from chats import (
     ASK,
     END_TOKENS,
     FILE,
+    MARKUP,
     NONE,
     PING,
     REQUIRED,
@@ -27,8 +28,6 @@ from chats import (
     thinking,
     tool_result,
 )
-
-pytestmark = pytest.mark.sanitized
 
 FAMILIES = ["Qwen3-0.6B", "Qwen3.5", "llama-Llama-3.1", "Nemo", "Small-3.2", "Ministral", "gemma-4-31B-it.", "gpt-oss"]
 RELATIVES = ["Hermes-2", "Hermes-3", "Qwen2.5", "Qwen3-Coder", "Llama-3.2", "Llama-3.3", "Devstral", "interleaved"]
@@ -131,6 +130,13 @@ def test_whatever_the_grammar_allows_is_a_valid_call(vocabularies, published, fa
 
 
 @pytest.mark.parametrize("family", [*FAMILIES, "Phi"])
+def test_no_walk_under_tool_choice_none_meets_a_dead_end_or_calls(vocabulary, published, family):
+    markup = vocabulary.ids("".join(MARKUP) + "</s>")
+    results = outcomes(vocabulary, published(family), [], tool_choice=NONE, walks=20, favoured=markup)
+    assert len(results) >= 10 and not any(result["message"]["calls"] for result in results)
+
+
+@pytest.mark.parametrize("family", [*FAMILIES, "Phi"])
 def test_tool_choice_and_parallel_calls(vocabularies, published, family):
     source = published(family)
     writer = published("Qwen2.5") if family == "Phi" else source  # The fallback has the same syntax.
@@ -218,6 +224,7 @@ def test_unusual_names_and_keys(vocabulary, published, family):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.sanitized
 def test_any_output_parses_the_same_however_it_is_cut(vocabularies, published, family):
     """Without a grammar's restraint: pieces of well-formed turns and stray bytes, in any order."""
     source, rng = published(family), random.Random(1)
@@ -248,6 +255,8 @@ def test_json_arguments_are_the_models_own_bytes(vocabulary):
         ("Qwen3-0.6B", f"<think>\n{CALL} or\n{CALL}", f"{CALL} or", "", CALLED),
         ("Qwen3-0.6B", f"<think>\nNot {CALL}.\n</think>\n\nNo.", f"Not {CALL}.", "No.", []),
         ("Qwen3-0.6B", "<think>\nUse <tool_call> tags.\n</think>\n\n" + CALL, "Use <tool_call> tags.", "", CALLED),
+        ("Qwen3-0.6B", f"{CALL}\n", "", "", CALLED),
+        ("Qwen3-0.6B", f"<think>\nSo.\n{CALL}\n", "So.", "", CALLED),
         ("Qwen3.5", "So.\n" + tagged("get", city="Bern"), "So.", "", CALLED),
         ("Coder", tagged("get", city="Bern").removeprefix("<tool_call>\n"), "", "", CALLED),
         (
@@ -269,6 +278,7 @@ def test_json_arguments_are_the_models_own_bytes(vocabulary):
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "",
 )
+@pytest.mark.sanitized
 def test_what_models_write_besides(vocabularies, published, family, output, reasoning, content, calls):
     for markup in ["added", "text"] + ["control"] * ("Qwen3-" not in family):  # Qwen's tags are no control tokens.
         result = outcomes(vocabularies[markup], published(family), [output], every_cut=True)[0]
@@ -336,6 +346,7 @@ def test_schemas_that_broke_other_engines(vocabulary, published, family):
 
 
 @pytest.mark.parametrize("family", ["Qwen3.5", "llama-Llama-3.1", "Nemo", "gemma-4-31B-it.", "Phi"])
+@pytest.mark.sanitized
 def test_any_allocation_may_fail(vocabulary, published, family):
     source = published(family)
     output = written_by(published("Qwen2.5") if family == "Phi" else source, calling([WEATHER]))

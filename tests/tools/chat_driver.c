@@ -1,24 +1,20 @@
-/* chat_driver: answers each line of JSON on standard input with one on standard output.
+/* chat_driver: answers these requests, as support/driver.h describes.
  *
  *   "render": SOURCE, "variables": TEXT, "now": SECONDS     renders a template
  *   "model": PATH, "template": SOURCE, and chat options     makes a chat, and then:
  *       "outputs": [[ids]]      parses each as the model's output, whole and byte by byte, and asks the grammar
  *       "every_cut": true       also in two pieces, cut at each byte in turn
  *       "walks": N, "seed": N   the same for N outputs drawn under the grammar's masks
- *       "generate": N           runs the model for N tokens at most, and parses its events
- *   "starve": true              first repeats the request with each allocation failing in turn */
+ *       "generate": N           runs the model for N tokens at most, and parses its events */
 #include "base/utf8.h"
 #include "load/loaded.h"
+#include "support/driver.h"
 #include "support/testing.h"
 #include "text/chat/edit.h"
 #include "text/grammar/matcher.h"
 #include "text/template/template.h"
 
-#include <stdio.h>
-
 enum { MAX_WALK_LEN = 600 };
-
-static json_t *logged;
 
 typedef struct {
     const json_t *request;
@@ -27,14 +23,8 @@ typedef struct {
     cria_chat *chat;
     cria_request_options filled;
     test_random random;
-    cria_error err;
+    cria_error *err;
 } job;
-
-static void require(bool condition, const char *message) {
-    if (condition) return;
-    fprintf(stderr, "%s\n", message);
-    _Exit(1);
-}
 
 static json_int_t integer_at(const json_t *object, const char *key) {
     return json_integer_value(json_object_get(object, key));
@@ -58,10 +48,10 @@ static cria_status render(job *j) {
     cria_template *template = NULL;
     cria_rendering out = {0};
     cria_template_input input = {.now = integer_at(j->request, "now")};
-    cria_status status = cria_template_create(cria_json_text_at(j->request, "render"), &template, &j->err);
+    cria_status status = cria_template_create(cria_json_text_at(j->request, "render"), &template, j->err);
     if (status == CRIA_OK)
-        status = cria_json_parse(cria_json_text_at(j->request, "variables"), &input.variables, &j->err);
-    if (status == CRIA_OK) status = cria_template_render(template, input, &out, &j->err);
+        status = cria_json_parse(cria_json_text_at(j->request, "variables"), &input.variables, j->err);
+    if (status == CRIA_OK) status = cria_template_render(template, input, &out, j->err);
     if (status == CRIA_OK) {
         for (size_t i = 0; i < out.is_quoted.len; i++) out.is_quoted.data[i] += '0';
         json_object_set_new(j->answer, "text", text_json(cria_buffer_view(&out.text)));
@@ -114,7 +104,7 @@ typedef struct {
 
 static cria_status feed(job *j, cria_reply *reply, cria_event event, json_t *sum) {
     cria_delta_span deltas;
-    CRIA_TRY(cria_reply_feed(reply, &event, &deltas, &j->err));
+    CRIA_TRY(cria_reply_feed(reply, &event, &deltas, j->err));
     for (size_t i = 0; i < deltas.len; i++) add_delta(sum, deltas.data[i]);
     return CRIA_OK;
 }
@@ -139,7 +129,7 @@ static cria_status parse_once(job *j, delivery d, json_t *result) {
     bool is_first = json_object_size(result) == 0;
     json_t *sum = message_json(&(cria_message){0}), *unfinished = is_first ? json_object() : NULL;
     cria_reply *reply = NULL;
-    cria_status status = cria_reply_create(j->chat, &reply, &j->err);
+    cria_status status = cria_reply_create(j->chat, &reply, j->err);
     if (status == CRIA_OK) status = deliver(j, reply, d, sum, unfinished);
     if (status == CRIA_OK) {
         json_t *message = message_json(cria_reply_message(reply));
@@ -171,11 +161,11 @@ static bool allows(const uint64_t *mask, cria_token token) {
 static cria_status judge(job *j, cria_token_span tokens, json_t *result) {
     if (!j->filled.grammar) return CRIA_OK;
     cria_matcher *matcher;
-    CRIA_TRY(cria_matcher_create(j->filled.grammar, &matcher, &j->err));
+    CRIA_TRY(cria_matcher_create(j->filled.grammar, &matcher, j->err));
     cria_status status = CRIA_OK;
     for (size_t i = 0; i <= tokens.len && status == CRIA_OK; i++)
         status = cria_matcher_accept(
-            matcher, i < tokens.len ? tokens.data[i] : cria_token_special(j->model, CRIA_SPECIAL_EOS), &j->err);
+            matcher, i < tokens.len ? tokens.data[i] : cria_token_special(j->model, CRIA_SPECIAL_EOS), j->err);
     cria_matcher_destroy(matcher);
     json_object_set_new(result, "allowed", json_boolean(status == CRIA_OK));
     return status == CRIA_ERR_INVALID ? CRIA_OK : status;
@@ -187,7 +177,7 @@ static cria_status examine(job *j, cria_token_span tokens) {
     cria_buffer text = {0};
     for (size_t i = 0; i < tokens.len; i++) cria_buffer_append(&text, cria_token_bytes(j->model, tokens.data[i]));
     cria_status status =
-        text.failed ? cria_no_memory(&j->err) : parse_every_way(j, tokens, cria_buffer_view(&text), result);
+        text.failed ? cria_no_memory(j->err) : parse_every_way(j, tokens, cria_buffer_view(&text), result);
     cria_buffer_deinit(&text);
     json_object_set_new(result, "tokens", tokens_json(tokens));
     return status == CRIA_OK ? judge(j, tokens, result) : status;
@@ -195,7 +185,7 @@ static cria_status examine(job *j, cria_token_span tokens) {
 
 static cria_status examine_given(job *j, const json_t *ids) {
     cria_token *tokens = cria_malloc(json_array_size(ids), sizeof *tokens);
-    if (!tokens) return cria_no_memory(&j->err);
+    if (!tokens) return cria_no_memory(j->err);
     for (size_t i = 0; i < json_array_size(ids); i++) tokens[i] = json_integer_value(json_array_get(ids, i));
     cria_status status = examine(j, (cria_token_span){tokens, json_array_size(ids)});
     cria_free(tokens);
@@ -222,11 +212,11 @@ static cria_status walk(job *j, cria_matcher *matcher) {
     cria_token tokens[MAX_WALK_LEN];
     for (size_t len = 0; len < MAX_WALK_LEN; len++) {
         const uint64_t *mask;
-        CRIA_TRY(cria_matcher_mask(matcher, &mask, &j->err));
+        CRIA_TRY(cria_matcher_mask(matcher, &mask, j->err));
         tokens[len] = draw(j, mask);
         if (cria_tokenizer_ends_generation(j->model->tokenizer, tokens[len]))
             return examine(j, (cria_token_span){tokens, len});
-        CRIA_TRY(cria_matcher_accept(matcher, tokens[len], &j->err));
+        CRIA_TRY(cria_matcher_accept(matcher, tokens[len], j->err));
     }
     return CRIA_OK;
 }
@@ -236,8 +226,8 @@ static cria_status walk(job *j, cria_matcher *matcher) {
 static cria_status follow_request(job *j, cria_request *request, cria_reply *reply) {
     const cria_event *event;
     cria_status status;
-    while ((status = cria_request_poll(request, -1, &event, &j->err)) == CRIA_OK)
-        CRIA_TRY(cria_reply_feed(reply, event, NULL, &j->err));
+    while ((status = cria_request_poll(request, -1, &event, j->err)) == CRIA_OK)
+        CRIA_TRY(cria_reply_feed(reply, event, NULL, j->err));
     json_object_set_new(j->answer, "message", message_json(cria_reply_message(reply)));
     return status == CRIA_DONE ? CRIA_OK : status;
 }
@@ -251,16 +241,17 @@ static cria_status generate(job *j) {
     cria_sampling_init(&sampling, sizeof sampling, j->model);
     sampling.temperature = 0;
     cria_str stop = cria_json_text_at(j->request, "stop");
-    j->filled.sampling = &sampling;
-    j->filled.stop = (cria_str_span){&stop, stop.len > 0};
-    j->filled.max_tokens = integer_at(j->request, "generate");
+    cria_request_options options = j->filled;
+    options.sampling = &sampling;
+    options.stop = (cria_str_span){&stop, stop.len > 0};
+    options.max_tokens = integer_at(j->request, "generate");
 
     cria_engine *engine = NULL;
     cria_request *request = NULL;
     cria_reply *reply = NULL;
-    cria_status status = cria_engine_create(j->model, &engine_options, &engine, &j->err);
-    if (status == CRIA_OK) status = cria_request_submit(engine, &j->filled, &request, &j->err);
-    if (status == CRIA_OK) status = cria_reply_create(j->chat, &reply, &j->err);
+    cria_status status = cria_engine_create(j->model, &engine_options, &engine, j->err);
+    if (status == CRIA_OK) status = cria_request_submit(engine, &options, &request, j->err);
+    if (status == CRIA_OK) status = cria_reply_create(j->chat, &reply, j->err);
     if (status == CRIA_OK) status = follow_request(j, request, reply);
     cria_reply_destroy(reply);
     cria_request_destroy(request);
@@ -288,7 +279,7 @@ static cria_status create_chat(job *j) {
     options.reasoning_format = integer_at(request, "reasoning_format");
     if (json_object_get(request, "reasoning_budget"))
         options.reasoning_budget = integer_at(request, "reasoning_budget");
-    return cria_chat_create(j->model, &options, &j->chat, &j->err);
+    return cria_chat_create(j->model, &options, &j->chat, j->err);
 }
 
 static cria_status load_model(job *j) {
@@ -296,7 +287,7 @@ static cria_status load_model(job *j) {
     cria_model_options_init(&options, sizeof options);
     options.vocab_only = !json_object_get(j->request, "generate");
     options.chat_template = cria_json_text_at(j->request, "template");
-    CRIA_TRY(cria_model_load(cria_json_text_at(j->request, "model").data, &options, &j->model, &j->err));
+    CRIA_TRY(cria_model_load(cria_json_text_at(j->request, "model").data, &options, &j->model, j->err));
     const cria_chat_template_info *info = cria_model_describe_template(j->model);
     json_object_set_new(j->answer, "info",
                         json_pack("{sb sb sb sb}", "system_role", info->system_role, "tools", info->tools,
@@ -319,7 +310,7 @@ static cria_status chat(job *j) {
     for (size_t i = 0; i < json_array_size(outputs); i++) CRIA_TRY(examine_given(j, json_array_get(outputs, i)));
     for (json_int_t i = 0; i < integer_at(j->request, "walks"); i++) {
         cria_matcher *matcher;
-        CRIA_TRY(cria_matcher_create(j->filled.grammar, &matcher, &j->err));
+        CRIA_TRY(cria_matcher_create(j->filled.grammar, &matcher, j->err));
         cria_status status = walk(j, matcher);
         cria_matcher_destroy(matcher);
         CRIA_TRY(status);
@@ -327,48 +318,15 @@ static cria_status chat(job *j) {
     return json_object_get(j->request, "generate") ? generate(j) : CRIA_OK;
 }
 
-/* ---- Requests ---- */
-
-static json_t *answer(const json_t *request) {
-    job j = {.request = request, .answer = json_object(), .random = {integer_at(request, "seed")}};
-    logged = json_array();
+static cria_status handle(const json_t *request, json_t *answer, cria_error *err) {
+    job j = {.request = request, .answer = answer, .random = {integer_at(request, "seed")}, .err = err};
     cria_status status = json_object_get(request, "render") ? render(&j) : chat(&j);
     cria_chat_destroy(j.chat);
     cria_model_destroy(j.model);
-    json_object_update_new(j.answer, json_pack("{si ss so}", "status", status, "error",
-                                               status == CRIA_OK ? "" : j.err.message, "logged", logged));
-    return j.answer;
-}
-
-static void starve(const json_t *request) {
-    uint64_t before = cria_alloc_count();
-    json_t *fed = answer(request);
-    for (uint64_t n = cria_alloc_count() - before; n-- > 0;) {
-        cria_alloc_fail_after(n);
-        json_t *starved = answer(request);
-        cria_alloc_stop_failing();
-        require(integer_at(starved, "status") == CRIA_ERR_NO_MEMORY || json_equal(starved, fed),
-                "a failed allocation changed the answer");
-        json_decref(starved);
-    }
-    json_decref(fed);
-}
-
-static void keep_log_line(void *user, cria_log_level level, const char *line) {
-    (void)user, (void)level;
-    json_array_append_new(logged, json_string(line));
+    return status;
 }
 
 int main(void) {
-    cria_log_set_callback(keep_log_line, NULL);
-    for (json_t *request; (request = json_loadf(stdin, JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL, NULL));
-         json_decref(request)) {
-        if (json_object_get(request, "starve")) starve(request);
-        json_t *reply = answer(request);
-        json_dumpf(reply, stdout, JSON_COMPACT);
-        putchar('\n');
-        fflush(stdout);
-        json_decref(reply);
-    }
+    test_serve(handle);
     return 0;
 }
