@@ -36,6 +36,8 @@ file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DI
 list(FILTER library_sources EXCLUDE REGEX "^src/(hub|backend/cpu/kernels)/")
 add_library(cria_objects OBJECT ${library_sources})
 target_link_libraries(cria_objects PRIVATE PkgConfig::library_needs)
+include(GNUInstallDirs)
+set_source_files_properties(src/base/plugin.c PROPERTIES COMPILE_DEFINITIONS CRIA_LIBRARY_FOLDER="${CMAKE_INSTALL_LIBDIR}")
 include(cmake/levels.cmake)
 add_library(cria_static STATIC $<TARGET_OBJECTS:cria_objects> ${kernel_objects})
 add_library(cria_shared SHARED $<TARGET_OBJECTS:cria_objects> ${kernel_objects})

@@ -9,6 +9,7 @@ typedef struct cria_device_weights cria_device_weights;
 typedef struct cria_executor cria_executor;
 
 typedef struct {
+    uint32_t device;    /* Which of the back end's devices takes the weights. Executors run where their weights are. */
     uint32_t n_threads; /* 0: one per usable core. */
     cria_progress progress;
 } cria_upload_options;
