@@ -31,6 +31,10 @@ typedef struct {
     uint8_t *panels;    /* The caller's cria_matrix_bytes, aligned to 64. */
 } cria_matrix;
 
+static inline uint8_t *cria_matrix_panel(const cria_matrix *matrix, size_t slice, size_t panel) {
+    return matrix->panels + (slice * matrix->n_panels + panel) * matrix->panel_bytes;
+}
+
 /* False for the integer types and F64. */
 bool cria_matrix_supports(cria_type type);
 /* For a tensor {inputs, outputs, slices} of a supported type. Sets everything but `panels`. */

@@ -19,7 +19,7 @@ SIMD_INLINE reg_f32 load_weights(cria_type type, const uint8_t *panel, size_t co
 }
 
 SIMD_INLINE void unpack(cria_type type, cria_chunk *chunk) {
-    cria_chunk c = *chunk;
+    cria_chunk c = *chunk; /* A copy, which no store can alias. */
     unpacked_column *columns = c.unpacked;
     for (size_t i = 0; i < c.len; i++) {
         look_ahead(&c.next, CRIA_CACHE_LINE);
@@ -28,32 +28,25 @@ SIMD_INLINE void unpack(cria_type type, cria_chunk *chunk) {
     chunk->next = c.next;
 }
 
-SIMD_INLINE void multiply_tile(tile_shape shape, cria_chunk *chunk, tile_corner at, size_t pace) {
+SIMD_INLINE void multiply_tile(__attribute__((unused)) const void *context, cria_chunk *chunk, tile at) {
     unpacked_column *columns = chunk->unpacked;
     const float *inputs[TILE_ROWS];
     tile_floats totals;
-    UNROLLED (t, shape.n_rows) inputs[t] = (const float *)chunk->rows[at.row + t] + chunk->first;
-    load_totals(shape, chunk, at, totals);
+    UNROLLED (t, at.shape.n_rows) inputs[t] = (const float *)chunk->rows[at.row + t] + chunk->first;
+    load_totals(chunk, at, totals);
     for (size_t step = 0; step < chunk->len; step += STEP_LEN) {
-        look_ahead(&chunk->next, pace);
-        UNROLLED (t, shape.n_rows)
+        look_ahead(&chunk->next, at.lookahead_bytes);
+        UNROLLED (t, at.shape.n_rows)
             __builtin_prefetch((const float *)chunk->rows[at.row + TILE_ROWS + t] + chunk->first + step);
         for (size_t i = step, end = cria_min(chunk->len, step + STEP_LEN); i < end; i++)
-            EACH_OF_TILE (shape, r, t)
+            EACH_OF_TILE (at.shape, r, t)
                 totals[r][t] = reg_fma(columns[i][at.reg + r], reg_splat_f32(inputs[t][i]), totals[r][t]);
     }
-    store_totals(shape, chunk, at, totals);
+    store_totals(chunk, at, totals);
 }
 
 static void multiply(const cria_chunk *chunk) {
-    cria_chunk c = *chunk;
-    size_t pace = lookahead_pace(chunk, CHUNK_LEN / STEP_LEN), row = 0;
-    for (; row + TILE_ROWS <= c.n_rows; row += TILE_ROWS)
-        for (size_t reg = 0; reg < PANEL_REGS; reg += TILE_REGS)
-            multiply_tile((tile_shape){TILE_REGS, TILE_ROWS}, &c, (tile_corner){reg, row}, pace);
-    for (; row < c.n_rows; row++)
-        for (size_t reg = 0; reg < PANEL_REGS; reg += TILE_REGS)
-            multiply_tile((tile_shape){TILE_REGS, 1}, &c, (tile_corner){reg, row}, pace);
+    for_each_tile(*chunk, CHUNK_LEN / STEP_LEN, multiply_tile, NULL);
 }
 
 SIMD_INLINE void stream(cria_type type, const cria_chunk *chunk) {

@@ -1,108 +1,8 @@
-/* Products with quantised weights. Dot products and whole-numbered scales are summed exactly, in integers, and then
- *     total = fma(float(sum), d of the weights * d of the inputs, total)
- * once for each d, in the order of the columns. A type with minima then folds those in the same way. */
+/* Products with quantised weights: the loops around recipe.h, and their instances for each type. */
+#include "backend/cpu/kernels/recipe.h"
 #include "backend/cpu/kernels/unpack_grids.h"
 
-enum {
-    CHUNK_RUNS = CRIA_INPUT_SPAN / CRIA_RUN_LEN,
-    SIGNED = 128, /* As a bias: the codes are signed bytes, plus the level's DOT_SIGNED_BIAS. */
-};
-
-/* How to read a weight_run. Always a constant. */
-typedef struct {
-    bool nested;     /* Whole-numbered scales under one d for 256 weights. Otherwise each group has its own d. */
-    size_t n_groups; /* In a run: 1 or 2. */
-    size_t largest;  /* A power of two that no code, less the bias, exceeds in magnitude. */
-    unsigned bias;   /* 0, `largest`, or SIGNED. */
-    bool has_minima;
-} recipe;
-
-/* The sums of a tile. */
-typedef reg_i32 integers[TILE_REGS][TILE_ROWS];
-
-typedef const cria_input_run *input_rows[TILE_ROWS];
-
-typedef void unpacker(strip s, size_t j, weight_run *run);
-
-SIMD_INLINE reg_f32 fold(reg_f32 total, reg_i32 sum, reg_f32 d_weights, float d_inputs) {
-    return reg_fma(__builtin_convertvector(sum, reg_f32), d_weights * d_inputs, total);
-}
-
-SIMD_INLINE reg_i32 minus_sum(recipe how, const cria_input_run *inputs, size_t group) {
-    return reg_splat(inputs->minus_sum[how.n_groups == 1 ? 2 : group]);
-}
-
-SIMD_INLINE reg_i32 scale_of(recipe how, const reg_i32 *scale) {
-    return how.nested ? *scale : multiplier(reg_splat(1));
-}
-
-/* Adds scale * dot(codes - bias, inputs) for one group of run j. Starting at -bias * sum(inputs) removes the bias. */
-SIMD_INLINE void add_dots(recipe how, tile_shape shape, const weight_run *w, input_rows x, size_t j, size_t group,
-                          integers sums) {
-    size_t n_quads = RUN_QUADS / how.n_groups, capacity = cria_min(n_quads, partial_capacity(how.largest));
-    unsigned bias = how.bias == SIGNED ? DOT_SIGNED_BIAS : how.bias;
-    integers partials;
-    UNROLLED (step, n_quads) {
-        size_t q = group * n_quads + step;
-        EACH_OF_TILE (shape, r, t) {
-            if (step % capacity == 0)
-                partials[r][t] = bias ? partial_times(minus_sum(how, x[t] + j, group), bias) : reg_splat(0);
-            partials[r][t] = how.bias == SIGNED ? reg_dot_signed(partials[r][t], w[r].codes[q], x[t][j].codes, q)
-                                                : reg_dot(partials[r][t], w[r].codes[q], x[t][j].codes, q);
-            if ((step + 1) % capacity == 0)
-                sums[r][t] = add_scaled(sums[r][t], partials[r][t], scale_of(how, &w[r].scale[group]));
-        }
-    }
-}
-
-/* Two runs' minima fit one multiplication, which the second run makes. */
-SIMD_INLINE bool pairs_minima(recipe how) {
-    return how.nested && how.n_groups == 1;
-}
-
-/* Adds -min * sum(inputs) for each group of run j. */
-SIMD_INLINE void add_minima(recipe how, tile_shape shape, const weight_run *w, input_rows x, size_t j, integers sums) {
-    if (pairs_minima(how) && j % 2 == 0) return;
-    UNROLLED (group, how.n_groups)
-        EACH_OF_TILE (shape, r, t) {
-            reg_i32 inputs =
-                pairs_minima(how) ? reg_splat_quad(x[t][j].minus_sum_pair) : minus_sum(how, x[t] + j, group);
-            sums[r][t] = reg_dot_halves(sums[r][t], inputs, scale_of(how, &w[r].min[group]));
-        }
-}
-
-SIMD_INLINE void clear(tile_shape shape, integers sums) {
-    EACH_OF_TILE (shape, r, t) sums[r][t] = reg_splat(0);
-}
-
-/* For types that are not nested: the whole of run j. */
-SIMD_INLINE void fold_run(recipe how, tile_shape shape, const weight_run *w, input_rows x, size_t j,
-                          tile_floats totals) {
-    integers sums;
-    UNROLLED (group, how.n_groups) {
-        clear(shape, sums);
-        add_dots(how, shape, w, x, j, group, sums);
-        EACH_OF_TILE (shape, r, t) totals[r][t] = fold(totals[r][t], sums[r][t], w[r].d[group], x[t][j].d);
-        if (!how.has_minima) continue;
-        clear(shape, sums);
-        add_minima(how, shape, w, x, j, sums);
-        EACH_OF_TILE (shape, r, t) totals[r][t] = fold(totals[r][t], sums[r][t], w[r].dmin, x[t][j].d);
-    }
-}
-
-/* Unpacks a run and writes only the fields that count, since stores are what unpacking a chunk costs. */
-SIMD_INLINE void unpack_run(recipe how, unpacker unpack, strip s, size_t j, weight_run *out) {
-    weight_run run;
-    unpack(s, j, &run);
-    UNROLLED (q, RUN_QUADS) out->codes[q] = run.codes[q];
-    UNROLLED (group, how.n_groups) {
-        if (how.nested) out->scale[group] = multiplier(run.scale[group]);
-        if (how.nested && how.has_minima)
-            out->min[group] = pairs_minima(how) ? run.min[group] : multiplier(run.min[group]);
-        if (!how.nested || j + group == 0) out->d[group] = run.d[group];
-    }
-    if (how.has_minima && j == 0) out->dmin = run.dmin;
-}
+enum { CHUNK_RUNS = CRIA_INPUT_SPAN / CRIA_RUN_LEN };
 
 /* Several rows. */
 
@@ -110,13 +10,15 @@ typedef weight_run unpacked_runs[PANEL_REGS];
 _Static_assert(CHUNK_RUNS * sizeof(unpacked_runs) <= CRIA_UNPACKED_BYTES, "a chunk fits");
 
 SIMD_INLINE void unpack_chunk(recipe how, unpacker unpack, size_t block_runs, size_t block_bytes, cria_chunk *chunk) {
-    cria_chunk c = *chunk;
+    cria_chunk c = *chunk; /* A copy, which no store can alias. */
     unpacked_runs *runs = c.unpacked;
+    size_t run_bytes = CRIA_PANEL_ROWS * block_bytes / block_runs;
     for (size_t j = 0; j < c.len / CRIA_RUN_LEN; j++) {
-        look_ahead(&c.next, CRIA_PANEL_ROWS * block_bytes / block_runs / 3);
-        for (size_t reg = 0; reg < PANEL_REGS; reg++)
-            unpack_run(how, unpack, strip_at(c.weights, block_bytes, j / block_runs, reg), j % block_runs,
-                       &runs[j][reg]);
+        look_ahead(&c.next, run_bytes / 3); /* With four rows, unpacking is a third of the time. */
+        for (size_t reg = 0; reg < PANEL_REGS; reg++) {
+            strip s = strip_at(c.weights, block_bytes, j / block_runs, reg);
+            unpack_run(how, unpack, s, j % block_runs, &runs[j][reg]);
+        }
     }
     chunk->next = c.next;
 }
@@ -125,51 +27,49 @@ SIMD_INLINE const cria_input_run *inputs_of(const cria_chunk *chunk, size_t row)
     return (const cria_input_run *)chunk->rows[row] + chunk->first / CRIA_RUN_LEN;
 }
 
-SIMD_INLINE void prefetch_for_run(tile_shape shape, cria_chunk *chunk, size_t row, size_t j, size_t pace) {
-    look_ahead(&chunk->next, pace);
-
-    UNROLLED (t, shape.n_rows) __builtin_prefetch(inputs_of(chunk, row + TILE_ROWS + t) + j);
+SIMD_INLINE void prefetch_for_run(cria_chunk *chunk, tile at, size_t j) {
+    look_ahead(&chunk->next, at.lookahead_bytes);
+    UNROLLED (t, at.shape.n_rows) __builtin_prefetch(inputs_of(chunk, at.row + TILE_ROWS + t) + j);
 }
 
-SIMD_INLINE void multiply_tile(recipe how, tile_shape shape, cria_chunk *chunk, tile_corner at, size_t pace) {
+/* The chunk is one block. Minima come in a pass of their own, since the registers cannot hold both sums. */
+SIMD_INLINE void multiply_nested(recipe how, cria_chunk *chunk, tile at, input_rows x, tile_floats totals) {
     unpacked_runs *runs = chunk->unpacked;
+    const weight_run *block = &runs[0][at.reg];
+    integers sums;
+    clear(at.shape, sums);
+    for (size_t j = 0; j < CHUNK_RUNS; j++) {
+        prefetch_for_run(chunk, at, j);
+        UNROLLED (group, how.n_groups) add_dots(how, at.shape, &runs[j][at.reg], x, j, group, sums);
+    }
+    load_totals(chunk, at, totals);
+    EACH_OF_TILE (at.shape, r, t) totals[r][t] = fold(totals[r][t], sums[r][t], block[r].d[0], x[t]->d);
+    if (!how.has_minima) return;
+    clear(at.shape, sums);
+    for (size_t j = pairs_minima(how); j < CHUNK_RUNS; j += 1 + pairs_minima(how))
+        add_minima(how, at.shape, &runs[j][at.reg], x, j, sums);
+    EACH_OF_TILE (at.shape, r, t) totals[r][t] = fold(totals[r][t], sums[r][t], block[r].dmin, x[t]->d);
+}
+
+SIMD_INLINE void multiply_flat(recipe how, cria_chunk *chunk, tile at, input_rows x, tile_floats totals) {
+    unpacked_runs *runs = chunk->unpacked;
+    load_totals(chunk, at, totals);
+    for (size_t j = 0; j < chunk->len / CRIA_RUN_LEN; j++) {
+        prefetch_for_run(chunk, at, j);
+        fold_run(how, at.shape, &runs[j][at.reg], x, j, totals);
+    }
+}
+
+SIMD_INLINE void multiply_tile(const void *context, cria_chunk *chunk, tile at) {
+    recipe how = *(const recipe *)context;
     input_rows x;
     tile_floats totals;
-    UNROLLED (t, shape.n_rows) x[t] = inputs_of(chunk, at.row + t);
-    if (!how.nested) {
-        load_totals(shape, chunk, at, totals);
-        for (size_t j = 0; j < chunk->len / CRIA_RUN_LEN; j++) {
-            prefetch_for_run(shape, chunk, at.row, j, pace);
-            fold_run(how, shape, &runs[j][at.reg], x, j, totals);
-        }
-        store_totals(shape, chunk, at, totals);
-        return;
-    }
-    integers sums;
-    clear(shape, sums);
-    for (size_t j = 0; j < CHUNK_RUNS; j++) {
-        prefetch_for_run(shape, chunk, at.row, j, pace);
-        UNROLLED (group, how.n_groups) add_dots(how, shape, &runs[j][at.reg], x, j, group, sums);
-    }
-    load_totals(shape, chunk, at, totals);
-    EACH_OF_TILE (shape, r, t) totals[r][t] = fold(totals[r][t], sums[r][t], runs[0][at.reg + r].d[0], x[t]->d);
-    if (how.has_minima) {
-        clear(shape, sums);
-        for (size_t j = pairs_minima(how); j < CHUNK_RUNS; j += 1 + pairs_minima(how))
-            add_minima(how, shape, &runs[j][at.reg], x, j, sums);
-        EACH_OF_TILE (shape, r, t) totals[r][t] = fold(totals[r][t], sums[r][t], runs[0][at.reg + r].dmin, x[t]->d);
-    }
-    store_totals(shape, chunk, at, totals);
-}
-
-SIMD_INLINE void multiply_chunk(recipe how, cria_chunk chunk) {
-    size_t pace = lookahead_pace(&chunk, CHUNK_RUNS), row = 0;
-    for (; row + TILE_ROWS <= chunk.n_rows; row += TILE_ROWS)
-        for (size_t reg = 0; reg < PANEL_REGS; reg += TILE_REGS)
-            multiply_tile(how, (tile_shape){TILE_REGS, TILE_ROWS}, &chunk, (tile_corner){reg, row}, pace);
-    for (; row < chunk.n_rows; row++)
-        for (size_t reg = 0; reg < PANEL_REGS; reg += TILE_REGS)
-            multiply_tile(how, (tile_shape){TILE_REGS, 1}, &chunk, (tile_corner){reg, row}, pace);
+    UNROLLED (t, at.shape.n_rows) x[t] = inputs_of(chunk, at.row + t);
+    if (how.nested)
+        multiply_nested(how, chunk, at, x, totals);
+    else
+        multiply_flat(how, chunk, at, x, totals);
+    store_totals(chunk, at, totals);
 }
 
 /* One row. */
@@ -216,7 +116,7 @@ SIMD_INLINE void stream(recipe how, unpacker unpack, size_t block_runs, size_t b
 #define RECIPE(name, ...)                                                                                              \
     static const recipe name = {__VA_ARGS__};                                                                          \
     static void multiply_##name(const cria_chunk *chunk) {                                                             \
-        multiply_chunk(name, *chunk);                                                                                  \
+        for_each_tile(*chunk, CHUNK_RUNS, multiply_tile, &(name));                                                     \
     }
 
 RECIPE(centred_4, .n_groups = 1, .largest = 8, .bias = 8)

@@ -40,22 +40,24 @@ SIMD_INLINE const void *field_at(strip s, size_t offset, size_t field_bytes) {
     return s.start + CRIA_STRIP_ROWS * offset + s.first_row * field_bytes;
 }
 
-/* Where a tile lies in its chunk. */
+/* A tile of a chunk. */
 typedef struct {
-    size_t reg, row;
-} tile_corner;
+    tile_shape shape;
+    size_t reg, row;        /* Its corner. */
+    size_t lookahead_bytes; /* To prefetch at each of its steps. */
+} tile;
 
 typedef reg_f32 tile_floats[TILE_REGS][TILE_ROWS];
 
-SIMD_INLINE void load_totals(tile_shape shape, const cria_chunk *chunk, tile_corner at, tile_floats totals) {
+SIMD_INLINE void load_totals(const cria_chunk *chunk, tile at, tile_floats totals) {
     const float *corner = chunk->before + at.row * chunk->before_stride + at.reg * REG_LANES;
-    EACH_OF_TILE (shape, r, t) totals[r][t] = (reg_f32)reg_load(corner + t * chunk->before_stride + r * REG_LANES);
+    EACH_OF_TILE (at.shape, r, t) totals[r][t] = (reg_f32)reg_load(corner + t * chunk->before_stride + r * REG_LANES);
 }
 
-SIMD_INLINE void store_totals(tile_shape shape, const cria_chunk *chunk, tile_corner at, tile_floats totals) {
+SIMD_INLINE void store_totals(const cria_chunk *chunk, tile at, tile_floats totals) {
     size_t stride = chunk->after_stride;
     float *corner = chunk->after + at.row * stride + at.reg * REG_LANES;
-    EACH_OF_TILE (shape, r, t) reg_store(corner + t * stride + r * REG_LANES, (reg_i32)totals[r][t]);
+    EACH_OF_TILE (at.shape, r, t) reg_store(corner + t * stride + r * REG_LANES, (reg_i32)totals[r][t]);
 }
 
 /* Prefetches some more weights. Spread over the arithmetic, this keeps the memory bus busy throughout. */
@@ -65,10 +67,17 @@ SIMD_INLINE void look_ahead(cria_lookahead *next, size_t size_bytes) {
         __builtin_prefetch(next->at);
 }
 
-/* The size that finishes looking ahead if each tile does it `n_steps` times. */
-SIMD_INLINE size_t lookahead_pace(const cria_chunk *chunk, size_t n_steps) {
-    size_t n_tiles = (chunk->n_rows / TILE_ROWS + chunk->n_rows % TILE_ROWS) * (PANEL_REGS / TILE_REGS);
-    return (size_t)(chunk->next.end - chunk->next.at) / (n_tiles * n_steps) + 1;
+/* Covers the chunk with full tiles, and then single rows. Each is to look ahead `n_steps` times. */
+SIMD_INLINE void for_each_tile(cria_chunk chunk, size_t n_steps, void multiply(const void *, cria_chunk *, tile),
+                               const void *context) {
+    size_t n_tiles = (chunk.n_rows / TILE_ROWS + chunk.n_rows % TILE_ROWS) * (PANEL_REGS / TILE_REGS);
+    size_t step_bytes = (size_t)(chunk.next.end - chunk.next.at) / (n_tiles * n_steps) + 1, row = 0;
+    for (; row + TILE_ROWS <= chunk.n_rows; row += TILE_ROWS)
+        for (size_t reg = 0; reg < PANEL_REGS; reg += TILE_REGS)
+            multiply(context, &chunk, (tile){{TILE_REGS, TILE_ROWS}, reg, row, step_bytes});
+    for (; row < chunk.n_rows; row++)
+        for (size_t reg = 0; reg < PANEL_REGS; reg += TILE_REGS)
+            multiply(context, &chunk, (tile){{TILE_REGS, 1}, reg, row, step_bytes});
 }
 
 /* For a single row: prefetches the `size_bytes` that lie some way past `at`. */

@@ -10,7 +10,7 @@
 enum { RUN_QUADS = CRIA_RUN_LEN / 4 };
 
 /* 32 weights of each row, in one group or two: weight = d * scale * (code - bias) - dmin * min.
- * The type's recipe says which fields count, and gives the bias. */
+ * The type's recipe (recipe.h) says which fields count, and gives the bias. */
 typedef struct {
     reg_i32 codes[RUN_QUADS];
     reg_i32 scale[2], min[2]; /* For each group, in blocks of 256. Otherwise they are 1. */

@@ -1,0 +1,106 @@
+/* recipe.h: the arithmetic of products with quantised weights, for a tile of any shape.
+ *
+ * Dot products and whole-numbered scales are summed exactly, in integers, and then
+ *     total = fma(float(sum), d of the weights * d of the inputs, total)
+ * once for each d, in the order of the columns. A type with minima then folds those in the same way. */
+#pragma once
+
+#include "backend/cpu/kernels/unpack.h"
+
+/* As a bias: the codes are signed bytes, plus the level's DOT_SIGNED_BIAS. */
+enum { SIGNED = 128 };
+
+/* How to read a weight_run. Always a constant. */
+typedef struct {
+    bool nested;     /* Whole-numbered scales under one d for 256 weights. Otherwise each group has its own d. */
+    size_t n_groups; /* In a run: 1 or 2. */
+    size_t largest;  /* A power of two that no code, less the bias, exceeds in magnitude. */
+    unsigned bias;   /* 0, `largest`, or SIGNED. */
+    bool has_minima;
+} recipe;
+
+/* A tile's exact sums, and its rows of inputs. */
+typedef reg_i32 integers[TILE_REGS][TILE_ROWS];
+typedef const cria_input_run *input_rows[TILE_ROWS];
+
+typedef void unpacker(strip s, size_t j, weight_run *run);
+
+SIMD_INLINE reg_f32 fold(reg_f32 total, reg_i32 sum, reg_f32 d_weights, float d_inputs) {
+    return reg_fma(__builtin_convertvector(sum, reg_f32), d_weights * d_inputs, total);
+}
+
+SIMD_INLINE reg_i32 minus_sum(recipe how, const cria_input_run *inputs, size_t group) {
+    return reg_splat(inputs->minus_sum[how.n_groups == 1 ? 2 : group]);
+}
+
+SIMD_INLINE reg_i32 scale_of(recipe how, const reg_i32 *scale) {
+    return how.nested ? *scale : multiplier(reg_splat(1));
+}
+
+/* Adds scale * dot(codes - bias, inputs) for one group of run j. Starting at -bias * sum(inputs) removes the bias. */
+SIMD_INLINE void add_dots(recipe how, tile_shape shape, const weight_run *w, input_rows x, size_t j, size_t group,
+                          integers sums) {
+    size_t n_quads = RUN_QUADS / how.n_groups, capacity = cria_min(n_quads, partial_capacity(how.largest));
+    unsigned bias = how.bias == SIGNED ? DOT_SIGNED_BIAS : how.bias;
+    integers partials;
+    UNROLLED (step, n_quads) {
+        size_t q = group * n_quads + step;
+        EACH_OF_TILE (shape, r, t) {
+            if (step % capacity == 0)
+                partials[r][t] = bias ? partial_times(minus_sum(how, x[t] + j, group), bias) : reg_splat(0);
+            partials[r][t] = how.bias == SIGNED ? reg_dot_signed(partials[r][t], w[r].codes[q], x[t][j].codes, q)
+                                                : reg_dot(partials[r][t], w[r].codes[q], x[t][j].codes, q);
+            if ((step + 1) % capacity == 0)
+                sums[r][t] = add_scaled(sums[r][t], partials[r][t], scale_of(how, &w[r].scale[group]));
+        }
+    }
+}
+
+/* Two runs' minima fit one multiplication, which the second run makes. */
+SIMD_INLINE bool pairs_minima(recipe how) {
+    return how.nested && how.n_groups == 1;
+}
+
+/* Adds -min * sum(inputs) for each group of run j. */
+SIMD_INLINE void add_minima(recipe how, tile_shape shape, const weight_run *w, input_rows x, size_t j, integers sums) {
+    if (pairs_minima(how) && j % 2 == 0) return;
+    UNROLLED (group, how.n_groups)
+        EACH_OF_TILE (shape, r, t) {
+            reg_i32 inputs =
+                pairs_minima(how) ? reg_splat_quad(x[t][j].minus_sum_pair) : minus_sum(how, x[t] + j, group);
+            sums[r][t] = reg_dot_halves(sums[r][t], inputs, scale_of(how, &w[r].min[group]));
+        }
+}
+
+SIMD_INLINE void clear(tile_shape shape, integers sums) {
+    EACH_OF_TILE (shape, r, t) sums[r][t] = reg_splat(0);
+}
+
+/* For types that are not nested: the whole of run j. */
+SIMD_INLINE void fold_run(recipe how, tile_shape shape, const weight_run *w, input_rows x, size_t j,
+                          tile_floats totals) {
+    integers sums;
+    UNROLLED (group, how.n_groups) {
+        clear(shape, sums);
+        add_dots(how, shape, w, x, j, group, sums);
+        EACH_OF_TILE (shape, r, t) totals[r][t] = fold(totals[r][t], sums[r][t], w[r].d[group], x[t][j].d);
+        if (!how.has_minima) continue;
+        clear(shape, sums);
+        add_minima(how, shape, w, x, j, sums);
+        EACH_OF_TILE (shape, r, t) totals[r][t] = fold(totals[r][t], sums[r][t], w[r].dmin, x[t][j].d);
+    }
+}
+
+/* Unpacks a run and writes only the fields that count, since stores are what unpacking a chunk costs. */
+SIMD_INLINE void unpack_run(recipe how, unpacker unpack, strip s, size_t j, weight_run *out) {
+    weight_run run;
+    unpack(s, j, &run);
+    UNROLLED (q, RUN_QUADS) out->codes[q] = run.codes[q];
+    UNROLLED (group, how.n_groups) {
+        if (how.nested) out->scale[group] = multiplier(run.scale[group]);
+        if (how.nested && how.has_minima)
+            out->min[group] = pairs_minima(how) ? run.min[group] : multiplier(run.min[group]);
+        if (!how.nested || j + group == 0) out->d[group] = run.d[group];
+    }
+    if (how.has_minima && j == 0) out->dmin = run.dmin;
+}
