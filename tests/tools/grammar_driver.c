@@ -10,6 +10,7 @@
 #include "base/json.h"
 #include "format/checkpoint.h"
 #include "load/loaded.h"
+#include "support/driver.h"
 #include "support/testing.h"
 #include "text/grammar/grammar.h"
 #include "text/grammar/matcher.h"
@@ -35,12 +36,6 @@ typedef struct {
     double mask_ms;
     cria_error err;
 } job;
-
-static void require(bool condition, const char *message) {
-    if (condition) return;
-    fprintf(stderr, "%s\n", message);
-    _Exit(1);
-}
 
 /* Unlike the wall clock, it does not count the turns of other programs. */
 static double cpu_ms(void) {
