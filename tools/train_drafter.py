@@ -77,8 +77,8 @@ def main() -> None:
     held_out = examples[::HELD_OUT_EVERY]
     del examples[::HELD_OUT_EVERY]
 
-    embedding = target.get_input_embeddings().weight.detach().cpu()
     head = target.get_output_embeddings().weight.detach().cpu()
+    embedding = target.get_input_embeddings()(torch.arange(len(head), device=target.device)).detach().cpu()
     counts = torch.cat([example.tokens[example.n_prompt :] for example in examples]).bincount(minlength=len(head))
     vocabulary = counts.argsort(descending=True, stable=True)[: args.vocabulary].sort().values
     shape = choose_shape(target, taps, int(counts.argmin()), args)

@@ -47,15 +47,17 @@ static cria_status resize_logits(cria_graph *g, size_t n_vocab, cria_error *err)
     return cria_graph_finish(g, err);
 }
 
-static cria_status describe_language_model(cria_draft_model *draft, const cria_model *target, uint32_t n_ctx,
-                                           cria_error *err) {
-    const cria_checkpoint *checkpoint = draft->source.checkpoint;
+static cria_status check_vocabulary(const cria_checkpoint *checkpoint, const cria_model *target, cria_error *err) {
     cria_tokenizer *tokenizer;
     CRIA_TRY(cria_tokenizer_create(&checkpoint->metadata, &tokenizer, err));
     cria_status status = check_tokens_agree(tokenizer, target->tokenizer, err);
     cria_tokenizer_destroy(tokenizer);
-    CRIA_TRY(status);
+    return status;
+}
 
+static cria_status describe_language_model(cria_draft_model *draft, const cria_model *target, uint32_t n_ctx,
+                                           cria_error *err) {
+    const cria_checkpoint *checkpoint = draft->source.checkpoint;
     draft->parts = (cria_draft_graphs){.type = "draft-simple", .method = CRIA_DRAFT_BY_TOKENS};
     cria_graph **decoder = &draft->parts.graphs[CRIA_DRAFT_DECODER];
     CRIA_TRY(cria_model_build_graph(checkpoint, n_ctx, decoder, err));
@@ -70,36 +72,56 @@ static bool holds_floats(const cria_checkpoint *checkpoint) {
     return cria_type_find(cria_checkpoint_mix(checkpoint), &type) && cria_type_describe(type)->block_len == 1;
 }
 
-static cria_status quantise(cria_source *source, const char *quant, cria_error *err) {
-    if ((quant && strcasecmp(quant, "none") == 0) || !holds_floats(source->checkpoint)) return CRIA_OK;
-    CRIA_TRY(cria_checkpoint_quantise(&source->quantised, source->checkpoint, quant ? quant : DEFAULT_QUANT, err));
-    source->checkpoint = &source->quantised;
+/* Points `checkpoint` at a view in `storage`, if it is to be quantised. */
+static cria_status quantise(const cria_checkpoint **checkpoint, cria_checkpoint *storage, const char *quant,
+                            cria_error *err) {
+    if ((quant && strcasecmp(quant, "none") == 0) || !holds_floats(*checkpoint)) return CRIA_OK;
+    CRIA_TRY(cria_checkpoint_quantise(storage, *checkpoint, quant ? quant : DEFAULT_QUANT, err));
+    *checkpoint = storage;
     return CRIA_OK;
 }
 
-static cria_status describe(cria_draft_model *draft, const cria_model *target, cria_draft_options options,
-                            cria_error *err) {
-    CRIA_TRY(quantise(&draft->source, options.quant, err));
-    CRIA_TRY(describe_language_model(draft, target, options.n_ctx, err));
-    if (!options.type || strcmp(options.type, draft->parts.type) == 0) return CRIA_OK;
+static bool asks_for(cria_draft_options options, const char *type) {
+    return options.type && strcmp(options.type, type) == 0;
+}
+
+static cria_status describe(cria_draft_model *draft, const cria_model *target, const cria_graph *target_graph,
+                            cria_draft_options options, cria_error *err) {
+    cria_source *source = &draft->source;
+    cria_draft_inputs inputs = {NULL, target->source.checkpoint, target_graph, options.n_ctx};
+    CRIA_TRY(quantise(&inputs.target, &draft->quantised_target, options.quant, err));
+    inputs.checkpoint = inputs.target;
+    if (options.path) {
+        CRIA_TRY(quantise(&source->checkpoint, &source->quantised, options.quant, err));
+        inputs.checkpoint = source->checkpoint;
+        if (cria_metadata_find(&source->checkpoint->metadata, "tokenizer.ggml.tokens"))
+            CRIA_TRY(check_vocabulary(source->checkpoint, target, err));
+    }
+    if (cria_is_only_a_drafter(inputs.checkpoint) ||
+        (asks_for(options, "draft-mtp") && cria_has_mtp_head(inputs.checkpoint)))
+        CRIA_TRY(cria_drafter_build_graphs(inputs, &draft->parts, err));
+    else
+        CRIA_TRY(describe_language_model(draft, target, options.n_ctx, err));
+    if (!options.type || asks_for(options, draft->parts.type)) return CRIA_OK;
     return cria_fail(err, CRIA_ERR_INVALID, "it is a %s, not a %s; leave --spec-type out", draft->parts.type,
                      options.type);
 }
 
 cria_status cria_draft_model_open(cria_draft_model *draft, const cria_model *target, const cria_graph *target_graph,
                                   cria_draft_options options, cria_error *err) {
-    (void)target_graph;
-    if (!options.path)
-        return cria_fail(err, CRIA_ERR_INVALID, "%s needs a drafter; name one with -md or -hfd", options.type);
+    if (options.quant && strcasecmp(options.quant, "none") != 0) CRIA_TRY(cria_mix_check(options.quant, err));
+    if (options.path)
+        CRIA_TRY(cria_source_open(&draft->source, options.path, (cria_source_options){0}, err));
+    else if (!asks_for(options, "draft-mtp") || !cria_has_mtp_head(target->source.checkpoint))
+        return cria_fail(err, CRIA_ERR_INVALID, "the model has no %s of its own; name one with -md or -hfd",
+                         options.type);
     draft->backend = target->backend;
-    CRIA_TRY(cria_source_open(&draft->source, options.path, (cria_source_options){0}, err));
-    cria_status status = describe(draft, target, options, err);
+    cria_status status = describe(draft, target, target_graph, options, err);
+    cria_upload_options upload = {.n_threads = options.n_threads};
     for (size_t role = 0; status == CRIA_OK && role < CRIA_DRAFT_GRAPH_COUNT; role++)
         if (draft->parts.graphs[role])
-            status =
-                draft->backend->upload(draft->parts.graphs[role], (cria_upload_options){.n_threads = options.n_threads},
-                                       &draft->weights[role], err);
-    if (status != CRIA_OK) cria_error_prefix(err, "the drafter %s", options.path);
+            status = draft->backend->upload(draft->parts.graphs[role], upload, &draft->weights[role], err);
+    if (status != CRIA_OK) cria_error_prefix(err, "the drafter %s", options.path ? options.path : "in the model");
     return status;
 }
 
@@ -109,5 +131,6 @@ void cria_draft_model_close(cria_draft_model *draft) {
         cria_graph_destroy(draft->parts.graphs[role]);
     }
     cria_source_close(&draft->source);
+    cria_checkpoint_close(&draft->quantised_target);
     *draft = (cria_draft_model){0};
 }

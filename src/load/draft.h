@@ -8,6 +8,7 @@
 
 typedef struct {
     cria_source source;
+    cria_checkpoint quantised_target; /* For the weights that it borrows. */
     cria_draft_graphs parts;
     const cria_backend *backend;
     cria_device_weights *weights[CRIA_DRAFT_GRAPH_COUNT];

@@ -4,6 +4,7 @@
 #include "backend/cpu/cpu.h"
 #include "base/options.h"
 #include "format/mix.h"
+#include "model/drafter.h"
 #include "model/model.h"
 
 void cria_model_options_init(cria_model_options *options, size_t size) {
@@ -38,6 +39,8 @@ static cria_status load_text(cria_model *model, cria_str chat_template, cria_err
 /* The graph checks the file, and tells the back end how each tensor is used. Engines build their own. */
 static cria_status build_graph(cria_model *model, cria_graph **out, cria_error *err) {
     cria_model_info *info = &model->info;
+    if (cria_is_only_a_drafter(model->source.checkpoint))
+        return cria_fail(err, CRIA_ERR_INVALID, "this is a drafter; name it with -md, and its target with -m");
     CRIA_TRY(cria_model_read_sizes(model->source.checkpoint, info, err));
     CRIA_TRY(cria_model_build_graph(model->source.checkpoint, info->n_ctx_train, out, err));
     info->generates = (*out)->outputs[CRIA_OUTPUT_LOGITS].id != 0;

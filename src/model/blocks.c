@@ -48,13 +48,16 @@ cria_value cria_look_up(cria_builder *b, const char *table) {
     return cria_embed(b->g, rows, CRIA_BY_TOKEN);
 }
 
-void cria_language_head(cria_builder *b, cria_value hidden) {
+cria_value cria_logits(cria_builder *b, cria_value hidden) {
     const char *name = cria_has_weight(b, "output", ".weight") ? "output" : "token_embd";
     expect_row_per_token(b, cria_weight(b, name, ".weight"));
     cria_value logits = cria_dense(b, hidden, name);
     float cap = cria_real_or(b, "final_logit_softcapping", 0);
-    if (cap > 0) logits = cria_scale(b, cria_activate(b->g, cria_scale(b, logits, 1 / cap), CRIA_TANH), cap);
+    return cap > 0 ? cria_scale(b, cria_activate(b->g, cria_scale(b, logits, 1 / cap), CRIA_TANH), cap) : logits;
+}
 
+void cria_language_head(cria_builder *b, cria_value hidden) {
+    cria_value logits = cria_logits(b, hidden);
     cria_graph_declare(b->g, CRIA_OUTPUT_HIDDEN, hidden);
     if (!b->g->bidirectional) cria_graph_declare(b->g, CRIA_OUTPUT_LOGITS, logits);
 }

@@ -28,7 +28,9 @@ static inline cria_value cria_part(cria_builder *b, cria_value x, size_t first, 
 
 /* Each token's row of a table. */
 cria_value cria_look_up(cria_builder *b, const char *table);
-/* Declares the last hidden state, and the logits from `output` or, if it is absent, the tied `token_embd`. */
+/* From `output` or, if it is absent, the tied `token_embd`. */
+cria_value cria_logits(cria_builder *b, cria_value hidden);
+/* Declares the last hidden state and its logits. */
 void cria_language_head(cria_builder *b, cria_value hidden);
 
 /* ---- Attention ---- */
@@ -73,3 +75,8 @@ cria_value cria_expert_dense(cria_builder *b, cria_value x, cria_routing routing
 cria_value cria_mix_experts(cria_builder *b, cria_value x, cria_routing routing, cria_activation activation);
 /* SwiGLU: a mixture of experts if the layer has a router, and otherwise one MLP. */
 cria_value cria_swiglu(cria_builder *b, cria_value x);
+
+/* ---- Whole layers ---- */
+
+/* In architectures/qwen35.c. Its MTP head is one of these. */
+cria_value cria_qwen35_attention_layer(cria_builder *b, cria_value x);

@@ -126,7 +126,7 @@ static void read_sizes(cria_builder *b) {
     b->n_vocab = tokens ? tokens->len : cria_count(b, "vocab_size");
     b->d_model = cria_count(b, "embedding_length");
     b->n_blocks = cria_count(b, "block_count");
-    size_t n_draft_blocks = cria_count_or(b, "nextn_predict_layers", 0);
+    size_t n_draft_blocks = b->architecture->build ? cria_count_or(b, "nextn_predict_layers", 0) : 0;
     if (b->n_blocks > CRIA_MAX_LAYERS)
         cria_graph_fail(b->g, CRIA_ERR_LIMIT, "block_count is %zu; the limit is %d", b->n_blocks, CRIA_MAX_LAYERS);
     if (n_draft_blocks >= b->n_blocks)
@@ -140,7 +140,7 @@ static cria_status report(const cria_builder *b, cria_error *err) {
 }
 
 cria_status cria_builder_init(cria_builder *b, const cria_checkpoint *checkpoint, size_t n_ctx, cria_error *err) {
-    *b = (cria_builder){.checkpoint = checkpoint, .n_ctx = n_ctx, .layer = CRIA_NO_LAYER};
+    *b = (cria_builder){0};
     cria_str kind = CRIA_STR("model"), name = {0};
     CRIA_TRY(cria_metadata_string(&checkpoint->metadata, "general.type", &kind, err));
     CRIA_TRY(cria_metadata_string(&checkpoint->metadata, "general.architecture", &name, err));
@@ -148,7 +148,14 @@ cria_status cria_builder_init(cria_builder *b, const cria_checkpoint *checkpoint
         return cria_fail(err, CRIA_ERR_UNSUPPORTED, "this file's general.type is \"%.*s\"; give a model's file instead",
                          CRIA_STR_ARG(kind));
     if (name.len == 0) return cria_fail(err, CRIA_ERR_CORRUPT, "the key general.architecture is missing");
-    CRIA_TRY(cria_architecture_find(CRIA_BY_GGUF_NAME, name, &b->architecture, err));
+    const cria_architecture *architecture;
+    CRIA_TRY(cria_architecture_find(CRIA_BY_GGUF_NAME, name, &architecture, err));
+    return cria_builder_init_as(b, architecture, checkpoint, n_ctx, err);
+}
+
+cria_status cria_builder_init_as(cria_builder *b, const cria_architecture *architecture,
+                                 const cria_checkpoint *checkpoint, size_t n_ctx, cria_error *err) {
+    *b = (cria_builder){.checkpoint = checkpoint, .architecture = architecture, .n_ctx = n_ctx, .layer = CRIA_NO_LAYER};
     if (checkpoint->tensors.len == 0)
         return cria_fail(err, CRIA_ERR_CORRUPT, "this file has no weights, so it can only tokenise");
     CRIA_TRY(cria_graph_create(&b->g, err));

@@ -25,6 +25,9 @@ struct cria_builder {
 
 /* Reads the sizes and creates the graph. Deinit is needed also after a failure. */
 cria_status cria_builder_init(cria_builder *b, const cria_checkpoint *checkpoint, size_t n_ctx, cria_error *err);
+/* The same for a drafter's file, whose architecture is not on the list and whose blocks are all layers. */
+cria_status cria_builder_init_as(cria_builder *b, const cria_architecture *architecture,
+                                 const cria_checkpoint *checkpoint, size_t n_ctx, cria_error *err);
 void cria_builder_deinit(cria_builder *b);
 /* Refuses a tensor that nothing asked for, and otherwise hands over the finished graph. */
 cria_status cria_builder_finish(cria_builder *b, cria_graph **out, cria_error *err);

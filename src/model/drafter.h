@@ -43,3 +43,23 @@ typedef struct {
     cria_token mask_token;
     bool guesses_ahead; /* Row r of a block guesses token n + r + 1. Otherwise it guesses n + r, and row 0 nothing. */
 } cria_draft_graphs;
+
+/* The rows of the target whose features it needs. */
+static inline cria_rows cria_draft_tapped_rows(const cria_draft_graphs *parts) {
+    return parts->method == CRIA_DRAFT_BY_PROBING ? CRIA_ROWS_OUTPUT : CRIA_ROWS_ALL;
+}
+
+typedef struct {
+    const cria_checkpoint *checkpoint; /* It has an MTP head, or is only a drafter. */
+    const cria_checkpoint *target;
+    const cria_graph *target_graph;
+    uint32_t n_ctx;
+} cria_draft_inputs;
+
+bool cria_has_mtp_head(const cria_checkpoint *checkpoint);
+/* False for a language model, whether or not it has an MTP head. */
+bool cria_is_only_a_drafter(const cria_checkpoint *checkpoint);
+
+/* Fills the empty `out` with graphs that borrow from all the inputs, and that the caller destroys, also after a
+ * failure. Refuses a drafter that does not fit the target, saying what differs. */
+cria_status cria_drafter_build_graphs(cria_draft_inputs inputs, cria_draft_graphs *out, cria_error *err);

@@ -40,7 +40,8 @@ void cria_backlog_extend(cria_backlog *backlog, cria_draft_pass *pass, const cri
     /* A recurrent target runs rows again after a wrong guess. */
     backlog->begin = backlog->cached ? cria_min(backlog->begin, rows->begin) : rows->begin;
     backlog->cached = cached;
-    for (backlog->end = rows->begin; backlog->end < rows->kept_end;) {
+    bool has_all_taps = cria_draft_tapped_rows(&pass->model->parts) == CRIA_ROWS_ALL;
+    for (backlog->end = has_all_taps ? rows->begin : rows->first_output; backlog->end < rows->kept_end;) {
         uint32_t position = backlog->end++;
         size_t row = position < rows->first_output ? rows->first_row + (position - rows->begin)
                                                    : rows->first_output_row + (position - rows->first_output);

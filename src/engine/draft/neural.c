@@ -14,7 +14,10 @@ static const float FADING = 0.96F, PRIOR_CHANCE = 0.6F, PRIOR_WEIGHT = 2;
 
 typedef struct {
     cria_backlog backlog;
-    float n_right, n_judged; /* Fading counts of guesses. */
+    struct {
+        float n_right, n_judged; /* Fading counts. */
+    } guesses[CRIA_MAX_DRAFT];
+    bool has_drawn; /* The last step drew the last token, so the backlog ends with the features that it came from. */
     uint32_t n_idle_steps;
     bool has_proposed;
     uint32_t row; /* Its first output row in the decoder's last pass. */
@@ -164,15 +167,23 @@ static void guess_in_blocks(neural_drafter *self, cria_draft *drafts, size_t n_d
 
 static uint32_t longest_possible(const neural_drafter *self, const cria_draft *draft) {
     uint32_t n_reserved = cria_min(draft->cached->n_pages * CRIA_PAGE_LEN, self->target.options.max_positions);
-    return draft->cached->len + self->block_rows <= n_reserved ? cria_min(draft->max_len, self->max_len) : 0;
+    bool can_draft = lane_of(self, draft)->has_drawn && draft->history_len - 1 + self->block_rows <= n_reserved;
+    return can_draft ? cria_min(draft->max_len, self->max_len) : 0;
+}
+
+/* Until a guess has been judged often enough, it is taken to be as good as the one before it. */
+static void estimate_chances(const lane *l, cria_draft *draft) {
+    float chance = PRIOR_CHANCE;
+    for (uint32_t guess = 0; guess < draft->len; guess++) {
+        chance = (l->guesses[guess].n_right + PRIOR_WEIGHT * chance) / (l->guesses[guess].n_judged + PRIOR_WEIGHT);
+        draft->chances[guess] = chance;
+    }
 }
 
 static void choose_lengths(neural_drafter *self, cria_draft *drafts, size_t n_drafts, const cria_pacer *pacer) {
     for (cria_draft *draft = drafts; draft < drafts + n_drafts; draft++) {
-        const lane *l = lane_of(self, draft);
         draft->len = longest_possible(self, draft);
-        for (uint32_t guess = 0; guess < draft->len; guess++)
-            draft->chances[guess] = (l->n_right + PRIOR_WEIGHT * PRIOR_CHANCE) / (l->n_judged + PRIOR_WEIGHT);
+        estimate_chances(lane_of(self, draft), draft);
     }
     const double *ms = self->pass_ms;
     cria_draft_price price = self->block_rows ? (cria_draft_price){ms[CRIA_DRAFT_DECODER], ms[CRIA_DRAFT_REFINER]}
@@ -205,11 +216,13 @@ static void propose(cria_drafter *drafter, cria_draft *drafts, size_t n_drafts, 
 static void observe(cria_drafter *drafter, const cria_cache_sequence *cached, const cria_part_rows *rows) {
     neural_drafter *self = (neural_drafter *)drafter;
     lane *l = &self->lanes[cached->index];
-    for (uint32_t i = 0; l->has_proposed && i < rows->n_accepted + rows->has_wrong_guess; i++) {
-        l->n_right = FADING * l->n_right + (float)(i < rows->n_accepted);
-        l->n_judged = FADING * l->n_judged + 1;
+    for (uint32_t i = 0; l->has_proposed && rows->n_drafted > 0 && i < self->max_len; i++) {
+        l->guesses[i].n_right = FADING * l->guesses[i].n_right + (float)(i < rows->n_accepted);
+        l->guesses[i].n_judged =
+            FADING * l->guesses[i].n_judged + (float)(i < rows->n_accepted + rows->has_wrong_guess);
     }
     l->has_proposed = false;
+    l->has_drawn = rows->kept_end > rows->first_output;
 
     cria_taps taps = {.len = self->parts->n_taps};
     for (size_t i = 0; i < taps.len; i++) {
@@ -223,9 +236,10 @@ static void observe(cria_drafter *drafter, const cria_cache_sequence *cached, co
 
 static void release(cria_drafter *drafter, const cria_cache_sequence *cached) {
     neural_drafter *self = (neural_drafter *)drafter;
-    cria_backlog *backlog = &self->lanes[cached->index].backlog;
-    cria_backlog_catch_up(backlog, &self->pass);
-    backlog->cached = NULL;
+    lane *l = &self->lanes[cached->index];
+    cria_backlog_catch_up(&l->backlog, &self->pass);
+    l->backlog.cached = NULL;
+    l->has_drawn = false;
 }
 
 static void copy_page(cria_drafter *drafter, uint32_t from, uint32_t to) {
@@ -264,7 +278,7 @@ static cria_status init_drafter(neural_drafter *self, const cria_draft_model *mo
     options.n_pages[CRIA_POOL_WINDOW] = options.n_pages[CRIA_POOL_FULL];
     options.n_state_slots += n_sequences;
     options.companion = model->backend == self->target.backend ? self->target.executor : NULL;
-    CRIA_TRY(cria_draft_pass_init(&self->pass, model, options, cria_max(d_features, self->d_export), err));
+    CRIA_TRY(cria_draft_pass_init(&self->pass, model, options, d_features, err));
 
     self->lanes = cria_arena_alloc(&self->pass.arena, n_sequences, sizeof *self->lanes);
     float *features = cria_arena_alloc(&self->pass.arena, n_sequences * CRIA_PAGE_LEN, d_features * sizeof(float));

@@ -40,10 +40,10 @@ void cria_pacer_measure(cria_pacer *pacer, uint32_t n_rows, double ms) {
 /* How many guesses are accepted with more than `least_chance`. Adds the tokens that they promise. */
 static uint32_t worthwhile_len(const cria_pacer *pacer, const cria_draft *draft, double least_chance,
                                double *n_tokens) {
-    uint32_t len = 0;
-    for (double chance = 1; len < draft->len && draft->len >= pacer->min_len; len++) {
+    uint32_t len = 0, min_len = cria_min(pacer->min_len, draft->max_len);
+    for (double chance = 1; len < draft->len && draft->len >= min_len; len++) {
         chance *= draft->chances[len];
-        if (chance <= least_chance && (len == 0 || len >= pacer->min_len)) break;
+        if (chance <= least_chance && (len == 0 || len >= min_len)) break;
         *n_tokens += chance;
     }
     return len;

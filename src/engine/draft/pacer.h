@@ -5,7 +5,7 @@
 #include "engine/draft/drafter.h"
 
 struct cria_pacer {
-    uint32_t min_len;     /* A shorter draft is dropped. */
+    uint32_t min_len;     /* A shorter draft is dropped, unless there is no room for more. */
     bool is_fixed;        /* Keep every draft whole. */
     uint32_t n_sequences; /* In the step being scheduled. */
     /* Fading sums over recent steps, for a least-squares line through (rows, milliseconds). */

@@ -1,9 +1,10 @@
 #include "engine/draft/pass.h"
 
 #include "base/log.h"
+#include "base/span.h"
 
 cria_status cria_draft_pass_init(cria_draft_pass *pass, const cria_draft_model *model, cria_executor_options options,
-                                 size_t d_input, cria_error *err) {
+                                 size_t d_features, cria_error *err) {
     pass->model = model;
     for (size_t role = 0; role < CRIA_DRAFT_GRAPH_COUNT; role++)
         if (model->parts.graphs[role])
@@ -15,7 +16,8 @@ cria_status cria_draft_pass_init(cria_draft_pass *pass, const cria_draft_model *
     pass->positions = cria_arena_alloc(arena, options.max_rows, sizeof *pass->positions);
     pass->segments = cria_arena_alloc(arena, options.max_rows, sizeof *pass->segments);
     pass->samples = cria_arena_alloc(arena, options.max_outputs, sizeof *pass->samples);
-    pass->inputs = cria_arena_alloc(arena, options.max_rows, d_input * sizeof(float));
+    size_t n_fed_back = options.max_outputs * cria_draft_export_width(model, CRIA_DRAFT_DECODER);
+    pass->inputs = cria_arena_alloc(arena, cria_max(options.max_rows * d_features, n_fed_back), sizeof(float));
     return pass->runs && pass->tokens && pass->positions && pass->segments && pass->samples && pass->inputs
                ? CRIA_OK
                : cria_no_memory(err);

@@ -20,9 +20,9 @@ typedef struct {
     float *inputs; /* What the rows import, one after another. */
 } cria_draft_pass;
 
-/* `d_input` is the widest that a row imports. Deinit after a failure too. */
+/* Deinit after a failure too. */
 cria_status cria_draft_pass_init(cria_draft_pass *pass, const cria_draft_model *model, cria_executor_options options,
-                                 size_t d_input, cria_error *err);
+                                 size_t d_features, cria_error *err);
 void cria_draft_pass_deinit(cria_draft_pass *pass);
 
 void cria_draft_pass_begin(cria_draft_pass *pass, uint32_t n_outputs);

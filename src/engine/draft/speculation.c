@@ -81,7 +81,7 @@ cria_status cria_speculation_load(cria_speculation *s, const cria_model *target,
     sizes->cache.looks_ahead = parts->method == CRIA_DRAFT_BY_FEATURES;
     sizes->cache.recurrent |= parts->graphs[CRIA_DRAFT_DECODER]->state_len > 0;
     sizes->executor.n_state_slots = cria_cache_n_state_slots(sizes->cache);
-    for (size_t i = 0; i < parts->n_taps; i++) cria_graph_export(graph, parts->taps[i], CRIA_ROWS_ALL);
+    for (size_t i = 0; i < parts->n_taps; i++) cria_graph_export(graph, parts->taps[i], cria_draft_tapped_rows(parts));
     return cria_graph_finish(graph, err);
 }
 

@@ -71,12 +71,18 @@ static cria_value feed_forward(cria_builder *b, cria_value x) {
     return cria_add(b->g, routed, cria_mul(b->g, shared, share));
 }
 
+static cria_value layer(cria_builder *b, cria_value x, cria_value (*mix)(cria_builder *, cria_value)) {
+    x = cria_add(b->g, x, mix(b, cria_norm(b, x, "attn_norm")));
+    return cria_add(b->g, x, feed_forward(b, cria_norm(b, x, "post_attention_norm")));
+}
+
+cria_value cria_qwen35_attention_layer(cria_builder *b, cria_value x) {
+    return layer(b, x, gated_attention);
+}
+
 static void build(cria_builder *b) {
     cria_value x = cria_look_up(b, "token_embd");
-    while (cria_next_layer(b, x)) {
-        x = cria_add(b->g, x, mixer(b, cria_norm(b, x, "attn_norm")));
-        x = cria_add(b->g, x, feed_forward(b, cria_norm(b, x, "post_attention_norm")));
-    }
+    while (cria_next_layer(b, x)) x = layer(b, x, mixer);
     cria_language_head(b, cria_norm(b, x, "output_norm"));
 }
 

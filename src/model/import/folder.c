@@ -93,6 +93,7 @@ static void choose_architecture(cria_importer *im, const json_t *root) {
                          "config.json: cria cannot read weights with quant_method \"%.*s\"; use the original model or "
                          "a GGUF file",
                          CRIA_STR_ARG(method));
+    if (im->architecture) return;
     if (model_type.len == 0) cria_import_fail(im, CRIA_ERR_CORRUPT, "config.json lacks model_type");
     if (!cria_import_failed(im))
         im->error.status = cria_architecture_find(CRIA_BY_MODEL_TYPE, model_type, &im->architecture, &im->error);
@@ -122,7 +123,9 @@ static void require_untied_head(cria_importer *im, const json_t *root) {
         cria_import_fail(im, CRIA_ERR_CORRUPT, "tensor lm_head.weight is missing, and tie_word_embeddings is false");
 }
 
-static void translate(cria_importer *im, const json_t *root) {
+static void translate(cria_importer *im, json_t *root) {
+    im->architecture = cria_recognise_drafter(im, root);
+    bool is_drafter = im->architecture != NULL;
     choose_architecture(im, root);
     cria_import_index_weights(im);
     if (cria_import_failed(im)) return;
@@ -130,13 +133,16 @@ static void translate(cria_importer *im, const json_t *root) {
     cria_metadata *metadata = &im->out->metadata;
     cria_metadata_set_string(metadata, "general.architecture", cria_str_of(im->architecture->name));
     cria_metadata_set_string(metadata, "general.type", cria_str_of("model"));
-    import_tokenizer(im);
+    if (is_drafter)
+        cria_set_count(im, "vocab_size", cria_config_count(im, "vocab_size"));
+    else
+        import_tokenizer(im);
     bool embeds = import_modules(im);
     if (cria_import_failed(im)) return;
 
     im->architecture->import(im);
     cria_import_check_weights(im);
-    if (!embeds) require_untied_head(im, root);
+    if (!embeds && !is_drafter) require_untied_head(im, root);
     if (metadata->failed) cria_import_fail(im, CRIA_ERR_NO_MEMORY, "out of memory");
 }
 
