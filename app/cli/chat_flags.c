@@ -74,10 +74,7 @@ cria_chat_options cli_chat_options(const cli_chat_settings *settings) {
 cria_status cli_compile_grammar(const cli_chat_settings *settings, const cria_model *model, cria_grammar **out,
                                 cria_error *err) {
     *out = NULL;
-    cria_str gbnf = cria_buffer_view(&settings->gbnf), schema = cria_buffer_view(&settings->schema);
-    if (gbnf.len == 0 && schema.len == 0) return CRIA_OK;
-    cria_status status =
-        gbnf.len ? cria_grammar_from_gbnf(model, gbnf, out, err) : cria_grammar_from_schema(model, schema, out, err);
-    if (status != CRIA_OK) cria_error_prefix(err, "%s", gbnf.len ? "--grammar" : "--json-schema");
-    return status;
+    if (settings->gbnf.len) return cria_grammar_from_gbnf(model, cria_buffer_view(&settings->gbnf), out, err);
+    if (settings->schema.len) return cria_grammar_from_schema(model, cria_buffer_view(&settings->schema), out, err);
+    return CRIA_OK;
 }

@@ -19,6 +19,6 @@ void cli_chat_settings_deinit(cli_chat_settings *settings);
 
 /* Options without messages, which borrow from the settings. */
 cria_chat_options cli_chat_options(const cli_chat_settings *settings);
-/* For text without a chat, and for errors that name the flag. *out is NULL if there is no constraint. */
+/* *out is NULL if there is no constraint. */
 cria_status cli_compile_grammar(const cli_chat_settings *settings, const cria_model *model, cria_grammar **out,
                                 cria_error *err);

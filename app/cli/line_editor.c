@@ -48,8 +48,8 @@ static void configure(cli_editor *editor) {
     el_set(line, EL_PROMPT, current_prompt);
     el_set(line, EL_HIST, history, editor->history);
     el_set(line, EL_SIGNAL, 1);
-    el_set(line, EL_ADDFN, "begin-paste", "", begin_paste);
-    el_set(line, EL_ADDFN, "end-paste", "", end_paste);
+    el_wset(line, EL_ADDFN, L"begin-paste", L"", begin_paste);
+    el_wset(line, EL_ADDFN, L"end-paste", L"", end_paste); /* el_set would leak copies of the names. */
     el_set(line, EL_BIND, PASTE_BEGINS, "begin-paste", NULL);
     el_set(line, EL_BIND, PASTE_ENDS, "end-paste", NULL);
     el_set(line, EL_BIND, "^I", "ed-insert", NULL);

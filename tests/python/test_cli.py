@@ -158,7 +158,7 @@ def test_biases_stops_and_schemas(llama):
 
 def test_a_bad_constraint_is_reported_under_its_flag(llama):
     for flag, text in [("--grammar", "root ::= root"), ("--json-schema", "{bad")]:
-        check_fails(cria("run", "-m", llama, "-p", "x", flag, text, check=False), flag + ": ")
+        check_fails(cria("run", "-m", llama, "-p", "x", flag, text, check=False), flag[2:].replace("-", "_") + ": ")
 
 
 def test_reasoning_goes_to_stderr(llama, outside_data):
