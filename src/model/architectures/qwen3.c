@@ -20,7 +20,7 @@ static void ranking_head(cria_builder *b, cria_value hidden) {
     if (cria_width(b->g, scores) > 1) scores = cria_softmax(b->g, scores);
     cria_graph_declare(b->g, CRIA_OUTPUT_HIDDEN, hidden);
     cria_graph_declare(b->g, CRIA_OUTPUT_SCORES, scores);
-    cria_optional_weight(b, "output", ".weight");
+    cria_optional_weight(b, "output", ".weight"); /* Some files keep it. */
 }
 
 static void build(cria_builder *b) {
@@ -38,13 +38,16 @@ static void build(cria_builder *b) {
 
 /* ---- From Hugging Face ---- */
 
-/* The prompt that Qwen3-Reranker was trained on, from its model card. */
+/* The prompt that Qwen3-Reranker was trained on. */
 static const char RERANK_PROMPT[] =
-    "<|im_start|>system\nJudge whether the Document meets the requirements based on the Query and the Instruct "
-    "provided. Note that the answer can only be \"yes\" or \"no\".<|im_end|>\n<|im_start|>user\n<Instruct>: Given a "
-    "web "
-    "search query, retrieve relevant passages that answer the query\n<Query>: {query}\n<Document>: "
-    "{document}<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n";
+    "<|im_start|>system\n"
+    "Judge whether the Document meets the requirements based on the Query and the Instruct provided. "
+    "Note that the answer can only be \"yes\" or \"no\".<|im_end|>\n"
+    "<|im_start|>user\n"
+    "<Instruct>: Given a web search query, retrieve relevant passages that answer the query\n"
+    "<Query>: {query}\n"
+    "<Document>: {document}<|im_end|>\n"
+    "<|im_start|>assistant\n<think>\n\n</think>\n\n";
 
 static const cria_str ANSWERS[] = {CRIA_STR("yes"), CRIA_STR("no")};
 

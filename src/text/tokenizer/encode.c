@@ -136,9 +136,42 @@ cria_status cria_tokenizer_encode(const cria_tokenizer *tokenizer, cria_encode_i
     return encode_in_frame(tokenizer, frame, &input, out, NULL, err);
 }
 
+/* Only the prompt's own text can yield control tokens. */
+static cria_status encode_in_prompt(const cria_tokenizer *tokenizer, const cria_encode_input texts[2],
+                                    cria_token_array *out, cria_error *err) {
+    static const cria_str places[] = {CRIA_STR("{query}"), CRIA_STR("{document}")};
+    cria_str rest = cria_buffer_view(&tokenizer->pair_prompt);
+    cria_buffer filled = {0};
+    size_t begins[2];
+    for (size_t i = 0; i < 2; i++) {
+        size_t at = cria_str_find(rest, places[i]);
+        if (at == SIZE_MAX) {
+            cria_buffer_deinit(&filled);
+            return cria_fail(err, CRIA_ERR_UNSUPPORTED, "the reranker's prompt must hold {query} and then {document}");
+        }
+        cria_buffer_append(&filled, cria_str_slice(rest, 0, at));
+        begins[i] = filled.len;
+        cria_buffer_append(&filled, texts[i].text);
+        rest = cria_str_slice(rest, at + places[i].len, rest.len);
+    }
+    cria_buffer_append(&filled, rest);
+
+    uint8_t *is_quoted = filled.failed ? NULL : cria_calloc(filled.len, sizeof *is_quoted);
+    for (size_t i = 0; is_quoted && i < 2; i++) memset(is_quoted + begins[i], 1, texts[i].text.len);
+    cria_encode_input input = {cria_buffer_view(&filled), CRIA_PARSE_SPECIAL, is_quoted};
+    cria_status status = is_quoted ? cria_tokenizer_encode(tokenizer, input, out, err) : cria_no_memory(err);
+    cria_free(is_quoted);
+    cria_buffer_deinit(&filled);
+    return status;
+}
+
 cria_status cria_tokenizer_encode_pair(const cria_tokenizer *tokenizer, cria_str first, cria_str second,
                                        cria_token_array *out, uint32_t *second_segment, cria_error *err) {
     cria_encode_input texts[] = {{.text = first}, {.text = second}};
+    if (tokenizer->pair_prompt.len) {
+        *second_segment = CRIA_UNLIMITED;
+        return encode_in_prompt(tokenizer, texts, out, err);
+    }
     cria_token_span frame = {tokenizer->pair_frame.data, tokenizer->pair_frame.len};
     return encode_in_frame(tokenizer, frame, texts, out, second_segment, err);
 }

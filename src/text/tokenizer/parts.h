@@ -19,5 +19,6 @@ struct cria_tokenizer {
     cria_splitter splitter;
     cria_subword_model model;
     cria_token_array single_frame, pair_frame;
+    cria_buffer pair_prompt; /* If not empty, it takes the place of the pair's frame. */
     cria_prefix prefix;
 };

@@ -23,6 +23,13 @@ static cria_status read_frame(const json_t *declared, size_t n_texts, size_t n_v
                      n_texts);
 }
 
+static cria_status read_pair_prompt(const cria_metadata *metadata, cria_buffer *out, cria_error *err) {
+    cria_str prompt = {0};
+    CRIA_TRY(cria_metadata_string(metadata, "tokenizer.chat_template.rerank", &prompt, err));
+    if (prompt.len) cria_buffer_append(out, prompt);
+    return out->failed ? cria_no_memory(err) : CRIA_OK;
+}
+
 static cria_status init(cria_tokenizer *t, const cria_metadata *metadata, json_t **pipeline_to_release,
                         cria_error *err) {
     cria_stored_vocab stored;
@@ -37,7 +44,8 @@ static cria_status init(cria_tokenizer *t, const cria_metadata *metadata, json_t
     CRIA_TRY(cria_added_init(&t->added, json_object_get(pipeline, "added_tokens"), &t->vocab, &t->normalizer, err));
     CRIA_TRY(cria_subword_init(&t->model, json_object_get(pipeline, "model"), metadata, &t->vocab, err));
     CRIA_TRY(read_frame(json_object_get(pipeline, "single"), 1, t->vocab.len, &t->single_frame, err));
-    return read_frame(json_object_get(pipeline, "pair"), 2, t->vocab.len, &t->pair_frame, err);
+    CRIA_TRY(read_frame(json_object_get(pipeline, "pair"), 2, t->vocab.len, &t->pair_frame, err));
+    return read_pair_prompt(metadata, &t->pair_prompt, err);
 }
 
 cria_status cria_tokenizer_create(const cria_metadata *metadata, cria_tokenizer **out, cria_error *err) {
@@ -61,6 +69,7 @@ void cria_tokenizer_destroy(cria_tokenizer *tokenizer) {
     cria_subword_deinit(&tokenizer->model);
     cria_free(tokenizer->single_frame.data);
     cria_free(tokenizer->pair_frame.data);
+    cria_buffer_deinit(&tokenizer->pair_prompt);
     cria_free(tokenizer);
 }
 

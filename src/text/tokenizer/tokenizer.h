@@ -37,7 +37,8 @@ typedef struct {
 /* Appends to `out`. Bytes that are not UTF-8 are tokenised as bytes where the vocabulary can. */
 cria_status cria_tokenizer_encode(const cria_tokenizer *tokenizer, cria_encode_input input, cria_token_array *out,
                                   cria_error *err);
-/* Appends a reranker's input. *second_segment is the index at which the second text's part begins. */
+/* Appends a reranker's input. *second_segment is the index at which the second text's part begins, or
+ * CRIA_UNLIMITED if the model has a prompt to put the texts in. */
 cria_status cria_tokenizer_encode_pair(const cria_tokenizer *tokenizer, cria_str first, cria_str second,
                                        cria_token_array *out, uint32_t *second_segment, cria_error *err);
 /* Appends the whole text as valid UTF-8, with control tokens spelled out and without a space that encoding added. */
