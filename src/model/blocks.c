@@ -113,7 +113,9 @@ cria_qkv cria_project_qkv(cria_builder *b, cria_value x, cria_heads heads) {
 }
 
 cria_value cria_attend(cria_builder *b, cria_qkv p, cria_heads heads) {
-    cria_value cache = cria_cache_store(b->g, p.k, p.v, heads.n_kv, heads.window);
+    /* Phi-3's long models declare a window that no sequence can fill. A plain cache is smaller and easier to reuse. */
+    size_t window = heads.window < cria_count(b, "context_length") ? heads.window : 0;
+    cria_value cache = cria_cache_store(b->g, p.k, p.v, heads.n_kv, window);
     return cria_attention(b->g, p.q, cache, heads.options);
 }
 

@@ -15,9 +15,9 @@ ONE_OF_EACH = ["llama-yarn", "llama3", "mixtral", "qwen2-window", "qwen3moe", "q
 ONE_OF_EACH += ["gemma4-26b", "gpt-oss-mxfp4", "phi3-longrope", "gpt2", "xlm-roberta-reranker"]
 
 
-def attempt(model):
+def attempt(model, *flags):
     """The message of a refusal, or None if the model ran."""
-    done = cria("logits", "-m", model, "--tokens", "3,4,5", "-o", "/dev/null", "-t", 1, check=False, timeout=20)
+    done = cria("logits", "-m", model, "--tokens", "3,4", "-o", "/dev/null", "-t", 1, *flags, check=False, timeout=20)
     message = done.stderr.decode()
     assert done.returncode in (0, 1), f"exited with {done.returncode}: {message}"
     assert done.returncode == 0 or message.count("\n") == 1, message
@@ -104,6 +104,14 @@ def test_an_unknown_pooling_is_named(mean, words, tmp_path):
     folder = write_folder("qwen3-embedding", tmp_path)
     write_json(folder / "1_Pooling/config.json", {"pooling_mode_mean_tokens": mean, "pooling_mode_max_tokens": True})
     assert words in attempt(folder)
+
+
+def test_a_cache_that_cannot_fit_says_what_it_needs_and_what_would_help(tmp_path):
+    sizes = {"head_dim": 1024, "num_hidden_layers": 8, "hidden_size": 32, "max_position_embeddings": 2**24}
+    folder = write_folder("llama-biases", tmp_path, **sizes)
+    message = attempt(folder, "-c", 2**24)
+    assert f"needs {2**24 * 8 * 2 * 4096 * 2 >> 20} MiB" in message and "lower -c" in message
+    assert attempt(folder) is None  # The default context shrinks to fit.
 
 
 @pytest.fixture(scope="module")
