@@ -1,4 +1,4 @@
-/* request_mixes MODEL N_SEEDS [DRAFTER]: runs random mixes of requests in small, poisoned engines, and checks that each
+/* request_mixes MODEL N_SEEDS [SPEC_TYPE [DRAFTER]]: runs random mixes of requests in small, poisoned engines, and checks that each
  * request gets the bits that it gets alone. Prints, as JSON, how often the mixes met each hard case. */
 #include "engine/engine.h"
 #include "support/testing.h"
@@ -20,7 +20,7 @@ static cria_model *model;
 static cria_grammar *grammar;
 static job jobs[N_JOBS];
 static uint64_t n_seeds;
-static const char *draft_path;
+static const char *spec_type, *draft_path;
 static struct { unsigned long preemptions, cached_tokens, cancellations, ragged_steps, drafts; } seen;
 
 /* ---- Random requests ---- */
@@ -164,7 +164,7 @@ static void choose_drafting(cria_engine_options *options, bool is_special, test_
     options->n_draft_max = MAX_DRAFT;
     options->n_draft_min = one_in(random, 2) ? MAX_DRAFT - 3 : 0;
     if (options->n_draft_min) options->n_draft_max = options->n_draft_min;
-    options->spec_type = is_special || one_in(random, 2) ? NULL : "none";
+    options->spec_type = is_special ? spec_type : one_in(random, 2) ? NULL : "none";
     options->draft_path = is_special ? draft_path : NULL;
 }
 
@@ -198,7 +198,7 @@ TEST(every_request_gets_the_bits_that_it_gets_alone) {
             cria_engine *engine;
             choose_drafting(&options, round % 2, &random);
             CHECK_OK(cria_engine_create(&watched, &options, &engine, &err));
-            if (round % 2 && !draft_path) {
+            if (round % 2 && !spec_type) {
                 cria_drafter **first = engine->speculation.drafters;
                 (*first)->destroy(*first);
                 *first = &drafter;
@@ -219,7 +219,8 @@ TEST(every_request_gets_the_bits_that_it_gets_alone) {
 
 int main(int argc, char **argv) {
     if (argc < 3) return 2;
-    draft_path = argv[3];
+    spec_type = argv[3];
+    draft_path = spec_type ? argv[4] : NULL;
     n_seeds = strtoull(argv[2], NULL, 10);
     CHECK_OK(cria_model_load(argv[1], NULL, &model, &err));
     CHECK_OK(cria_grammar_from_gbnf(model, cria_str_of("root ::= ([a-z]{1,6} [0-9]?){3,}"), &grammar, &err));
