@@ -94,6 +94,8 @@ typedef struct cria_progress {
 
 typedef struct cria_model cria_model;
 
+#define CRIA_WHAT_FITS (UINT32_MAX - 1)
+
 typedef struct cria_model_options {
     size_t size;
     const char *quant;      /* Quantise while loading, such as "Q8_0". NULL keeps the file's precision. */
@@ -101,6 +103,12 @@ typedef struct cria_model_options {
     uint32_t n_threads;     /* For loading. 0: one per physical core. */
     bool vocab_only;        /* Read no weights: enough to tokenise and to format chats. */
     cria_progress progress;
+
+    /* Where the weights go: see docs/scaling.md. Without a usable GPU they stay on the CPU, with a note in the log. */
+    uint32_t n_gpu_layers;      /* The last layers, the head counting as one. CRIA_UNLIMITED: all. Or CRIA_WHAT_FITS. */
+    uint32_t n_cpu_moe;         /* The experts of this many first layers stay on the CPU. */
+    cria_f32_span tensor_split; /* Each GPU's share of the layers. Empty: in proportion to free memory. */
+    const struct cria_engine_options *engine; /* Optional: CRIA_WHAT_FITS leaves room for its cache and drafter. */
 } cria_model_options;
 
 typedef enum cria_pooling {

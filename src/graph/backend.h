@@ -12,6 +12,8 @@ typedef struct {
     uint32_t device;    /* Which of the back end's devices takes the weights. Executors run where their weights are. */
     uint32_t n_threads; /* 0: one per usable core. */
     cria_progress progress;
+    /* For a drafter: its target's weights. A back end that drives several devices finds the place from them. */
+    const cria_device_weights *target;
 } cria_upload_options;
 
 typedef struct {
