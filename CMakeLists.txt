@@ -52,7 +52,7 @@ list(REMOVE_ITEM program_sources app/cli/main.c)
 add_library(cria_program STATIC ${program_sources})
 target_include_directories(cria_program PUBLIC app)
 target_link_libraries(cria_program PUBLIC cria_static PkgConfig::program_needs)
-include(cmake/web.cmake OPTIONAL)
+include(cmake/web.cmake)
 add_executable(cria app/cli/main.c)
 target_link_libraries(cria PRIVATE cria_program)
 

@@ -19,7 +19,7 @@ case "$$MODEL" in *.gguf|*[Gg][Gg][Uu][Ff]|*:*) quant=;; *) quant="$(QUANT)";; e
 exec build/cria $(1) $$source "$$MODEL" $${quant:+--quant $$quant}
 endef
 
-.PHONY: all run serve test check-full lint sanitize test-tools clean
+.PHONY: all run serve test test-page check-full lint sanitize test-tools clean
 
 all:
 	@tools/install-packages $(BUILD_PACKAGES)
@@ -42,6 +42,12 @@ test: test-tools
 	cmake --build build
 	ctest --test-dir build --output-on-failure --parallel $$(nproc)
 	$(PYTHON) -m pytest -n auto
+
+# The chat page, in a browser. Set CHROMIUM to use one that is already installed.
+test-page: test-tools
+	@[ -n "$$CHROMIUM" ] || tools/install-packages chromium
+	cmake --build build --target cria
+	$(PYTHON) -m pytest -m page
 
 lint: test-tools
 	$(PYTHON) tools/lint.py

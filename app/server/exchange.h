@@ -33,6 +33,7 @@ typedef struct {
 typedef struct {
     server *server;
     struct MHD_Connection *connection; /* NULL if there is no client, as in tests. */
+    const char *path;                  /* Without --api-prefix. */
     fields in;                         /* The body, for a POST. */
     bool is_job;
 
@@ -40,6 +41,7 @@ typedef struct {
     unsigned status;          /* 0: 200, or what suits the error. */
     size_t n_refused_tokens;  /* Of a prompt that does not fit. */
     const char *content_type; /* NULL: JSON. */
+    const char *location;     /* For a redirection. */
     cria_buffer out;
     generation *generation; /* The exchange owns it. If it streams, it goes on filling `out`. */
 } exchange;

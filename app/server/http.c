@@ -41,11 +41,11 @@ static void add_headers(struct MHD_Response *response, const exchange *x) {
     const char *origin = guard_allowed_origin(x);
     const char *headers[][2] = {
         {"Content-Type", x->content_type ? x->content_type : "application/json; charset=utf-8"},
+        {"Location", x->location},
         {"Cache-Control", "no-store"},
         {"X-Accel-Buffering", "no"},
         {"X-Content-Type-Options", "nosniff"},
-        {"Content-Security-Policy",
-         "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'; base-uri 'none'; form-action 'none'"},
+        {"Content-Security-Policy", "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'"},
         {"Connection", x->server->is_draining ? "close" : NULL},
         {"Retry-After", x->status == MHD_HTTP_TOO_MANY_REQUESTS ? "1" : NULL},
         {"Access-Control-Allow-Origin", origin},

@@ -1,5 +1,7 @@
 #include "server/routes.h"
 
+#include "server/page.h"
+
 #include <microhttpd.h>
 
 const route ROUTES[] = {
@@ -36,15 +38,20 @@ const route ROUTES[] = {
     {0},
 };
 
+static const route *route_at(const exchange *x) {
+    static const route PAGE = {"GET", "/", handle_page, true};
+    for (const route *r = ROUTES; r->path; r++)
+        if (strcmp(r->path, x->path) == 0) return r;
+    return x->server->settings.has_page && page_file_find(x->path) ? &PAGE : NULL;
+}
+
 const route *route_find(exchange *x, const char *method, const char *path) {
     cria_str prefix = cria_str_of(x->server->settings.api_prefix);
-    if (strcmp(method, "HEAD") == 0) method = "GET";
-    for (const route *r = ROUTES; r->path && cria_str_starts_with(cria_str_of(path), prefix); r++) {
-        if (strcmp(r->path, path + prefix.len) != 0) continue;
-        if (strcmp(r->method, method) == 0) return r;
-        exchange_refuse(x, MHD_HTTP_METHOD_NOT_ALLOWED, "%s takes %s requests", r->path, r->method);
-        return NULL;
-    }
-    exchange_refuse(x, MHD_HTTP_NOT_FOUND, "there is no route \"%.200s\"", path);
-    return NULL;
+    x->path = cria_str_starts_with(cria_str_of(path), prefix) ? path + prefix.len : NULL;
+    const route *found = x->path ? route_at(x) : NULL;
+    if (!found)
+        exchange_refuse(x, MHD_HTTP_NOT_FOUND, "there is no route \"%.200s\"", path);
+    else if (strcmp(found->method, strcmp(method, "HEAD") == 0 ? "GET" : method) != 0)
+        exchange_refuse(x, MHD_HTTP_METHOD_NOT_ALLOWED, "%.200s takes %s requests", path, found->method);
+    return x->error.status == CRIA_OK ? found : NULL;
 }

@@ -40,6 +40,16 @@ static cria_status parse_port(const char *text, void *field, cria_error *err) {
     return CRIA_OK;
 }
 
+static cria_status parse_prefix(const char *text, void *field, cria_error *err) {
+    server_settings *settings = field;
+    if (*text && *text != '/') return cria_fail(err, CRIA_ERR_INVALID, "it must begin with a slash");
+    cria_str prefix = cria_str_of(text);
+    while (cria_str_ends_with(prefix, cria_str_of("/"))) prefix.len--;
+    settings->api_prefix = cria_arena_strdup(&settings->arena, prefix);
+    settings->page_path = cria_arena_printf(&settings->arena, "%.*s/", (int)prefix.len, text);
+    return settings->api_prefix && settings->page_path ? CRIA_OK : cria_no_memory(err);
+}
+
 cria_status server_parse_reasoning_format(const char *text, void *field, cria_error *err) {
     size_t index;
     CRIA_TRY(cli_to_choice(text, "none, deepseek-legacy, deepseek, auto", &index, err));
@@ -69,7 +79,7 @@ static const cli_flag NETWORK_FLAGS[] = {
      "Web pages that may call the server, such as https://example.com, or *. Default: none."},
     {"--allowed-hosts", "NAMES", parse_list, FIELD(hosts), NULL,
      "Names other than localhost by which a server on loopback may be called, or *."},
-    {"--api-prefix", "PATH", cli_parse_text, FIELD(api_prefix), "LLAMA_ARG_API_PREFIX", "Put this before every route."},
+    {"--api-prefix", "PATH", parse_prefix, 0, "LLAMA_ARG_API_PREFIX", "Put this before every route."},
     {"--max-waiting", "N", cli_parse_count, FIELD(max_waiting), NULL,
      "Requests that may wait for a turn; more get 429 (256)."},
     {"-to, --timeout", "SECONDS", cli_parse_positive, FIELD(idle_s), "LLAMA_ARG_TIMEOUT",
@@ -145,6 +155,7 @@ cria_status server_settings_init(server_settings *settings, const cli_line *line
         .host = "127.0.0.1",
         .port = 8080,
         .api_prefix = "",
+        .page_path = "/",
         .idle_s = 120,
         .max_waiting = 256,
         .has_page = true,

@@ -6,7 +6,8 @@
 #include "cli/vectors.h"
 
 typedef struct {
-    const char *host, *api_prefix, *alias;
+    const char *host, *alias;
+    const char *api_prefix, *page_path; /* The same path, without and with a slash at its end. */
     uint32_t port, idle_s, max_waiting;
     cli_texts keys, origins, hosts;
     bool has_page, has_slots;

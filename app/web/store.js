@@ -1,0 +1,49 @@
+// Saved conversations, in IndexedDB. A record is {format, id, updated, messages}, and a message is {role, content},
+// to which reply.js adds more for the assistant's.
+
+/** Raise it with any change that an older page would misread, and convert older records in loadConversations. */
+const FORMAT = 1;
+
+function resultOf(request) {
+  return new Promise((resolve, reject) => {
+    request.onsuccess = () => resolve(request.result);
+    request.onerror = () => reject(request.error);
+  });
+}
+
+let database;
+
+async function open() {
+  const request = indexedDB.open("cria", 1);
+  request.onupgradeneeded = () => request.result.createObjectStore("conversations", { keyPath: "id" });
+  return resultOf(request);
+}
+
+/** Waits for the commit, which is when a full disk shows. */
+async function transact(mode, makeRequest) {
+  const transaction = (await (database ??= open())).transaction("conversations", mode);
+  const request = makeRequest(transaction.objectStore("conversations"));
+  return new Promise((resolve, reject) => {
+    transaction.oncomplete = () => resolve(request.result);
+    transaction.onabort = () => reject(transaction.error);
+  });
+}
+
+export function newConversation() {
+  return { format: FORMAT, id: crypto.getRandomValues(new Uint32Array(3)).join("-"), messages: [] };
+}
+
+/** Newest first. Records in another format are counted, and left as they are. */
+export async function loadConversations() {
+  const records = await transact("readonly", (store) => store.getAll());
+  const conversations = records.filter(({ format }) => format === FORMAT).sort((a, b) => b.updated - a.updated);
+  return { conversations, nUnreadable: records.length - conversations.length };
+}
+
+export function saveConversation(conversation) {
+  return transact("readwrite", (store) => store.put({ ...conversation, updated: Date.now() }));
+}
+
+export function deleteConversation({ id }) {
+  return transact("readwrite", (store) => store.delete(id));
+}
