@@ -260,7 +260,8 @@ static bool has_room(const cria_cache *cache, const uint32_t *path, uint32_t n_r
     return n_needed <= cache->pages.n_unused;
 }
 
-cria_cache_sequence *cria_cache_open(cria_cache *cache, cria_token_span history, uint32_t max_reused) {
+cria_cache_sequence *cria_cache_open(cria_cache *cache, cria_token_span history, uint32_t max_reused,
+                                     uint32_t max_rest) {
     cria_cache_sequence *place = cache->sequences;
     while (place->history)
         if (++place == cache->sequences + cache->shape.n_sequences) return NULL;
@@ -271,7 +272,7 @@ cria_cache_sequence *cria_cache_open(cria_cache *cache, cria_token_span history,
     uint32_t n_matched =
         cria_prefix_tree_match(&cache->tree, prefix_of(&opened, max_reused + cache->tree.n_ahead), path);
     uint32_t n_reused = resumable_len(cache, &opened, n_matched, &snapshot_slot);
-    if (!has_room(cache, path, n_reused, history.len)) return NULL;
+    if (history.len - n_reused > max_rest || !has_room(cache, path, n_reused, history.len)) return NULL;
 
     if (cache->shape.recurrent) {
         if (n_reused) cria_lru_requeue(&cache->states.slots, snapshot_slot, CRIA_LRU_KEEP);

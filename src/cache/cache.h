@@ -52,8 +52,10 @@ void cria_cache_destroy(cria_cache *cache);
 uint32_t cria_cache_n_pages_in_use(const cria_cache *cache);
 
 /* Starts a sequence from as much as is cached of its first max_reused tokens, and reserves the rest of `history`.
- * NULL, with nothing changed, if there is no room. The history is borrowed until close, and may grow in place. */
-cria_cache_sequence *cria_cache_open(cria_cache *cache, cria_token_span history, uint32_t max_reused);
+ * NULL, with nothing changed, if there is no room or the rest is longer than max_rest. The history is borrowed until
+ * close, and may grow in place. */
+cria_cache_sequence *cria_cache_open(cria_cache *cache, cria_token_span history, uint32_t max_reused,
+                                     uint32_t max_rest);
 /* What was committed stays for later sequences, until its room is needed. */
 void cria_cache_close(cria_cache *cache, cria_cache_sequence *sequence);
 

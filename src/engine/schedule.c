@@ -1,5 +1,6 @@
-/* Which rows a step runs. Sequences that are generating come first, then their drafts, then chunks of prompts in the
- * order of arrival. When the pool is full the youngest sequence gives way; it is recomputed later, to the same bits. */
+/* Which rows a step runs. Sequences that are generating come first, then their drafts, then short prompts, and then
+ * chunks of the others in the order of arrival. When the pool is full the youngest sequence gives way; it is recomputed
+ * later, to the same bits. */
 #include "engine/engine.h"
 
 #include "base/span.h"
@@ -103,13 +104,14 @@ static void mark_likely_branches(const cria_engine *engine, cria_sequence *seque
     }
 }
 
-/* False if the pool has no room for it yet. */
-static bool admit(cria_engine *engine, cria_sequence *sequence) {
+/* False if the pool has no room for it yet, or if more than max_pending of its tokens are not cached. */
+static bool admit(cria_engine *engine, cria_sequence *sequence, uint32_t max_pending) {
     cria_request *request = sequence->request;
     bool is_new = request->start_ms == 0;
     uint32_t max_reused =
         is_new && !request->options.reuse_prefix ? 0 : cria_min(sequence->next_output, sequence->len - 1);
-    sequence->cached = cria_cache_open(engine->cache, (cria_token_span){sequence->tokens, sequence->len}, max_reused);
+    cria_token_span history = {sequence->tokens, sequence->len};
+    sequence->cached = cria_cache_open(engine->cache, history, max_reused, max_pending);
     if (!sequence->cached) return false;
     engine->running[engine->n_running++] = sequence;
     if (request->options.reuse_prefix || request->options.n_choices > 1) mark_likely_branches(engine, sequence);
@@ -128,14 +130,30 @@ static bool is_ready(const cria_sequence *sequence) {
            (cria_sequence_is_first(sequence) || request->stats.n_processed == request->stats.n_prompt);
 }
 
+static bool is_in_step(const cria_step *step, const cria_sequence *sequence) {
+    for (uint32_t i = 0; i < step->n_parts; i++)
+        if (step->parts[i].sequence == sequence) return true;
+    return false;
+}
+
+/* With rows to keep free, a prompt must fit whole. */
+static uint32_t longest_prompt(const budget *left, uint32_t n_kept_free) {
+    return n_kept_free ? left->n_rows - n_kept_free : UINT32_MAX;
+}
+
 /* A sequence is admitted only when the step has rows left for it. By then it can reuse what those before it did. */
-static void admit_waiting(cria_engine *engine, budget *left) {
+static void add_prompts(cria_engine *engine, budget *left, uint32_t n_kept_free) {
+    for (uint32_t i = 0; i < engine->n_running; i++) {
+        cria_sequence *sequence = engine->running[i];
+        if (n_pending(sequence) <= longest_prompt(left, n_kept_free) && !is_in_step(&engine->step, sequence))
+            add_part(engine, sequence, left);
+    }
     for (cria_request *request = engine->active; request; request = request->next)
         for (cria_sequence *choice = request->choices; choice < request->choices + request->options.n_choices;
              choice++) {
             if (left->n_rows == 0 || left->n_outputs == 0) return;
             if (!is_ready(choice)) continue;
-            if (!admit(engine, choice)) return;
+            if (!admit(engine, choice, longest_prompt(left, n_kept_free))) return;
             add_part(engine, choice, left);
         }
 }
@@ -147,7 +165,7 @@ void cria_step_schedule(cria_engine *engine) {
     for (uint32_t i = 0; i < engine->n_running; i++)
         if (n_pending(engine->running[i]) == 1) add_part(engine, engine->running[i], &left);
     add_drafts(engine, &left);
-    for (uint32_t i = 0; i < engine->n_running; i++)
-        if (n_pending(engine->running[i]) > 1) add_part(engine, engine->running[i], &left);
-    admit_waiting(engine, &left);
+    /* Short prompts pass long ones that are under way, but leave them half of the rows. */
+    add_prompts(engine, &left, (left.n_rows + 1) / 2);
+    add_prompts(engine, &left, 0);
 }

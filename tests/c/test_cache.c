@@ -67,7 +67,7 @@ static void step(world *w, text *t, uint32_t end, uint32_t n_kept) {
 }
 
 static bool open_text(world *w, text *t) {
-    t->cached = cria_cache_open(w->cache, (cria_token_span){t->tokens, t->len}, t->len - 1);
+    t->cached = cria_cache_open(w->cache, (cria_token_span){t->tokens, t->len}, t->len - 1, UINT32_MAX);
     return t->cached;
 }
 

@@ -1,0 +1,263 @@
+"""The server's own routes, guards, limits and life cycle, on a tiny model."""
+
+import contextlib
+import json
+import os
+import socket
+import time
+
+import pytest
+import tiny_models
+from harness import CRIA, cria
+from serving import events_of, serve, wait_for
+
+pytestmark = pytest.mark.sanitized
+
+HELLO = {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 4}
+LONG_CONTEXT = 1 << 17
+ENDLESS = {"prompt": "abc", "ignore_eos": True}
+SLOW_PROMPT = {"prompt": [5 + i % 251 for i in range(LONG_CONTEXT - 10)], "n_predict": 1}
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return tiny_models.write_folder("llama", tmp_path_factory.mktemp("model"), max_position_embeddings=LONG_CONTEXT)
+
+
+@pytest.fixture(scope="module")
+def server(model):
+    with serve("-m", model, "-t", 1, "-ub", 64, "--seed", 1) as running:
+        yield running
+
+
+def spelling(text):
+    """A request whose reply is this text."""
+    return {"prompt": "a", "grammar": f"root ::= {json.dumps(text)}"}
+
+
+def test_a_native_completion_whole_and_streamed(server):
+    request = ENDLESS | {"n_predict": 9, "n_probs": 2, "return_tokens": True, "return_progress": True}
+    whole, events = server.json("/completion", request), server.events("/completion", request)
+    assert (whole["tokens_predicted"], whole["stop_type"], whole["timings"]["predicted_n"]) == (9, "limit", 9)
+    assert "".join(event["content"] for event in events) == whole["content"]
+    assert [token for event in events for token in event["tokens"]] == whole["tokens"]
+    assert [p for event in events for p in event.get("completion_probabilities", [])] == whole[
+        "completion_probabilities"
+    ]
+    assert events[0]["prompt_progress"]["processed"] == whole["tokens_evaluated"] and events[-1]["stop"]
+
+
+def test_prompts_in_every_form(server):
+    ids = server.json("/tokenize", {"content": "abc déf"})["tokens"]
+    assert server.json("/detokenize", {"tokens": ids})["content"] == "abc déf"
+    pieces = server.json("/tokenize", {"content": "aé", "with_pieces": True})["tokens"]
+    assert [piece["piece"] for piece in pieces] == ["a", [0xC3], [0xA9]]
+    results = server.json("/completion", {"prompt": ["abc déf", ids, [ids[0], "bc déf"]], "n_predict": 5, "n": 2})
+    texts = [result["content"] for result in results]
+    assert [result["index"] for result in results] == list(range(6)) and texts == texts[:2] * 3
+
+
+def test_a_fresh_seed_is_reported(server):
+    first = server.json("/v1/chat/completions", HELLO | {"seed": -1, "logprobs": True})
+    again = server.json("/v1/chat/completions", HELLO | {"seed": first["seed"], "logprobs": True})
+    assert first["choices"] == again["choices"] and first["seed"] != 1
+
+
+def test_what_editors_send(server):
+    assert server.json("/completion", spelling("a\n    b\n  c\n") | {"n_indent": 4})["content"] == "a\n    b\n  "
+    request = spelling("xy") | {
+        "samplers": ["top_k", "infill"],
+        "response_fields": ["content", "timings/cache_n", "no"],
+    }
+    assert list(server.json("/completion", request)) == ["content", "timings/cache_n"]
+    assert server.json("/completion", {"prompt": "a", "n_predict": 0, "samplers": [], "response_fields": [""]}) == {}
+    request = ENDLESS | {"samplers": "kpt", "dry_penalty_last_n": -1, "n_predict": 2, "logit_bias": [["q", 100]]}
+    assert '"content":"qq"' in server.call("/completion", request).text
+    assert "fill-in-the-middle" in server.call("/infill", {"input_prefix": "", "input_suffix": ""}).text
+
+
+def test_infill_orders_its_pieces_and_keeps_what_is_near_the_cursor(tmp_path):
+    folder = tiny_models.write_folder("llama", tmp_path)
+    tokenizer = json.loads((folder / "tokenizer.json").read_text())
+    names = ["<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"]
+    first = max(max(tokenizer["model"]["vocab"].values()), *(added["id"] for added in tokenizer["added_tokens"])) + 1
+    tokenizer["added_tokens"] += [
+        tokenizer["added_tokens"][0] | {"id": first + i, "content": n} for i, n in enumerate(names)
+    ]
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    request = {"input_prefix": "P", "prompt": "L", "input_suffix": "S", "input_extra": [{"text": "E"}], "n_predict": 1}
+    with serve("-m", folder) as server:
+        short = server.json("/infill", request)
+        long = server.json("/infill", request | {"input_prefix": "x" * 999 + "P"})
+    assert short["prompt"].endswith("E<|fim_prefix|>PL<|fim_suffix|>S<|fim_middle|>") and not short["truncated"]
+    assert long["prompt"].endswith("xPL<|fim_suffix|>S<|fim_middle|>") and long["truncated"]
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "words"),
+    [
+        ("/completion", b"{", "invalid JSON"),
+        ("/completion", b"[]", "JSON object"),
+        ("/completion", b"[" * 1000, "nested"),
+        ("/completion", {}, "prompt"),
+        ("/completion", {"prompt": ""}, "empty"),
+        ("/completion", {"prompt": [300]}, "prompt"),
+        ("/completion", ENDLESS | {"temperature": "hot"}, "temperature"),
+        ("/completion", ENDLESS | {"temperature": 1e300}, "temperature"),
+        ("/completion", ENDLESS | {"logit_bias": {"999999": 1}}, "logit_bias"),
+        ("/completion", ENDLESS | {"n": 0}, "choices"),
+        ("/completion", ENDLESS | {"n_probs": 1000}, "top_logprobs"),
+        ("/completion", ENDLESS | {"grammar": "root ::= root"}, "grammar"),
+        ("/completion", ENDLESS | {"grammar": 'root ::= "a"'}, "banned"),
+        ("/completion", ENDLESS | {"json_schema": {"type": "array", "uniqueItems": True}}, "uniqueItems"),
+        ("/completion", ENDLESS | {"lora": [{"id": 0}]}, "lora"),
+        ("/v1/completions", ENDLESS | {"suffix": "x"}, "suffix"),
+        ("/v1/chat/completions", {"messages": [1]}, "messages"),
+        ("/v1/chat/completions", HELLO | {"tools": [{"type": "function"}]}, "tools"),
+        ("/v1/chat/completions", HELLO | {"tool_choice": "always"}, "tool_choice"),
+        ("/v1/chat/completions", HELLO | {"response_format": {"type": "xml"}}, "response_format.type"),
+        ("/v1/messages", {"messages": [{"role": "user", "content": [{"type": "image"}]}]}, "image"),
+        ("/v1/responses", {"input": "Hi", "previous_response_id": "resp_1"}, "previous_response_id"),
+        ("/v1/embeddings", {"input": "Hi"}, "--pooling"),
+    ],
+)
+def test_mistakes_are_a_400_that_names_them(server, path, body, words):
+    assert words in server.json(path, body, status=400)["error"]["message"]
+
+
+def test_odd_text_is_taken_and_an_unknown_field_is_logged_once(server):
+    body = (
+        b'\xef\xbb\xbf{"messages": [{"role": "user", "content": "\\ud800\\u0000"}], "max_tokens": 1, "new\\nfield": 1}'
+    )
+    assert "\ufffd\0" in server.json("/apply-template", body)["prompt"]
+    for _ in range(2):
+        server.json("/v1/chat/completions", body)
+    assert server.log().count('"new field"') == 1
+
+
+def test_an_error_in_a_stream_is_its_last_event(server):
+    assert "banned" in server.events("/completion", spelling("ab") | {"ignore_eos": True})[-1]["error"]["message"]
+
+
+def test_the_server_describes_itself(server):
+    assert server.json("/health") == {"status": "ok"}
+    props = server.json("/props")
+    assert props["default_generation_settings"]["n_ctx"] == LONG_CONTEXT and "im_start" in props["chat_template"]
+    assert len(server.json("/slots")) == props["total_slots"] == 4
+    assert all(word in server.log() for word in ("weights", "cache up to"))
+    server.json("/nowhere", status=404)
+    server.json("/completion", status=405)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_hanging_up_stops_the_work_and_keeps_the_prefix(server, stream):
+    request = SLOW_PROMPT | {"prompt": [stream + 3, *SLOW_PROMPT["prompt"]], "stream": stream}
+    before = server.metric("prompt_tokens_total")
+    with contextlib.closing(server.send("/completion", request)):
+        wait_for(lambda: server.metric("prompt_tokens_total") > before + 200)
+        assert any(slot.get("n_prompt_tokens") for slot in server.json("/slots"))
+    wait_for(lambda: server.metric("requests_processing") == 0)
+    n_done = int(server.metric("prompt_tokens_total") - before)
+    assert n_done < LONG_CONTEXT / 2
+    retry = server.json("/completion", {"prompt": request["prompt"][: n_done + 5], "n_predict": 1})
+    assert retry["timings"]["cache_n"] == n_done
+
+
+def test_a_long_prompt_sends_keep_alives_and_lets_other_streams_advance_every_chunk(server):
+    before = server.metric("prompt_tokens_total")
+    with contextlib.closing(server.send("/completion", SLOW_PROMPT | {"stream": True, "sse_ping_interval": 1})) as slow:
+        assert slow.getresponse().readline() == b":\n"
+        n_steps = server.metric("n_decode_total")
+        reply = server.json("/completion", ENDLESS | {"n_predict": 20})
+        assert reply["tokens_predicted"] == 20 and server.metric("n_decode_total") >= n_steps + 1
+        assert server.metric("prompt_tokens_total") - before < len(SLOW_PROMPT["prompt"])
+    wait_for(lambda: server.metric("requests_processing") == 0)
+
+
+def test_other_origins_and_host_names_are_refused_unless_allowed(server, model):
+    page, name = {"Origin": "https://example.com"}, {"Host": "example.com:8080"}
+    assert "--cors-origins" in server.json("/completion", ENDLESS, headers=page, status=403)["error"]["message"]
+    for host in ("example.com:8080", "127.0.0.1.example.com", "localhost.example.com"):
+        assert "--allowed-hosts" in server.json("/props", headers={"Host": host}, status=403)["error"]["message"]
+    for own in ({"Origin": server.url}, {"Host": "localhost:1"}, {"Host": "[::1]:1"}):
+        assert server.call("/props", headers=own).getheader("Access-Control-Allow-Origin") is None
+        server.json("/props", headers=own)
+    with serve(
+        "-m", model, "--cors-origins", page["Origin"], "--allowed-hosts", "example.com", "--api-key", "k"
+    ) as other:
+        asked = other.call("/props", method="OPTIONS", headers=page | name | {"Access-Control-Request-Headers": "a"})
+        assert asked.status == 200 and asked.getheader("Access-Control-Allow-Origin") == page["Origin"]
+        other.json("/props", headers={"Origin": "https://example.com.example.org"}, status=403)
+
+
+def test_keys_guard_all_but_health(model, tmp_path):
+    (tmp_path / "clés").write_bytes(b"\xef\xbb\xbfsecond\r\n# a comment\r\nthird")
+    with serve("-m", model, "--api-key", "first", "--api-key-file", tmp_path / "clés") as server:
+        server.json("/health")
+        for path in ("/v1/models", "/props", "/slots", "/metrics"):
+            server.json(path, status=401)
+        for wrong in ("", "Bearer ", "Bearer firs", "Bearer firstx", "# a comment"):
+            server.json("/v1/messages", HELLO, headers={"Authorization": wrong}, status=401)
+        for right in ({"Authorization": "Bearer first"}, {"Authorization": "second"}, {"X-Api-Key": "third"}):
+            server.json("/v1/messages", HELLO, headers=right)
+    assert b"empty" in cria("serve", "-m", model, "--api-key", "", check=False).stderr
+
+
+def test_limits_on_size_queue_and_idleness(model):
+    with serve("-m", model, "-np", 1, "-t", 1, "--max-waiting", 1, "--timeout", 1) as server:
+        assert "32 MiB" in server.json("/completion", b" " * (33 << 20), status=413)["error"]["message"]
+        server.json("/completion", b"", headers={"Content-Length": str(1 << 40)}, status=413)
+        with contextlib.closing(server.send("/completion", ENDLESS)) as running:
+            waiting = server.send("/completion", ENDLESS | {"n_predict": 1})
+            wait_for(lambda: server.metric("requests_processing") == 1)
+            time.sleep(0.2)
+            server.json("/completion", ENDLESS, status=429)
+            with socket.create_connection(("127.0.0.1", server.port), timeout=30) as silent:
+                assert silent.recv(1) == b""
+            running.close()
+        assert waiting.getresponse().status == 200, "waiting for a turn is not idleness"
+
+
+def test_health_is_503_until_the_model_has_loaded(tmp_path):
+    with socket.socket() as probe, socket.create_server(("127.0.0.1", 0)) as silent_hub:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+        probe.close()
+        hub = {"HF_ENDPOINT": f"http://127.0.0.1:{silent_hub.getsockname()[1]}", "HF_HUB_CACHE": str(tmp_path)}
+        with serve("-hf", "some/model", "--port", port, env=hub | {"no_proxy": "*"}, wait=False) as server:
+            server.port = port
+            with silent_hub.accept()[0]:
+                assert server.json("/health", status=503)["error"]["message"] == "Loading model"
+                server.json("/completion", ENDLESS, status=503)
+                server.process.terminate()
+                server.process.wait()
+
+
+def test_a_signal_lets_requests_finish_and_a_second_cancels_them(model):
+    with serve("-m", model, "-t", 1) as server:
+        short = server.send("/completion", ENDLESS | {"n_predict": 600, "stream": True}).getresponse()
+        endless = server.send("/completion", ENDLESS | {"stream": True}).getresponse()
+        server.process.terminate()
+        assert events_of(short.read().decode())[-1]["tokens_predicted"] == 600
+        wait_for(lambda: "finishing" in server.log())
+        with pytest.raises(ConnectionError):
+            server.call("/health")
+        server.process.terminate()
+        assert "stopping" in events_of(endless.read().decode())[-1]["error"]["message"]
+
+
+def test_a_llama_server_command_line_starts_it(model, tmp_path):
+    os.symlink(CRIA, tmp_path / "llama-server")
+    (tmp_path / "t.jinja").write_bytes(b"\xef\xbb\xbf{{ greeting }}\r\n{{ messages[0].content }}")
+    flags = ["-ngl", 99, "--cache-reuse", 256, "--no-mmap", "--mlock", "--alias", "mine", "--jinja", "-fa", "on"]
+    flags += ["--chat-template-file", tmp_path / "t.jinja", "--chat-template-kwargs", '{"greeting": "Hi"}']
+    flags += ["--reasoning-format", "none", "--backend-sampling", "--cont-batching", "--metrics", "-b", 2048]
+    environment = {"LLAMA_ARG_MODEL": str(model), "LLAMA_ARG_CTX_SIZE": "512", "LLAMA_ARG_N_PARALLEL": "2"}
+    with serve(*flags, command=[tmp_path / "llama-server"], env=environment) as server:
+        assert server.json("/apply-template", HELLO)["prompt"] == "Hi\nHello"
+        assert server.json("/v1/chat/completions", HELLO)["model"] == "mine"
+        assert [slot["n_ctx"] for slot in server.json("/slots")] == [256, 256] and "--cache-reuse" in server.log()
+        taken = cria("serve", "-m", model, "--port", server.port, check=False)
+        assert taken.returncode != 0 and b"--port" in taken.stderr
+    refused = cria("serve", "-m", model, "--context-shift", check=False)
+    assert refused.returncode != 0 and b"--context-shift" in refused.stderr
