@@ -241,7 +241,8 @@ TEST(loading_reports_progress_and_can_be_cancelled) {
     test_graph t = llama(4);
     cria_device_weights *weights;
     watcher w = {pthread_self(), .n_allowed = SIZE_MAX};
-    CHECK_OK(cria_cpu_backend.upload(t.g, (cria_upload_options){5, {watch, &w}}, &weights, &err));
+    CHECK_OK(
+        cria_cpu_backend.upload(t.g, (cria_upload_options){.n_threads = 5, .progress = {watch, &w}}, &weights, &err));
     assert_true(!w.misbehaved && w.total_bytes > 0 && w.done_bytes == w.total_bytes);
     cria_cpu_backend.destroy_weights(weights);
 
