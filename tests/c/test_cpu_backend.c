@@ -247,8 +247,9 @@ TEST(loading_reports_progress_and_can_be_cancelled) {
     cria_cpu_backend.destroy_weights(weights);
 
     w = (watcher){pthread_self(), .n_allowed = 3};
-    CHECK_FAILS(cria_cpu_backend.upload(t.g, (cria_upload_options){1, {watch, &w}}, &weights, &err), CRIA_ERR_CANCELLED,
-                "cancelled");
+    CHECK_FAILS(
+        cria_cpu_backend.upload(t.g, (cria_upload_options){.n_threads = 1, .progress = {watch, &w}}, &weights, &err),
+        CRIA_ERR_CANCELLED, "cancelled");
     assert_true(!weights && w.n_reports == 4 && w.done_bytes < w.total_bytes);
     test_graph_end(&t);
 }

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.sanitized
 HELLO = {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 4}
 LONG_CONTEXT = 1 << 17
 ENDLESS = {"prompt": "abc", "ignore_eos": True}
-SLOW_PROMPT = {"prompt": [5 + i % 251 for i in range(LONG_CONTEXT - 10)], "n_predict": 1}
+SLOW_PROMPT = {"prompt": [5 + i % 251 for i in range(LONG_CONTEXT - 1000)], "n_predict": 1}
 
 
 @pytest.fixture(scope="module")
