@@ -68,7 +68,7 @@ static void fill(job *j) {
 }
 
 static void report(cria_pool *pool, job *j, cria_type type) {
-    static const size_t row_counts[] = {1, 2, 4, 8, 32, MAX_ROWS};
+    static const size_t row_counts[] = {1, 2, 4, 8, 16, 32, MAX_ROWS};
     size_t slice_bytes = cria_type_bytes(type, N_INPUTS * N_OUTPUTS);
     uint8_t *panels = j->matrix.panels;
     j->matrix = cria_matrix_describe(

@@ -1,6 +1,7 @@
 #include "base/thread_pool.h"
 
 #include "base/alloc.h"
+#include "base/span.h"
 #include "base/status.h"
 #include "base/system.h"
 
@@ -21,17 +22,24 @@ typedef struct {
     atomic_size_t n_sleepers;
 } gate;
 
+/* Items that nobody has claimed. */
 typedef struct {
+    alignas(8) uint32_t first;
+    uint32_t end;
+} range;
+
+/* Each thread starts with neighbouring items, since what one item prefetches past its end is then of use to the next.
+ * A thread that runs out takes the last items of the others, so none waits for one that is slow or not running. */
+typedef struct {
+    alignas(64) _Atomic range share;
     cria_pool *pool;
     pthread_t thread;
 } worker;
 
 struct cria_pool {
-    alignas(64) atomic_size_t n_unclaimed;
     /* A thread reads the job only after claiming an item of it, and the job cannot end before that item does. */
     cria_task task;
     void *context;
-    size_t n_items;
     alignas(64) atomic_size_t n_unfinished;
     alignas(64) atomic_bool stopping;
     gate work, done;
@@ -47,52 +55,61 @@ static void pause_briefly(void) {
 #endif
 }
 
-static void wait_until(bool (*holds)(cria_pool *), cria_pool *pool, gate *at) {
-    if (holds(pool)) return;
+static void wait_until(bool (*holds)(worker *), worker *self, gate *at) {
+    if (holds(self)) return;
     for (double deadline = cria_now_ms() + SPIN_MS; cria_now_ms() < deadline; sched_yield())
         for (int i = 0; i < PAUSES_PER_YIELD; i++, pause_briefly())
-            if (holds(pool)) return;
+            if (holds(self)) return;
     pthread_mutex_lock(&at->mutex);
     at->n_sleepers++;
-    while (!holds(pool)) pthread_cond_wait(&at->changed, &at->mutex);
+    while (!holds(self)) pthread_cond_wait(&at->changed, &at->mutex);
     at->n_sleepers--;
     pthread_mutex_unlock(&at->mutex);
 }
 
 static void wake(gate *at) {
-    if (at->n_sleepers == 0) return;
+    /* As an addition, this comes after the caller's stores: a thread either is counted or sees them. */
+    if (atomic_fetch_add(&at->n_sleepers, 0) == 0) return;
     pthread_mutex_lock(&at->mutex);
     pthread_cond_broadcast(&at->changed);
     pthread_mutex_unlock(&at->mutex);
 }
 
-static bool has_work_or_stops(cria_pool *pool) {
-    return pool->n_unclaimed > 0 || pool->stopping;
+static bool has_work_or_stops(worker *self) {
+    range share = self->share;
+    return share.first < share.end || self->pool->stopping;
 }
 
-static bool is_finished(cria_pool *pool) {
-    return pool->n_unfinished == 0;
+static bool is_finished(worker *self) {
+    return self->pool->n_unfinished == 0;
 }
 
-static void work_off_items(cria_pool *pool, size_t thread) {
-    size_t n_finished = 0;
-    for (size_t left = pool->n_unclaimed; left > 0;) {
-        if (!atomic_compare_exchange_weak(&pool->n_unclaimed, &left, left - 1)) continue;
-        pool->task(pool->context, pool->n_items - left, thread);
-        n_finished++;
-        left = pool->n_unclaimed;
+static bool claim(worker *owner, bool from_end, size_t *item) {
+    for (range share = owner->share; share.first < share.end;) {
+        range rest = {share.first + !from_end, share.end - from_end};
+        if (!atomic_compare_exchange_weak(&owner->share, &share, rest)) continue;
+        *item = from_end ? rest.end : share.first;
+        return true;
     }
+    return false;
+}
+
+static void work_off_items(worker *self) {
+    cria_pool *pool = self->pool;
+    size_t thread = (size_t)(self - pool->workers), n_finished = 0, item;
+    for (size_t i = 0; i < pool->n_threads; i++)
+        for (; claim(&pool->workers[(thread + i) % pool->n_threads], i > 0, &item); n_finished++)
+            pool->task(pool->context, item, thread);
     if (n_finished && atomic_fetch_sub(&pool->n_unfinished, n_finished) == n_finished) wake(&pool->done);
 }
 
 static void *run_worker(void *argument) {
     worker *self = argument;
-    cria_pool *pool = self->pool;
-    while (!pool->stopping) {
-        wait_until(has_work_or_stops, pool, &pool->work);
-        work_off_items(pool, (size_t)(self - pool->workers));
+    for (;;) {
+        wait_until(has_work_or_stops, self, &self->pool->work);
+        if (self->pool->stopping) return NULL;
+        work_off_items(self);
     }
-    return NULL;
 }
 
 void cria_pool_run(cria_pool *pool, size_t n_items, cria_task task, void *context) {
@@ -102,12 +119,14 @@ void cria_pool_run(cria_pool *pool, size_t n_items, cria_task task, void *contex
     }
     pool->task = task;
     pool->context = context;
-    pool->n_items = n_items;
     pool->n_unfinished = n_items;
-    pool->n_unclaimed = n_items;
+    for (size_t i = 0, n = pool->n_threads; i < n; i++) {
+        range share = {cria_ceil_div(i * n_items, n), cria_ceil_div((i + 1) * n_items, n)};
+        atomic_store_explicit(&pool->workers[i].share, share, memory_order_release);
+    }
     wake(&pool->work);
-    work_off_items(pool, 0);
-    wait_until(is_finished, pool, &pool->done);
+    work_off_items(pool->workers);
+    wait_until(is_finished, pool->workers, &pool->done);
 }
 
 cria_status cria_pool_create(size_t n_threads, cria_pool **out, cria_error *err) {
@@ -119,6 +138,7 @@ cria_status cria_pool_create(size_t n_threads, cria_pool **out, cria_error *err)
     cria_pool *pool = cria_calloc_aligned(1, sizeof *pool + n_threads * sizeof(worker));
     if (!pool) return cria_no_memory(err);
     pool->work = pool->done = (gate){.mutex = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
+    pool->workers[0].pool = pool;
     for (pool->n_threads = 1; pool->n_threads < n_threads; pool->n_threads++) {
         worker *next = &pool->workers[pool->n_threads];
         next->pool = pool;

@@ -16,6 +16,7 @@ cria_status cria_pool_create(size_t n_threads, cria_pool **out, cria_error *err)
 void cria_pool_destroy(cria_pool *pool);
 size_t cria_pool_size(const cria_pool *pool);
 
-/* Calls `task` once for each item, handed out in rising order, and returns when all have finished. It waits for items
- * and not for threads, so one that the system has put aside holds nobody up unless it has an item in hand. */
+/* Calls `task` once for each of fewer than 2^32 items, and returns when all have finished. A thread mostly gets
+ * neighbouring items, in rising order. The call waits for items and not for threads, so one that the system has put
+ * aside holds nobody up unless it has an item in hand. */
 void cria_pool_run(cria_pool *pool, size_t n_items, cria_task task, void *context);

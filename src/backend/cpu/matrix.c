@@ -5,7 +5,6 @@
 #include "base/span.h"
 
 enum {
-
     PASS_ROWS = 512, /* Rows that share one unpacking of the weights. Their totals stay in the second-level cache. */
     SPARE_ROWS = 8,  /* Kernels prefetch the rows of the tile after their own. */
 };
@@ -103,7 +102,7 @@ static void multiply_pass(const cria_product_kernel *kernel, const cria_product 
 
     /* The kernels prefetch only what lies well ahead of them. */
     const uint8_t *weights = cria_matrix_panel(product->matrix, product->slice, product->first_panel);
-    for (size_t i = 0; i < CRIA_AHEAD_BYTES; i += CRIA_CACHE_LINE) __builtin_prefetch(weights + i);
+    for (size_t i = 0; i < CRIA_AHEAD_BYTES; i += CRIA_CACHE_LINE) cria_prefetch_weights(weights + i);
 
     for (size_t i = 0; i < product->n_panels; i++)
         multiply_panel(kernel, product, product->first_panel + i,

@@ -11,10 +11,16 @@ enum {
     CRIA_RUN_LEN = 32,
     CRIA_UNPACKED_BYTES = 32 << 10,
     CRIA_CACHE_LINE = 64,
-    /* How far prefetching leads. It must exceed a strip's block, whose fields are not read in order. On Zen 5, Q6_K
-     * streams at 18 GB/s a core with 2 KiB, and at 29 with 6. */
-    CRIA_AHEAD_BYTES = 6 << 10,
+    /* How far prefetching leads. It must be well over a strip's block, whose fields are not read in order. On Zen 4,
+     * 10 to 16 KiB are best. */
+    CRIA_AHEAD_BYTES = 12 << 10,
 };
+
+/* Into the second-level cache. The first has few requests in flight, and drops those that it has no room for: on Zen 4
+ * that halves the speed of Q6_K, and of every type for two to eight rows. */
+static inline void cria_prefetch_weights(const uint8_t *at) {
+    __builtin_prefetch(at, 0, 2);
+}
 
 /* 32 prepared activations. Value i is d * codes[i]. */
 typedef struct {

@@ -64,7 +64,7 @@ SIMD_INLINE void store_totals(const cria_chunk *chunk, tile at, tile_floats tota
 SIMD_INLINE void look_ahead(cria_lookahead *next, size_t size_bytes) {
     if (next->at >= next->end) return;
     for (const uint8_t *end = next->at + size_bytes; next->at < end; next->at += CRIA_CACHE_LINE)
-        __builtin_prefetch(next->at);
+        cria_prefetch_weights(next->at);
 }
 
 /* Covers the chunk with full tiles, and then single rows. Each is to look ahead `n_steps` times. */
@@ -83,5 +83,5 @@ SIMD_INLINE void for_each_tile(cria_chunk chunk, size_t n_steps, void multiply(c
 /* For a single row: prefetches the `size_bytes` that lie some way past `at`. */
 SIMD_INLINE void stream_ahead(const uint8_t *at, size_t size_bytes) {
     UNROLLED (line, cria_ceil_div(size_bytes, CRIA_CACHE_LINE))
-        __builtin_prefetch(at + CRIA_AHEAD_BYTES + line * CRIA_CACHE_LINE);
+        cria_prefetch_weights(at + CRIA_AHEAD_BYTES + line * CRIA_CACHE_LINE);
 }
