@@ -37,6 +37,8 @@ typedef struct cria_pacer cria_pacer;
 struct cria_drafter {
     /* Fills in the drafts, which are empty, as far as the pacer finds it worth the time. */
     void (*propose)(cria_drafter *drafter, cria_draft *drafts, size_t n_drafts, const cria_pacer *pacer);
+    /* The gain that the pacer would expect of a draft, before it is made. */
+    double (*forecast)(cria_drafter *drafter, cria_draft draft, const cria_pacer *pacer);
     /* After every step, before it is committed. */
     void (*observe)(cria_drafter *drafter, const cria_cache_sequence *cached, const cria_part_rows *rows);
     /* Before the sequence is closed. */

@@ -4,23 +4,24 @@
 #include "base/system.h"
 #include "engine/draft/backlog.h"
 #include "engine/draft/pacer.h"
+#include "engine/draft/track_record.h"
 
 #include <math.h>
 
-/* A drafter that is not worth running still tries one guess this often, to learn whether the text has turned its way.
- */
-enum { STEPS_BETWEEN_TRIES = 64 };
-static const float FADING = 0.96F, PRIOR_CHANCE = 0.6F, PRIOR_WEIGHT = 2;
+/* A drafter that is not worth running still tries a guess now and then, to learn whether the text has turned its way.
+ * That takes this share of the time, or comes after this many steps if that is sooner. */
+static const double SHARE_FOR_TRIES = 0.005;
+enum { MOST_IDLE_STEPS = 64 };
+/* A pass with more of a backlog than this does not show what passes usually take. */
+enum { USUAL_BACKLOG = 8 };
 
 typedef struct {
     cria_backlog backlog;
-    struct {
-        float n_right, n_judged; /* Fading counts. */
-    } guesses[CRIA_MAX_DRAFT];
+    cria_track_record record;
     bool has_drawn; /* The last step drew the last token, so the backlog ends with the features that it came from. */
     uint32_t n_idle_steps;
-    bool has_proposed;
-    uint32_t row; /* Its first output row in the decoder's last pass. */
+    uint32_t max_len; /* That the draft being made can still reach. */
+    uint32_t row;     /* Its first output row in the decoder's last pass. */
 } lane;
 
 typedef struct {
@@ -32,7 +33,7 @@ typedef struct {
     uint32_t max_len, block_rows;
     size_t d_export;
     bool is_recurrent;
-    double pass_ms[CRIA_DRAFT_GRAPH_COUNT];
+    double first_pass_ms, next_pass_ms; /* The first of a draft is the one that takes features. */
 } neural_drafter;
 
 static lane *lane_of(const neural_drafter *self, const cria_draft *draft) {
@@ -44,7 +45,55 @@ static uint32_t scratch_slot(const neural_drafter *self, const cria_draft *draft
     return self->target.options.n_state_slots + draft->cached->index;
 }
 
-/* ---- Proposing ---- */
+/* ---- Choosing lengths ---- */
+
+static uint32_t longest_possible(const neural_drafter *self, const cria_draft *draft) {
+    uint32_t n_reserved = cria_min(draft->cached->n_pages * CRIA_PAGE_LEN, self->target.options.max_positions);
+    bool can_draft = lane_of(self, draft)->has_drawn && draft->history_len - 1 + self->block_rows <= n_reserved;
+    return can_draft ? cria_min(draft->max_len, self->max_len) : 0;
+}
+
+static cria_draft_price price_after(const neural_drafter *self, uint32_t n_made) {
+    if (self->block_rows) return (cria_draft_price){n_made ? 0 : self->first_pass_ms, self->next_pass_ms, n_made};
+    double next_ms = self->next_pass_ms > 0 ? fmin(self->next_pass_ms, self->first_pass_ms) : self->first_pass_ms;
+    return (cria_draft_price){n_made ? 0 : self->first_pass_ms - next_ms, next_ms, n_made};
+}
+
+/* Sets each draft's length to the best for what is known after n_made guesses, which may be more than that. */
+static double plan(const neural_drafter *self, cria_draft *drafts, size_t n_drafts, const cria_pacer *pacer,
+                   uint32_t n_made) {
+    for (cria_draft *draft = drafts; draft < drafts + n_drafts; draft++) {
+        const lane *l = lane_of(self, draft);
+        draft->len = l->max_len;
+        cria_track_record_expect(&l->record, draft, n_made);
+    }
+    return cria_pacer_trim(pacer, drafts, n_drafts, price_after(self, n_made));
+}
+
+static double forecast(cria_drafter *drafter, cria_draft draft, const cria_pacer *pacer) {
+    neural_drafter *self = (neural_drafter *)drafter;
+    lane_of(self, &draft)->max_len = longest_possible(self, &draft);
+    return plan(self, &draft, 1, pacer, 0);
+}
+
+static void choose_who_drafts(neural_drafter *self, cria_draft *drafts, size_t n_drafts, const cria_pacer *pacer) {
+    for (cria_draft *draft = drafts; draft < drafts + n_drafts; draft++)
+        lane_of(self, draft)->max_len = longest_possible(self, draft);
+    plan(self, drafts, n_drafts, pacer, 0);
+    double step_ms = cria_step_cost_ms(&pacer->cost, pacer->n_sequences);
+    double n_steps_per_try =
+        fmin(self->first_pass_ms * (double)n_drafts / (SHARE_FOR_TRIES * step_ms), MOST_IDLE_STEPS);
+    for (cria_draft *draft = drafts; draft < drafts + n_drafts; draft++) {
+        lane *l = lane_of(self, draft);
+        if (draft->len == 0 && ++l->n_idle_steps >= n_steps_per_try && !pacer->is_fixed) draft->len = l->max_len > 0;
+        if (draft->len > 0)
+            l->n_idle_steps = 0;
+        else
+            l->max_len = 0;
+    }
+}
+
+/* ---- Guessing ---- */
 
 static uint32_t count_longer(const cria_draft *drafts, size_t n_drafts, uint32_t len) {
     uint32_t n = 0;
@@ -53,23 +102,38 @@ static uint32_t count_longer(const cria_draft *drafts, size_t n_drafts, uint32_t
 }
 
 static cria_sample_row row_for_guess(const cria_draft *draft, uint32_t guess) {
-    return cria_sampler_row(draft->sampler, (cria_token_span){draft->tokens, draft->history_len + guess}, guess);
+    cria_token_span history = {draft->tokens, draft->history_len + guess};
+    cria_sample_row row = cria_sampler_row(draft->sampler, history, guess);
+    row.logprobs = CRIA_LOGPROBS_RAW;
+    return row;
 }
 
-static void take_guess(cria_draft *draft, uint32_t guess, const cria_sample_result *result) {
-    if (result && result->outcome == CRIA_SAMPLED)
-        draft->tokens[draft->history_len + guess] = result->token;
-    else
-        draft->len = cria_min(draft->len, guess);
+/* From an output row of the graph's last run. A drafter without a score claims its probability for the token. */
+static void take_guess(neural_drafter *self, cria_draft *draft, uint32_t guess, cria_draft_graph_role role,
+                       uint32_t row) {
+    lane *l = lane_of(self, draft);
+    const cria_sample_result *result = cria_draft_pass_sample(&self->pass, role, row);
+    if (!result || result->outcome != CRIA_SAMPLED) {
+        l->max_len = guess;
+        return;
+    }
+    draft->tokens[draft->history_len + guess] = result->token;
+    cria_f32_span score = self->pass.model->backend->read_output(self->pass.executors[role], CRIA_OUTPUT_SCORES, row);
+    cria_track_record_note(&l->record, draft, guess, score.len ? score.data[0] : expf(result->logprob));
 }
 
-static bool run_timed(neural_drafter *self, cria_draft_graph_role role, bool has_features) {
-    double start_ms = cria_now_ms(), *usual_ms = &self->pass_ms[role];
-    bool has_run = cria_draft_pass_run(&self->pass, role, has_features);
+static void run_timed(neural_drafter *self, cria_draft_graph_role role, bool has_features) {
+    double start_ms = cria_now_ms(), *usual_ms = has_features ? &self->first_pass_ms : &self->next_pass_ms;
+    cria_draft_pass_run(&self->pass, role, has_features);
     double ms = cria_now_ms() - start_ms;
+    const cria_batch *batch = &self->pass.batch;
     /* Delays only ever add, so believe a faster pass sooner than a slower one. */
-    *usual_ms += *usual_ms == 0 ? ms : ms < *usual_ms ? (ms - *usual_ms) / 2 : fmin(ms - *usual_ms, *usual_ms) / 8;
-    return has_run;
+    if (*usual_ms == 0)
+        *usual_ms = ms;
+    else if (ms < *usual_ms)
+        *usual_ms = fmin((*usual_ms + ms) / 2, 2 * ms);
+    else if (batch->n_rows - batch->n_outputs <= USUAL_BACKLOG * batch->n_runs / 2)
+        *usual_ms += fmin(ms - *usual_ms, *usual_ms) / 8;
 }
 
 /* Makes row `from` of the decoder's last export the input of `row`. */
@@ -105,8 +169,9 @@ static void add_refiner_row(neural_drafter *self, const cria_draft *draft, uint3
     feed_export(self, lane_of(self, draft)->row + guess + !self->parts->guesses_ahead, row);
 }
 
-/* Makes each draft's guesses one after another, with one pass of the graph for all sequences' next. */
-static void guess_in_turn(neural_drafter *self, cria_draft_graph_role role, cria_draft *drafts, size_t n_drafts) {
+/* Makes guesses one after another, with one pass of the graph for all sequences' next, while more are worth it. */
+static void guess_in_turn(neural_drafter *self, cria_draft_graph_role role, cria_draft *drafts, size_t n_drafts,
+                          const cria_pacer *pacer) {
     cria_draft_pass *pass = &self->pass;
     for (uint32_t guess = 0, n_rows; (n_rows = count_longer(drafts, n_drafts, guess)) > 0; guess++) {
         cria_draft_pass_begin(pass, n_rows);
@@ -116,15 +181,16 @@ static void guess_in_turn(neural_drafter *self, cria_draft_graph_role role, cria
             pass->samples[pass->n_outputs_added] = row_for_guess(draft, guess);
             (role == CRIA_DRAFT_REFINER ? add_refiner_row : add_chain_row)(self, draft, guess);
         }
-        bool has_run = run_timed(self, role, role == CRIA_DRAFT_DECODER && guess == 0);
+        run_timed(self, role, role == CRIA_DRAFT_DECODER && guess == 0);
         uint32_t row = 0;
         for (cria_draft *draft = drafts; draft < drafts + n_drafts; draft++) {
-            if (draft->len <= guess) continue;
-            cria_f32_span confidence =
-                pass->model->backend->read_output(pass->executors[role], CRIA_OUTPUT_SCORES, row);
-            if (confidence.len) draft->chances[guess] = confidence.data[0];
-            take_guess(draft, guess, has_run ? cria_draft_pass_sample(pass, role, row++) : NULL);
+            lane *l = lane_of(self, draft);
+            if (draft->len > guess)
+                take_guess(self, draft, guess, role, row++);
+            else
+                l->max_len = cria_min(l->max_len, guess);
         }
+        plan(self, drafts, n_drafts, pacer, guess + 1);
     }
 }
 
@@ -143,72 +209,37 @@ static void add_block(neural_drafter *self, cria_draft *draft) {
         pass->tokens[l->row + i] = i == 0 ? draft->tokens[n] : self->parts->mask_token;
         pass->samples[l->row + i] = (cria_sample_row){.mode = CRIA_SAMPLE_SKIP};
     }
-    for (uint32_t guess = 0; guess < draft->len; guess++) {
+    for (uint32_t guess = 0; guess < l->max_len; guess++) {
         pass->samples[l->row + guess + !self->parts->guesses_ahead] = row_for_guess(draft, guess);
         draft->tokens[draft->history_len + guess] = self->parts->mask_token; /* What the next row's penalties see. */
     }
 }
 
-static void guess_in_blocks(neural_drafter *self, cria_draft *drafts, size_t n_drafts) {
+static void guess_in_blocks(neural_drafter *self, cria_draft *drafts, size_t n_drafts, const cria_pacer *pacer) {
     cria_draft_pass_begin(&self->pass, count_longer(drafts, n_drafts, 0) * self->block_rows);
     for (cria_draft *draft = drafts; draft < drafts + n_drafts; draft++)
         if (draft->len > 0) add_block(self, draft);
-    bool has_run = run_timed(self, CRIA_DRAFT_DECODER, true);
-    if (has_run && self->parts->graphs[CRIA_DRAFT_REFINER]) {
-        guess_in_turn(self, CRIA_DRAFT_REFINER, drafts, n_drafts);
+    run_timed(self, CRIA_DRAFT_DECODER, true);
+    if (!self->pass.has_failed && self->parts->graphs[CRIA_DRAFT_REFINER]) {
+        guess_in_turn(self, CRIA_DRAFT_REFINER, drafts, n_drafts, pacer);
         return;
     }
-    for (cria_draft *draft = drafts; draft < drafts + n_drafts; draft++)
-        for (uint32_t guess = 0, row = lane_of(self, draft)->row + !self->parts->guesses_ahead; guess < draft->len;
-             guess++)
-            take_guess(draft, guess,
-                       has_run ? cria_draft_pass_sample(&self->pass, CRIA_DRAFT_DECODER, row + guess) : NULL);
-}
-
-static uint32_t longest_possible(const neural_drafter *self, const cria_draft *draft) {
-    uint32_t n_reserved = cria_min(draft->cached->n_pages * CRIA_PAGE_LEN, self->target.options.max_positions);
-    bool can_draft = lane_of(self, draft)->has_drawn && draft->history_len - 1 + self->block_rows <= n_reserved;
-    return can_draft ? cria_min(draft->max_len, self->max_len) : 0;
-}
-
-/* Until a guess has been judged often enough, it is taken to be as good as the one before it. */
-static void estimate_chances(const lane *l, cria_draft *draft) {
-    float chance = PRIOR_CHANCE;
-    for (uint32_t guess = 0; guess < draft->len; guess++) {
-        chance = (l->guesses[guess].n_right + PRIOR_WEIGHT * chance) / (l->guesses[guess].n_judged + PRIOR_WEIGHT);
-        draft->chances[guess] = chance;
-    }
-}
-
-static void choose_lengths(neural_drafter *self, cria_draft *drafts, size_t n_drafts, const cria_pacer *pacer) {
     for (cria_draft *draft = drafts; draft < drafts + n_drafts; draft++) {
-        draft->len = longest_possible(self, draft);
-        estimate_chances(lane_of(self, draft), draft);
+        const lane *l = lane_of(self, draft);
+        for (uint32_t guess = 0; guess < l->max_len; guess++)
+            take_guess(self, draft, guess, CRIA_DRAFT_DECODER, l->row + guess + !self->parts->guesses_ahead);
     }
-    const double *ms = self->pass_ms;
-    cria_draft_price price = self->block_rows ? (cria_draft_price){ms[CRIA_DRAFT_DECODER], ms[CRIA_DRAFT_REFINER]}
-                                              : (cria_draft_price){0, ms[CRIA_DRAFT_DECODER]};
-    cria_pacer_trim(pacer, drafts, n_drafts, price);
-    for (cria_draft *draft = drafts; draft < drafts + n_drafts; draft++) {
-        lane *l = lane_of(self, draft);
-        uint32_t shortest = cria_max(1, pacer->min_len);
-        if (draft->len == 0 && ++l->n_idle_steps >= STEPS_BETWEEN_TRIES && shortest <= longest_possible(self, draft))
-            draft->len = shortest;
-        l->has_proposed = draft->len > 0;
-        if (l->has_proposed) l->n_idle_steps = 0;
-    }
+    plan(self, drafts, n_drafts, pacer, self->max_len);
 }
 
 static void propose(cria_drafter *drafter, cria_draft *drafts, size_t n_drafts, const cria_pacer *pacer) {
     neural_drafter *self = (neural_drafter *)drafter;
-    choose_lengths(self, drafts, n_drafts, pacer);
+    choose_who_drafts(self, drafts, n_drafts, pacer);
     if (count_longer(drafts, n_drafts, 0) == 0) return;
     if (self->block_rows)
-        guess_in_blocks(self, drafts, n_drafts);
+        guess_in_blocks(self, drafts, n_drafts, pacer);
     else
-        guess_in_turn(self, CRIA_DRAFT_DECODER, drafts, n_drafts);
-    /* The guesses are paid for now, and a refiner has said how sure it is of each. */
-    if (self->parts->graphs[CRIA_DRAFT_REFINER]) cria_pacer_trim(pacer, drafts, n_drafts, (cria_draft_price){0});
+        guess_in_turn(self, CRIA_DRAFT_DECODER, drafts, n_drafts, pacer);
 }
 
 /* ---- Following the target ---- */
@@ -216,13 +247,9 @@ static void propose(cria_drafter *drafter, cria_draft *drafts, size_t n_drafts, 
 static void observe(cria_drafter *drafter, const cria_cache_sequence *cached, const cria_part_rows *rows) {
     neural_drafter *self = (neural_drafter *)drafter;
     lane *l = &self->lanes[cached->index];
-    for (uint32_t i = 0; l->has_proposed && rows->n_drafted > 0 && i < self->max_len; i++) {
-        l->guesses[i].n_right = FADING * l->guesses[i].n_right + (float)(i < rows->n_accepted);
-        l->guesses[i].n_judged =
-            FADING * l->guesses[i].n_judged + (float)(i < rows->n_accepted + rows->has_wrong_guess);
-    }
-    l->has_proposed = false;
+    bool was_reading = !l->has_drawn;
     l->has_drawn = rows->kept_end > rows->first_output;
+    cria_track_record_judge(&l->record, (cria_token_span){cached->history, rows->kept_end + l->has_drawn});
 
     cria_taps taps = {.len = self->parts->n_taps};
     for (size_t i = 0; i < taps.len; i++) {
@@ -230,14 +257,15 @@ static void observe(cria_drafter *drafter, const cria_cache_sequence *cached, co
         taps.widths[i] = cria_width(self->target.graph, self->parts->taps[i]);
     }
     cria_backlog_extend(&l->backlog, &self->pass, cached, rows, &taps);
-    /* A state is backed up and saved with the target's, so it cannot lag. */
-    if (self->is_recurrent) cria_backlog_catch_up(&l->backlog, &self->pass);
+    /* A state is backed up and saved with the target's, so it cannot lag. A prompt is not left to the first draft. */
+    if (self->is_recurrent || (was_reading && l->has_drawn)) cria_backlog_catch_up(&l->backlog, &self->pass);
 }
 
 static void release(cria_drafter *drafter, const cria_cache_sequence *cached) {
     neural_drafter *self = (neural_drafter *)drafter;
     lane *l = &self->lanes[cached->index];
     cria_backlog_catch_up(&l->backlog, &self->pass);
+    cria_track_record_restart(&l->record);
     l->backlog.cached = NULL;
     l->has_drawn = false;
 }
@@ -296,7 +324,7 @@ cria_status cria_neural_drafter_create(const cria_draft_model *model, cria_draft
     const cria_draft_graphs *parts = &model->parts;
     uint32_t block_rows = parts->method == CRIA_DRAFT_BY_BLOCK ? cria_neural_drafter_reach(model, max_len) : 0;
     *self = (neural_drafter){
-        .drafter = {propose, observe, release, copy_page, copy_state, destroy},
+        .drafter = {propose, forecast, observe, release, copy_page, copy_state, destroy},
         .parts = parts,
         .target = target,
         .max_len = block_rows ? block_rows - !parts->guesses_ahead : max_len,

@@ -4,73 +4,84 @@
 
 #include <math.h>
 
-static const double FADING = 0.98;
-/* Until steps of different sizes have been seen, a row is taken to cost this share of reading the weights. The guess
- * counts as much as two steps whose sizes differ by four rows. */
-static const double PRIOR_ROW_SHARE = 0.08, PRIOR_WEIGHT = 8;
+/* Steps without drafts are the measure of all others, so an engine starts with a few, and has more ever more rarely. */
+enum { N_FIRST_PLAIN_STEPS = 3, MOST_DRAFTED_STEPS = 128 };
 /* Chances and times are estimates, so a draft must promise more than this to be run. */
 static const double LEAST_GAIN = 1.03;
 
+/* The chances of being accepted above which a guess is kept. */
 typedef struct {
-    double base_ms, row_ms;
-} line;
+    double of_made, of_unmade;
+    uint32_t n_made;
+} threshold;
 
-static line step_time(const cria_pacer *pacer) {
-    if (pacer->weight == 0) return (line){1, PRIOR_ROW_SHARE};
-    double rows = pacer->rows / pacer->weight, ms = pacer->ms / pacer->weight;
-    double prior = ms * PRIOR_ROW_SHARE / (1 + PRIOR_ROW_SHARE * rows);
-    double slope = (pacer->rows_ms - pacer->rows * ms + PRIOR_WEIGHT * prior) /
-                   (pacer->rows_squared - pacer->rows * rows + PRIOR_WEIGHT);
-    slope = fmin(fmax(slope, prior / 10), ms / rows);
-    return (line){ms - slope * rows, slope};
-}
+/* What some drafts are expected to add to a step. */
+typedef struct {
+    double n_tokens, n_rows, n_replayed_rows, chance_of_replay;
+    uint32_t longest;
+} outlook;
 
 void cria_pacer_measure(cria_pacer *pacer, uint32_t n_rows, double ms) {
-    double rows = n_rows;
-    line time = step_time(pacer);
-    /* A step during which the system ran something else says little about the next. */
-    if (pacer->weight > 0) ms = fmin(ms, 2 * (time.base_ms + time.row_ms * rows));
-    pacer->weight = FADING * pacer->weight + 1;
-    pacer->rows = FADING * pacer->rows + rows;
-    pacer->ms = FADING * pacer->ms + ms;
-    pacer->rows_squared = FADING * pacer->rows_squared + rows * rows;
-    pacer->rows_ms = FADING * pacer->rows_ms + rows * ms;
+    cria_step_cost_measure(&pacer->cost, n_rows, ms);
+    pacer->n_drafted_steps = n_rows > pacer->n_sequences ? pacer->n_drafted_steps + 1 : 0;
 }
 
-/* How many guesses are accepted with more than `least_chance`. Adds the tokens that they promise. */
-static uint32_t worthwhile_len(const cria_pacer *pacer, const cria_draft *draft, double least_chance,
-                               double *n_tokens) {
+static bool needs_plain_step(const cria_pacer *pacer) {
+    return pacer->cost.n_steps < N_FIRST_PLAIN_STEPS ||
+           pacer->n_drafted_steps >= cria_min(pacer->cost.n_steps / 2, MOST_DRAFTED_STEPS);
+}
+
+/* How many guesses are above the threshold. Adds them to the outlook. */
+static uint32_t worthwhile_len(const cria_pacer *pacer, const cria_draft *draft, threshold least, outlook *sum) {
     uint32_t len = 0, min_len = cria_min(pacer->min_len, draft->max_len);
-    for (double chance = 1; len < draft->len && draft->len >= min_len; len++) {
-        chance *= draft->chances[len];
-        if (chance <= least_chance && (len == 0 || len >= min_len)) break;
-        *n_tokens += chance;
+    double chance = 1;
+    for (; len < draft->len && draft->len >= min_len; len++) {
+        double next = chance * draft->chances[len];
+        if (next <= (len < least.n_made ? least.of_made : least.of_unmade) && (len == 0 || len >= min_len)) break;
+        sum->n_tokens += next;
+        sum->n_replayed_rows += (chance - next) * (len + 1);
+        chance = next;
     }
+    sum->n_rows += len;
+    sum->chance_of_replay = fmax(sum->chance_of_replay, 1 - chance);
+    sum->longest = cria_max(sum->longest, len);
     return len;
 }
 
-/* The chance from which a guess pays for itself, or infinity if drafting does not. A guess pays if it yields tokens
- * faster than the step as a whole, whose rate depends in turn on the guesses kept (Dinkelbach 1967). */
-static double break_even_chance(const cria_pacer *pacer, const cria_draft *drafts, size_t n_drafts,
-                                cria_draft_price price) {
-    enum { N_ROUNDS = 4 };
-    line time = step_time(pacer);
-    double plain_ms = time.base_ms + time.row_ms * pacer->n_sequences, plain_rate = pacer->n_sequences / plain_ms;
-    double rate = plain_rate, least_chance = 0;
-    for (int round = 0; round < N_ROUNDS; round++) {
-        least_chance = fmax(rate, plain_rate) * (time.row_ms + price.per_guess_ms / (double)n_drafts);
-        double n_tokens = pacer->n_sequences, n_rows = 0, longest = 0;
-        for (size_t i = 0; i < n_drafts; i++) {
-            double len = worthwhile_len(pacer, &drafts[i], least_chance, &n_tokens);
-            n_rows += len;
-            longest = fmax(longest, len);
-        }
-        rate = n_tokens / (plain_ms + time.row_ms * n_rows + price.fixed_ms + price.per_guess_ms * longest);
-    }
-    return rate > LEAST_GAIN * plain_rate ? least_chance : INFINITY;
+static double tokens_per_ms(const cria_pacer *pacer, outlook added, cria_draft_price price) {
+    const cria_step_cost *cost = &pacer->cost;
+    double n_plain = pacer->n_sequences, ms = cria_step_cost_ms(cost, n_plain + added.n_rows);
+    if (added.longest > price.n_made) ms += price.fixed_ms + price.per_guess_ms * (added.longest - price.n_made);
+    if (pacer->replays && added.chance_of_replay > 0)
+        ms += added.chance_of_replay *
+              (cria_step_cost_ms(cost, n_plain + added.n_replayed_rows / added.chance_of_replay) -
+               cria_step_cost_ms(cost, n_plain));
+    return (n_plain + added.n_tokens) / ms;
 }
 
-void cria_pacer_trim(const cria_pacer *pacer, cria_draft *drafts, size_t n_drafts, cria_draft_price price) {
-    double least_chance = pacer->is_fixed ? -1 : break_even_chance(pacer, drafts, n_drafts, price), n_tokens = 0;
-    for (size_t i = 0; i < n_drafts; i++) drafts[i].len = worthwhile_len(pacer, &drafts[i], least_chance, &n_tokens);
+/* A guess pays if it yields tokens faster than the step as a whole, whose rate depends in turn on the guesses kept
+ * (Dinkelbach 1967). Returns the gain. */
+static double break_even(const cria_pacer *pacer, const cria_draft *drafts, size_t n_drafts, cria_draft_price price,
+                         threshold *least) {
+    enum { N_ROUNDS = 4 };
+    double row_ms = cria_step_cost_row_ms(&pacer->cost), plain_rate = tokens_per_ms(pacer, (outlook){0}, price);
+    double rate = plain_rate;
+    for (int round = 0; round < N_ROUNDS; round++) {
+        rate = fmax(rate, plain_rate);
+        *least = (threshold){rate * row_ms, rate * (row_ms + price.per_guess_ms / (double)n_drafts), price.n_made};
+        outlook added = {0};
+        for (size_t i = 0; i < n_drafts; i++) worthwhile_len(pacer, &drafts[i], *least, &added);
+        rate = tokens_per_ms(pacer, added, price);
+    }
+    return rate / plain_rate;
+}
+
+double cria_pacer_trim(const cria_pacer *pacer, cria_draft *drafts, size_t n_drafts, cria_draft_price price) {
+    threshold least = {.of_unmade = -1};
+    double gain = 1;
+    if (!pacer->is_fixed && !needs_plain_step(pacer)) gain = break_even(pacer, drafts, n_drafts, price, &least);
+    bool pays = pacer->is_fixed || gain > LEAST_GAIN;
+    for (size_t i = 0; i < n_drafts; i++)
+        drafts[i].len = pays ? worthwhile_len(pacer, &drafts[i], least, &(outlook){0}) : 0;
+    return pays ? gain : 1;
 }

@@ -68,10 +68,12 @@ static bool run_graph(cria_draft_pass *pass, cria_draft_graph_role role, const f
     return false;
 }
 
-bool cria_draft_pass_run(cria_draft_pass *pass, cria_draft_graph_role role, bool has_features) {
-    if (!has_features || !pass->executors[CRIA_DRAFT_ENCODER]) return run_graph(pass, role, pass->inputs);
-    return run_graph(pass, CRIA_DRAFT_ENCODER, pass->inputs) &&
-           run_graph(pass, role, cria_draft_pass_export(pass, CRIA_DRAFT_ENCODER));
+void cria_draft_pass_run(cria_draft_pass *pass, cria_draft_graph_role role, bool has_features) {
+    if (has_features && pass->executors[CRIA_DRAFT_ENCODER])
+        pass->has_failed = !run_graph(pass, CRIA_DRAFT_ENCODER, pass->inputs) ||
+                           !run_graph(pass, role, cria_draft_pass_export(pass, CRIA_DRAFT_ENCODER));
+    else
+        pass->has_failed = !run_graph(pass, role, pass->inputs);
 }
 
 size_t cria_draft_export_width(const cria_draft_model *model, cria_draft_graph_role role) {
@@ -85,5 +87,5 @@ const float *cria_draft_pass_export(const cria_draft_pass *pass, cria_draft_grap
 
 const cria_sample_result *cria_draft_pass_sample(const cria_draft_pass *pass, cria_draft_graph_role role,
                                                  uint32_t row) {
-    return &pass->model->backend->read_samples(pass->executors[role]).data[row];
+    return pass->has_failed ? NULL : &pass->model->backend->read_samples(pass->executors[role]).data[row];
 }

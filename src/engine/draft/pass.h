@@ -13,6 +13,7 @@ typedef struct {
 
     cria_batch batch;
     uint32_t n_outputs_added;
+    bool has_failed; /* The last run did, with a warning in the log. */
     cria_run *runs;
     cria_token *tokens;
     uint32_t *positions, *segments;
@@ -29,12 +30,11 @@ void cria_draft_pass_begin(cria_draft_pass *pass, uint32_t n_outputs);
 /* Sets the run's first_row and pages, and returns the former. The caller fills in the rows' tokens, inputs and samples.
  */
 uint32_t cria_draft_pass_add(cria_draft_pass *pass, const cria_cache_sequence *cached, cria_run run, bool is_output);
-/* Runs the graph, after the encoder if the inputs are features. False, with a warning in the log, if the device failed.
- */
-bool cria_draft_pass_run(cria_draft_pass *pass, cria_draft_graph_role role, bool has_features);
+/* Runs the graph, after the encoder if the inputs are features. */
+void cria_draft_pass_run(cria_draft_pass *pass, cria_draft_graph_role role, bool has_features);
 
 /* The width of what a graph exports; 0 if nothing. */
 size_t cria_draft_export_width(const cria_draft_model *model, cria_draft_graph_role role);
-/* Results of a graph's last run. */
+/* Results of a graph's last run. There is no sample if it failed. */
 const float *cria_draft_pass_export(const cria_draft_pass *pass, cria_draft_graph_role role);
 const cria_sample_result *cria_draft_pass_sample(const cria_draft_pass *pass, cria_draft_graph_role role, uint32_t row);

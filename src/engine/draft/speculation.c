@@ -51,7 +51,8 @@ cria_status cria_speculation_read_options(cria_speculation *s, const cria_model 
             "drafts of %" PRIu32 " to %" PRIu32
             " tokens were asked for; --spec-draft-n-min must be at most --spec-draft-n-max, and that at most %d",
             options->n_draft_min, max_len, CRIA_MAX_DRAFT);
-    s->wants_ngrams = !options->spec_type;
+    /* At a fixed length nothing is weighed, so a chance match would displace the drafter that was named. */
+    s->wants_ngrams = !options->spec_type && !(options->draft_path && options->n_draft_min == max_len);
     if (options->spec_type) CRIA_TRY(read_types(s, options->spec_type, err));
     s->wants_model = s->model_type || (options->draft_path && !options->spec_type);
     if (options->draft_path && !s->wants_model)
@@ -65,6 +66,7 @@ cria_status cria_speculation_read_options(cria_speculation *s, const cria_model 
 
 cria_status cria_speculation_load(cria_speculation *s, const cria_model *target, const cria_engine_options *options,
                                   cria_graph *graph, cria_engine_sizes *sizes, cria_error *err) {
+    s->pacer.replays = sizes->cache.recurrent;
     if (s->max_len == 0 || !s->wants_model) return CRIA_OK;
     cria_draft_options wanted = {options->draft_path, s->model_type, options->draft_quant, sizes->cache.max_positions,
                                  sizes->executor.n_threads};
@@ -79,7 +81,7 @@ cria_status cria_speculation_load(cria_speculation *s, const cria_model *target,
                              n_guesses);
     }
     sizes->cache.looks_ahead = parts->method == CRIA_DRAFT_BY_FEATURES;
-    sizes->cache.recurrent |= parts->graphs[CRIA_DRAFT_DECODER]->state_len > 0;
+    s->pacer.replays = sizes->cache.recurrent |= parts->graphs[CRIA_DRAFT_DECODER]->state_len > 0;
     sizes->executor.n_state_slots = cria_cache_n_state_slots(sizes->cache);
     for (size_t i = 0; i < parts->n_taps; i++) cria_graph_export(graph, parts->taps[i], cria_draft_tapped_rows(parts));
     return cria_graph_finish(graph, err);
@@ -113,12 +115,20 @@ void cria_speculation_deinit(cria_speculation *s) {
     *s = (cria_speculation){0};
 }
 
+static bool is_outdone(const cria_pacer *pacer, cria_draft made, cria_drafter *rival) {
+    if (!rival || !rival->forecast) return false;
+    double promised = rival->forecast(rival, made, pacer);
+    return promised > cria_pacer_trim(pacer, &made, 1, (cria_draft_price){0});
+}
+
 size_t cria_speculation_propose(cria_speculation *s, cria_draft *drafts, size_t n_drafts, uint32_t n_sequences) {
     s->pacer.n_sequences = n_sequences;
     size_t n_made = 0;
     for (size_t i = 0; i < s->n_drafters && n_made < n_drafts; i++) {
         s->drafters[i]->propose(s->drafters[i], drafts + n_made, n_drafts - n_made, &s->pacer);
+        cria_drafter *next = i + 1 < s->n_drafters ? s->drafters[i + 1] : NULL;
         for (size_t j = n_made; j < n_drafts; j++) {
+            if (drafts[j].len > 0 && is_outdone(&s->pacer, drafts[j], next)) drafts[j].len = 0;
             if (drafts[j].len == 0) continue;
             cria_draft made = drafts[j];
             drafts[j] = drafts[n_made];

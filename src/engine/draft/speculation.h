@@ -1,4 +1,4 @@
-/* speculation.h: an engine's drafters, as one. A sequence gets the draft of the first that has one for it.
+/* speculation.h: an engine's drafters, as one. A sequence gets the draft that promises most.
  * Setting up takes three calls, as a drafter depends on the target's graph and the target's executor on the drafter.
  * Ownership: zeroed means none; deinit releases everything, also after a failure. */
 #pragma once
