@@ -31,6 +31,7 @@ def read_arguments() -> argparse.Namespace:
     add("--guesses", type=int, default=4, help="the length of a draft")
     add("--vocabulary", type=int, default=2048, help="how many of the commonest tokens can be guessed")
     add("--mlp-width", type=int, default=1024, help="of each layer")
+    add("--heads", type=int, help="of attention, if not as many as the target's")
     add("--layers", type=int, default=1, help="of DFlash and DSpark")
     add("--markov-rank", type=int, default=32, help="of DSpark")
     add("--device", default="cpu", help="as PyTorch names it")
@@ -42,8 +43,8 @@ def choose_shape(target: Any, taps: list[int], mask_token: int, args: argparse.N
     return Shape(
         hidden_size=config.hidden_size,
         intermediate_size=args.mlp_width,
-        num_attention_heads=config.num_attention_heads,
-        num_key_value_heads=config.num_key_value_heads,
+        num_attention_heads=args.heads or config.num_attention_heads,
+        num_key_value_heads=args.heads or config.num_key_value_heads,
         head_dim=getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads,
         num_hidden_layers=args.layers,
         vocab_size=config.vocab_size,
