@@ -46,7 +46,8 @@ static uint32_t count_part(const cria_step_part *part, double now_ms) {
     cria_request_stats *stats = &request->stats;
     double elapsed_ms = now_ms - request->start_ms;
     if (stats->n_processed < stats->n_prompt) {
-        stats->n_processed = cria_max(stats->n_processed, cria_min(part->sequence->cached->len, stats->n_prompt));
+        /* Not the cache's length, which a recurrent layer takes back to the step's start when a guess is dropped. */
+        stats->n_processed = cria_max(stats->n_processed, cria_min(part->rows.kept_end, stats->n_prompt));
         stats->prompt_ms = elapsed_ms;
     } else {
         stats->generation_ms = elapsed_ms - stats->prompt_ms;

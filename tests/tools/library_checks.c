@@ -99,6 +99,36 @@ TEST(choices_and_later_requests_reuse_a_prompt) {
     cria_engine_destroy(engine);
 }
 
+static void guess_the_first_token(__attribute__((unused)) cria_drafter *drafter, cria_draft *drafts, size_t n_drafts,
+                                  __attribute__((unused)) const cria_pacer *pacer) {
+    for (cria_draft *draft = drafts; draft < drafts + n_drafts; draft++)
+        draft->tokens[draft->history_len + draft->len++] = draft->tokens[0];
+}
+
+/* With recurrent layers the prompt's last token has a step of its own, with drafts. A wrong guess undoes that step. */
+TEST(choices_follow_one_that_ends_at_once_on_a_wrong_guess) {
+    cria_engine_options engine_options;
+    cria_engine_options_init(&engine_options, sizeof engine_options);
+    engine_options.n_ctx = N_CTX;
+    cria_engine *engine;
+    CHECK_OK(cria_engine_create(model, &engine_options, &engine, &err));
+    cria_drafter guesser = {.propose = guess_the_first_token}, **first = engine->speculation.drafters;
+    (*first)->destroy(*first);
+    *first = &guesser;
+
+    cria_sampling ending = sampling;
+    ending.ignore_eos = false;
+    ending.logit_bias = (cria_bias_span){&(cria_bias){cria_token_special(model, CRIA_SPECIAL_EOS), 100}, 1};
+    cria_request_options options = request_for(0, 20, 9);
+    options.sampling = &ending;
+    options.n_choices = 2;
+    transcript t = transcript_run(engine, &options);
+    assert_true(t.stats.n_drafted > 0 || engine->graph->state_len == 0);
+    assert_true(t.stats.n_processed == 20 && t.finish[1] == CRIA_FINISH_END);
+    transcript_deinit(&t);
+    cria_engine_destroy(engine);
+}
+
 TEST(text_ends_before_a_stop_string_that_spans_tokens) {
     cria_engine *engine = create_engine(model, 1);
     cria_request_options options = request_for(0, 5, 40);
@@ -254,6 +284,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(eight_requests_from_eight_threads_get_the_bytes_that_they_get_alone_on_another_copy),
         cmocka_unit_test(choices_and_later_requests_reuse_a_prompt),
+        cmocka_unit_test(choices_follow_one_that_ends_at_once_on_a_wrong_guess),
         cmocka_unit_test(text_ends_before_a_stop_string_that_spans_tokens),
         cmocka_unit_test(a_full_context_and_rows_not_asked_for_are_reported),
         cmocka_unit_test(bad_requests_fail_alone),
