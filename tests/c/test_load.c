@@ -116,6 +116,7 @@ TEST(progress_reaches_its_total_and_any_report_can_cancel) {
     progress_log log = {.n_allowed = SIZE_MAX};
     cria_model_options options = options_with(NULL);
     options.progress = (cria_progress){note_progress, &log};
+    options.n_threads = 1; /* With more, the number of reports differs from one load to the next. */
     cria_model *model;
     CHECK_OK(cria_model_load(FOLDER, &options, &model, &err));
     cria_model_destroy(model);

@@ -4,6 +4,7 @@ import json
 
 import pytest
 import tiny_models
+from forward import convert
 from harness import tool
 
 ONE_OF_EACH_CACHE = ["llama", "gemma4-e2b", "qwen35"]
@@ -17,6 +18,12 @@ def mixes(*arguments):
 def test_requests_in_a_mix_get_the_bits_they_get_alone(name, tmp_path):
     seen = mixes(tiny_models.write_folder(name, tmp_path), 1)
     assert name not in tiny_models.GENERATORS or min(seen["cached_tokens"], seen["drafts"]) > 0
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", tiny_models.VARIANTS)
+def test_mixes_with_quantised_weights_and_every_cache_type(name, tmp_path):
+    mixes(convert(tiny_models.write_folder(name, tmp_path), tmp_path / "model.gguf", "Q4_K_M"), 3)
 
 
 @pytest.mark.sanitized

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 enum { N_JOBS = 12, N_CTX = 320, MAX_PROMPT = 190, MAX_DRAFT = 5 };
+static const char *const CACHE_TYPES[] = {"f16", "q8_0", "f32"};
 
 typedef struct {
     cria_token prompt[MAX_PROMPT];
@@ -20,7 +21,7 @@ static cria_model *model;
 static cria_grammar *grammar;
 static job jobs[N_JOBS];
 static uint64_t n_seeds;
-static const char *spec_type, *draft_path;
+static const char *spec_type, *draft_path, *cache_type;
 static struct { unsigned long preemptions, cached_tokens, cancellations, ragged_steps, drafts; } seen;
 
 /* ---- Random requests ---- */
@@ -129,9 +130,15 @@ static void watch_submit(cria_executor *executor, const cria_batch *batch) {
     model->backend->submit(executor, batch);
 }
 
-static void run_jobs_alone(test_random *random) {
+static cria_engine_options usual_engine_options(void) {
     cria_engine_options options;
     cria_engine_options_init(&options, sizeof options);
+    options.cache_type_k = options.cache_type_v = cache_type;
+    return options;
+}
+
+static void run_jobs_alone(test_random *random) {
+    cria_engine_options options = usual_engine_options();
     options.n_ctx = N_CTX;
     options.n_sequences = options.n_threads = 1;
     options.spec_type = "none";
@@ -147,8 +154,7 @@ static void run_jobs_alone(test_random *random) {
 
 static cria_engine_options random_engine_options(test_random *random, bool is_unified) {
     const uint32_t row_counts[] = {7, 33, 100, 512};
-    cria_engine_options options;
-    cria_engine_options_init(&options, sizeof options);
+    cria_engine_options options = usual_engine_options();
     options.n_sequences = 3 + test_random_below(random, 6);
     options.kv_unified = is_unified;
     options.n_ctx = is_unified ? N_CTX : N_CTX * options.n_sequences;
@@ -192,13 +198,14 @@ TEST(every_request_gets_the_bits_that_it_gets_alone) {
     cria_drafter drafter = {.propose = propose};
     for (uint64_t seed = 0; seed < n_seeds; seed++) {
         test_random random = {seed};
+        cache_type = CACHE_TYPES[seed % CRIA_COUNT(CACHE_TYPES)];
         run_jobs_alone(&random);
         for (int round = 0; round < 4; round++) {
             cria_engine_options options = random_engine_options(&random, round < 2);
             cria_engine *engine;
             choose_drafting(&options, round % 2, &random);
             CHECK_OK(cria_engine_create(&watched, &options, &engine, &err));
-            if (round % 2 && !spec_type) {
+            if (round % 2 && !spec_type && model->info.generates) {
                 cria_drafter **first = engine->speculation.drafters;
                 (*first)->destroy(*first);
                 *first = &drafter;
