@@ -20,3 +20,7 @@ endforeach()
 # The example sees only what a user's program does: the shared library.
 add_executable(two_requests ../examples/two_requests.c)
 target_link_libraries(two_requests PRIVATE cria_shared)
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+    add_subdirectory(levels EXCLUDE_FROM_ALL)
+endif()

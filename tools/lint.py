@@ -21,7 +21,7 @@ def passes(command: list[str]) -> bool:
 def write_one_command_per_file(folder: Path) -> None:
     """The kernels are compiled once per instruction set, and analysing each copy would multiply the time."""
     commands = json.loads((ROOT / "build" / "compile_commands.json").read_text())
-    last = {command["file"]: command for command in commands}
+    last = {command["file"]: command for command in commands if "-DEMULATED" not in command["command"]}
     (folder / "compile_commands.json").write_text(json.dumps(list(last.values())))
 
 

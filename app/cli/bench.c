@@ -1,4 +1,5 @@
 #include "cli/bench_measure.h"
+#include "cli/bench_profile.h"
 #include "cli/commands.h"
 #include "cli/model_flags.h"
 #include "cli/terminal.h"
@@ -78,7 +79,7 @@ typedef struct {
     const char *quant;
     numbers prompts, generations, pairs, depths, threads, ubatches, sequences;
     uint32_t n_repetitions;
-    bool warm_up;
+    bool warm_up, profile;
     output_format format;
     size_t n_printed;
 } settings;
@@ -101,6 +102,8 @@ static const cli_flag FLAGS[] = {
     {"-ctv, --cache-type-v", "TYPES", parse_names, FIELD(value_types), NULL, "Likewise."},
     {"-r, --repetitions", "N", cli_parse_positive, FIELD(n_repetitions), NULL, "Of each test (5)."},
     {"--no-warmup", NULL, cli_parse_negation, FIELD(warm_up), NULL, "Skip the untimed first run."},
+    {"--profile", NULL, cli_parse_switch, FIELD(profile), NULL,
+     "Show the time of each operator, against the CPU's limits."},
     {"-o, --output", "FORMAT", parse_format, FIELD(format), NULL, "md (the default), json or jsonl."},
 
     {"-b, --batch-size", "N", cli_ignore, 0, NULL, "-ub alone sets the size of a step"},
@@ -146,7 +149,8 @@ static void print_table_row(const json_t *result, bool is_first) {
 static void print_result(settings *s, const json_t *result) {
     bool is_first = s->n_printed++ == 0;
     if (s->format == MARKDOWN) {
-        print_table_row(result, is_first);
+        print_table_row(result, is_first || s->profile);
+        if (s->profile) cli_profile_print(json_object_get(result, "profile"));
         return;
     }
     if (s->format == JSON) fputs(is_first ? "[\n" : ",\n", stdout);
@@ -213,7 +217,8 @@ static cria_status run_model(settings *s, cli_model_choice choice, cria_error *e
     cli_bench_test test = {.model_name = choice.path ? choice.path : choice.hub_name,
                            .model = model,
                            .n_repetitions = s->n_repetitions,
-                           .warm_up = s->warm_up};
+                           .warm_up = s->warm_up,
+                           .profile = s->profile};
     cria_status status = run_combinations(s, test, err);
     cria_model_destroy(model);
     return status;

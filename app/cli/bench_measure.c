@@ -1,6 +1,7 @@
 #include "cli/bench_measure.h"
 
 #include "base/system.h"
+#include "cli/bench_profile.h"
 #include "cli/model_flags.h"
 #include "graph/sampling.h"
 
@@ -20,6 +21,7 @@ typedef struct {
     cria_token *prompts; /* [n_sequences, stride] */
     size_t stride;
     uint32_t n_rounds;
+    cria_profile profile; /* Of the timed rounds. */
 } bench;
 
 /* Only the depth can ever be found in the cache: what follows it is new in each round, from its first token on. */
@@ -106,7 +108,9 @@ static cria_status run_repetitions(bench *b, timing *timings, cria_error *err) {
     if (test->warm_up) CRIA_TRY(run_round(b, (workload){.n_new = timed.n_new, .max_tokens = 1}, &untimed, err));
     for (uint32_t i = 0; i < test->n_repetitions; i++) {
         if (test->n_depth) CRIA_TRY(run_round(b, (workload){.n_depth = test->n_depth}, &untimed, err));
+        if (test->profile) CRIA_TRY(cli_profile_attach(b->engine, &b->profile, err));
         CRIA_TRY(run_round(b, timed, &timings[i], err));
+        if (test->profile) CRIA_TRY(cli_profile_attach(b->engine, NULL, err));
     }
     return CRIA_OK;
 }
@@ -184,12 +188,14 @@ static cria_status measure(bench *b, json_t **out, cria_error *err) {
     timing timings[CLI_MAX_REPETITIONS] = {0};
     CRIA_TRY(run_repetitions(b, timings, err));
     json_t *result = describe_test(b);
-    if (json_object_update_new(result, describe_timings(b->test, timings)) != 0) {
+    bool failed = json_object_update_new(result, describe_timings(b->test, timings)) != 0;
+    cria_status status = failed ? cria_no_memory(err) : CRIA_OK;
+    if (!failed && b->test->profile) status = cli_profile_describe(&b->profile, b->test->engine.n_threads, result, err);
+    if (status == CRIA_OK)
+        *out = result;
+    else
         json_decref(result);
-        return cria_no_memory(err);
-    }
-    *out = result;
-    return CRIA_OK;
+    return status;
 }
 
 cria_status cli_bench_measure(const cli_bench_test *test, json_t **out, cria_error *err) {

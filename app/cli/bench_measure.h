@@ -11,7 +11,7 @@ typedef struct {
     uint32_t n_prompt, n_gen, n_depth; /* For each sequence. */
     cria_engine_options engine;        /* The test sets the context's size. */
     uint32_t n_repetitions;
-    bool warm_up;
+    bool warm_up, profile;
 } cli_bench_test;
 
 /* Gives an object with llama-bench's fields, which the caller releases. */

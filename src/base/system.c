@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/random.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -107,4 +108,13 @@ bool cria_region_init(cria_region *region, size_t size_bytes, cria_page_size pag
 void cria_region_deinit(cria_region *region) {
     if (region->data) munmap(region->data, region->size_bytes);
     *region = (cria_region){0};
+}
+
+bool cria_request_tile_registers(void) {
+#ifdef __x86_64__
+    enum { REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
+    return syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
+#else
+    return false;
+#endif
 }

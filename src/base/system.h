@@ -12,6 +12,9 @@ uint32_t cria_usable_cores(void);
 /* The memory that this process could still fill without swapping, within its control group's limit. */
 uint64_t cria_available_bytes(void);
 
+/* Asks for the use of AMX's registers, which Linux grants to a process only on request. */
+bool cria_request_tile_registers(void);
+
 /* Zeroed address space that takes up memory only where it is written. A zeroed region is empty. */
 typedef struct {
     uint8_t *data;

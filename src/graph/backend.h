@@ -4,6 +4,7 @@
 
 #include "graph/batch.h"
 #include "graph/graph.h"
+#include "graph/profile.h"
 
 typedef struct cria_device_weights cria_device_weights;
 typedef struct cria_executor cria_executor;
@@ -62,4 +63,7 @@ typedef struct {
     cria_f32_span (*read_output)(cria_executor *executor, cria_output_kind kind, uint32_t row);
     cria_f32_span (*read_export)(cria_executor *executor, size_t index); /* All its rows, one after another. */
     cria_sample_result_span (*read_samples)(cria_executor *executor);
+
+    /* Optional. Later steps add their costs to `profile`, until it is set to NULL. */
+    void (*set_profile)(cria_executor *executor, cria_profile *profile);
 } cria_backend;

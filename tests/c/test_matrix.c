@@ -1,5 +1,6 @@
 /* Matrix products: against float64 on the decoded weights, and the same bits at every level and in every company. */
 #include "backend/cpu/kernels/product.h"
+#include "backend/cpu/self_test.h"
 #include "base/alloc.h"
 #include "base/half.h"
 #include "support/testing.h"
@@ -177,6 +178,32 @@ TEST(every_level_row_count_and_range_gives_the_same_bits) {
     for_each_type(9, check_levels);
 }
 
+/* Matrix units take 16 rows at a time. */
+static void check_blocks_of_rows(problem *p) {
+    test_random random = {8};
+    for (size_t i = 2 * p->width; i < p->n_rows * p->width; i++) p->inputs[i] *= test_random_f32(&random);
+    float *all = multiply(cria_level_portable, p, (cria_product){.n_rows = p->n_rows});
+    static const uint32_t picked[CRIA_AMX_ROWS] = {18, 1, 1, 6, 0, 17, 3, 9};
+    EACH_LEVEL_HERE(level) {
+        check_same_bits(level, p, (cria_product){.n_rows = p->n_rows}, all);
+        check_same_bits(level, p,
+                        (cria_product){.first_panel = 2, .n_panels = 1, .rows = picked, .n_rows = CRIA_AMX_ROWS}, all);
+    }
+    cria_free(all);
+}
+
+TEST(whole_and_partial_blocks_of_rows_give_the_same_bits) {
+    for_each_type(CRIA_AMX_ROWS + 3, check_blocks_of_rows);
+}
+
+TEST(every_level_passes_its_self_test) {
+    EACH_LEVEL_HERE(level) {
+        bool passes = false;
+        CHECK_OK(cria_cpu_self_test(level, &passes, &err));
+        CHECK(passes, "%s", cria_cpu_level_name(level));
+    }
+}
+
 TEST(rows_beyond_one_pass_get_the_bits_they_get_alone) {
     problem p = make_problem(CRIA_TYPE_Q4_K, MANY_ROWS);
     EACH_LEVEL_HERE(level) {
@@ -248,6 +275,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_portable_level_matches_float64),
         cmocka_unit_test(every_level_row_count_and_range_gives_the_same_bits),
+        cmocka_unit_test(whole_and_partial_blocks_of_rows_give_the_same_bits),
+        cmocka_unit_test(every_level_passes_its_self_test),
         cmocka_unit_test(rows_beyond_one_pass_get_the_bits_they_get_alone),
         cmocka_unit_test(gathered_rows_are_the_decoded_ones),
         cmocka_unit_test(inputs_round_to_the_nearest_code),

@@ -34,6 +34,7 @@ int main(int argc, char **argv) {
     sizes.n_threads = 1;
     cria_engine *engine;
     CHECK_OK(cria_engine_create(model, &sizes, &engine, &err));
+    fputs(cria_engine_describe(engine)->device, stderr);
 
     cria_request_options options;
     cria_request_options_init(&options, sizeof options, model);

@@ -150,8 +150,12 @@ static void submit(cria_executor *executor, const cria_batch *batch) {
     executor->batch = *batch;
     for (const cria_run *run = batch->runs; run < batch->runs + batch->n_runs; run++)
         for (size_t i = 0; i < run->n_rows; i++) executor->row_runs[run->first_row + i] = run;
-    for (size_t i = 0; i < executor->program.tasks.len; i++)
-        (executor->options.poison ? run_poisoned : cria_cpu_task_run)(executor, &executor->program.tasks.data[i]);
+    for (size_t i = 0; i < executor->program.tasks.len; i++) {
+        const cria_cpu_task *task = &executor->program.tasks.data[i];
+        double start_ms = executor->profile ? cria_now_ms() : 0;
+        (executor->options.poison ? run_poisoned : cria_cpu_task_run)(executor, task);
+        if (executor->profile) cria_cpu_task_profile(executor, task, cria_now_ms() - start_ms);
+    }
 }
 
 static cria_status wait_for_step(cria_executor *executor, cria_error *err) {
@@ -179,6 +183,10 @@ static cria_sample_result_span read_samples(cria_executor *executor) {
     return (cria_sample_result_span){cria_buffer_row(executor, samples, 0), executor->batch.n_outputs};
 }
 
+static void set_profile(cria_executor *executor, cria_profile *profile) {
+    executor->profile = profile;
+}
+
 const cria_backend cria_cpu_backend = {
     .upload = upload,
     .destroy_weights = cria_cpu_weights_destroy,
@@ -193,4 +201,5 @@ const cria_backend cria_cpu_backend = {
     .read_output = read_output,
     .read_export = read_export,
     .read_samples = read_samples,
+    .set_profile = set_profile,
 };

@@ -22,6 +22,7 @@ struct cria_executor {
 
     cria_batch batch;          /* The step in progress, or the last. */
     const cria_run **row_runs; /* The run of each of its rows. */
+    cria_profile *profile;     /* Optional. */
 };
 
 /* A task with products is cut into tiles of rows and columns. Other instructions then go over a tile in strips of a
@@ -83,3 +84,5 @@ static inline size_t cria_strip_rows(size_t width) {
 
 /* Runs one task of the step in progress. */
 void cria_cpu_task_run(const cria_executor *executor, const cria_cpu_task *task);
+/* Adds a task that has just run to the executor's profile. */
+void cria_cpu_task_profile(const cria_executor *executor, const cria_cpu_task *task, double ms);

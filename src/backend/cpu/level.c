@@ -1,50 +1,15 @@
 #include "backend/cpu/level.h"
 
+#include "backend/cpu/self_test.h"
+#include "base/log.h"
 #include "base/span.h"
 #include "base/status.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-#if defined(__x86_64__)
-#include <cpuid.h>
-
-static const char *const names[CRIA_LEVEL_COUNT] = {"portable", "avx2", "avx-vnni", "avx512", "avx512-vnni"};
-
-/* clang 14's __builtin_cpu_supports does not know it. */
-static bool has_avx_vnni(void) {
-    unsigned eax, ebx, ecx, edx;
-    return __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax & bit_AVXVNNI);
-}
-
-/* Every CPU with AVX2 and FMA has F16C. The builtin also asks whether the system saves the registers. */
-bool cria_cpu_level_runs_here(cria_cpu_level level) {
-    bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-    bool avx512 = avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-                  __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-    switch (level) {
-    case cria_level_avx2: return avx2;
-    case cria_level_avx_vnni: return avx2 && has_avx_vnni();
-    case cria_level_avx512: return avx512;
-    case cria_level_avx512_vnni: return avx512 && __builtin_cpu_supports("avx512vnni");
-    default: return level == cria_level_portable;
-    }
-}
-#elif defined(__aarch64__)
-#include <sys/auxv.h>
-
-static const char *const names[CRIA_LEVEL_COUNT] = {"portable", "neon"};
-
-bool cria_cpu_level_runs_here(cria_cpu_level level) {
-    return level == cria_level_portable || (getauxval(AT_HWCAP) & HWCAP_ASIMDDP);
-}
-#else
-static const char *const names[CRIA_LEVEL_COUNT] = {"portable"};
-
-bool cria_cpu_level_runs_here(cria_cpu_level level) {
-    return level == cria_level_portable;
-}
-#endif
+#define NAME(unused, level, name, tables) name,
+static const char *const names[] = {CRIA_EACH_LEVEL(NAME, )};
 
 const char *cria_cpu_level_name(cria_cpu_level level) {
     return names[level];
@@ -65,7 +30,13 @@ cria_status cria_cpu_level_choose(cria_cpu_level *out, cria_error *err) {
     const char *cap = getenv("CRIA_CPU");
     size_t level = CRIA_LEVEL_COUNT - 1;
     if (cap && *cap) CRIA_TRY(find_level(cap, &level, err));
-    while (!cria_cpu_level_runs_here((cria_cpu_level)level)) level--;
+    for (; level != cria_level_portable; level--) {
+        if (!cria_cpu_level_runs_here((cria_cpu_level)level)) continue;
+        bool passes;
+        CRIA_TRY(cria_cpu_self_test((cria_cpu_level)level, &passes, err));
+        if (passes) break;
+        cria_log(CRIA_LOG_WARNING, "%s gives wrong results on this CPU, so a slower level is used", names[level]);
+    }
     *out = (cria_cpu_level)level;
     return CRIA_OK;
 }

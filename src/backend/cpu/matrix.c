@@ -114,10 +114,16 @@ static void multiply_pass(const cria_product_kernel *kernel, const cria_product 
                                     .unpacked = scratch->unpacked});
 }
 
+static const cria_product_kernel *choose_kernel(cria_cpu_level level, const cria_product *product) {
+    cria_type type = product->matrix->type;
+    if (product->matrix->input == CRIA_INPUT_F32) return &CRIA_KERNELS(cria_float_products, level)->of[type];
+#ifdef __x86_64__
+    if (level == cria_level_amx && product->n_rows >= CRIA_AMX_ROWS) return &cria_amx_products.of[type];
+#endif
+    return &CRIA_KERNELS(cria_integer_products, level)->of[type];
+}
+
 void cria_matrix_multiply(cria_cpu_level level, const cria_product *product) {
-    const cria_product_kernel *kernels = product->matrix->input == CRIA_INPUT_F32
-                                             ? CRIA_KERNELS(cria_float_products, level)->of
-                                             : CRIA_KERNELS(cria_integer_products, level)->of;
     for (size_t row = 0; row < product->n_rows; row += PASS_ROWS)
-        multiply_pass(&kernels[product->matrix->type], product, row);
+        multiply_pass(choose_kernel(level, product), product, row);
 }

@@ -32,6 +32,8 @@ typedef struct {
     void (*run_tile)(const cria_executor *executor, const cria_instruction *self, const cria_tile *tile);
     void (*run_step)(const cria_executor *executor, const cria_instruction *self); /* Instead, for CRIA_REACH_STEP. */
     cria_needs (*needs)(const cria_executor *executor, const cria_instruction *self); /* Optional. */
+    /* Optional: names the line, and adds the work that the last step did. */
+    void (*count_work)(const cria_executor *executor, const cria_instruction *self, cria_profile_line *line);
 } cria_operator;
 
 typedef enum {

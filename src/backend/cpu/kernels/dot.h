@@ -24,6 +24,10 @@ SIMD_INLINE reg_i32 reg_splat_quad(const void *memory) {
 #include "backend/cpu/kernels/dot_portable.h"
 #endif
 
+#ifndef DOT_HAS_SQUARES
+#define DOT_HAS_SQUARES 0
+#endif
+
 /* How many quads of weights up to `largest` in magnitude a partial sum is sure to hold: 2 * 128 * 127 < 2^15. */
 SIMD_INLINE size_t partial_capacity(size_t largest) {
     return DOT_PARTIAL_BITS == 32 ? SIZE_MAX : 128 / largest;

@@ -4,9 +4,8 @@
 #ifdef __AVXVNNI__
 enum { DOT_PARTIAL_BITS = 32, DOT_SIGNED_BIAS = 128 };
 
-/* In assembly, because gcc 12 copies the sum before and after the intrinsic. */
 SIMD_INLINE reg_i32 reg_dot(reg_i32 partial, reg_i32 weights, const int8_t *inputs, size_t quad) {
-    __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(partial) : "x"(weights), "x"(reg_splat_quad(inputs + 4 * quad)));
+    X86_VNNI(vpdpbusd, partial, weights, reg_splat_quad(inputs + 4 * quad));
     return partial;
 }
 
@@ -15,16 +14,15 @@ SIMD_INLINE reg_i32 reg_dot_signed(reg_i32 partial, reg_i32 weights, const int8_
 }
 
 SIMD_INLINE reg_i32 reg_dot_halves(reg_i32 sum, reg_i32 a, reg_i32 b) {
-    __asm__("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+    X86_VNNI(vpdpwssd, sum, a, b);
     return sum;
 }
 #else
 enum { DOT_PARTIAL_BITS = 16, DOT_SIGNED_BIAS = 0 };
 
-/* The empty statement stops the compiler from reordering a tile's additions, which takes more registers than exist. */
 SIMD_INLINE reg_i32 add_pairs(reg_i32 partial, __m256i unsigned_bytes, __m256i signed_bytes) {
     partial = (reg_i32)_mm256_add_epi16((__m256i)partial, _mm256_maddubs_epi16(unsigned_bytes, signed_bytes));
-    __asm__("" : "+x"(partial));
+    X86_FINISH(partial);
     return partial;
 }
 
@@ -40,7 +38,7 @@ SIMD_INLINE reg_i32 reg_dot_signed(reg_i32 partial, reg_i32 weights, const int8_
 
 SIMD_INLINE reg_i32 reg_dot_halves(reg_i32 sum, reg_i32 a, reg_i32 b) {
     sum += (reg_i32)_mm256_madd_epi16((__m256i)a, (__m256i)b);
-    __asm__("" : "+x"(sum));
+    X86_FINISH(sum);
     return sum;
 }
 #endif

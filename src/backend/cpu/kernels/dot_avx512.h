@@ -1,12 +1,11 @@
-/* dot_avx512.h: what dot.h needs from AVX-512, with or without VNNI. dot_portable.h says what each function does, and
- * dot_avx2.h why there is assembly. */
+/* dot_avx512.h: what dot.h needs from AVX-512, with or without VNNI. dot_portable.h says what each function does. */
 #pragma once
 
 #ifdef __AVX512VNNI__
 enum { DOT_PARTIAL_BITS = 32, DOT_SIGNED_BIAS = 128 };
 
 SIMD_INLINE reg_i32 reg_dot(reg_i32 partial, reg_i32 weights, const int8_t *inputs, size_t quad) {
-    __asm__("vpdpbusd %2, %1, %0" : "+v"(partial) : "v"(weights), "v"(reg_splat_quad(inputs + 4 * quad)));
+    X86_VNNI(vpdpbusd, partial, weights, reg_splat_quad(inputs + 4 * quad));
     return partial;
 }
 
@@ -15,7 +14,7 @@ SIMD_INLINE reg_i32 reg_dot_signed(reg_i32 partial, reg_i32 weights, const int8_
 }
 
 SIMD_INLINE reg_i32 reg_dot_halves(reg_i32 sum, reg_i32 a, reg_i32 b) {
-    __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    X86_VNNI(vpdpwssd, sum, a, b);
     return sum;
 }
 #else
@@ -23,7 +22,7 @@ enum { DOT_PARTIAL_BITS = 16, DOT_SIGNED_BIAS = 0 };
 
 SIMD_INLINE reg_i32 add_pairs(reg_i32 partial, __m512i unsigned_bytes, __m512i signed_bytes) {
     partial = (reg_i32)_mm512_add_epi16((__m512i)partial, _mm512_maddubs_epi16(unsigned_bytes, signed_bytes));
-    __asm__("" : "+v"(partial));
+    X86_FINISH(partial);
     return partial;
 }
 
@@ -39,7 +38,7 @@ SIMD_INLINE reg_i32 reg_dot_signed(reg_i32 partial, reg_i32 weights, const int8_
 
 SIMD_INLINE reg_i32 reg_dot_halves(reg_i32 sum, reg_i32 a, reg_i32 b) {
     sum += (reg_i32)_mm512_madd_epi16((__m512i)a, (__m512i)b);
-    __asm__("" : "+v"(sum));
+    X86_FINISH(sum);
     return sum;
 }
 #endif

@@ -26,3 +26,26 @@ SIMD_INLINE reg_i32 reg_dot_halves(reg_i32 sum, reg_i32 a, reg_i32 b) {
 SIMD_INLINE reg_i32 reg_lookup(const int8_t *table, uint8_t bias, reg_i32 indices) {
     return (reg_i32)vqtbl1q_u8((uint8x16_t)vld1q_s8(table) + bias, (uint8x16_t)indices);
 }
+
+#ifdef __ARM_FEATURE_MATMUL_INT8
+/* A square is the sums of two outputs for two rows. One instruction adds eight columns to it, which is twice the
+ * multiplications of a dot product. */
+#define DOT_HAS_SQUARES 1
+
+/* From two quads of four outputs to both quads of the first two outputs, and both of the last two. */
+SIMD_INLINE void arrange_for_squares(reg_i32 quads[2]) {
+    int32x4x2_t zipped = vzipq_s32(quads[0], quads[1]);
+    quads[0] = zipped.val[0], quads[1] = zipped.val[1];
+}
+
+SIMD_INLINE reg_i32 reg_dot_square(reg_i32 square, reg_i32 weights, const int8_t *upper_row, const int8_t *lower_row,
+                                   size_t octet) {
+    int8x16_t inputs = vcombine_s8(vld1_s8(upper_row + 8 * octet), vld1_s8(lower_row + 8 * octet));
+    return vmmlaq_s32(square, inputs, (int8x16_t)weights);
+}
+
+SIMD_INLINE reg_i32 row_of_squares(const reg_i32 squares[2], size_t row) {
+    int64x2_t left = (int64x2_t)squares[0], right = (int64x2_t)squares[1];
+    return (reg_i32)(row == 0 ? vzip1q_s64(left, right) : vzip2q_s64(left, right));
+}
+#endif

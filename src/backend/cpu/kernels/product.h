@@ -9,7 +9,8 @@
 enum {
     CRIA_STRIP_ROWS = 16,
     CRIA_RUN_LEN = 32,
-    CRIA_UNPACKED_BYTES = 32 << 10,
+    CRIA_UNPACKED_BYTES = 42 << 10,
+    CRIA_AMX_ROWS = 16,
     CRIA_CACHE_LINE = 64,
     /* How far prefetching leads. It must be well over a strip's block, whose fields are not read in order. On Zen 4,
      * 10 to 16 KiB are best. */
@@ -68,3 +69,4 @@ typedef struct {
 CRIA_DECLARE_KERNELS(cria_float_products);
 CRIA_DECLARE_KERNELS(cria_integer_products);
 CRIA_DECLARE_KERNELS(cria_input_kernels);
+extern const cria_integer_products cria_amx_products; /* For CRIA_AMX_ROWS rows or more. Only x86 has it. */

@@ -1,8 +1,5 @@
 /* Products with quantised weights: the loops around recipe.h, and their instances for each type. */
-#include "backend/cpu/kernels/recipe.h"
-#include "backend/cpu/kernels/unpack_grids.h"
-
-enum { CHUNK_RUNS = CRIA_INPUT_SPAN / CRIA_RUN_LEN };
+#include "backend/cpu/kernels/product_types.h"
 
 /* Several rows. */
 
@@ -17,14 +14,10 @@ SIMD_INLINE void unpack_chunk(recipe how, unpacker unpack, size_t block_runs, si
         look_ahead(&c.next, run_bytes / 3); /* With four rows, unpacking is a third of the time. */
         for (size_t reg = 0; reg < PANEL_REGS; reg++) {
             strip s = strip_at(c.weights, block_bytes, j / block_runs, reg);
-            unpack_run(how, unpack, s, j % block_runs, &runs[j][reg]);
+            unpack_run(for_tiles(how), unpack, s, j % block_runs, &runs[j][reg]);
         }
     }
     chunk->next = c.next;
-}
-
-SIMD_INLINE const cria_input_run *inputs_of(const cria_chunk *chunk, size_t row) {
-    return (const cria_input_run *)chunk->rows[row] + chunk->first / CRIA_RUN_LEN;
 }
 
 SIMD_INLINE void prefetch_for_run(cria_chunk *chunk, tile at, size_t j) {
@@ -61,7 +54,7 @@ SIMD_INLINE void multiply_flat(recipe how, cria_chunk *chunk, tile at, input_row
 }
 
 SIMD_INLINE void multiply_tile(const void *context, cria_chunk *chunk, tile at) {
-    recipe how = *(const recipe *)context;
+    recipe how = for_tiles(*(const recipe *)context);
     input_rows x;
     tile_floats totals;
     UNROLLED (t, at.shape.n_rows) x[t] = inputs_of(chunk, at.row + t);
@@ -111,55 +104,15 @@ SIMD_INLINE void stream(recipe how, unpacker unpack, size_t block_runs, size_t b
     memcpy(chunk.after, totals, sizeof totals);
 }
 
-/* The instances. Types with the same recipe share the code that multiplies. */
+/* The instances. */
 
-#define RECIPE(name, ...)                                                                                              \
-    static const recipe name = {__VA_ARGS__};                                                                          \
+#define MULTIPLY(name, ...)                                                                                            \
     static void multiply_##name(const cria_chunk *chunk) {                                                             \
         for_each_tile(*chunk, CHUNK_RUNS, multiply_tile, &(name));                                                     \
     }
-
-RECIPE(centred_4, .n_groups = 1, .largest = 8, .bias = 8)
-RECIPE(centred_5, .n_groups = 1, .largest = 16, .bias = 16)
-RECIPE(centred_5_halves, .n_groups = 2, .largest = 16, .bias = 16)
-RECIPE(offset_5, .n_groups = 1, .largest = 32, .has_minima = true)
-RECIPE(signed_8, .n_groups = 1, .largest = 128, .bias = SIGNED)
-RECIPE(nested_centred_5, .nested = true, .n_groups = 1, .largest = 16, .bias = 16)
-RECIPE(nested_centred_6_halves, .nested = true, .n_groups = 2, .largest = 32, .bias = 32)
-RECIPE(nested_offset_4, .nested = true, .n_groups = 1, .largest = 16, .has_minima = true)
-RECIPE(nested_offset_4_halves, .nested = true, .n_groups = 2, .largest = 16, .has_minima = true)
-RECIPE(nested_offset_5, .nested = true, .n_groups = 1, .largest = 32, .has_minima = true)
-RECIPE(nested_signed_7_halves, .nested = true, .n_groups = 2, .largest = 64, .bias = SIGNED)
-RECIPE(nested_signed_8, .nested = true, .n_groups = 1, .largest = 128, .bias = SIGNED)
+EACH_RECIPE(MULTIPLY)
 
 enum { IS_PORTABLE = CRIA_THIS_LEVEL(cria_level) == cria_level_portable };
-
-/* Type, unpack_<name>, cria_block_<block>, runs in a block, recipe, and whether one row has code of its own. That is
- * left out where unpacking costs much more than storing the result, which includes all of the portable level. */
-#define EACH_TYPE(X)                                                                                                   \
-    X(Q4_0, q4_0, q4_0, 1, centred_4, true)                                                                            \
-    X(Q4_1, q4_1, q4_1, 1, offset_5, true)                                                                             \
-    X(Q5_0, q5_0, q5_0, 1, centred_5, true)                                                                            \
-    X(Q5_1, q5_1, q5_1, 1, offset_5, true)                                                                             \
-    X(Q8_0, q8_0, q8_0, 1, signed_8, true)                                                                             \
-    X(IQ4_NL, iq4_nl, q4_0, 1, signed_8, true)                                                                         \
-    X(MXFP4, mxfp4, mxfp4, 1, centred_5, true)                                                                         \
-    X(NVFP4, nvfp4, nvfp4, 2, centred_5_halves, true)                                                                  \
-    X(Q2_K, q2_k, q2_k, 8, nested_offset_4_halves, true)                                                               \
-    X(Q3_K, q3_k, q3_k, 8, nested_centred_6_halves, true)                                                              \
-    X(Q4_K, q4_k, q4_k, 8, nested_offset_4, true)                                                                      \
-    X(Q5_K, q5_k, q5_k, 8, nested_offset_5, true)                                                                      \
-    X(Q6_K, q6_k, q6_k, 8, nested_centred_6_halves, true)                                                              \
-    X(IQ4_XS, iq4_xs, iq4_xs, 8, nested_signed_8, true)                                                                \
-    X(TQ1_0, tq1_0, tq1_0, 8, nested_centred_5, false)                                                                 \
-    X(TQ2_0, tq2_0, tq2_0, 8, nested_centred_5, true)                                                                  \
-    X(IQ1_S, iq1_s, iq1_s, 8, nested_centred_5, false)                                                                 \
-    X(IQ1_M, iq1_m, iq1_m, 8, nested_centred_6_halves, false)                                                          \
-    X(IQ2_XXS, iq2_xxs, iq2_xxs, 8, nested_signed_8, false)                                                            \
-    X(IQ2_XS, iq2_xs, iq2_xs, 8, nested_signed_7_halves, false)                                                        \
-    X(IQ2_S, iq2_s, iq2_s, 8, nested_signed_7_halves, false)                                                           \
-    X(IQ3_XXS, iq3_xxs, iq3_xxs, 8, nested_signed_8, false)                                                            \
-    X(IQ3_S, iq3_s, iq3_s, 8, nested_centred_5, false)
 
 #define FUNCTIONS(type, name, block, block_runs, how, streams)                                                         \
     static void unpack_chunk_##name(cria_chunk *chunk) {                                                               \

@@ -17,7 +17,14 @@ typedef struct {
     size_t largest;  /* A power of two that no code, less the bias, exceeds in magnitude. */
     unsigned bias;   /* 0, `largest`, or SIGNED. */
     bool has_minima;
+    bool by_squares; /* The codes are arranged for reg_dot_square. */
 } recipe;
+
+/* Squares pay only with several rows. */
+SIMD_INLINE recipe for_tiles(recipe how) {
+    how.by_squares = DOT_HAS_SQUARES;
+    return how;
+}
 
 /* A tile's exact sums, and its rows of inputs. */
 typedef reg_i32 integers[TILE_REGS][TILE_ROWS];
@@ -37,17 +44,48 @@ SIMD_INLINE reg_i32 scale_of(recipe how, const reg_i32 *scale) {
     return how.nested ? *scale : multiplier(reg_splat(1));
 }
 
-/* Adds scale * dot(codes - bias, inputs) for one group of run j. Starting at -bias * sum(inputs) removes the bias. */
+/* Starting at -bias * sum(inputs) removes the bias. */
+SIMD_INLINE reg_i32 empty_partial(recipe how, const cria_input_run *inputs, size_t group) {
+    unsigned bias = how.bias == SIGNED ? DOT_SIGNED_BIAS : how.bias;
+    return bias ? partial_times(minus_sum(how, inputs, group), bias) : reg_splat(0);
+}
+
+#if DOT_HAS_SQUARES
+/* add_dots, two rows at a time. A row on its own is paired with itself. */
+SIMD_INLINE void add_squares(recipe how, tile_shape shape, const weight_run *w, input_rows x, size_t j, size_t group,
+                             integers sums) {
+    size_t n_quads = RUN_QUADS / how.n_groups;
+    UNROLLED (pair, (shape.n_rows + 1) / 2)
+        UNROLLED (r, shape.n_regs) {
+            size_t t = 2 * pair, u = shape.n_rows > 1 ? t + 1 : t;
+            reg_i32 squares[2] = {0};
+            UNROLLED (step, n_quads) {
+                size_t q = group * n_quads + step;
+                squares[q % 2] = reg_dot_square(squares[q % 2], w[r].codes[q], x[t][j].codes, x[u][j].codes, q / 2);
+            }
+            UNROLLED (i, u - t + 1) {
+                reg_i32 partial = empty_partial(how, x[t + i] + j, group) + row_of_squares(squares, i);
+                sums[r][t + i] = add_scaled(sums[r][t + i], partial, scale_of(how, &w[r].scale[group]));
+            }
+        }
+}
+#endif
+
+/* Adds scale * dot(codes - bias, inputs) for one group of run j. */
 SIMD_INLINE void add_dots(recipe how, tile_shape shape, const weight_run *w, input_rows x, size_t j, size_t group,
                           integers sums) {
+#if DOT_HAS_SQUARES
+    if (how.by_squares) {
+        add_squares(how, shape, w, x, j, group, sums);
+        return;
+    }
+#endif
     size_t n_quads = RUN_QUADS / how.n_groups, capacity = cria_min(n_quads, partial_capacity(how.largest));
-    unsigned bias = how.bias == SIGNED ? DOT_SIGNED_BIAS : how.bias;
     integers partials;
     UNROLLED (step, n_quads) {
         size_t q = group * n_quads + step;
         EACH_OF_TILE (shape, r, t) {
-            if (step % capacity == 0)
-                partials[r][t] = bias ? partial_times(minus_sum(how, x[t] + j, group), bias) : reg_splat(0);
+            if (step % capacity == 0) partials[r][t] = empty_partial(how, x[t] + j, group);
             partials[r][t] = how.bias == SIGNED ? reg_dot_signed(partials[r][t], w[r].codes[q], x[t][j].codes, q)
                                                 : reg_dot(partials[r][t], w[r].codes[q], x[t][j].codes, q);
             if ((step + 1) % capacity == 0)
@@ -95,6 +133,9 @@ SIMD_INLINE void fold_run(recipe how, tile_shape shape, const weight_run *w, inp
 SIMD_INLINE void unpack_run(recipe how, unpacker unpack, strip s, size_t j, weight_run *out) {
     weight_run run;
     unpack(s, j, &run);
+#if DOT_HAS_SQUARES
+    UNROLLED (q, how.by_squares ? RUN_QUADS / 2 : 0) arrange_for_squares(run.codes + 2 * q);
+#endif
     UNROLLED (q, RUN_QUADS) out->codes[q] = run.codes[q];
     UNROLLED (group, how.n_groups) {
         if (how.nested) out->scale[group] = multiplier(run.scale[group]);

@@ -1,7 +1,7 @@
 /* simd_avx2.h: what simd.h needs from AVX2. simd_portable.h says what each function does. */
 #pragma once
 
-#include <immintrin.h>
+#include "backend/cpu/kernels/x86.h"
 
 enum { REG_LOG2_LANES = 3, REG_COUNT = 16 };
 

@@ -1,7 +1,7 @@
 /* simd_avx512.h: what simd.h needs from AVX-512. simd_portable.h says what each function does. */
 #pragma once
 
-#include <immintrin.h>
+#include "backend/cpu/kernels/x86.h"
 
 enum { REG_LOG2_LANES = 4, REG_COUNT = 32 };
 

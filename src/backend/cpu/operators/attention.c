@@ -6,6 +6,7 @@
 #include "backend/cpu/operators.h"
 
 #include <math.h>
+#include <stdio.h>
 
 enum {
     BLOCK_QUERIES = 64,
@@ -251,4 +252,19 @@ static void run_attention(const cria_executor *executor, const cria_instruction 
     }
 }
 
-const cria_operator cria_cpu_attention = {CRIA_REACH_STEP, .run_step = run_attention, .needs = attention_needs};
+static void count_attention(const cria_executor *executor, const cria_instruction *self, cria_profile_line *line) {
+    attention_job job = describe_job(executor, self);
+    size_t n_pairs = 0, n_positions = 0;
+    for (size_t row = 0; row < cria_step_rows(executor, self->rows); row++) {
+        cria_range seen = visible_to(&job, row);
+        n_pairs += seen.end - seen.begin;
+        n_positions += row == executor->row_runs[row]->first_row ? seen.end - seen.begin : 1;
+    }
+    snprintf(line->name, sizeof line->name, "attention");
+    line->n_bytes += (double)(n_positions * job.layout->n_heads * job.layout->head_bytes) / CRIA_PAGE_LEN;
+    line->n_float_products +=
+        (double)(n_pairs * self->node->attention.n_heads * (job.layout->d_key + job.layout->d_value));
+}
+
+const cria_operator cria_cpu_attention = {CRIA_REACH_STEP, .run_step = run_attention, .needs = attention_needs,
+                                          .count_work = count_attention};

@@ -2,6 +2,8 @@
 #include "backend/cpu/kernels/rows.h"
 #include "backend/cpu/operators.h"
 
+#include <stdio.h>
+
 static void run_prepare_input(const cria_executor *executor, const cria_instruction *self, const cria_tile *tile) {
     const cria_matrix *matrix = self->weights.matrix;
     size_t part_len = matrix->n_inputs, part_bytes = cria_input_bytes(matrix->input, part_len);
@@ -67,7 +69,21 @@ static cria_needs linear_needs(const cria_executor *executor, const cria_instruc
     return (cria_needs){.scratch_bytes = kernel_scratch_bytes(matrix) + (matrix->panels ? 0 : matrix->panel_bytes)};
 }
 
-const cria_operator cria_cpu_linear = {CRIA_REACH_PRODUCT, .run_tile = run_linear, .needs = linear_needs};
+static void count_product(const char *kind, const cria_matrix *matrix, size_t n_slices, size_t n_rows,
+                          cria_profile_line *line) {
+    snprintf(line->name, sizeof line->name, "%s %s", kind, cria_type_describe(matrix->type)->name);
+    line->n_bytes += (double)(n_slices * matrix->n_panels * matrix->panel_bytes);
+    *(matrix->input == CRIA_INPUT_F32 ? &line->n_float_products : &line->n_integer_products) +=
+        (double)(n_rows * matrix->n_inputs * matrix->n_outputs);
+}
+
+static void count_linear(const cria_executor *executor, const cria_instruction *self, cria_profile_line *line) {
+    size_t n_rows = cria_step_rows(executor, self->rows);
+    count_product("products", self->weights.matrix, n_rows > 0, n_rows, line);
+}
+
+const cria_operator cria_cpu_linear = {CRIA_REACH_PRODUCT, .run_tile = run_linear, .needs = linear_needs,
+                                       .count_work = count_linear};
 
 /* ---- Routing ---- */
 
@@ -152,5 +168,13 @@ static cria_needs expert_linear_needs(const cria_executor *executor, const cria_
     return (cria_needs){.scratch_bytes = CRIA_TILE_FLOATS * sizeof(float) + linear_needs(executor, self).scratch_bytes};
 }
 
+static void count_experts_work(const cria_executor *executor, const cria_instruction *self, cria_profile_line *line) {
+    cria_routing routing = cria_routing_of(executor, self->inputs[1]);
+    size_t n_choices = cria_step_rows(executor, self->rows) * self->inputs[1]->width, n_used = 0;
+    for (size_t i = 0; i < *routing.n_groups; i++)
+        n_used += i == 0 || routing.groups[i].expert != routing.groups[i - 1].expert;
+    count_product("experts", self->weights.matrix, n_used, n_choices, line);
+}
+
 const cria_operator cria_cpu_expert_linear = {CRIA_REACH_EXPERTS, .run_tile = run_expert_linear,
-                                              .needs = expert_linear_needs};
+                                              .needs = expert_linear_needs, .count_work = count_experts_work};

@@ -1,0 +1,63 @@
+#include "cli/bench_profile.h"
+
+#include "cli/ceilings.h"
+#include "engine/engine.h"
+
+#include <stdio.h>
+
+cria_status cli_profile_attach(cria_engine *engine, cria_profile *profile, cria_error *err) {
+    const cria_backend *backend = engine->model->backend;
+    if (!backend->set_profile) return cria_fail(err, CRIA_ERR_UNSUPPORTED, "--profile works only on one machine's CPU");
+    backend->set_profile(engine->executor, profile);
+    return CRIA_OK;
+}
+
+static double least_seconds(double amount, double rate) {
+    return rate > 0 ? amount / rate : 0;
+}
+
+static json_t *describe_line(const cria_profile_line *line, double total_ms, cli_ceilings limits) {
+    double seconds = line->ms / 1000, n_products = line->n_integer_products + line->n_float_products;
+    double arithmetic_seconds = least_seconds(line->n_integer_products, limits.integer_products) +
+                                least_seconds(line->n_float_products, limits.float_products);
+    // clang-format off
+    return json_pack("{s:s, s:f, s:f, s:f, s:f, s:f, s:f}",
+        "operator", line->name,
+        "ms", line->ms,
+        "time_share", line->ms / total_ms,
+        "gbs", line->n_bytes / 1e9 / seconds,
+        "bandwidth_share", least_seconds(line->n_bytes, limits.bytes) / seconds,
+        "gmacs", n_products / 1e9 / seconds,
+        "arithmetic_share", arithmetic_seconds / seconds);
+    // clang-format on
+}
+
+cria_status cli_profile_describe(const cria_profile *profile, uint32_t n_threads, json_t *result, cria_error *err) {
+    cli_ceilings limits;
+    CRIA_TRY(cli_measure_ceilings(n_threads, &limits, err));
+    double total_ms = 0;
+    for (size_t i = 0; i < profile->n_lines; i++) total_ms += profile->lines[i].ms;
+    json_t *lines = json_array();
+    bool failed = false;
+    for (size_t i = 0; i < profile->n_lines; i++)
+        failed |= json_array_append_new(lines, describe_line(&profile->lines[i], total_ms, limits)) != 0;
+    failed |= json_object_set_new(result, "profile", lines) != 0;
+    return failed ? cria_no_memory(err) : CRIA_OK;
+}
+
+static double number_at(const json_t *line, const char *key) {
+    return json_number_value(json_object_get(line, key));
+}
+
+void cli_profile_print(const json_t *lines) {
+    printf("\n| operator                   |        ms |   time |   GB/s | of ceiling |  GMAC/s | of ceiling |\n"
+           "| -------------------------- | --------: | -----: | -----: | ---------: | ------: | ---------: |\n");
+    for (size_t i = 0; i < json_array_size(lines); i++) {
+        const json_t *line = json_array_get(lines, i);
+        printf("| %-26s | %9.1f | %5.1f%% | %6.1f | %9.0f%% | %7.1f | %9.0f%% |\n",
+               json_string_value(json_object_get(line, "operator")), number_at(line, "ms"),
+               100 * number_at(line, "time_share"), number_at(line, "gbs"), 100 * number_at(line, "bandwidth_share"),
+               number_at(line, "gmacs"), 100 * number_at(line, "arithmetic_share"));
+    }
+    putchar('\n');
+}

@@ -1,0 +1,26 @@
+# The kernels above AVX2 once more, on emulated instructions. The linker takes these before the library's own.
+add_library(emulated_cpu OBJECT emulated_cpu.c)
+target_include_directories(emulated_cpu PRIVATE ..)
+set(emulated_objects $<TARGET_OBJECTS:emulated_cpu>)
+
+function(emulate_level name sources bits vnni)
+    add_library(emulated_${name} OBJECT ${sources})
+    target_include_directories(emulated_${name} PRIVATE ..)
+    target_compile_definitions(emulated_${name} PRIVATE CRIA_LEVEL=${name} EMULATED_BITS=${bits} EMULATED_VNNI=${vnni})
+    target_compile_options(emulated_${name} PRIVATE -mavx2 -mfma -mf16c -UNDEBUG -Wno-psabi -include levels/emulated.h)
+    set(emulated_objects ${emulated_objects} $<TARGET_OBJECTS:emulated_${name}> PARENT_SCOPE)
+endfunction()
+
+emulate_level(avx_vnni "${kernel_sources}" 256 1)
+emulate_level(avx512 "${kernel_sources}" 512 0)
+emulate_level(avx512_vnni "${kernel_sources}" 512 1)
+emulate_level(amx "${amx_sources}" 512 1)
+
+add_custom_target(emulated_levels)
+foreach(source ../c/test_matrix.c test_stepping_down.c ../tools/sampled_logits.c)
+    get_filename_component(name ${source} NAME_WE)
+    add_executable(emulated_${name} ${source} ${emulated_objects})
+    target_link_libraries(emulated_${name} PRIVATE test_support)
+    set_target_properties(emulated_${name} PROPERTIES OUTPUT_NAME ${name})
+    add_dependencies(emulated_levels emulated_${name})
+endforeach()

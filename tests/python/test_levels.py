@@ -1,0 +1,48 @@
+"""Instruction sets that this CPU may lack give its bits: Arm's under qemu, and x86's on emulated instructions."""
+
+import pytest
+from forward import convert
+from harness import BUILD, ROOT, run, tool
+from tiny_models import GENERATORS, TOKENS, write_folder
+
+pytestmark = pytest.mark.levels
+
+# A CPU of each kind, so that finding the level is tested too.
+ARM_CPUS = {"arm-portable": "cortex-a53", "neon": "neoverse-n1", "i8mm": "max"}
+X86_LEVELS = ["avx-vnni", "avx512", "avx512-vnni", "amx"]
+
+
+def run_on(level, program, *arguments):
+    if level in X86_LEVELS:
+        return run(BUILD / "tests" / "levels" / program, *arguments, env={"CRIA_CPU": level})
+    qemu = ["qemu-aarch64", "-cpu", ARM_CPUS[level], "-L", "/usr/aarch64-linux-gnu"]
+    return run(*qemu, ROOT / "build-arm" / program, *arguments)
+
+
+def assert_same_logits(levels, model, cache, n_tokens):
+    arguments = (model, cache, *TOKENS[:n_tokens])
+    expected = tool("sampled_logits", *arguments).stdout
+    assert expected
+    for level in levels:
+        done = run_on(level, "sampled_logits", *arguments)
+        assert done.stdout == expected, level
+        assert done.stderr.split() == [b"CPU", level.removeprefix("arm-").encode()]
+
+
+@pytest.mark.parametrize(
+    ("level", "program"),
+    [("i8mm", "test_matrix"), ("i8mm", "test_simd"), ("amx", "test_matrix"), ("amx", "test_stepping_down")],
+)
+def test_kernels(level, program):
+    run_on(level, program)
+
+
+@pytest.mark.parametrize("name", GENERATORS)
+def test_every_architecture(tmp_path, name):
+    assert_same_logits(["i8mm", "avx512"], write_folder(name, tmp_path), "f16", 40)
+
+
+@pytest.mark.parametrize("mix", ["F16", "Q8_0", "Q4_0", "Q4_K_M", "Q5_K_M"])
+def test_quantised_weights_and_cache(tmp_path, mix):
+    folder = write_folder("llama", tmp_path, hidden_size=256, intermediate_size=512)
+    assert_same_logits([*ARM_CPUS, *X86_LEVELS], convert(folder, tmp_path / "model.gguf", mix), "q8_0", 19)
