@@ -19,7 +19,7 @@ case "$$MODEL" in *.gguf|*[Gg][Gg][Uu][Ff]|*:*) quant=;; *) quant="$(QUANT)";; e
 exec build/cria $(1) $$source "$$MODEL" $${quant:+--quant $$quant}
 endef
 
-.PHONY: all run serve test test-page check-full lint sanitize test-tools clean
+.PHONY: all run serve test test-page test-levels check-full lint sanitize test-tools clean
 
 all:
 	@tools/install-packages $(BUILD_PACKAGES)
@@ -49,6 +49,12 @@ test-page: test-tools
 	cmake --build build --target cria
 	$(PYTHON) -m pytest -m page
 
+# From an x86 machine: Arm under qemu, and the x86 levels above AVX2 on emulated instructions.
+test-levels: test-tools
+	cmake --build build --target cria sampled_logits emulated_levels
+	tools/build-arm
+	$(PYTHON) -m pytest -n auto -m levels
+
 lint: test-tools
 	$(PYTHON) tools/lint.py
 
@@ -65,4 +71,4 @@ check-full: test
 	$(PYTHON) -m pytest -m full
 
 clean:
-	rm -rf build build-sanitize .venv
+	rm -rf build build-* .venv
