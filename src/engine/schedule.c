@@ -45,6 +45,13 @@ static uint32_t n_pending(const cria_sequence *sequence) {
     return sequence->len - sequence->cached->len;
 }
 
+/* It awaits only its next token. After a wrong guess a recurrent model also has some rows to run again. */
+static bool is_generating(const cria_sequence *sequence) {
+    enum { MOST_REPLAYED = 16 };
+    bool has_replied = sequence->len > sequence->request->stats.n_prompt;
+    return n_pending(sequence) <= 1 + (has_replied ? MOST_REPLAYED : 0);
+}
+
 static void add_part(cria_engine *engine, cria_sequence *sequence, budget *left) {
     uint32_t begin = sequence->cached->len;
     uint32_t end = cria_min(
@@ -65,19 +72,20 @@ static uint32_t longest_draft(const cria_engine *engine, const cria_sequence *se
     return cria_min(engine->speculation.max_len, request->max_len - sequence->len - 1);
 }
 
-/* Lengthens the parts so far, each of which is a sequence's last token. */
+/* Lengthens the parts so far, which are those of generating sequences. */
 static void add_drafts(cria_engine *engine, budget *left) {
     cria_step *step = &engine->step;
     /* Half of the rows stay free, so that drafts cannot keep a prompt waiting. */
     uint32_t share = cria_min(left->n_rows / 2, left->n_outputs) / cria_max(1, step->n_parts), n_drafts = 0;
     for (uint32_t i = 0; i < step->n_parts; i++) {
         cria_sequence *sequence = step->parts[i].sequence;
-        uint32_t max_len = cria_min(share, longest_draft(engine, sequence));
+        uint32_t max_len =
+            step->parts[i].rows.end < sequence->len ? 0 : cria_min(share, longest_draft(engine, sequence));
         uint32_t end =
             cria_min(sequence->len + cria_max(max_len, engine->speculation.reach), engine->info.n_ctx_per_sequence);
         if (max_len > 0 && cria_cache_reserve(engine->cache, sequence->cached, end))
-            step->drafts[n_drafts++] =
-                (cria_draft){sequence->cached, sequence->sampler, sequence->tokens, sequence->len, .max_len = max_len};
+            step->drafts[n_drafts++] = (cria_draft){sequence->cached, sequence->sampler,       sequence->tokens,
+                                                    sequence->len,    n_pending(sequence) - 1, .max_len = max_len};
     }
     n_drafts = cria_speculation_propose(&engine->speculation, step->drafts, n_drafts, step->n_parts);
     for (const cria_draft *draft = step->drafts; draft < step->drafts + n_drafts; draft++) {
@@ -163,7 +171,7 @@ void cria_step_schedule(cria_engine *engine) {
     engine->step.n_parts = 0;
     make_room(engine);
     for (uint32_t i = 0; i < engine->n_running; i++)
-        if (n_pending(engine->running[i]) == 1) add_part(engine, engine->running[i], &left);
+        if (is_generating(engine->running[i])) add_part(engine, engine->running[i], &left);
     add_drafts(engine, &left);
     /* Short prompts pass long ones that are under way, but leave them half of the rows. */
     add_prompts(engine, &left, (left.n_rows + 1) / 2);

@@ -13,7 +13,8 @@ typedef struct {
     cria_sampler *sampler;
     cria_token *tokens; /* The history, with room for the guesses after it. */
     uint32_t history_len;
-    uint32_t max_len; /* At least 1. */
+    uint32_t n_replayed; /* Evaluated tokens that the step runs again, as recurrent state needs. */
+    uint32_t max_len;    /* At least 1. */
 
     uint32_t len;
     float chances[CRIA_MAX_DRAFT]; /* That each guess is right, if those before it are. */

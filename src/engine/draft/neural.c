@@ -50,7 +50,8 @@ static uint32_t scratch_slot(const neural_drafter *self, const cria_draft *draft
 static uint32_t longest_possible(const neural_drafter *self, const cria_draft *draft) {
     uint32_t n_reserved = cria_min(draft->cached->n_pages * CRIA_PAGE_LEN, self->target.options.max_positions);
     bool can_draft = lane_of(self, draft)->has_drawn && draft->history_len - 1 + self->block_rows <= n_reserved;
-    return can_draft ? cria_min(draft->max_len, self->max_len) : 0;
+    bool has_lost_state = self->is_recurrent && draft->n_replayed > 0;
+    return can_draft && !has_lost_state ? cria_min(draft->max_len, self->max_len) : 0;
 }
 
 static cria_draft_price price_after(const neural_drafter *self, uint32_t n_made) {

@@ -63,8 +63,8 @@ static void observe(cria_drafter *drafter, const cria_cache_sequence *cached, co
     match found = self->latest[cached->index];
     self->latest[cached->index] = (match){0};
     bool is_right = found.len > 0;
-    for (uint32_t i = 0; is_right && rows->begin + i < rows->kept_end; i++) {
-        is_right = cached->history[found.next + i] == cached->history[rows->begin + 1 + i];
+    for (uint32_t i = 0; is_right && rows->first_output + i < rows->kept_end; i++) {
+        is_right = cached->history[found.next + i] == cached->history[rows->first_output + 1 + i];
         uint32_t class = class_of(found.len + i);
         self->classes[class].n_right = FADING * self->classes[class].n_right + (float)is_right;
         self->classes[class].n_scored = FADING * self->classes[class].n_scored + 1;

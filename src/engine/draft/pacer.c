@@ -39,7 +39,7 @@ static uint32_t worthwhile_len(const cria_pacer *pacer, const cria_draft *draft,
         double next = chance * draft->chances[len];
         if (next <= (len < least.n_made ? least.of_made : least.of_unmade) && (len == 0 || len >= min_len)) break;
         sum->n_tokens += next;
-        sum->n_replayed_rows += (chance - next) * (len + 1);
+        sum->n_replayed_rows += (chance - next) * (draft->n_replayed + len + 1);
         chance = next;
     }
     sum->n_rows += len;
