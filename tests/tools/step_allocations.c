@@ -1,5 +1,5 @@
-/* step_allocations MODEL: prints, as JSON, how many heap allocations and graphs the process makes while an engine
- * works off requests that join, leave and differ in their settings. It counts at the C library too. */
+/* step_allocations MODEL [DRAFTER]: prints, as JSON, how many heap allocations and graphs the process makes while an
+ * engine works off requests that join, leave and differ in their settings. It counts at the C library too. */
 #include "engine/engine.h"
 #include "support/testing.h"
 
@@ -63,14 +63,18 @@ static cria_request *submit(cria_engine *engine, uint32_t variant) {
 }
 
 int main(int argc, char **argv) {
-    if (argc != 2) return 2;
+    if (argc < 2) return 2;
     cria_model *model;
     CHECK_OK(cria_model_load(argv[1], NULL, &model, &err));
     cria_backend held = *(backend = model->backend);
     held.submit = submit_when_allowed;
     model->backend = &held;
     cria_engine *engine;
-    CHECK_OK(cria_engine_create(model, NULL, &engine, &err));
+    cria_engine_options options;
+    cria_engine_options_init(&options, sizeof options);
+    options.draft_path = argv[2];
+    if (options.draft_path) options.n_draft_min = options.n_draft_max = 2;
+    CHECK_OK(cria_engine_create(model, &options, &engine, &err));
 
     unsigned long before_submitting = n_allocations;
     cria_request *requests[N_REQUESTS];
