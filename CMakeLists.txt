@@ -56,6 +56,7 @@ include(cmake/web.cmake)
 add_executable(cria app/cli/main.c)
 target_link_libraries(cria PRIVATE cria_program)
 
+include(cmake/cuda.cmake)
 include(cmake/install.cmake)
 
 if(CRIA_TESTS)

@@ -81,8 +81,14 @@ typedef struct {
 
 /* ---- Noise: the same on every device ---- */
 
+#ifdef __CUDACC__
+#define CRIA_ANY_DEVICE __host__ __device__
+#else
+#define CRIA_ANY_DEVICE
+#endif
+
 /* Output number `counter` of the SplitMix64 generator (Steele, Lea and Flood 2014) that starts at `key`. */
-static inline uint64_t cria_noise(uint64_t key, uint64_t counter) {
+CRIA_ANY_DEVICE static inline uint64_t cria_noise(uint64_t key, uint64_t counter) {
     uint64_t z = key + (counter + 1) * 0x9E3779B97F4A7C15;
     z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9;
     z = (z ^ z >> 27) * 0x94D049BB133111EB;
@@ -100,6 +106,6 @@ typedef enum {
 } cria_noise_purpose;
 
 /* Uniform, and strictly between 0 and 1. */
-static inline double cria_noise_uniform(uint64_t key, cria_noise_purpose purpose, uint32_t index) {
+CRIA_ANY_DEVICE static inline double cria_noise_uniform(uint64_t key, cria_noise_purpose purpose, uint32_t index) {
     return ((double)(int64_t)(cria_noise(key, (uint64_t)purpose << 32 | index) >> 12) + 0.5) * 0x1p-52;
 }

@@ -43,7 +43,7 @@ extern const uint16_t cria_iq2_xxs_grid[256], cria_iq2_xs_grid[512], cria_iq2_s_
 extern const uint16_t cria_iq3_xxs_grid[256], cria_iq3_s_grid[512];
 
 /* What a coordinate stands for, at [coordinate + 8 * sign bit]. IQ1's are eighths: -1, 0 or 1, plus or minus 1/8. */
-static const int8_t cria_iq1_values[16] = {-7, 1, 9, [8] = -9, -1, 7};
-static const int8_t cria_iq2_values[16] = {8, 25, 43, [8] = -8, -25, -43};
+static const int8_t cria_iq1_values[16] = {-7, 1, 9, 0, 0, 0, 0, 0, -9, -1, 7};
+static const int8_t cria_iq2_values[16] = {8, 25, 43, 0, 0, 0, 0, 0, -8, -25, -43};
 static const int8_t cria_iq3_xxs_values[16] = {4, 12, 20, 28, 36, 44, 52, 62, -4, -12, -20, -28, -36, -44, -52, -62};
 static const int8_t cria_iq3_s_values[16] = {1, 3, 5, 7, 9, 11, 13, 15, -1, -3, -5, -7, -9, -11, -13, -15};

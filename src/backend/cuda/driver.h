@@ -1,0 +1,42 @@
+/* driver.h: what the plug-in offers. It needs nothing of the library. A `const char *` result is NULL for success, or
+ * says what went wrong.
+ * Threads: one at a time for each queue. */
+#pragma once
+
+#include "backend/cuda/calls.h"
+
+typedef struct {
+    char name[256];
+    int capability; /* 75 for 7.5. */
+    size_t shared_bytes_per_block;
+    uint64_t free_bytes, total_bytes;
+} cria_cuda_properties;
+
+/* Work for one device, done in order. After its first failure a queue does nothing, and every wait reports that. */
+typedef struct cria_cuda_queue cria_cuda_queue;
+
+typedef struct {
+    const char *version; /* cria's. The two sides must agree. */
+    const char *(*count_devices)(int *out);
+    const char *(*describe)(int device, cria_cuda_properties *out);
+
+    const char *(*open)(int device, cria_cuda_queue **out);
+    void (*close)(cria_cuda_queue *queue);
+    /* Before a queue's first product by that method. */
+    void (*load_cublas)(cria_cuda_queue *queue);
+    /* NULL if there is no room, which is not a failure of the queue. */
+    void *(*allocate)(cria_cuda_queue *queue, size_t size_bytes);
+    void (*release)(cria_cuda_queue *queue, void *memory);
+
+    /* The host's memory may change as soon as this returns. */
+    void (*write)(cria_cuda_queue *queue, void *device, const void *host, size_t size_bytes);
+    /* Wait before using the result. */
+    void (*read)(cria_cuda_queue *queue, void *host, const void *device, size_t size_bytes);
+    void (*copy)(cria_cuda_queue *queue, void *to, const void *from, size_t size_bytes);
+    void (*fill)(cria_cuda_queue *queue, void *device, uint8_t byte, size_t size_bytes);
+    /* A queue always runs the same calls, since it replays what it has recorded. */
+    void (*run)(cria_cuda_queue *queue, cria_cuda_call *const *calls, size_t n_calls, const cria_cuda_step *step);
+    const char *(*wait)(cria_cuda_queue *queue);
+} cria_cuda_driver;
+
+#define CRIA_CUDA_DRIVER_SYMBOL "cria_cuda_plugin"

@@ -1,0 +1,330 @@
+/* From nodes to calls. Neighbouring row operators fuse into a chain, and products of one input into one launch. */
+#include "backend/cuda/executor.h"
+
+#include "backend/cuda/layout.h"
+#include "base/span.h"
+
+#include <stdlib.h>
+
+enum { MAX_PARTIALS = 4096 }; /* Eight rows at 128k positions. A step with more has enough work for each warp. */
+
+typedef struct {
+    bool exists;
+    uint32_t groups, pairs;
+} routing_buffers;
+
+typedef struct {
+    cria_cuda_node_weights weights;
+    bool is_lowered;
+    routing_buffers routings[CRIA_ROWS_ALL + 1]; /* Of a choice of experts, by the rows that are routed. */
+} node_state;
+
+typedef struct {
+    const cria_executor *executor;
+    const cria_graph *graph;
+    cria_cuda_program *program;
+    node_state *states;
+    bool forces_cublas;
+} lowering;
+
+/* ---- Operands ---- */
+
+static size_t id_of(const lowering *l, const cria_node *node) {
+    return (size_t)(node - l->graph->nodes.data);
+}
+
+static cria_cuda_node_weights weights_of(const lowering *l, const cria_node *node) {
+    return l->states[id_of(l, node)].weights;
+}
+
+static uint32_t write_rows(const lowering *l, void *pointer, cria_rows rows, size_t row_bytes) {
+    return cria_cuda_program_write(l->program, pointer, cria_cuda_most_rows(l->executor, rows) * row_bytes);
+}
+
+static void write_result(const lowering *l, void *pointer, const cria_node *node) {
+    size_t row_bytes = node->op == CRIA_OP_SAMPLE ? sizeof(cria_sample_result) : node->width * sizeof(float);
+    if (row_bytes) l->program->buffers[id_of(l, node)] = write_rows(l, pointer, node->rows, row_bytes);
+}
+
+static void read_value(const lowering *l, cria_cuda_value *out, cria_value x) {
+    if (!x.id) return;
+    const cria_node *node = cria_graph_node(l->graph, x);
+    bool is_constant = node->op == CRIA_OP_CONSTANT;
+    *out = (cria_cuda_value){is_constant ? weights_of(l, node).weight : NULL, (int)node->width,
+                             is_constant ? 0 : (int)node->width};
+    if (!is_constant) cria_cuda_program_read(l->program, &out->data, l->program->buffers[x.id]);
+}
+
+/* ---- Row operators ---- */
+
+static cria_cuda_row_op *add_row_op(const lowering *l, cria_rows rows) {
+    cria_cuda_call *call = cria_cuda_program_last_call(l->program, CRIA_CUDA_ROW_CHAIN);
+    if (!call || call->chain.n_ops == CRIA_CUDA_MAX_FUSED_OPS)
+        call = cria_cuda_program_add_call(l->program, CRIA_CUDA_ROW_CHAIN, rows);
+    if (call->rows < rows) call->rows = rows;
+    cria_cuda_row_op *op = &call->chain.ops[call->chain.n_ops++];
+    op->node.rows = rows;
+    return op;
+}
+
+static void lower_row_op(const lowering *l, const cria_node *node) {
+    cria_cuda_row_op *op = add_row_op(l, node->rows);
+    op->node = *node;
+    op->weight = weights_of(l, node).weight;
+    op->bias = weights_of(l, node).bias;
+    read_value(l, &op->x, node->inputs[0]);
+    read_value(l, &op->y, node->inputs[1]);
+    write_result(l, &op->out, node);
+    if (node->op == CRIA_OP_CACHE_STORE) op->layer = cria_cuda_layer_at(l->executor, node);
+    if (node->op == CRIA_OP_ROPE)
+        cria_cuda_program_read_table(l->program, &op->weight, node->rope.frequencies,
+                                     node->rope.n_pairs * sizeof(float));
+    if (node->op == CRIA_OP_SPREAD)
+        cria_cuda_program_read_table(l->program, &op->weight, node->targets, op->x.width * sizeof(uint32_t));
+}
+
+static size_t form_bytes(cria_cuda_form form, size_t len) {
+    if (form == CRIA_CUDA_PLAIN_HALVES) return len * sizeof(uint16_t);
+    return len / CRIA_CUDA_BLOCK_LEN *
+           (form == CRIA_CUDA_HALF_BLOCKS ? sizeof(cria_cuda_half_input) : sizeof(cria_cuda_integer_input));
+}
+
+/* Returns the buffer that has x in that form, with each part of a row padded to a multiple of `unit`. */
+static uint32_t convert(const lowering *l, cria_value x, cria_rows rows, cria_cuda_form form, size_t part_len,
+                        size_t unit) {
+    if (form == CRIA_CUDA_AS_IT_IS) return l->program->buffers[x.id];
+    cria_cuda_row_op *op = add_row_op(l, rows);
+    op->form = form;
+    op->part_len = (int)part_len;
+    op->padded_len = (int)cria_round_up(part_len, unit);
+    read_value(l, &op->x, x);
+    return write_rows(l, &op->out, rows, form_bytes(form, op->x.width / part_len * op->padded_len));
+}
+
+/* ---- Products ---- */
+
+static cria_cuda_method method_of(const lowering *l, const cria_node *product) {
+    return cria_cuda_choose_method(&l->executor->link.properties, product->weight->type,
+                                   product->op == CRIA_OP_EXPERT_LINEAR, l->forces_cublas);
+}
+
+static cria_cuda_form input_form_of(const lowering *l, const cria_node *product) {
+    return method_of(l, product) == CRIA_CUDA_CUBLAS ? CRIA_CUDA_PLAIN_HALVES
+                                                     : cria_cuda_input_form(product->weight->type);
+}
+
+/* Those of a product's choice of experts. Every product that shares the choice shares them. */
+static routing_buffers *routing_buffers_of(const lowering *l, const cria_node *product) {
+    return &l->states[product->inputs[1].id].routings[product->rows];
+}
+
+static cria_cuda_routing routing_shape_of(const lowering *l, const cria_node *product) {
+    if (product->op != CRIA_OP_EXPERT_LINEAR) return (cria_cuda_routing){.k = 1};
+    return (cria_cuda_routing){.k = (int)cria_width(l->graph, product->inputs[1]),
+                               .n_experts = (int)product->weight->shape[2]};
+}
+
+static void route(const lowering *l, const cria_node *product) {
+    routing_buffers *buffers = routing_buffers_of(l, product);
+    if (product->op != CRIA_OP_EXPERT_LINEAR || buffers->exists) return;
+    cria_cuda_routing *r = &cria_cuda_program_add_call(l->program, CRIA_CUDA_ROUTING, product->rows)->routing;
+    *r = routing_shape_of(l, product);
+    size_t n_pairs = cria_cuda_most_rows(l->executor, product->rows) * r->k;
+    size_t n_groups = cria_cuda_most_groups((int)n_pairs, r->n_experts);
+    cria_cuda_program_read(l->program, &r->choices, l->program->buffers[product->inputs[1].id]);
+    buffers->groups = cria_cuda_program_write(l->program, &r->groups, n_groups * sizeof *r->groups);
+    buffers->pairs = cria_cuda_program_write(l->program, &r->pairs, n_pairs * sizeof *r->pairs);
+    buffers->exists = true;
+}
+
+static cria_cuda_call *add_product_call(const lowering *l, const cria_node *node, uint32_t input) {
+    cria_cuda_call *call = cria_cuda_program_add_call(l->program, CRIA_CUDA_PRODUCT, node->rows);
+    cria_cuda_product *p = &call->product;
+    *p = (cria_cuda_product){.type = node->weight->type,
+                             .method = method_of(l, node),
+                             .n_inputs = (int)node->weight->shape[0],
+                             .routing = routing_shape_of(l, node)};
+    p->pairs_per_input = cria_width(l->graph, node->inputs[0]) == node->weight->shape[0] ? p->routing.k : 1;
+    cria_cuda_program_read(l->program, &p->input, input);
+    if (node->op == CRIA_OP_EXPERT_LINEAR) {
+        cria_cuda_program_read(l->program, &p->routing.groups, routing_buffers_of(l, node)->groups);
+        cria_cuda_program_read(l->program, &p->routing.pairs, routing_buffers_of(l, node)->pairs);
+    }
+    if (p->method != CRIA_CUDA_CUBLAS) return call;
+    size_t len = cria_round_up(p->n_inputs, CRIA_CUDA_BLOCK_LEN), n_outputs = node->weight->shape[1];
+    p->slab_outputs =
+        (int)cria_round_up(cria_min(n_outputs, cria_ceil_div(CRIA_CUDA_SLAB_LEN, len)), CRIA_CUDA_PANEL_LEN);
+    cria_cuda_program_write(l->program, &p->slab, p->slab_outputs * len * sizeof *p->slab);
+    l->program->uses_cublas = true;
+    return call;
+}
+
+static bool can_join(const cria_cuda_call *call, const cria_node *node) {
+    const cria_cuda_product *p = &call->product;
+    return call->rows == node->rows && p->type == node->weight->type && p->method != CRIA_CUDA_CUBLAS &&
+           p->n_matrices < CRIA_CUDA_MAX_FUSED_MATRICES;
+}
+
+/* The next product from `node` on that has the same inputs as `first`, or NULL. */
+static const cria_node *next_sibling(const lowering *l, const cria_node *first, const cria_node *node) {
+    for (; node < l->graph->nodes.data + l->graph->nodes.len; node++)
+        if (node->op == first->op && cria_cuda_is_needed(node) &&
+            memcmp(node->inputs, first->inputs, sizeof node->inputs) == 0 &&
+            node->weight->shape[0] == first->weight->shape[0])
+            return node;
+    return NULL;
+}
+
+/* Takes all the products of one input now, so that none of them breaks a later chain in two. */
+static void lower_products(const lowering *l, const cria_node *first) {
+    cria_rows rows_by_form[CRIA_CUDA_FORM_COUNT] = {0};
+    uint32_t inputs[CRIA_CUDA_FORM_COUNT] = {0};
+    for (const cria_node *node = first; node; node = next_sibling(l, first, node + 1))
+        if (rows_by_form[input_form_of(l, node)] < node->rows) rows_by_form[input_form_of(l, node)] = node->rows;
+    for (cria_cuda_form form = 0; form < CRIA_CUDA_FORM_COUNT; form++)
+        if (rows_by_form[form])
+            inputs[form] =
+                convert(l, first->inputs[0], rows_by_form[form], form, first->weight->shape[0], CRIA_CUDA_BLOCK_LEN);
+    for (const cria_node *node = first; node; node = next_sibling(l, first, node + 1)) route(l, node);
+
+    cria_cuda_call *call = NULL;
+    for (const cria_node *node = first; node; node = next_sibling(l, first, node + 1)) {
+        if (!call || !can_join(call, node)) call = add_product_call(l, node, inputs[input_form_of(l, node)]);
+        cria_cuda_matrix *matrix = &call->product.matrices[call->product.n_matrices++];
+        cria_cuda_node_weights weights = weights_of(l, node);
+        *matrix = (cria_cuda_matrix){weights.weight, weights.bias, .n_outputs = (int)node->weight->shape[1]};
+        write_result(l, &matrix->out, node);
+        l->states[id_of(l, node)].is_lowered = true;
+    }
+}
+
+/* ---- The other operators ---- */
+
+static void lower_gather(const lowering *l, const cria_node *node) {
+    cria_cuda_gather *gather = &cria_cuda_program_add_call(l->program, CRIA_CUDA_GATHER, node->rows)->gather;
+    *gather = (cria_cuda_gather){node->weight->type, weights_of(l, node).weight, node->index, (int)node->width, NULL};
+    write_result(l, &gather->out, node);
+}
+
+static void lower_attention(const lowering *l, const cria_node *node) {
+    cria_cuda_layer layer = cria_cuda_layer_at(l->executor, cria_graph_node(l->graph, node->inputs[1]));
+    bool in_floats = layer.keys.type == CRIA_TYPE_F32 || layer.values.type == CRIA_TYPE_F32;
+    cria_cuda_form form = in_floats ? CRIA_CUDA_AS_IT_IS : CRIA_CUDA_PLAIN_HALVES;
+    uint32_t queries = convert(l, node->inputs[0], node->rows, form, layer.keys.len, CRIA_CUDA_CHUNK_LEN);
+    cria_cuda_attention *a = &cria_cuda_program_add_call(l->program, CRIA_CUDA_ATTENTION, node->rows)->attention;
+    *a = (cria_cuda_attention){.layer = layer,
+                               .form = form,
+                               .sinks = weights_of(l, node).weight,
+                               .n_heads = (int)node->attention.n_heads,
+                               .scale = node->attention.scale,
+                               .bidirectional = node->attention.bidirectional};
+    cria_cuda_program_read(l->program, &a->queries, queries);
+    write_result(l, &a->out, node);
+
+    size_t n_spans = cria_ceil_div(l->executor->options.max_positions, CRIA_CUDA_SPAN_LEN);
+    size_t n_rows = cria_min(cria_cuda_most_rows(l->executor, node->rows), CRIA_CUDA_MAX_SPLIT_ROWS);
+    if (in_floats || n_spans == 1) return;
+    a->max_partials = (int)cria_min(n_rows * n_spans, MAX_PARTIALS);
+    cria_cuda_program_write(l->program, &a->partials,
+                            a->max_partials * node->attention.n_heads * (layer.values.len + 2) * sizeof(float));
+}
+
+static void lower_recurrence(const lowering *l, const cria_node *node) {
+    bool convolves = node->op == CRIA_OP_CAUSAL_CONV;
+    cria_cuda_call_kind kind = convolves ? CRIA_CUDA_CONVOLUTION : CRIA_CUDA_DELTA_RULE;
+    cria_cuda_recurrence *r = &cria_cuda_program_add_call(l->program, kind, node->rows)->recurrence;
+    *r = (cria_cuda_recurrence){.kernel = weights_of(l, node).weight,
+                                .in_first_slot =
+                                    node->state.len ? (float *)l->executor->states + node->state.offset : NULL,
+                                .slot_len = node->state.len ? l->graph->state_len : 0,
+                                .width = (int)node->width,
+                                .n_taps = convolves ? (int)node->weight->shape[0] : 0,
+                                .n_key_heads = (int)node->state.n_key_heads};
+    for (size_t i = 0; i < CRIA_MAX_INPUTS; i++) read_value(l, &r->inputs[i], node->inputs[i]);
+    write_result(l, &r->out, node);
+}
+
+static void lower_sampling(const lowering *l, const cria_node *node) {
+    cria_cuda_sampling *s = &cria_cuda_program_add_call(l->program, CRIA_CUDA_SAMPLING, node->rows)->sampling;
+    size_t n_rows = cria_min(l->executor->options.max_outputs, CRIA_CUDA_MAX_SAMPLING_ROWS);
+    read_value(l, &s->logits, node->inputs[0]);
+    cria_cuda_program_write(l->program, &s->candidates, n_rows * s->logits.width * sizeof *s->candidates);
+    write_result(l, &s->out, node);
+    cria_cuda_program_keep(l->program, l->program->buffers[id_of(l, node)]);
+}
+
+static void lower_node(const lowering *l, const cria_node *node) {
+    switch (node->op) {
+    case CRIA_OP_NONE:
+    case CRIA_OP_CONSTANT:
+    case CRIA_OP_IMPORT:
+    case CRIA_OP_CACHE_BORROW: break;
+    case CRIA_OP_EMBED: lower_gather(l, node); break;
+    case CRIA_OP_LINEAR:
+    case CRIA_OP_EXPERT_LINEAR: lower_products(l, node); break;
+    case CRIA_OP_ATTENTION: lower_attention(l, node); break;
+    case CRIA_OP_CAUSAL_CONV:
+    case CRIA_OP_DELTA_RULE: lower_recurrence(l, node); break;
+    case CRIA_OP_SAMPLE: lower_sampling(l, node); break;
+    case CRIA_OP_RMS_NORM:
+    case CRIA_OP_LAYER_NORM:
+    case CRIA_OP_ROPE:
+    case CRIA_OP_SLICE:
+    case CRIA_OP_CONCAT:
+    case CRIA_OP_SPREAD:
+    case CRIA_OP_MERGE_ROWS:
+    case CRIA_OP_ADD:
+    case CRIA_OP_MUL:
+    case CRIA_OP_AFFINE:
+    case CRIA_OP_CLAMP:
+    case CRIA_OP_ACTIVATE:
+    case CRIA_OP_SOFTMAX:
+    case CRIA_OP_POSITION_SCALE:
+    case CRIA_OP_CACHE_STORE:
+    case CRIA_OP_TOP_K:
+    case CRIA_OP_PICK:
+    case CRIA_OP_WEIGHTED_SUM: lower_row_op(l, node); break;
+    }
+}
+
+/* ---- The graph ---- */
+
+static cria_status check_limits(const cria_graph *graph, const cria_node *node, cria_error *err) {
+    if (node->op == CRIA_OP_EXPERT_LINEAR && node->weight->shape[2] > CRIA_CUDA_MAX_EXPERTS)
+        return cria_fail(err, CRIA_ERR_LIMIT, "a layer has %zu experts; the limit on a GPU is %d",
+                         node->weight->shape[2], CRIA_CUDA_MAX_EXPERTS);
+    size_t d_key = node->op == CRIA_OP_DELTA_RULE ? cria_width(graph, node->inputs[1]) / node->state.n_key_heads : 0;
+    if (d_key > CRIA_CUDA_MAX_DELTA_KEY)
+        return cria_fail(err, CRIA_ERR_LIMIT, "a recurrent layer has keys of %zu numbers; the limit on a GPU is %d",
+                         d_key, CRIA_CUDA_MAX_DELTA_KEY);
+    return CRIA_OK;
+}
+
+cria_status cria_cuda_lower(cria_executor *executor, const cria_device_weights *weights, cria_error *err) {
+    const cria_graph *graph = executor->graph;
+    cria_cuda_program *program = &executor->program;
+    const char *forced = getenv("CRIA_CUDA_FORCE_CUBLAS");
+    lowering l = {executor, graph, program, cria_arena_alloc(&program->arena, graph->nodes.len, sizeof *l.states),
+                  forced && forced[0] && strcmp(forced, "0") != 0};
+    program->buffers = cria_arena_alloc(&program->arena, graph->nodes.len, sizeof *program->buffers);
+    if (!l.states || !program->buffers) return cria_no_memory(err);
+
+    for (uint32_t id = 1; id < graph->nodes.len; id++) {
+        const cria_node *node = &graph->nodes.data[id];
+        if (!cria_cuda_is_needed(node)) continue;
+        CRIA_TRY(check_limits(graph, node, err));
+        if (!cria_cuda_weights_find(weights, node, &l.states[id].weights))
+            return cria_fail(err, CRIA_ERR_INTERNAL, "the graph uses a tensor that was not uploaded");
+        if (node->op != CRIA_OP_IMPORT) continue;
+        write_result(&l, NULL, node);
+        if (!cria_array_push(&executor->imports, (cria_value){id})) return cria_no_memory(err);
+    }
+    for (size_t id = 1; id < graph->nodes.len; id++)
+        if (cria_cuda_is_needed(&graph->nodes.data[id]) && !l.states[id].is_lowered)
+            lower_node(&l, &graph->nodes.data[id]);
+    for (size_t kind = 0; kind < CRIA_OUTPUT_COUNT; kind++)
+        if (graph->outputs[kind].id) cria_cuda_program_keep_longer(program, program->buffers[graph->outputs[kind].id]);
+    for (size_t i = 0; i < graph->exports.len; i++)
+        cria_cuda_program_keep(program, program->buffers[graph->exports.data[i].value.id]);
+    return CRIA_OK;
+}

@@ -1,0 +1,294 @@
+/* Paged flash attention. The order of every sum is fixed by position: the softmax runs online over the pages of a span,
+ * and the spans merge in order. A step with few rows gives each span to a warp of its own and merges them in a second
+ * kernel; otherwise a warp walks through its spans. A page or a span that a row cannot see changes none of its bits, so
+ * both ways agree, whatever the rows' neighbours. */
+#include "backend/cuda/plugin/pages.cuh"
+#include "backend/cuda/plugin/queue.cuh"
+
+namespace {
+
+using Attention = cria_cuda_attention;
+constexpr int SPAN = CRIA_CUDA_SPAN_LEN, MAX_WARPS = 4;
+constexpr int TILE_QUERIES = 16, SLICE_CHUNKS = 4; /* A warp's share. Wider heads repeat the scores for each slice. */
+constexpr float LOG2_E = M_LOG2E;                  /* Scores are exponents of 2. */
+
+struct Range {
+    int begin, end;
+};
+
+/* It can be empty, for a bidirectional row that lies past its sequence's end. */
+__device__ Range visible_to(const Attention &a, const cria_run &run, int row) {
+    uint32_t next = run.first_position + (row - run.first_row) + 1, window = a.layer.window;
+    uint32_t end = a.bidirectional ? run.sequence_len : next;
+    return {(int)(window && next > window ? min(next - window, end) : 0), (int)end};
+}
+
+/* At least one. */
+__device__ Range spans_of(Range positions) {
+    int first = min(positions.begin, max(positions.end - 1, 0)) / SPAN;
+    return {first, max(ceil_div(positions.end, SPAN), first + 1)};
+}
+
+/* The largest score and the total weight of a softmax so far. After `admit`, `mix` merges each feature likewise. */
+struct Softmax {
+    float largest = -1e30F, weight = 0; /* Finite, so that differences are never NaN. */
+    float keep, take;
+
+    __device__ void start_with_sink(const Attention &a, int head) {
+        if (a.sinks) largest = a.sinks[head] * LOG2_E, weight = 1;
+    }
+    __device__ void admit(float other_largest, float other_weight) {
+        float both = fmaxf(largest, other_largest);
+        keep = exp2f(largest - both), take = exp2f(other_largest - both);
+        largest = both, weight = mix(weight, other_weight);
+    }
+    __device__ float mix(float so_far, float other) const {
+        return fmaf(so_far, keep, other * take);
+    }
+    __device__ float finish(float sum) const {
+        return weight == 0 ? 0 : sum / weight;
+    }
+};
+
+__device__ float *output_of(const Attention &a, int row, int head) {
+    return a.out + ((size_t)row * a.n_heads + head) * a.layer.values.len;
+}
+
+__device__ float *partial_of(const Attention &a, const cria_cuda_step &step, int row, int span, int head) {
+    return a.partials + (((size_t)row * step.n_spans + span) * a.n_heads + head) * (a.layer.values.len + 2);
+}
+
+/* ---- With tensor cores ---- */
+
+/* Eight codes as halves. Word i of `scales` has the two for word i of the result. */
+__device__ uint4 expand_codes(uint2 codes, uint4 scales) {
+    auto pair = [](uint32_t two_codes, uint32_t two_scales) {
+        return to_halves((int8_t)two_codes * from_half(two_scales),
+                         (int8_t)(two_codes >> 8) * from_half(two_scales >> 16));
+    };
+    return {pair(codes.x, scales.x), pair(codes.x >> 16, scales.y), pair(codes.y, scales.z),
+            pair(codes.y >> 16, scales.w)};
+}
+
+template <bool IS_QUANTISED> __device__ uint4 load_keys(const Plane &keys, int chunk, int n) {
+    int piece = key_piece(chunk, n, this_lane());
+    if (!IS_QUANTISED) return keys.as<uint4>()[piece];
+    uint32_t scale = keys.scales(chunk)[8 * n + this_quad()] * 0x10001U;
+    return expand_codes(keys.as<uint2>()[piece], {scale, scale, scale, scale});
+}
+
+template <bool IS_QUANTISED> __device__ uint4 load_values(const Plane &values, int f, int half) {
+    int piece = value_piece(f, half, this_lane());
+    if (!IS_QUANTISED) return values.as<uint4>()[piece];
+    auto *scales = reinterpret_cast<const uint32_t *>(values.scales(8 * f / CHUNK) + 32 * half) + lane_in_quad();
+    return expand_codes(values.as<uint2>()[piece], {scales[0], scales[4], scales[8], scales[12]});
+}
+
+struct Query {
+    int row, head;
+    bool exists; /* Otherwise it repeats the last one. */
+    Range visible;
+    const uint4 *halves;
+};
+
+/* A warp's 16 queries within one span. A lane has queries g and g + 8, as index 0 and 1. */
+struct SpanSums {
+    Softmax softmax[2];                   /* Each lane of a quad has its own part of the weight. */
+    float sums[4 * SLICE_CHUNKS][4] = {}; /* For each 8 features. */
+    float scores[PAGE / 8][4];
+    uint32_t weights[2][PAGE / 8]; /* Pairs of halves. */
+
+    template <bool IS_QUANTISED> __device__ void score(const Query (&queries)[2], const Plane &keys) {
+        UNROLLED (n, PAGE / 8)
+            UNROLLED (j, 4) scores[n][j] = 0;
+        for (int chunk = 0; chunk < keys.n_chunks; chunk++) {
+            uint4 a = queries[0].halves[4 * chunk + lane_in_quad()], b = queries[1].halves[4 * chunk + lane_in_quad()];
+            uint4 k[PAGE / 8];
+            UNROLLED (n, PAGE / 8) k[n] = load_keys<IS_QUANTISED>(keys, chunk, n);
+            UNROLLED (n, PAGE / 8) {
+                multiply_16_halves(scores[n], {a.x, b.x, a.y, b.y}, {k[n].x, k[n].y});
+                multiply_16_halves(scores[n], {a.z, b.z, a.w, b.w}, {k[n].z, k[n].w});
+            }
+        }
+    }
+
+    /* `slots` are those of the page that query i sees. */
+    __device__ void weigh(int i, Range slots, float scale) {
+        float masked[PAGE / 4], largest = -INFINITY, weight = 0;
+        UNROLLED (j, PAGE / 4) {
+            int slot = j / 2 * 8 + 2 * lane_in_quad() + j % 2;
+            masked[j] = slot >= slots.begin && slot < slots.end ? scores[j / 2][2 * i + j % 2] * scale : -INFINITY;
+            largest = fmaxf(largest, masked[j]);
+        }
+        softmax[i].admit(reduce_lanes<4>(largest, Largest()), 0);
+        UNROLLED (n, PAGE / 8) {
+            float even = exp2f(masked[2 * n] - softmax[i].largest), odd = exp2f(masked[2 * n + 1] - softmax[i].largest);
+            weights[i][n] = to_halves(even, odd);
+            weight += even + odd;
+        }
+        softmax[i].weight += weight;
+        UNROLLED (f, 4 * SLICE_CHUNKS)
+            UNROLLED (j, 2) sums[f][2 * i + j] *= softmax[i].keep;
+    }
+
+    template <bool IS_QUANTISED> __device__ void add_values(const Plane &values, int first_chunk) {
+        UNROLLED (chunk, SLICE_CHUNKS) {
+            if (first_chunk + chunk >= values.n_chunks) break;
+            uint4 v[8];
+            UNROLLED (i, 8) v[i] = load_values<IS_QUANTISED>(values, 4 * (first_chunk + chunk) + i / 2, i % 2);
+            UNROLLED (i, 8) {
+                const uint32_t *a = weights[0] + i % 2 * 4, *b = weights[1] + i % 2 * 4;
+                multiply_16_halves(sums[4 * chunk + i / 2], {a[0], b[0], a[1], b[1]}, {v[i].x, v[i].y});
+                multiply_16_halves(sums[4 * chunk + i / 2], {a[2], b[2], a[3], b[3]}, {v[i].z, v[i].w});
+            }
+        }
+    }
+
+    __device__ void visit(const Attention &a, const Query (&queries)[2], int first_position, uint32_t page, int head,
+                          int first_chunk) {
+        Plane keys(a.layer, a.layer.keys, page, head), values(a.layer, a.layer.values, page, head);
+        keys.type == CRIA_TYPE_Q8_0 ? score<true>(queries, keys) : score<false>(queries, keys);
+        UNROLLED (i, 2) {
+            Range visible = queries[i].visible;
+            weigh(i, {visible.begin - first_position, visible.end - first_position}, a.scale * LOG2_E);
+        }
+        values.type == CRIA_TYPE_Q8_0 ? add_values<true>(values, first_chunk) : add_values<false>(values, first_chunk);
+    }
+
+    /* Calls use(feature, sum) for the lane's features of query i. */
+    template <class Use> __device__ void each_sum(int i, int first_chunk, int d_value, Use use) const {
+        UNROLLED (f, 4 * SLICE_CHUNKS)
+            UNROLLED (j, 2) {
+                int feature = first_chunk * CHUNK + 8 * f + 2 * lane_in_quad() + j;
+                if (feature < d_value) use(feature, sums[f][2 * i + j]);
+            }
+    }
+};
+
+/* Grid (tiles of queries times n_splits, cache heads times slices, run). A run's queries for one cache head are
+ * numbered by row and then by head. n_splits is 1 for a walk, during which the output holds the sums so far. */
+__global__ void __launch_bounds__(MAX_WARPS *WARP)
+    attend(const __grid_constant__ Attention a, const __grid_constant__ cria_cuda_step step, int n_rows, int n_splits) {
+    const cria_run &run = step.runs[blockIdx.z];
+    int group = a.n_heads / a.layer.n_heads, n_queries = run.n_rows * group, d_value = a.layer.values.len;
+    int first_query = (blockIdx.x / n_splits * count_warps() + this_warp()) * TILE_QUERIES;
+    if ((int)run.first_row >= n_rows || first_query >= n_queries) return;
+    int cache_head = blockIdx.y % a.layer.n_heads, first_chunk = blockIdx.y / a.layer.n_heads * SLICE_CHUNKS;
+    auto row_of_query = [&](int index) { return (int)run.first_row + min(index, n_queries - 1) / group; };
+
+    Query queries[2];
+    Softmax totals[2];
+    UNROLLED (i, 2) {
+        int index = first_query + this_quad() + 8 * i, row = row_of_query(index);
+        int head = cache_head * group + index % group;
+        size_t first_piece = ((size_t)row * a.n_heads + head) * a.layer.keys.n_chunks * 4;
+        queries[i] = {row, head, index < n_queries, visible_to(a, run, row),
+                      static_cast<const uint4 *>(a.queries) + first_piece};
+        totals[i].start_with_sink(a, head);
+    }
+    Range visible = {visible_to(a, run, row_of_query(first_query)).begin,
+                     visible_to(a, run, row_of_query(first_query + TILE_QUERIES - 1)).end};
+    Range spans = spans_of(visible);
+    int split = blockIdx.x % n_splits;
+    if (n_splits > 1) spans = {max(spans.begin, split), min(spans.end, split + 1)};
+
+    for (int span = spans.begin; span < spans.end; span++) {
+        SpanSums s;
+        int begin = max(visible.begin, span * SPAN), end = min(visible.end, (span + 1) * SPAN);
+        for (int at = begin; at < end; at += PAGE - at % PAGE)
+            s.visit(a, queries, at - at % PAGE, run.pages[a.layer.pool][at / PAGE], cache_head, first_chunk);
+        UNROLLED (i, 2) {
+            float largest = s.softmax[i].largest, weight = reduce_lanes<4>(s.softmax[i].weight, Sum());
+            if (!queries[i].exists) continue;
+            if (n_splits > 1) {
+                float *partial = partial_of(a, step, queries[i].row, span, queries[i].head);
+                s.each_sum(i, first_chunk, d_value, [&](int feature, float sum) { partial[feature] = sum; });
+                if (first_chunk + lane_in_quad() == 0) partial[d_value] = largest, partial[d_value + 1] = weight;
+                continue;
+            }
+            float *out = output_of(a, queries[i].row, queries[i].head);
+            totals[i].admit(largest, weight);
+            s.each_sum(i, first_chunk, d_value, [&](int feature, float sum) {
+                float total = totals[i].mix(span > spans.begin ? out[feature] : 0, sum);
+                out[feature] = span + 1 < spans.end ? total : totals[i].finish(total);
+            });
+        }
+    }
+}
+
+/* Grid (row, head). */
+__global__ void merge_spans(const __grid_constant__ Attention a, const __grid_constant__ cria_cuda_step step) {
+    int row = blockIdx.x, head = blockIdx.y, d_value = a.layer.values.len;
+    Range spans = spans_of(visible_to(a, step.runs[step.rows[row].run], row));
+    for (int feature = threadIdx.x; feature < d_value; feature += blockDim.x) {
+        Softmax total;
+        total.start_with_sink(a, head);
+        float sum = 0;
+#pragma unroll 8
+        for (int span = spans.begin; span < spans.end; span++) {
+            const float *partial = partial_of(a, step, row, span, head);
+            total.admit(partial[d_value], partial[d_value + 1]);
+            sum = total.mix(sum, partial[feature]);
+        }
+        output_of(a, row, head)[feature] = total.finish(sum);
+    }
+}
+
+/* ---- In floats, for an F32 cache, which is for checking and not for speed ---- */
+
+struct PageWeights {
+    float of[PAGE];
+};
+
+/* Grid (row, head), of one warp. */
+__global__ void attend_in_floats(const __grid_constant__ Attention a, const __grid_constant__ cria_cuda_step step) {
+    int row = blockIdx.x, head = blockIdx.y, cache_head = head / (a.n_heads / a.layer.n_heads);
+    int d_key = a.layer.keys.len, d_value = a.layer.values.len;
+    const cria_run &run = step.runs[step.rows[row].run];
+    const float *query = static_cast<const float *>(a.queries) + ((size_t)row * a.n_heads + head) * d_key;
+    float *out = output_of(a, row, head), *weights = shared<PageWeights>().of;
+    Range visible = visible_to(a, run, row);
+    Softmax total;
+    total.start_with_sink(a, head);
+    for (int i = this_lane(); i < d_value; i += WARP) out[i] = 0;
+    for (int at = visible.begin; at < visible.end; at += PAGE - at % PAGE) {
+        uint32_t page = run.pages[a.layer.pool][at / PAGE];
+        Plane keys(a.layer, a.layer.keys, page, cache_head), values(a.layer, a.layer.values, page, cache_head);
+        Range slots = {at % PAGE, min(PAGE, at % PAGE + visible.end - at)};
+        float largest = Softmax().largest, weight = 0;
+        for (int slot = slots.begin + this_lane(); slot < slots.end; slot += WARP) {
+            float dot = 0;
+            for (int i = 0; i < d_key; i++) dot = fmaf(query[i], keys.read(key_index(slot, i), slot, i), dot);
+            largest = fmaxf(largest, weights[slot] = dot * a.scale * LOG2_E);
+        }
+        largest = reduce_lanes(largest, Largest());
+        for (int slot = slots.begin + this_lane(); slot < slots.end; slot += WARP)
+            weight += weights[slot] = exp2f(weights[slot] - largest);
+        total.admit(largest, reduce_lanes(weight, Sum()));
+        __syncthreads();
+        for (int i = this_lane(); i < d_value; i += WARP) {
+            float sum = 0;
+            for (int slot = slots.begin; slot < slots.end; slot++)
+                sum = fmaf(weights[slot], values.read(value_index(slot, i), slot, i), sum);
+            out[i] = total.mix(out[i], sum);
+        }
+        __syncthreads();
+    }
+    for (int i = this_lane(); i < d_value; i += WARP) out[i] = total.finish(out[i]);
+}
+
+} // namespace
+
+void run_attention(const Launcher &launch, const cria_cuda_attention &a) {
+    const cria_cuda_step &step = launch.step;
+    dim3 each_head(launch.n_rows, a.n_heads);
+    if (a.form == CRIA_CUDA_AS_IT_IS) return launch(attend_in_floats, each_head, WARP, sizeof(PageWeights), a, step);
+
+    bool may_split = launch.n_rows <= CRIA_CUDA_MAX_SPLIT_ROWS && launch.n_rows * step.n_spans <= a.max_partials;
+    int n_splits = may_split ? step.n_spans : 1;
+    int n_tiles = ceil_div(step.longest_run * (a.n_heads / a.layer.n_heads), TILE_QUERIES);
+    int n_warps = min(n_tiles, MAX_WARPS), n_slices = ceil_div(a.layer.values.n_chunks, SLICE_CHUNKS);
+    dim3 grid(ceil_div(n_tiles, n_warps) * n_splits, a.layer.n_heads * n_slices, step.n_runs);
+    launch(attend, grid, n_warps * WARP, 0, a, step, launch.n_rows, n_splits);
+    if (n_splits > 1) launch(merge_spans, each_head, min(a.layer.values.n_chunks, MAX_WARPS) * WARP, 0, a, step);
+}

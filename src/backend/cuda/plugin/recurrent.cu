@@ -1,0 +1,80 @@
+/* Operators with recurrent state. Positions must go in order, so the grid is (part of the state, run). */
+#include "backend/cuda/plugin/queue.cuh"
+
+namespace {
+
+using Recurrence = cria_cuda_recurrence;
+constexpr int N_WARPS = 4;
+
+/* Calls use(run, state) for each run of one sequence. The block of its first run takes them all. */
+template <class Use> __device__ void each_run(const Recurrence &r, const cria_cuda_step &step, Use use) {
+    int first = blockIdx.y;
+    uint32_t slot = step.runs[first].state_slot;
+    if (first > 0 && step.runs[first - 1].state_slot == slot) return;
+    for (int i = first; i < step.n_runs && step.runs[i].state_slot == slot; i++)
+        use(step.runs[i], r.in_first_slot + slot * r.slot_len);
+}
+
+/* A thread for each channel. The state is [tap][channel]. */
+__global__ void convolve(const __grid_constant__ Recurrence r, const __grid_constant__ cria_cuda_step step) {
+    int channel = blockIdx.x * blockDim.x + threadIdx.x, n_kept = r.n_taps - 1;
+    if (channel >= r.width) return;
+    const float *kernel = r.kernel + (size_t)channel * r.n_taps;
+    each_run(r, step, [&](cria_run run, float *state) {
+        /* The kept inputs, followed by the run's. */
+        auto input = [&](int i) -> float {
+            if (i >= n_kept) return row_of(r.inputs[0], run.first_row + i - n_kept)[channel];
+            return run.first_position > 0 ? state[i * r.width + channel] : 0;
+        };
+        for (int i = 0; i < (int)run.n_rows; i++) {
+            float sum = 0;
+            for (int tap = 0; tap < r.n_taps; tap++) sum = fmaf(kernel[tap], input(i + tap), sum);
+            r.out[(size_t)(run.first_row + i) * r.width + channel] = sum;
+        }
+        for (int i = 0; i < n_kept; i++) state[i * r.width + channel] = input(run.n_rows + i);
+    });
+}
+
+/* A warp for each column, which stays in its registers for the whole run. The state is [column][key feature]. */
+__global__ void apply_delta_rule(const __grid_constant__ Recurrence r, const __grid_constant__ cria_cuda_step step) {
+    enum { QUERY, KEY, VALUE, BETA, LOG_DECAY };
+    constexpr int PER_LANE = CRIA_CUDA_MAX_DELTA_KEY / WARP;
+    int column = blockIdx.x * N_WARPS + this_warp(), d_key = r.inputs[KEY].width / r.n_key_heads;
+    if (column >= r.width) return;
+    int head = column / (r.width / r.inputs[BETA].width), first_key = head % r.n_key_heads * d_key;
+    auto load = [&](const float *from, int i) {
+        return i * WARP + this_lane() < d_key ? from[i * WARP + this_lane()] : 0;
+    };
+    each_run(r, step, [&](cria_run run, float *state) {
+        float *stored = state + (size_t)column * d_key, s[PER_LANE], key[PER_LANE];
+        UNROLLED (i, PER_LANE) s[i] = run.first_position > 0 ? load(stored, i) : 0;
+        for (uint32_t row = run.first_row; row < run.first_row + run.n_rows; row++) {
+            float decay = expf(row_of(r.inputs[LOG_DECAY], row)[head]), recalled = 0, out = 0;
+            UNROLLED (i, PER_LANE) {
+                key[i] = load(row_of(r.inputs[KEY], row) + first_key, i);
+                s[i] *= decay;
+                recalled = fmaf(s[i], key[i], recalled);
+            }
+            float error = row_of(r.inputs[VALUE], row)[column] - reduce_lanes(recalled, Sum());
+            float change = row_of(r.inputs[BETA], row)[head] * error;
+            UNROLLED (i, PER_LANE) {
+                s[i] = fmaf(key[i], change, s[i]);
+                out = fmaf(s[i], load(row_of(r.inputs[QUERY], row) + first_key, i), out);
+            }
+            out = reduce_lanes(out, Sum());
+            if (this_lane() == 0) r.out[(size_t)row * r.width + column] = out;
+        }
+        UNROLLED (i, PER_LANE)
+            if (i * WARP + this_lane() < d_key) stored[i * WARP + this_lane()] = s[i];
+    });
+}
+
+} // namespace
+
+void run_convolution(const Launcher &launch, const cria_cuda_recurrence &r) {
+    launch(convolve, dim3(ceil_div(r.width, N_WARPS * WARP), launch.step.n_runs), N_WARPS * WARP, 0, r, launch.step);
+}
+
+void run_delta_rule(const Launcher &launch, const cria_cuda_recurrence &r) {
+    launch(apply_delta_rule, dim3(ceil_div(r.width, N_WARPS), launch.step.n_runs), N_WARPS * WARP, 0, r, launch.step);
+}

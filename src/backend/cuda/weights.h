@@ -1,0 +1,22 @@
+/* weights.h: a graph's tensors in a GPU's memory. Matrices and tables stay quantised; the rest become floats. */
+#pragma once
+
+#include "graph/backend.h"
+
+cria_status cria_cuda_weights_create(const cria_graph *graph, cria_upload_options options, cria_device_weights **out,
+                                     cria_error *err);
+void cria_cuda_weights_destroy(cria_device_weights *weights);
+uint32_t cria_cuda_weights_device(const cria_device_weights *weights);
+
+/* Where a node's weight and bias are. One that it does not have is NULL. */
+typedef struct {
+    const void *weight;
+    const float *bias;
+} cria_cuda_node_weights;
+
+/* False if one of the node's tensors was not uploaded. */
+bool cria_cuda_weights_find(const cria_device_weights *weights, const cria_node *node, cria_cuda_node_weights *out);
+
+static inline bool cria_cuda_is_needed(const cria_node *node) {
+    return node->rows != CRIA_ROWS_NONE || node->n_readers > 0;
+}
