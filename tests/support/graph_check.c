@@ -2,6 +2,7 @@
 
 #include "backend/cpu/cpu.h"
 #include "backend/cpu/weights.h"
+#include "backend/cuda/cuda.h"
 #include "support/graph_reference.h"
 
 #include <math.h>
@@ -68,6 +69,8 @@ typedef struct {
     sequence sequences[N_SEQUENCES];
     size_t width;
 
+    const cria_backend *backend;
+    bool uses_cublas; /* Whose bits may depend on the batch. */
     cria_cpu_settings settings;
     uint32_t n_threads;
     cria_device_weights *weights;
@@ -112,21 +115,20 @@ static void run_step(trial *t, sequence *sequences, const size_t *n_rows, const 
         t->batch.n_rows += n_rows[i] - n_outputs[i];
     }
     uint64_t n_allocations = cria_alloc_count();
-    cria_cpu_backend.submit(t->executor, &t->batch);
-    CHECK_OK(cria_cpu_backend.wait(t->executor, &err));
+    t->backend->submit(t->executor, &t->batch);
+    CHECK_OK(t->backend->wait(t->executor, &err));
     CHECK(cria_alloc_count() == n_allocations, "%s: a step allocated", t->options.name);
 }
 
 static void copy_page(const trial *t, uint32_t from, uint32_t to) {
-    for (cria_page_pool pool = 0; pool < CRIA_POOL_COUNT; pool++)
-        cria_cpu_backend.copy_page(t->executor, pool, from, to);
+    for (cria_page_pool pool = 0; pool < CRIA_POOL_COUNT; pool++) t->backend->copy_page(t->executor, pool, from, to);
 }
 
 static void fill_cache_with_nan(trial *t) {
     sequence all_nan[N_SEQUENCES] = {0};
     run_step(t, all_nan, (size_t[N_SEQUENCES]){cria_min(CRIA_PAGE_LEN, t->options.len)}, (size_t[N_SEQUENCES]){0});
     for (uint32_t page = 1; page <= t->spare_page; page++) copy_page(t, 0, page);
-    for (uint32_t slot = 1; slot <= t->spare_slot; slot++) cria_cpu_backend.copy_state(t->executor, 0, slot);
+    for (uint32_t slot = 1; slot <= t->spare_slot; slot++) t->backend->copy_state(t->executor, 0, slot);
 }
 
 static void start_trial(trial *t) {
@@ -150,28 +152,30 @@ static void start_trial(trial *t) {
                                      .n_threads = t->n_threads,
                                      .poison = true};
     cria_upload_options upload = {.n_threads = t->n_threads};
-    CHECK_OK(cria_cpu_weights_create(t->graph->g, upload, t->settings, &t->weights, &err));
-    CHECK_OK(cria_cpu_backend.create_executor(t->weights, t->graph->g, options, &t->executor, &err));
+    if (t->backend == &cria_cpu_backend)
+        CHECK_OK(cria_cpu_weights_create(t->graph->g, upload, t->settings, &t->weights, &err));
+    else
+        CHECK_OK(t->backend->upload(t->graph->g, upload, &t->weights, &err));
+    CHECK_OK(t->backend->create_executor(t->weights, t->graph->g, options, &t->executor, &err));
+    t->uses_cublas = strstr(t->backend->describe(t->executor).device, "cuBLAS");
     fill_cache_with_nan(t);
 }
 
 static void end_trial(trial *t) {
-    cria_cpu_backend.destroy_executor(t->executor);
-    cria_cpu_backend.destroy_weights(t->weights);
+    t->backend->destroy_executor(t->executor);
+    t->backend->destroy_weights(t->weights);
 }
 
 static const float *output_of(const trial *t, size_t row) {
-    cria_f32_span output = cria_cpu_backend.read_output(t->executor, CRIA_OUTPUT_HIDDEN, row);
+    cria_f32_span output = t->backend->read_output(t->executor, CRIA_OUTPUT_HIDDEN, row);
     CHECK(output.len == t->width, "%s: row %zu has %zu numbers", t->options.name, row, output.len);
     return output.data;
 }
 
 /* ---- The plain way, against float64 ---- */
 
-static void compare_with_reference(const trial *t, const sequence *s) {
-    double *truth = reference_run(t->graph->g, (cria_token_span){s->tokens, s->n_finite}, t->options.key_type,
-                                  t->options.value_type);
-    double largest = 0, tolerance = t->options.tolerance > 0 ? t->options.tolerance : 2e-6;
+static void compare(const trial *t, const sequence *s, const double *truth, double tolerance) {
+    double largest = 0;
     for (size_t i = 0; i < s->n_finite * t->width; i++) largest = fmax(largest, fabs(truth[i]));
     CHECK(largest > 0, "%s: the reference is all zero", t->options.name);
     for (size_t i = 0; i < s->n_finite * t->width; i++)
@@ -180,22 +184,59 @@ static void compare_with_reference(const trial *t, const sequence *s) {
               i % t->width, s->expected[i], truth[i], largest);
     for (size_t i = s->n_finite * t->width; i < s->len * t->width; i++)
         CHECK(isnan(s->expected[i]), "%s: a NaN became %g", t->options.name, s->expected[i]);
-    free(truth);
+}
+
+static void run_alone(trial *t, sequence *s) {
+    size_t n_rows[N_SEQUENCES] = {0};
+    n_rows[s - t->sequences] = s->len;
+    run_step(t, t->sequences, n_rows, n_rows);
+    for (size_t row = 0; row < s->len; row++)
+        memcpy(s->expected + row * t->width, output_of(t, row), t->width * sizeof(float));
 }
 
 static void run_plainly(trial *t) {
+    t->backend = &cria_cpu_backend;
     t->settings = (cria_cpu_settings){.available_bytes = UINT64_MAX, .unfused = true};
     CHECK_OK(cria_cpu_level_choose(&t->settings.level, &err));
     t->n_threads = 1;
     start_trial(t);
-    for (size_t i = 0; i < N_SEQUENCES; i++) {
-        sequence *s = &t->sequences[i];
-        size_t n_rows[N_SEQUENCES] = {0};
-        n_rows[i] = s->len;
-        run_step(t, t->sequences, n_rows, n_rows);
-        for (size_t row = 0; row < s->len; row++)
-            memcpy(s->expected + row * t->width, output_of(t, row), t->width * sizeof(float));
-        compare_with_reference(t, s);
+    for (sequence *s = t->sequences; s < t->sequences + N_SEQUENCES; s++) {
+        run_alone(t, s);
+        double *truth = reference_run(t->graph->g, (cria_token_span){s->tokens, s->n_finite}, t->options.key_type,
+                                      t->options.value_type);
+        compare(t, s, truth, t->options.tolerance > 0 ? t->options.tolerance : 2e-6);
+        free(truth);
+    }
+    end_trial(t);
+}
+
+/* ---- A GPU, against the CPU ---- */
+
+static bool is_on_gpu;
+
+void check_graphs_on_gpu(void) {
+    is_on_gpu = true;
+}
+
+/* Tensor cores round their inputs to halves. */
+static double gpu_tolerance(const trial *t) {
+    bool has_halves =
+        t->uses_cublas || (t->options.key_type != CRIA_TYPE_F32 && t->options.value_type != CRIA_TYPE_F32);
+    for (const cria_node *node = t->graph->g->nodes.data + 1; node < t->graph->g->nodes.data + t->graph->g->nodes.len;
+         node++)
+        if (node->op == CRIA_OP_LINEAR || node->op == CRIA_OP_EXPERT_LINEAR)
+            has_halves |= node->weight->type == CRIA_TYPE_F16 || node->weight->type == CRIA_TYPE_BF16;
+    return fmax(t->options.tolerance, has_halves ? 3e-3 : 4e-6);
+}
+
+static void run_plainly_on_gpu(trial *t) {
+    t->backend = &cria_cuda_backend;
+    start_trial(t);
+    for (sequence *s = t->sequences; s < t->sequences + N_SEQUENCES; s++) {
+        double *on_cpu = allocate(t->graph, s->len * t->width, sizeof *on_cpu);
+        for (size_t i = 0; i < s->len * t->width; i++) on_cpu[i] = s->expected[i];
+        run_alone(t, s);
+        compare(t, s, on_cpu, gpu_tolerance(t));
     }
     end_trial(t);
 }
@@ -206,7 +247,7 @@ static void run_plainly(trial *t) {
 static void relocate(trial *t, sequence *s) {
     uint32_t *page = &s->pages[(s->n_done - 1) / CRIA_PAGE_LEN], old_page = *page, old_slot = s->state_slot;
     copy_page(t, old_page, t->spare_page);
-    cria_cpu_backend.copy_state(t->executor, old_slot, t->spare_slot);
+    t->backend->copy_state(t->executor, old_slot, t->spare_slot);
     *page = t->spare_page;
     s->state_slot = t->spare_slot;
     t->spare_page = old_page;
@@ -236,7 +277,7 @@ static bool run_random_step(trial *t) {
         CHECK(position >= s->n_finite ||
                   memcmp(output_of(t, row), s->expected + position * t->width, t->width * sizeof(float)) == 0,
               "%s: position %zu differs on %s with %u threads, as row %zu of %u", t->options.name, position,
-              cria_cpu_level_name(t->settings.level), t->n_threads, row, t->batch.n_rows);
+              t->backend->describe(t->executor).device, t->n_threads, row, t->batch.n_rows);
     }
     return true;
 }
@@ -265,6 +306,12 @@ void check_graph(test_graph *graph, cria_value result, graph_check_options optio
     }
     run_plainly(t);
     cria_cpu_level best = t->settings.level;
+    if (is_on_gpu) {
+        run_plainly_on_gpu(t);
+        if (!t->uses_cublas) run_randomly(t, best, 1, 0);
+        test_graph_end(graph);
+        return;
+    }
     for (cria_cpu_level level = 0; level < CRIA_LEVEL_COUNT; level++)
         if (level != best && cria_cpu_level_runs_here(level)) run_randomly(t, level, 2, UINT64_MAX);
     run_randomly(t, best, 1, 0);

@@ -36,3 +36,6 @@ typedef struct {
  * with 1, 2 and 5 threads, random chunks, neighbours, output rows and memory budgets, must give the same bits. Poison
  * is on, the cache starts out full of NaN, and each causal sequence ends in a NaN that may reach no other row. */
 void check_graph(test_graph *graph, cria_value result, graph_check_options options);
+/* From now on, the first GPU takes the place of the other levels: it must come close to the CPU's results, and then
+ * keep its own bits, unless it uses cuBLAS. */
+void check_graphs_on_gpu(void);

@@ -1,4 +1,4 @@
-/* Each operator on the CPU, alone and fused. graph_check.h says what is checked. */
+/* test_operators [gpu [PATTERN]]: each operator, alone and fused. graph_check.h says what is checked. */
 #include "support/graph_check.h"
 
 #include <math.h>
@@ -279,7 +279,9 @@ TEST(a_last_layer_still_stores_every_row) {
                 (graph_check_options){"last layer", .len = 100, .tolerance = 0.02});
 }
 
-int main(void) {
+int main(int argc, char **argv) {
+    if (argc > 1) check_graphs_on_gpu();
+    if (argc > 2) cmocka_set_test_filter(argv[2]);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(rows_are_computed),
         cmocka_unit_test(activations_are_computed),

@@ -1,0 +1,38 @@
+# The CUDA back end's tests. Nothing here is built by default: `make test-cuda` asks for the target cuda_tests.
+enable_language(CXX)
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_FLAGS_RELEASE "")
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+get_directory_property(options COMPILE_OPTIONS)
+list(REMOVE_ITEM options -Wstrict-prototypes)
+set_directory_properties(PROPERTIES COMPILE_OPTIONS "${options}")
+
+# The emulation: the plug-in's own sources, compiled for the host. CRIA_PLUGIN_DIR selects it.
+file(GLOB machine_sources CONFIGURE_DEPENDS emulation/*.cpp)
+add_library(emulated_machine OBJECT ${machine_sources})
+target_include_directories(emulated_machine PUBLIC emulation)
+target_compile_options(emulated_machine PRIVATE -O1)
+set_source_files_properties(emulation/threads.cpp emulation/instructions.cpp PROPERTIES
+                            COMPILE_OPTIONS "-O3;-fno-sanitize=all")
+
+set_source_files_properties(${cuda_sources} PROPERTIES LANGUAGE CXX)
+add_library(cuda_emulation MODULE ${cuda_sources})
+target_compile_options(cuda_emulation PRIVATE -O1 -g1 -fno-strict-aliasing -Wno-unknown-pragmas)
+target_link_libraries(cuda_emulation PRIVATE emulated_machine ${CMAKE_DL_LIBS})
+set_target_properties(cuda_emulation PROPERTIES OUTPUT_NAME cria-cuda LIBRARY_OUTPUT_DIRECTORY emulation)
+
+add_executable(replay_recording replay_recording.cpp)
+target_link_libraries(replay_recording PRIVATE emulated_machine PkgConfig::library_needs)
+set(programs replay_recording)
+
+# Each C file is a program that runs on whichever plug-in it finds, emulated or real.
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+foreach(source ${sources})
+    get_filename_component(name ${source} NAME_WE)
+    add_executable(${name} ${source})
+    target_link_libraries(${name} PRIVATE test_support)
+    list(APPEND programs ${name})
+endforeach()
+set_target_properties(${programs} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ..)
+
+add_custom_target(cuda_tests DEPENDS cria cuda_emulation test_operators ${programs})
