@@ -21,10 +21,8 @@ endforeach()
 add_executable(two_requests ../examples/two_requests.c)
 target_link_libraries(two_requests PRIVATE cria_shared)
 
-<<<<<<< Updated upstream
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     add_subdirectory(levels EXCLUDE_FROM_ALL)
 endif()
-=======
+
 add_subdirectory(cuda EXCLUDE_FROM_ALL)
->>>>>>> Stashed changes
