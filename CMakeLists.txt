@@ -33,7 +33,7 @@ pkg_check_modules(program_needs REQUIRED IMPORTED_TARGET libcurl libcrypto libed
 
 # The library. Downloading belongs to the program, so that the library's users need no HTTP client.
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} src/*.c)
-list(FILTER library_sources EXCLUDE REGEX "^src/(hub|backend/cpu/kernels)/")
+list(FILTER library_sources EXCLUDE REGEX "^src/(hub|backend/cpu/kernels|backend/ranks/plugin)/")
 add_library(cria_objects OBJECT ${library_sources})
 target_link_libraries(cria_objects PRIVATE PkgConfig::library_needs)
 include(GNUInstallDirs)
@@ -57,6 +57,7 @@ add_executable(cria app/cli/main.c)
 target_link_libraries(cria PRIVATE cria_program)
 
 include(cmake/cuda.cmake)
+include(cmake/mpi.cmake)
 include(cmake/install.cmake)
 
 if(CRIA_TESTS)

@@ -1,3 +1,4 @@
+#include "backend/ranks/job.h"
 #include "cli/bench_measure.h"
 #include "cli/bench_profile.h"
 #include "cli/commands.h"
@@ -77,6 +78,7 @@ static cria_status parse_format(const char *text, void *field, cria_error *err) 
 typedef struct {
     names paths, hub_names, key_types, value_types;
     const char *quant;
+    cli_devices devices;
     numbers prompts, generations, pairs, depths, threads, ubatches, sequences;
     uint32_t n_repetitions;
     bool warm_up, profile;
@@ -107,7 +109,6 @@ static const cli_flag FLAGS[] = {
     {"-o, --output", "FORMAT", parse_format, FIELD(format), NULL, "md (the default), json or jsonl."},
 
     {"-b, --batch-size", "N", cli_ignore, 0, NULL, "-ub alone sets the size of a step"},
-    {"-ngl, --n-gpu-layers", "N", cli_ignore, 0, NULL, "the model runs on the CPU"},
     {"-fa, --flash-attn", "MODE", cli_ignore, 0, NULL, "attention is always tiled"},
 };
 
@@ -212,6 +213,8 @@ static cria_status run_model(settings *s, cli_model_choice choice, cria_error *e
     cria_model_options options;
     cria_model_options_init(&options, sizeof options);
     choice.quant = s->quant;
+    if (cria_job_rank() > 0) return cli_assist_choice(choice, s->threads.len ? CRIA_UNLIMITED : 0, err);
+    cli_place(&s->devices, &options);
     cria_model *model;
     CRIA_TRY(cli_load_choice(choice, options, &model, err));
     cli_bench_test test = {.model_name = choice.path ? choice.path : choice.hub_name,
@@ -238,12 +241,14 @@ static cria_status run_models(settings *s, cria_error *err) {
     for (size_t i = 0; i < s->paths.len; i++) CRIA_TRY(run_model(s, (cli_model_choice){.path = s->paths.data[i]}, err));
     for (size_t i = 0; i < s->hub_names.len; i++)
         CRIA_TRY(run_model(s, (cli_model_choice){.hub_name = s->hub_names.data[i]}, err));
-    return s->n_printed ? CRIA_OK : cria_fail(err, CRIA_ERR_INVALID, "there is nothing to time; give -p or -n above 0");
+    if (s->n_printed || cria_job_rank() > 0) return CRIA_OK;
+    return cria_fail(err, CRIA_ERR_INVALID, "there is nothing to time; give -p or -n above 0");
 }
 
 static cria_status run(const cli_line *line, cria_error *err) {
     settings s = {.n_repetitions = 5, .warm_up = true};
     cria_status status = cli_read(line, &GROUP, &s, err);
+    if (status == CRIA_OK) status = cli_read(line, &cli_device_group, &s.devices, err);
     if (status == CRIA_OK) status = run_models(&s, err);
     if (s.format == JSON && s.n_printed) puts("\n]");
     free_names(s.paths);
@@ -262,6 +267,7 @@ const cli_command cli_bench_command = {
                    "  cria bench -m model.gguf\n"
                    "  cria bench -m a.gguf,b.gguf -p 0 -n 64 -d 0,4096 -o json\n"
                    "  cria bench -m model.gguf -p 0 -np '1-16*2'\n",
-    .groups = {&GROUP},
+    .groups = {&GROUP, &cli_device_group},
     .run = run,
+    .assist = run,
 };

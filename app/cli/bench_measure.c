@@ -107,7 +107,8 @@ static cria_status run_repetitions(bench *b, timing *timings, cria_error *err) {
     timing untimed;
     if (test->warm_up) CRIA_TRY(run_round(b, (workload){.n_new = timed.n_new, .max_tokens = 1}, &untimed, err));
     for (uint32_t i = 0; i < test->n_repetitions; i++) {
-        if (test->n_depth) CRIA_TRY(run_round(b, (workload){.n_depth = test->n_depth}, &untimed, err));
+        /* The token makes sure that no stage is still at work on the depth when the clock starts. */
+        if (test->n_depth) CRIA_TRY(run_round(b, (workload){test->n_depth, .max_tokens = 1}, &untimed, err));
         if (test->profile) CRIA_TRY(cli_profile_attach(b->engine, &b->profile, err));
         CRIA_TRY(run_round(b, timed, &timings[i], err));
         if (test->profile) CRIA_TRY(cli_profile_attach(b->engine, NULL, err));

@@ -39,6 +39,8 @@ typedef struct {
     const char *description;                /* What it does, with examples. Ends with a newline. */
     const cli_group *groups[CLI_MAX_GROUPS];
     cria_status (*run)(const cli_line *line, cria_error *err); /* main prints the error. */
+    /* Optional: what the ranks of an MPI job do instead, while rank 0 runs. */
+    cria_status (*assist)(const cli_line *line, cria_error *err);
 } cli_command;
 
 typedef struct {

@@ -1,4 +1,6 @@
+#include "backend/ranks/job.h"
 #include "cli/commands.h"
+#include "cli/devices.h"
 #include "cli/terminal.h"
 
 #include <signal.h>
@@ -30,6 +32,23 @@ static void print_overview(void) {
            "'cria COMMAND --help' explains a command, and 'cria --version' gives the version.\n");
 }
 
+static cria_status carry_out(const cli_line *line, cria_error *err) {
+    const cli_command *command = line->command;
+    cli_devices devices = {0};
+    CRIA_TRY(cli_read(line, &cli_device_group, &devices, err));
+    if (devices.wants_list) {
+        cli_list_devices();
+        return CRIA_OK;
+    }
+    if (command->assist) CRIA_TRY(cria_job_join(err));
+    cria_status status = cria_job_rank() > 0 && command->assist ? command->assist(line, err) : command->run(line, err);
+    if (status == CRIA_OK)
+        cria_job_leave();
+    else if (cria_job_rank() > 0)
+        cria_error_prefix(err, "rank %u", cria_job_rank());
+    return status;
+}
+
 static cria_status run_command(const char *name, int argc, char **argv, cria_error *err) {
     const cli_command *command = NULL;
     for (size_t i = 0; i < CRIA_COUNT(COMMANDS); i++)
@@ -43,7 +62,7 @@ static cria_status run_command(const char *name, int argc, char **argv, cria_err
     if (status == CRIA_OK && line.wants_help)
         cli_print_help(command);
     else if (status == CRIA_OK)
-        status = command->run(&line, err);
+        status = carry_out(&line, err);
     cli_line_deinit(&line);
     return status;
 }

@@ -3,6 +3,7 @@
 #include "cli/terminal.h"
 #include "format/mix.h"
 #include "hub/hub.h"
+#include "load/assist.h"
 
 #include <stdlib.h>
 
@@ -57,23 +58,34 @@ static const cli_flag MODEL_FLAGS[] = {
 
 const cli_group cli_model_group = {"Model", MODEL_FLAGS, CRIA_COUNT(MODEL_FLAGS)};
 
-cria_status cli_load_choice(cli_model_choice choice, cria_model_options options, cria_model **out, cria_error *err) {
-    *out = NULL;
-    if (!choice.path && !choice.hub_name)
+/* Sets the path, which may then borrow from `found`, as may the type. */
+static cria_status find_files(cli_model_choice *choice, bool vocab_only, cria_hub_model *found, cria_error *err) {
+    if (!choice->path && !choice->hub_name)
         return cria_fail(err, CRIA_ERR_INVALID,
                          "no model was named; give -m PATH, or -hf HuggingFaceTB/SmolLM2-1.7B-Instruct for example");
-    options.progress = cli_progress();
+    if (!choice->hub_name) return CRIA_OK;
+    cria_hub_options options = {.vocab_only = vocab_only, .progress = cli_progress()};
+    CRIA_TRY(cria_hub_fetch(choice->hub_name, options, found, err));
+    choice->path = found->path;
+    if (!choice->quant && found->quant[0]) choice->quant = found->quant;
+    return CRIA_OK;
+}
+
+cria_status cli_load_choice(cli_model_choice choice, cria_model_options options, cria_model **out, cria_error *err) {
+    *out = NULL;
     cria_hub_model found;
-    if (choice.hub_name) {
-        cria_hub_options hub_options = {.vocab_only = options.vocab_only, .progress = options.progress};
-        CRIA_TRY(cria_hub_fetch(choice.hub_name, hub_options, &found, err));
-        choice.path = found.path;
-        if (!choice.quant && found.quant[0]) choice.quant = found.quant;
-    }
+    CRIA_TRY(find_files(&choice, options.vocab_only, &found, err));
+    options.progress = cli_progress();
     options.quant = options.vocab_only ? NULL : choice.quant;
     cria_status status = cria_model_load(choice.path, &options, out, err);
     cli_progress_end();
     return status;
+}
+
+cria_status cli_assist_choice(cli_model_choice choice, uint32_t n_threads, cria_error *err) {
+    cria_hub_model found;
+    CRIA_TRY(find_files(&choice, false, &found, err));
+    return cria_model_assist(choice.path, choice.quant, n_threads, err);
 }
 
 static cria_status load_named(const cli_line *line, cria_model_options options, cria_model **out, cria_error *err) {
@@ -113,7 +125,6 @@ static const cli_flag ENGINE_FLAGS[] = {
 
     {"-b, --batch-size", "N", cli_ignore, 0, "LLAMA_ARG_BATCH", "-ub alone sets the size of a step"},
     {"-tb, --threads-batch", "N", cli_ignore, 0, NULL, "-t sets the threads for prompts too"},
-    {"-ngl, --gpu-layers, --n-gpu-layers", "N", cli_ignore, 0, "LLAMA_ARG_N_GPU_LAYERS", "the model runs on the CPU"},
     {"-fa, --flash-attn", "MODE", cli_ignore, 0, "LLAMA_ARG_FLASH_ATTN", "attention is always tiled"},
     {"--no-warmup", NULL, cli_ignore, 0, NULL, "cria needs no warm-up"},
 };
@@ -199,8 +210,20 @@ cria_status cli_runtime_open(cli_runtime *runtime, const cli_line *line, const c
     cria_model_options_init(&model_options, sizeof model_options);
     model_options.n_threads = options->n_threads;
     model_options.chat_template = chat_template;
+    model_options.engine = &engine_options;
+    cli_devices devices = {0};
+    CRIA_TRY(cli_read(line, &cli_device_group, &devices, err));
+    cli_place(&devices, &model_options);
     CRIA_TRY(load_named(line, model_options, &runtime->model, err));
     return cria_engine_create(runtime->model, &engine_options, &runtime->engine, err);
+}
+
+cria_status cli_runtime_assist(const cli_line *line, cria_error *err) {
+    cli_model_choice choice = {0};
+    cria_engine_options options;
+    CRIA_TRY(cli_read(line, &cli_model_group, &choice, err));
+    CRIA_TRY(cli_read_engine_options(line, 1, &options, err));
+    return cli_assist_choice(choice, options.n_threads, err);
 }
 
 void cli_runtime_close(cli_runtime *runtime) {

@@ -1,4 +1,5 @@
 /* `cria serve`: listen, load, answer until a signal comes, and drain. */
+#include "backend/ranks/job.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
 #include "server/http.h"
@@ -14,8 +15,10 @@ enum { N_SEQUENCES = 4 };
 static server the_server = {.mutex = PTHREAD_MUTEX_INITIALIZER};
 static sem_t signalled;
 
-static void on_signal(CLI_UNUSED int number) {
+static void on_signal(int number) {
     if (!the_server.is_ready) _exit(EXIT_SUCCESS); /* Nothing has been accepted, and a download resumes. */
+    /* mpirun sends this when a rank has died, and kills a second later, so requests can only be told. */
+    if (number == SIGTERM) cria_job_abandon();
     if (atomic_exchange(&the_server.is_draining, true)) the_server.is_aborting = true;
     sem_post(&signalled);
 }
@@ -102,7 +105,8 @@ const cli_command cli_serve_command = {
         "  cria serve -hf HuggingFaceTB/SmolLM2-1.7B-Instruct:Q8_0\n"
         "  cria serve -m model.gguf --host 0.0.0.0 --api-key SECRET\n"
         "  curl localhost:8080/v1/chat/completions -d '{\"messages\": [{\"role\": \"user\", \"content\": \"Hi\"}]}'\n",
-    .groups = {&server_network_group, &cli_model_group, &cli_engine_group, &cli_draft_group, &server_reply_group,
-               &cli_chat_group, &cli_vector_group, &cli_sampling_group},
+    .groups = {&server_network_group, &cli_model_group, &cli_engine_group, &cli_device_group, &cli_draft_group,
+               &server_reply_group, &cli_chat_group, &cli_vector_group, &cli_sampling_group},
     .run = run,
+    .assist = cli_runtime_assist,
 };

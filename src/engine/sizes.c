@@ -82,32 +82,45 @@ static void derive_sizes(const cria_model *model, const cria_graph *graph, const
     executor->n_state_slots = cria_cache_n_state_slots(*cache);
 }
 
-static double cache_bytes(const cria_model *model, const cria_graph *graph, const cria_executor_options *executor) {
-    double bytes = (double)executor->n_state_slots * (double)graph->state_len * sizeof(float);
-    for (cria_page_pool pool = 0; pool < CRIA_POOL_COUNT; pool++)
-        bytes += (double)executor->n_pages[pool] *
-                 (double)model->backend->page_bytes(graph, pool, executor->key_type, executor->value_type);
-    return bytes;
+/* One device's part of the cache. */
+typedef struct {
+    const char *device;
+    double needed_bytes, free_bytes;
+} cache_part;
+
+/* The one that takes the largest share of its device's free memory. */
+static cache_part tightest_part(const cria_placement *placement, const cria_graph *graph,
+                                const cria_executor_options *executor, const double *free_bytes) {
+    cache_part tightest = {.free_bytes = 1};
+    for (uint32_t device = 0; device < placement->n_devices; device++) {
+        cache_part part = {placement->devices[device].name,
+                           cria_placement_cache_bytes(placement, graph, device, executor), free_bytes[device]};
+        if (part.needed_bytes * tightest.free_bytes > tightest.needed_bytes * part.free_bytes) tightest = part;
+    }
+    return tightest;
 }
 
 /* Halves a default context until its cache fits. One that was asked for is never changed. */
 static cria_status fit_to_memory(const cria_model *model, const cria_graph *graph, const cria_engine_options *options,
                                  cria_engine_sizes *sizes, cria_error *err) {
-    double available = (double)cria_available_bytes();
+    const cria_placement *placement = &model->placement;
+    double free_bytes[CRIA_MAX_DEVICES] = {0};
+    for (uint32_t device = 0; device < placement->n_devices; device++)
+        free_bytes[device] = (double)placement->devices[device].free_bytes(placement->devices[device].index);
     double share = options->draft_path ? SHARE_BESIDE_A_DRAFTER : DEFAULT_CACHE_SHARE;
     uint32_t wanted = sizes->n_ctx;
-    derive_sizes(model, graph, options, sizes);
-    while (options->n_ctx == 0 && sizes->cache.max_positions >= 2 * SMALLEST_DEFAULT_CONTEXT &&
-           cache_bytes(model, graph, &sizes->executor) > share * available) {
-        sizes->n_ctx /= 2;
+    cache_part part;
+    for (;; sizes->n_ctx /= 2) {
         derive_sizes(model, graph, options, sizes);
+        part = tightest_part(placement, graph, &sizes->executor, free_bytes);
+        bool can_shrink = options->n_ctx == 0 && sizes->cache.max_positions >= 2 * SMALLEST_DEFAULT_CONTEXT;
+        if (!can_shrink || part.needed_bytes <= share * part.free_bytes) break;
     }
-    double needed = cache_bytes(model, graph, &sizes->executor);
-    if (needed > available)
+    if (part.needed_bytes > part.free_bytes)
         return cria_fail(err, CRIA_ERR_NO_MEMORY,
-                         "a cache of %" PRIu32
-                         " tokens needs %.0f MiB, and %.0f MiB are free; lower -c or -np, or use -ctk q8_0 -ctv q8_0",
-                         sizes->n_ctx, needed * 0x1p-20, available * 0x1p-20);
+                         "a cache of %" PRIu32 " tokens needs %.0f MiB, and %.0f MiB are free (%s); "
+                         "lower -c or -np, or use -ctk q8_0 -ctv q8_0",
+                         sizes->n_ctx, part.needed_bytes * 0x1p-20, part.free_bytes * 0x1p-20, part.device);
     if (sizes->n_ctx < wanted)
         cria_log(CRIA_LOG_INFO,
                  "the context is %" PRIu32 " tokens, not the model's %" PRIu32 ", to fit in memory; -c sets it",

@@ -103,8 +103,7 @@ cria_value cria_layer_norm(cria_graph *g, cria_value x, cria_norm_options option
     return norm(g, CRIA_OP_LAYER_NORM, x, options);
 }
 
-/* The graph's own copy of a list of frequencies, shared with any earlier rope that has the same. */
-static const float *intern_frequencies(cria_graph *g, const float *frequencies, size_t n_pairs) {
+const float *cria_graph_intern_frequencies(cria_graph *g, const float *frequencies, size_t n_pairs) {
     for (size_t id = g->nodes.len - 1; id > 0; id--) {
         const cria_node *node = &g->nodes.data[id];
         if (node->op == CRIA_OP_ROPE && node->rope.n_pairs == n_pairs &&
@@ -122,7 +121,7 @@ cria_value cria_rope(cria_graph *g, cria_value x, cria_rope_options options) {
         if (!(fabsf(options.frequencies[i]) <= MAX_FREQUENCY))
             return cria_graph_fail(g, CRIA_ERR_CORRUPT, "the rope's settings give a frequency of %g",
                                    options.frequencies[i]);
-    options.frequencies = intern_frequencies(g, options.frequencies, options.n_pairs);
+    options.frequencies = cria_graph_intern_frequencies(g, options.frequencies, options.n_pairs);
     if (!options.frequencies) return cria_graph_fail(g, CRIA_ERR_NO_MEMORY, "out of memory");
     return map(g, x, (cria_node){.op = CRIA_OP_ROPE, .rope = options});
 }
@@ -274,13 +273,18 @@ cria_value cria_weighted_sum(cria_graph *g, cria_value x, cria_value weights) {
 
 /* ---- Recurrence ---- */
 
+size_t cria_graph_add_state(cria_graph *g, size_t len) {
+    enum { FLOATS_PER_CACHE_LINE = 16 };
+    size_t offset = g->state_len;
+    g->state_len += cria_round_up(len, FLOATS_PER_CACHE_LINE);
+    return offset;
+}
+
 /* Gives the node `len` floats of each sequence's state. */
 static cria_value apply_with_state(cria_graph *g, cria_value x, size_t width, size_t len, cria_node node) {
-    enum { FLOATS_PER_CACHE_LINE = 16 };
     if (!fits(g, len <= CRIA_MAX_WIDTH, "the recurrent state")) return NONE;
-    node.state.offset = g->state_len;
+    node.state.offset = cria_graph_add_state(g, len);
     node.state.len = len;
-    g->state_len += cria_round_up(len, FLOATS_PER_CACHE_LINE);
     return apply(g, x, width, node);
 }
 

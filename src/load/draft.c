@@ -117,7 +117,7 @@ cria_status cria_draft_model_open(cria_draft_model *draft, const cria_model *tar
                          options.type);
     draft->backend = target->backend;
     cria_status status = describe(draft, target, target_graph, options, err);
-    cria_upload_options upload = {.n_threads = options.n_threads};
+    cria_upload_options upload = {cria_model_head_device(target), options.n_threads, .target = target->weights};
     for (size_t role = 0; status == CRIA_OK && role < CRIA_DRAFT_GRAPH_COUNT; role++)
         if (draft->parts.graphs[role])
             status = draft->backend->upload(draft->parts.graphs[role], upload, &draft->weights[role], err);

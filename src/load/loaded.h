@@ -1,7 +1,7 @@
 /* loaded.h: what a cria_model holds. Nothing in it changes after loading. */
 #pragma once
 
-#include "graph/backend.h"
+#include "backend/stages/placement.h"
 #include "load/source.h"
 #include "text/chat/templates.h"
 #include "text/grammar/vocabulary.h"
@@ -13,6 +13,13 @@ struct cria_model {
     cria_tokenizer *tokenizer;
     cria_chat_templates *chat_templates;
     cria_vocabulary *vocabulary;
-    const cria_backend *backend;
+    cria_placement placement;
+    bool has_ranks;               /* They work for this model until it is destroyed. */
+    const cria_backend *backend;  /* That of its one device, or the one that drives several. */
     cria_device_weights *weights; /* NULL if only the vocabulary was loaded. */
 };
+
+/* For an upload's options. */
+static inline uint32_t cria_model_head_device(const cria_model *model) {
+    return model->placement.devices[model->placement.head].index;
+}

@@ -1,9 +1,11 @@
 /* Loading a model: its files, its tokenizer and templates, and its weights in the back end's layout. */
 #include "load/loaded.h"
 
-#include "backend/cpu/cpu.h"
+#include "backend/ranks/ranks.h"
+#include "backend/stages/stages.h"
 #include "base/options.h"
 #include "format/mix.h"
+#include "load/place.h"
 #include "model/drafter.h"
 #include "model/model.h"
 
@@ -51,6 +53,15 @@ static cria_status build_graph(cria_model *model, cria_graph **out, cria_error *
     return CRIA_OK;
 }
 
+static cria_status load_weights(cria_model *model, const cria_graph *graph, const cria_model_options *options,
+                                cria_error *err) {
+    CRIA_TRY(cria_model_place(model, graph, options, err));
+    cria_upload_options upload = {cria_model_head_device(model), options->n_threads, .progress = options->progress};
+    if (model->backend == &cria_stages_backend)
+        return cria_stages_upload(&model->placement, graph, upload, &model->weights, err);
+    return model->backend->upload(graph, upload, &model->weights, err);
+}
+
 static cria_status load(cria_model *model, const char *path, const cria_model_options *options, cria_error *err) {
     CRIA_TRY(cria_source_open(&model->source, path, (cria_source_options){options->quant, options->vocab_only}, err));
 
@@ -59,10 +70,7 @@ static cria_status load(cria_model *model, const char *path, const cria_model_op
     if (status == CRIA_OK && !options->vocab_only) status = build_graph(model, &graph, err);
     if (status == CRIA_OK) status = load_text(model, options->chat_template, err);
     if (status != CRIA_OK) cria_error_prefix(err, "%s", path);
-    if (status == CRIA_OK && graph) {
-        cria_upload_options upload = {.n_threads = options->n_threads, .progress = options->progress};
-        status = model->backend->upload(graph, upload, &model->weights, err);
-    }
+    if (status == CRIA_OK && graph) status = load_weights(model, graph, options, err);
     cria_graph_destroy(graph);
     return status;
 }
@@ -75,7 +83,6 @@ cria_status cria_model_load(const char *path, const cria_model_options *options,
 
     cria_model *model = cria_calloc(1, sizeof *model);
     if (!model) return cria_no_memory(err);
-    model->backend = &cria_cpu_backend;
     cria_status status = load(model, path, &chosen, err);
     if (status == CRIA_OK)
         *out = model;
@@ -87,6 +94,7 @@ cria_status cria_model_load(const char *path, const cria_model_options *options,
 void cria_model_destroy(cria_model *model) {
     if (!model) return;
     if (model->weights) model->backend->destroy_weights(model->weights);
+    if (model->has_ranks) cria_ranks_dismiss();
     cria_vocabulary_destroy(model->vocabulary);
     cria_chat_templates_destroy(model->chat_templates);
     cria_tokenizer_destroy(model->tokenizer);

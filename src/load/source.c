@@ -10,6 +10,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <xxhash.h>
 
 /* ---- The model's name ---- */
 
@@ -115,4 +116,38 @@ void cria_source_close(cria_source *source) {
     cria_checkpoint_close(&source->translated);
     cria_checkpoint_close(&source->stored);
     *source = (cria_source){0};
+}
+
+/* ---- Telling models apart ---- */
+
+static uint64_t hash_file(uint64_t hash, cria_mapping file) {
+    enum { PIECE_BYTES = 8 << 20 }; /* Only this much of the file counts against the process at a time. */
+    for (size_t at = 0; at < file.size_bytes; at += PIECE_BYTES) {
+        size_t size_bytes = cria_min(PIECE_BYTES, file.size_bytes - at);
+        hash = XXH3_64bits_withSeed(file.data + at, size_bytes, hash);
+        cria_mapping_release(file.data + at, size_bytes);
+    }
+    return hash;
+}
+
+static uint64_t hash_entry(uint64_t hash, const cria_meta_entry *entry) {
+    hash = XXH3_64bits_withSeed(entry->key, strlen(entry->key), hash);
+    if (entry->type != CRIA_META_STRING)
+        return XXH3_64bits_withSeed(entry->data, entry->len * cria_meta_type_size(entry->type), hash);
+    const cria_str *texts = entry->data;
+    for (size_t i = 0; i < entry->len; i++) hash = XXH3_64bits_withSeed(texts[i].data, texts[i].len, hash);
+    return hash;
+}
+
+uint64_t cria_source_hash(const cria_source *source) {
+    uint64_t hash = 0;
+    for (size_t i = 0; i < source->stored.files.len; i++) hash = hash_file(hash, source->stored.files.data[i]);
+    /* A folder's settings lie in other files. Its name is only that of the place. */
+    const cria_metadata *settings = &source->translated.metadata;
+    for (size_t i = 0; i < settings->entries.len; i++)
+        if (strcmp(settings->entries.data[i].key, "general.name") != 0)
+            hash = hash_entry(hash, &settings->entries.data[i]);
+    for (size_t i = 0; i < source->checkpoint->tensors.len; i++)
+        hash = XXH3_64bits_withSeed(&source->checkpoint->tensors.data[i]->type, sizeof(cria_type), hash);
+    return hash;
 }

@@ -20,3 +20,6 @@ typedef struct {
 
 cria_status cria_source_open(cria_source *source, const char *path, cria_source_options options, cria_error *err);
 void cria_source_close(cria_source *source);
+
+/* Differs between two sources unless they are the same model, wherever it lies. It reads every byte of the files. */
+uint64_t cria_source_hash(const cria_source *source);

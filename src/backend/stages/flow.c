@@ -1,0 +1,155 @@
+/* How chunks flow through the stages. In each beat every chunk on its way goes through its next stage, all at once:
+ *
+ *     beat      1  2  3  4  5
+ *     stage 0   a  b  c
+ *     stage 1      a  b  c
+ *     stage 2         a  b  c
+ *
+ * Each stage sees the rows in their order, so its cache is always as if it ran alone. */
+#include "backend/stages/pipeline.h"
+
+#include <math.h>
+
+static cria_chunk *chunk_at(const cria_pipeline *pipeline, uint64_t number) {
+    return &pipeline->chunks[number % pipeline->ring_len];
+}
+
+/* NULL if its next stage has nothing to do for it. */
+static cria_stage *stage_of(const cria_pipeline *pipeline, const cria_chunk *chunk) {
+    cria_stage *stage = &pipeline->stages.data[chunk->stage];
+    return stage->needs_all_rows || chunk->batch.n_outputs > 0 ? stage : NULL;
+}
+
+static float *slot_of(const cria_pipeline *pipeline, cria_value x, uint64_t number) {
+    const cria_crossing *crossing = &pipeline->crossings[x.id];
+    if (crossing->n_slots == 0) return NULL;
+    return crossing->slots + number % crossing->n_slots * pipeline->options.max_rows * cria_width(pipeline->graph, x);
+}
+
+/* ---- One chunk in one stage ---- */
+
+static void start(const cria_pipeline *pipeline, cria_stage *stage, uint64_t number) {
+    for (size_t i = 0; i < stage->part.imports.len; i++) {
+        cria_value x = stage->part.imports.data[i];
+        stage->imports[i] = pipeline->overlaps ? slot_of(pipeline, x, number) : pipeline->crossings[x.id].view;
+    }
+    cria_batch *batch = &chunk_at(pipeline, number)->batch;
+    batch->imports = stage->imports;
+    stage->backend->submit(stage->executor, batch);
+}
+
+static void pass_on_exports(cria_pipeline *pipeline, const cria_stage *stage, uint64_t number) {
+    const cria_graph *graph = pipeline->graph;
+    for (size_t i = 0; i < stage->part.exports.len; i++) {
+        cria_value x = stage->part.exports.data[i];
+        cria_f32_span rows = stage->backend->read_export(stage->executor, i);
+        float *slot = slot_of(pipeline, x, number);
+        if (slot && rows.len) memcpy(slot, rows.data, rows.len * sizeof(float));
+        pipeline->crossings[x.id].view = rows.data;
+        for (size_t j = 0; j < graph->exports.len; j++)
+            if (graph->exports.data[j].value.id == x.id)
+                cria_chunk_scatter(chunk_at(pipeline, number), graph->exports.data[j].rows,
+                                   cria_width(graph, x) * sizeof(float), rows.data, pipeline->exports[j]);
+    }
+}
+
+/* The outputs of a step's last chunk stay on their device, since the host seldom reads them. */
+static void keep_results(cria_pipeline *pipeline, const cria_stage *stage, const cria_chunk *chunk) {
+    cria_row_range rows = chunk->outputs;
+    if (pipeline->samples)
+        cria_chunk_scatter(chunk, CRIA_ROWS_OUTPUT, sizeof *pipeline->samples,
+                           stage->backend->read_samples(stage->executor).data, pipeline->samples);
+    if (rows.first + rows.len == pipeline->n_outputs) return;
+    for (cria_output_kind kind = 0; kind < CRIA_OUTPUT_COUNT; kind++)
+        for (uint32_t row = 0; pipeline->outputs[kind] && row < rows.len; row++) {
+            cria_f32_span values = stage->backend->read_output(stage->executor, kind, row);
+            if (values.len)
+                memcpy(pipeline->outputs[kind] + (rows.first + row) * values.len, values.data,
+                       values.len * sizeof(float));
+        }
+    pipeline->n_kept_outputs = rows.first + rows.len;
+}
+
+/* ---- A beat ---- */
+
+static void start_all(const cria_pipeline *pipeline, bool on_host) {
+    for (uint64_t number = pipeline->n_left; number < pipeline->n_entered; number++) {
+        cria_stage *stage = stage_of(pipeline, chunk_at(pipeline, number));
+        if (stage && (stage->device == CRIA_HOST) == on_host) start(pipeline, stage, number);
+    }
+}
+
+static bool has_failed(const cria_pipeline *pipeline) {
+    return pipeline->error.status != CRIA_OK;
+}
+
+static void wait_for_all(cria_pipeline *pipeline) {
+    for (uint64_t number = pipeline->n_left; number < pipeline->n_entered; number++) {
+        const cria_stage *stage = stage_of(pipeline, chunk_at(pipeline, number));
+        if (stage) stage->backend->wait(stage->executor, has_failed(pipeline) ? NULL : &pipeline->error);
+    }
+}
+
+static void beat(cria_pipeline *pipeline) {
+    start_all(pipeline, false);
+    start_all(pipeline, true); /* Last, because it keeps this thread. */
+    wait_for_all(pipeline);
+    if (has_failed(pipeline)) {
+        pipeline->is_broken = pipeline->n_left < pipeline->n_before_step;
+        pipeline->n_left = pipeline->n_entered;
+    }
+    for (uint64_t number = pipeline->n_left; number < pipeline->n_entered; number++) {
+        cria_chunk *chunk = chunk_at(pipeline, number);
+        const cria_stage *stage = stage_of(pipeline, chunk);
+        if (stage) pass_on_exports(pipeline, stage, number);
+        if (++chunk->stage < pipeline->stages.len) continue;
+        if (chunk->outputs.len) keep_results(pipeline, cria_pipeline_last_stage(pipeline), chunk);
+        pipeline->n_left++;
+    }
+}
+
+static void drain(cria_pipeline *pipeline) {
+    while (pipeline->n_left < pipeline->n_entered) beat(pipeline);
+}
+
+void cria_pipeline_flush(cria_pipeline *pipeline) {
+    if (pipeline->n_left == pipeline->n_entered) return;
+    pipeline->n_before_step = pipeline->n_entered;
+    drain(pipeline);
+}
+
+/* ---- A step ---- */
+
+static bool has_results(const cria_graph *graph, const cria_batch *step) {
+    for (size_t i = 0; i < graph->exports.len; i++)
+        if (graph->exports.data[i].rows == CRIA_ROWS_ALL) return true;
+    return step->n_outputs > 0;
+}
+
+/* On d devices, k chunks take k + d - 1 beats, each as long as overhead + n_rows / k rows. This k makes that least. */
+static uint32_t count_chunks(const cria_pipeline *pipeline, uint32_t n_rows) {
+    double best = sqrt((double)(pipeline->n_devices - 1) * n_rows / pipeline->overhead_rows);
+    return cria_max(1, cria_min((size_t)best, n_rows));
+}
+
+void cria_pipeline_run(cria_pipeline *pipeline, const cria_batch *step) {
+    const cria_graph *graph = pipeline->graph;
+    if (pipeline->is_broken) return;
+    pipeline->error.status = CRIA_OK;
+    pipeline->n_before_step = pipeline->n_entered;
+    pipeline->n_rows = step->n_rows;
+    pipeline->n_outputs = step->n_outputs;
+    pipeline->n_kept_outputs = 0;
+    for (size_t id = 1; graph->n_imports && id < graph->nodes.len; id++)
+        if (graph->nodes.data[id].op == CRIA_OP_IMPORT)
+            pipeline->crossings[id].view = step->imports[graph->nodes.data[id].import_index];
+
+    /* A step that nobody waits for is one chunk, and the next step follows it closely. */
+    bool may_linger = pipeline->overlaps && !has_results(graph, step);
+    uint32_t n_chunks = pipeline->overlaps && !may_linger ? count_chunks(pipeline, step->n_rows) : 1;
+    for (uint32_t index = 0; index < n_chunks && !has_failed(pipeline); index++) {
+        cria_chunk_take(chunk_at(pipeline, pipeline->n_entered++), step, index, n_chunks);
+        beat(pipeline);
+    }
+    if (!may_linger) drain(pipeline);
+}

@@ -1,0 +1,112 @@
+#include "backend/stages/placement.h"
+
+#include "base/span.h"
+
+static uint32_t count_layers(const cria_graph *graph) {
+    return (uint32_t)graph->boundaries.len - 1;
+}
+
+/* What comes before the first layer belongs to it, and the head is one more. */
+static uint32_t first_node(const cria_graph *graph, uint32_t layer) {
+    if (layer > count_layers(graph)) return (uint32_t)graph->nodes.len;
+    return layer == 0 ? 1 : graph->boundaries.data[layer].id + 1;
+}
+
+/* ---- Dealing out layers ---- */
+
+static bool can_cut_before(const cria_graph *graph, uint32_t layer) {
+    uint32_t cut = first_node(graph, layer);
+    for (size_t id = cut; id < graph->nodes.len; id++)
+        if (graph->nodes.data[id].op == CRIA_OP_ATTENTION && graph->nodes.data[id].inputs[1].id < cut) return false;
+    return true;
+}
+
+static uint32_t next_cut(const cria_graph *graph, uint32_t layer) {
+    while (!can_cut_before(graph, layer)) layer++;
+    return layer;
+}
+
+/* `lowest` is a possible cut, as is the end of the last layer. */
+static uint32_t nearest_cut(const cria_graph *graph, uint32_t lowest, double ideal) {
+    /* Machines of one size never have quite the same memory free, and should still get the same layers each time. */
+    const double leaning = 0.25;
+    uint32_t below = cria_max(lowest, cria_min((size_t)ideal, count_layers(graph)));
+    if (below == count_layers(graph)) return below;
+    uint32_t above = next_cut(graph, below + 1);
+    while (!can_cut_before(graph, below)) below--;
+    return ideal - below <= above - ideal + leaning ? below : above;
+}
+
+void cria_placement_deal(cria_placement *placement, const cria_graph *graph, uint32_t first_layer,
+                         const double *shares) {
+    uint32_t first = next_cut(graph, first_layer), end = first;
+    double total = 0, so_far = 0;
+    for (uint32_t device = 0; device < placement->n_devices; device++) total += shares[device];
+    for (uint32_t device = 0; device < placement->n_devices; device++) {
+        so_far += shares[device];
+        end = nearest_cut(graph, end, first + so_far / total * (count_layers(graph) - first));
+        placement->devices[device].end_layer = end;
+    }
+}
+
+/* ---- From layers to nodes ---- */
+
+static uint32_t device_of_layer(const cria_placement *placement, uint32_t layer) {
+    for (uint32_t device = 0; device < placement->n_devices; device++)
+        if (layer < placement->devices[device].end_layer) return device;
+    return placement->head;
+}
+
+void cria_placement_assign(const cria_placement *placement, const cria_graph *graph, uint32_t *devices) {
+    for (uint32_t layer = 0; layer <= count_layers(graph); layer++) {
+        uint32_t device = device_of_layer(placement, layer);
+        bool is_among_experts = false;
+        for (uint32_t id = first_node(graph, layer); id < first_node(graph, layer + 1); id++) {
+            cria_op op = graph->nodes.data[id].op;
+            is_among_experts |= op == CRIA_OP_EXPERT_LINEAR;
+            devices[id] = is_among_experts && layer < placement->n_cpu_moe ? CRIA_HOST : device;
+            is_among_experts &= op != CRIA_OP_WEIGHTED_SUM;
+        }
+    }
+}
+
+cria_status cria_placement_part(const cria_placement *placement, const cria_graph *graph, uint32_t device,
+                                cria_graph_part *out, cria_error *err) {
+    *out = (cria_graph_part){0};
+    uint32_t *devices = cria_calloc(graph->nodes.len, sizeof *devices);
+    if (!devices) return cria_no_memory(err);
+    cria_placement_assign(placement, graph, devices);
+    cria_status status = cria_graph_part_init(
+        out, graph, (cria_part_options){.owners = devices, .owner = device, .output_owner = placement->head}, err);
+    cria_free(devices);
+    return status;
+}
+
+bool cria_placement_is_whole(const cria_placement *placement, const cria_graph *graph) {
+    uint32_t head = placement->head;
+    if (cria_placement_first_layer(placement, head) > 0 || placement->devices[head].end_layer < count_layers(graph))
+        return false;
+    uint32_t end = first_node(graph, head == CRIA_HOST ? 0 : cria_min(placement->n_cpu_moe, count_layers(graph)));
+    for (uint32_t id = 1; id < end; id++)
+        if (graph->nodes.data[id].op == CRIA_OP_EXPERT_LINEAR) return false;
+    return true;
+}
+
+double cria_placement_cache_bytes(const cria_placement *placement, const cria_graph *graph, uint32_t device,
+                                  const cria_executor_options *options) {
+    const cria_device *owner = &placement->devices[device];
+    cria_graph own = {.window = graph->window}; /* Just enough of one to ask for the size of a page. */
+    double bytes = 0;
+    for (uint32_t id = first_node(graph, cria_placement_first_layer(placement, device));
+         id < first_node(graph, owner->end_layer); id++) {
+        const cria_node *node = &graph->nodes.data[id];
+        if (node->op == CRIA_OP_CACHE_STORE && own.cache_layers.len++ == 0)
+            own.cache_layers.data = &graph->cache_layers.data[node->cache_layer];
+        if (node->op == CRIA_OP_CAUSAL_CONV || node->op == CRIA_OP_DELTA_RULE)
+            bytes += (double)options->n_state_slots * (double)node->state.len * sizeof(float);
+    }
+    for (cria_page_pool pool = 0; pool < CRIA_POOL_COUNT; pool++)
+        bytes += (double)options->n_pages[pool] *
+                 (double)owner->backend->page_bytes(&own, pool, options->key_type, options->value_type);
+    return bytes;
+}

@@ -1,0 +1,153 @@
+#include "load/place.h"
+
+#include "backend/cpu/cpu.h"
+#include "backend/cuda/cuda.h"
+#include "backend/ranks/job.h"
+#include "backend/ranks/ranks.h"
+#include "backend/stages/stages.h"
+#include "base/log.h"
+#include "base/span.h"
+#include "load/gpu_fit.h"
+
+#include <math.h>
+#include <stdio.h>
+
+/* A CPU's products stop being bound by memory at about 8 rows. The figure for GPUs is from data sheets. */
+enum { CPU_OVERHEAD_ROWS = 8, GPU_OVERHEAD_ROWS = 256 };
+
+/* ---- Devices ---- */
+
+static uint64_t host_free_bytes(uint32_t index) {
+    (void)index;
+    return cria_job_free_bytes();
+}
+
+static uint64_t gpu_free_bytes(uint32_t index) {
+    cria_cuda_device gpu;
+    return cria_cuda_describe_device(index, &gpu, NULL) == CRIA_OK ? gpu.free_bytes : 0;
+}
+
+static const cria_device HOST = {&cria_cpu_backend, 0, "CPU", host_free_bytes, .overhead_rows = CPU_OVERHEAD_ROWS};
+static const cria_device RANK = {&cria_rank_backend, 0, "rank ", cria_rank_free_bytes,
+                                 .overhead_rows = CPU_OVERHEAD_ROWS};
+static const cria_device GPU = {&cria_cuda_backend, 0, "CUDA", gpu_free_bytes, .overhead_rows = GPU_OVERHEAD_ROWS};
+
+static void add_device(cria_placement *placement, const cria_device *kind, uint32_t index) {
+    cria_device *device = &placement->devices[placement->n_devices++];
+    *device = *kind;
+    device->index = index;
+    snprintf(device->name, sizeof device->name, "%.5s%u", kind->name, index);
+}
+
+/* Fails, saying why, unless at least one can be used. The others are listed too, so that numbers keep their meaning. */
+static cria_status add_gpus(cria_placement *placement, cria_error *err) {
+    uint32_t n_gpus;
+    CRIA_TRY(cria_cuda_count_devices(&n_gpus, err));
+    n_gpus = cria_min(n_gpus, CRIA_MAX_DEVICES - 1);
+    cria_cuda_device gpu;
+    cria_status status = CRIA_ERR_NOT_FOUND;
+    for (uint32_t index = 0; index < n_gpus && status != CRIA_OK; index++)
+        status = cria_cuda_describe_device(index, &gpu, err);
+    for (uint32_t index = 0; index < n_gpus && status == CRIA_OK; index++) add_device(placement, &GPU, index);
+    return status;
+}
+
+/* ---- Shares ---- */
+
+static cria_status check_split(cria_f32_span split, cria_error *err) {
+    double total = 0;
+    for (size_t i = 0; i < split.len; i++) total += split.data[i] >= 0 ? split.data[i] : NAN;
+    if (split.len == 0 || (total > 0 && isfinite(total))) return CRIA_OK;
+    return cria_fail(err, CRIA_ERR_INVALID, "--tensor-split needs shares that are not negative, and not all zero");
+}
+
+/* For the devices from `first` on: what the split gives them, or else their free memory. */
+static cria_status find_shares(const cria_placement *placement, uint32_t first, cria_f32_span split, double *shares,
+                               cria_error *err) {
+    uint32_t n_sharing = placement->n_devices - first;
+    if (split.len > n_sharing)
+        return cria_fail(err, CRIA_ERR_INVALID, "--tensor-split has %zu shares, but the number of %s is %u", split.len,
+                         first == CRIA_HOST ? "ranks" : "GPUs", n_sharing);
+    bool is_any = false;
+    for (uint32_t i = 0; i < n_sharing; i++) {
+        const cria_device *device = &placement->devices[first + i];
+        shares[first + i] = !split.len ? (double)device->free_bytes(device->index) : i < split.len ? split.data[i] : 0;
+        is_any |= shares[first + i] > 0;
+    }
+    return is_any ? CRIA_OK : cria_fail(err, CRIA_ERR_NO_MEMORY, "no device has any memory free");
+}
+
+/* ---- The three cases ---- */
+
+static cria_status place_on_gpus(cria_model *model, const cria_graph *graph, const cria_model_options *options,
+                                 cria_error *err) {
+    cria_placement *placement = &model->placement;
+    if (cria_job_n_ranks() > 1)
+        return cria_fail(err, CRIA_ERR_UNSUPPORTED, "the ranks of an MPI job run on their CPUs; leave -ngl out");
+    double shares[CRIA_MAX_DEVICES] = {0};
+    CRIA_TRY(find_shares(placement, CRIA_HOST + 1, options->tensor_split, shares, err));
+    for (uint32_t device = 0; device < placement->n_devices; device++)
+        if (shares[device] > 0) placement->head = device;
+    placement->n_cpu_moe = options->n_cpu_moe;
+    if (options->n_gpu_layers == CRIA_WHAT_FITS) return cria_fit_on_gpus(model, graph, shares, options->engine, err);
+    uint32_t n_with_head = model->info.n_layers + 1;
+    cria_placement_deal(placement, graph, n_with_head - cria_min(options->n_gpu_layers, n_with_head), shares);
+    return CRIA_OK;
+}
+
+static cria_status place_on_ranks(cria_model *model, const cria_graph *graph, const cria_model_options *options,
+                                  cria_error *err) {
+    cria_placement *placement = &model->placement;
+    if (cria_job_n_ranks() > CRIA_MAX_DEVICES)
+        return cria_fail(err, CRIA_ERR_LIMIT, "the job has %u ranks; the limit is %d", cria_job_n_ranks(),
+                         CRIA_MAX_DEVICES);
+    CRIA_TRY(cria_ranks_gather(cria_source_hash(&model->source), err));
+    model->has_ranks = true;
+    snprintf(placement->devices[CRIA_HOST].name, sizeof placement->devices->name, "rank 0");
+    for (uint32_t rank = 1; rank < cria_job_n_ranks(); rank++) add_device(placement, &RANK, rank);
+    double shares[CRIA_MAX_DEVICES] = {0};
+    CRIA_TRY(find_shares(placement, CRIA_HOST, options->tensor_split, shares, err));
+    cria_placement_deal(placement, graph, 0, shares);
+    return CRIA_OK;
+}
+
+static cria_status choose_placement(cria_model *model, const cria_graph *graph, const cria_model_options *options,
+                                    cria_error *err) {
+    cria_placement *placement = &model->placement;
+    *placement = (cria_placement){.devices = {HOST}, .n_devices = 1};
+    placement->devices[CRIA_HOST].end_layer = model->info.n_layers;
+    CRIA_TRY(check_split(options->tensor_split, err));
+    cria_error no_gpu = {0};
+    if (options->n_gpu_layers > 0 && add_gpus(placement, &no_gpu) == CRIA_OK)
+        return place_on_gpus(model, graph, options, err);
+    if (options->n_gpu_layers > 0)
+        cria_log(CRIA_LOG_WARNING, "-ngl has no effect, and the model runs on the CPU: %s", no_gpu.message);
+    if (cria_job_n_ranks() > 1) return place_on_ranks(model, graph, options, err);
+    if (options->n_gpu_layers == 0 && options->tensor_split.len)
+        cria_log(CRIA_LOG_WARNING, "--tensor-split has no effect without -ngl or mpirun");
+    return CRIA_OK;
+}
+
+static void log_placement(const cria_placement *placement) {
+    for (uint32_t device = 0; placement->n_devices > 1 && device < placement->n_devices; device++) {
+        const cria_device *owner = &placement->devices[device];
+        uint32_t first = cria_placement_first_layer(placement, device);
+        const char *head = device == placement->head ? ", and the head" : "";
+        if (first < owner->end_layer)
+            cria_log(CRIA_LOG_INFO, "%s has layers %u to %u%s", owner->name, first, owner->end_layer - 1, head);
+        else if (owner->backend == &cria_rank_backend)
+            cria_log(CRIA_LOG_WARNING, "%s has no layers, and will be idle", owner->name);
+        else if (*head)
+            cria_log(CRIA_LOG_INFO, "%s has only the head", owner->name);
+    }
+}
+
+cria_status cria_model_place(cria_model *model, const cria_graph *graph, const cria_model_options *options,
+                             cria_error *err) {
+    const cria_placement *placement = &model->placement;
+    CRIA_TRY(choose_placement(model, graph, options, err));
+    log_placement(placement);
+    model->backend =
+        cria_placement_is_whole(placement, graph) ? placement->devices[placement->head].backend : &cria_stages_backend;
+    return CRIA_OK;
+}
