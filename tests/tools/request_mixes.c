@@ -1,6 +1,8 @@
-/* request_mixes MODEL N_SEEDS [SPEC_TYPE [DRAFTER]]: runs random mixes of requests in small, poisoned engines, and checks that each
- * request gets the bits that it gets alone. Prints, as JSON, how often the mixes met each hard case. */
+/* request_mixes MODEL N_SEEDS [SPEC_TYPE [DRAFTER]]: runs random mixes of requests in small, poisoned engines, and
+ * checks that each request gets the bits that it gets alone. Prints, as JSON, how often the mixes met each hard case.
+ */
 #include "engine/engine.h"
+#include "support/splitting.h"
 #include "support/testing.h"
 #include "support/transcript.h"
 
@@ -17,7 +19,7 @@ typedef struct {
     transcript alone;
 } job;
 
-static cria_model *model;
+static cria_model *model, split; /* Requests run alone on the first, and together on the second. */
 static cria_grammar *grammar;
 static job jobs[N_JOBS];
 static uint64_t n_seeds;
@@ -127,7 +129,7 @@ static void watch_submit(cria_executor *executor, const cria_batch *batch) {
         *(run->first_row < batch->n_outputs && run->n_rows > 1 ? &has_several : &has_few) = true;
     }
     seen.ragged_steps += has_several && has_few;
-    model->backend->submit(executor, batch);
+    split.backend->submit(executor, batch);
 }
 
 static cria_engine_options usual_engine_options(void) {
@@ -191,9 +193,9 @@ static void run_jobs_together(cria_engine *engine, test_random *random, uint64_t
 }
 
 TEST(every_request_gets_the_bits_that_it_gets_alone) {
-    cria_backend watched_backend = *model->backend;
+    cria_backend watched_backend = *split.backend;
     watched_backend.submit = watch_submit;
-    cria_model watched = *model;
+    cria_model watched = split;
     watched.backend = &watched_backend;
     cria_drafter drafter = {.propose = propose};
     for (uint64_t seed = 0; seed < n_seeds; seed++) {
@@ -230,6 +232,8 @@ int main(int argc, char **argv) {
     draft_path = spec_type ? argv[4] : NULL;
     n_seeds = strtoull(argv[2], NULL, 10);
     CHECK_OK(cria_model_load(argv[1], NULL, &model, &err));
+    test_join_job(argv[1]);
+    split = test_split(model);
     CHECK_OK(cria_grammar_from_gbnf(model, cria_str_of("root ::= ([a-z]{1,6} [0-9]?){3,}"), &grammar, &err));
     const struct CMUnitTest tests[] = {cmocka_unit_test(every_request_gets_the_bits_that_it_gets_alone)};
     int n_failed = cmocka_run_group_tests(tests, NULL, NULL);
@@ -237,6 +241,7 @@ int main(int argc, char **argv) {
            "%lu}\n",
            seen.preemptions, seen.cached_tokens, seen.cancellations, seen.ragged_steps, seen.drafts);
     cria_grammar_destroy(grammar);
+    test_unsplit(&split, model);
     cria_model_destroy(model);
     return n_failed;
 }

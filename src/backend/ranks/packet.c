@@ -94,7 +94,7 @@ static bool get_node_data(cria_packet *packet, const cria_checkpoint *checkpoint
 }
 
 cria_status cria_packet_get_graph(cria_packet *packet, const cria_checkpoint *checkpoint, const cria_graph *lender,
-                                   cria_graph **out, cria_error *err) {
+                                  cria_graph **out, cria_error *err) {
     CRIA_TRY(cria_graph_create(out, err));
     cria_graph *g = *out;
     const cria_graph *sent = cria_packet_get(packet, 1, sizeof *sent);

@@ -21,7 +21,7 @@ void *cria_packet_get(cria_packet *packet, size_t count, size_t size);
 /* Tensors travel by name. `out` borrows from the checkpoint and the lender, and is the caller's after a failure too. */
 void cria_packet_put_graph(cria_packet *packet, const cria_graph *graph);
 cria_status cria_packet_get_graph(cria_packet *packet, const cria_checkpoint *checkpoint, const cria_graph *lender,
-                                   cria_graph **out, cria_error *err);
+                                  cria_graph **out, cria_error *err);
 
 /* Sampling rows stay behind. The result points into the packet, and into `imports`, which has room for the graph's. */
 void cria_packet_put_batch(cria_packet *packet, const cria_batch *batch, const cria_graph *graph);
