@@ -18,9 +18,9 @@ static cria_status parse_source_file(const char *path, void *field, cria_error *
     return source->len ? CRIA_OK : cria_fail(err, CRIA_ERR_INVALID, "%s is empty", path);
 }
 
-/* llama.cpp also takes the name of a built-in template, which as Jinja would print itself and drop the messages. */
+/* llama.cpp also takes other names of built-in templates, which as Jinja would print themselves. */
 static cria_status parse_template(const char *text, void *field, cria_error *err) {
-    if (strchr(text, '{')) return parse_source(text, field, err);
+    if (strchr(text, '{') || strcmp(text, "chatml") == 0) return parse_source(text, field, err);
     return cria_fail(err, CRIA_ERR_UNSUPPORTED, "\"%.200s\" is not Jinja; give a template, or --chat-template-file",
                      text);
 }
@@ -36,7 +36,7 @@ static const cli_flag FLAGS[] = {
     {"--reasoning-budget", "N", cli_parse_limit, FIELD(reasoning_budget), "LLAMA_ARG_THINK_BUDGET",
      "The most tokens of thinking; 0 turns it off. Default: no limit."},
     {"--chat-template", "JINJA", parse_template, FIELD(chat_template), "LLAMA_ARG_CHAT_TEMPLATE",
-     "Replaces the model's own."},
+     "Replaces the model's own. It may also be the word chatml."},
     {"--chat-template-file", "FILE", parse_source_file, FIELD(chat_template), "LLAMA_ARG_CHAT_TEMPLATE_FILE",
      "The same, from a file."},
     {"--chat-template-kwargs", "JSON", cli_parse_text, FIELD(template_kwargs), "LLAMA_ARG_CHAT_TEMPLATE_KWARGS",

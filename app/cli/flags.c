@@ -3,6 +3,7 @@
 #include "cli/terminal.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 static bool is_spelling_of(cria_str spelling, cria_str name) {
     if (spelling.len != name.len) return false;
@@ -46,6 +47,16 @@ static cria_status match_environment(cli_line *line, cria_error *err) {
     return CRIA_OK;
 }
 
+void cli_note_unknown_variables(const cli_command *command) {
+    for (char **entry = environ; *entry; entry++) {
+        cria_str name = {*entry, strcspn(*entry, "=")};
+        bool is_known = !cria_str_starts_with(name, cria_str_of("LLAMA_ARG_"));
+        const cli_flag *flag;
+        for (size_t i = 0; !is_known && (flag = flag_at(command, i)); i++) is_known = cria_str_is(name, flag->variable);
+        if (!is_known) cli_note("%.*s has no effect: cria has no such variable", CRIA_STR_ARG(name));
+    }
+}
+
 /* Moves *index on to the flag's value, if that is an argument of its own. */
 static cria_status match_flag(cli_line *line, int argc, char **argv, int *index, cria_error *err) {
     const char *argument = argv[*index], *equals = argument[1] == '-' ? strchr(argument, '=') : NULL;
@@ -79,7 +90,9 @@ static cria_status check_line(const cli_line *line, cria_error *err) {
                              line->command->name);
     for (size_t i = 0; i < line->matches.len; i++) {
         cli_match match = line->matches.data[i];
-        if (match.flag->parse == cli_refuse)
+        bool is_on = true;
+        if (!match.flag->value) cli_parse_switch(match.text, &is_on, NULL);
+        if (match.flag->parse == cli_refuse && is_on)
             return cria_fail(err, CRIA_ERR_UNSUPPORTED, "%.*s is not supported: %s", CRIA_STR_ARG(match.spelling),
                              match.flag->help);
         if (match.flag->parse == cli_ignore)

@@ -64,6 +64,8 @@ void cli_line_deinit(cli_line *line);
 /* Changes the fields of `target` whose flags were given. */
 cria_status cli_read(const cli_line *line, const cli_group *group, void *target, cria_error *err);
 
+/* Names each LLAMA_ARG_ variable of the environment that is not one of the command's. */
+void cli_note_unknown_variables(const cli_command *command);
 void cli_print_help(const cli_command *command);
 
 /* ---- Parsers, with the type of their field ---- */

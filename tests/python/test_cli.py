@@ -81,7 +81,7 @@ def test_help_has_an_example_and_fits_a_terminal(command):
         (["run", "-p", "x", "-f", "y"], "only one"),
         (["run", "-p", "x", "--raw", "-sys", "y"], "--raw has no use for -sys"),
         (["run", "-p", "x", "--grammar", "a", "-j", "{}"], "only one"),
-        (["run", "-p", "x", "--chat-template", "chatml"], "is not Jinja"),
+        (["run", "-p", "x", "--chat-template", "vicuna"], "is not Jinja"),
         (["run", "-f", "/no/such/file"], "/no/such/file"),
         (["run"], "the prompt is empty"),
         (["logits", "--tokens", "1"], "give -o"),
