@@ -12,22 +12,32 @@ typedef struct {
 /* Claude Code begins its system text with a line for Anthropic's billing that changes with each request. It means
  * nothing to the model, and would make every turn miss the cache. */
 static void drop_billing_line(json_t *text) {
-    cria_str whole = cria_json_str(text);
-    if (!cria_str_starts_with(whole, cria_str_of("x-anthropic-billing-header:"))) return;
-    size_t end = cria_min(strcspn(whole.data, "\n") + 1, whole.len);
-    json_string_setn_nocheck(text, whole.data + end, whole.len - end);
+    cria_str whole = cria_json_str(text), label = CRIA_STR("x-anthropic-billing-header:");
+    if (!cria_str_starts_with(whole, label)) return;
+    /* Only its " key=value;" items go, since a proxy may have put the real text on the same line. */
+    const char *rest = whole.data + label.len;
+    while (*rest == ' ') {
+        size_t len = 1 + strcspn(rest + 1, " ;\n");
+        if (!memchr(rest, '=', len)) break;
+        rest += len + (rest[len] == ';');
+    }
+    rest += *rest == '\n';
+    json_string_setn_nocheck(text, rest, whole.len - (size_t)(rest - whole.data));
 }
 
 static bool has_role(const json_t *message, const char *role) {
     return cria_str_is(cria_json_str(json_object_get(message, "role")), role);
 }
 
+static bool is_system(const json_t *message) {
+    return has_role(message, "system") || has_role(message, "developer");
+}
+
 static void read_messages(exchange *x, chat_request *request) {
     const json_t *messages = field_array(x->in, "messages");
     size_t len = json_array_size(messages);
     if (len == 0) field_fail(x->in, "messages", "must hold at least one message");
-    for (size_t i = 0;
-         has_role(json_array_get(messages, i), "system") || has_role(json_array_get(messages, i), "developer"); i++) {
+    for (size_t i = 0; is_system(json_array_get(messages, i)); i++) {
         json_t *content = json_object_get(json_array_get(messages, i), "content");
         drop_billing_line(json_is_array(content) ? json_object_get(json_array_get(content, 0), "text") : content);
     }
@@ -93,28 +103,36 @@ static void set_effort(json_t *kwargs, cria_str effort) {
         json_object_set_new(kwargs, "reasoning_effort", text_json(effort));
 }
 
-static void read_reasoning(exchange *x, chat_request *request) {
+/* The flags' variables, and over them the request's. Asking for reasoning turns it on, unless one of them says no. */
+static void read_variables(exchange *x, bool has_budget, chat_request *request) {
     const server_settings *settings = &x->server->settings;
-    cria_chat_options *options = &request->options;
-    field_count_or(x->in, "thinking_budget_tokens", options->reasoning_budget, &options->reasoning_budget);
-    field_count_or(x->in, "reasoning_budget_tokens", options->reasoning_budget, &options->reasoning_budget);
-    cria_str format = field_text(x->in, "reasoning_format");
-    options->reasoning_format = settings->reasoning_format;
-    if (format.len && x->error.status == CRIA_OK &&
-        server_parse_reasoning_format(format.data, &options->reasoning_format, &x->error) != CRIA_OK)
-        cria_error_prefix(&x->error, "reasoning_format");
-
-    json_t *kwargs = NULL;
-    if (cria_json_parse(options->template_kwargs.len ? options->template_kwargs : cria_str_of("{}"), &kwargs, NULL) !=
-        CRIA_OK)
-        request->kwargs.failed = true;
+    json_t *kwargs = settings->variables ? json_deep_copy(settings->variables) : json_object();
+    if (!kwargs) request->kwargs.failed = true;
     if (settings->thinking != THINKING_AUTO)
         json_object_set_new(kwargs, "enable_thinking", json_boolean(settings->thinking == THINKING_ON));
+    cria_str effort = field_text(x->in, "reasoning_effort");
     set_effort(kwargs, cria_str_of(settings->reasoning_effort));
-    set_effort(kwargs, field_text(x->in, "reasoning_effort"));
+    set_effort(kwargs, effort);
     json_object_update(kwargs, field_object(x->in, "chat_template_kwargs"));
-    options->template_kwargs = dump_json(kwargs, &request->kwargs);
+    if ((has_budget || effort.len) && !json_object_get(kwargs, "enable_thinking"))
+        json_object_set_new(kwargs, "enable_thinking", json_true());
+    request->options.template_kwargs = dump_json(kwargs, &request->kwargs);
     json_decref(kwargs);
+}
+
+static void read_reasoning(exchange *x, chat_request *request) {
+    cria_chat_options *options = &request->options;
+    uint32_t budget = CRIA_UNLIMITED;
+    field_count_or(x->in, "thinking_budget_tokens", budget, &budget);
+    field_count_or(x->in, "reasoning_budget_tokens", budget, &budget);
+    if (budget != CRIA_UNLIMITED) options->reasoning_budget = budget;
+    read_variables(x, budget != CRIA_UNLIMITED && budget > 0, request);
+
+    options->reasoning_format = x->server->settings.reasoning_format;
+    cria_str format = field_text(x->in, "reasoning_format");
+    if (format.len == 0 || x->error.status != CRIA_OK) return;
+    if (server_parse_reasoning_format(format.data, &options->reasoning_format, &x->error) != CRIA_OK)
+        cria_error_prefix(&x->error, "reasoning_format");
 }
 
 cria_status read_chat(exchange *x, cria_chat **out) {
@@ -134,10 +152,12 @@ cria_status read_chat(exchange *x, cria_chat **out) {
     return x->error.status;
 }
 
-cria_status run_chat(generation *g) {
-    CRIA_TRY(read_chat(g->x, &g->chat));
+cria_status run_chat(exchange *x, const dialect *d) {
+    generation *g = generation_create(x, d);
+    if (!g) return x->error.status;
+    CRIA_TRY(read_chat(x, &g->chat));
     cria_chat_fill_request(g->chat, &g->options);
-    cria_token_array *prompt = prompt_list_add(g->x, &g->prompts);
-    if (prompt) append_tokens(g->x, cria_chat_tokens(g->chat), prompt);
+    cria_token_array *prompt = prompt_list_add(x, &g->prompts);
+    if (prompt) append_tokens(x, cria_chat_tokens(g->chat), prompt);
     return generation_run(g);
 }

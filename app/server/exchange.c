@@ -3,7 +3,6 @@
 #include "server/generation.h"
 #include "server/output.h"
 
-#include <inttypes.h>
 #include <microhttpd.h>
 #include <poll.h>
 #include <stdarg.h>
@@ -79,11 +78,12 @@ cria_status exchange_submit(exchange *x, const cria_request_options *options, cr
     if (status != CRIA_ERR_CONTEXT_FULL) return status;
     /* Clients shorten their conversation when they see the words that llama.cpp, OpenAI or Anthropic use. */
     size_t n_prompt = x->n_refused_tokens = options->prompt.len, n_ctx = exchange_engine_info(x)->n_ctx_per_sequence;
+    bool can_grow = n_ctx < exchange_model_info(x)->n_ctx_train;
     return cria_fail(&x->error, CRIA_ERR_CONTEXT_FULL,
-                     "the request (%zu tokens) exceeds the available context size (%zu tokens); shorten it, or start "
-                     "the server with a larger -c. "
+                     "the request (%zu tokens) exceeds the available context size (%zu tokens); shorten it%s. "
                      "The prompt is too long: %zu tokens > %zu maximum context length",
-                     n_prompt, n_ctx, n_prompt, n_ctx - (options->max_tokens > 0));
+                     n_prompt, n_ctx, can_grow ? ", or start the server with a larger -c" : "", n_prompt,
+                     n_ctx - (options->max_tokens > 0));
 }
 
 cria_status exchange_poll(exchange *x, cria_request *request, const cria_event **event) {
@@ -132,12 +132,11 @@ static const char *type_for(unsigned status) {
 
 json_t *exchange_describe_error(exchange *x) {
     if (!x->status) x->status = status_for(x->error.status);
-    json_t *error = json_pack("{s:i, s:o, s:s}", "code", x->status, "message", text_json(cria_str_of(x->error.message)),
-                              "type", type_for(x->status));
+    json_t *error =
+        OBJECT(PAIR("code", x->status), PAIR("message", x->error.message), PAIR("type", type_for(x->status)));
     if (x->error.status == CRIA_ERR_CONTEXT_FULL)
-        json_object_update_new(error,
-                               json_pack("{s:s, s:s, s:i, s:i}", "code", "context_length_exceeded", "type",
-                                         "exceed_context_size_error", "n_prompt_tokens", (int)x->n_refused_tokens,
-                                         "n_ctx", exchange_engine_info(x)->n_ctx_per_sequence));
-    return json_pack("{s:s, s:o}", "type", "error", "error", error);
+        error = EXTENDED(error, PAIR("code", "context_length_exceeded"), PAIR("type", "exceed_context_size_error"),
+                         PAIR("n_prompt_tokens", x->n_refused_tokens),
+                         PAIR("n_ctx", exchange_engine_info(x)->n_ctx_per_sequence));
+    return OBJECT(PAIR("type", "error"), PAIR("error", error));
 }

@@ -23,7 +23,7 @@ typedef struct {
     const char *model_name;
 
     atomic_bool is_draining, is_aborting;
-    atomic_size_t n_exchanges, n_jobs;
+    atomic_size_t n_exchanges, n_jobs, n_body_bytes;
 
     pthread_mutex_t mutex;
     generation *generations; /* Those in progress, newest first. */

@@ -43,6 +43,20 @@ cria_str field_text(fields f, const char *key) {
     return cria_json_str(field_of_type(f, key, JSON_STRING, "a string"));
 }
 
+void field_strings(fields f, const char *key, cria_arena *arena, cria_str_span *out) {
+    const json_t *value = field_any(f, key);
+    if (!value) return;
+    size_t len = json_is_array(value) ? json_array_size(value) : 1;
+    cria_str *strings = cria_arena_alloc(arena, len, sizeof *strings);
+    if (!strings) (void)cria_no_memory(f.err);
+    for (size_t i = 0; strings && i < len; i++) {
+        const json_t *item = json_is_array(value) ? json_array_get(value, i) : value;
+        if (!json_is_string(item)) field_fail(f, key, "must be a string or an array of strings");
+        strings[i] = cria_json_str(item);
+    }
+    *out = (cria_str_span){strings, strings ? len : 0};
+}
+
 fields fields_within(fields outer, json_t *object, const char *path) {
     if (object && !json_is_object(object) && outer.err->status == CRIA_OK)
         cria_error_set(outer.err, CRIA_ERR_INVALID, "%.*s must be an object", (int)strlen(path) - 1, path);

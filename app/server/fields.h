@@ -2,6 +2,7 @@
  * kept in `err`, with the field's name, so a reader checks once at the end. */
 #pragma once
 
+#include "base/arena.h"
 #include "base/json.h"
 #include "base/span.h"
 #include "base/status.h"
@@ -27,6 +28,8 @@ void field_count(fields f, const char *key, uint32_t *out);
 void field_count_or(fields f, const char *key, uint32_t if_negative, uint32_t *out);
 /* Empty if absent. The text is followed by a NUL. */
 cria_str field_text(fields f, const char *key);
+/* A string, or an array of them. The span lives in the arena, and its text in the request. */
+void field_strings(fields f, const char *key, cria_arena *arena, cria_str_span *out);
 
 void field_fail(fields f, const char *key, const char *format, ...) CRIA_PRINTF(3);
 /* Fails if the field is there and asks for something: false, 0 and what is empty do not. */

@@ -8,8 +8,6 @@
 
 #include <time.h>
 
-enum { DEFAULT_KEEP_ALIVE_S = 5 };
-
 /* ---- Taking in events ---- */
 
 static bool begins_part(const choice_state *c, const cria_delta *delta) {
@@ -30,22 +28,38 @@ static cria_status take_delta(generation *g, choice_state *c, const cria_delta *
     return part->name.failed || part->text.failed ? cria_no_memory(&g->x->error) : CRIA_OK;
 }
 
+static cria_status count_scores(generation *g, size_t n_tokens) {
+    g->n_scores += n_tokens * (1 + g->options.n_top_logprobs);
+    if (g->n_scores <= GENERATION_MAX_SCORES) return CRIA_OK;
+    return cria_fail(
+        &g->x->error, CRIA_ERR_LIMIT,
+        "the response would hold more than the limit of %d log-probabilities; ask for fewer tokens or alternatives",
+        GENERATION_MAX_SCORES);
+}
+
+static cria_status take_token(generation *g, choice_state *c, const cria_event *event) {
+    if (!cria_array_push(&c->tokens, event->token)) return cria_no_memory(&g->x->error);
+    if (!g->options.logprobs) return CRIA_OK;
+    if (!g->is_stream) CRIA_TRY(count_scores(g, 1));
+    add_item(&c->scores, token_score_json(g, event->token, &event->score));
+    return c->scores ? CRIA_OK : cria_no_memory(&g->x->error);
+}
+
 static cria_status take_event(generation *g, choice_state *c, const cria_event *event) {
     cria_error *err = &g->x->error;
     cria_buffer_append(&c->text, event->text);
+    if (g->is_stream) json_array_clear(c->scores);
     if (event->kind == CRIA_EVENT_FINISH) {
         c->finish = event->finish;
         cria_buffer_append(&c->stop, event->stop);
-    } else if (!cria_array_push(&c->tokens, event->token) ||
-               (g->options.logprobs &&
-                json_array_append_new(c->scores, token_score_json(g, event->token, &event->score)) != 0)) {
-        return cria_no_memory(err);
+    } else {
+        CRIA_TRY(take_token(g, c, event));
     }
     cria_delta_span deltas = {0};
     if (c->reply) CRIA_TRY(cria_reply_feed(c->reply, event, &deltas, err));
     for (size_t i = 0; i < deltas.len; i++) CRIA_TRY(take_delta(g, c, &deltas.data[i]));
-    c->n_reasoning_tokens +=
-        event->kind == CRIA_EVENT_TOKEN && c->parts.len && c->parts.data[c->parts.len - 1].kind == CRIA_DELTA_REASONING;
+    bool is_reasoning = c->parts.len && c->parts.data[c->parts.len - 1].kind == CRIA_DELTA_REASONING;
+    c->n_reasoning_tokens += is_reasoning && event->kind == CRIA_EVENT_TOKEN;
     if (g->is_stream && g->dialect->event) g->dialect->event(g, c, event);
     return c->text.failed || c->stop.failed ? cria_no_memory(err) : CRIA_OK;
 }
@@ -80,7 +94,7 @@ static cria_status advance(generation *g) {
     cria_status status = exchange_poll(g->x, first->request, &polled);
     if (status != CRIA_OK) return status == CRIA_TIMEOUT ? CRIA_OK : status;
     if (polled->kind == CRIA_EVENT_PROGRESS) {
-        if (g->is_stream && g->dialect->progress) g->dialect->progress(g, first);
+        if (g->is_stream && g->wants_progress && g->dialect->progress) g->dialect->progress(g, first);
         return CRIA_OK;
     }
     choice_state *c = first + polled->choice;
@@ -88,37 +102,38 @@ static cria_status advance(generation *g) {
     cria_event event = *polled;
     bool is_cut = cut_at_line(g, c, &event.text);
     CRIA_TRY(take_event(g, c, &event));
-    if (is_cut && event.kind == CRIA_EVENT_TOKEN)
-        CRIA_TRY(take_event(g, c,
-                            &(cria_event){.kind = CRIA_EVENT_FINISH,
-                                          .token = CRIA_NO_TOKEN,
-                                          .text = CRIA_STR(""),
-                                          .finish = CRIA_FINISH_LENGTH}));
+    const cria_event ending = {
+        .kind = CRIA_EVENT_FINISH, .token = CRIA_NO_TOKEN, .text = CRIA_STR(""), .finish = CRIA_FINISH_LENGTH};
+    if (is_cut && event.kind == CRIA_EVENT_TOKEN) CRIA_TRY(take_event(g, c, &ending));
     if (!all_have_finished(g, first)) return CRIA_OK;
     cria_request_cancel(first->request);
     g->has_ended = ++g->n_finished_prompts == g->prompts.len;
     return CRIA_OK;
 }
 
-bool generation_stream(generation *g) {
-    if (g->has_ended) return false;
+/* So that neither a proxy nor the client gives up during a long prompt. */
+static void keep_alive(generation *g) {
+    if (!g->keep_alive_s || cria_now_ms() - g->last_sent_ms < 1000.0 * g->keep_alive_s) return;
+    if (g->dialect->keep_alive)
+        g->dialect->keep_alive(g);
+    else
+        send_text(g->x, ":\n\n");
+}
+
+void generation_stream(generation *g) {
     exchange *x = g->x;
     if (advance(g) != CRIA_OK) {
         g->has_ended = true;
-        json_t *error = exchange_describe_error(x);
-        cli_note("%u in a stream: %s", x->status, x->error.message);
+        cli_note("request %llu: %s", (unsigned long long)g->number, x->error.message);
         if (g->dialect->error)
-            g->dialect->error(g, error);
+            g->dialect->error(g);
         else
-            send_data(x, error);
+            send_data(x, exchange_describe_error(x));
     } else if (g->has_ended && g->dialect->end) {
         g->dialect->end(g);
     }
-    /* A comment, so that neither a proxy nor the client gives up during a long prompt. */
-    if (x->out.len == 0 && g->keep_alive_s && cria_now_ms() - g->last_sent_ms > 1000.0 * g->keep_alive_s)
-        cria_buffer_append(&x->out, cria_str_of(":\n\n"));
+    if (x->out.len == 0) keep_alive(g);
     if (x->out.len > 0) g->last_sent_ms = cria_now_ms();
-    return true;
 }
 
 /* ---- Beginning and ending ---- */
@@ -131,7 +146,12 @@ generation *generation_create(exchange *x, const dialect *d) {
         return NULL;
     }
     *g = (generation){
-        .x = x, .dialect = d, .id = make_id(d->id_prefix), .created = time(NULL), .keep_alive_s = DEFAULT_KEEP_ALIVE_S};
+        .x = x,
+        .dialect = d,
+        .id = make_id(d->id_prefix),
+        .created = time(NULL),
+        .keep_alive_s = x->server->settings.keep_alive_s,
+    };
     read_request_fields(g);
     return x->error.status == CRIA_OK ? g : NULL;
 }
@@ -139,6 +159,7 @@ generation *generation_create(exchange *x, const dialect *d) {
 static cria_status submit_prompt(generation *g, cria_token_span prompt) {
     cria_request *request;
     g->options.prompt = prompt;
+    if (g->options.prompt_logprobs) CRIA_TRY(count_scores(g, prompt.len * g->options.n_choices));
     CRIA_TRY(exchange_submit(g->x, &g->options, &request));
     choice_state *first = &g->choices[g->n_choices];
     for (uint32_t i = 0; i < g->options.n_choices; i++, g->n_choices++)
@@ -184,7 +205,7 @@ cria_status generation_run(generation *g) {
         return CRIA_OK;
     }
     while (!g->has_ended) CRIA_TRY(advance(g));
-    return send_json(x, g->dialect->whole(g));
+    return g->dialect->whole(g);
 }
 
 static void log_outcome(const generation *g) {

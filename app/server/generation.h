@@ -5,7 +5,10 @@
 #include "server/output.h"
 #include "server/prompts.h"
 
-enum { GENERATION_MAX_CHOICES = 256 }; /* Over all its prompts. */
+enum {
+    GENERATION_MAX_CHOICES = 256,    /* Over all its prompts. */
+    GENERATION_MAX_SCORES = 1 << 20, /* That a response holds at once, alternatives included. Each takes about 1 KB. */
+};
 
 /* A stretch of a chat's reply. */
 typedef struct {
@@ -21,7 +24,7 @@ typedef struct {
 
     cria_buffer text, stop;
     cria_token_array tokens;
-    json_t *scores; /* One for each token, as token_score_json makes it. */
+    json_t *scores; /* Of its tokens, as token_score_json makes them. A stream keeps only the current event's. */
     cria_finish finish;
     size_t n_characters_sent;
     uint32_t n_lines, indent; /* The newlines so far, and the blanks after the last; UINT32_MAX once others follow. */
@@ -31,15 +34,17 @@ typedef struct {
     uint32_t n_calls, n_reasoning_tokens;
 } choice_state;
 
-/* Only `whole` is required. The others write a stream's events, after the choice has taken in what they are given. */
+/* Each sends JSON. Only `whole` is required; the others are for a stream, and come after the choice has taken in what
+ * they are given. */
 typedef struct {
-    json_t *(*whole)(const generation *g);
+    cria_status (*whole)(generation *g);
     void (*begin)(generation *g);
     void (*progress)(generation *g, const choice_state *first);
     void (*delta)(generation *g, const choice_state *c, const cria_delta *delta, bool begins_part);
     void (*event)(generation *g, choice_state *c, const cria_event *event); /* After its deltas. */
     void (*end)(generation *g);
-    void (*error)(generation *g, json_t *error); /* Takes the error. By default it is sent as data. */
+    void (*keep_alive)(generation *g); /* By default it is a comment. */
+    void (*error)(generation *g);      /* By default the exchange's error is sent as data. */
     const char *id_prefix;
 } dialect;
 
@@ -51,7 +56,7 @@ struct generation {
 
     cria_request_options options;
     cria_sampling sampling;
-    bool is_stream, wants_usage, wants_progress, wants_timings;
+    bool is_stream, wants_usage, wants_progress, wants_timings, wants_echo, wants_tokens;
     uint32_t min_indent, max_ms; /* For infill: where, and from when on, a new line ends the reply. 0 is off. */
     uint32_t keep_alive_s;
     cria_chat *chat;
@@ -61,7 +66,7 @@ struct generation {
     cria_arena arena;
 
     choice_state *choices; /* options.n_choices for each prompt. */
-    size_t n_choices, n_finished_prompts;
+    size_t n_choices, n_finished_prompts, n_scores;
     bool has_ended;
     double last_sent_ms;
     uint32_t n_events; /* For dialects that number theirs. */
@@ -77,5 +82,5 @@ void generation_destroy(generation *g);
 
 /* Once the prompts or the chat are set: submits them, and then writes the whole response or begins the stream. */
 cria_status generation_run(generation *g);
-/* Waits a moment and writes what has happened. False once the stream has ended. */
-bool generation_stream(generation *g);
+/* Waits a moment and writes what has happened. For use until `has_ended`. */
+void generation_stream(generation *g);

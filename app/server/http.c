@@ -21,16 +21,23 @@ typedef struct {
     exchange x;
     const route *route;
     cria_buffer body;
-    size_t n_received;
+    size_t n_received, n_held; /* Bytes of the body. The held ones count in the server's n_body_bytes. */
 } call;
+
+/* The time that the server takes is not the client's idleness. Starting the clock again resets it. */
+static void run_idle_clock(const exchange *x, bool runs) {
+    MHD_set_connection_option(x->connection, MHD_CONNECTION_OPTION_TIMEOUT, runs ? x->server->settings.idle_s : 0);
+}
 
 /* ---- Responses ---- */
 
 static ssize_t read_stream(void *context, CLI_UNUSED uint64_t offset, char *out, size_t max_len) {
     exchange *x = context;
-    while (x->out.len == 0 && !x->out.failed)
-        if (!generation_stream(x->generation)) return MHD_CONTENT_READER_END_OF_STREAM;
+    run_idle_clock(x, false);
+    while (x->out.len == 0 && !x->out.failed && !x->generation->has_ended) generation_stream(x->generation);
+    run_idle_clock(x, true);
     if (x->out.failed) return MHD_CONTENT_READER_END_WITH_ERROR;
+    if (x->out.len == 0) return MHD_CONTENT_READER_END_OF_STREAM;
     size_t len = cria_min(max_len, x->out.len);
     memcpy(out, x->out.data, len);
     cria_buffer_consume(&x->out, len);
@@ -61,7 +68,7 @@ static enum MHD_Result respond(exchange *x, const char *method, const char *path
     if (x->error.status != CRIA_OK) {
         cria_buffer_deinit(&x->out);
         x->content_type = NULL;
-        append_json(&x->out, exchange_describe_error(x));
+        send_json(x, exchange_describe_error(x));
         if (strcmp(method, "POST") == 0) cli_note("%u for %.100s: %s", x->status, path, x->error.message);
     }
     if (is_stream) x->content_type = "text/event-stream";
@@ -83,6 +90,12 @@ static void refuse_size(exchange *x) {
                         HTTP_MAX_BODY_BYTES >> 20);
 }
 
+static void release_body(call *c) {
+    cria_buffer_deinit(&c->body);
+    c->x.server->n_body_bytes -= c->n_held;
+    c->n_held = 0;
+}
+
 /* All that can be refused from the headers alone. */
 static cria_status check_head(call *c, const char *method, const char *path) {
     exchange *x = &c->x;
@@ -94,16 +107,31 @@ static cria_status check_head(call *c, const char *method, const char *path) {
     return x->server->is_ready ? CRIA_OK : exchange_refuse(x, MHD_HTTP_SERVICE_UNAVAILABLE, "Loading model");
 }
 
+static void take_piece(call *c, cria_str piece) {
+    exchange *x = &c->x;
+    c->n_received += piece.len;
+    if (c->n_received > HTTP_MAX_BODY_BYTES) refuse_size(x);
+    if (x->error.status != CRIA_OK) return;
+    c->n_held += piece.len;
+    if ((x->server->n_body_bytes += piece.len) <= HTTP_MAX_BODIES_BYTES) {
+        cria_buffer_append(&c->body, piece);
+        return;
+    }
+    exchange_refuse(x, MHD_HTTP_TOO_MANY_REQUESTS,
+                    "the open requests' bodies add up to the limit of %d MiB; try again soon",
+                    HTTP_MAX_BODIES_BYTES >> 20);
+    release_body(c);
+}
+
 static void run_route(call *c) {
     exchange *x = &c->x;
     if (c->body.failed) (void)cria_no_memory(&x->error);
     if (!c->route || x->error.status != CRIA_OK) return;
     if (strcmp(c->route->method, "POST") == 0) exchange_read_body(x, cria_buffer_view(&c->body));
-    cria_buffer_deinit(&c->body);
-    /* The time that the server takes is not the client's idleness. */
-    MHD_set_connection_option(x->connection, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
+    cria_buffer_deinit(&c->body); /* It still counts, since it lives on as JSON. */
+    run_idle_clock(x, false);
     if (x->error.status == CRIA_OK) c->route->handle(x);
-    MHD_set_connection_option(x->connection, MHD_CONNECTION_OPTION_TIMEOUT, (unsigned)x->server->settings.idle_s);
+    run_idle_clock(x, true);
 }
 
 /* Called with the headers, then with each piece of the body, then once more. */
@@ -121,9 +149,7 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
         if (!length || strtoull(length, NULL, 10) <= MAX_DROPPED_BYTES) return MHD_YES;
         refuse_size(&c->x);
     } else if (*piece_len > 0) {
-        c->n_received += *piece_len;
-        if (c->n_received > HTTP_MAX_BODY_BYTES) refuse_size(&c->x);
-        if (c->x.error.status == CRIA_OK) cria_buffer_append(&c->body, (cria_str){piece, *piece_len});
+        take_piece(c, (cria_str){piece, *piece_len});
         *piece_len = 0;
         return c->n_received <= MAX_DROPPED_BYTES ? MHD_YES : MHD_NO;
     }
@@ -136,8 +162,8 @@ static void on_completed(CLI_UNUSED void *context, CLI_UNUSED struct MHD_Connect
     call *c = *state;
     if (!c) return;
     exchange_deinit(&c->x);
+    release_body(c);
     c->x.server->n_exchanges--;
-    cria_buffer_deinit(&c->body);
     cria_free(c);
     *state = NULL;
 }

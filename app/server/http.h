@@ -3,7 +3,11 @@
 
 #include "server/exchange.h"
 
-enum { HTTP_MAX_BODY_BYTES = 32 << 20, HTTP_MAX_CONNECTIONS = 1000 };
+enum {
+    HTTP_MAX_BODY_BYTES = 32 << 20,
+    HTTP_MAX_BODIES_BYTES = 256 << 20, /* Of all the requests that are open. */
+    HTTP_MAX_CONNECTIONS = 1000,
+};
 
 typedef struct {
     struct MHD_Daemon *daemon;

@@ -1,29 +1,8 @@
 #include "server/output.h"
 
 #include "base/system.h"
-#include "base/utf8.h"
 
 #include <stdio.h>
-
-json_t *text_json(cria_str bytes) {
-    cria_buffer text = {0};
-    cria_utf8_repair(bytes, false, &text);
-    json_t *value = text.failed ? NULL : json_stringn_nocheck(cria_buffer_view(&text).data, text.len);
-    cria_buffer_deinit(&text);
-    return value;
-}
-
-json_t *bytes_json(cria_str bytes) {
-    json_t *array = json_array();
-    for (size_t i = 0; i < bytes.len; i++) json_array_append_new(array, json_integer((uint8_t)bytes.data[i]));
-    return array;
-}
-
-json_t *tokens_json(cria_token_span tokens) {
-    json_t *array = json_array();
-    for (size_t i = 0; i < tokens.len; i++) json_array_append_new(array, json_integer(tokens.data[i]));
-    return array;
-}
 
 static int append_piece(const char *piece, size_t len, void *out) {
     cria_buffer_append(out, (cria_str){piece, len});
@@ -35,23 +14,30 @@ cria_str dump_json(const json_t *value, cria_buffer *out) {
     return cria_buffer_view(out);
 }
 
-void append_json(cria_buffer *out, json_t *value) {
-    enum { FLOAT_DIGITS = 9 }; /* Enough to read any float back exactly. */
-    if (json_dump_callback(value, append_piece, out,
-                           JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(FLOAT_DIGITS)) != 0)
-        out->failed = true;
-    json_decref(value);
-}
-
-cria_status send_json(exchange *x, json_t *value) {
-    append_json(&x->out, value);
+static cria_status output_status(exchange *x) {
     return x->out.failed ? cria_no_memory(&x->error) : CRIA_OK;
 }
 
+cria_status send_json(exchange *x, json_t *value) {
+    enum { FLOAT_DIGITS = 9, FLAGS = JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(FLOAT_DIGITS) };
+    if (json_dump_callback(value, append_piece, &x->out, FLAGS) != 0) x->out.failed = true;
+    json_decref(value);
+    return output_status(x);
+}
+
+cria_status send_text(exchange *x, const char *text) {
+    cria_buffer_append(&x->out, cria_str_of(text));
+    return output_status(x);
+}
+
+void send_open_object(exchange *x, json_t *object) {
+    if (send_json(x, object) == CRIA_OK) cria_buffer_truncate(&x->out, x->out.len - strlen("}"));
+}
+
 void send_data(exchange *x, json_t *value) {
-    cria_buffer_append(&x->out, cria_str_of("data: "));
-    append_json(&x->out, value);
-    cria_buffer_append(&x->out, cria_str_of("\n\n"));
+    send_text(x, "data: ");
+    send_json(x, value);
+    send_text(x, "\n\n");
 }
 
 void send_typed_event(exchange *x, json_t *value) {

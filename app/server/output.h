@@ -1,20 +1,19 @@
-/* output.h: writing responses. Whatever takes a JSON value releases it, and treats NULL as memory having run out. */
+/* output.h: writing JSON into a response, whole or as server-sent events. */
 #pragma once
 
 #include "server/exchange.h"
-
-/* Bytes that are not UTF-8 become U+FFFD. */
-json_t *text_json(cria_str bytes);
-json_t *bytes_json(cria_str bytes);
-json_t *tokens_json(cria_token_span tokens);
+#include "server/values.h"
 
 /* Appends a borrowed value, if there is one, with all its numbers' digits. Gives the whole buffer. */
 cria_str dump_json(const json_t *value, cria_buffer *out);
-void append_json(cria_buffer *out, json_t *value);
+
+/* These take their value, and write numbers with the digits that a float has. The status covers all that was sent. */
 cria_status send_json(exchange *x, json_t *value);
-/* A server-sent event. */
+cria_status send_text(exchange *x, const char *text);
+/* An object without its closing brace, so that text can add members to it. */
+void send_open_object(exchange *x, json_t *object);
 void send_data(exchange *x, json_t *value);
-/* One that is named after the value's "type". */
+/* An event that is named after the value's "type". */
 void send_typed_event(exchange *x, json_t *value);
 
 typedef struct {

@@ -1,5 +1,6 @@
 #include "server/page.h"
 
+#include "server/output.h"
 #include "server/routes.h"
 
 #include <microhttpd.h>
@@ -27,6 +28,5 @@ cria_status handle_page(exchange *x) {
     }
     const page_file *file = page_file_find(x->path);
     x->content_type = content_type_of(file);
-    cria_buffer_append(&x->out, file->content);
-    return x->out.failed ? cria_no_memory(&x->error) : CRIA_OK;
+    return send_text(x, file->text);
 }

@@ -1,11 +1,9 @@
 /* page.h: the files of the chat page, which cmake/web.cmake embeds from app/web. */
 #pragma once
 
-#include "cria.h"
-
 typedef struct {
     const char *path; /* Such as "/main.js". */
-    cria_str content;
+    const char *text;
 } page_file;
 
 /* Ends with a zeroed file. */

@@ -11,43 +11,47 @@ cria_request_stats request_stats(const choice_state *c) {
 usage generation_usage(const generation *g) {
     usage sum = {0};
     for (const choice_state *c = g->choices; c < g->choices + g->n_choices; c++) {
-        sum.n_generated += (int)c->tokens.len;
-        sum.n_reasoning += (int)c->n_reasoning_tokens;
+        sum.n_generated += c->tokens.len;
+        sum.n_reasoning += c->n_reasoning_tokens;
         if (c->index % g->options.n_choices != 0) continue;
-        sum.n_prompt += (int)c->prompt.len;
-        sum.n_cached += (int)request_stats(c).n_cached;
+        sum.n_prompt += c->prompt.len;
+        sum.n_cached += request_stats(c).n_cached;
     }
     return sum;
 }
 
-json_t *usage_json(const generation *g) {
+static json_t *usage_json(const generation *g) {
     usage sum = generation_usage(g);
-    return json_pack("{s:i, s:i, s:i, s:{s:i}, s:{s:i}}", "prompt_tokens", sum.n_prompt, "completion_tokens",
-                     sum.n_generated, "total_tokens", sum.n_prompt + sum.n_generated, "prompt_tokens_details",
-                     "cached_tokens", sum.n_cached, "completion_tokens_details", "reasoning_tokens", sum.n_reasoning);
+    return OBJECT(PAIR("prompt_tokens", sum.n_prompt), PAIR("completion_tokens", sum.n_generated),
+                  PAIR("total_tokens", sum.n_prompt + sum.n_generated),
+                  PAIR("prompt_tokens_details", OBJECT(PAIR("cached_tokens", sum.n_cached))),
+                  PAIR("completion_tokens_details", OBJECT(PAIR("reasoning_tokens", sum.n_reasoning))));
+}
+
+bool is_cut_short(const choice_state *c) {
+    return c->finish == CRIA_FINISH_LENGTH || c->finish == CRIA_FINISH_CONTEXT;
 }
 
 const char *finish_reason(const choice_state *c) {
     if (c->finish == CRIA_FINISH_NONE) return NULL;
-    if (c->finish == CRIA_FINISH_LENGTH || c->finish == CRIA_FINISH_CONTEXT) return "length";
+    if (is_cut_short(c)) return "length";
     return c->n_calls ? "tool_calls" : "stop";
 }
 
 json_t *openai_envelope(const generation *g, const char *object, json_t *choices) {
-    return json_pack("{s:s, s:s, s:I, s:o, s:s+, s:I, s:o}", "id", g->id.text, "object", object, "created",
-                     (json_int_t)g->created, "model", text_json(cria_str_of(g->x->server->model_name)),
-                     "system_fingerprint", "cria-", cria_version(), "seed", (json_int_t)request_stats(g->choices).seed,
-                     "choices", choices);
+    return OBJECT(PAIR("id", g->id.text), PAIR("object", object), PAIR("created", g->created),
+                  PAIR("model", g->x->server->model_name), PAIR("system_fingerprint", "cria-" CRIA_VERSION),
+                  PAIR("seed", request_stats(g->choices).seed), PAIR("choices", choices));
+}
+
+json_t *openai_summary(const generation *g, const char *object, json_t *choices) {
+    return EXTENDED(openai_envelope(g, object, choices), PAIR("usage", usage_json(g)),
+                    PAIR("timings", timings_json(g->choices)));
 }
 
 void end_openai_stream(generation *g, const char *object) {
-    if (g->wants_usage) {
-        json_t *chunk = openai_envelope(g, object, json_array());
-        json_object_update_new(chunk,
-                               json_pack("{s:o, s:o}", "usage", usage_json(g), "timings", timings_json(g->choices)));
-        send_data(g->x, chunk);
-    }
-    cria_buffer_append(&g->x->out, cria_str_of("data: [DONE]\n\n"));
+    if (g->wants_usage) send_data(g->x, openai_summary(g, object, json_array()));
+    send_text(g->x, "data: [DONE]\n\n");
 }
 
 double ratio(double numerator, double denominator) {
@@ -56,45 +60,36 @@ double ratio(double numerator, double denominator) {
 
 json_t *timings_json(const choice_state *c) {
     cria_request_stats stats = request_stats(c);
-    /* The first token comes out of the prompt's time. */
-    double n_prompt = stats.n_processed - stats.n_cached, n_later = fmax(0, stats.n_generated - 1.0);
-    json_t *timings =
-        json_pack("{s:i, s:i, s:f, s:f, s:f, s:i, s:f, s:f, s:f}", "cache_n", stats.n_cached, "prompt_n", (int)n_prompt,
-                  "prompt_ms", stats.prompt_ms, "prompt_per_token_ms", ratio(stats.prompt_ms, n_prompt),
-                  "prompt_per_second", ratio(1000 * n_prompt, stats.prompt_ms), "predicted_n", (int)c->tokens.len,
-                  "predicted_ms", stats.generation_ms, "predicted_per_token_ms", ratio(stats.generation_ms, n_later),
-                  "predicted_per_second", ratio(1000 * n_later, stats.generation_ms));
-    if (stats.n_drafted)
-        json_object_update_new(
-            timings, json_pack("{s:i, s:i}", "draft_n", stats.n_drafted, "draft_n_accepted", stats.n_accepted));
-    return timings;
+    uint32_t n_prompt = stats.n_processed - stats.n_cached;
+    double n_later = fmax(0, stats.n_generated - 1.0); /* The first token comes out of the prompt's time. */
+    return OBJECT(PAIR("cache_n", stats.n_cached), PAIR("prompt_n", n_prompt), PAIR("prompt_ms", stats.prompt_ms),
+                  PAIR("prompt_per_token_ms", ratio(stats.prompt_ms, n_prompt)),
+                  PAIR("prompt_per_second", 1000 * ratio(n_prompt, stats.prompt_ms)),
+                  PAIR("predicted_n", c->tokens.len), PAIR("predicted_ms", stats.generation_ms),
+                  PAIR("predicted_per_token_ms", ratio(stats.generation_ms, n_later)),
+                  PAIR("predicted_per_second", 1000 * ratio(n_later, stats.generation_ms)),
+                  PAIR_IF(stats.n_drafted, "draft_n", stats.n_drafted),
+                  PAIR_IF(stats.n_drafted, "draft_n_accepted", stats.n_accepted));
 }
 
 json_t *progress_json(const choice_state *c) {
     cria_request_stats stats = request_stats(c);
-    return json_pack("{s:i, s:i, s:i, s:I}", "total", stats.n_prompt, "cache", stats.n_cached, "processed",
-                     stats.n_processed, "time_ms", (json_int_t)stats.prompt_ms);
+    return OBJECT(PAIR("total", stats.n_prompt), PAIR("cache", stats.n_cached), PAIR("processed", stats.n_processed),
+                  PAIR("time_ms", (int64_t)stats.prompt_ms));
 }
 
 static json_t *scored_token_json(const generation *g, cria_token token, const float *logprob) {
     const float impossible = -9999; /* JSON has no infinity. */
     cria_str bytes = cria_token_bytes(g->x->server->runtime.model, token);
-    json_t *entry =
-        json_pack("{s:i, s:o, s:o, s:o}", "id", token, "token", text_json(bytes), "bytes", bytes_json(bytes), "logprob",
-                  logprob ? json_real(fmaxf(*logprob, impossible)) : json_null());
-    if (logprob && g->options.post_sampling_logprobs) json_object_set_new(entry, "prob", json_real(expf(*logprob)));
-    return entry;
+    return OBJECT(PAIR("id", token), PAIR("token", bytes), PAIR("bytes", bytes_json(bytes)),
+                  PAIR("logprob", logprob ? json_real(fmaxf(*logprob, impossible)) : json_null()),
+                  PAIR_IF(logprob && g->options.post_sampling_logprobs, "prob", expf(*logprob)));
 }
 
 json_t *token_score_json(const generation *g, cria_token token, const cria_token_score *score) {
-    json_t *entry = scored_token_json(g, token, score ? &score->logprob : NULL), *top = json_array();
+    json_t *top = json_array();
     for (size_t i = 0; score && i < score->top.len; i++)
-        json_array_append_new(top, scored_token_json(g, score->top.data[i].token, &score->top.data[i].logprob));
-    if (g->options.post_sampling_logprobs) json_object_set(entry, "top_probs", top);
-    json_object_set_new(entry, "top_logprobs", top);
-    return entry;
-}
-
-json_t *latest_score_json(const choice_state *c, const cria_event *event) {
-    return json_pack("[O*]", event->kind == CRIA_EVENT_TOKEN ? json_array_get(c->scores, c->tokens.len - 1) : NULL);
+        add_item(&top, scored_token_json(g, score->top.data[i].token, &score->top.data[i].logprob));
+    return EXTENDED(scored_token_json(g, token, score ? &score->logprob : NULL), PAIR("top_logprobs", top),
+                    PAIR_IF(g->options.post_sampling_logprobs, "top_probs", json_incref(top)));
 }

@@ -9,16 +9,19 @@ cria_request_stats request_stats(const choice_state *c);
 double ratio(double numerator, double denominator);
 
 typedef struct {
-    int n_prompt, n_cached, n_generated, n_reasoning;
+    size_t n_prompt, n_cached, n_generated, n_reasoning;
 } usage;
 
 /* Each prompt counts once, and every choice's tokens. */
 usage generation_usage(const generation *g);
+bool is_cut_short(const choice_state *c);
+
 /* OpenAI's. */
-json_t *usage_json(const generation *g);
 const char *finish_reason(const choice_state *c);
 /* The fields that a whole OpenAI reply and its chunks begin with. */
 json_t *openai_envelope(const generation *g, const char *object, json_t *choices);
+/* The same, with the figures that end a whole reply. */
+json_t *openai_summary(const generation *g, const char *object, json_t *choices);
 /* The chunk with the usage, if it was asked for, and then the end marker. */
 void end_openai_stream(generation *g, const char *object);
 
@@ -27,5 +30,3 @@ json_t *timings_json(const choice_state *c);
 json_t *progress_json(const choice_state *c);
 /* A token with its log-probability, and the likeliest alternatives with theirs. `score` may be NULL. */
 json_t *token_score_json(const generation *g, cria_token token, const cria_token_score *score);
-/* An array of the event's score alone. */
-json_t *latest_score_json(const choice_state *c, const cria_event *event);

@@ -15,13 +15,17 @@ const route ROUTES[] = {
 
     {"POST", "/chat/completions", handle_chat, false},
     {"POST", "/v1/chat/completions", handle_chat, false},
+    {"POST", "/chat/completions/input_tokens", handle_chat_count, false},
+    {"POST", "/v1/chat/completions/input_tokens", handle_chat_count, false},
     {"POST", "/v1/completions", handle_completions, false},
     {"POST", "/responses", handle_responses, false},
     {"POST", "/v1/responses", handle_responses, false},
+    {"POST", "/responses/input_tokens", handle_responses_count, false},
+    {"POST", "/v1/responses/input_tokens", handle_responses_count, false},
     {"POST", "/v1/embeddings", handle_embeddings, false},
 
     {"POST", "/v1/messages", handle_messages, false},
-    {"POST", "/v1/messages/count_tokens", handle_count_tokens, false},
+    {"POST", "/v1/messages/count_tokens", handle_messages_count, false},
 
     {"POST", "/completion", handle_native_completion, false},
     {"POST", "/completions", handle_native_completion, false},

@@ -66,6 +66,7 @@ static void drain(const server *s) {
 
 static cria_status serve(server *s, listener *l, const cli_line *line, cria_error *err) {
     cria_engine_options options;
+    cli_note_unknown_variables(line->command);
     CRIA_TRY(server_settings_init(&s->settings, line, err));
     CRIA_TRY(cli_read_engine_options(line, N_SEQUENCES, &options, err));
     CRIA_TRY(cli_sampling_init(&s->sampling, line, NULL, err));
@@ -106,7 +107,7 @@ const cli_command cli_serve_command = {
         "  cria serve -m model.gguf --host 0.0.0.0 --api-key SECRET\n"
         "  curl localhost:8080/v1/chat/completions -d '{\"messages\": [{\"role\": \"user\", \"content\": \"Hi\"}]}'\n",
     .groups = {&server_network_group, &cli_model_group, &cli_engine_group, &cli_device_group, &cli_draft_group,
-               &server_reply_group, &cli_chat_group, &cli_vector_group, &cli_sampling_group},
+               &server_reply_group, &cli_chat_group, &cli_vector_group, &cli_sampling_group, &server_foreign_group},
     .run = run,
     .assist = cli_runtime_assist,
 };

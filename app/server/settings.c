@@ -1,7 +1,6 @@
 #include "server/settings.h"
 
 #include "base/file.h"
-#include "base/json.h"
 
 enum { MAX_KEY_FILE_BYTES = 1 << 20 };
 
@@ -84,69 +83,43 @@ static const cli_flag NETWORK_FLAGS[] = {
      "Requests that may wait for a turn; more get 429 (256)."},
     {"-to, --timeout", "SECONDS", cli_parse_positive, FIELD(idle_s), "LLAMA_ARG_TIMEOUT",
      "Close a connection whose client is silent or reads nothing for this long (120)."},
+    {"--sse-ping-interval", "SECONDS", cli_parse_auto, FIELD(keep_alive_s), "LLAMA_ARG_SSE_PING_INTERVAL",
+     "Send a keep-alive when a stream has been silent for this long (5). -1 sends none."},
     {"--ui, --webui", NULL, cli_parse_switch, FIELD(has_page), "LLAMA_ARG_UI", "Serve the chat page (the default)."},
     {"--no-ui, --no-webui", NULL, cli_parse_negation, FIELD(has_page), "LLAMA_ARG_NO_UI", "Do not."},
     {"--slots", NULL, cli_parse_switch, FIELD(has_slots), "LLAMA_ARG_ENDPOINT_SLOTS", "Serve /slots (the default)."},
     {"--no-slots", NULL, cli_parse_negation, FIELD(has_slots), "LLAMA_ARG_NO_ENDPOINT_SLOTS", "Do not."},
-
-    {"--metrics, --props", NULL, cli_ignore, 0, "LLAMA_ARG_ENDPOINT_METRICS", "/metrics and /props are always served"},
-    {"--threads-http", "N", cli_ignore, 0, "LLAMA_ARG_THREADS_HTTP", "each connection has a thread"},
-    {"-lv, --verbosity, --log-verbosity, --log-colors", "VALUE", cli_ignore, 0, NULL,
-     "the log is plain; -v shows more"},
-    {"--log-prefix, --log-timestamps, --log-disable, --no-perf", NULL, cli_ignore, 0, NULL,
-     "the log is plain; -v shows more"},
-    {"--log-file", "FILE", cli_refuse, 0, "LLAMA_ARG_LOG_FILE", "redirect standard error to the file"},
-    {"--ssl-key-file, --ssl-cert-file", "FILE", cli_refuse, 0, "LLAMA_ARG_SSL_KEY_FILE",
-     "put a reverse proxy in front for TLS"},
-    {"--path", "FOLDER", cli_refuse, 0, "LLAMA_ARG_STATIC_PATH", "cria serves only its own page"},
-    {"--slot-save-path", "FOLDER", cli_refuse, 0, NULL, "the cache lives in memory only"},
-    {"--sleep-idle-seconds", "N", cli_refuse, 0, NULL, "the model stays loaded"},
-    {"--models-dir, --models-preset, --models-max", "VALUE", cli_refuse, 0, "LLAMA_ARG_MODELS_DIR",
-     "a server has one model; name it with -m"},
 };
 
 const cli_group server_network_group = {"Server", NETWORK_FLAGS, CRIA_COUNT(NETWORK_FLAGS)};
 
 static const cli_flag REPLY_FLAGS[] = {
     {"-n, --predict, --n-predict", "N", cli_parse_limit, FIELD(max_tokens), "LLAMA_ARG_N_PREDICT",
-     "The most tokens in a reply. Default: until the context is full."},
+     "The most tokens in a reply whose request sets no limit. Default: until the context is full."},
     {"--reasoning-format", "FORMAT", server_parse_reasoning_format, FIELD(reasoning_format), "LLAMA_ARG_THINK",
      "deepseek or auto (the default) gives reasoning a field of its own; none leaves it in the content."},
     {"-rea, --reasoning", "MODE", parse_thinking, 0, "LLAMA_ARG_REASONING",
      "on, off, or auto to leave it to the template."},
     {"--reasoning-effort", "LEVEL", cli_parse_text, FIELD(reasoning_effort), "LLAMA_ARG_REASONING_EFFORT",
      "For templates that take one, such as low or high."},
+    {"--prefill-assistant", NULL, cli_parse_switch, FIELD(continues_assistant), "LLAMA_ARG_PREFILL_ASSISTANT",
+     "Continue a final assistant message (the default)."},
     {"--no-prefill-assistant", NULL, cli_parse_negation, FIELD(continues_assistant), "LLAMA_ARG_NO_PREFILL_ASSISTANT",
-     "Answer a final assistant message, and do not continue it."},
+     "Answer it instead."},
     {"--cache-prompt", NULL, cli_parse_switch, FIELD(reuse_prefix), "LLAMA_ARG_CACHE_PROMPT",
      "Reuse cached prefixes (the default)."},
     {"--no-cache-prompt", NULL, cli_parse_negation, FIELD(reuse_prefix), "LLAMA_ARG_NO_CACHE_PROMPT", "Do not."},
     {"--spm-infill", NULL, cli_parse_switch, FIELD(suffix_first), NULL,
      "In /infill, put the suffix before the prefix."},
-
-    {"--embedding, --embeddings, --rerank, --reranking", NULL, cli_ignore, 0, "LLAMA_ARG_EMBEDDINGS",
-     "every route that the model can serve is on"},
-    {"-cb, --cont-batching, -nocb, --no-cont-batching", NULL, cli_ignore, 0, "LLAMA_ARG_CONT_BATCHING",
-     "batching never changes a result, so it is always on"},
-    {"--cache-reuse", "N", cli_ignore, 0, "LLAMA_ARG_CACHE_REUSE",
-     "every common prefix is reused, and shifting later chunks would change results"},
-    {"-cram, --cache-ram, -sps, --slot-prompt-similarity", "N", cli_ignore, 0, "LLAMA_ARG_CACHE_RAM",
-     "all requests share one cache, which -c sizes"},
-    {"--keep", "N", cli_ignore, 0, NULL, "cria never drops tokens"},
-    {"--no-context-shift", NULL, cli_ignore, 0, "LLAMA_ARG_NO_CONTEXT_SHIFT", "cria never drops tokens"},
-    {"--context-shift", NULL, cli_refuse, 0, "LLAMA_ARG_CONTEXT_SHIFT",
-     "cria reports a full context and never drops tokens; raise -c"},
 };
 
 const cli_group server_reply_group = {"Replies (a request can override these, and the sampling flags)", REPLY_FLAGS,
                                       CRIA_COUNT(REPLY_FLAGS)};
 
-static cria_status check_template_kwargs(const char *text, cria_error *err) {
-    json_t *kwargs = NULL;
-    cria_status status = text ? cria_json_parse(cria_str_of(text), &kwargs, err) : CRIA_OK;
-    if (kwargs && !json_is_object(kwargs)) status = cria_fail(err, CRIA_ERR_INVALID, "it must be a JSON object");
+static cria_status parse_variables(const char *text, json_t **out, cria_error *err) {
+    cria_status status = text ? cria_json_parse(cria_str_of(text), out, err) : CRIA_OK;
+    if (*out && !json_is_object(*out)) status = cria_fail(err, CRIA_ERR_INVALID, "it must be a JSON object");
     if (status != CRIA_OK) cria_error_prefix(err, "--chat-template-kwargs");
-    json_decref(kwargs);
     return status;
 }
 
@@ -157,6 +130,7 @@ cria_status server_settings_init(server_settings *settings, const cli_line *line
         .api_prefix = "",
         .page_path = "/",
         .idle_s = 120,
+        .keep_alive_s = 5,
         .max_waiting = 256,
         .has_page = true,
         .has_slots = true,
@@ -168,13 +142,14 @@ cria_status server_settings_init(server_settings *settings, const cli_line *line
     CRIA_TRY(cli_read(line, &server_reply_group, settings, err));
     CRIA_TRY(cli_read_vector_settings(line, &settings->vectors, err));
     CRIA_TRY(cli_chat_settings_init(&settings->chat, line, err));
-    return check_template_kwargs(settings->chat.template_kwargs, err);
+    return parse_variables(settings->chat.template_kwargs, &settings->variables, err);
 }
 
 void server_settings_deinit(server_settings *settings) {
     cria_free(settings->keys.data);
     cria_free(settings->origins.data);
     cria_free(settings->hosts.data);
+    json_decref(settings->variables);
     cli_chat_settings_deinit(&settings->chat);
     cria_arena_deinit(&settings->arena);
 }

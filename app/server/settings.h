@@ -2,13 +2,14 @@
 #pragma once
 
 #include "base/arena.h"
+#include "base/json.h"
 #include "cli/chat_flags.h"
 #include "cli/vectors.h"
 
 typedef struct {
     const char *host, *alias;
     const char *api_prefix, *page_path; /* The same path, without and with a slash at its end. */
-    uint32_t port, idle_s, max_waiting;
+    uint32_t port, idle_s, keep_alive_s, max_waiting;
     cli_texts keys, origins, hosts;
     bool has_page, has_slots;
 
@@ -18,11 +19,12 @@ typedef struct {
     const char *reasoning_effort;
     enum { THINKING_AUTO, THINKING_ON, THINKING_OFF } thinking;
     cli_chat_settings chat;
+    json_t *variables; /* Of --chat-template-kwargs. NULL without it. */
     cli_vector_settings vectors;
     cria_arena arena;
 } server_settings;
 
-extern const cli_group server_network_group, server_reply_group;
+extern const cli_group server_network_group, server_reply_group, server_foreign_group;
 
 cli_parser server_parse_reasoning_format; /* cria_reasoning_format */
 

@@ -4,12 +4,12 @@ import contextlib
 import json
 import os
 import socket
-import time
 
 import pytest
 import tiny_models
 from harness import CRIA, cria
 from serving import events_of, serve, wait_for
+from tokenizers.processors import TemplateProcessing
 
 pytestmark = pytest.mark.sanitized
 
@@ -63,6 +63,64 @@ def test_a_fresh_seed_is_reported(server):
     assert first["choices"] == again["choices"] and first["seed"] != 1
 
 
+def test_sampler_values_are_clamped_where_llama_server_clamps_them(server):
+    given = {"temperature": -1, "top_k": -1, "top_p": -2, "min_p": 3, "xtc_probability": 2, "xtc_threshold": -1}
+    given |= {"mirostat": 9, "adaptive_target": 4, "dry_base": 0}
+    used = server.json("/completion", ENDLESS | given | {"n_predict": 1})["generation_settings"]
+    assert [used[key] for key in given] == [0, 0, 0, 1, 1, 0, 2, 1, 1.75]
+
+
+def test_empty_and_null_fields_ask_for_nothing(server):
+    empty = {"stop": [""], "tools": [], "logit_bias": {}, "grammar": "", "lora": [], "chat_template_kwargs": {}}
+    null = dict.fromkeys(["tool_choice", "response_format", "seed", "n", "logprobs", "stream_options", "top_p"])
+    plain, padded = (server.json("/v1/chat/completions", HELLO | more)["choices"] for more in ({}, empty | null))
+    assert plain == padded
+
+
+def test_every_dialect_counts_the_tokens_that_it_would_evaluate(server):
+    n_tokens = server.json("/v1/chat/completions", HELLO)["usage"]["prompt_tokens"]
+    for path in ("/v1/chat/completions/input_tokens", "/v1/messages/count_tokens"):
+        assert server.json(path, HELLO)["input_tokens"] == n_tokens
+    assert server.json("/v1/responses/input_tokens", {"input": "Hello"})["input_tokens"] == n_tokens
+
+
+def test_a_calls_numbers_keep_every_digit_in_messages(server):
+    arguments = '{"a": 0.123456789012345}'
+    schema = {"type": "object", "properties": {"a": {"const": 0.123456789012345}}, "required": ["a"]}
+    request = HELLO | {"tools": [{"name": "f", "input_schema": schema}], "max_tokens": 400}
+    request |= {"tool_choice": {"type": "any", "disable_parallel_tool_use": True}, "logit_bias": [["\t\n\r", False]]}
+    whole, events = server.call("/v1/messages", request).text, server.events("/v1/messages", request)
+    streamed = "".join(event.get("delta", {}).get("partial_json", "") for event in events)
+    assert f'"input":{streamed}' in whole and json.loads(whole)["content"][0]["input"] == json.loads(arguments)
+
+
+@pytest.mark.parametrize("separator", ["\n", " "])
+def test_a_billing_header_goes_and_the_text_after_it_stays(server, separator):
+    system = {"role": "system", "content": f"x-anthropic-billing-header: v=2.1; cch=a1b2c;{separator}Be brief; x=1"}
+    prompt = server.json("/apply-template", {"messages": [system]})["prompt"]
+    assert prompt.split()[1:4] == ["Be", "brief;", "x=1<|im_end|>"]
+
+
+def test_an_echo_is_the_callers_text_even_if_the_tokenizer_adds_bos(tmp_path):
+    folder = tiny_models.write_folder("llama", tmp_path)
+    tokenizer = tiny_models.make_tokenizer()
+    tokenizer.post_processor = TemplateProcessing("<|im_start|> $A", special_tokens=[("<|im_start|>", 0)])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    with serve("-m", folder) as server:
+        request = {"prompt": ["ab", [0, 70]], "echo": True, "logprobs": 0, "max_tokens": 0}
+        text, ids = server.json("/v1/completions", request)["choices"]
+    assert (text["text"], text["logprobs"]["text_offset"]) == ("ab", [0, 0, 1])
+    assert ids["text"] == "".join(ids["logprobs"]["tokens"]) and ids["text"].startswith("<|im_start|>")
+
+
+@pytest.mark.parametrize(("flags", "turned_on"), [([], "True"), (["--reasoning", "off"], "False")])
+def test_asking_for_reasoning_turns_it_on_unless_a_flag_turns_it_off(model, flags, turned_on):
+    with serve("-m", model, "--chat-template", "{{ messages[0].content }}{{ enable_thinking }}", *flags) as server:
+        for asking in ({"reasoning_effort": "high"}, {"thinking_budget_tokens": 9}):
+            assert server.json("/apply-template", HELLO | asking)["prompt"] == f"Hello{turned_on}"
+        assert server.json("/apply-template", HELLO | {"reasoning_effort": "none"})["prompt"] == "HelloFalse"
+
+
 def test_what_editors_send(server):
     assert server.json("/completion", spelling("a\n    b\n  c\n") | {"n_indent": 4})["content"] == "a\n    b\n  "
     request = spelling("xy") | {
@@ -112,6 +170,11 @@ def test_infill_orders_its_pieces_and_keeps_what_is_near_the_cursor(tmp_path):
         ("/completion", ENDLESS | {"json_schema": {"type": "array", "uniqueItems": True}}, "uniqueItems"),
         ("/completion", ENDLESS | {"lora": [{"id": 0}]}, "lora"),
         ("/v1/completions", ENDLESS | {"suffix": "x"}, "suffix"),
+        ("/v1/completions", {"prompt": "a" * 5000, "echo": True, "logprobs": 256}, "log-probabilities"),
+        ("/embedding", {"content": ["a" * 100] * 2000}, "numbers"),
+        ("/v1/responses", {"input": "Hi", "top_logprobs": 2}, "top_logprobs"),
+        ("/v1/messages", HELLO | {"n": 2}, "one choice"),
+        ("/v1/chat/completions", HELLO | {"response_format": {"type": "json_object", "schema": "x"}}, "schema"),
         ("/v1/chat/completions", {"messages": [1]}, "messages"),
         ("/v1/chat/completions", HELLO | {"tools": [{"type": "function"}]}, "tools"),
         ("/v1/chat/completions", HELLO | {"tool_choice": "always"}, "tool_choice"),
@@ -190,10 +253,12 @@ def test_other_origins_and_host_names_are_refused_unless_allowed(server, model):
         other.json("/props", headers={"Origin": "https://example.com.example.org"}, status=403)
 
 
-def test_keys_guard_all_but_health(model, tmp_path):
+def test_keys_guard_all_but_health_and_the_page(model, tmp_path):
     (tmp_path / "clés").write_bytes(b"\xef\xbb\xbfsecond\r\n# a comment\r\nthird")
     with serve("-m", model, "--api-key", "first", "--api-key-file", tmp_path / "clés") as server:
         server.json("/health")
+        assert "default-src 'self'" in server.call("/").getheader("Content-Security-Policy")
+        assert "export" in server.call("/api.js").text
         for path in ("/v1/models", "/props", "/slots", "/metrics"):
             server.json(path, status=401)
         for wrong in ("", "Bearer ", "Bearer firs", "Bearer firstx", "# a comment"):
@@ -203,19 +268,38 @@ def test_keys_guard_all_but_health(model, tmp_path):
     assert b"empty" in cria("serve", "-m", model, "--api-key", "", check=False).stderr
 
 
-def test_limits_on_size_queue_and_idleness(model):
-    with serve("-m", model, "-np", 1, "-t", 1, "--max-waiting", 1, "--timeout", 1) as server:
-        assert "32 MiB" in server.json("/completion", b" " * (33 << 20), status=413)["error"]["message"]
-        server.json("/completion", b"", headers={"Content-Length": str(1 << 40)}, status=413)
-        with contextlib.closing(server.send("/completion", ENDLESS)) as running:
-            waiting = server.send("/completion", ENDLESS | {"n_predict": 1})
+def test_limits_on_size(server):
+    assert "32 MiB" in server.json("/completion", b" " * (33 << 20), status=413)["error"]["message"]
+    server.json("/completion", b"", headers={"Content-Length": str(1 << 40)}, status=413)
+    almost_all = b" " * (30 << 20)
+    uploads = [server.send("/tokenize", almost_all, {"Content-Length": str(len(almost_all) + 1)}) for _ in range(10)]
+    statuses = set()
+    for upload in reversed(uploads):
+        with contextlib.closing(upload):
+            upload.send(b" ")
+            statuses.add(upload.getresponse().status)
+    assert statuses == {400, 429}, "eight bodies fit at once, and are not JSON"
+    server.json("/tokenize", almost_all + b'{"content": "abc"}')
+
+
+def test_a_full_queue_refuses_and_keeps_its_own_alive(model):
+    with serve("-m", model, "-np", 1, "-t", 1, "--max-waiting", 4, "--timeout", 1) as server:
+        with contextlib.closing(server.send("/completion", ENDLESS)):
             wait_for(lambda: server.metric("requests_processing") == 1)
-            time.sleep(0.2)
+            waiting = [server.send("/completion", ENDLESS | {"n_predict": 1, "stream": s}) for s in (False, True)]
+            pinged = {"stream": True, "sse_ping_interval": 1, "max_tokens": 1}
+            messages = server.send("/v1/messages", HELLO | pinged)
+            responses = server.send("/v1/responses", {"input": "Hi"} | pinged)
+            wait_for(lambda: server.metric("requests_deferred") == 4)
             server.json("/completion", ENDLESS, status=429)
-            with socket.create_connection(("127.0.0.1", server.port), timeout=30) as silent:
-                assert silent.recv(1) == b""
-            running.close()
-        assert waiting.getresponse().status == 200, "waiting for a turn is not idleness"
+            server.json("/slots?fail_on_no_slot=1", status=503)
+            for _ in range(2):
+                with socket.create_connection(("127.0.0.1", server.port), timeout=120) as silent:
+                    assert silent.recv(1) == b""
+        for connection in waiting:
+            assert b'"stop":true' in connection.getresponse().read(), "waiting for a turn is not idleness"
+        assert b"event: ping" in messages.getresponse().read()
+        assert responses.getresponse().read().count(b"event: response.in_progress") > 1
 
 
 def test_health_is_503_until_the_model_has_loaded(tmp_path):
@@ -252,11 +336,15 @@ def test_a_llama_server_command_line_starts_it(model, tmp_path):
     flags = ["-ngl", 99, "--cache-reuse", 256, "--no-mmap", "--mlock", "--alias", "mine", "--jinja", "-fa", "on"]
     flags += ["--chat-template-file", tmp_path / "t.jinja", "--chat-template-kwargs", '{"greeting": "Hi"}']
     flags += ["--reasoning-format", "none", "--backend-sampling", "--cont-batching", "--metrics", "-b", 2048]
+    flags += ["--no-webui", "--swa-full", "--fit", "on", "--numa", "distribute", "-dt", 0.1, "--no-context-shift"]
     environment = {"LLAMA_ARG_MODEL": str(model), "LLAMA_ARG_CTX_SIZE": "512", "LLAMA_ARG_N_PARALLEL": "2"}
+    environment |= {"LLAMA_ARG_CONTEXT_SHIFT": "0", "LLAMA_ARG_YARN_BETA_FAST": "8"}
     with serve(*flags, command=[tmp_path / "llama-server"], env=environment) as server:
         assert server.json("/apply-template", HELLO)["prompt"] == "Hi\nHello"
         assert server.json("/v1/chat/completions", HELLO)["model"] == "mine"
         assert [slot["n_ctx"] for slot in server.json("/slots")] == [256, 256] and "--cache-reuse" in server.log()
+        assert "LLAMA_ARG_YARN_BETA_FAST has no effect" in server.log() and "CTX_SIZE" not in server.log()
+        server.json("/", status=404)
         taken = cria("serve", "-m", model, "--port", server.port, check=False)
         assert taken.returncode != 0 and b"--port" in taken.stderr
     refused = cria("serve", "-m", model, "--context-shift", check=False)

@@ -10,7 +10,7 @@ import openai
 import pydantic
 import pytest
 from harness import cria, download
-from serving import serve
+from serving import THINKING_TEMPLATE, serve
 
 QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
 WEATHER = {
@@ -23,11 +23,6 @@ TOOLS = [("get_time", {"type": "object", "properties": {}}), ("get_weather", WEA
 OPENAI_TOOLS = [{"type": "function", "function": {"name": name, "parameters": schema}} for name, schema in TOOLS]
 RESPONSES_TOOLS = [{"type": "function", "name": name, "parameters": schema} for name, schema in TOOLS]
 ANTHROPIC_TOOLS = [{"name": name, "input_schema": schema} for name, schema in TOOLS]
-THINKING_TEMPLATE = (
-    "{% for m in messages %}<|im_start|>{{ m.role }}\n{% if m.reasoning_content %}<think>\n{{ m.reasoning_content }}"
-    "\n</think>\n\n{% endif %}{{ m.content }}<|im_end|>\n{% endfor %}"
-    "{% if add_generation_prompt %}<|im_start|>assistant\n<think>\n{% endif %}"
-)
 
 
 class Capital(pydantic.BaseModel):

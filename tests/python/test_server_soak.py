@@ -79,7 +79,7 @@ def soak(tmp_path, n_clients, n_rounds, round_s, pause_s):
     """Gives the server's memory after each round."""
     requests, memory = list(make_requests(random.Random(0))), []
     model = tiny_models.write_folder("llama", tmp_path, max_position_embeddings=1024)
-    with serve("-m", model, "-c", 1024, "-np", 16, "-kvu", "-t", 2) as server:
+    with serve("-m", model, "-c", 1024, "-np", 16, "-kvu", "-t", 2, "--sse-ping-interval", -1) as server:
         expected = [essence(server.call(path, body | {"cache_prompt": False})) for path, body in requests]
         for first_seed in range(0, n_rounds * n_clients, n_clients):
             arguments = (time.monotonic() + round_s, pause_s)

@@ -213,7 +213,7 @@ def test_bytes_that_are_not_utf8_decode_as_in_python(family, tmp_path):
 @pytest.mark.parametrize("family", ["qwen2", "gpt-4o", "gemma4"])
 def test_long_runs(family, tmp_path):
     reference = FAMILIES[family]()
-    texts = [unit * 30011 for unit in ["a", "A", " ", "\n", " \n", "\u0307\u0323"]]
+    texts = [unit * 30011 for unit in ["a", "A", " ", "\n", " \n", "\u0307\u0323"]] + ["Z" * 130_000]
     assert_same_ids(save(reference, tmp_path), reference, texts)
 
 

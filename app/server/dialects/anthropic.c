@@ -7,9 +7,11 @@
 /* ---- Requests ---- */
 
 static json_t *arguments_of(fields tool_use) {
+    const json_t *input = field_any(tool_use, "input");
+    if (!input) return json_string("{}");
     cria_buffer text = {0};
-    json_t *arguments =
-        text_json(field_any(tool_use, "input") ? dump_json(field_any(tool_use, "input"), &text) : cria_str_of("{}"));
+    dump_json(input, &text);
+    json_t *arguments = buffer_json(text);
     cria_buffer_deinit(&text);
     return arguments;
 }
@@ -53,7 +55,7 @@ static void translate_tools(fields in, json_t *chat) {
     cria_str type = field_text(wanted, "type");
     if (cria_str_is(type, "tool"))
         json_object_set_new(chat, "tool_choice",
-                            json_pack("{s:s, s:o}", "type", "function", "name", text_json(field_text(wanted, "name"))));
+                            OBJECT(PAIR("type", "function"), PAIR("name", field_text(wanted, "name"))));
     else if (wanted.object)
         json_object_set_new(chat, "tool_choice", cria_str_is(type, "any") ? json_string("required") : text_json(type));
     bool is_serial = false;
@@ -65,18 +67,18 @@ static void translate_output(fields in, json_t *chat) {
     fields thinking = fields_within(in, field_any(in, "thinking"), "thinking.");
     if (cria_str_is(field_text(thinking, "type"), "disabled"))
         json_object_set_new(chat, "reasoning_budget_tokens", json_integer(0));
-    else if (field_any(thinking, "budget_tokens"))
-        json_object_set(chat, "reasoning_budget_tokens", field_any(thinking, "budget_tokens"));
+    else
+        set_if_given(chat, "reasoning_budget_tokens", field_any(thinking, "budget_tokens"));
     fields config = fields_within(in, field_any(in, "output_config"), "output_config.");
     json_t *format = field_any(in, "output_format");
-    json_object_update_new(chat, json_pack("{s:O*, s:O*, s:O*}", "response_format",
-                                           format ? format : field_any(config, "format"), "reasoning_effort",
-                                           field_any(config, "effort"), "stop", field_array(in, "stop_sequences")));
+    set_if_given(chat, "response_format", format ? format : field_any(config, "format"));
+    set_if_given(chat, "reasoning_effort", field_any(config, "effort"));
+    set_if_given(chat, "stop", field_array(in, "stop_sequences"));
 }
 
 static cria_status translate(exchange *x) {
     fields in = x->in;
-    json_t *messages = json_array(), *chat = json_pack("{s:o}", "messages", messages);
+    json_t *messages = json_array(), *chat = OBJECT(PAIR("messages", messages));
     if (!chat) return cria_no_memory(&x->error);
     if (field_any(in, "system")) add_message(messages, "system", content_of(in, "system"));
     const json_t *given = field_array(in, "messages");
@@ -92,23 +94,17 @@ static cria_status translate(exchange *x) {
 
 /* ---- Replies ---- */
 
-/* A block as it opens, or with all its text. */
-static json_t *block_json(const reply_part *part, bool is_whole) {
-    cria_str text = is_whole ? cria_buffer_view(&part->text) : cria_str_of("");
-    if (part->kind == CRIA_DELTA_CONTENT) return json_pack("{s:s, s:o}", "type", "text", "text", text_json(text));
+static json_t *block_json(const reply_part *part, cria_str text) {
+    if (part->kind == CRIA_DELTA_CONTENT) return OBJECT(PAIR("type", "text"), PAIR("text", text));
     if (part->kind == CRIA_DELTA_REASONING)
-        return json_pack("{s:s, s:o, s:s}", "type", "thinking", "thinking", text_json(text), "signature", "");
-    json_t *input = NULL;
-    if (cria_json_parse(text, &input, NULL) != CRIA_OK)
-        input = json_object(); /* stop_reason says that it was cut short. */
-    return json_pack("{s:s, s:s, s:o, s:o}", "type", "tool_use", "id", part->id.text, "name",
-                     text_json(cria_buffer_view(&part->name)), "input", input);
+        return OBJECT(PAIR("type", "thinking"), PAIR("thinking", text), PAIR("signature", ""));
+    return OBJECT(PAIR("type", "tool_use"), PAIR("id", part->id.text), PAIR("name", part->name));
 }
 
-static json_t *anthropic_usage_json(const generation *g) {
+static json_t *usage_json(const generation *g) {
     usage sum = generation_usage(g);
-    return json_pack("{s:i, s:i, s:i, s:i}", "input_tokens", sum.n_prompt - sum.n_cached, "cache_read_input_tokens",
-                     sum.n_cached, "cache_creation_input_tokens", 0, "output_tokens", sum.n_generated);
+    return OBJECT(PAIR("input_tokens", sum.n_prompt - sum.n_cached), PAIR("cache_read_input_tokens", sum.n_cached),
+                  PAIR("cache_creation_input_tokens", 0), PAIR("output_tokens", sum.n_generated));
 }
 
 static json_t *stop_json(const choice_state *c) {
@@ -119,71 +115,107 @@ static json_t *stop_json(const choice_state *c) {
         [CRIA_FINISH_CONTEXT] = "model_context_window_exceeded",
         [CRIA_FINISH_CANCELLED] = NULL,
     };
-    return json_pack("{s:s?, s:o?}", "stop_reason", reasons[c->finish], "stop_sequence",
-                     c->stop.len ? text_json(cria_buffer_view(&c->stop)) : NULL);
+    return OBJECT(PAIR("stop_reason", reasons[c->finish]),
+                  PAIR("stop_sequence", c->stop.len ? buffer_json(c->stop) : json_null()));
 }
 
-static json_t *whole(const generation *g) {
-    const choice_state *c = g->choices;
-    json_t *content = json_array();
-    for (size_t i = 0; i < c->parts.len; i++) json_array_append_new(content, block_json(&c->parts.data[i], true));
-    json_t *message = json_pack("{s:s, s:s, s:s, s:o, s:o, s:o}", "id", g->id.text, "type", "message", "role",
-                                "assistant", "model", text_json(cria_str_of(g->x->server->model_name)), "content",
-                                content, "usage", anthropic_usage_json(g));
-    json_object_update_new(message, stop_json(c));
-    return message;
+/* Without its content. */
+static json_t *message_json(const generation *g) {
+    return EXTENDED(stop_json(g->choices), PAIR("id", g->id.text), PAIR("type", "message"), PAIR("role", "assistant"),
+                    PAIR("model", g->x->server->model_name), PAIR("usage", usage_json(g)));
 }
 
-static void begin(generation *g) {
-    send_typed_event(g->x, json_pack("{s:s, s:o}", "type", "message_start", "message", whole(g)));
+/* A call's input is the model's own text, since parsing and printing it would round its numbers. One that was cut short
+ * is empty, and stop_reason says why. */
+static void send_whole_block(exchange *x, const reply_part *part) {
+    cria_str text = cria_buffer_view(&part->text);
+    send_open_object(x, block_json(part, text));
+    if (part->kind == CRIA_DELTA_TOOL_CALL) {
+        json_t *parsed = NULL;
+        send_text(x, ",\"input\":");
+        send_text(x, cria_json_parse(text, &parsed, NULL) == CRIA_OK ? text.data : "{}");
+        json_decref(parsed);
+    }
+    send_text(x, "}");
+}
+
+static cria_status send_whole(generation *g) {
+    send_open_object(g->x, message_json(g));
+    send_text(g->x, ",\"content\":[");
+    for (size_t i = 0; i < g->choices->parts.len; i++) {
+        if (i > 0) send_text(g->x, ",");
+        send_whole_block(g->x, &g->choices->parts.data[i]);
+    }
+    return send_text(g->x, "]}");
+}
+
+/* ---- Streams ---- */
+
+static void send_beginning(generation *g) {
+    json_t *message = EXTENDED(message_json(g), PAIR("content", json_array()));
+    send_typed_event(g->x, OBJECT(PAIR("type", "message_start"), PAIR("message", message)));
+}
+
+static void open_block(generation *g, size_t index) {
+    const reply_part *part = &g->choices->parts.data[index];
+    json_t *block = EXTENDED(block_json(part, cria_str_of("")),
+                             PAIR_IF(part->kind == CRIA_DELTA_TOOL_CALL, "input", json_object()));
+    send_typed_event(g->x,
+                     OBJECT(PAIR("type", "content_block_start"), PAIR("index", index), PAIR("content_block", block)));
 }
 
 static void close_block(generation *g, size_t index) {
-    send_typed_event(g->x, json_pack("{s:s, s:i}", "type", "content_block_stop", "index", (int)index));
+    send_typed_event(g->x, OBJECT(PAIR("type", "content_block_stop"), PAIR("index", index)));
+}
+
+static json_t *delta_json(const cria_delta *delta) {
+    if (delta->kind == CRIA_DELTA_CONTENT) return OBJECT(PAIR("type", "text_delta"), PAIR("text", delta->text));
+    if (delta->kind == CRIA_DELTA_REASONING)
+        return OBJECT(PAIR("type", "thinking_delta"), PAIR("thinking", delta->text));
+    return OBJECT(PAIR("type", "input_json_delta"), PAIR("partial_json", delta->text));
 }
 
 static void send_delta(generation *g, const choice_state *c, const cria_delta *delta, bool begins_part) {
-    static const char *const NAMES[][2] = {
-        [CRIA_DELTA_REASONING] = {"thinking_delta", "thinking"},
-        [CRIA_DELTA_CONTENT] = {"text_delta", "text"},
-        [CRIA_DELTA_ARGUMENTS] = {"input_json_delta", "partial_json"},
-    };
-    int index = (int)c->parts.len - 1;
+    size_t index = c->parts.len - 1;
     if (begins_part && index > 0) close_block(g, index - 1);
-    if (begins_part)
-        send_typed_event(g->x, json_pack("{s:s, s:i, s:o}", "type", "content_block_start", "index", index,
-                                         "content_block", block_json(&c->parts.data[index], false)));
+    if (begins_part) open_block(g, index);
     if (delta->kind == CRIA_DELTA_TOOL_CALL) return;
-    send_typed_event(g->x, json_pack("{s:s, s:i, s:{s:s, s:o}}", "type", "content_block_delta", "index", index, "delta",
-                                     "type", NAMES[delta->kind][0], NAMES[delta->kind][1], text_json(delta->text)));
+    send_typed_event(
+        g->x, OBJECT(PAIR("type", "content_block_delta"), PAIR("index", index), PAIR("delta", delta_json(delta))));
 }
 
-static void end(generation *g) {
+static void send_end(generation *g) {
     const choice_state *c = g->choices;
     if (c->parts.len) close_block(g, c->parts.len - 1);
-    send_typed_event(g->x, json_pack("{s:s, s:o, s:o}", "type", "message_delta", "delta", stop_json(c), "usage",
-                                     anthropic_usage_json(g)));
-    send_typed_event(g->x, json_pack("{s:s}", "type", "message_stop"));
+    send_typed_event(g->x,
+                     OBJECT(PAIR("type", "message_delta"), PAIR("delta", stop_json(c)), PAIR("usage", usage_json(g))));
+    send_typed_event(g->x, OBJECT(PAIR("type", "message_stop")));
 }
 
-static void send_error(generation *g, json_t *error) {
-    send_typed_event(g->x, error);
+static void send_ping(generation *g) {
+    send_typed_event(g->x, OBJECT(PAIR("type", "ping")));
+}
+
+static void send_error(generation *g) {
+    send_typed_event(g->x, exchange_describe_error(g->x));
 }
 
 static const dialect MESSAGES = {
-    whole, begin, .delta = send_delta, .end = end, .error = send_error, .id_prefix = "msg_"};
+    .whole = send_whole,
+    .begin = send_beginning,
+    .delta = send_delta,
+    .end = send_end,
+    .keep_alive = send_ping,
+    .error = send_error,
+    .id_prefix = "msg_",
+};
 
 cria_status handle_messages(exchange *x) {
     CRIA_TRY(translate(x));
-    generation *g = generation_create(x, &MESSAGES);
-    return g ? run_chat(g) : x->error.status;
+    return run_chat(x, &MESSAGES);
 }
 
-cria_status handle_count_tokens(exchange *x) {
+cria_status handle_messages_count(exchange *x) {
     CRIA_TRY(translate(x));
-    cria_chat *chat = NULL;
-    if (read_chat(x, &chat) == CRIA_OK)
-        send_json(x, json_pack("{s:i}", "input_tokens", (int)cria_chat_tokens(chat).len));
-    cria_chat_destroy(chat);
-    return x->error.status;
+    return handle_chat_count(x);
 }

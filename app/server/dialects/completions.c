@@ -3,11 +3,7 @@
 #include "server/request_fields.h"
 #include "server/routes.h"
 
-static const char OBJECT[] = "text_completion";
-
-static bool echoes(const generation *g) {
-    return json_is_true(json_object_get(g->x->in.object, "echo"));
-}
+static const char KIND[] = "text_completion";
 
 static size_t count_characters(cria_str text) {
     size_t n = 0;
@@ -15,98 +11,126 @@ static size_t count_characters(cria_str text) {
     return n;
 }
 
-/* OpenAI's columns, and beside them the rows that llama.cpp gives. Takes the scores, and advances the offset. */
-static json_t *logprobs_json(json_t *scores, size_t *offset) {
+/* From each alternative's text to its log-probability. Of tokens that read the same, the likeliest counts. */
+static json_t *alternatives_json(const json_t *score) {
+    if (json_is_null(json_object_get(score, "logprob"))) return json_null();
+    const json_t *alternatives = json_object_get(score, "top_logprobs");
+    json_t *by_text = json_object();
+    for (size_t i = 0; i < json_array_size(alternatives); i++) {
+        const json_t *alternative = json_array_get(alternatives, i);
+        cria_str text = cria_json_str(json_object_get(alternative, "token"));
+        if (!json_object_getn(by_text, text.data, text.len))
+            json_object_setn(by_text, text.data, text.len, json_object_get(alternative, "logprob"));
+    }
+    return by_text;
+}
+
+/* OpenAI's columns, and beside them the rows that llama.cpp gives. */
+static json_t *logprobs_json(choice_state *c, json_t *scores) {
     json_t *tokens = json_array(), *logprobs = json_array(), *tops = json_array(), *offsets = json_array();
     for (size_t i = 0; i < json_array_size(scores); i++) {
-        const json_t *score = json_array_get(scores, i), *alternatives = json_object_get(score, "top_logprobs");
-        json_t *top = json_is_null(json_object_get(score, "logprob")) ? json_null() : json_object();
-        for (size_t j = 0; j < json_array_size(alternatives); j++) {
-            cria_str text = cria_json_str(json_object_get(json_array_get(alternatives, j), "token"));
-            if (!json_object_getn(top, text.data, text.len))
-                json_object_setn(top, text.data, text.len, json_object_get(json_array_get(alternatives, j), "logprob"));
-        }
-        json_array_append(tokens, json_object_get(score, "token"));
-        json_array_append(logprobs, json_object_get(score, "logprob"));
-        json_array_append_new(tops, top);
-        json_array_append_new(offsets, json_integer((json_int_t)*offset));
-        *offset += count_characters(cria_json_str(json_object_get(score, "token")));
+        const json_t *score = json_array_get(scores, i);
+        add_item(&tokens, json_incref(json_object_get(score, "token")));
+        add_item(&logprobs, json_incref(json_object_get(score, "logprob")));
+        add_item(&tops, alternatives_json(score));
+        add_item(&offsets, json_integer((json_int_t)c->n_characters_sent));
+        c->n_characters_sent += count_characters(cria_json_str(json_object_get(score, "token")));
     }
-    return json_pack("{s:o, s:o, s:o, s:o, s:o}", "tokens", tokens, "token_logprobs", logprobs, "top_logprobs", tops,
-                     "text_offset", offsets, "content", scores);
+    return OBJECT(PAIR("tokens", tokens), PAIR("token_logprobs", logprobs), PAIR("top_logprobs", tops),
+                  PAIR("text_offset", offsets), PAIR("content", json_incref(scores)));
 }
 
-/* Takes the scores. */
-static json_t *choice_json(const generation *g, const choice_state *c, cria_str text, json_t *scores, size_t *offset,
-                           const char *reason) {
-    json_t *logprobs = g->options.logprobs ? logprobs_json(json_incref(scores), offset) : NULL;
-    json_decref(scores);
-    return json_pack("{s:i, s:o, s:o?, s:s?}", "index", c->index, "text", text_json(text), "logprobs", logprobs,
-                     "finish_reason", reason);
+static json_t *choice_json(const generation *g, choice_state *c, cria_str text, json_t *scores, const char *reason) {
+    return OBJECT(PAIR("index", c->index), PAIR("text", text),
+                  PAIR("logprobs", g->options.logprobs ? logprobs_json(c, scores) : json_null()),
+                  PAIR("finish_reason", reason));
 }
 
-/* With `echo`, appends the prompt's text and gives its scores. */
-static json_t *echo_prompt(const generation *g, const choice_state *c, cria_buffer *text) {
+/* ---- Echo ---- */
+
+/* NULL if the prompt was not given as a string. */
+static const json_t *given_text(const generation *g, const choice_state *c) {
+    const json_t *prompt = json_object_get(g->x->in.object, "prompt");
+    if (json_array_size(prompt) == g->prompts.len) prompt = json_array_get(prompt, c->index / g->options.n_choices);
+    return json_is_string(prompt) ? prompt : NULL;
+}
+
+static void echo_text(const generation *g, const choice_state *c, cria_buffer *out) {
+    cria_str spelled = {0};
+    const json_t *given = given_text(g, c);
+    if (!given) out->failed |= cria_detokenize(g->x->server->runtime.model, c->prompt, &spelled, NULL) != CRIA_OK;
+    cria_buffer_append(out, given ? cria_json_str(given) : spelled);
+    cria_free(spelled.data);
+}
+
+static json_t *echo_scores(const generation *g, const choice_state *c) {
     json_t *scores = json_array();
-    if (!echoes(g)) return scores;
-    cria_str prompt = {0};
-    text->failed |= cria_detokenize(g->x->server->runtime.model, c->prompt, &prompt, NULL) != CRIA_OK;
-    cria_buffer_append(text, prompt);
-    cria_free(prompt.data);
-    for (uint32_t position = 0; g->options.logprobs && position < c->prompt.len; position++) {
+    for (uint32_t position = 0; g->options.prompt_logprobs && position < c->prompt.len; position++) {
         cria_token_score score;
         bool is_scored = cria_request_prompt_score(c->request, position, &score, NULL) == CRIA_OK;
-        json_array_append_new(scores, token_score_json(g, c->prompt.data[position], is_scored ? &score : NULL));
+        add_item(&scores, token_score_json(g, c->prompt.data[position], is_scored ? &score : NULL));
     }
+    /* A BOS that the tokenizer added is not in the text, and must not shift the offsets. */
+    const cria_model *model = g->x->server->runtime.model;
+    cria_token bos = cria_token_special(model, CRIA_SPECIAL_BOS);
+    const json_t *given = given_text(g, c);
+    if (given && c->prompt.data[0] == bos && !cria_str_starts_with(cria_json_str(given), cria_token_bytes(model, bos)))
+        json_object_set_new(json_array_get(scores, 0), "token", json_string(""));
     return scores;
 }
 
-static json_t *whole(const generation *g) {
-    json_t *choices = json_array();
-    for (const choice_state *c = g->choices; c < g->choices + g->n_choices; c++) {
-        cria_buffer text = {0};
-        json_t *scores = echo_prompt(g, c, &text);
-        json_array_extend(scores, c->scores);
-        cria_buffer_append(&text, cria_buffer_view(&c->text));
-        json_array_append_new(choices,
-                              choice_json(g, c, cria_buffer_view(&text), scores, &(size_t){0}, finish_reason(c)));
-        g->x->out.failed |= text.failed;
-        cria_buffer_deinit(&text);
-    }
-    json_t *reply = openai_envelope(g, OBJECT, choices);
-    json_object_update_new(reply, json_pack("{s:o, s:o}", "usage", usage_json(g), "timings", timings_json(g->choices)));
-    return reply;
+/* The prompt if it is to be echoed, and after it what was generated unless that is streamed. */
+static json_t *opening_json(const generation *g, choice_state *c) {
+    cria_buffer text = {0};
+    json_t *scores = echo_scores(g, c);
+    if (g->wants_echo) echo_text(g, c, &text);
+    if (!g->is_stream) cria_buffer_append(&text, cria_buffer_view(&c->text));
+    bool failed = text.failed || (!g->is_stream && json_array_extend(scores, c->scores) != 0);
+    json_t *choice =
+        failed ? NULL : choice_json(g, c, cria_buffer_view(&text), scores, g->is_stream ? NULL : finish_reason(c));
+    cria_buffer_deinit(&text);
+    json_decref(scores);
+    return choice;
 }
 
-static void send_chunk(generation *g, choice_state *c, cria_str text, json_t *scores, const char *reason) {
-    json_t *chunk =
-        openai_envelope(g, OBJECT, json_pack("[o]", choice_json(g, c, text, scores, &c->n_characters_sent, reason)));
-    if (g->wants_timings || reason) json_object_set_new(chunk, "timings", timings_json(c));
-    send_data(g->x, chunk);
+/* ---- Replies ---- */
+
+static cria_status send_whole(generation *g) {
+    json_t *choices = json_array();
+    for (size_t i = 0; i < g->n_choices; i++) add_item(&choices, opening_json(g, &g->choices[i]));
+    return send_json(g->x, openai_summary(g, KIND, choices));
+}
+
+static void send_progress(generation *g, const choice_state *first) {
+    json_t *choice = OBJECT(PAIR("index", first->index), PAIR("text", ""));
+    send_data(g->x,
+              EXTENDED(openai_envelope(g, KIND, array_of(choice)), PAIR("prompt_progress", progress_json(first))));
 }
 
 static void send_event(generation *g, choice_state *c, const cria_event *event) {
-    if (echoes(g) && c->tokens.len == (event->kind == CRIA_EVENT_TOKEN)) {
-        cria_buffer text = {0};
-        json_t *scores = echo_prompt(g, c, &text);
-        send_chunk(g, c, cria_buffer_view(&text), scores, NULL);
-        g->x->out.failed |= text.failed;
-        cria_buffer_deinit(&text);
-    }
-    send_chunk(g, c, event->text, latest_score_json(c, event), finish_reason(c));
+    bool is_token = event->kind == CRIA_EVENT_TOKEN, is_first_event = c->tokens.len == (is_token ? 1 : 0);
+    if (g->wants_echo && is_first_event) send_data(g->x, openai_envelope(g, KIND, array_of(opening_json(g, c))));
+    json_t *chunk = openai_envelope(g, KIND, array_of(choice_json(g, c, event->text, c->scores, finish_reason(c))));
+    send_data(g->x, EXTENDED(chunk, PAIR_IF(g->wants_timings || !is_token, "timings", timings_json(c))));
 }
 
-static void end(generation *g) {
-    end_openai_stream(g, OBJECT);
+static void send_end(generation *g) {
+    end_openai_stream(g, KIND);
 }
 
-static const dialect COMPLETIONS = {whole, .event = send_event, .end = end, .id_prefix = "cmpl-"};
+static const dialect COMPLETIONS = {
+    .whole = send_whole,
+    .progress = send_progress,
+    .event = send_event,
+    .end = send_end,
+    .id_prefix = "cmpl-",
+};
 
 cria_status handle_completions(exchange *x) {
     generation *g = generation_create(x, &COMPLETIONS);
     if (!g) return x->error.status;
-    field_bool(x->in, "echo", &g->options.prompt_logprobs);
-    g->options.prompt_logprobs &= g->options.logprobs;
+    field_bool(x->in, "echo", &g->wants_echo);
+    g->options.prompt_logprobs = g->wants_echo && g->options.logprobs;
     uint32_t best_of = 1;
     field_count(x->in, "best_of", &best_of);
     if (best_of > g->options.n_choices)

@@ -9,7 +9,7 @@
 #include <openssl/evp.h>
 #include <stdlib.h>
 
-enum { MAX_INPUTS = 2048, MAX_IN_FLIGHT = 64 };
+enum { MAX_INPUTS = 2048, MAX_NUMBERS = 1 << 24, MAX_IN_FLIGHT = 64 };
 
 typedef struct {
     exchange *x;
@@ -19,7 +19,7 @@ typedef struct {
     uint32_t norm, max_width;
     bool is_base64;
     json_t *vectors; /* For each prompt, an array of its vectors. */
-    int n_tokens;
+    size_t n_tokens;
 } job;
 
 static void deinit_job(job *j) {
@@ -31,7 +31,7 @@ static void deinit_job(job *j) {
 static json_t *numbers_json(const job *j, const float *numbers, size_t len) {
     if (!j->is_base64) {
         json_t *array = json_array();
-        for (size_t i = 0; i < len; i++) json_array_append_new(array, json_real(numbers[i]));
+        for (size_t i = 0; i < len; i++) add_item(&array, json_real(numbers[i]));
         return array;
     }
     uint8_t *text = cria_malloc(cria_ceil_div(len * sizeof(float), 3) + 1, 4);
@@ -60,7 +60,7 @@ static cria_status collect(job *j, cria_request *request, size_t n_tokens) {
         cria_free(copy);
         if (failed) return cria_no_memory(err);
     }
-    j->n_tokens += (int)n_tokens;
+    j->n_tokens += n_tokens;
     return CRIA_OK;
 }
 
@@ -75,10 +75,21 @@ static cria_status submit(job *j, size_t index, cria_request **out) {
     return exchange_submit(j->x, &options, out);
 }
 
+static cria_status check_size(const job *j) {
+    size_t n_vectors = 0;
+    for (size_t i = 0; i < j->prompts.len; i++)
+        n_vectors += j->pooling == CRIA_POOLING_NONE ? j->prompts.data[i].len : 1;
+    if (n_vectors * j->max_width <= MAX_NUMBERS) return CRIA_OK;
+    return cria_fail(&j->x->error, CRIA_ERR_LIMIT,
+                     "the response would hold %zu numbers; the limit is %d, so send less at a time",
+                     n_vectors * j->max_width, MAX_NUMBERS);
+}
+
 /* Submits the prompts in groups, so that short ones share steps and other clients get a turn. */
 static cria_status run_job(job *j) {
     exchange *x = j->x;
     CRIA_TRY(exchange_finish_reading(x));
+    CRIA_TRY(check_size(j));
     j->vectors = json_array();
     for (size_t first = 0; first < j->prompts.len && x->error.status == CRIA_OK; first += MAX_IN_FLIGHT) {
         cria_request *requests[MAX_IN_FLIGHT];
@@ -97,9 +108,9 @@ static json_t *first_vector(const job *j, size_t index) {
 }
 
 static json_t *list_json(const job *j, const char *key, json_t *items) {
-    return json_pack("{s:s, s:o, s:o, s:{s:i, s:i}}", "object", "list", "model",
-                     text_json(cria_str_of(j->x->server->model_name)), key, items, "usage", "prompt_tokens",
-                     j->n_tokens, "total_tokens", j->n_tokens);
+    json_t *usage = OBJECT(PAIR("prompt_tokens", j->n_tokens), PAIR("total_tokens", j->n_tokens));
+    return OBJECT(PAIR("object", "list"), PAIR("model", j->x->server->model_name), PAIR(key, items),
+                  PAIR("usage", usage));
 }
 
 /* ---- Embeddings ---- */
@@ -130,10 +141,11 @@ static cria_status embed(exchange *x, bool is_native) {
     job j = {.x = x};
     if (read_embedding_job(&j, is_native) == CRIA_OK && run_job(&j) == CRIA_OK) {
         json_t *items = json_array();
-        for (size_t i = 0; i < j.prompts.len; i++)
-            json_array_append_new(items, json_pack("{s:s*, s:i, s:O}", "object", is_native ? NULL : "embedding",
-                                                   "index", (int)i, "embedding",
-                                                   is_native ? json_array_get(j.vectors, i) : first_vector(&j, i)));
+        for (size_t i = 0; i < j.prompts.len; i++) {
+            json_t *embedding = json_incref(is_native ? json_array_get(j.vectors, i) : first_vector(&j, i));
+            add_item(&items, OBJECT(PAIR_IF(!is_native, "object", "embedding"), PAIR("index", i),
+                                    PAIR("embedding", embedding)));
+        }
         send_json(x, is_native ? items : list_json(&j, "data", items));
     }
     deinit_job(&j);
@@ -196,10 +208,10 @@ cria_status handle_rerank(exchange *x) {
             order[i] = (ranked){json_number_value(json_array_get(first_vector(&j, i), 0)), (int)i};
         qsort(order, j.prompts.len, sizeof *order, best_first);
         json_t *results = json_array();
-        for (size_t i = 0; i < cria_min(j.prompts.len, top_n); i++)
-            json_array_append_new(results, json_pack("{s:i, s:f, s:O*}", "index", order[i].index,
-                                                     texts ? "score" : "relevance_score", order[i].score, "text",
-                                                     returns_text ? json_array_get(texts, order[i].index) : NULL));
+        for (const ranked *r = order; r < order + cria_min(j.prompts.len, top_n); r++)
+            add_item(&results,
+                     OBJECT(PAIR("index", r->index), PAIR(texts ? "score" : "relevance_score", r->score),
+                            PAIR_IF(texts && returns_text, "text", json_incref(json_array_get(texts, r->index)))));
         send_json(x, texts ? results : list_json(&j, "results", results));
     }
     deinit_job(&j);

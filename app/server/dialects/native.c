@@ -24,15 +24,21 @@ static json_t *select_fields(const generation *g, json_t *result) {
     return selected;
 }
 
-static json_t *piece_json(const generation *g, const choice_state *c, cria_str text, cria_token_span tokens,
-                          json_t *scores) {
-    json_t *piece = json_pack("{s:i, s:o, s:o, s:b, s:i, s:i, s:i}", "index", c->index, "content", text_json(text),
-                              "tokens", tokens_json(tokens), "stop", c->finish != CRIA_FINISH_NONE, "id_slot", 0,
-                              "tokens_predicted", (int)c->tokens.len, "tokens_evaluated", (int)c->prompt.len);
-    if (json_array_size(scores)) json_object_set(piece, "completion_probabilities", scores);
-    if (g->wants_timings || c->finish != CRIA_FINISH_NONE) json_object_set_new(piece, "timings", timings_json(c));
-    json_decref(scores);
-    return piece;
+static json_t *piece_json(const generation *g, const choice_state *c, cria_str text, cria_token_span tokens) {
+    bool has_finished = c->finish != CRIA_FINISH_NONE;
+    return OBJECT(PAIR("index", c->index), PAIR("content", text), PAIR("tokens", tokens_json(tokens)),
+                  PAIR("stop", json_boolean(has_finished)), PAIR("id_slot", 0), PAIR("tokens_predicted", c->tokens.len),
+                  PAIR("tokens_evaluated", c->prompt.len),
+                  PAIR_IF(g->wants_timings || has_finished, "timings", timings_json(c)));
+}
+
+static json_t *with_scores(json_t *piece, const choice_state *c) {
+    return EXTENDED(piece, PAIR_IF(json_array_size(c->scores), "completion_probabilities", json_incref(c->scores)));
+}
+
+static const char *stop_type(const choice_state *c) {
+    if (c->finish == CRIA_FINISH_END) return "eos";
+    return c->finish == CRIA_FINISH_STOP ? "word" : "limit";
 }
 
 /* Takes the last piece, and adds how the choice ended. */
@@ -41,51 +47,45 @@ static json_t *final_json(const generation *g, const choice_state *c, json_t *pi
     cria_detokenize(g->x->server->runtime.model, c->prompt, &prompt, NULL);
     cria_sampling sampling = g->sampling;
     sampling.seed = request_stats(c).seed;
-    const char *stop_type = c->finish == CRIA_FINISH_END ? "eos" : c->finish == CRIA_FINISH_STOP ? "word" : "limit";
-    json_object_update_new(piece, json_pack("{s:o, s:o, s:o, s:b, s:b, s:s, s:o, s:i}", "model",
-                                            text_json(cria_str_of(g->x->server->model_name)), "generation_settings",
-                                            sampling_json(&sampling, g->options.max_tokens), "prompt",
-                                            text_json(prompt), "has_new_line", c->n_lines > 0, "truncated",
-                                            g->is_truncated || c->finish == CRIA_FINISH_CONTEXT, "stop_type", stop_type,
-                                            "stopping_word", text_json(cria_buffer_view(&c->stop)), "tokens_cached",
-                                            (int)(c->prompt.len + cria_max(c->tokens.len, 1) - 1)));
+    piece = EXTENDED(piece, PAIR("model", g->x->server->model_name),
+                     PAIR("generation_settings", sampling_json(&sampling, g->options.max_tokens)),
+                     PAIR("prompt", prompt), PAIR("has_new_line", json_boolean(c->n_lines > 0)),
+                     PAIR("truncated", json_boolean(g->is_truncated || c->finish == CRIA_FINISH_CONTEXT)),
+                     PAIR("stop_type", stop_type(c)), PAIR("stopping_word", c->stop),
+                     PAIR("tokens_cached", c->prompt.len + cria_max(c->tokens.len, 1) - 1));
     cria_free(prompt.data);
-    return select_fields(g, piece);
+    return piece ? select_fields(g, piece) : NULL;
 }
 
 static json_t *result_json(const generation *g, const choice_state *c) {
-    cria_token_span tokens = {c->tokens.data,
-                              json_is_true(json_object_get(g->x->in.object, "return_tokens")) ? c->tokens.len : 0};
-    return final_json(g, c, piece_json(g, c, cria_buffer_view(&c->text), tokens, json_incref(c->scores)));
+    cria_token_span tokens = {c->tokens.data, g->wants_tokens ? c->tokens.len : 0};
+    return final_json(g, c, with_scores(piece_json(g, c, cria_buffer_view(&c->text), tokens), c));
 }
 
-static json_t *whole(const generation *g) {
-    if (g->n_choices == 1) return result_json(g, g->choices);
+static cria_status send_whole(generation *g) {
+    if (g->n_choices == 1) return send_json(g->x, result_json(g, g->choices));
     json_t *results = json_array();
-    for (size_t i = 0; i < g->n_choices; i++) json_array_append_new(results, result_json(g, &g->choices[i]));
-    return results;
+    for (size_t i = 0; i < g->n_choices; i++) add_item(&results, result_json(g, &g->choices[i]));
+    return send_json(g->x, results);
 }
 
-static void progress(generation *g, const choice_state *first) {
-    if (!g->wants_progress) return;
-    json_t *piece = piece_json(g, first, cria_str_of(""), (cria_token_span){0}, NULL);
-    json_object_set_new(piece, "prompt_progress", progress_json(first));
-    send_data(g->x, piece);
+static void send_progress(generation *g, const choice_state *first) {
+    json_t *piece = piece_json(g, first, cria_str_of(""), (cria_token_span){0});
+    send_data(g->x, EXTENDED(piece, PAIR("prompt_progress", progress_json(first))));
 }
 
 static void send_event(generation *g, choice_state *c, const cria_event *event) {
     bool is_token = event->kind == CRIA_EVENT_TOKEN;
-    json_t *piece =
-        piece_json(g, c, event->text, (cria_token_span){&event->token, is_token}, latest_score_json(c, event));
-    send_data(g->x, is_token ? piece : final_json(g, c, piece));
+    json_t *piece = piece_json(g, c, event->text, (cria_token_span){&event->token, is_token});
+    send_data(g->x, is_token ? with_scores(piece, c) : final_json(g, c, piece));
 }
 
-static const dialect NATIVE = {whole, .progress = progress, .event = send_event, .id_prefix = ""};
+static const dialect NATIVE = {.whole = send_whole, .progress = send_progress, .event = send_event, .id_prefix = ""};
 
 static generation *create_generation(exchange *x) {
     generation *g = generation_create(x, &NATIVE);
     if (!g) return NULL;
-    field_bool(x->in, "return_tokens", &(bool){false});
+    field_bool(x->in, "return_tokens", &g->wants_tokens);
     field_array(x->in, "response_fields");
     read_grammar(g);
     return x->error.status == CRIA_OK ? g : NULL;
@@ -108,15 +108,20 @@ cria_status handle_infill(exchange *x) {
 
 /* ---- Tokens ---- */
 
-static json_t *pieces_json(const exchange *x, cria_token_array tokens) {
-    json_t *pieces = json_array();
+static json_t *spelled_token_json(const exchange *x, cria_token token) {
+    cria_str bytes = cria_token_bytes(x->server->runtime.model, token);
+    return OBJECT(PAIR("id", token),
+                  PAIR("piece", cria_utf8_valid_len(bytes) == bytes.len ? text_json(bytes) : bytes_json(bytes)));
+}
+
+/* One by one, since millions of them as JSON values would take gigabytes. */
+static void send_tokens(exchange *x, cria_token_array tokens, bool wants_pieces) {
+    send_text(x, "{\"tokens\":[");
     for (size_t i = 0; i < tokens.len; i++) {
-        cria_str bytes = cria_token_bytes(x->server->runtime.model, tokens.data[i]);
-        json_array_append_new(
-            pieces, json_pack("{s:i, s:o}", "id", tokens.data[i], "piece",
-                              cria_utf8_valid_len(bytes) == bytes.len ? text_json(bytes) : bytes_json(bytes)));
+        if (i > 0) send_text(x, ",");
+        send_json(x, wants_pieces ? spelled_token_json(x, tokens.data[i]) : json_integer(tokens.data[i]));
     }
-    return pieces;
+    send_text(x, "]}");
 }
 
 cria_status handle_tokenize(exchange *x) {
@@ -127,10 +132,7 @@ cria_status handle_tokenize(exchange *x) {
     cria_token_array tokens = {0};
     append_prompt(x, "content", field_any(x->in, "content"),
                   (adds_special ? CRIA_ADD_SPECIAL : 0) | (parses_special ? CRIA_PARSE_SPECIAL : 0), &tokens);
-    if (exchange_finish_reading(x) == CRIA_OK)
-        send_json(x, json_pack("{s:o}", "tokens",
-                               wants_pieces ? pieces_json(x, tokens)
-                                            : tokens_json((cria_token_span){tokens.data, tokens.len})));
+    if (exchange_finish_reading(x) == CRIA_OK) send_tokens(x, tokens, wants_pieces);
     cria_free(tokens.data);
     return x->error.status;
 }
@@ -139,10 +141,9 @@ cria_status handle_detokenize(exchange *x) {
     cria_token_array tokens = {0};
     cria_str text = {0};
     append_prompt(x, "tokens", field_array(x->in, "tokens"), 0, &tokens);
-    if (exchange_finish_reading(x) == CRIA_OK &&
-        cria_detokenize(x->server->runtime.model, (cria_token_span){tokens.data, tokens.len}, &text, &x->error) ==
-            CRIA_OK)
-        send_json(x, json_pack("{s:o}", "content", text_json(text)));
+    if (exchange_finish_reading(x) == CRIA_OK)
+        cria_detokenize(x->server->runtime.model, (cria_token_span){tokens.data, tokens.len}, &text, &x->error);
+    if (x->error.status == CRIA_OK) send_json(x, OBJECT(PAIR("content", text)));
     cria_free(tokens.data);
     cria_free(text.data);
     return x->error.status;

@@ -16,7 +16,7 @@ static json_t *assistant_turn(json_t *messages) {
 
 static void add_assistant_text(json_t *message, json_t *content) {
     if (json_is_string(content))
-        add_to_list(message, "content", json_pack("{s:s, s:O}", "type", "text", "text", content));
+        add_to_list(message, "content", OBJECT(PAIR("type", "text"), PAIR("text", json_incref(content))));
     else
         json_array_extend(json_object_get(message, "content"), content);
     json_decref(content);
@@ -45,20 +45,17 @@ static void translate_item(fields item, json_t *messages) {
     }
 }
 
-static cria_status translate(exchange *x) {
-    fields in = x->in, text = fields_within(in, field_any(in, "text"), "text."),
-           reasoning = fields_within(in, field_any(in, "reasoning"), "reasoning.");
-    json_t *messages = json_array();
-    json_t *chat = json_pack("{s:o, s:b, s:O*, s:O*, s:O*}", "messages", messages, "continue_final_message", false,
-                             "max_tokens", field_any(in, "max_output_tokens"), "response_format",
-                             field_any(text, "format"), "reasoning_effort", field_any(reasoning, "effort"));
-    if (!chat) return cria_no_memory(&x->error);
+static void translate_input(fields in, json_t *messages) {
     if (field_text(in, "instructions").len) add_message(messages, "system", content_of(in, "instructions"));
-    const json_t *input = field_any(in, "input"), *tools = field_array(in, "tools");
+    const json_t *input = field_any(in, "input");
     if (!input) field_fail(in, "input", "is required");
     if (!json_is_array(input)) add_message(messages, "user", content_of(in, "input"));
     for (size_t i = 0; i < json_array_size(input); i++)
         translate_item(fields_within(in, json_array_get(input, i), "input[]."), messages);
+}
+
+static void translate_tools(fields in, json_t *chat) {
+    const json_t *tools = field_array(in, "tools");
     for (size_t i = 0; i < json_array_size(tools); i++) {
         fields tool = fields_within(in, json_array_get(tools, i), "tools[].");
         if (cria_str_is(field_text(tool, "type"), "function"))
@@ -66,6 +63,20 @@ static cria_status translate(exchange *x) {
         else
             note_ignored("a tool that is not a function, of type", field_text(tool, "type"));
     }
+}
+
+static cria_status translate(exchange *x) {
+    fields in = x->in;
+    json_t *messages = json_array();
+    json_t *chat = OBJECT(PAIR("messages", messages), PAIR("continue_final_message", json_false()));
+    if (!chat) return cria_no_memory(&x->error);
+    translate_input(in, messages);
+    translate_tools(in, chat);
+    fields text = fields_within(in, field_any(in, "text"), "text.");
+    fields reasoning = fields_within(in, field_any(in, "reasoning"), "reasoning.");
+    set_if_given(chat, "max_tokens", field_any(in, "max_output_tokens"));
+    set_if_given(chat, "response_format", field_any(text, "format"));
+    set_if_given(chat, "reasoning_effort", field_any(reasoning, "effort"));
     const char *stateful[] = {"previous_response_id", "conversation", "background", "prompt"};
     for (size_t i = 0; i < CRIA_COUNT(stateful); i++)
         field_refuse(in, stateful[i], "the server stores nothing, so send the whole conversation as input");
@@ -77,138 +88,158 @@ static cria_status translate(exchange *x) {
 
 /* ---- Replies ---- */
 
-static bool is_cut_short(const choice_state *c) {
-    return c->finish == CRIA_FINISH_LENGTH || c->finish == CRIA_FINISH_CONTEXT;
+static const char *status_of(const choice_state *c) {
+    if (c->finish == CRIA_FINISH_NONE) return "in_progress";
+    return is_cut_short(c) ? "incomplete" : "completed";
 }
 
 static json_t *text_part_json(const reply_part *part, cria_str text) {
-    if (part->kind == CRIA_DELTA_REASONING)
-        return json_pack("{s:s, s:o}", "type", "reasoning_text", "text", text_json(text));
-    return json_pack("{s:s, s:o, s:[], s:[]}", "type", "output_text", "text", text_json(text), "annotations",
-                     "logprobs");
+    if (part->kind == CRIA_DELTA_REASONING) return OBJECT(PAIR("type", "reasoning_text"), PAIR("text", text));
+    return OBJECT(PAIR("type", "output_text"), PAIR("text", text), PAIR("annotations", json_array()),
+                  PAIR("logprobs", json_array()));
 }
 
 /* An item as it opens, or with all its text. */
 static json_t *item_json(const choice_state *c, size_t index, bool is_whole) {
     const reply_part *part = &c->parts.data[index];
-    const char *status = !is_whole                                      ? "in_progress"
-                         : index + 1 == c->parts.len && is_cut_short(c) ? "incomplete"
-                                                                        : "completed";
+    const char *final_status = index + 1 == c->parts.len ? status_of(c) : "completed";
+    json_t *item = OBJECT(PAIR("id", part->id.text), PAIR("status", is_whole ? final_status : "in_progress"));
     cria_str text = is_whole ? cria_buffer_view(&part->text) : cria_str_of("");
     if (part->kind == CRIA_DELTA_TOOL_CALL)
-        return json_pack("{s:s, s:s, s:s, s:s, s:o, s:o}", "type", "function_call", "id", part->id.text, "status",
-                         status, "call_id", part->id.text, "name", text_json(cria_buffer_view(&part->name)),
-                         "arguments", text_json(text));
-    json_t *content = is_whole ? json_pack("[o]", text_part_json(part, text)) : json_array();
+        return EXTENDED(item, PAIR("type", "function_call"), PAIR("call_id", part->id.text), PAIR("name", part->name),
+                        PAIR("arguments", text));
+    json_t *content = is_whole ? array_of(text_part_json(part, text)) : json_array();
     if (part->kind == CRIA_DELTA_REASONING)
-        return json_pack("{s:s, s:s, s:s, s:[], s:o}", "type", "reasoning", "id", part->id.text, "status", status,
-                         "summary", "content", content);
-    return json_pack("{s:s, s:s, s:s, s:s, s:o}", "type", "message", "id", part->id.text, "status", status, "role",
-                     "assistant", "content", content);
+        return EXTENDED(item, PAIR("type", "reasoning"), PAIR("summary", json_array()), PAIR("content", content));
+    return EXTENDED(item, PAIR("type", "message"), PAIR("role", "assistant"), PAIR("content", content));
 }
 
-static json_t *responses_usage_json(const generation *g) {
+static json_t *usage_json(const generation *g) {
     usage sum = generation_usage(g);
-    return json_pack("{s:i, s:{s:i}, s:i, s:{s:i}, s:i}", "input_tokens", sum.n_prompt, "input_tokens_details",
-                     "cached_tokens", sum.n_cached, "output_tokens", sum.n_generated, "output_tokens_details",
-                     "reasoning_tokens", sum.n_reasoning, "total_tokens", sum.n_prompt + sum.n_generated);
+    return OBJECT(PAIR("input_tokens", sum.n_prompt),
+                  PAIR("input_tokens_details", OBJECT(PAIR("cached_tokens", sum.n_cached))),
+                  PAIR("output_tokens", sum.n_generated),
+                  PAIR("output_tokens_details", OBJECT(PAIR("reasoning_tokens", sum.n_reasoning))),
+                  PAIR("total_tokens", sum.n_prompt + sum.n_generated));
 }
 
-static json_t *whole(const generation *g) {
+/* Without its output. */
+static json_t *envelope_json(const generation *g) {
     const choice_state *c = g->choices;
-    json_t *output = json_array(), *tool_choice = json_object_get(g->x->in.object, "tool_choice");
-    for (size_t i = 0; i < c->parts.len; i++) json_array_append_new(output, item_json(c, i, true));
-    bool has_finished = c->finish != CRIA_FINISH_NONE;
-    return json_pack(
-        "{s:s, s:s, s:I, s:o, s:s, s:n, s:o?, s:o, s:o?, s:[], s:o, s:b}", "id", g->id.text, "object", "response",
-        "created_at", (json_int_t)g->created, "model", text_json(cria_str_of(g->x->server->model_name)), "status",
-        !has_finished     ? "in_progress"
-        : is_cut_short(c) ? "incomplete"
-                          : "completed",
-        "error", "incomplete_details", is_cut_short(c) ? json_pack("{s:s}", "reason", "max_output_tokens") : NULL,
-        "output", output, "usage", has_finished ? responses_usage_json(g) : NULL, "tools", "tool_choice",
-        tool_choice ? json_incref(tool_choice) : json_string("auto"), "parallel_tool_calls",
-        !json_is_false(json_object_get(g->x->in.object, "parallel_tool_calls")));
+    json_t *tool_choice = field_any(g->x->in, "tool_choice");
+    bool is_serial = json_is_false(field_any(g->x->in, "parallel_tool_calls"));
+    return OBJECT(
+        PAIR("id", g->id.text), PAIR("object", "response"), PAIR("created_at", g->created),
+        PAIR("model", g->x->server->model_name), PAIR("status", status_of(c)), PAIR("error", json_null()),
+        PAIR("incomplete_details", is_cut_short(c) ? OBJECT(PAIR("reason", "max_output_tokens")) : json_null()),
+        PAIR("usage", c->finish != CRIA_FINISH_NONE ? usage_json(g) : json_null()), PAIR("tools", json_array()),
+        PAIR("tool_choice", tool_choice ? json_incref(tool_choice) : json_string("auto")),
+        PAIR("parallel_tool_calls", json_boolean(!is_serial)));
 }
 
-/* Sends the event "response.<subject>.<verb>", or "response.<verb>". Takes its other fields. */
+static json_t *response_json(const generation *g) {
+    json_t *output = json_array();
+    for (size_t i = 0; i < g->choices->parts.len; i++) add_item(&output, item_json(g->choices, i, true));
+    return EXTENDED(envelope_json(g), PAIR("output", output));
+}
+
+static cria_status send_whole(generation *g) {
+    return send_json(g->x, response_json(g));
+}
+
+/* ---- Streams ---- */
+
+/* Sends the event "response.<subject>.<verb>", or "response.<verb>". Takes its other members. */
 static void send_numbered(generation *g, const char *subject, const char *verb, json_t *event) {
-    json_object_update_new(event, json_pack("{s:s+++, s:i}", "type", "response.", subject, *subject ? "." : "", verb,
-                                            "sequence_number", g->n_events++));
-    send_typed_event(g->x, event);
+    json_t *type = json_sprintf("response.%s%s%s", subject, *subject ? "." : "", verb);
+    send_typed_event(g->x, EXTENDED(event, PAIR("type", type), PAIR("sequence_number", g->n_events)));
+    g->n_events++;
 }
 
-/* The same, for an event about the text of an item. */
-static void send_about(generation *g, size_t index, const char *subject, const char *verb, json_t *event) {
-    json_object_update_new(event, json_pack("{s:s, s:i, s:i}", "item_id", g->choices->parts.data[index].id.text,
-                                            "output_index", (int)index, "content_index", 0));
-    send_numbered(g, subject, verb, event);
+static void send_about_response(generation *g, const char *verb, json_t *response) {
+    send_numbered(g, "", verb, OBJECT(PAIR("response", response)));
+}
+
+static void send_about_item(generation *g, size_t index, const char *verb, json_t *item) {
+    send_numbered(g, "output_item", verb, OBJECT(PAIR("output_index", index), PAIR("item", item)));
+}
+
+static void send_about_text(generation *g, size_t index, const char *subject, const char *verb, json_t *event) {
+    const char *id = g->choices->parts.data[index].id.text;
+    send_numbered(g, subject, verb,
+                  EXTENDED(event, PAIR("item_id", id), PAIR("output_index", index), PAIR("content_index", 0)));
 }
 
 static const char *subject_of(const reply_part *part) {
-    return part->kind == CRIA_DELTA_TOOL_CALL   ? "function_call_arguments"
-           : part->kind == CRIA_DELTA_REASONING ? "reasoning_text"
-                                                : "output_text";
+    if (part->kind == CRIA_DELTA_TOOL_CALL) return "function_call_arguments";
+    return part->kind == CRIA_DELTA_REASONING ? "reasoning_text" : "output_text";
 }
 
 static void open_item(generation *g, size_t index) {
     const reply_part *part = &g->choices->parts.data[index];
-    send_numbered(g, "output_item", "added",
-                  json_pack("{s:i, s:o}", "output_index", (int)index, "item", item_json(g->choices, index, false)));
-    if (part->kind != CRIA_DELTA_TOOL_CALL)
-        send_about(g, index, "content_part", "added",
-                   json_pack("{s:o}", "part", text_part_json(part, cria_str_of(""))));
+    send_about_item(g, index, "added", item_json(g->choices, index, false));
+    if (part->kind == CRIA_DELTA_TOOL_CALL) return;
+    send_about_text(g, index, "content_part", "added", OBJECT(PAIR("part", text_part_json(part, cria_str_of("")))));
 }
 
 static void close_item(generation *g, size_t index) {
     const reply_part *part = &g->choices->parts.data[index];
     cria_str text = cria_buffer_view(&part->text);
     if (part->kind == CRIA_DELTA_TOOL_CALL) {
-        send_about(
-            g, index, subject_of(part), "done",
-            json_pack("{s:o, s:o}", "name", text_json(cria_buffer_view(&part->name)), "arguments", text_json(text)));
+        send_about_text(g, index, subject_of(part), "done", OBJECT(PAIR("name", part->name), PAIR("arguments", text)));
     } else {
-        send_about(g, index, subject_of(part), "done", json_pack("{s:o, s:[]}", "text", text_json(text), "logprobs"));
-        send_about(g, index, "content_part", "done", json_pack("{s:o}", "part", text_part_json(part, text)));
+        send_about_text(g, index, subject_of(part), "done", OBJECT(PAIR("text", text), PAIR("logprobs", json_array())));
+        send_about_text(g, index, "content_part", "done", OBJECT(PAIR("part", text_part_json(part, text))));
     }
-    send_numbered(g, "output_item", "done",
-                  json_pack("{s:i, s:o}", "output_index", (int)index, "item", item_json(g->choices, index, true)));
+    send_about_item(g, index, "done", item_json(g->choices, index, true));
 }
 
-static void begin(generation *g) {
-    send_numbered(g, "", "created", json_pack("{s:o}", "response", whole(g)));
-    send_numbered(g, "", "in_progress", json_pack("{s:o}", "response", whole(g)));
+/* Also the keep-alive, since a client whose time-out counts events would not see a comment. */
+static void send_in_progress(generation *g) {
+    send_about_response(g, "in_progress", EXTENDED(envelope_json(g), PAIR("output", json_array())));
+}
+
+static void send_beginning(generation *g) {
+    send_about_response(g, "created", response_json(g));
+    send_in_progress(g);
 }
 
 static void send_delta(generation *g, const choice_state *c, const cria_delta *delta, bool begins_part) {
     size_t index = c->parts.len - 1;
     if (begins_part && index > 0) close_item(g, index - 1);
     if (begins_part) open_item(g, index);
-    if (delta->kind != CRIA_DELTA_TOOL_CALL)
-        send_about(g, index, subject_of(&c->parts.data[index]), "delta",
-                   json_pack("{s:o, s:[]}", "delta", text_json(delta->text), "logprobs"));
+    if (delta->kind == CRIA_DELTA_TOOL_CALL) return;
+    json_t *event = OBJECT(PAIR("delta", delta->text), PAIR("logprobs", json_array()));
+    send_about_text(g, index, subject_of(&c->parts.data[index]), "delta", event);
 }
 
-static void end(generation *g) {
+static void send_end(generation *g) {
     const choice_state *c = g->choices;
     if (c->parts.len) close_item(g, c->parts.len - 1);
-    send_numbered(g, "", is_cut_short(c) ? "incomplete" : "completed", json_pack("{s:o}", "response", whole(g)));
+    send_about_response(g, status_of(c), response_json(g));
 }
 
-static void send_error(generation *g, json_t *error) {
-    json_t *response = whole(g);
-    json_object_update_new(response,
-                           json_pack("{s:s, s:{s:s, s:O}}", "status", "failed", "error", "code", "server_error",
-                                     "message", json_object_get(json_object_get(error, "error"), "message")));
-    send_numbered(g, "", "failed", json_pack("{s:o}", "response", response));
-    json_decref(error);
+static void send_error(generation *g) {
+    json_t *error = OBJECT(PAIR("code", "server_error"), PAIR("message", g->x->error.message));
+    send_about_response(g, "failed", EXTENDED(response_json(g), PAIR("status", "failed"), PAIR("error", error)));
 }
 
 static const dialect RESPONSES = {
-    whole, begin, .delta = send_delta, .end = end, .error = send_error, .id_prefix = "resp_"};
+    .whole = send_whole,
+    .begin = send_beginning,
+    .delta = send_delta,
+    .end = send_end,
+    .keep_alive = send_in_progress,
+    .error = send_error,
+    .id_prefix = "resp_",
+};
 
 cria_status handle_responses(exchange *x) {
     CRIA_TRY(translate(x));
-    generation *g = generation_create(x, &RESPONSES);
-    return g ? run_chat(g) : x->error.status;
+    return run_chat(x, &RESPONSES);
+}
+
+cria_status handle_responses_count(exchange *x) {
+    CRIA_TRY(translate(x));
+    return handle_chat_count(x);
 }

@@ -16,52 +16,69 @@ cria_status handle_health(exchange *x) {
     if (x->server->is_draining) return exchange_refuse(x, MHD_HTTP_SERVICE_UNAVAILABLE, "the server is stopping");
     if (engine_stats(x).last_step_failed)
         return exchange_refuse(x, MHD_HTTP_SERVICE_UNAVAILABLE, "the device failed in its last step");
-    return send_json(x, json_pack("{s:s}", "status", "ok"));
+    return send_json(x, OBJECT(PAIR("status", "ok")));
 }
 
+/* `data` is for OpenAI's clients, and `models` for Ollama's. */
 cria_status handle_models(exchange *x) {
     const cria_model_info *model = exchange_model_info(x);
-    json_t *name = text_json(cria_str_of(x->server->model_name));
-    json_t *meta = json_pack("{s:i, s:i, s:i, s:i, s:I, s:I, s:s}", "n_vocab", model->n_vocab, "n_ctx",
-                             exchange_engine_info(x)->n_ctx_per_sequence, "n_ctx_train", model->n_ctx_train, "n_embd",
-                             model->d_model, "n_params", (json_int_t)model->n_parameters, "size",
-                             (json_int_t)model->size_bytes, "ftype", model->quant);
-    json_t *entry = json_pack("{s:O, s:s, s:I, s:s, s:o}", "id", name, "object", "model", "created",
-                              (json_int_t)x->server->start_time, "owned_by", "cria", "meta", meta);
+    const char *name = x->server->model_name;
+    json_t *meta =
+        OBJECT(PAIR("n_vocab", model->n_vocab), PAIR("n_ctx", exchange_engine_info(x)->n_ctx_per_sequence),
+               PAIR("n_ctx_train", model->n_ctx_train), PAIR("n_embd", model->d_model),
+               PAIR("n_params", model->n_parameters), PAIR("size", model->size_bytes), PAIR("ftype", model->quant));
+    json_t *openai = OBJECT(PAIR("id", name), PAIR("object", "model"), PAIR("created", x->server->start_time),
+                            PAIR("owned_by", "cria"), PAIR("meta", meta));
+    json_t *ollama = OBJECT(PAIR("name", name), PAIR("model", name),
+                            PAIR("capabilities", array_of(json_string(model->generates ? "completion" : "embedding"))));
     return send_json(x,
-                     json_pack("{s:s, s:[o], s:[{s:O, s:o, s:[s]}]}", "object", "list", "data", entry, "models", "name",
-                               name, "model", name, "capabilities", model->generates ? "completion" : "embedding"));
+                     OBJECT(PAIR("object", "list"), PAIR("data", array_of(openai)), PAIR("models", array_of(ollama))));
 }
 
-static json_t *special_json(const exchange *x, cria_special role) {
-    const cria_model *model = x->server->runtime.model;
-    return text_json(cria_token_bytes(model, cria_token_special(model, role)));
+static cria_str spelling_of(const cria_model *model, cria_special role) {
+    return cria_token_bytes(model, cria_token_special(model, role));
+}
+
+static json_t *with_template(json_t *props, const cria_model *model) {
+    const cria_chat_template_info *template = cria_model_describe_template(model);
+    json_t *abilities = OBJECT(PAIR("supports_system_role", json_boolean(template->system_role)),
+                               PAIR("supports_tools", json_boolean(template->tools)),
+                               PAIR("supports_tool_calls", json_boolean(template->tools)),
+                               PAIR("supports_parallel_tool_calls", json_boolean(template->parallel_tool_calls)),
+                               PAIR("supports_reasoning", json_boolean(template->reasoning)));
+    return EXTENDED(props, PAIR("chat_template", template->source),
+                    PAIR_IF(template->tool_use_source.len, "chat_template_tool_use", template->tool_use_source),
+                    PAIR("chat_template_caps", abilities), PAIR("bos_token", spelling_of(model, CRIA_SPECIAL_BOS)),
+                    PAIR("eos_token", spelling_of(model, CRIA_SPECIAL_EOS)));
 }
 
 cria_status handle_props(exchange *x) {
     const server *s = x->server;
     const cria_engine_info *engine = exchange_engine_info(x);
-    const cria_chat_template_info *template = cria_model_describe_template(s->runtime.model);
-    json_t *defaults = json_pack("{s:o, s:i}", "params", sampling_json(&s->sampling.settings, s->settings.max_tokens),
-                                 "n_ctx", engine->n_ctx_per_sequence);
-    json_t *abilities =
-        json_pack("{s:b, s:b, s:b, s:b, s:b}", "supports_system_role", template->system_role, "supports_tools",
-                  template->tools, "supports_tool_calls", template->tools, "supports_parallel_tool_calls",
-                  template->parallel_tool_calls, "supports_reasoning", template->reasoning);
-    json_t *props = json_pack("{s:o, s:i, s:o, s:o, s:s, s:{s:b, s:b}}", "default_generation_settings", defaults,
-                              "total_slots", engine->n_sequences, "model_alias", text_json(cria_str_of(s->model_name)),
-                              "model_path", text_json(cria_str_of(exchange_model_info(x)->name)), "model_ftype",
-                              exchange_model_info(x)->quant, "modalities", "vision", false, "audio", false);
-    json_object_update_new(props,
-                           json_pack("{s:o, s:o*, s:o, s:o, s:o}", "chat_template", text_json(template->source),
-                                     "chat_template_tool_use",
-                                     template->tool_use_source.len ? text_json(template->tool_use_source) : NULL,
-                                     "chat_template_caps", abilities, "bos_token", special_json(x, CRIA_SPECIAL_BOS),
-                                     "eos_token", special_json(x, CRIA_SPECIAL_EOS)));
-    json_object_update_new(props, json_pack("{s:b, s:b, s:b, s:s+, s:s}", "endpoint_slots", s->settings.has_slots,
-                                            "endpoint_metrics", true, "is_sleeping", false, "build_info", "cria-",
-                                            cria_version(), "device", engine->device));
-    return send_json(x, props);
+    json_t *defaults = OBJECT(PAIR("params", sampling_json(&s->sampling.settings, s->settings.max_tokens)),
+                              PAIR("n_ctx", engine->n_ctx_per_sequence));
+    json_t *modalities = OBJECT(PAIR("vision", json_false()), PAIR("video", json_false()), PAIR("audio", json_false()));
+    json_t *props = OBJECT(PAIR("default_generation_settings", defaults), PAIR("total_slots", engine->n_sequences),
+                           PAIR("model_alias", s->model_name), PAIR("model_path", exchange_model_info(x)->name),
+                           PAIR("model_ftype", exchange_model_info(x)->quant), PAIR("modalities", modalities),
+                           PAIR("endpoint_slots", json_boolean(s->settings.has_slots)),
+                           PAIR("endpoint_metrics", json_true()), PAIR("is_sleeping", json_false()),
+                           PAIR("build_info", "cria-" CRIA_VERSION), PAIR("device", engine->device));
+    return send_json(x, with_template(props, s->runtime.model));
+}
+
+static json_t *slot_json(const exchange *x, size_t id, bool is_busy) {
+    const cria_engine_info *engine = exchange_engine_info(x);
+    return OBJECT(PAIR("id", id), PAIR("n_ctx", engine->n_ctx_per_sequence),
+                  PAIR("speculative", json_boolean(strcmp(engine->spec_type, "none") != 0)),
+                  PAIR("is_processing", json_boolean(is_busy)));
+}
+
+static json_t *with_task(json_t *slot, uint64_t number, cria_request_stats stats) {
+    return EXTENDED(slot, PAIR("id_task", number), PAIR("n_prompt_tokens", stats.n_prompt),
+                    PAIR("n_prompt_tokens_processed", stats.n_processed - stats.n_cached),
+                    PAIR("n_prompt_tokens_cache", stats.n_cached),
+                    PAIR("next_token", array_of(OBJECT(PAIR("n_decoded", stats.n_generated)))));
 }
 
 /* cria has no slots, so this shows as many as can run at once, with the requests that are under way. */
@@ -74,21 +91,14 @@ cria_status handle_slots(exchange *x) {
     if (exchange_query(x, "fail_on_no_slot") && n_running == engine->n_sequences)
         return exchange_refuse(x, MHD_HTTP_SERVICE_UNAVAILABLE, "no slot is free");
     json_t *slots = json_array();
-    for (uint32_t i = 0; i < engine->n_sequences; i++)
-        json_array_append_new(slots, json_pack("{s:i, s:i, s:b, s:b}", "id", i, "n_ctx", engine->n_ctx_per_sequence,
-                                               "speculative", strcmp(engine->spec_type, "none") != 0, "is_processing",
-                                               i < n_running));
+    size_t id = 0;
     pthread_mutex_lock(&s->mutex);
-    for (const generation *g = s->generations; g && n_running > 0; g = g->next) {
+    for (const generation *g = s->generations; g && id < n_running; g = g->next) {
         cria_request_stats stats = request_stats(g->choices);
-        if (stats.n_processed == 0) continue;
-        json_object_update_new(json_array_get(slots, --n_running),
-                               json_pack("{s:I, s:i, s:i, s:i, s:[{s:i}]}", "id_task", (json_int_t)g->number,
-                                         "n_prompt_tokens", stats.n_prompt, "n_prompt_tokens_processed",
-                                         stats.n_processed - stats.n_cached, "n_prompt_tokens_cache", stats.n_cached,
-                                         "next_token", "n_decoded", stats.n_generated));
+        if (stats.n_processed > 0) add_item(&slots, with_task(slot_json(x, id++, true), g->number, stats));
     }
     pthread_mutex_unlock(&s->mutex);
+    for (; id < engine->n_sequences; id++) add_item(&slots, slot_json(x, id, id < n_running));
     return send_json(x, slots);
 }
 

@@ -2,8 +2,12 @@
 
 #include "server/output.h"
 
+void set_if_given(json_t *object, const char *key, json_t *value) {
+    if (value) json_object_set(object, key, value);
+}
+
 json_t *add_message(json_t *messages, const char *role, json_t *content) {
-    json_t *message = json_pack("{s:s, s:o}", "role", role, "content", content);
+    json_t *message = OBJECT(PAIR("role", role), PAIR("content", content));
     return json_array_append_new(messages, message) == 0 ? message : NULL;
 }
 
@@ -18,16 +22,14 @@ void add_reasoning(json_t *message, cria_str text) {
 }
 
 void add_tool_call(json_t *message, cria_str id, cria_str name, json_t *arguments) {
-    add_to_list(message, "tool_calls",
-                json_pack("{s:o, s:s, s:{s:o, s:o}}", "id", text_json(id), "type", "function", "function", "name",
-                          text_json(name), "arguments", arguments));
+    json_t *function = OBJECT(PAIR("name", name), PAIR("arguments", arguments));
+    add_to_list(message, "tool_calls", OBJECT(PAIR("id", id), PAIR("type", "function"), PAIR("function", function)));
 }
 
 json_t *content_part(fields block) {
     cria_str type = field_text(block, "type");
     bool is_text = cria_str_is(type, "text") || cria_str_is(type, "input_text") || cria_str_is(type, "output_text");
-    return json_pack("{s:o, s:o}", "type", text_json(is_text ? cria_str_of("text") : type), "text",
-                     text_json(field_text(block, "text")));
+    return OBJECT(PAIR("type", is_text ? cria_str_of("text") : type), PAIR("text", field_text(block, "text")));
 }
 
 json_t *content_of(fields f, const char *key) {
@@ -40,15 +42,21 @@ json_t *content_of(fields f, const char *key) {
 }
 
 json_t *function_tool(fields tool, const char *schema_key) {
-    return json_pack("{s:s, s:{s:O*, s:O*, s:O*, s:O*}}", "type", "function", "function", "name",
-                     field_any(tool, "name"), "description", field_any(tool, "description"), "parameters",
-                     field_any(tool, schema_key), "strict", field_any(tool, "strict"));
+    json_t *function = json_object();
+    set_if_given(function, "name", field_any(tool, "name"));
+    set_if_given(function, "description", field_any(tool, "description"));
+    set_if_given(function, "parameters", field_any(tool, schema_key));
+    set_if_given(function, "strict", field_any(tool, "strict"));
+    return OBJECT(PAIR("type", "function"), PAIR("function", function));
 }
 
 cria_status continue_as_chat(exchange *x, json_t *translated) {
+    uint32_t n_choices = 1;
+    field_count(x->in, "n", &n_choices);
+    field_count(x->in, "n_cmpl", &n_choices);
+    if (n_choices != 1) field_fail(x->in, "n", "must be 1, since this route's reply has room for one choice");
+    const char *scoring[] = {"logprobs", "top_logprobs", "n_probs"};
+    for (size_t i = 0; i < CRIA_COUNT(scoring); i++) field_refuse(x->in, scoring[i], "use /v1/chat/completions");
     json_object_update_missing(translated, x->in.unread);
-    /* These replies have room for one choice. */
-    json_object_del(translated, "n");
-    json_object_del(translated, "n_cmpl");
     return exchange_replace_body(x, translated);
 }

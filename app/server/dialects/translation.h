@@ -4,6 +4,8 @@
 
 #include "server/exchange.h"
 
+/* Borrows the value, which may be NULL. */
+void set_if_given(json_t *object, const char *key, json_t *value);
 /* Appends a message and returns it, borrowed. Takes `content`. */
 json_t *add_message(json_t *messages, const char *role, json_t *content);
 /* Takes the item. */

@@ -1,0 +1,59 @@
+/* The flags of llama-server that cria makes needless or cannot honour, each with the reason that the user is given. */
+#include "server/settings.h"
+
+static const char PLAIN_LOG[] = "the log is plain; -v shows more";
+static const char ONE_CACHE[] = "all requests share one cache, which -c sizes";
+static const char NO_TLS[] = "put a reverse proxy in front for TLS";
+static const char ONE_MODEL[] = "a server has one model; name it with -m";
+static const char LOADING[] = "cria decides how to hold each tensor";
+static const char CORS[] = "an origin that --cors-origins lists may use any method and header, without cookies";
+
+static const cli_flag FLAGS[] = {
+    {"--metrics", NULL, cli_ignore, 0, "LLAMA_ARG_ENDPOINT_METRICS", "/metrics is always served"},
+    {"--props", NULL, cli_ignore, 0, "LLAMA_ARG_ENDPOINT_PROPS", "/props is always served, and only for reading"},
+    {"--embedding, --embeddings", NULL, cli_ignore, 0, "LLAMA_ARG_EMBEDDINGS", "embeddings are always served"},
+    {"--rerank, --reranking", NULL, cli_ignore, 0, "LLAMA_ARG_RERANKING", "a reranker is always served as one"},
+    {"--threads-http", "N", cli_ignore, 0, "LLAMA_ARG_THREADS_HTTP", "each connection has a thread"},
+    {"--cors-methods, --cors-headers", "LIST", cli_ignore, 0, NULL, CORS},
+    {"--no-cors-credentials", NULL, cli_ignore, 0, NULL, CORS},
+    {"--tags", "TAGS", cli_ignore, 0, "LLAMA_ARG_TAGS", "/v1/models lists no tags"},
+    {"-lv, --verbosity, --log-verbosity, --log-colors", "VALUE", cli_ignore, 0, NULL, PLAIN_LOG},
+    {"--log-prefix, --no-log-prefix, --log-timestamps, --no-log-timestamps", NULL, cli_ignore, 0, NULL, PLAIN_LOG},
+    {"--log-disable, --log-verbose, --perf, --no-perf", NULL, cli_ignore, 0, NULL, PLAIN_LOG},
+
+    {"-cb, --cont-batching, -nocb, --no-cont-batching", NULL, cli_ignore, 0, "LLAMA_ARG_CONT_BATCHING",
+     "batching never changes a result, so it is always on"},
+    {"--cache-reuse", "N", cli_ignore, 0, "LLAMA_ARG_CACHE_REUSE",
+     "every common prefix is reused, and shifting later chunks would change results"},
+    {"-cram, --cache-ram, -sps, --slot-prompt-similarity", "N", cli_ignore, 0, "LLAMA_ARG_CACHE_RAM", ONE_CACHE},
+    {"--cache-idle-slots, --no-cache-idle-slots", NULL, cli_ignore, 0, NULL, ONE_CACHE},
+    {"-dt, --defrag-thold", "X", cli_ignore, 0, "LLAMA_ARG_DEFRAG_THOLD",
+     "the cache is in pages, which cannot fragment"},
+    {"--swa-full", NULL, cli_ignore, 0, "LLAMA_ARG_SWA_FULL", "windows resume at checkpoints"},
+    {"-cms, --checkpoint-min-step", "N", cli_ignore, 0, NULL, "cria places the checkpoints"},
+    {"--keep", "N", cli_ignore, 0, NULL, "cria never drops tokens"},
+    {"--no-context-shift", NULL, cli_ignore, 0, "LLAMA_ARG_NO_CONTEXT_SHIFT", "cria never drops tokens"},
+
+    {"-fit, --fit, -fitt, --fit-target, -fitc, --fit-ctx", "VALUE", cli_ignore, 0, NULL,
+     "without -c, the context always fits the memory"},
+    {"-lm, --load-mode", "MODE", cli_ignore, 0, "LLAMA_ARG_LOAD_MODE", LOADING},
+    {"-dio, --direct-io, -ndio, --no-direct-io, --repack, -nr, --no-repack", NULL, cli_ignore, 0, NULL, LOADING},
+    {"--warmup", NULL, cli_ignore, 0, NULL, "cria needs no warm-up"},
+    {"--numa, --prio, --prio-batch, --poll, --poll-batch", "VALUE", cli_ignore, 0, NULL,
+     "threads follow the process, so start it under numactl, taskset or nice"},
+    {"--no-mmproj-auto, --mmproj-offload, --no-mmproj-offload", NULL, cli_ignore, 0, NULL, "cria takes text only"},
+
+    {"--context-shift", NULL, cli_refuse, 0, "LLAMA_ARG_CONTEXT_SHIFT",
+     "cria reports a full context and never drops tokens; raise -c"},
+    {"-C, --cpu-mask, -Cr, --cpu-range, --cpu-strict", "VALUE", cli_refuse, 0, NULL, "start cria under taskset"},
+    {"--log-file", "FILE", cli_refuse, 0, "LLAMA_ARG_LOG_FILE", "redirect standard error to the file"},
+    {"--ssl-key-file", "FILE", cli_refuse, 0, "LLAMA_ARG_SSL_KEY_FILE", NO_TLS},
+    {"--ssl-cert-file", "FILE", cli_refuse, 0, "LLAMA_ARG_SSL_CERT_FILE", NO_TLS},
+    {"--path", "FOLDER", cli_refuse, 0, "LLAMA_ARG_STATIC_PATH", "cria serves only its own page"},
+    {"--slot-save-path", "FOLDER", cli_refuse, 0, NULL, "the cache lives in memory only"},
+    {"--sleep-idle-seconds", "N", cli_refuse, 0, NULL, "the model stays loaded"},
+    {"--models-dir, --models-max", "VALUE", cli_refuse, 0, "LLAMA_ARG_MODELS_DIR", ONE_MODEL},
+    {"--models-preset", "FILE", cli_refuse, 0, "LLAMA_ARG_MODELS_PRESET", ONE_MODEL},
+};
+
+const cli_group server_foreign_group = {"", FLAGS, CRIA_COUNT(FLAGS)};

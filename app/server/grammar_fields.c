@@ -1,0 +1,60 @@
+/* The fields that constrain a reply: grammars, schemas and response formats. */
+#include "server/request_fields.h"
+
+void read_constraint(exchange *x, cria_str *gbnf, cria_buffer *schema) {
+    fields format = fields_within(x->in, field_any(x->in, "response_format"), "response_format.");
+    cria_str type = field_text(format, "type");
+    const json_t *wanted = field_any(x->in, "json_schema");
+    if (cria_str_is(type, "json_schema") || cria_str_is(type, "json_object")) {
+        fields nested = fields_within(format, field_any(format, "json_schema"), "response_format.json_schema.");
+        wanted = field_object(field_any(nested, "schema") ? nested : format, "schema");
+        if (!wanted && cria_str_is(type, "json_schema")) field_fail(format, "json_schema.schema", "is required");
+        if (json_object_size(wanted) == 0) cria_buffer_append(schema, cria_str_of("{\"type\": \"object\"}"));
+    } else if (type.len && !cria_str_is(type, "text")) {
+        field_fail(format, "type", "must be text, json_object or json_schema");
+    }
+    if (schema->len == 0) dump_json(wanted, schema);
+    *gbnf = field_text(x->in, "grammar");
+    if (gbnf->len && schema->len) field_fail(x->in, "grammar", "cannot be given together with a JSON Schema");
+    if (gbnf->len == 0 && schema->len == 0) {
+        *gbnf = cria_buffer_view(&x->server->settings.chat.gbnf);
+        cria_buffer_append(schema, cria_buffer_view(&x->server->settings.chat.schema));
+    }
+    if (schema->failed) (void)cria_no_memory(&x->error);
+}
+
+static cria_trigger_span read_triggers(generation *g) {
+    const json_t *given = field_array(g->x->in, "grammar_triggers");
+    cria_trigger *triggers = cria_arena_alloc(&g->arena, json_array_size(given), sizeof *triggers);
+    if (!triggers) (void)cria_no_memory(&g->x->error);
+    for (size_t i = 0; triggers && i < json_array_size(given); i++) {
+        fields trigger = fields_within(g->x->in, json_array_get(given, i), "grammar_triggers[].");
+        uint32_t kind = CRIA_TRIGGER_WORD; /* llama.cpp numbers the kinds as cria.h does. */
+        field_count(trigger, "type", &kind);
+        if (kind > CRIA_TRIGGER_FULL_PATTERN)
+            field_fail(trigger, "type", "must be from 0 to %d", CRIA_TRIGGER_FULL_PATTERN);
+        triggers[i] = (cria_trigger){kind, CRIA_NO_TOKEN, field_text(trigger, "value")};
+        field_count(trigger, "token", &triggers[i].token);
+    }
+    return (cria_trigger_span){triggers, json_array_size(given)};
+}
+
+void read_grammar(generation *g) {
+    exchange *x = g->x;
+    const cria_model *model = x->server->runtime.model;
+    cria_str gbnf;
+    cria_buffer schema = {0};
+    bool is_lazy = false;
+    read_constraint(x, &gbnf, &schema);
+    field_bool(x->in, "grammar_lazy", &is_lazy);
+    cria_trigger_span triggers = read_triggers(g);
+    g->options.show_control = json_array_size(field_array(x->in, "preserved_tokens")) > 0;
+    if (x->error.status == CRIA_OK && schema.len)
+        cria_grammar_from_schema(model, cria_buffer_view(&schema), &g->grammar, &x->error);
+    else if (x->error.status == CRIA_OK && gbnf.len && is_lazy)
+        cria_grammar_from_lazy_gbnf(model, gbnf, triggers, &g->grammar, &x->error);
+    else if (x->error.status == CRIA_OK && gbnf.len)
+        cria_grammar_from_gbnf(model, gbnf, &g->grammar, &x->error);
+    g->options.grammar = g->grammar;
+    cria_buffer_deinit(&schema);
+}
