@@ -7,8 +7,10 @@
 
 #include <math.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <time.h>
 #include <unistd.h>
 
 enum { MAX_PIECE_BYTES = 1 << 30 }; /* MPI counts in ints. */
@@ -21,6 +23,14 @@ static cria_job_shape shape = {.n_ranks = 1, .n_here = 1};
 static atomic_bool is_abandoned;
 static cria_error failure;
 
+/* To end a job, mpirun sends SIGTERM, and SIGKILL as soon as any rank has gone. Rank 0 needs a moment between the two
+ * to tell its clients. */
+static void end_after_a_moment(int number) {
+    nanosleep(&(struct timespec){.tv_nsec = 700 * 1000 * 1000}, NULL);
+    signal(number, SIG_DFL);
+    raise(number);
+}
+
 cria_status cria_job_join(cria_error *err) {
     const char *n_ranks = getenv("OMPI_COMM_WORLD_SIZE");
     if (!n_ranks || strtol(n_ranks, NULL, 10) < 2) return CRIA_OK;
@@ -29,6 +39,7 @@ cria_status cria_job_join(cria_error *err) {
     const char *reason = ((const cria_transport *)plugin)->join(&shape);
     if (reason) return cria_fail(err, CRIA_ERR_IO, "cannot join the MPI job: %s", reason);
     transport = plugin;
+    if (shape.rank > 0) signal(SIGTERM, end_after_a_moment);
     return CRIA_OK;
 }
 
