@@ -144,9 +144,11 @@ void cria_pipeline_run(cria_pipeline *pipeline, const cria_batch *step) {
         if (graph->nodes.data[id].op == CRIA_OP_IMPORT)
             pipeline->crossings[id].view = step->imports[graph->nodes.data[id].import_index];
 
-    /* A step that nobody waits for is one chunk, and the next step follows it closely. */
+    /* A step that nobody waits for is one chunk, and the next step follows it closely. The last of such a train is
+     * one too, as beats stay long until those before it have left. */
     bool may_linger = pipeline->overlaps && !has_results(graph, step);
-    uint32_t n_chunks = pipeline->overlaps && !may_linger ? count_chunks(pipeline, step->n_rows) : 1;
+    bool is_cut = pipeline->overlaps && !may_linger && pipeline->n_left == pipeline->n_entered;
+    uint32_t n_chunks = is_cut ? count_chunks(pipeline, step->n_rows) : 1;
     for (uint32_t index = 0; index < n_chunks && !has_failed(pipeline); index++) {
         cria_chunk_take(chunk_at(pipeline, pipeline->n_entered++), step, index, n_chunks);
         beat(pipeline);
