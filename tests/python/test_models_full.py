@@ -62,10 +62,8 @@ def as_gguf(name, scratch, **settings):
 def test_llama_cpp_runs_what_cria_converts(name, peer, tmp_path):
     model = as_gguf(name, tmp_path)
     expected = outputs(name, as_gguf(name, tmp_path / "seen", **AS_LLAMA_CPP_RUNS.get(name, {})), second_segment=0)
-    if name in (
-        "qwen3-classifier",
-        "distilbert-reranker",
-    ):  # It applies a softmax to one, and tanh for the other's ReLU.
+    # It applies a softmax to one, and tanh for the other's ReLU.
+    if name in ("qwen3-classifier", "distilbert-reranker"):
         del expected["scores"]
     for kind, want in expected.items():
         error = relative_error(peer.forward(model, kind, TOKENS), want)
@@ -162,19 +160,29 @@ def typical_error(got, want):
     return np.median(np.abs(got - want)) / want.std()
 
 
-@pytest.mark.parametrize("name", REAL_HEADS)
-def test_a_quantised_model_matches_transformers_on_the_same_values(name, peer, tmp_path):
-    folder = write_folder(name, tmp_path, **REAL_HEADS[name])
-    model = convert(folder, tmp_path / "model.gguf", "Q4_K_M")
+@pytest.fixture(scope="module", params=REAL_HEADS)
+def quantised(request, tmp_path_factory):
+    """A variant's name, its quantised file, a folder with that file's values, and what transformers makes of those."""
+    name, scratch = request.param, tmp_path_factory.mktemp("quantised")
+    model = convert(write_folder(name, scratch, **REAL_HEADS[name]), scratch / "model.gguf", "Q4_K_M")
     types = {tensor.tensor_type.name for tensor in GGUFReader(model).tensors}
     assert {"Q4_K", "Q6_K"} <= types and ("MXFP4" in types) == (name == "gpt-oss-mxfp4")
+    exact = write_folder(name, scratch / "exact", dequantised_weights(name, model, scratch / "s"), **REAL_HEADS[name])
+    return name, model, exact, *compute(name, exact).popitem()
 
-    exact = write_folder(name, tmp_path / "exact", dequantised_weights(name, model, tmp_path / "s"), **REAL_HEADS[name])
-    ((kind, want),) = compute(name, exact).items()
+
+def test_a_quantised_model_matches_transformers_on_the_same_values(quantised, tmp_path):
+    name, model, exact, kind, want = quantised
     assert relative_error(outputs(name, convert(exact, tmp_path / "exact.gguf", "F32"))[kind], want) < 1e-4
+    got = outputs(name, model)[kind]
+    assert typical_error(got, want) < 0.06  # This much comes from rounding activations to 8 bits.
+    in_chunks = outputs(name, model, n_ubatch=7, n_threads=2, env={"CRIA_CPU": "avx2"})[kind]
+    assert in_chunks.tobytes() == got.tobytes()
 
-    # What remains comes from rounding activations to 8 bits, which llama.cpp does too.
+
+def test_rounding_activations_costs_no_more_than_in_llama_cpp(quantised, peer):
+    name, model, _, kind, want = quantised
     ours = typical_error(outputs(name, model)[kind], want)
     theirs = typical_error(peer.forward(model, kind, TOKENS), want)
     print(f"{name}: {ours:.4f} of the standard deviation, llama.cpp {theirs:.4f}")
-    assert ours < min(0.06, 1.15 * theirs)
+    assert ours < 1.15 * theirs

@@ -3,13 +3,14 @@
 Run this file to record the likeliest tokens of SmolLM2 again, which let the default tests do without PyTorch.
 """
 
+import json
 from pathlib import Path
 
 import numpy as np
 import pytest
 import tiny_reference
 from forward import F32_CACHE, convert, embedding, log_softmax, logits, mean_kl, relative_error
-from harness import SMOL, download
+from harness import SMOL, cria, download
 from llama_cpp_peer import Peer
 from tokenizers import Tokenizer
 
@@ -71,55 +72,75 @@ def test_smollm2_quantised_is_as_close_as_in_llama_cpp(mix, smol, smol_logits, s
     assert ours <= 1.15 * theirs
 
 
-def results(kind, model, tokens, second_segment=0):
-    if kind == "logits":
-        return logits(model, *F32_CACHE, tokens=tokens)
-    return embedding(model, kind, tokens, second_segment)
+MINILM, RERANKER = "sentence-transformers/all-MiniLM-L6-v2", "cross-encoder/ms-marco-MiniLM-L6-v2"
+GENERATORS = [SMOL, "openai-community/gpt2"]
+OTHER_ENCODERS = ["distilbert/distilbert-base-uncased", "FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"]
 
 
-def expected(kind, folder, tokens, second_segment=0):
-    output = tiny_reference.run(folder, tokens, second_segment)
-    return (
-        (output.hidden_states[-1] if kind == "hidden" else output.logits)
-        .numpy()
-        .reshape(len(tokens) if kind != "scores" else 1, -1)
-    )
+def results(repository, model, tokens):
+    if repository in GENERATORS:
+        return logits(model, "-t", 1, *F32_CACHE, tokens=tokens)
+    return embedding(model, "hidden", tokens)
 
 
 @pytest.mark.full
-@pytest.mark.parametrize(
-    ("repository", "kind"),
-    [
-        (SMOL, "logits"),
-        ("openai-community/gpt2", "logits"),
-        ("sentence-transformers/all-MiniLM-L6-v2", "hidden"),
-        ("cross-encoder/ms-marco-MiniLM-L6-v2", "hidden"),
-    ],
-)
-def test_a_real_model_matches_from_its_folder_and_from_both_converters(repository, kind, peer, tmp_path):
+@pytest.mark.parametrize("repository", [*GENERATORS, MINILM, RERANKER, *OTHER_ENCODERS])
+def test_a_real_model_matches_transformers_from_its_folder_and_its_gguf(repository, tmp_path):
+    folder = download(repository)
+    tokens, converted = gpl_tokens(folder, 150), convert(folder, tmp_path / "model.gguf", "F32")
+    output, got = tiny_reference.run(folder, tokens), results(repository, folder, tokens)
+    error = relative_error(got, (output.logits if repository in GENERATORS else output.hidden_states[-1])[0].numpy())
+    print(repository, error)
+    assert error < 1e-4
+    assert results(repository, converted, tokens).tobytes() == got.tobytes()
+    converted.unlink()
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("repository", [*GENERATORS, MINILM, RERANKER])
+def test_a_real_model_passes_to_and_from_llama_cpp(repository, peer, tmp_path):
     folder = download(repository)
     tokens = gpl_tokens(folder, 150)
     ours, theirs = convert(folder, tmp_path / "ours.gguf", "F32"), tmp_path / "theirs.gguf"
     peer.convert({folder: theirs})
-    want, got = expected(kind, folder, tokens), results(kind, folder, tokens)
-    in_llama_cpp = peer.forward(ours, kind, tokens)
-    print(repository, relative_error(got, want), "llama.cpp", relative_error(in_llama_cpp, want))
-    assert relative_error(got, want) < 1e-4
-    assert results(kind, ours, tokens).tobytes() == results(kind, theirs, tokens).tobytes() == got.tobytes()
-    assert relative_error(in_llama_cpp, want) < (1e-4 if repository == SMOL else 1e-2)  # Its GELU is a table of halves.
+    want = results(repository, ours, tokens)
+    assert results(repository, theirs, tokens).tobytes() == want.tobytes()
+    error = relative_error(peer.forward(ours, "logits" if repository in GENERATORS else "hidden", tokens), want)
+    print(repository, "in llama.cpp", error)
+    assert error < (1e-4 if repository == SMOL else 1e-2)  # Its GELU is a table of halves.
     ours.unlink()
     theirs.unlink()
 
 
+DOCUMENTS = ["Berlin has 3.5 million inhabitants.", "A cria is a young llama, or a vicuña's [CALF]."]
+
+
+def embed_documents(folder, *flags):
+    return np.array(json.loads(cria("embed", "-m", folder, "-p", "\n".join(DOCUMENTS), *flags, *F32_CACHE).stdout))
+
+
+def encode(folder, *texts):
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer.no_padding()
+    return tokenizer.encode(*texts)
+
+
 @pytest.mark.full
-@pytest.mark.parametrize("document", ["Berlin has 3.5 million inhabitants.", "A cria is a young llama."])
-def test_a_real_reranker_scores_a_pair(document):
-    folder = download("cross-encoder/ms-marco-MiniLM-L6-v2")
-    pair = Tokenizer.from_file(str(folder / "tokenizer.json")).encode("How many people live in Berlin?", document)
-    inputs = (pair.ids, pair.type_ids.index(1))
-    got, want = results("scores", folder, *inputs), expected("scores", folder, *inputs)
-    print(got, want)
-    assert relative_error(got, want) < 1e-4
+def test_a_real_embedder_turns_texts_into_unit_means():
+    folder = download(MINILM)
+    for document, got in zip(DOCUMENTS, embed_documents(folder), strict=True):
+        mean = tiny_reference.run(folder, encode(folder, document).ids).hidden_states[-1][0].numpy().mean(axis=0)
+        assert relative_error(got, mean / np.linalg.norm(mean)) < 1e-4
+
+
+@pytest.mark.full
+def test_a_real_reranker_scores_pairs_of_texts():
+    folder, query = download(RERANKER), "How many people live in Berlin?"
+    for document, got in zip(DOCUMENTS, embed_documents(folder, "--query", query), strict=True):
+        pair = encode(folder, query, document)
+        assert (
+            relative_error(got, tiny_reference.run(folder, pair.ids, pair.type_ids.index(1)).logits[0].numpy()) < 1e-4
+        )
 
 
 def record(n_likeliest=8):

@@ -31,7 +31,8 @@ def load(folder):
     if "quantization_config" in config:
         options["quantization_config"] = transformers.Mxfp4Config(dequantize=True)
     model, report = getattr(transformers, config["architectures"][0]).from_pretrained(folder, **options)
-    unexpected = [key for key in report["unexpected_keys"] if not key.endswith(("position_ids", ".attn.bias"))]
+    leftovers = ("position_ids", ".attn.bias", "pooler.dense.weight", "pooler.dense.bias")  # Published files have them.
+    unexpected = [key for key in report["unexpected_keys"] if not key.endswith(leftovers)]
     assert not report["missing_keys"] and not unexpected and not report["mismatched_keys"], report
     return model.float().eval().requires_grad_(False)
 
