@@ -113,7 +113,7 @@ static void take_piece(call *c, cria_str piece) {
     if (c->n_received > HTTP_MAX_BODY_BYTES) refuse_size(x);
     if (x->error.status != CRIA_OK) return;
     c->n_held += piece.len;
-    if ((x->server->n_body_bytes += piece.len) <= HTTP_MAX_BODIES_BYTES) {
+    if (atomic_fetch_add(&x->server->n_body_bytes, piece.len) + piece.len <= HTTP_MAX_BODIES_BYTES) {
         cria_buffer_append(&c->body, piece);
         return;
     }

@@ -64,28 +64,39 @@ static void read_numbers(fields in, const cria_sampling *defaults, cria_sampling
 
 static void read_seed(fields in, uint64_t *seed) {
     const json_t *given = field_any(in, "seed");
+    double real = json_real_value(given);
     if (json_is_integer(given))
         *seed = (uint64_t)json_integer_value(given);
+    else if (json_is_real(given) && fabs(real) < 0x1p63 && real == floor(real))
+        *seed = (uint64_t)(int64_t)real;
     else if (given)
         field_fail(in, "seed", "must be a whole number below 2^63");
     if (*seed == UINT32_MAX) *seed = CRIA_FRESH_SEED; /* It is how llama.cpp's clients hold -1. */
 }
 
+/* Clients still list samplers that llama.cpp has dropped, such as tfs_z, and llama-server passes over them. */
+static void add_sampler(fields in, cria_str name, bool is_letter, cria_sampling *sampling) {
+    cria_sampling named = {0};
+    (is_letter ? cria_sampling_order_by_letters : cria_sampling_order_by_names)(&named, name, NULL);
+    if (named.n_samplers != 1)
+        note_ignored("the unknown sampler", name);
+    else if (sampling->n_samplers == CRIA_MAX_SAMPLERS)
+        field_fail(in, "samplers", "lists more than the limit of %d", CRIA_MAX_SAMPLERS);
+    else
+        sampling->samplers[sampling->n_samplers++] = named.samplers[0];
+}
+
+/* A string of letters, or an array of names. */
 static void read_order(generation *g) {
-    exchange *x = g->x;
-    const json_t *order = field_any(x->in, "samplers");
-    if (!order || x->error.status != CRIA_OK) return;
-    if (json_is_string(order)) {
-        cria_sampling_order_by_letters(&g->sampling, cria_json_str(order), &x->error);
-        return;
-    }
+    fields in = g->x->in;
+    const json_t *order = field_any(in, "samplers");
+    if (!order) return;
+    cria_str letters = cria_json_str(order);
     cria_str_span names = {0};
-    field_strings(x->in, "samplers", &g->arena, &names);
-    cria_buffer list = {0};
-    for (size_t i = 0; i < names.len; i++)
-        cria_buffer_printf(&list, "%s%.*s", i ? ";" : "", CRIA_STR_ARG(names.data[i]));
-    if (x->error.status == CRIA_OK) cria_sampling_order_by_names(&g->sampling, cria_buffer_view(&list), &x->error);
-    cria_buffer_deinit(&list);
+    if (!json_is_string(order)) field_strings(in, "samplers", &g->arena, &names);
+    g->sampling.n_samplers = 0;
+    for (size_t i = 0; i < letters.len; i++) add_sampler(in, cria_str_slice(letters, i, i + 1), true, &g->sampling);
+    for (size_t i = 0; i < names.len; i++) add_sampler(in, names.data[i], false, &g->sampling);
 }
 
 typedef CRIA_ARRAY(cria_bias) bias_list;

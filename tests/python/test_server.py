@@ -65,9 +65,10 @@ def test_a_fresh_seed_is_reported(server):
 
 def test_sampler_values_are_clamped_where_llama_server_clamps_them(server):
     given = {"temperature": -1, "top_k": -1, "top_p": -2, "min_p": 3, "xtc_probability": 2, "xtc_threshold": -1}
-    given |= {"mirostat": 9, "adaptive_target": 4, "dry_base": 0}
+    given |= {"seed": 5.0, "samplers": ["top_k", "tfs_z", "temp"], "mirostat": 9, "adaptive_target": 4, "dry_base": 0}
     used = server.json("/completion", ENDLESS | given | {"n_predict": 1})["generation_settings"]
-    assert [used[key] for key in given] == [0, 0, 0, 1, 1, 0, 2, 1, 1.75]
+    assert [used[key] for key in given] == [0, 0, 0, 1, 1, 0, 5, ["top_k", "temperature"], 2, 1, 1.75]
+    assert 'sampler "tfs_z"' in server.log()
 
 
 def test_empty_and_null_fields_ask_for_nothing(server):
@@ -163,6 +164,7 @@ def test_infill_orders_its_pieces_and_keeps_what_is_near_the_cursor(tmp_path):
         ("/completion", ENDLESS | {"temperature": "hot"}, "temperature"),
         ("/completion", ENDLESS | {"temperature": 1e300}, "temperature"),
         ("/completion", ENDLESS | {"logit_bias": {"999999": 1}}, "logit_bias"),
+        ("/completion", ENDLESS | {"samplers": "k" * 17}, "samplers"),
         ("/completion", ENDLESS | {"n": 0}, "choices"),
         ("/completion", ENDLESS | {"n_probs": 1000}, "top_logprobs"),
         ("/completion", ENDLESS | {"grammar": "root ::= root"}, "grammar"),

@@ -15,7 +15,7 @@ from serving import events_of, serve, wait_for
 
 JUNK = [None, True, -1, 0, 3, 1e30, "", "x", [], [[]], [None], {}, {"type": 5}]
 VARYING = re.compile(
-    r'"(id|item_id|call_id)": "\w+_\w+"|"(id)": "\w+-\w+"|"(created|created_at|\w*cache\w*|input_tokens)": \d+'
+    r'"(id|item_id|call_id)": "\w+_\w+"|"(id)": "\w+-\w+"|"(created|\w+_at|\w*cache\w*|input_tokens)": \d+'
 )
 
 

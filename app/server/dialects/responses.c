@@ -4,6 +4,8 @@
 #include "server/request_fields.h"
 #include "server/routes.h"
 
+#include <time.h>
+
 /* ---- Requests ---- */
 
 /* Reasoning, text and calls come as separate items, and make one turn. */
@@ -131,6 +133,7 @@ static json_t *envelope_json(const generation *g) {
     return OBJECT(
         PAIR("id", g->id.text), PAIR("object", "response"), PAIR("created_at", g->created),
         PAIR("model", g->x->server->model_name), PAIR("status", status_of(c)), PAIR("error", json_null()),
+        PAIR_IF(c->finish != CRIA_FINISH_NONE, "completed_at", time(NULL)),
         PAIR("incomplete_details", is_cut_short(c) ? OBJECT(PAIR("reason", "max_output_tokens")) : json_null()),
         PAIR("usage", c->finish != CRIA_FINISH_NONE ? usage_json(g) : json_null()), PAIR("tools", json_array()),
         PAIR("tool_choice", tool_choice ? json_incref(tool_choice) : json_string("auto")),
@@ -216,7 +219,7 @@ static void send_delta(generation *g, const choice_state *c, const cria_delta *d
 static void send_end(generation *g) {
     const choice_state *c = g->choices;
     if (c->parts.len) close_item(g, c->parts.len - 1);
-    send_about_response(g, status_of(c), response_json(g));
+    send_numbered(g, "", status_of(c), OBJECT(PAIR("response", response_json(g)), PAIR("timings", timings_json(c))));
 }
 
 static void send_error(generation *g) {
