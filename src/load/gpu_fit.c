@@ -5,12 +5,8 @@
 #include "base/options.h"
 #include "base/span.h"
 
-#include <math.h>
-
 /* A context that was not asked for shrinks to the memory that is left, so this is the least that it should be. */
 enum { USEFUL_CONTEXT = 4096 };
-/* For a step's values and for the driver. */
-static const double SPARE_BYTES = 1 << 30, MOST_SPARE_SHARE = 0.25;
 /* A drafter's cache as a share of its target's. Few have more than a quarter of the layers and heads. */
 static const double DRAFT_CACHE_SHARE = 0.25;
 
@@ -79,7 +75,7 @@ static cria_status check_room(const cria_placement *placement, const cria_graph 
             double bytes = (double)cria_cuda_weight_bytes(part.graph) +
                            cria_placement_cache_bytes(placement, graph, device, &needs->cache) +
                            (device == placement->head ? needs->drafter_bytes : 0);
-            *fits = bytes + fmin(SPARE_BYTES, MOST_SPARE_SHARE * free_bytes[device]) <= free_bytes[device];
+            *fits = bytes <= free_bytes[device];
         }
         cria_graph_part_deinit(&part);
     }

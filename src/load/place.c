@@ -22,9 +22,12 @@ static uint64_t host_free_bytes(uint32_t index) {
     return cria_job_free_bytes();
 }
 
+/* Less some for a step's values, which a GPU must hold in full from the start. */
 static uint64_t gpu_free_bytes(uint32_t index) {
+    enum { SPARE_BYTES = 1 << 30 };
     cria_cuda_device gpu;
-    return cria_cuda_describe_device(index, &gpu, NULL) == CRIA_OK ? gpu.free_bytes : 0;
+    if (cria_cuda_describe_device(index, &gpu, NULL) != CRIA_OK) return 0;
+    return gpu.free_bytes - cria_min(SPARE_BYTES, gpu.free_bytes / 4);
 }
 
 static const cria_device HOST = {&cria_cpu_backend, 0, "CPU", host_free_bytes, .overhead_rows = CPU_OVERHEAD_ROWS};

@@ -8,9 +8,9 @@ enum { CRIA_MAX_DEVICES = 64, CRIA_HOST = 0 };
 
 typedef struct {
     const cria_backend *backend;
-    uint32_t index; /* Among its back end's. */
-    char name[16];  /* Such as "CPU", "CUDA0" or "rank 1". */
-    uint64_t (*free_bytes)(uint32_t index);
+    uint32_t index;                         /* Among its back end's. */
+    char name[16];                          /* Such as "CPU", "CUDA0" or "rank 1". */
+    uint64_t (*free_bytes)(uint32_t index); /* For weights and cache. */
     /* What a step costs however few rows it has, which is mostly reading the weights, as a number of rows. */
     uint32_t overhead_rows;
     uint32_t end_layer; /* Its layers begin where those of the device before it end. */
