@@ -5,7 +5,7 @@ PYTHON := .venv/bin/python
 
 BUILD_PACKAGES := build-essential cmake ninja-build pkg-config ca-certificates libjansson-dev libpcre2-dev \
 	libutf8proc-dev libxxhash-dev libcurl4-openssl-dev libssl-dev libedit-dev libmicrohttpd-dev
-TEST_PACKAGES := libcmocka-dev python3-venv clang clang-format clang-tidy git
+TEST_PACKAGES := libcmocka-dev python3-venv clang clang-format clang-tidy git libopenmpi-dev openmpi-bin haproxy
 
 # These reach the recipes through the environment, so that neither make nor the shell reads them as code.
 override MODEL := $(value MODEL)
