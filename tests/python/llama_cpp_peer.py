@@ -8,15 +8,21 @@ import numpy as np
 from harness import run
 
 
+def build_program(checkout, name, folder):
+    """Compiles one of the C++ files here against llama.cpp's library."""
+    programs, source = checkout / "build" / "bin", Path(__file__).with_name(f"{name}.cpp")
+    headers = ("-I", checkout / "include", "-I", checkout / "ggml" / "include")
+    run("c++", source, *headers, "-L", programs, "-lllama", f"-Wl,-rpath,{programs}", "-o", folder / name)
+    return folder / name
+
+
 class Peer:
     def __init__(self, checkout, scratch):
         self.checkout, self.scratch = checkout, scratch
-        programs, source = checkout / "build" / "bin", Path(__file__).with_name("llama_cpp_forward.cpp")
-        headers = ("-I", checkout / "include", "-I", checkout / "ggml" / "include")
-        run("c++", source, *headers, "-L", programs, "-lllama", f"-Wl,-rpath,{programs}", "-o", scratch / "forward")
+        self.program = build_program(checkout, "llama_cpp_forward", scratch)
 
     def forward(self, model, kind, tokens, cache="f32"):
-        run(self.scratch / "forward", model, kind, cache, self.scratch / "out", *tokens)
+        run(self.program, model, kind, cache, self.scratch / "out", *tokens)
         return np.fromfile(self.scratch / "out", np.float32).reshape(1 if kind == "scores" else len(tokens), -1)
 
     def quantise(self, source, path, mix):
@@ -24,7 +30,7 @@ class Peer:
         return path
 
     def convert(self, folders, tiny=False):
-        """Converts each folder of a mapping to the F32 file that it maps to."""
+        """Converts each folder of a mapping to the F32 file that it maps to. A drafter's has its target in target/."""
         pairs = [part for pair in folders.items() for part in pair]
         paths = os.pathsep.join(map(str, (self.checkout, self.checkout / "gguf-py")))
         run(sys.executable, __file__, "tiny" if tiny else "real", *pairs, env={"PYTHONPATH": paths})
@@ -42,10 +48,18 @@ def main(vocabulary, *pairs):
         conversion.load_all_models()
         conversion.TextModel.get_vocab_base_pre = lambda *_: "gpt-2"
         for converter in conversion.ModelBase._model_classes[conversion.ModelType.TEXT].values():
-            if converter.__name__ not in ("BertModel", "DistilBertModel", "Mistral3Model"):
+            if converter.__name__ not in (
+                "BertModel",
+                "DistilBertModel",
+                "Mistral3Model",
+                "DFlashModel",
+                "DSparkModel",
+            ):
                 converter.set_vocab = with_byte_level_vocabulary
     for folder, path in zip(pairs[::2], pairs[1::2], strict=True):
         sys.argv = ["convert", folder, "--outfile", path, "--outtype", "f32"]
+        if Path(folder, "target").exists():
+            sys.argv += ["--target-model-dir", f"{folder}/target"]
         convert_hf_to_gguf.main()
 
 

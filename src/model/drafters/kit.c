@@ -90,7 +90,8 @@ static cria_value spread_by(cria_graph *g, cria_value logits, const cria_tensor 
     if (d2t->shape[0] != len || cria_type_describe(d2t->type)->block_len != 1)
         return cria_graph_fail(g, CRIA_ERR_CORRUPT, "tensor d2t must have a token for each of the head's %zu", len);
     uint32_t *tokens = cria_arena_alloc(&g->arena, len, sizeof *tokens);
-    if (!tokens) return cria_graph_fail(g, CRIA_ERR_NO_MEMORY, "out of memory");
+    bool *is_taken = cria_arena_alloc(&g->arena, n_vocab, sizeof *is_taken);
+    if (!tokens || !is_taken) return cria_graph_fail(g, CRIA_ERR_NO_MEMORY, "out of memory");
     for (size_t i = 0; i < len; i++) {
         float token;
         cria_tensor_decode(d2t, 0, i, 1, &token);
@@ -98,6 +99,9 @@ static cria_value spread_by(cria_graph *g, cria_value logits, const cria_tensor 
             return cria_graph_fail(g, CRIA_ERR_INVALID, "tensor d2t gives token %.0f, and the target has %zu tokens",
                                    token, n_vocab);
         tokens[i] = (uint32_t)token;
+        if (is_taken[tokens[i]])
+            return cria_graph_fail(g, CRIA_ERR_CORRUPT, "tensor d2t gives token %.0f twice", token);
+        is_taken[tokens[i]] = true;
     }
     return cria_spread(g, logits, tokens, n_vocab);
 }

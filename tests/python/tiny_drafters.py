@@ -1,0 +1,168 @@
+"""Tiny drafters with seeded random weights, one for each kind and published dialect, and their targets.
+
+write_pair("dspark", tmp_path) gives the settings with which drafting.trace runs them.
+"""
+
+import numpy as np
+import tiny_models
+from safetensors.numpy import save_file
+from tiny_models import N_VOCAB, SLIDING, WINDOW, write_json
+from tiny_weights import Weights, attention, gemma4_layer, norms
+
+N_TARGET_LAYERS, TAPS, MASK, RANK = 7, [1, 3, 6], 299, 32
+VOCABULARY = 3 * np.arange(96) + np.random.RandomState(1).randint(2, size=96)
+
+
+def layers(model_type, n_layers, **settings):
+    sizes = tiny_models.decoder(model_type, None, num_hidden_layers=n_layers, head_dim=32, rope_theta=5e3)
+    return {key: value for key, value in sizes.items() if key != "architectures"} | settings
+
+
+def speculators(kind, model_type, n_layers, **settings):
+    nested = {"transformer_layer_config": layers(model_type, n_layers)}
+    return {"architectures": [kind], "draft_vocab_size": len(VOCABULARY)} | nested | settings
+
+
+def block(kind, **settings):
+    return speculators(kind, "qwen3", 2, aux_hidden_state_layer_ids=TAPS, mask_token_id=MASK, **settings)
+
+
+def deepspec(kind, n_layers, **settings):
+    taps = {"target_layer_ids": [0, 1, 2, 4, 5], "num_target_layers": N_TARGET_LAYERS}
+    return layers("qwen3", n_layers, architectures=[kind], **taps, **settings)
+
+
+def deepspec_block(**settings):
+    return deepspec("Qwen3DSparkModel", 2, block_size=3, mask_token_id=MASK, num_anchors=8, **settings)
+
+
+def z_lab(own, **settings):
+    nested = {"dflash_config": {"mask_token_id": MASK} | own, "num_target_layers": N_TARGET_LAYERS}
+    return layers("qwen3", 2, architectures=["DFlashDraftModel"], block_size=4, **nested, **settings)
+
+
+def dspark_heads(with_markov=True):
+    confidence = {"enable_confidence_head": True, "confidence_head_with_markov": with_markov}
+    return {"markov_rank": RANK, "markov_head_type": "vanilla"} | confidence
+
+
+ASSISTANT_LAYERS = tiny_models.gemma4(
+    hidden_size=64,
+    num_kv_shared_layers=3,
+    global_head_dim=64,
+    vocab_size_per_layer_input=0,
+    final_logit_softcapping=None,
+)
+
+# The first three are as tools/train_drafter.py saves them.
+CONFIGS = {
+    "eagle3": layers(
+        "llama",
+        1,
+        architectures=["LlamaForCausalLMEagle3"],
+        draft_vocab_size=len(VOCABULARY),
+        eagle_aux_hidden_state_layer_ids=TAPS,
+    ),
+    "dflash": block("DFlashDraftModel", block_size=4, sample_from_anchor=False),
+    "dspark": block("DSparkDraftModel", block_size=3, sample_from_anchor=True, **dspark_heads()),
+    "eagle3-normed": speculators("Eagle3Speculator", "llama", 1, norm_before_residual=True, norm_before_fc=True),
+    "eagle3-deepspec": deepspec("Qwen3Eagle3Model", 1, ttt_length=3, step_loss_decay=0.8),
+    "dflash-deepspec": deepspec_block(markov_rank=0, enable_confidence_head=False),
+    "dspark-deepspec": deepspec_block(**dspark_heads()),
+    "dspark-deepspec-plain-confidence": deepspec_block(**dspark_heads(with_markov=False)),
+    "dflash-z-lab": z_lab({"target_layer_ids": [0, 2, 5]}),
+    "dflash-z-lab-sliding": z_lab({}, use_sliding_window=True, sliding_window=WINDOW, layer_types=[SLIDING] * 2),
+    "assistant": {
+        "architectures": ["Gemma4AssistantForCausalLM"],
+        "model_type": "gemma4_assistant",
+        "backbone_hidden_size": 128,
+        "text_config": ASSISTANT_LAYERS | {"architectures": None},
+    },
+}
+OWN_HEADS = {"mtp": "qwen35", "mtp-moe": "qwen35moe"}
+DRAFTERS = [*CONFIGS, *OWN_HEADS]
+
+
+def flattened(config):
+    nests = ("transformer_layer_config", "text_config", "dflash_config")
+    return config | {key: value for nest in nests for key, value in config.get(nest, {}).items()}
+
+
+def add_ends(w, c, n_taps):
+    d = c["hidden_size"]
+    w.linear("fc", d, n_taps * d)
+    w.norm("norm", d)
+    if "draft_vocab_size" in c:
+        w.linear("lm_head", len(VOCABULARY), d)
+        w.tensors |= {"d2t": VOCABULARY - np.arange(len(VOCABULARY)), "t2d": np.isin(range(N_VOCAB), VOCABULARY)}
+    elif "dflash_config" not in c:
+        w.linear("embed_tokens", c["vocab_size"], d)
+        w.linear("lm_head", c["vocab_size"], d)
+
+
+def add_layer(w, c, at):
+    attention(w, c, f"{at}.self_attn")
+    norms(w, at, "input_layernorm", "post_attention_layernorm")
+    w.mlp(f"{at}.mlp", c["intermediate_size"])
+
+
+def eagle3(w, c):
+    d, at = c["hidden_size"], "midlayer" if c["architectures"] == ["LlamaForCausalLMEagle3"] else "layers.0"
+    add_ends(w, c, len(c.get("target_layer_ids", TAPS)))
+    add_layer(w, c, at)
+    norms(w, at, "hidden_norm")
+    for part, n_heads in (("q", 4), ("k", 2), ("v", 2)):
+        w.linear(f"{at}.self_attn.{part}_proj", n_heads * c["head_dim"], 2 * d)
+    if c.get("norm_before_fc"):
+        w.norm("input_norm", 3 * d)
+
+
+def dflash(w, c):
+    d, n_layers = c["hidden_size"], c["num_hidden_layers"]
+    add_ends(w, c, len(c.get("target_layer_ids", c.get("aux_hidden_state_layer_ids", range(n_layers)))))
+    w.norm("hidden_norm", d)
+    for layer in range(n_layers):
+        add_layer(w, c, f"layers.{layer}")
+    if c.get("markov_rank"):
+        w.add("markov_head.markov_w1.weight", (c["vocab_size"], RANK), 1.0)
+        w.linear("markov_head.markov_w2", c.get("draft_vocab_size", c["vocab_size"]), RANK)
+        w.linear("confidence_head.proj", 1, d + RANK * c["confidence_head_with_markov"], bias=True)
+
+
+def assistant(w, c):
+    d, d_target = c["hidden_size"], c["backbone_hidden_size"]
+    w.linear("pre_projection", d, 2 * d_target)
+    w.linear("post_projection", d_target, d)
+    w.linear("model.embed_tokens", c["vocab_size"], d)
+    norms(w, "model", "norm")
+    for layer in range(c["num_hidden_layers"]):
+        gemma4_layer(w, c, f"model.layers.{layer}", layer)
+
+
+def make_weights(name):
+    config = flattened(CONFIGS[name])
+    weights = Weights(config)
+    {"eagle3": eagle3, "assistant": assistant}.get(name.split("-")[0], dflash)(weights, config)
+    return weights.tensors
+
+
+def write_drafter(name, parent, weights=None, **settings):
+    """`settings` and `weights` replace entries of the config and of the tensors, and change nothing else."""
+    folder = parent / f"drafter-{name}"
+    write_json(folder / "config.json", CONFIGS[name] | settings)
+    save_file(make_weights(name) | (weights or {}), folder / "model.safetensors", metadata={"format": "pt"})
+    return folder
+
+
+def write_target(name, parent, **settings):
+    if name in OWN_HEADS or name == "assistant":
+        return tiny_models.write_folder(OWN_HEADS.get(name, "gemma4-e2b"), parent, **settings)
+    return tiny_models.write_folder("llama", parent, **{"num_hidden_layers": N_TARGET_LAYERS} | settings)
+
+
+def write_pair(name, parent, weights=None, **settings):
+    target = write_target(name, parent)
+    if name in OWN_HEADS:
+        return {"target": target, "spec_type": "draft-mtp"}
+    spec_type = "draft-mtp" if name == "assistant" else f"draft-{name.split('-')[0]}"
+    return {"target": target, "drafter": write_drafter(name, parent, weights, **settings), "spec_type": spec_type}
