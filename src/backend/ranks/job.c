@@ -10,7 +10,6 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <time.h>
 #include <unistd.h>
 
 enum { MAX_PIECE_BYTES = 1 << 30 }; /* MPI counts in ints. */
@@ -26,7 +25,7 @@ static cria_error failure;
 /* To end a job, mpirun sends SIGTERM, and SIGKILL as soon as any rank has gone. Rank 0 needs a moment between the two
  * to tell its clients. */
 static void end_after_a_moment(int number) {
-    nanosleep(&(struct timespec){.tv_nsec = 700 * 1000 * 1000}, NULL);
+    sleep(1);
     signal(number, SIG_DFL);
     raise(number);
 }

@@ -101,7 +101,9 @@ static void obey(worker *w, const cria_order *order) {
     switch (order->kind) {
     case CRIA_ORDER_FREE_BYTES: answer.free_bytes = cria_job_free_bytes(); break;
     case CRIA_ORDER_CREATE_EXECUTOR: create_executor(w, order, &answer, &answer.error); break;
-    case CRIA_ORDER_STEP: run_step(w, known); return;
+    case CRIA_ORDER_STEP:
+        if (known.executor) run_step(w, known);
+        return;
     case CRIA_ORDER_UPLOAD: upload(w, order, &w->upload_error); return;
     case CRIA_ORDER_DESTROY: destroy(w, order->object); return;
     case CRIA_ORDER_COPY_PAGE: cpu->copy_page(known.executor, order->pool, order->from, order->to); return;

@@ -14,11 +14,12 @@ static const cria_stage *find_lender(const cria_graph *graph, const cria_node *n
 
 /* Makes the last stage one that suits both. False when memory runs out. */
 static bool go_on_with(cria_pipeline *pipeline, uint32_t device, const cria_stage *lender) {
-    cria_stage *last = pipeline->stages.len ? cria_pipeline_last_stage(pipeline) : NULL;
-    if (!last || last->device != device || (lender && last->lender && lender != last->lender))
-        return cria_array_push(&pipeline->stages, (cria_stage){.device = device, .lender = lender});
-    if (lender) last->lender = lender;
-    return true;
+    if (pipeline->stages.len > 0) {
+        cria_stage *last = cria_pipeline_last_stage(pipeline);
+        if (last->device == device && !last->lender) last->lender = lender;
+        if (last->device == device && (!lender || lender == last->lender)) return true;
+    }
+    return cria_array_push(&pipeline->stages, (cria_stage){.device = device, .lender = lender});
 }
 
 /* Sets the stage of each node. A drafter runs beside the head, but goes to a borrowed cache to attend to it. */

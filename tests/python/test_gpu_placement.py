@@ -1,0 +1,55 @@
+"""Which layers go to which GPU, on emulated ones."""
+
+import re
+
+import pytest
+import tiny_models
+from harness import BUILD, cria
+
+EMULATION = BUILD / "tests/cuda/emulation"
+pytestmark = pytest.mark.skipif(not (EMULATION / "libcria-cuda.so").exists(), reason="make test-cuda runs these")
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return tiny_models.write_folder("qwen3moe", tmp_path_factory.mktemp("placement"), num_hidden_layers=4)
+
+
+def generate(model, *flags, n_gpus=2, memory_bytes=1 << 30, check=True):
+    machine = {"CRIA_EMULATED_DEVICES": str(n_gpus), "CRIA_EMULATED_MEMORY_BYTES": str(memory_bytes)}
+    command = ["run", "-m", model, "--raw", "-p", "a", "-n", 1, "-t", 1, "-c", 128, "-ub", 4, "-v", *flags]
+    return cria(*command, env=machine | {"CRIA_PLUGIN_DIR": str(EMULATION)}, check=check).stderr.decode()
+
+
+def places(log):
+    return re.findall(r"^cria: (\w+ has .*)", log, re.MULTILINE)
+
+
+@pytest.mark.parametrize(
+    "flags, want",
+    [
+        ([], []),
+        (["-ngl", 1], ["CPU has layers 0 to 3", "CUDA1 has only the head"]),
+        (["-ngl", 3, "-ts", "1"], ["CPU has layers 0 to 1", "CUDA0 has layers 2 to 3, and the head"]),
+        (["-ngl", 99], ["CUDA0 has layers 0 to 1", "CUDA1 has layers 2 to 3, and the head"]),
+        (["-ngl", "all", "-ts", "1/3"], ["CUDA0 has layers 0 to 0", "CUDA1 has layers 1 to 3, and the head"]),
+        (["-ngl", "auto", "-ts", "0,1"], ["CUDA1 has layers 0 to 3, and the head"]),
+    ],
+)
+def test_layers_go_where_the_flags_say(flags, want, model):
+    assert places(generate(model, *flags)) == want
+
+
+def test_a_share_for_a_gpu_that_is_not_there_is_refused(model):
+    assert "3 shares, but the number of GPUs is 2" in generate(model, "-ngl", 9, "-ts", "1,1,1", check=False)
+
+
+def test_auto_takes_what_fits_beside_the_cache_and_the_drafter(model):
+    def n_on_gpu(*flags, memory_bytes=4_000_000):
+        log = generate(model, "-ngl", "auto", *flags, n_gpus=1, memory_bytes=memory_bytes)
+        found = re.search(r"CUDA0 has layers (\d)", log)
+        return 4 - int(found[1]) if found else 0
+
+    assert n_on_gpu("--cpu-moe") == 4 > n_on_gpu() > n_on_gpu("-c", 1024, "-kvu") > 0
+    assert n_on_gpu(memory_bytes=8_000_000) == 4 > n_on_gpu("-md", model, memory_bytes=8_000_000)
+    assert "no part of the model fits" in generate(model, "-ngl", "auto", n_gpus=1, memory_bytes=100_000)
