@@ -36,8 +36,9 @@ static cria_status calls_rule(composer *c, bool is_parallel, cria_rule *out, cri
     if (is_parallel)
         more = cria_rule_repeat(c->rules, CRIA_SEQUENCE(c->rules, cria_rule_choice(c->rules, nexts, tools.len), tail),
                                 0, CRIA_UNLIMITED);
-    /* Without this, a model that wrote a newline and meant to stop would be forced into another call. */
-    cria_rule end = CRIA_SEQUENCE(c->rules, markup(c, syntax->end), cria_rule_json_space(c->rules));
+    /* A model that wrote whitespace and meant to stop must not be forced into another call. One that wants a further
+     * call and may not make it would pad with all the whitespace that it is allowed. */
+    cria_rule end = CRIA_SEQUENCE(c->rules, markup(c, syntax->end), markup(c, is_parallel ? "~" : "(\n;)"));
     *out = CRIA_SEQUENCE(c->rules, cria_rule_choice(c->rules, firsts, tools.len), tail, more, end);
     return CRIA_OK;
 }
