@@ -109,9 +109,9 @@ static cria_status run_repetitions(bench *b, timing *timings, cria_error *err) {
     for (uint32_t i = 0; i < test->n_repetitions; i++) {
         /* The token makes sure that no stage is still at work on the depth when the clock starts. */
         if (test->n_depth) CRIA_TRY(run_round(b, (workload){test->n_depth, .max_tokens = 1}, &untimed, err));
-        if (test->profile) CRIA_TRY(cli_profile_attach(b->engine, &b->profile, err));
+        if (test->profile) CRIA_TRY(cria_engine_set_profile(b->engine, &b->profile, err));
         CRIA_TRY(run_round(b, timed, &timings[i], err));
-        if (test->profile) CRIA_TRY(cli_profile_attach(b->engine, NULL, err));
+        if (test->profile) CRIA_TRY(cria_engine_set_profile(b->engine, NULL, err));
     }
     return CRIA_OK;
 }

@@ -1,16 +1,9 @@
 #include "cli/bench_profile.h"
 
+#include "base/status.h"
 #include "cli/ceilings.h"
-#include "engine/engine.h"
 
 #include <stdio.h>
-
-cria_status cli_profile_attach(cria_engine *engine, cria_profile *profile, cria_error *err) {
-    const cria_backend *backend = engine->model->backend;
-    if (!backend->set_profile) return cria_fail(err, CRIA_ERR_UNSUPPORTED, "--profile works only on one machine's CPU");
-    backend->set_profile(engine->executor, profile);
-    return CRIA_OK;
-}
 
 static double least_seconds(double amount, double rate) {
     return rate > 0 ? amount / rate : 0;

@@ -2,6 +2,7 @@
 #include "engine/engine.h"
 
 #include "base/options.h"
+#include "engine/profile.h"
 #include "engine/sizes.h"
 
 void cria_engine_options_init(cria_engine_options *options, size_t size) {
@@ -126,4 +127,11 @@ void cria_engine_read_stats(cria_engine *engine, cria_engine_stats *stats, size_
     pthread_mutex_lock(&engine->mutex);
     cria_options_export(stats, size, &engine->published, sizeof engine->published);
     pthread_mutex_unlock(&engine->mutex);
+}
+
+cria_status cria_engine_set_profile(cria_engine *engine, cria_profile *profile, cria_error *err) {
+    const cria_backend *backend = engine->model->backend;
+    if (!backend->set_profile) return cria_fail(err, CRIA_ERR_UNSUPPORTED, "--profile works only on one machine's CPU");
+    backend->set_profile(engine->executor, profile);
+    return CRIA_OK;
 }

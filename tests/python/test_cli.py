@@ -376,6 +376,20 @@ def test_bench_runs_every_combination(tmp_path, name):
         assert result["stddev_ts"] == pytest.approx(rates.std(ddof=1), abs=1e-3 * rates.mean())
 
 
+def test_bench_profiles_the_work_of_the_timed_rounds(llama_gguf):
+    flags = ["bench", "-m", llama_gguf, "-p", 0, "-n", 8, "-r", 2, "-t", 1, "--profile"]
+    (result,) = json.loads(cria(*flags, "-o", "json").stdout)
+    lines = {line["operator"]: line for line in result["profile"]}
+    assert {"attention", "sampling"} < set(lines)
+    assert sum(line["time_share"] for line in lines.values()) == pytest.approx(1)
+    assert sum(line["ms"] for line in lines.values()) * 1e6 <= sum(result["samples_ns"])
+    matrices = [t for t in gguf.GGUFReader(llama_gguf).tensors if len(t.shape) == 2]
+    is_tied = all(t.name != "output.weight" for t in matrices)
+    n_weights = sum(t.n_elements for t in matrices if is_tied or t.name != "token_embd.weight")
+    n_products = sum(line["gmacs"] * line["ms"] * 1e6 for name, line in lines.items() if name.startswith("products"))
+    assert n_products == pytest.approx(2 * 8 * n_weights, rel=1e-4)
+
+
 def test_bench_prints_a_table_and_versus_drives_it(llama_gguf):
     table = cria("bench", "-m", llama_gguf, "-p", 16, "-n", 4, "-d", 8, "-r", 1, "-t", 1).stdout.decode().splitlines()
     assert "GB/s" in table[0] and "pp16 @ d8" in table[2] and "tg4 @ d8" in table[3]

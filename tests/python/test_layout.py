@@ -22,4 +22,4 @@ def test_each_folder_includes_only_those_above_it():
 
 def test_the_program_generates_only_through_the_public_header():
     for file in (ROOT / "app").rglob("*.[ch]"):
-        assert not re.search(r'#include "(engine(?!/sampling_settings)|cache|graph)/', file.read_text()), file
+        assert not re.search(r'#include "(engine(?!/sampling_settings|/profile)|cache|graph)/', file.read_text()), file
