@@ -48,8 +48,8 @@ static uint32_t n_pending(const cria_sequence *sequence) {
 /* It awaits only its next token. After a wrong guess a recurrent model also has some rows to run again. */
 static bool is_generating(const cria_sequence *sequence) {
     enum { MOST_REPLAYED = 16 };
-    bool has_replied = sequence->len > sequence->request->stats.n_prompt;
-    return n_pending(sequence) <= 1 + (has_replied ? MOST_REPLAYED : 0);
+    bool is_past_prompt = sequence->cached->len >= sequence->request->stats.n_prompt;
+    return n_pending(sequence) <= 1 + (is_past_prompt ? MOST_REPLAYED : 0);
 }
 
 static void add_part(cria_engine *engine, cria_sequence *sequence, budget *left) {
