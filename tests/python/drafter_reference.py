@@ -159,7 +159,8 @@ def by_z_lab(case):
         inputs, context = block_inputs(case, case.embed, features, anchor, K + 1)
         if "sliding_window" in case.config:
             distance = inputs["position_ids"][0, anchor:, None] - inputs["position_ids"]
-            inputs["attention_mask"] = torch.where((distance >= 0) & (distance < WINDOW), 0, -torch.inf)[None, None]
+            is_seen = (distance < WINDOW) & ((distance >= 0) | (not case.config.get("causal", True)))
+            inputs["attention_mask"] = torch.where(is_seen, 0, -torch.inf)[None, None]
         yield case.target.lm_head(model(**inputs, target_hidden=context))[0, 1:]
 
 

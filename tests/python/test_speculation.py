@@ -96,6 +96,12 @@ def test_drafting_allocates_nothing_and_builds_no_graph(name, setup_of):
     assert counts["submitting"] > 0 and (counts["allocations"], counts["graphs"]) == (0, 0)
 
 
+@pytest.mark.sanitized
+@pytest.mark.parametrize("name", ["llama+qwen3", "eagle3", "dflash", "dspark", "assistant"])
+def test_failures_do_no_harm(name, setup_of):
+    tool("draft_failures", setup_of(name)["target"], setup_of(name)["drafter"])
+
+
 # ---- The drafts ----
 
 

@@ -46,6 +46,7 @@ def dspark_heads(with_markov=True):
     return {"markov_rank": RANK, "markov_head_type": "vanilla"} | confidence
 
 
+ALL_SLIDING = {"use_sliding_window": True, "sliding_window": WINDOW, "layer_types": [SLIDING] * 2}
 ASSISTANT_LAYERS = tiny_models.gemma4(
     hidden_size=64,
     num_kv_shared_layers=3,
@@ -71,7 +72,8 @@ CONFIGS = {
     "dspark-deepspec": deepspec_block(**dspark_heads()),
     "dspark-deepspec-plain-confidence": deepspec_block(**dspark_heads(with_markov=False)),
     "dflash-z-lab": z_lab({"target_layer_ids": [0, 2, 5]}),
-    "dflash-z-lab-sliding": z_lab({}, use_sliding_window=True, sliding_window=WINDOW, layer_types=[SLIDING] * 2),
+    "dflash-z-lab-sliding": z_lab({}, **ALL_SLIDING),
+    "dflash-z-lab-sliding-non-causal": z_lab({"causal": False}, **ALL_SLIDING),
     "assistant": {
         "architectures": ["Gemma4AssistantForCausalLM"],
         "model_type": "gemma4_assistant",
