@@ -1,13 +1,16 @@
 """Each neural drafter computes what its authors' code does, and one that does not fit its target is refused."""
 
 import random
+import re
 
 import numpy as np
 import pytest
 from drafter_reference import RECORDED, sample
 from drafting import JOB, error_against, scripted_outputs
 from forward import convert
+from gguf import GGUFReader
 from harness import cria
+from test_model_refusals import rewrite
 from tiny_drafters import CONFIGS, DRAFTERS, TAPS, VOCABULARY, write_drafter, write_pair, write_target
 from tiny_models import N_VOCAB, write_folder
 
@@ -30,6 +33,14 @@ def test_a_gguf_gives_the_logits_of_its_folder(name, tmp_path):
     setup = write_pair(name, tmp_path)
     files = {key: convert(setup[key], tmp_path / f"{key}.gguf", "F32") for key in setup.keys() - {"spec_type"}}
     assert error_of(name, setup | files) < TOLERANCE
+
+
+def test_an_mtp_head_may_have_a_file_of_its_own(tmp_path):
+    target = write_target("mtp", tmp_path)
+    whole = convert(target, tmp_path / "whole.gguf", "F32")
+    layers = [tensor.name for tensor in GGUFReader(whole).tensors if re.match(r"blk\.[012]\.", tensor.name)]
+    head = rewrite(whole, tmp_path / "head.gguf", tensors=dict.fromkeys(layers))
+    assert error_of("mtp", {"target": target, "drafter": head, "spec_type": None}) < TOLERANCE
 
 
 @pytest.mark.parametrize("name", ["eagle3", "dspark", "mtp"])
