@@ -3,11 +3,11 @@
 #include "base/system.h"
 #include "cli/bench_profile.h"
 #include "cli/model_flags.h"
-#include "graph/sampling.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <time.h>
+#include <xxhash.h>
 
 /* One request for each sequence. */
 typedef struct {
@@ -31,7 +31,7 @@ static void fill_prompts(bench *b, workload work) {
     for (uint32_t sequence = 0; sequence < b->test->engine.n_sequences; sequence++) {
         cria_token *prompt = b->prompts + sequence * b->stride;
         for (uint32_t i = 0; i < work.n_depth + work.n_new; i++)
-            prompt[i] = (cria_token)((cria_noise(sequence, i) + (i < work.n_depth ? 0 : b->n_rounds)) % n_vocab);
+            prompt[i] = (cria_token)((XXH64(&i, sizeof i, sequence) + (i < work.n_depth ? 0 : b->n_rounds)) % n_vocab);
     }
 }
 
