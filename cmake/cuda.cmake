@@ -1,37 +1,64 @@
 # The CUDA plug-in, if there is an nvcc. Nothing else needs CUDA or C++, so this calls nvcc itself.
 option(CRIA_CUDA "Build the CUDA plug-in if nvcc is found" ON)
-set(CRIA_CUDA_ARCHITECTURES "" CACHE STRING "Such as 80;90. By default, code that the driver finishes for any GPU")
+set(CRIA_CUDA_ARCHITECTURES "" CACHE STRING "Such as 80;90. By default, those of this machine's GPUs")
 file(GLOB cuda_sources CONFIGURE_DEPENDS src/backend/cuda/plugin/*.cu)
-find_program(CRIA_NVCC nvcc HINTS ENV CUDA_HOME PATHS /usr/local/cuda PATH_SUFFIXES bin)
 
-if(NOT CRIA_CUDA OR NOT CRIA_NVCC OR CMAKE_CROSSCOMPILING)
+find_program(CRIA_NVCC nvcc HINTS ENV CUDA_HOME PATHS /usr/local/cuda PATH_SUFFIXES bin)
+if(CRIA_NVCC)
+    execute_process(COMMAND ${CRIA_NVCC} --version OUTPUT_VARIABLE nvcc_version)
+    string(REGEX REPLACE ".*release ([0-9.]+).*" "\\1" nvcc_version "${nvcc_version}")
+endif()
+if(NOT CRIA_CUDA OR CMAKE_CROSSCOMPILING)
+    set(why_no_cuda "CRIA_CUDA is off, or the build is for another machine")
+elseif(NOT CRIA_NVCC)
+    set(why_no_cuda "nvcc was not found")
+elseif(nvcc_version VERSION_LESS 11.8)
+    set(why_no_cuda "${CRIA_NVCC} is older than 11.8")
+endif()
+if(why_no_cuda)
+    message(STATUS "No CUDA plug-in: ${why_no_cuda}")
     add_custom_target(cria_cuda)
     return()
 endif()
 
-# As on the CPU, only the source may fuse a multiplication with an addition: two kernels must round alike.
-set(nvcc_flags -std=c++17 -O2 --fmad=false -Xcompiler=-fPIC,-fvisibility=hidden -DCRIA_VERSION="${PROJECT_VERSION}"
-               -I${PROJECT_SOURCE_DIR}/include -I${PROJECT_SOURCE_DIR}/src)
-if(CRIA_WERROR)
-    list(APPEND nvcc_flags -Werror=all-warnings -Xptxas=--warn-on-spills)
-endif()
-foreach(number ${CRIA_CUDA_ARCHITECTURES})
-    list(APPEND nvcc_flags -gencode=arch=compute_${number},code=[sm_${number},compute_${number}])
-endforeach()
-if(NOT CRIA_CUDA_ARCHITECTURES)
-    # The kernels tell only these two apart.
-    list(APPEND nvcc_flags -gencode=arch=compute_75,code=compute_75 -gencode=arch=compute_80,code=compute_80)
-endif()
+# Adds the rules for FOLDER/libcria-cuda.so. Further arguments go to nvcc.
+function(add_cuda_plugin folder architectures)
+    # As on the CPU, only the source may fuse a multiplication with an addition: two kernels must round alike.
+    set(flags -std=c++17 -O2 --fmad=false -Xcompiler=-fPIC,-fvisibility=hidden -DCRIA_VERSION="${PROJECT_VERSION}"
+              -I${PROJECT_SOURCE_DIR}/include -I${PROJECT_SOURCE_DIR}/src ${ARGN})
+    set(newest 75)
+    foreach(number ${architectures})
+        list(APPEND flags -gencode=arch=compute_${number},code=sm_${number})
+        set(newest ${number})
+    endforeach()
+    list(APPEND flags -gencode=arch=compute_${newest},code=compute_${newest}) # The driver finishes this for later GPUs.
+    file(MAKE_DIRECTORY ${folder})
+    foreach(source ${cuda_sources})
+        get_filename_component(name ${source} NAME)
+        set(object ${folder}/${name}.o)
+        add_custom_command(OUTPUT ${object} DEPENDS ${source} DEPFILE ${object}.d VERBATIM
+                           COMMAND ${CRIA_NVCC} ${flags} -MD -MF ${object}.d -c ${source} -o ${object})
+        list(APPEND objects ${object})
+    endforeach()
+    add_custom_command(OUTPUT ${folder}/libcria-cuda.so DEPENDS ${objects} VERBATIM
+                       COMMAND ${CRIA_NVCC} -shared ${objects} -ldl -o ${folder}/libcria-cuda.so)
+endfunction()
 
-set(cuda_objects "")
-foreach(source ${cuda_sources})
-    get_filename_component(name ${source} NAME)
-    add_custom_command(OUTPUT ${name}.o DEPENDS ${source} DEPFILE ${name}.d VERBATIM
-                       COMMAND ${CRIA_NVCC} ${nvcc_flags} -MD -MF ${name}.d -c ${source} -o ${name}.o)
-    list(APPEND cuda_objects ${name}.o)
-endforeach()
-add_custom_command(OUTPUT libcria-cuda.so DEPENDS ${cuda_objects} VERBATIM
-                   COMMAND ${CRIA_NVCC} -shared ${cuda_objects} -ldl -o libcria-cuda.so)
+# Each architecture takes as long to compile as half of the library, so the default is only those that can be used here.
+set(architectures ${CRIA_CUDA_ARCHITECTURES})
+if(NOT architectures)
+    execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader OUTPUT_VARIABLE present ERROR_QUIET)
+    execute_process(COMMAND ${CRIA_NVCC} --list-gpu-code OUTPUT_VARIABLE known)
+    string(REGEX MATCHALL "[0-9]+" known "${known}")
+    string(REPLACE "." "" present "\n${present}")
+    foreach(number ${known})
+        if(number GREATER_EQUAL 75 AND present MATCHES "\n${number}\n")
+            list(APPEND architectures ${number})
+        endif()
+    endforeach()
+endif()
+list(SORT architectures COMPARE NATURAL)
+add_cuda_plugin(${PROJECT_BINARY_DIR} "${architectures}")
 
 if(CRIA_TESTS) # `make test` has no use for it.
     add_custom_target(cria_cuda DEPENDS libcria-cuda.so)

@@ -23,7 +23,6 @@ set_target_properties(cuda_emulation PROPERTIES OUTPUT_NAME cria-cuda LIBRARY_OU
 
 add_executable(replay_recording replay_recording.cpp)
 target_link_libraries(replay_recording PRIVATE emulated_machine PkgConfig::library_needs)
-set(programs replay_recording)
 
 # Each C file is a program that runs on whichever plug-in it finds, emulated or real.
 file(GLOB sources CONFIGURE_DEPENDS *.c)
@@ -31,8 +30,24 @@ foreach(source ${sources})
     get_filename_component(name ${source} NAME_WE)
     add_executable(${name} ${source})
     target_link_libraries(${name} PRIVATE test_support)
-    list(APPEND programs ${name})
+    list(APPEND c_programs ${name})
 endforeach()
-set_target_properties(${programs} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ..)
+set_target_properties(replay_recording ${c_programs} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ..)
 
-add_custom_target(cuda_tests DEPENDS cria cuda_emulation test_operators ${programs})
+add_custom_target(cuda_tests DEPENDS cria cuda_emulation test_operators replay_recording ${c_programs})
+
+if(why_no_cuda)
+    add_custom_target(cuda_compiles COMMAND echo "Skipping the check that the plug-in compiles: ${why_no_cuda}.")
+    add_custom_target(gpu_programs COMMAND echo "There can be no bundle: ${why_no_cuda}." COMMAND false)
+    return()
+endif()
+
+# The real plug-in, for each generation of tensor core. A kernel that spills registers fails the build.
+set(real ${CMAKE_CURRENT_BINARY_DIR}/real)
+add_cuda_plugin(${real} "75;80;90" -Werror=all-warnings -Xptxas=--warn-on-spills,--warning-as-error)
+add_custom_target(cuda_compiles DEPENDS ${real}/libcria-cuda.so)
+
+set(ceilings ${PROJECT_SOURCE_DIR}/bench/gpu_ceilings.cu)
+add_custom_command(OUTPUT ${real}/gpu_ceilings DEPENDS ${ceilings}
+                   COMMAND ${CRIA_NVCC} -std=c++17 -O2 -arch=sm_75 ${ceilings} -lcublas -o ${real}/gpu_ceilings)
+add_custom_target(gpu_programs DEPENDS cria test_operators ${c_programs} cuda_compiles ${real}/gpu_ceilings)
