@@ -19,12 +19,14 @@ case "$$MODEL" in *.gguf|*[Gg][Gg][Uu][Ff]|*:*) quant=;; *) quant="$(QUANT)";; e
 exec build/cria $(1) $$source "$$MODEL" $${quant:+--quant $$quant}
 endef
 
-.PHONY: all run serve test test-page test-levels check-full lint sanitize test-tools clean
+configure_sanitized := cmake -B build-sanitize -G Ninja -DCRIA_TESTS=ON -DCRIA_SANITIZE=address,undefined
+
+.PHONY: all run serve test test-page test-levels test-cuda gpu-bundle check-gpu check-full lint sanitize test-tools clean
 
 all:
 	@tools/install-packages $(BUILD_PACKAGES)
 	@[ -f build/build.ninja ] || cmake -B build -G Ninja >&2
-	@cmake --build build --target cria cria_shared >&2
+	@cmake --build build --target cria cria_shared cria_cuda >&2
 
 run: all
 	@$(call with_model,run) $${PROMPT:+-p "$$PROMPT"} $(ARGS)
@@ -55,12 +57,31 @@ test-levels: test-tools
 	tools/build-arm
 	$(PYTHON) -m pytest -n auto -m levels
 
+# Without a GPU: the plug-in's sources on an emulated one, under the sanitizers, and through nvcc if there is one.
+test-cuda: test-tools
+	$(configure_sanitized)
+	cmake --build build-sanitize --target cuda_tests cuda_compiles
+	CRIA_BUILD=build-sanitize $(PYTHON) -m pytest -n auto -m cuda
+
+# What check-gpu runs. Making it needs nvcc but no GPU, and build/gpu-bundle.tar.gz can go to another machine.
+gpu-bundle: test-tools
+	cmake --build build --target gpu_programs
+	rm -rf build/gpu-bundle
+	$(PYTHON) tests/python/gpu_bundle.py build/gpu-bundle
+
+# On a real GPU, with no network and nothing to build.
+check-gpu:
+	@[ -f build/gpu-bundle.tar.gz ] || { echo "There is no bundle; run make gpu-bundle first." >&2; false; }
+	rm -rf build/gpu-bundle
+	tar -xzf build/gpu-bundle.tar.gz -C build
+	build/gpu-bundle/check-gpu
+
 lint: test-tools
 	$(PYTHON) tools/lint.py
 
 # The C tests and the engine's own, under AddressSanitizer and UndefinedBehaviorSanitizer.
 sanitize: test-tools
-	cmake -B build-sanitize -G Ninja -DCRIA_TESTS=ON -DCRIA_SANITIZE=address,undefined
+	$(configure_sanitized)
 	cmake --build build-sanitize
 	ctest --test-dir build-sanitize --output-on-failure --parallel $$(nproc)
 	CRIA_BUILD=build-sanitize $(PYTHON) -m pytest -n auto -m sanitized

@@ -20,6 +20,7 @@ JOB = {
     "n_ubatch": 512,
     "cache_type": "f16",
     "draft_quant": None,
+    "n_gpu_layers": 0,
 }
 
 # A script decides what the target draws and what the drafter guesses at each position, so that a reference needs no

@@ -178,7 +178,10 @@ static void create_engine(const cria_model *model) {
 TEST(trace) {
     cria_model *model;
     cria_grammar *grammar = NULL;
-    CHECK_OK(cria_model_load(text_of("target"), NULL, &model, &err));
+    cria_model_options placement;
+    cria_model_options_init(&placement, sizeof placement);
+    placement.n_gpu_layers = count_of(job, "n_gpu_layers");
+    CHECK_OK(cria_model_load(text_of("target"), &placement, &model, &err));
     if (text_of("grammar")) CHECK_OK(cria_grammar_from_gbnf(model, cria_str_of(text_of("grammar")), &grammar, &err));
     real_backend = model->backend;
     cria_backend watched_backend = *real_backend;

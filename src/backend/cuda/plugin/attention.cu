@@ -84,11 +84,15 @@ template <bool IS_QUANTISED> __device__ uint4 load_values(const Plane &values, i
     return expand_codes(values.as<uint2>()[piece], {scales[0], scales[4], scales[8], scales[12]});
 }
 
+/* Those past the run's last repeat its row. */
 struct Query {
     int row, head;
-    bool exists; /* Otherwise it repeats the last one. */
     Range visible;
-    const uint4 *halves;
+
+    __device__ uint4 load(const Attention &a, int chunk) const {
+        size_t chunks_before = ((size_t)row * a.n_heads + head) * a.layer.keys.n_chunks + chunk;
+        return static_cast<const uint4 *>(a.queries)[4 * chunks_before + lane_in_quad()];
+    }
 };
 
 /* A warp's 16 queries within one span. A lane has queries g and g + 8, as index 0 and 1. */
@@ -98,11 +102,13 @@ struct SpanSums {
     float scores[PAGE / 8][4];
     uint32_t weights[2][PAGE / 8]; /* Pairs of halves. */
 
-    template <bool IS_QUANTISED> __device__ void score(const Query (&queries)[2], const Plane &keys) {
+    template <bool IS_QUANTISED>
+    __device__ void score(const Attention &of, const Query (&queries)[2], const Plane &keys) {
         UNROLLED (n, PAGE / 8)
             UNROLLED (j, 4) scores[n][j] = 0;
+#pragma unroll 1 /* Or the registers run out. */
         for (int chunk = 0; chunk < keys.n_chunks; chunk++) {
-            uint4 a = queries[0].halves[4 * chunk + lane_in_quad()], b = queries[1].halves[4 * chunk + lane_in_quad()];
+            uint4 a = queries[0].load(of, chunk), b = queries[1].load(of, chunk);
             uint4 k[PAGE / 8];
             UNROLLED (n, PAGE / 8) k[n] = load_keys<IS_QUANTISED>(keys, chunk, n);
             UNROLLED (n, PAGE / 8) {
@@ -147,7 +153,7 @@ struct SpanSums {
     __device__ void visit(const Attention &a, const Query (&queries)[2], int first_position, uint32_t page, int head,
                           int first_chunk) {
         Plane keys(a.layer, a.layer.keys, page, head), values(a.layer, a.layer.values, page, head);
-        keys.type == CRIA_TYPE_Q8_0 ? score<true>(queries, keys) : score<false>(queries, keys);
+        keys.type == CRIA_TYPE_Q8_0 ? score<true>(a, queries, keys) : score<false>(a, queries, keys);
         UNROLLED (i, 2) {
             Range visible = queries[i].visible;
             weigh(i, {visible.begin - first_position, visible.end - first_position}, a.scale * LOG2_E);
@@ -155,13 +161,13 @@ struct SpanSums {
         values.type == CRIA_TYPE_Q8_0 ? add_values<true>(values, first_chunk) : add_values<false>(values, first_chunk);
     }
 
-    /* Calls use(feature, sum) for the lane's features of query i. */
-    template <class Use> __device__ void each_sum(int i, int first_chunk, int d_value, Use use) const {
+    /* Calls use(place, sum) for the lane's features of query i, whose places are in `head`. */
+    template <class Use> __device__ void each_sum(int i, float *head, int first_chunk, int d_value, Use use) const {
+        int first = first_chunk * CHUNK + 2 * lane_in_quad();
+        float *places = head + first;
         UNROLLED (f, 4 * SLICE_CHUNKS)
-            UNROLLED (j, 2) {
-                int feature = first_chunk * CHUNK + 8 * f + 2 * lane_in_quad() + j;
-                if (feature < d_value) use(feature, sums[f][2 * i + j]);
-            }
+            UNROLLED (j, 2)
+                if (8 * f + j < d_value - first) use(places[8 * f + j], sums[f][2 * i + j]);
     }
 };
 
@@ -181,9 +187,7 @@ __global__ void __launch_bounds__(MAX_WARPS *WARP)
     UNROLLED (i, 2) {
         int index = first_query + this_quad() + 8 * i, row = row_of_query(index);
         int head = cache_head * group + index % group;
-        size_t first_piece = ((size_t)row * a.n_heads + head) * a.layer.keys.n_chunks * 4;
-        queries[i] = {row, head, index < n_queries, visible_to(a, run, row),
-                      static_cast<const uint4 *>(a.queries) + first_piece};
+        queries[i] = {row, head, visible_to(a, run, row)};
         totals[i].start_with_sink(a, head);
     }
     Range visible = {visible_to(a, run, row_of_query(first_query)).begin,
@@ -199,18 +203,18 @@ __global__ void __launch_bounds__(MAX_WARPS *WARP)
             s.visit(a, queries, at - at % PAGE, run.pages[a.layer.pool][at / PAGE], cache_head, first_chunk);
         UNROLLED (i, 2) {
             float largest = s.softmax[i].largest, weight = reduce_lanes<4>(s.softmax[i].weight, Sum());
-            if (!queries[i].exists) continue;
+            if (first_query + this_quad() + 8 * i >= n_queries) continue;
             if (n_splits > 1) {
                 float *partial = partial_of(a, step, queries[i].row, span, queries[i].head);
-                s.each_sum(i, first_chunk, d_value, [&](int feature, float sum) { partial[feature] = sum; });
+                s.each_sum(i, partial, first_chunk, d_value, [](float &place, float sum) { place = sum; });
                 if (first_chunk + lane_in_quad() == 0) partial[d_value] = largest, partial[d_value + 1] = weight;
                 continue;
             }
             float *out = output_of(a, queries[i].row, queries[i].head);
             totals[i].admit(largest, weight);
-            s.each_sum(i, first_chunk, d_value, [&](int feature, float sum) {
-                float total = totals[i].mix(span > spans.begin ? out[feature] : 0, sum);
-                out[feature] = span + 1 < spans.end ? total : totals[i].finish(total);
+            s.each_sum(i, out, first_chunk, d_value, [&](float &place, float sum) {
+                float total = totals[i].mix(span > spans.begin ? place : 0, sum);
+                place = span + 1 < spans.end ? total : totals[i].finish(total);
             });
         }
     }

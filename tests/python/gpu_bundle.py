@@ -1,0 +1,50 @@
+"""gpu_bundle.py FOLDER: gathers all that tests/cuda/check-gpu needs on a machine with a GPU and nothing else."""
+
+import re
+import shutil
+import sys
+from pathlib import Path
+
+from gpu_cases import ARCHITECTURES, DRAFTERS, SPLITS, write_case
+from harness import BUILD, ROOT, run
+
+MAX_BYTES = 64 << 20
+PROGRAMS = ["cria", "tests/test_operators", "tests/gpu_checks", "tests/gpu_agreement", "tests/fill_model"]
+# The C library cannot be separated from the machine's loader, and the driver needs the machine's own C++ library.
+THE_MACHINES_OWN = re.compile(r"lib(c|m|dl|rt|pthread|resolv|gcc_s|stdc\+\+)\.so")
+
+
+def copy_programs(bundle):
+    (bundle / "lib").mkdir()
+    for name in [*PROGRAMS, "tests/cuda/real/gpu_ceilings", "tests/cuda/real/libcria-cuda.so"]:
+        shutil.copy(BUILD / name, bundle)
+    listed = run("ldd", *(BUILD / name for name in PROGRAMS)).stdout.decode()
+    for library in set(re.findall(r"=> (/\S+)", listed)):
+        if not THE_MACHINES_OWN.search(library):
+            shutil.copy(library, bundle / "lib")
+    shutil.copy(ROOT / "tests/cuda/check-gpu", bundle)
+
+
+def write_cases(bundle):
+    lines = []
+    for name, settings in [*ARCHITECTURES.items(), *((name, {}) for name in DRAFTERS), *SPLITS.items()]:
+        folder = bundle / "models" / ("drafted" if name in DRAFTERS else "plain")
+        folder.mkdir(parents=True, exist_ok=True)
+        lines.append(" ".join(write_case(name, folder, settings)).replace(f"{bundle}/", "") + "\n")
+    (bundle / "cases.txt").write_text("".join(lines))
+    header = bundle / "models/large.header"
+    run(sys.executable, ROOT / "bench/synth_model.py", "llama-8b", "Q4_K_M", header, "--header-only")
+
+
+def main():
+    bundle = Path(sys.argv[1]).resolve()
+    bundle.mkdir()
+    copy_programs(bundle)
+    write_cases(bundle)
+    archive = Path(shutil.make_archive(bundle, "gztar", bundle.parent, bundle.name))
+    print(f"{archive}: {archive.stat().st_size / 2**20:.1f} MiB")
+    assert archive.stat().st_size < MAX_BYTES, "the bundle is too large"
+
+
+if __name__ == "__main__":
+    main()
