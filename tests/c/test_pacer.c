@@ -75,6 +75,21 @@ TEST(rows_that_have_become_cheap_are_tried_again) {
     assert_true(paced_gain(&pacer, cheap, &random) > 0.9 * best_gain(cheap));
 }
 
+TEST(a_stall_in_the_first_drafted_step_is_soon_forgotten) {
+    for (int stall = 2; stall < 100; stall *= 2) {
+        cria_pacer pacer = {.n_sequences = 1};
+        world w = {.jump = 0.2, .share = 0.1, .per_guess = 0.25, .chance = 0.75F};
+        int n_drafted_steps = 0;
+        for (int step = 0; step < 100; step++) {
+            cria_draft draft = draft_of(w.chance);
+            cria_pacer_trim(&pacer, &draft, 1, (cria_draft_price){.per_guess_ms = w.per_guess});
+            bool stalls = draft.len > 0 && n_drafted_steps++ == 0;
+            cria_pacer_measure(&pacer, 1 + draft.len, time_of(w, 1 + draft.len) * (stalls ? stall : 1));
+        }
+        CHECK(n_drafted_steps > 60, "a stall of %d left %d steps with drafts", stall, n_drafted_steps);
+    }
+}
+
 TEST(sequences_get_lengths_of_their_own_within_the_limits) {
     cria_pacer pacer = {.min_len = 3, .n_sequences = 3};
     for (uint32_t step = 0; step <= 90; step++)
@@ -114,6 +129,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_length_is_near_the_best_and_never_a_loss),
         cmocka_unit_test(rows_that_have_become_cheap_are_tried_again),
+        cmocka_unit_test(a_stall_in_the_first_drafted_step_is_soon_forgotten),
         cmocka_unit_test(sequences_get_lengths_of_their_own_within_the_limits),
         cmocka_unit_test(a_track_record_corrects_a_drafter_that_claims_too_much_or_too_little),
     };

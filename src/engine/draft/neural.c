@@ -12,6 +12,8 @@
  * That takes this share of the time, or comes after this many steps if that is sooner. */
 static const double SHARE_FOR_TRIES = 0.005;
 enum { MOST_IDLE_STEPS = 64 };
+/* One slow pass must not send it to rest, so it is run this often whatever the price. */
+enum { N_FIRST_TRIES = 3 };
 /* A pass with more of a backlog than this does not show what passes usually take. */
 enum { USUAL_BACKLOG = 8 };
 
@@ -34,6 +36,7 @@ typedef struct {
     size_t d_export;
     bool is_recurrent;
     double first_pass_ms, next_pass_ms; /* The first of a draft is the one that takes features. */
+    uint64_t n_first_passes;
 } neural_drafter;
 
 static lane *lane_of(const neural_drafter *self, const cria_draft *draft) {
@@ -84,6 +87,7 @@ static void choose_who_drafts(neural_drafter *self, cria_draft *drafts, size_t n
     double step_ms = cria_step_cost_ms(&pacer->cost, pacer->n_sequences);
     double n_steps_per_try =
         fmin(self->first_pass_ms * (double)n_drafts / (SHARE_FOR_TRIES * step_ms), MOST_IDLE_STEPS);
+    if (self->n_first_passes < N_FIRST_TRIES) n_steps_per_try = 0;
     for (cria_draft *draft = drafts; draft < drafts + n_drafts; draft++) {
         lane *l = lane_of(self, draft);
         if (draft->len == 0 && ++l->n_idle_steps >= n_steps_per_try && !pacer->is_fixed) draft->len = l->max_len > 0;
@@ -128,6 +132,7 @@ static void run_timed(neural_drafter *self, cria_draft_graph_role role, bool has
     cria_draft_pass_run(&self->pass, role, has_features);
     double ms = cria_now_ms() - start_ms;
     const cria_batch *batch = &self->pass.batch;
+    self->n_first_passes += has_features;
     /* Delays only ever add, so believe a faster pass sooner than a slower one. */
     if (*usual_ms == 0)
         *usual_ms = ms;

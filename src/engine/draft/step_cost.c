@@ -8,8 +8,9 @@ static const double PRIOR[N] = {[JUMP] = 0, [SHARE] = 0.04};
 /* Standard deviations: of the prior, of one step's logarithm, and of the relative change from step to step. */
 static const double PRIOR_SPREAD[N] = {0.5, 0.3, 0.3}, NOISE = 0.1, DRIFT = 0.02;
 static const double LEAST_SHARE = 0.002;
-/* Rows that seem too dear are not run, and so would seem dear for ever. Each lone row forgives them this much. */
-static const double FORGIVENESS = 0.001;
+/* Rows that seem too dear are not run, and so would seem dear for ever. Each lone row forgives them a little, and
+ * more while little has been measured. */
+static const double LEAST_FORGIVENESS = 0.001;
 
 static double in_lone_rows(const cria_step_cost *cost, double n_rows) {
     return 1 + cost->terms[JUMP] * (n_rows > 1) + cost->terms[SHARE] * (n_rows - 1);
@@ -47,10 +48,12 @@ static void correct(cria_step_cost *cost, const double *slopes, double surprise)
 }
 
 static void drift(cria_step_cost *cost, uint32_t n_rows) {
-    const double sizes[N] = {1, cost->terms[JUMP] + PRIOR_SPREAD[JUMP], cost->terms[SHARE]};
+    double forgiveness = fmax(LEAST_FORGIVENESS, 0.5 / (double)cost->n_steps);
+    /* The jump's is kept small, or drafts of one length would let it trade places with the share. */
+    const double sizes[N] = {1, cost->terms[JUMP] / 2 + 0.1, cost->terms[SHARE]};
     for (int i = 0; i < N; i++) {
         if (cost->covariance[i][i] < 1) cost->covariance[i][i] += pow(DRIFT * sizes[i], 2);
-        if (i != LOG_SCALE && n_rows == 1) cost->terms[i] -= FORGIVENESS * fmax(cost->terms[i] - PRIOR[i], 0);
+        if (i != LOG_SCALE && n_rows == 1) cost->terms[i] -= forgiveness * fmax(cost->terms[i] - PRIOR[i], 0);
     }
 }
 
