@@ -7,7 +7,7 @@ import tiny_models
 from harness import BUILD, cria
 
 EMULATION = BUILD / "tests/cuda/emulation"
-pytestmark = pytest.mark.skipif(not (EMULATION / "libcria-cuda.so").exists(), reason="make test-cuda runs these")
+pytestmark = pytest.mark.cuda
 
 
 @pytest.fixture(scope="module")
