@@ -174,6 +174,31 @@ static void check_numbers(cria_f32_span got, const void *expected, size_t len) {
     if (len) assert_memory_equal(got.data, expected, len * sizeof(float));
 }
 
+TEST(a_matrix_can_be_larger_than_a_slab) {
+    enum { N_INPUTS = 8192, N_OUTPUTS = CRIA_CUDA_SLAB_LEN / N_INPUTS + 3, PERIOD = 7 };
+    setenv("CRIA_CUDA_FORCE_CUBLAS", "1", 1);
+    test_graph t = test_graph_begin(1);
+    const cria_tensor *few = test_tensor(&t, CRIA_TYPE_Q8_0, 1, N_INPUTS, PERIOD, 1);
+    cria_tensor many = {"many", few->type, 2, {N_INPUTS, N_OUTPUTS, 1, 1}, .data = NULL};
+    size_t row_bytes = cria_tensor_row_bytes(few);
+    uint8_t *rows = cria_arena_alloc(&t.arena, N_OUTPUTS, row_bytes);
+    CHECK(rows, "out of memory");
+    for (size_t i = 0; i < N_OUTPUTS; i++) memcpy(rows + i * row_bytes, few->data + i % PERIOD * row_bytes, row_bytes);
+    many.data = rows;
+    cria_value x = cria_import(t.g, N_INPUTS);
+    cria_graph_export(t.g, cria_linear(t.g, x, few), CRIA_ROWS_ALL);
+    cria_graph_export(t.g, cria_linear(t.g, x, &many), CRIA_ROWS_ALL);
+    engine e = {.backend = gpu};
+    CHECK_OK(start(&e, t.g, OPTIONS, &err));
+    const float *inputs = (const float *)test_vector(&t, 2 * N_INPUTS)->data;
+    CHECK_OK(step(&e, &(cria_batch){2, 0, 1, &(cria_run){.n_rows = 2}, .imports = &inputs}, &err));
+    const float *want = gpu->read_export(e.executor, 0).data, *got = gpu->read_export(e.executor, 1).data;
+    for (size_t i = 0; i < 2 * N_OUTPUTS; i++)
+        CHECK(fabsf(got[i] - want[i / N_OUTPUTS * PERIOD + i % N_OUTPUTS % PERIOD]) < 0.01F, "result %zu", i);
+    stop(&e);
+    test_graph_end(&t);
+}
+
 /* ---- Sampling ---- */
 
 static bool is_close(float got, float want) {
@@ -235,6 +260,26 @@ TEST(sampling_agrees_with_the_cpu) {
         for (size_t i = 0; i < 2; i++) stop(&engines[i]);
         test_graph_end(&t);
     }
+}
+
+TEST(more_rows_than_are_sampled_at_once) {
+    enum { N_ROWS = CRIA_CUDA_MAX_SAMPLING_ROWS + 6, N_VOCAB = 50 };
+    float logits[N_ROWS * N_VOCAB] = {0};
+    cria_sample_row rows[N_ROWS];
+    for (size_t i = 0; i < N_ROWS; i++) {
+        logits[i * N_VOCAB + i % N_VOCAB] = 100;
+        rows[i] = (cria_sample_row){.mode = CRIA_SAMPLE_DRAW};
+    }
+    test_graph t = test_graph_begin(1);
+    cria_graph_declare(t.g, CRIA_OUTPUT_LOGITS, cria_import(t.g, N_VOCAB));
+    engine e = {.backend = gpu};
+    CHECK_OK(start(&e, t.g, (cria_executor_options){N_ROWS, N_ROWS, 1, .poison = true}, &err));
+    const float *imports[] = {logits};
+    cria_batch batch = {N_ROWS, N_ROWS, 1, &(cria_run){.n_rows = N_ROWS}, .samples = rows, .imports = imports};
+    CHECK_OK(step(&e, &batch, &err));
+    for (size_t i = 0; i < N_ROWS; i++) assert_int_equal(gpu->read_samples(e.executor).data[i].token, i % N_VOCAB);
+    stop(&e);
+    test_graph_end(&t);
 }
 
 TEST(a_bias_for_every_token_makes_the_inputs_grow) {
@@ -525,7 +570,9 @@ int main(int argc, char **argv) {
         GPU_TEST(every_type_is_gathered_and_multiplied),
         GPU_TEST(long_rows_take_several_rounds),
         GPU_TEST(every_type_can_go_through_cublas),
+        GPU_TEST(a_matrix_can_be_larger_than_a_slab),
         GPU_TEST(sampling_agrees_with_the_cpu),
+        GPU_TEST(more_rows_than_are_sampled_at_once),
         GPU_TEST(a_bias_for_every_token_makes_the_inputs_grow),
         GPU_TEST(imports_are_merged_and_exported),
         GPU_TEST(a_companion_lends_its_cache_and_its_workspace),

@@ -17,7 +17,7 @@ THE_MACHINES_OWN = re.compile(r"lib(c|m|dl|rt|pthread|resolv|gcc_s|stdc\+\+)\.so
 def copy_programs(bundle):
     (bundle / "lib").mkdir()
     for name in [*PROGRAMS, "tests/cuda/real/gpu_ceilings", "tests/cuda/real/libcria-cuda.so"]:
-        shutil.copy(BUILD / name, bundle)
+        run("strip", BUILD / name, "-o", bundle / Path(name).name)
     listed = run("ldd", *(BUILD / name for name in PROGRAMS)).stdout.decode()
     for library in set(re.findall(r"=> (/\S+)", listed)):
         if not THE_MACHINES_OWN.search(library):
@@ -28,7 +28,8 @@ def copy_programs(bundle):
 def write_cases(bundle):
     lines = []
     for name, settings in [*ARCHITECTURES.items(), *((name, {}) for name in DRAFTERS), *SPLITS.items()]:
-        folder = bundle / "models" / ("drafted" if name in DRAFTERS else "plain")
+        needs_deep_llama = name in DRAFTERS and name not in ("mtp", "assistant")
+        folder = bundle / "models" / ("deep" if needs_deep_llama else "plain")
         folder.mkdir(parents=True, exist_ok=True)
         lines.append(" ".join(write_case(name, folder, settings)).replace(f"{bundle}/", "") + "\n")
     (bundle / "cases.txt").write_text("".join(lines))
