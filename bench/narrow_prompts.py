@@ -6,8 +6,8 @@ import random
 JOBS = "find_the_largest_number_in count_the_even_numbers_in add_up reverse sort remove_duplicates_from average "
 JOBS += "find_the_smallest_number_in square_each_number_in count_the_zeros_in multiply_the_numbers_in"
 COLLECTIONS = ["a list", "a list of integers", "a tuple", "an array", "a list of scores"]
-NAMES = "Ada Ben Chloe David Emma Frank Grace Henry Iris Jack Kate Leo".split(" ")
-CITIES = "Paris London Tokyo Berlin Madrid Rome Chicago Sydney".split(" ")
+NAMES = ["Ada", "Ben", "Chloe", "David", "Emma", "Frank", "Grace", "Henry", "Iris", "Jack", "Kate", "Leo"]
+CITIES = ["Paris", "London", "Tokyo", "Berlin", "Madrid", "Rome", "Chicago", "Sydney"]
 SKILLS = "cooking running writing painting swimming chess gardening photography singing reading cycling drawing coding"
 LEARNERS = ["a beginner", "a student", "a child", "an adult"]
 

@@ -59,12 +59,12 @@ static cria_status describe_language_model(cria_draft_model *draft, const cria_m
                                            cria_error *err) {
     const cria_checkpoint *checkpoint = draft->source.checkpoint;
     draft->parts = (cria_draft_graphs){.type = "draft-simple", .method = CRIA_DRAFT_BY_TOKENS};
-    cria_graph **decoder = &draft->parts.graphs[CRIA_DRAFT_DECODER];
-    CRIA_TRY(cria_model_build_graph(checkpoint, n_ctx, decoder, err));
-    if ((*decoder)->max_positions < n_ctx)
-        return cria_fail(err, CRIA_ERR_INVALID, "its context is %zu tokens; lower -c to that",
-                         (*decoder)->max_positions);
-    return resize_logits(*decoder, target->info.n_vocab, err);
+    cria_graph *decoder;
+    CRIA_TRY(cria_model_build_graph(checkpoint, n_ctx, &decoder, err));
+    draft->parts.graphs[CRIA_DRAFT_DECODER] = decoder;
+    if (decoder->max_positions < n_ctx)
+        return cria_fail(err, CRIA_ERR_INVALID, "its context is %zu tokens; lower -c to that", decoder->max_positions);
+    return resize_logits(decoder, target->info.n_vocab, err);
 }
 
 static bool holds_floats(const cria_checkpoint *checkpoint) {
