@@ -165,7 +165,7 @@ static const cli_flag DRAFT_FLAGS[] = {
     {"--spec-draft-n-max, --draft-max, --draft", "N", cli_parse_limit, DRAFT_FIELD(n_draft_max),
      "LLAMA_ARG_SPEC_DRAFT_N_MAX", "The longest draft. Below it, the length follows the measured gain."},
     {"--spec-draft-n-min, --draft-min", "N", cli_parse_count, DRAFT_FIELD(n_draft_min), "LLAMA_ARG_SPEC_DRAFT_N_MIN",
-     "The shortest. Equal to the longest, it fixes the length."},
+     "The shortest. Equal to the longest, it fixes the length, and -md then drafts alone."},
 
     {"--spec-draft-p-min, --draft-p-min", "X", cli_ignore, 0, "LLAMA_ARG_SPEC_DRAFT_P_MIN",
      "a draft's length follows the measured gain"},

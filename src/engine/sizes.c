@@ -105,8 +105,13 @@ static cria_status fit_to_memory(const cria_model *model, const cria_graph *grap
                                  cria_engine_sizes *sizes, cria_error *err) {
     const cria_placement *placement = &model->placement;
     double free_bytes[CRIA_MAX_DEVICES] = {0};
-    for (uint32_t device = 0; device < placement->n_devices; device++)
-        free_bytes[device] = (double)placement->devices[device].free_bytes(placement->devices[device].index);
+    for (uint32_t device = 0; device < placement->n_devices; device++) {
+        const cria_device *d = &placement->devices[device];
+        /* Merely asking a GPU takes some of its memory. */
+        if (device == CRIA_HOST || device == placement->head ||
+            d->end_layer > cria_placement_first_layer(placement, device))
+            free_bytes[device] = (double)d->free_bytes(d->index);
+    }
     double share = options->draft_path ? SHARE_BESIDE_A_DRAFTER : DEFAULT_CACHE_SHARE;
     uint32_t wanted = sizes->n_ctx;
     cache_part part;

@@ -89,7 +89,8 @@ cria_status cria_fit_on_gpus(cria_model *model, const cria_graph *graph, const d
     cria_options_import(&given, sizeof given, engine);
     double free_bytes[CRIA_MAX_DEVICES] = {0};
     for (uint32_t device = 0; device < placement->n_devices; device++)
-        free_bytes[device] = (double)placement->devices[device].free_bytes(placement->devices[device].index);
+        if (shares[device] > 0)
+            free_bytes[device] = (double)placement->devices[device].free_bytes(placement->devices[device].index);
 
     engine_needs needs = {.cache = estimate_cache(model, graph, &given)};
     cria_placement_deal(placement, graph, 0, shares);

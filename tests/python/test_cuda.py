@@ -32,7 +32,10 @@ def agreement(name, folder, settings, env):
 
 
 def test_the_emulation_reproduces_a_real_gpu(outside_data):
-    tool("replay_recording", outside_data / "warp-primitives.json")
+    recording = outside_data / "warp-primitives.json"
+    if not recording.exists():
+        pytest.skip(f"{recording} is absent")
+    tool("replay_recording", recording)
 
 
 def test_operators_agree_with_the_cpu():

@@ -13,6 +13,7 @@ import pytest
 from files import assert_refused, limit_file_size, run_on_small_disk
 from harness import CRIA, SMOL, cria, tool
 from mock_hub import REPO, Fault, MockHub
+from tiny_models import write_folder
 
 WEIGHTS = random.Random(1).randbytes(300_000)
 SETTINGS = {"config.json": b"{}", "tokenizer.json": b"{ }", "chat_template.jinja": b"", "1_Pooling/config.json": b"[]"}
@@ -309,3 +310,11 @@ def test_the_real_hub(smol, tmp_path):
     assert {"config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"} <= files.keys()
     assert all(content == (smol / name).read_bytes() for name, content in files.items())
     assert huggingface_hub.hf_hub_download(SMOL, "model.safetensors", cache_dir=tmp_path, local_files_only=True)
+
+
+def test_a_drafter_comes_from_the_hub_too(hub, tmp_path):
+    folder = write_folder("llama", tmp_path / "model")
+    hub.files = {file.name: file.read_bytes() for file in folder.iterdir()}
+    flags = ["run", "-m", folder, "--raw", "-p", "abc", "-n", 12, "--seed", 1, "--ignore-eos"]
+    drafted = cria(*flags, "-hfd", REPO, "--spec-draft-n-min", 2, "--spec-draft-n-max", 2)
+    assert drafted.stdout == cria(*flags, "--spec-type", "none").stdout and b"7 of 7 drafted" in drafted.stderr

@@ -93,7 +93,7 @@ def test_requests_in_a_mix_get_the_bits_they_get_without_a_drafter(name, n_seeds
 @pytest.mark.parametrize("name", ["gemma3+qwen35", "eagle3", "dspark", "assistant"])
 def test_drafting_allocates_nothing_and_builds_no_graph(name, setup_of):
     counts = json.loads(tool("step_allocations", setup_of(name)["target"], setup_of(name)["drafter"]).stdout)
-    assert counts["submitting"] > 0 and (counts["allocations"], counts["graphs"]) == (0, 0)
+    assert min(counts["submitting"], counts["drafted"]) > 0 and (counts["allocations"], counts["graphs"]) == (0, 0)
 
 
 @pytest.mark.sanitized

@@ -86,9 +86,9 @@ int main(int argc, char **argv) {
         usleep(1000);
         cria_engine_read_stats(engine, &stats, sizeof stats);
     } while (stats.n_running + stats.n_waiting > 0);
-    printf("{\"submitting\": %lu, \"allocations\": %lu, \"graphs\": %lu, \"tokens\": %lu}\n",
+    printf("{\"submitting\": %lu, \"allocations\": %lu, \"graphs\": %lu, \"tokens\": %lu, \"drafted\": %lu}\n",
            before - before_submitting, n_allocations - before + cria_alloc_count() - n_own,
-           cria_graph_count() - n_graphs, stats.n_generated_tokens);
+           cria_graph_count() - n_graphs, stats.n_generated_tokens, stats.n_drafted_tokens);
 
     for (uint32_t i = 0; i < N_REQUESTS; i++) cria_request_destroy(requests[i]);
     cria_engine_destroy(engine);

@@ -71,6 +71,11 @@ static void observe(cria_drafter *drafter, const cria_cache_sequence *cached, co
     }
 }
 
+/* A step that failed was never observed. */
+static void release(cria_drafter *drafter, const cria_cache_sequence *cached) {
+    ((ngram_drafter *)drafter)->latest[cached->index] = (match){0};
+}
+
 static void destroy(cria_drafter *drafter) {
     cria_free(drafter);
 }
@@ -78,7 +83,7 @@ static void destroy(cria_drafter *drafter) {
 cria_status cria_ngram_drafter_create(uint32_t n_sequences, cria_drafter **out, cria_error *err) {
     ngram_drafter *self = cria_calloc(1, sizeof *self + n_sequences * sizeof(match));
     if (!self) return cria_no_memory(err);
-    self->drafter = (cria_drafter){.propose = propose, .observe = observe, .destroy = destroy};
+    self->drafter = (cria_drafter){.propose = propose, .observe = observe, .release = release, .destroy = destroy};
     *out = &self->drafter;
     return CRIA_OK;
 }

@@ -135,6 +135,10 @@ cudaError_t cudaSetDevice(int device) {
 
 /* ---- Memory ---- */
 
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *, void (*)()) {
+    return call([] { return cudaSuccess; });
+}
+
 cudaError_t cudaMemGetInfo(size_t *free_bytes, size_t *total_bytes) {
     return call([&] { return *free_bytes = count_free_bytes(), *total_bytes = machine.memory_bytes, cudaSuccess; });
 }

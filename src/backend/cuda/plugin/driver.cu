@@ -38,11 +38,17 @@ const char *count_devices(int *out) {
     return message_of(cudaGetDeviceCount(out));
 }
 
+__global__ void nothing() {
+}
+
+/* Asking about a kernel shows whether the plug-in has code that this device and its driver can run. */
 const char *describe(int device, cria_cuda_properties *out) {
     cudaDeviceProp properties;
+    cudaFuncAttributes attributes;
     size_t free_bytes = 0, total_bytes = 0;
     cudaError_t status = cudaGetDeviceProperties(&properties, device);
     if (status == cudaSuccess) status = cudaSetDevice(device);
+    if (status == cudaSuccess) status = cudaFuncGetAttributes(&attributes, nothing);
     if (status == cudaSuccess) status = cudaMemGetInfo(&free_bytes, &total_bytes);
     if (status != cudaSuccess) return message_of(status);
     *out = {"", 10 * properties.major + properties.minor, properties.sharedMemPerBlock, free_bytes, total_bytes};
@@ -137,8 +143,14 @@ void record(cria_cuda_queue &queue, cria_cuda_call *const *calls, size_t n_calls
     if (!check(queue, cudaStreamBeginCapture(queue.stream, cudaStreamCaptureModeThreadLocal), action)) return;
     launch_calls(queue, calls, n_calls, recording.step);
     cudaGraph_t graph = nullptr;
-    if (check(queue, cudaStreamEndCapture(queue.stream, &graph), action))
-        check(queue, cudaGraphInstantiateWithFlags(&recording.graph, graph, 0), action);
+    if (check(queue, cudaStreamEndCapture(queue.stream, &graph), action)) {
+        cudaError_t status = cudaGraphInstantiateWithFlags(&recording.graph, graph, 0);
+        if (status != cudaSuccess) recording.graph = nullptr;
+        if (status == cudaErrorMemoryAllocation)
+            cudaGetLastError(); /* The step can do without. */
+        else
+            check(queue, status, action);
+    }
     if (graph) check(queue, cudaGraphDestroy(graph), action);
 }
 
@@ -164,7 +176,8 @@ void run(cria_cuda_queue *queue, cria_cuda_call *const *calls, size_t n_calls, c
     Recording *recording = queue->cublas ? nullptr : recall(*queue, *step);
     if (!recording) return launch_calls(*queue, calls, n_calls, *step);
     if (!recording->graph) record(*queue, calls, n_calls, *recording);
-    if (recording->graph) check(*queue, cudaGraphLaunch(recording->graph, queue->stream), "replaying a step");
+    if (!recording->graph) return launch_calls(*queue, calls, n_calls, *step);
+    check(*queue, cudaGraphLaunch(recording->graph, queue->stream), "replaying a step");
 }
 
 } // namespace
