@@ -41,9 +41,9 @@ data:
       http-request set-var(txn.chat,ifnotset) req.body,json_query('$.messages[1].content')
       http-request set-var(txn.chat,ifnotset) req.body,json_query('$.prompt'),bytes(0,256)
       balance hash var(txn.chat)
-      # Few conversations move when a replica comes or goes, and none gets over 1.5 times the average load.
+      # Few conversations move when a replica comes or goes. Load is no reason to move: hash-balance-factor would
+      # send a turn elsewhere for a single other request.
       hash-type consistent
-      hash-balance-factor 150
 
       # A replica that is stopping refuses connections, and the request goes to another.
       option http-server-close
