@@ -5,13 +5,14 @@
 #include "base/system.h"
 
 #include <inttypes.h>
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <unistd.h>
 
 enum { BAR_WIDTH = 20, TERMINAL_PERIOD_MS = 200, LOG_PERIOD_MS = 10000 };
 
-/* stderr's lock guards it. */
+static pthread_mutex_t bar_mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct {
     bool running, drawn;
     double started_ms, shown_ms;
@@ -27,10 +28,10 @@ static void say(const char *prefix, const char *format, va_list arguments) {
     char line[1024];
     vsnprintf(line, sizeof line, format, arguments);
     cria_make_one_line(line);
-    flockfile(stderr);
+    pthread_mutex_lock(&bar_mutex);
     erase_bar();
     fprintf(stderr, "%s%s\n", prefix, line);
-    funlockfile(stderr);
+    pthread_mutex_unlock(&bar_mutex);
 }
 
 void cli_say(const char *format, ...) {
@@ -92,7 +93,7 @@ void cli_progress_show(const char *what, uint64_t done, uint64_t total, cli_unit
         cli_progress_end();
         return;
     }
-    flockfile(stderr);
+    pthread_mutex_lock(&bar_mutex);
     double now_ms = cria_now_ms();
     if (!bar.running || done < bar.done) {
         bar.running = true;
@@ -105,14 +106,14 @@ void cli_progress_show(const char *what, uint64_t done, uint64_t total, cli_unit
         bar.shown_ms = now_ms;
         draw_bar(what, total, unit, on_terminal);
     }
-    funlockfile(stderr);
+    pthread_mutex_unlock(&bar_mutex);
 }
 
 void cli_progress_end(void) {
-    flockfile(stderr);
+    pthread_mutex_lock(&bar_mutex);
     erase_bar();
     bar.running = false;
-    funlockfile(stderr);
+    pthread_mutex_unlock(&bar_mutex);
 }
 
 static bool report_progress(__attribute__((unused)) void *user, const char *what, uint64_t done, uint64_t total) {

@@ -8,6 +8,7 @@
 #include "server/routes.h"
 
 #include <errno.h>
+#include <malloc.h>
 #include <microhttpd.h>
 #include <netdb.h>
 #include <stdio.h>
@@ -208,6 +209,8 @@ cria_status listener_open(listener *l, server *s, cria_error *err) {
         return cria_fail(err, CRIA_ERR_IO, "cannot listen on %.200s port %s: %s; choose another --port or --host",
                          settings->host, port, strerror(cause));
     describe_address(l, s, fd);
+    /* By default connections' threads spread over eight heaps for each core, and each grows to its own peak. */
+    mallopt(M_ARENA_MAX, 1);
     l->daemon = MHD_start_daemon(MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL,
                                  NULL, on_request, s, MHD_OPTION_LISTEN_SOCKET, fd, MHD_OPTION_NOTIFY_COMPLETED,
                                  on_completed, NULL, MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)settings->idle_s,
