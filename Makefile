@@ -84,7 +84,7 @@ sanitize: test-tools
 	$(configure_sanitized)
 	cmake --build build-sanitize
 	ctest --test-dir build-sanitize --output-on-failure --parallel $$(nproc)
-	CRIA_BUILD=build-sanitize $(PYTHON) -m pytest -n auto -m sanitized
+	CRIA_BUILD=build-sanitize $(PYTHON) -m pytest -n auto -m 'sanitized and not full'
 
 # Slow tests, and those that need PyTorch. Comparisons with llama.cpp run if LLAMA_CPP names a built checkout.
 check-full: test
