@@ -33,6 +33,7 @@ def complete(port: int, seed: int, n_prompt: int, n_predict: int) -> int:
     rng = random.Random(seed)
     body = {"prompt": [rng.randrange(300, 30000) for _ in range(n_prompt)], "n_predict": n_predict, "seed": seed}
     body |= {"ignore_eos": True, "temperature": 100, "min_p": 0, "top_p": 1}
+    body["logit_bias"] = [[byte, False] for byte in range(256)]  # llama-server fails on a reply that is not UTF-8.
     request = urllib.request.Request(
         f"http://127.0.0.1:{port}/completion", json.dumps(body).encode(), {"Content-Type": "application/json"}
     )

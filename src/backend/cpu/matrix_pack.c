@@ -95,7 +95,9 @@ void cria_matrix_pack_part(const cria_matrix *matrix, const cria_tensor *tensor,
                            cria_matrix_panel(matrix, slice, first));
     size_t first_row = first * CRIA_PANEL_ROWS;
     size_t n_rows = cria_min(most * CRIA_PANEL_ROWS, matrix->n_outputs - first_row);
-    cria_tensor_release(tensor, slice * matrix->n_outputs + first_row, n_rows);
+    /* Reading a page maps its neighbours too, and so brings back some of the part before. */
+    size_t row = slice * matrix->n_outputs + first_row, n_before = cria_min(row, most * CRIA_PANEL_ROWS);
+    cria_tensor_release(tensor, row - n_before, n_before + n_rows);
 }
 
 void cria_matrix_gather(const cria_matrix *matrix, size_t output, float *out) {

@@ -174,6 +174,15 @@ static void pack_part(void *context, size_t item, size_t thread) {
     job->done_bytes += part.size_bytes;
 }
 
+/* What packing one tensor brought back of the one beside it. */
+static void release_packed(const cria_device_weights *weights) {
+    for (size_t i = 0; i < weights->entries.len; i++) {
+        const entry *item = weights->entries.data[i];
+        if (item->matrix.panels)
+            cria_tensor_release(item->key.tensor, 0, item->matrix.n_slices * item->matrix.n_outputs);
+    }
+}
+
 static cria_status pack_panels(const cria_device_weights *weights, cria_upload_options options, cria_error *err) {
     cria_pool *pool;
     CRIA_TRY(cria_pool_create(options.n_threads, &pool, err));
@@ -182,6 +191,7 @@ static cria_status pack_panels(const cria_device_weights *weights, cria_upload_o
                  cria_region_init(&job.scratch, cria_pool_size(pool) * job.scratch_bytes, CRIA_SMALL_PAGES);
     if (ready) {
         cria_pool_run(pool, job.parts.len, pack_part, &job);
+        release_packed(weights);
         report_progress(&job);
     }
     cria_region_deinit(&job.scratch);
