@@ -1,4 +1,4 @@
-/* commands.h: the subcommands, each in a file of its name. main.c lists them. */
+/* commands.h: the subcommands, each in a file of its name. commands.c lists them. */
 #pragma once
 
 #include "cli/flags.h"
@@ -13,3 +13,6 @@ extern const cli_command cli_bench_command;
 extern const cli_command cli_perplexity_command;
 extern const cli_command cli_tokenize_command;
 extern const cli_command cli_logits_command;
+
+extern const cli_command *const CLI_COMMANDS[]; /* Ends with NULL. */
+extern const char CLI_INTRODUCTION[];           /* What cria does, in the form of a command's description. */

@@ -5,6 +5,29 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+enum { VERBOSE, HELP };
+
+static const cli_flag COMMON_FLAGS[] = {
+    [VERBOSE] = {.names = "-v, --verbose", .help = "Say more on stderr."},
+    [HELP] = {.names = "-h, --help, --usage", .help = "Explain the command. Brackets name environment variables."},
+};
+
+static const cli_group COMMON_GROUP = {"Every command", COMMON_FLAGS, CRIA_COUNT(COMMON_FLAGS)};
+
+const cli_flag *cli_flag_at(const cli_command *command, size_t index, const cli_group **group) {
+    for (size_t g = 0;; g++) {
+        const cli_group *next = g < CLI_MAX_GROUPS && command->groups[g] ? command->groups[g] : &COMMON_GROUP;
+        if (group) *group = next;
+        if (index < next->n_flags) return &next->flags[index];
+        if (next == &COMMON_GROUP) return NULL;
+        index -= next->n_flags;
+    }
+}
+
+bool cli_is_offered(const cli_flag *flag) {
+    return flag->parse != cli_ignore && flag->parse != cli_refuse;
+}
+
 static bool is_spelling_of(cria_str spelling, cria_str name) {
     if (spelling.len != name.len) return false;
     for (size_t i = 0; i < name.len; i++)
@@ -18,18 +41,9 @@ static bool is_among(cria_str spelling, const char *names) {
     return false;
 }
 
-/* Flag number `index` over all the command's groups, or NULL past the last. */
-static const cli_flag *flag_at(const cli_command *command, size_t index) {
-    for (size_t g = 0; g < CLI_MAX_GROUPS && command->groups[g]; g++) {
-        if (index < command->groups[g]->n_flags) return &command->groups[g]->flags[index];
-        index -= command->groups[g]->n_flags;
-    }
-    return NULL;
-}
-
 static const cli_flag *find_flag(const cli_command *command, cria_str spelling) {
     const cli_flag *flag;
-    for (size_t i = 0; (flag = flag_at(command, i)); i++)
+    for (size_t i = 0; (flag = cli_flag_at(command, i, NULL)); i++)
         if (is_among(spelling, flag->names)) break;
     return flag;
 }
@@ -40,7 +54,7 @@ static cria_status add_match(cli_line *line, cli_match match, cria_error *err) {
 
 static cria_status match_environment(cli_line *line, cria_error *err) {
     const cli_flag *flag;
-    for (size_t i = 0; (flag = flag_at(line->command, i)); i++) {
+    for (size_t i = 0; (flag = cli_flag_at(line->command, i, NULL)); i++) {
         const char *text = flag->variable ? getenv(flag->variable) : NULL;
         if (text && *text) CRIA_TRY(add_match(line, (cli_match){flag, cria_str_of(flag->variable), text}, err));
     }
@@ -52,7 +66,8 @@ void cli_note_unknown_variables(const cli_command *command) {
         cria_str name = {*entry, strcspn(*entry, "=")};
         bool is_known = !cria_str_starts_with(name, cria_str_of("LLAMA_ARG_"));
         const cli_flag *flag;
-        for (size_t i = 0; !is_known && (flag = flag_at(command, i)); i++) is_known = cria_str_is(name, flag->variable);
+        for (size_t i = 0; !is_known && (flag = cli_flag_at(command, i, NULL)); i++)
+            is_known = cria_str_is(name, flag->variable);
         if (!is_known) cli_note("%.*s has no effect: cria has no such variable", CRIA_STR_ARG(name));
     }
 }
@@ -65,7 +80,7 @@ static cria_status match_flag(cli_line *line, int argc, char **argv, int *index,
     if (!flag)
         return cria_fail(err, CRIA_ERR_INVALID, "%.*s is not a flag of this command; 'cria %s --help' lists them",
                          CRIA_STR_ARG(spelling), line->command->name);
-    if (equals && flag->parse == cli_parse_negation)
+    if (equals && (flag->parse == cli_parse_negation || !flag->parse))
         return cria_fail(err, CRIA_ERR_INVALID, "%.*s takes no value", CRIA_STR_ARG(spelling));
     if (equals || !flag->value) return add_match(line, (cli_match){flag, spelling, equals ? equals + 1 : "on"}, err);
     if (*index + 1 == argc)
@@ -105,9 +120,9 @@ cria_status cli_line_init(cli_line *line, const cli_command *command, int argc, 
     *line = (cli_line){.command = command};
     CRIA_TRY(match_environment(line, err));
     for (int i = 0; i < argc && !line->wants_help; i++) {
-        if (is_among(cria_str_of(argv[i]), "-h, --help, --usage"))
+        if (is_among(cria_str_of(argv[i]), COMMON_FLAGS[HELP].names))
             line->wants_help = true;
-        else if (is_among(cria_str_of(argv[i]), "-v, --verbose"))
+        else if (is_among(cria_str_of(argv[i]), COMMON_FLAGS[VERBOSE].names))
             line->verbose = true;
         else if (argv[i][0] == '-' && argv[i][1] != '\0')
             CRIA_TRY(match_flag(line, argc, argv, &i, err));

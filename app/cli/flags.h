@@ -1,4 +1,5 @@
-/* flags.h: subcommands and their flags, as tables. One table drives parsing, the environment and --help.
+/* flags.h: subcommands and their flags, as tables. One table drives parsing, the environment, --help, the
+ * man pages and the shells' completions.
  *
  * A command line is matched against its command's groups once. The command then reads each group into a struct that
  * holds the defaults, at a time of its choosing: sampling flags, for one, apply on top of the model's own settings. */
@@ -64,6 +65,10 @@ void cli_line_deinit(cli_line *line);
 /* Changes the fields of `target` whose flags were given. */
 cria_status cli_read(const cli_line *line, const cli_group *group, void *target, cria_error *err);
 
+/* Flag number `index` over all the command's groups and then -v and -h, or NULL past the last. `group` may be NULL. */
+const cli_flag *cli_flag_at(const cli_command *command, size_t index, const cli_group **group);
+/* False for the flags of llama.cpp that are only ignored or refused. */
+bool cli_is_offered(const cli_flag *flag);
 /* Names each LLAMA_ARG_ variable of the environment that is not one of the command's. */
 void cli_note_unknown_variables(const cli_command *command);
 void cli_print_help(const cli_command *command);

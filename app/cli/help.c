@@ -27,22 +27,16 @@ static void print_flag(const cli_flag *flag) {
     putchar('\n');
 }
 
-static void print_group(const cli_group *group) {
-    bool has_title = false;
-    for (const cli_flag *flag = group->flags; flag < group->flags + group->n_flags; flag++) {
-        if (flag->parse == cli_ignore || flag->parse == cli_refuse) continue;
-        if (!has_title) printf("\n%s:\n", group->title);
-        has_title = true;
-        print_flag(flag);
-    }
-}
-
 void cli_print_help(const cli_command *command) {
     printf("Usage: cria %s", command->name);
     for (size_t i = 0; i < CLI_MAX_OPERANDS && command->operands[i]; i++) printf(" %s", command->operands[i]);
     printf(" [flags]\n\n%s", command->description);
-    for (size_t g = 0; g < CLI_MAX_GROUPS && command->groups[g]; g++) print_group(command->groups[g]);
-    printf("\nEvery command:\n");
-    print_flag(&(cli_flag){.names = "-v, --verbose", .help = "Say more on stderr."});
-    print_flag(&(cli_flag){.names = "-h, --help", .help = "Show this. Names in brackets are environment variables."});
+    const cli_group *group, *titled = NULL;
+    const cli_flag *flag;
+    for (size_t i = 0; (flag = cli_flag_at(command, i, &group)); i++) {
+        if (!cli_is_offered(flag)) continue;
+        if (group != titled) printf("\n%s:\n", group->title);
+        titled = group;
+        print_flag(flag);
+    }
 }

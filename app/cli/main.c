@@ -7,29 +7,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-// clang-format off
-static const cli_command *const COMMANDS[] = {
-    &cli_run_command,
-    &cli_serve_command,
-    &cli_embed_command,
-    &cli_pull_command,
-    &cli_convert_command,
-    &cli_inspect_command,
-    &cli_bench_command,
-    &cli_perplexity_command,
-    &cli_tokenize_command,
-    &cli_logits_command,
-};
-// clang-format on
-
 static void print_overview(void) {
-    printf("cria runs language models on this machine. A model is a GGUF file or a Hugging Face folder (-m),\n"
-           "or the name of one on the Hugging Face hub (-hf), which is downloaded once.\n\n"
-           "Usage: cria COMMAND [flags]\n\n");
-    for (size_t i = 0; i < CRIA_COUNT(COMMANDS); i++) printf("  %-12s%s\n", COMMANDS[i]->name, COMMANDS[i]->summary);
-    printf("\nTo start a chat:\n"
-           "  cria run -hf HuggingFaceTB/SmolLM2-1.7B-Instruct:Q8_0\n\n"
-           "'cria COMMAND --help' explains a command, and 'cria --version' gives the version.\n");
+    printf("%s\nUsage: cria COMMAND [flags]\n\n", CLI_INTRODUCTION);
+    for (size_t i = 0; CLI_COMMANDS[i]; i++) printf("  %-12s%s\n", CLI_COMMANDS[i]->name, CLI_COMMANDS[i]->summary);
+    printf("\n'cria COMMAND --help' explains a command, and 'cria --version' gives the version.\n");
 }
 
 static cria_status carry_out(const cli_line *line, cria_error *err) {
@@ -51,8 +32,8 @@ static cria_status carry_out(const cli_line *line, cria_error *err) {
 
 static cria_status run_command(const char *name, int argc, char **argv, cria_error *err) {
     const cli_command *command = NULL;
-    for (size_t i = 0; i < CRIA_COUNT(COMMANDS); i++)
-        if (strcmp(name, COMMANDS[i]->name) == 0) command = COMMANDS[i];
+    for (size_t i = 0; CLI_COMMANDS[i]; i++)
+        if (strcmp(name, CLI_COMMANDS[i]->name) == 0) command = CLI_COMMANDS[i];
     if (!command)
         return cria_fail(err, CRIA_ERR_INVALID, "\"%.200s\" is not a command; 'cria --help' lists them", name);
 

@@ -1,0 +1,22 @@
+#include "cli/commands.h"
+
+// clang-format off
+const cli_command *const CLI_COMMANDS[] = {
+    &cli_run_command,
+    &cli_serve_command,
+    &cli_embed_command,
+    &cli_pull_command,
+    &cli_convert_command,
+    &cli_inspect_command,
+    &cli_bench_command,
+    &cli_perplexity_command,
+    &cli_tokenize_command,
+    &cli_logits_command,
+    NULL,
+};
+// clang-format on
+
+const char CLI_INTRODUCTION[] =
+    "cria runs language models on this machine. A model is a GGUF file or a Hugging Face folder (-m),\n"
+    "or the name of one on the Hugging Face hub (-hf), which is downloaded once. To start a chat:\n\n"
+    "  cria run -hf HuggingFaceTB/SmolLM2-1.7B-Instruct:Q8_0\n";
