@@ -6,10 +6,13 @@
  *
  * Errors:    a function that can fail returns a status and, if `err` is not NULL, a message for a person. After a
  *            failure nothing stays allocated. The library never exits and never prints.
- * Options:   fill an options struct with its init function, then change what you need. `size` lets later releases
- *            add fields. NULL in place of options means the defaults.
+ * Options:   fill an options struct with its init function, then change what you need. NULL in place of options
+ *            means the defaults.
  * Ownership: views and `const` results are borrowed. Everything passed in is copied unless a comment says otherwise.
- * Threads:   a model and an engine may be used from any number of threads. */
+ * Threads:   a model and an engine may be used from any number of threads.
+ * Releases:  later ones may add functions, constants at the end of an enum, and fields at the end of cria_event,
+ *            cria_message, the _info structs and those that begin with `size`. Every other struct is final. Expect
+ *            statuses and reasons to finish that you do not know, and pass over such kinds of event and delta. */
 #ifndef CRIA_H
 #define CRIA_H
 
@@ -208,7 +211,7 @@ typedef struct cria_bias_span {
 /* The fields have llama.cpp's names and meanings: see docs/sampling.md. */
 typedef struct cria_sampling {
     size_t size;
-    uint64_t seed; /* CRIA_FRESH_SEED picks one, which cria_request_stats reports. */
+    uint64_t seed; /* CRIA_FRESH_SEED picks one, which cria_request_read_stats reports. */
     cria_sampler_kind samplers[CRIA_MAX_SAMPLERS];
     uint32_t n_samplers;
     float temperature;
@@ -236,8 +239,8 @@ typedef struct cria_sampling {
     float mirostat_eta;
     float adaptive_target;
     float adaptive_decay;
-    cria_bias_span logit_bias;
     bool ignore_eos;
+    cria_bias_span logit_bias;
 } cria_sampling;
 
 /* The model's recommended settings, and llama.cpp's defaults where it has none or `model` is NULL. */
@@ -291,7 +294,6 @@ typedef struct cria_engine_options {
     const char *cache_type_k; /* "f32", "f16" or "q8_0". */
     const char *cache_type_v;
     uint32_t n_checkpoints; /* Saved states that let a recurrent model reuse a prefix. */
-    bool poison;            /* For debugging: overwrite every buffer when its value dies. */
 
     /* Drafting changes the speed and nothing else: see docs/speculation.md. */
     const char *spec_type;   /* Such as "none" or "ngram,draft-mtp". NULL: n-grams, and the drafter if one is named. */
@@ -318,6 +320,7 @@ typedef struct cria_engine_stats {
     uint32_t n_running;
     uint32_t n_waiting;
     uint32_t n_cache_tokens; /* Held by running sequences, in whole pages. */
+    bool last_step_failed;   /* The device did, which ended the step's requests. */
     uint64_t n_steps;
     uint64_t n_sequence_steps; /* The sum over steps of the sequences in each. */
     uint64_t n_prompt_tokens;  /* Evaluated, not reused. */
@@ -329,7 +332,6 @@ typedef struct cria_engine_stats {
     uint64_t n_drafts;
     uint64_t n_drafted_tokens;
     uint64_t n_accepted_tokens;
-    bool last_step_failed; /* The device did, which ended the step's requests. */
 } cria_engine_stats;
 
 CRIA_API void cria_engine_options_init(cria_engine_options *options, size_t size);
@@ -369,10 +371,10 @@ typedef struct cria_request_options {
     bool logprobs;               /* Report each generated token's log-probability. */
     bool prompt_logprobs;        /* And each prompt token's, but for the first. */
     bool post_sampling_logprobs; /* Of the distribution drawn from, in place of the raw one. */
+    bool embed;                  /* Yield an embedding of the prompt; max_tokens must be 0. */
     uint32_t n_top_logprobs;     /* The likeliest alternatives to report with each. */
-    uint32_t logits_from; /* Keep the raw logits of the first choice from this position on. CRIA_UNLIMITED: none. */
-    bool embed;           /* Yield an embedding of the prompt; max_tokens must be 0. */
-    cria_pooling pooling;
+    uint32_t logits_from;    /* Keep the raw logits of the first choice from this position on. CRIA_UNLIMITED: none. */
+    cria_pooling pooling;    /* For `embed`. */
     uint32_t second_segment; /* Where the second text of a reranker's pair begins. CRIA_UNLIMITED: there is none. */
 } cria_request_options;
 
@@ -423,11 +425,11 @@ typedef struct cria_request_stats {
     uint32_t n_cached;    /* Prompt tokens that were reused. */
     uint32_t n_processed; /* Prompt tokens done so far, the reused ones included. */
     uint32_t n_generated; /* Over all choices. */
-    double prompt_ms;     /* From leaving the queue to the end of the prompt, which yields the first token. */
-    double generation_ms; /* From there to the latest token. */
     uint32_t n_drafted;   /* Tokens that a drafter guessed, and how many of them were right. */
     uint32_t n_accepted;
-    uint32_t n_steps; /* That yielded tokens, summed over the choices. */
+    uint32_t n_steps;     /* That yielded tokens, summed over the choices. */
+    double prompt_ms;     /* From leaving the queue to the end of the prompt, which yields the first token. */
+    double generation_ms; /* From there to the latest token. */
 } cria_request_stats;
 
 CRIA_API void cria_request_options_init(cria_request_options *options, size_t size, const cria_model *model);
@@ -552,7 +554,7 @@ typedef struct cria_message {
 CRIA_API cria_status cria_reply_create(const cria_chat *chat, cria_reply **out, cria_error *err);
 CRIA_API void cria_reply_destroy(cria_reply *reply);
 /* Takes each of the choice's events in order, the last included. No output is an error: what fits no syntax is content.
- * `deltas` may be NULL; they are valid until the next call. */
+ * Only an event's kind, token, text and finish are read. `deltas` may be NULL; they are valid until the next call. */
 CRIA_API cria_status cria_reply_feed(cria_reply *reply, const cria_event *event, cria_delta_span *deltas,
                                      cria_error *err);
 /* Valid until the next feed. */

@@ -5,19 +5,6 @@
 #include "engine/profile.h"
 #include "engine/sizes.h"
 
-void cria_engine_options_init(cria_engine_options *options, size_t size) {
-    cria_engine_options defaults = {
-        .n_sequences = 4,
-        .kv_unified = true,
-        .n_ubatch = 512,
-        .cache_type_k = "f16",
-        .cache_type_v = "f16",
-        .n_checkpoints = 8,
-        .n_draft_max = CRIA_UNLIMITED,
-    };
-    cria_options_export(options, size, &defaults, sizeof defaults);
-}
-
 static void copy_page(void *context, cria_page_pool pool, uint32_t from, uint32_t to) {
     cria_engine *engine = context;
     engine->model->backend->copy_page(engine->executor, pool, from, to);
@@ -48,12 +35,13 @@ static bool allocate_step(cria_engine *engine, const cria_executor_options *limi
            step->segments && step->samples && step->masks;
 }
 
-static cria_status init_engine(cria_engine *engine, const cria_engine_options *options, cria_error *err) {
+static cria_status init_engine(cria_engine *engine, const cria_engine_options *options, bool poison, cria_error *err) {
     const cria_model *model = engine->model;
     cria_speculation *speculation = &engine->speculation;
     cria_engine_sizes sizes;
     CRIA_TRY(cria_speculation_read_options(speculation, model, options, err));
     CRIA_TRY(cria_engine_choose_sizes(model, options, speculation->max_len, &sizes, &engine->graph, err));
+    sizes.executor.poison = poison;
     CRIA_TRY(cria_speculation_load(speculation, model, options, engine->graph, &sizes, err));
     CRIA_TRY(model->backend->create_executor(model->weights, engine->graph, sizes.executor, &engine->executor, err));
     cria_draft_target target = {model->backend, engine->graph, engine->executor, sizes.executor, options->n_sequences};
@@ -80,14 +68,14 @@ static cria_status init_engine(cria_engine *engine, const cria_engine_options *o
     return CRIA_OK;
 }
 
-cria_status cria_engine_create(const cria_model *model, const cria_engine_options *options, cria_engine **out,
-                               cria_error *err) {
+static cria_status create_engine(const cria_model *model, const cria_engine_options *options, bool poison,
+                                 cria_engine **out, cria_error *err) {
     *out = NULL;
     if (!model->weights)
         return cria_fail(err, CRIA_ERR_INVALID, "only this model's vocabulary was loaded, so it cannot run");
     cria_engine_options given;
     cria_engine_options_init(&given, sizeof given);
-    cria_options_import(&given, sizeof given, options);
+    CRIA_TRY(cria_options_import(&given, sizeof given, options, "cria_engine_options", err));
 
     cria_engine *engine = cria_malloc(1, sizeof *engine);
     if (!engine) return cria_no_memory(err);
@@ -96,12 +84,22 @@ cria_status cria_engine_create(const cria_model *model, const cria_engine_option
                             .mutex = PTHREAD_MUTEX_INITIALIZER,
                             .has_work = PTHREAD_COND_INITIALIZER,
                             .arrivals_end = &engine->arrivals};
-    cria_status status = init_engine(engine, &given, err);
+    cria_status status = init_engine(engine, &given, poison, err);
     if (status == CRIA_OK)
         *out = engine;
     else
         cria_engine_destroy(engine);
     return status;
+}
+
+cria_status cria_engine_create(const cria_model *model, const cria_engine_options *options, cria_engine **out,
+                               cria_error *err) {
+    return create_engine(model, options, false, out, err);
+}
+
+cria_status cria_engine_create_poisoned(const cria_model *model, const cria_engine_options *options, cria_engine **out,
+                                        cria_error *err) {
+    return create_engine(model, options, true, out, err);
 }
 
 void cria_engine_destroy(cria_engine *engine) {

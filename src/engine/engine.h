@@ -54,6 +54,10 @@ struct cria_engine {
     cria_engine_stats published;
 };
 
+/* For tests: an engine that overwrites each buffer when its value dies. */
+cria_status cria_engine_create_poisoned(const cria_model *model, const cria_engine_options *options, cria_engine **out,
+                                        cria_error *err);
+
 /* The engine's thread. */
 void *cria_engine_run(void *engine);
 

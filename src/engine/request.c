@@ -146,7 +146,7 @@ static cria_status init_choice(cria_request *request, uint32_t choice, const cri
 static cria_status init_request(cria_request *request, const cria_request_options *given, cria_error *err) {
     cria_sampling sampling;
     cria_sampling_init(&sampling, sizeof sampling, request->engine->model);
-    cria_options_import(&sampling, sizeof sampling, given->sampling);
+    CRIA_TRY(cria_options_import(&sampling, sizeof sampling, given->sampling, "cria_sampling", err));
     /* 31 bits, so that any client can send it back as it came. */
     if (sampling.seed == CRIA_FRESH_SEED) sampling.seed = cria_random_seed() & INT32_MAX;
 
@@ -176,7 +176,7 @@ cria_status cria_request_create(cria_engine *engine, const cria_request_options 
     *out = NULL;
     cria_request_options given;
     cria_request_options_init(&given, sizeof given, engine->model);
-    cria_options_import(&given, sizeof given, options);
+    CRIA_TRY(cria_options_import(&given, sizeof given, options, "cria_request_options", err));
     CRIA_TRY(check_outputs(engine, &given, err));
     CRIA_TRY(check_prompt(engine, &given, err));
     CRIA_TRY(check_reasoning(engine, &given.reasoning, err));

@@ -85,8 +85,9 @@ static cria_status check_room(const cria_placement *placement, const cria_graph 
 cria_status cria_fit_on_gpus(cria_model *model, const cria_graph *graph, const double *shares,
                              const cria_engine_options *engine, cria_error *err) {
     cria_placement *placement = &model->placement;
-    cria_engine_options given = {.n_sequences = 4, .n_ubatch = 512, .n_checkpoints = 8};
-    cria_options_import(&given, sizeof given, engine);
+    cria_engine_options given;
+    cria_engine_options_init(&given, sizeof given);
+    CRIA_TRY(cria_options_import(&given, sizeof given, engine, "cria_engine_options", err));
     double free_bytes[CRIA_MAX_DEVICES] = {0};
     for (uint32_t device = 0; device < placement->n_devices; device++)
         if (shares[device] > 0)

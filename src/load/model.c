@@ -14,6 +14,20 @@ void cria_model_options_init(cria_model_options *options, size_t size) {
     cria_options_export(options, size, &defaults, sizeof defaults);
 }
 
+/* Here, since placing a model leaves room for the engine that will run it. */
+void cria_engine_options_init(cria_engine_options *options, size_t size) {
+    cria_engine_options defaults = {
+        .n_sequences = 4,
+        .kv_unified = true,
+        .n_ubatch = 512,
+        .cache_type_k = "f16",
+        .cache_type_v = "f16",
+        .n_checkpoints = 8,
+        .n_draft_max = CRIA_UNLIMITED,
+    };
+    cria_options_export(options, size, &defaults, sizeof defaults);
+}
+
 static cria_status describe_files(cria_model *model, cria_error *err) {
     const cria_checkpoint *checkpoint = model->source.checkpoint;
     cria_str architecture = CRIA_STR("");
@@ -78,8 +92,9 @@ static cria_status load(cria_model *model, const char *path, const cria_model_op
 cria_status cria_model_load(const char *path, const cria_model_options *options, cria_model **out, cria_error *err) {
     *out = NULL;
     if (!path || !*path) return cria_fail(err, CRIA_ERR_INVALID, "no model was named; give a GGUF file or a folder");
-    cria_model_options chosen = {0};
-    cria_options_import(&chosen, sizeof chosen, options);
+    cria_model_options chosen;
+    cria_model_options_init(&chosen, sizeof chosen);
+    CRIA_TRY(cria_options_import(&chosen, sizeof chosen, options, "cria_model_options", err));
 
     cria_model *model = cria_calloc(1, sizeof *model);
     if (!model) return cria_no_memory(err);

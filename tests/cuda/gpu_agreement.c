@@ -1,6 +1,7 @@
 /* gpu_agreement MODEL [SETTING=VALUE...]: runs two requests on the GPU, first alone and then together, with a drafter
  * and in other chunks. They must get the same bits both times, unless cuBLAS had a part, and results close to the
  * CPU's. Prints, as JSON, what it saw. The settings are those in read_settings. */
+#include "engine/engine.h"
 #include "support/testing.h"
 #include "support/transcript.h"
 
@@ -83,7 +84,7 @@ static cria_engine *start(const cria_model *model, bool is_alone) {
         options.draft_path = NULL;
     }
     cria_engine *engine;
-    CHECK_OK(cria_engine_create(model, &options, &engine, &err));
+    CHECK_OK(cria_engine_create_poisoned(model, &options, &engine, &err));
     return engine;
 }
 
@@ -178,7 +179,6 @@ int main(int argc, char **argv) {
     together.n_ubatch = 27;
     together.n_threads = placement.n_threads = 1;
     together.n_draft_min = together.n_draft_max = N_DRAFTED;
-    together.poison = true;
     read_settings(argv + 2);
     const struct CMUnitTest tests[] = {cmocka_unit_test(the_gpu_agrees_with_itself_and_with_the_cpu)};
     return cmocka_run_group_tests(tests, NULL, NULL);

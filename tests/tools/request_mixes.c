@@ -163,7 +163,6 @@ static cria_engine_options random_engine_options(test_random *random, bool is_un
     options.n_ubatch = row_counts[test_random_below(random, CRIA_COUNT(row_counts))];
     options.n_threads = 1 + test_random_below(random, 3);
     options.n_checkpoints = test_random_below(random, 6);
-    options.poison = true;
     return options;
 }
 
@@ -207,7 +206,7 @@ TEST(every_request_gets_the_bits_that_it_gets_alone) {
             cria_engine_options options = random_engine_options(&random, round < 2);
             cria_engine *engine;
             choose_drafting(&options, round % 2, &random);
-            CHECK_OK(cria_engine_create(&watched, &options, &engine, &err));
+            CHECK_OK(cria_engine_create_poisoned(&watched, &options, &engine, &err));
             if (round % 2 && !spec_type && model->info.generates) {
                 cria_drafter **first = engine->speculation.drafters;
                 (*first)->destroy(*first);

@@ -76,7 +76,7 @@ cria_status cria_chat_build(const cria_chat_templates *templates, cria_vocabular
                             const cria_chat_options *options, cria_chat **out, cria_error *err) {
     *out = NULL;
     cria_chat_options settings = DEFAULTS;
-    cria_options_import(&settings, sizeof settings, options);
+    CRIA_TRY(cria_options_import(&settings, sizeof settings, options, "cria_chat_options", err));
     cria_chat *chat = cria_calloc(1, sizeof *chat);
     if (!chat) return cria_no_memory(err);
     cria_status status = fill(chat, templates, vocabulary, &settings, err);
