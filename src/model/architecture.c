@@ -2,10 +2,12 @@
 
 #include "base/buffer.h"
 
-static const cria_architecture *const FAMILIES[] = {
-    cria_bert,  cria_gemma3, cria_gemma4, cria_gpt2,  cria_gpt_oss,
-    cria_llama, cria_phi3,   cria_qwen2,  cria_qwen3, cria_qwen35,
-};
+/* The build defines EACH_FAMILY as FAMILY(name) for each file of architectures/. */
+#define FAMILY(name) extern const cria_architecture cria_##name[];
+EACH_FAMILY
+#undef FAMILY
+#define FAMILY(name) cria_##name,
+static const cria_architecture *const FAMILIES[] = {EACH_FAMILY};
 
 static const char *key_of(const cria_architecture *architecture, cria_architecture_key key) {
     return key == CRIA_BY_GGUF_NAME ? architecture->name : architecture->model_type;

@@ -1,4 +1,4 @@
-/* architecture.h: what a file of architectures/ provides, and the list of them. See docs/adding-a-model.md. */
+/* architecture.h: what a file of architectures/ provides, and finding one by name. See docs/adding-a-model.md. */
 #pragma once
 
 #include "base/span.h"
@@ -19,6 +19,7 @@ typedef struct {
     double value;
 } cria_default;
 
+/* A file architectures/NAME.c defines the array cria_NAME: a row for each model type, then a zeroed one. */
 typedef struct {
     const char *name;                  /* GGUF's general.architecture. The first row with a name serves GGUF files. */
     const char *model_type;            /* config.json's. */
@@ -26,10 +27,6 @@ typedef struct {
     void (*import)(cria_importer *im); /* Translates a folder's settings and weights into GGUF's terms. */
     void (*build)(cria_builder *b);    /* The equations. */
 } cria_architecture;
-
-/* Each file has a row for each model type that it serves, then a zeroed one. */
-extern const cria_architecture cria_bert[], cria_gemma3[], cria_gemma4[], cria_gpt2[], cria_gpt_oss[], cria_llama[],
-    cria_phi3[], cria_qwen2[], cria_qwen3[], cria_qwen35[];
 
 typedef enum { CRIA_BY_GGUF_NAME, CRIA_BY_MODEL_TYPE } cria_architecture_key;
 

@@ -52,6 +52,8 @@ static const cria_weight_name NAMES[] = {
     {0},
 };
 
+extern const cria_architecture cria_gemma4[];
+
 static void import(cria_importer *im) {
     cria_gemma4->import(im);
     cria_set_count(im, "embedding_length_out", cria_config_count(im, "backbone_hidden_size"));
