@@ -6,60 +6,31 @@
 #include <math.h>
 #include <stdlib.h>
 
-#define NAMED(name) #name, offsetof(cria_sampling, name)
+static float within(float value, float low, float high) {
+    return fminf(fmaxf(value, low), high);
+}
 
-/* A value outside a range is moved to its nearer end, as llama-server does. The engine refuses other nonsense. */
-#define ANY -INFINITY, INFINITY
-
-static const struct {
-    const char *key;
-    size_t offset;
-    float low, high;
-} REALS[] = {
-    {NAMED(temperature), 0, INFINITY},
-    {NAMED(dynatemp_range), ANY},
-    {NAMED(dynatemp_exponent), ANY},
-    {NAMED(top_p), 0, 1},
-    {NAMED(min_p), 0, 1},
-    {NAMED(typical_p), ANY},
-    {NAMED(top_n_sigma), ANY},
-    {NAMED(xtc_probability), 0, 1},
-    {NAMED(xtc_threshold), 0, 1},
-    {NAMED(repeat_penalty), ANY},
-    {NAMED(frequency_penalty), ANY},
-    {NAMED(presence_penalty), ANY},
-    {NAMED(dry_multiplier), ANY},
-    {NAMED(dry_base), ANY},
-    {NAMED(mirostat_tau), ANY},
-    {NAMED(mirostat_eta), ANY},
-    {NAMED(adaptive_target), -INFINITY, 1},
-    {NAMED(adaptive_decay), ANY},
-};
-
-static const struct {
-    const char *key;
-    size_t offset;
-    uint32_t if_negative;
-} COUNTS[] = {
-    {NAMED(top_k), 0},
-    {NAMED(min_keep), 0},
-    {NAMED(mirostat), 0},
-    {NAMED(dry_allowed_length), 0},
-    {NAMED(repeat_last_n), CRIA_UNLIMITED},
-    {NAMED(dry_penalty_last_n), CRIA_UNLIMITED},
-};
-
-static void read_numbers(fields in, const cria_sampling *defaults, cria_sampling *sampling) {
+/* llama-server mends these values, and its clients count on that. The engine refuses other nonsense. */
+static void move_into_range(const cria_sampling *defaults, cria_sampling *s) {
     enum { LAST_MIROSTAT = 2 };
-    for (size_t i = 0; i < CRIA_COUNT(REALS); i++) {
-        float *value = (float *)((char *)sampling + REALS[i].offset);
-        field_real(in, REALS[i].key, value);
-        *value = fminf(fmaxf(*value, REALS[i].low), REALS[i].high);
+    s->temperature = fmaxf(s->temperature, 0);
+    s->top_p = within(s->top_p, 0, 1);
+    s->min_p = within(s->min_p, 0, 1);
+    s->xtc_probability = within(s->xtc_probability, 0, 1);
+    s->xtc_threshold = within(s->xtc_threshold, 0, 1);
+    s->adaptive_target = fminf(s->adaptive_target, 1);
+    s->mirostat = cria_min(s->mirostat, LAST_MIROSTAT);
+    if (s->dry_base < 1) s->dry_base = defaults->dry_base;
+}
+
+static void read_numbers(fields in, cria_sampling *sampling) {
+    for (const cria_sampling_number *number = cria_sampling_numbers; number->name; number++) {
+        void *field = (char *)sampling + number->offset;
+        if (number->kind == CRIA_REAL)
+            field_real(in, number->name, field);
+        else
+            field_count_or(in, number->name, cria_sampling_if_negative(number), field);
     }
-    for (size_t i = 0; i < CRIA_COUNT(COUNTS); i++)
-        field_count_or(in, COUNTS[i].key, COUNTS[i].if_negative, (uint32_t *)((char *)sampling + COUNTS[i].offset));
-    sampling->mirostat = cria_min(sampling->mirostat, LAST_MIROSTAT);
-    if (sampling->dry_base < 1) sampling->dry_base = defaults->dry_base;
 }
 
 static void read_seed(fields in, uint64_t *seed) {
@@ -143,7 +114,8 @@ void read_sampling(generation *g) {
     fields in = g->x->in;
     const cria_sampling *defaults = &g->x->server->sampling.settings;
     g->sampling = *defaults;
-    read_numbers(in, defaults, &g->sampling);
+    read_numbers(in, &g->sampling);
+    move_into_range(defaults, &g->sampling);
     read_seed(in, &g->sampling.seed);
     field_bool(in, "ignore_eos", &g->sampling.ignore_eos);
     field_strings(in, "dry_sequence_breakers", &g->arena, &g->sampling.dry_sequence_breakers);
@@ -159,10 +131,10 @@ json_t *sampling_json(const cria_sampling *sampling, uint32_t max_tokens) {
     json_t *out = OBJECT(PAIR("seed", (int64_t)sampling->seed), PAIR("n_predict", (int32_t)max_tokens),
                          PAIR("max_tokens", (int32_t)max_tokens),
                          PAIR("ignore_eos", json_boolean(sampling->ignore_eos)), PAIR("samplers", order));
-    const char *settings = (const char *)sampling;
-    for (size_t i = 0; i < CRIA_COUNT(REALS); i++)
-        out = EXTENDED(out, PAIR(REALS[i].key, *(const float *)(settings + REALS[i].offset)));
-    for (size_t i = 0; i < CRIA_COUNT(COUNTS); i++)
-        out = EXTENDED(out, PAIR(COUNTS[i].key, *(const int32_t *)(settings + COUNTS[i].offset)));
+    for (const cria_sampling_number *number = cria_sampling_numbers; number->name; number++) {
+        const void *field = (const char *)sampling + number->offset;
+        out = EXTENDED(out, number->kind == CRIA_REAL ? PAIR(number->name, *(const float *)field)
+                                                      : PAIR(number->name, *(const int32_t *)field));
+    }
     return out;
 }

@@ -31,62 +31,11 @@ struct cria_sampler {
     double probability_sum, n_summed; /* Adaptive-p's decaying average of the drawn tokens' probabilities. */
 };
 
-/* ---- The chain ---- */
-
-static bool is_on(const cria_sampling *s, cria_sampler_kind kind) {
-    switch (kind) {
-    case CRIA_SAMPLER_PENALTIES:
-        return s->repeat_last_n > 0 &&
-               (s->repeat_penalty != 1 || s->frequency_penalty != 0 || s->presence_penalty != 0);
-    case CRIA_SAMPLER_DRY: return s->dry_multiplier != 0 && s->dry_base >= 1 && s->dry_penalty_last_n > 0;
-    case CRIA_SAMPLER_TOP_N_SIGMA: return s->top_n_sigma > 0;
-    case CRIA_SAMPLER_TOP_K: return s->top_k > 0;
-    case CRIA_SAMPLER_TYPICAL: return s->typical_p < 1;
-    case CRIA_SAMPLER_TOP_P: return s->top_p < 1;
-    case CRIA_SAMPLER_MIN_P: return s->min_p > 0;
-    case CRIA_SAMPLER_XTC: return s->xtc_probability > 0 && s->xtc_threshold <= 0.5F;
-    case CRIA_SAMPLER_TEMPERATURE: return s->temperature != 1 || s->dynatemp_range > 0;
-    case CRIA_SAMPLER_INFILL: return true;
-    case CRIA_SAMPLER_ADAPTIVE_P: return s->adaptive_target >= 0;
-    }
-    return false;
-}
-
-static cria_sample_chain chain_of(const cria_sampling *s) {
-    if (s->mirostat)
-        return (cria_sample_chain){.stages = {CRIA_SAMPLER_TEMPERATURE},
-                                   .n_stages = 1,
-                                   .selector = s->mirostat == 1 ? CRIA_SELECT_MIROSTAT_1 : CRIA_SELECT_MIROSTAT_2,
-                                   .temperature = s->temperature};
-    cria_sample_chain chain = {
-        .top_k = s->top_k,
-        .min_keep = s->min_keep,
-        .top_p = s->top_p,
-        .min_p = s->min_p,
-        .typical_p = s->typical_p,
-        .top_n_sigma = s->top_n_sigma,
-        .temperature = s->temperature,
-        .dynatemp_range = s->dynatemp_range,
-        .dynatemp_exponent = s->dynatemp_exponent,
-        .xtc_probability = s->xtc_probability,
-        .xtc_threshold = s->xtc_threshold,
-        .repeat_penalty = s->repeat_penalty,
-    };
-    for (size_t i = 0; i < s->n_samplers; i++) {
-        if (!is_on(s, s->samplers[i])) continue;
-        if (s->samplers[i] == CRIA_SAMPLER_ADAPTIVE_P)
-            chain.selector = CRIA_SELECT_ADAPTIVE_P;
-        else
-            chain.stages[chain.n_stages++] = (uint8_t)s->samplers[i];
-    }
-    return chain;
-}
+/* ---- Setting up ---- */
 
 static bool has_stage(const cria_sampler *sampler, cria_sampler_kind kind) {
     return memchr(sampler->row.chain.stages, (int)kind, sampler->row.chain.n_stages) != NULL;
 }
-
-/* ---- Setting up ---- */
 
 static void ban_all(float *sums, cria_token_span tokens) {
     for (size_t i = 0; i < tokens.len; i++) sums[tokens.data[i]] = -INFINITY;
@@ -176,7 +125,7 @@ static bool init_infill(cria_sampler *sampler) {
 static cria_status init_sampler(cria_sampler *sampler, cria_sampler_shape shape, cria_error *err) {
     const cria_sampling *settings = &sampler->settings;
     CRIA_TRY(cria_sampling_check(settings, sampler->n_vocab, err));
-    sampler->row = (cria_sample_row){.mode = CRIA_SAMPLE_DRAW, .chain = chain_of(settings)};
+    sampler->row = (cria_sample_row){.mode = CRIA_SAMPLE_DRAW, .chain = cria_sampling_chain(settings)};
     sampler->mu = 2.0 * settings->mirostat_tau;
     sampler->n_summed = 1 / (1.0 - settings->adaptive_decay);
     sampler->probability_sum = settings->adaptive_target * sampler->n_summed;

@@ -1,5 +1,6 @@
 #include "engine/sampling_settings.h"
 
+#include "base/buffer.h"
 #include "base/log.h"
 #include "base/options.h"
 #include "load/loaded.h"
@@ -7,7 +8,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-/* ---- Names ---- */
+/* ---- What a sampler is to the host. docs/sampling.md lists the steps for adding one. ---- */
 
 static const struct {
     char letter;
@@ -25,6 +26,88 @@ static const struct {
     [CRIA_SAMPLER_INFILL] = {'i', {"infill"}},
     [CRIA_SAMPLER_ADAPTIVE_P] = {'a', {"adaptive_p"}},
 };
+
+#define NAMED(field) #field, offsetof(cria_sampling, field)
+#define ANY -INFINITY, INFINITY
+
+const cria_sampling_number cria_sampling_numbers[] = {
+    {NAMED(temperature), CRIA_REAL, 0.8F, ANY, "general.sampling.temp"},
+    {NAMED(dynatemp_range), CRIA_REAL, 0, ANY, NULL},
+    {NAMED(dynatemp_exponent), CRIA_REAL, 1, 0, INFINITY, NULL},
+    {NAMED(top_k), CRIA_COUNT_OR_OFF, 40, ANY, "general.sampling.top_k"},
+    {NAMED(top_p), CRIA_REAL, 0.95F, 0, INFINITY, "general.sampling.top_p"},
+    {NAMED(min_p), CRIA_REAL, 0.05F, -INFINITY, 1, "general.sampling.min_p"},
+    {NAMED(typical_p), CRIA_REAL, 1, 0, INFINITY, NULL},
+    {NAMED(top_n_sigma), CRIA_REAL, -1, ANY, NULL},
+    {NAMED(min_keep), CRIA_COUNT_OR_OFF, 0, ANY, NULL},
+    {NAMED(xtc_probability), CRIA_REAL, 0, -INFINITY, 1, "general.sampling.xtc_probability"},
+    {NAMED(xtc_threshold), CRIA_REAL, 0.1F, 0, INFINITY, "general.sampling.xtc_threshold"},
+    {NAMED(repeat_last_n), CRIA_COUNT_OR_ALL, 64, ANY, "general.sampling.penalty_last_n"},
+    {NAMED(repeat_penalty), CRIA_REAL, 1, ANY, "general.sampling.penalty_repeat"},
+    {NAMED(frequency_penalty), CRIA_REAL, 0, ANY, NULL},
+    {NAMED(presence_penalty), CRIA_REAL, 0, ANY, NULL},
+    {NAMED(dry_multiplier), CRIA_REAL, 0, ANY, NULL},
+    {NAMED(dry_base), CRIA_REAL, 1.75F, ANY, NULL},
+    {NAMED(dry_allowed_length), CRIA_COUNT_OR_OFF, 2, ANY, NULL},
+    {NAMED(dry_penalty_last_n), CRIA_COUNT_OR_ALL, 64, ANY, NULL},
+    {NAMED(mirostat), CRIA_COUNT_OR_OFF, 0, 0, 2, "general.sampling.mirostat"},
+    {NAMED(mirostat_tau), CRIA_REAL, 5, 0, INFINITY, "general.sampling.mirostat_tau"},
+    {NAMED(mirostat_eta), CRIA_REAL, 0.1F, 0, INFINITY, "general.sampling.mirostat_eta"},
+    {NAMED(adaptive_target), CRIA_REAL, -1, -INFINITY, 1, NULL},
+    {NAMED(adaptive_decay), CRIA_REAL, 0.9F, 0, 0.99F, NULL},
+    {0},
+};
+
+static bool is_on(const cria_sampling *s, cria_sampler_kind kind) {
+    switch (kind) {
+    case CRIA_SAMPLER_PENALTIES:
+        return s->repeat_last_n > 0 &&
+               (s->repeat_penalty != 1 || s->frequency_penalty != 0 || s->presence_penalty != 0);
+    case CRIA_SAMPLER_DRY: return s->dry_multiplier != 0 && s->dry_base >= 1 && s->dry_penalty_last_n > 0;
+    case CRIA_SAMPLER_TOP_N_SIGMA: return s->top_n_sigma > 0;
+    case CRIA_SAMPLER_TOP_K: return s->top_k > 0;
+    case CRIA_SAMPLER_TYPICAL: return s->typical_p < 1;
+    case CRIA_SAMPLER_TOP_P: return s->top_p < 1;
+    case CRIA_SAMPLER_MIN_P: return s->min_p > 0;
+    case CRIA_SAMPLER_XTC: return s->xtc_probability > 0 && s->xtc_threshold <= 0.5F;
+    case CRIA_SAMPLER_TEMPERATURE: return s->temperature != 1 || s->dynatemp_range > 0;
+    case CRIA_SAMPLER_INFILL: return true;
+    case CRIA_SAMPLER_ADAPTIVE_P: return s->adaptive_target >= 0;
+    }
+    return false;
+}
+
+cria_sample_chain cria_sampling_chain(const cria_sampling *s) {
+    if (s->mirostat)
+        return (cria_sample_chain){.stages = {CRIA_SAMPLER_TEMPERATURE},
+                                   .n_stages = 1,
+                                   .selector = s->mirostat == 1 ? CRIA_SELECT_MIROSTAT_1 : CRIA_SELECT_MIROSTAT_2,
+                                   .temperature = s->temperature};
+    cria_sample_chain chain = {
+        .top_k = s->top_k,
+        .min_keep = s->min_keep,
+        .top_p = s->top_p,
+        .min_p = s->min_p,
+        .typical_p = s->typical_p,
+        .top_n_sigma = s->top_n_sigma,
+        .temperature = s->temperature,
+        .dynatemp_range = s->dynatemp_range,
+        .dynatemp_exponent = s->dynatemp_exponent,
+        .xtc_probability = s->xtc_probability,
+        .xtc_threshold = s->xtc_threshold,
+        .repeat_penalty = s->repeat_penalty,
+    };
+    for (size_t i = 0; i < s->n_samplers; i++) {
+        if (!is_on(s, s->samplers[i])) continue;
+        if (s->samplers[i] == CRIA_SAMPLER_ADAPTIVE_P)
+            chain.selector = CRIA_SELECT_ADAPTIVE_P;
+        else
+            chain.stages[chain.n_stages++] = (uint8_t)s->samplers[i];
+    }
+    return chain;
+}
+
+/* ---- Names ---- */
 
 const char *cria_sampler_name(cria_sampler_kind kind) {
     return SAMPLERS[kind].names[0];
@@ -48,6 +131,16 @@ static bool is_named(size_t kind, cria_str text) {
     return false;
 }
 
+static cria_status no_such_sampler(cria_str name, cria_error *err) {
+    cria_buffer known = {0};
+    for (size_t kind = 0; kind < CRIA_COUNT(SAMPLERS); kind++)
+        cria_buffer_printf(&known, "%s%s (%c)", kind ? ", " : "", SAMPLERS[kind].names[0], SAMPLERS[kind].letter);
+    cria_error_set(err, CRIA_ERR_INVALID, "samplers: there is no \"%.*s\"; use %s", CRIA_STR_ARG(name),
+                   cria_buffer_view(&known).data);
+    cria_buffer_deinit(&known);
+    return CRIA_ERR_INVALID;
+}
+
 static cria_status append_sampler(cria_sampling *sampling, size_t kind, cria_error *err) {
     if (sampling->n_samplers == CRIA_MAX_SAMPLERS)
         return cria_fail(err, CRIA_ERR_INVALID, "samplers: at most %d can be listed", CRIA_MAX_SAMPLERS);
@@ -64,11 +157,7 @@ cria_status cria_sampling_order_by_names(cria_sampling *sampling, cria_str names
         if (name.len == 0) continue;
         size_t kind = 0;
         while (kind < CRIA_COUNT(SAMPLERS) && !is_named(kind, name)) kind++;
-        if (kind == CRIA_COUNT(SAMPLERS))
-            return cria_fail(err, CRIA_ERR_INVALID,
-                             "samplers: there is no \"%.*s\"; use penalties, dry, top_n_sigma, top_k, typ_p, top_p, "
-                             "min_p, xtc, temperature, infill or adaptive_p",
-                             CRIA_STR_ARG(name));
+        if (kind == CRIA_COUNT(SAMPLERS)) return no_such_sampler(name, err);
         CRIA_TRY(append_sampler(&changed, kind, err));
     }
     *sampling = changed;
@@ -81,9 +170,7 @@ cria_status cria_sampling_order_by_letters(cria_sampling *sampling, cria_str let
     for (size_t i = 0; i < letters.len; i++) {
         size_t kind = 0;
         while (kind < CRIA_COUNT(SAMPLERS) && SAMPLERS[kind].letter != letters.data[i]) kind++;
-        if (kind == CRIA_COUNT(SAMPLERS))
-            return cria_fail(err, CRIA_ERR_INVALID, "samplers: \"%.*s\" has a letter that is not among edskypmxtia",
-                             CRIA_STR_ARG(letters));
+        if (kind == CRIA_COUNT(SAMPLERS)) return no_such_sampler(cria_str_slice(letters, i, i + 1), err);
         CRIA_TRY(append_sampler(&changed, kind, err));
     }
     *sampling = changed;
@@ -92,41 +179,21 @@ cria_status cria_sampling_order_by_letters(cria_sampling *sampling, cria_str let
 
 /* ---- Checks ---- */
 
-static cria_status check_number(const char *field, float value, float low, float high, cria_error *err) {
-    if (!isfinite(value))
-        return cria_fail(err, CRIA_ERR_INVALID, "%s is %g, but must be a finite number", field, value);
-    if (value < low) return cria_fail(err, CRIA_ERR_INVALID, "%s is %g, but must be at least %g", field, value, low);
-    if (value > high) return cria_fail(err, CRIA_ERR_INVALID, "%s is %g, but must be at most %g", field, value, high);
+static cria_status check_number(const cria_sampling *s, const cria_sampling_number *number, cria_error *err) {
+    const char *name = number->name;
+    const void *field = (const char *)s + number->offset;
+    double value = number->kind == CRIA_REAL ? (double)*(const float *)field : *(const uint32_t *)field;
+    if (!isfinite(value)) return cria_fail(err, CRIA_ERR_INVALID, "%s is %g, but must be a finite number", name, value);
+    if (value < number->low)
+        return cria_fail(err, CRIA_ERR_INVALID, "%s is %g, but must be at least %g", name, value, number->low);
+    if (value > number->high)
+        return cria_fail(err, CRIA_ERR_INVALID, "%s is %g, but must be at most %g", name, value, number->high);
     return CRIA_OK;
 }
 
 static cria_status check_numbers(const cria_sampling *s, cria_error *err) {
-    const struct {
-        const char *field;
-        float value, low, high;
-    } numbers[] = {
-        {"temperature", s->temperature, -INFINITY, INFINITY},
-        {"dynatemp_range", s->dynatemp_range, -INFINITY, INFINITY},
-        {"dynatemp_exponent", s->dynatemp_exponent, 0, INFINITY},
-        {"top_p", s->top_p, 0, INFINITY},
-        {"min_p", s->min_p, -INFINITY, 1},
-        {"typical_p", s->typical_p, 0, INFINITY},
-        {"top_n_sigma", s->top_n_sigma, -INFINITY, INFINITY},
-        {"xtc_probability", s->xtc_probability, -INFINITY, 1},
-        {"xtc_threshold", s->xtc_threshold, 0, INFINITY},
-        {"repeat_penalty", s->repeat_penalty, -INFINITY, INFINITY},
-        {"frequency_penalty", s->frequency_penalty, -INFINITY, INFINITY},
-        {"presence_penalty", s->presence_penalty, -INFINITY, INFINITY},
-        {"dry_multiplier", s->dry_multiplier, -INFINITY, INFINITY},
-        {"dry_base", s->dry_base, -INFINITY, INFINITY},
-        {"mirostat", (float)s->mirostat, 0, 2},
-        {"mirostat_tau", s->mirostat_tau, 0, INFINITY},
-        {"mirostat_eta", s->mirostat_eta, 0, INFINITY},
-        {"adaptive_target", s->adaptive_target, -INFINITY, 1},
-        {"adaptive_decay", s->adaptive_decay, 0, 0.99F},
-    };
-    for (size_t i = 0; i < CRIA_COUNT(numbers); i++)
-        CRIA_TRY(check_number(numbers[i].field, numbers[i].value, numbers[i].low, numbers[i].high, err));
+    for (const cria_sampling_number *number = cria_sampling_numbers; number->name; number++)
+        CRIA_TRY(check_number(s, number, err));
     if (s->repeat_penalty <= 0)
         return cria_fail(err, CRIA_ERR_INVALID, "repeat_penalty is %g, but must be above 0; 1 turns it off",
                          s->repeat_penalty);
@@ -174,41 +241,34 @@ cria_status cria_sampling_check(const cria_sampling *sampling, size_t n_vocab, c
 
 static const cria_str DEFAULT_BREAKERS[] = {CRIA_STR("\n"), CRIA_STR(":"), CRIA_STR("\""), CRIA_STR("*")};
 
-static const cria_sampling DEFAULTS = {
-    .size = sizeof(cria_sampling),
-    .seed = CRIA_FRESH_SEED,
-    .samplers = {CRIA_SAMPLER_PENALTIES, CRIA_SAMPLER_DRY, CRIA_SAMPLER_TOP_N_SIGMA, CRIA_SAMPLER_TOP_K,
-                 CRIA_SAMPLER_TYPICAL, CRIA_SAMPLER_TOP_P, CRIA_SAMPLER_MIN_P, CRIA_SAMPLER_XTC,
-                 CRIA_SAMPLER_TEMPERATURE},
-    .n_samplers = 9,
-    .temperature = 0.8F,
-    .dynatemp_exponent = 1,
-    .top_k = 40,
-    .top_p = 0.95F,
-    .min_p = 0.05F,
-    .typical_p = 1,
-    .top_n_sigma = -1,
-    .xtc_threshold = 0.1F,
-    .repeat_last_n = 64,
-    .repeat_penalty = 1,
-    .dry_base = 1.75F,
-    .dry_allowed_length = 2,
-    .dry_penalty_last_n = 64,
-    .dry_sequence_breakers = {DEFAULT_BREAKERS, CRIA_COUNT(DEFAULT_BREAKERS)},
-    .mirostat_tau = 5,
-    .mirostat_eta = 0.1F,
-    .adaptive_target = -1,
-    .adaptive_decay = 0.9F,
-};
+static cria_sampling defaults(void) {
+    cria_sampling s = {
+        .seed = CRIA_FRESH_SEED,
+        .samplers = {CRIA_SAMPLER_PENALTIES, CRIA_SAMPLER_DRY, CRIA_SAMPLER_TOP_N_SIGMA, CRIA_SAMPLER_TOP_K,
+                     CRIA_SAMPLER_TYPICAL, CRIA_SAMPLER_TOP_P, CRIA_SAMPLER_MIN_P, CRIA_SAMPLER_XTC,
+                     CRIA_SAMPLER_TEMPERATURE},
+        .n_samplers = 9,
+        .dry_sequence_breakers = {DEFAULT_BREAKERS, CRIA_COUNT(DEFAULT_BREAKERS)},
+    };
+    for (const cria_sampling_number *number = cria_sampling_numbers; number->name; number++) {
+        void *field = (char *)&s + number->offset;
+        if (number->kind == CRIA_REAL)
+            *(float *)field = number->usual;
+        else
+            *(uint32_t *)field = (uint32_t)number->usual;
+    }
+    return s;
+}
 
-/* Files say -1 for "no limit". */
-static cria_status read_count(const cria_metadata *metadata, const char *key, uint32_t if_negative, uint32_t *out,
-                              cria_error *err) {
-    const cria_meta_entry *entry = cria_metadata_find(metadata, key);
+static cria_status read_number(const cria_metadata *metadata, const cria_sampling_number *number, cria_sampling *s,
+                               cria_error *err) {
+    void *field = (char *)s + number->offset;
+    if (number->kind == CRIA_REAL) return cria_metadata_f32(metadata, number->key, field, err);
+    const cria_meta_entry *entry = cria_metadata_find(metadata, number->key);
     int64_t value;
     if (!entry || entry->is_array || !cria_meta_entry_integer(entry, 0, &value) || value >= 0)
-        return cria_metadata_u32(metadata, key, out, err);
-    *out = if_negative;
+        return cria_metadata_u32(metadata, number->key, field, err);
+    *(uint32_t *)field = cria_sampling_if_negative(number);
     return CRIA_OK;
 }
 
@@ -216,26 +276,17 @@ static cria_status read_recommended(const cria_metadata *metadata, cria_sampling
     cria_str order = {0};
     CRIA_TRY(cria_metadata_string(metadata, "general.sampling.sequence", &order, err));
     if (order.len) CRIA_TRY(cria_sampling_order_by_names(s, order, err));
-    CRIA_TRY(read_count(metadata, "general.sampling.top_k", 0, &s->top_k, err));
-    CRIA_TRY(cria_metadata_f32(metadata, "general.sampling.top_p", &s->top_p, err));
-    CRIA_TRY(cria_metadata_f32(metadata, "general.sampling.min_p", &s->min_p, err));
-    CRIA_TRY(cria_metadata_f32(metadata, "general.sampling.xtc_probability", &s->xtc_probability, err));
-    CRIA_TRY(cria_metadata_f32(metadata, "general.sampling.xtc_threshold", &s->xtc_threshold, err));
-    CRIA_TRY(cria_metadata_f32(metadata, "general.sampling.temp", &s->temperature, err));
-    CRIA_TRY(read_count(metadata, "general.sampling.penalty_last_n", CRIA_UNLIMITED, &s->repeat_last_n, err));
-    CRIA_TRY(cria_metadata_f32(metadata, "general.sampling.penalty_repeat", &s->repeat_penalty, err));
-    CRIA_TRY(read_count(metadata, "general.sampling.mirostat", 0, &s->mirostat, err));
-    CRIA_TRY(cria_metadata_f32(metadata, "general.sampling.mirostat_tau", &s->mirostat_tau, err));
-    CRIA_TRY(cria_metadata_f32(metadata, "general.sampling.mirostat_eta", &s->mirostat_eta, err));
+    for (const cria_sampling_number *number = cria_sampling_numbers; number->name; number++)
+        if (number->key) CRIA_TRY(read_number(metadata, number, s, err));
     return check_numbers(s, err);
 }
 
 void cria_sampling_init(cria_sampling *sampling, size_t size, const cria_model *model) {
-    cria_sampling settings = DEFAULTS;
+    cria_sampling settings = defaults();
     cria_error err;
     if (model && read_recommended(&model->source.checkpoint->metadata, &settings, &err) != CRIA_OK) {
         cria_log(CRIA_LOG_WARNING, "the model's sampling settings are not used: %s", err.message);
-        settings = DEFAULTS;
+        settings = defaults();
     }
     cria_options_export(sampling, size, &settings, sizeof settings);
 }

@@ -254,7 +254,7 @@ def test_the_model_recommends_and_flags_override(tmp_path):
         ({"adaptive_decay": 1}, "adaptive_decay is 1"),
         ({"seed": -2}, "--seed"),
         ({"samplers": "top_k;top_q"}, '"top_q"'),
-        ({"sampler_seq": "kz"}, '"kz"'),
+        ({"sampler_seq": "kz"}, '"z"; use penalties (e), dry (d),'),
         ({"sampler_seq": "k" * 17}, "at most 16"),
         ({"dry_sequence_breaker": [""]}, "dry_sequence_breakers[0]"),
         ({"logit_bias": [(203, 1.0)]}, "logit_bias names token 203"),
