@@ -23,6 +23,7 @@ static bool allocate_step(cria_engine *engine, const cria_executor_options *limi
     size_t n_sequences = engine->info.n_sequences;
     engine->running = cria_arena_alloc(arena, n_sequences, sizeof *engine->running);
     step->parts = cria_arena_alloc(arena, n_sequences, sizeof *step->parts);
+    step->part_indices = cria_arena_alloc(arena, n_sequences, sizeof *step->part_indices);
     step->drafts = cria_arena_alloc(arena, n_sequences, sizeof *step->drafts);
     step->runs = cria_arena_alloc(arena, limits->max_runs, sizeof *step->runs);
     step->tokens = cria_arena_alloc(arena, limits->max_rows, sizeof *step->tokens);
@@ -31,8 +32,8 @@ static bool allocate_step(cria_engine *engine, const cria_executor_options *limi
     step->samples = cria_arena_alloc(arena, limits->max_outputs, sizeof *step->samples);
     step->mask_len = cria_ceil_div(engine->model->info.n_vocab, 64);
     step->masks = cria_arena_alloc(arena, limits->max_outputs, step->mask_len * sizeof *step->masks);
-    return engine->running && step->parts && step->drafts && step->runs && step->tokens && step->positions &&
-           step->segments && step->samples && step->masks;
+    return engine->running && step->parts && step->part_indices && step->drafts && step->runs && step->tokens &&
+           step->positions && step->segments && step->samples && step->masks;
 }
 
 static cria_status init_engine(cria_engine *engine, const cria_engine_options *options, bool poison, cria_error *err) {
@@ -83,7 +84,7 @@ static cria_status create_engine(const cria_model *model, const cria_engine_opti
 
                             .mutex = PTHREAD_MUTEX_INITIALIZER,
                             .has_work = PTHREAD_COND_INITIALIZER,
-                            .arrivals_end = &engine->arrivals};
+                            .queue = TAILQ_HEAD_INITIALIZER(engine->queue)};
     cria_status status = init_engine(engine, &given, poison, err);
     if (status == CRIA_OK)
         *out = engine;

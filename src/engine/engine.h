@@ -16,6 +16,7 @@ typedef struct {
 typedef struct {
     cria_step_part *parts;
     uint32_t n_parts;
+    uint32_t *part_indices; /* By a cache sequence's index. Stale unless that part is the sequence's. */
     cria_draft *drafts;
 
     cria_batch batch; /* Points into the arrays below. */
@@ -41,7 +42,7 @@ struct cria_engine {
     cria_executor *executor;
     cria_cache *cache;
     cria_speculation speculation;
-    cria_request *active;    /* Oldest first. */
+    cria_request *active;    /* Oldest first, and no more than there are sequences. */
     cria_sequence **running; /* In the order in which they were admitted. */
     uint32_t n_running;
     cria_step step;
@@ -49,7 +50,8 @@ struct cria_engine {
 
     pthread_mutex_t mutex; /* Guards the rest, and what requests publish. */
     pthread_cond_t has_work;
-    cria_request *arrivals, **arrivals_end;
+    TAILQ_HEAD(, cria_request) queue; /* Requests that are not yet active, oldest first. */
+    uint32_t n_queued;                /* Their sequences. */
     bool is_stopping;
     cria_engine_stats published;
 };

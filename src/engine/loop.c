@@ -4,22 +4,62 @@
 #include "base/span.h"
 #include "base/system.h"
 
+/* Needs the mutex. Returns how many of the request's sequences have not ended. */
+static uint32_t publish_request(cria_request *request) {
+    bool has_news = request->published.stats.n_processed != request->stats.n_processed;
+    uint32_t n_unended = 0;
+    for (cria_sequence *choice = request->choices; choice < request->choices + request->options.n_choices; choice++) {
+        cria_choice_progress progress = {choice->len - request->stats.n_prompt, choice->finish};
+        has_news |=
+            progress.n_generated != choice->published.n_generated || progress.finish != choice->published.finish;
+        choice->published = progress;
+        n_unended += !cria_sequence_has_ended(choice);
+    }
+    request->published =
+        (cria_request_progress){request->stats, request->choices[0].next_output, .has_ended = n_unended == 0};
+    if (has_news || n_unended == 0) pthread_cond_broadcast(&request->has_news);
+    return n_unended;
+}
+
+static void finish_as_cancelled(cria_request *request) {
+    for (cria_sequence *choice = request->choices; choice < request->choices + request->options.n_choices; choice++)
+        if (!cria_sequence_has_ended(choice)) choice->finish = CRIA_FINISH_CANCELLED;
+}
+
+/* Needs the mutex. */
+static void dequeue(cria_engine *engine, cria_request *request) {
+    TAILQ_REMOVE(&engine->queue, request, in_queue);
+    request->is_queued = false;
+    engine->n_queued -= request->options.n_choices;
+}
+
 /* ---- On callers' threads ---- */
 
 cria_status cria_request_submit(cria_engine *engine, const cria_request_options *options, cria_request **out,
                                 cria_error *err) {
     CRIA_TRY(cria_request_create(engine, options, out, err));
     pthread_mutex_lock(&engine->mutex);
-    *engine->arrivals_end = *out;
-    engine->arrivals_end = &(*out)->next;
+    TAILQ_INSERT_TAIL(&engine->queue, *out, in_queue);
+    (*out)->is_queued = true;
+    engine->n_queued += (*out)->options.n_choices;
     engine->published.n_waiting += (*out)->options.n_choices;
     pthread_cond_signal(&engine->has_work);
     pthread_mutex_unlock(&engine->mutex);
     return CRIA_OK;
 }
 
+/* No step looks at the queue, so a request that is still there ends here. */
 void cria_request_cancel(cria_request *request) {
+    cria_engine *engine = request->engine;
     request->is_cancelled = true;
+    pthread_mutex_lock(&engine->mutex);
+    if (request->is_queued) {
+        dequeue(engine, request);
+        engine->published.n_waiting -= request->options.n_choices;
+        finish_as_cancelled(request);
+        publish_request(request);
+    }
+    pthread_mutex_unlock(&engine->mutex);
 }
 
 void cria_request_destroy(cria_request *request) {
@@ -35,9 +75,7 @@ void cria_request_destroy(cria_request *request) {
 
 static void finish_cancelled(cria_engine *engine) {
     for (cria_request *request = engine->active; request; request = request->next)
-        for (uint32_t choice = 0; request->is_cancelled && choice < request->options.n_choices; choice++)
-            if (!cria_sequence_has_ended(&request->choices[choice]))
-                request->choices[choice].finish = CRIA_FINISH_CANCELLED;
+        if (request->is_cancelled) finish_as_cancelled(request);
 }
 
 /* Counts a part's rows and time towards its request. Returns how many of the rows were the prompt's. */
@@ -103,41 +141,26 @@ static void run_step(cria_engine *engine) {
 
 /* ---- Between steps, with the mutex ---- */
 
-/* Returns how many of the request's sequences have not ended. */
-static uint32_t publish_request(cria_request *request) {
-    bool has_news = request->published.stats.n_processed != request->stats.n_processed;
-    uint32_t n_unended = 0;
-    for (cria_sequence *choice = request->choices; choice < request->choices + request->options.n_choices; choice++) {
-        cria_choice_progress progress = {choice->len - request->stats.n_prompt, choice->finish};
-        has_news |=
-            progress.n_generated != choice->published.n_generated || progress.finish != choice->published.finish;
-        choice->published = progress;
-        n_unended += !cria_sequence_has_ended(choice);
-    }
-    request->published =
-        (cria_request_progress){request->stats, request->choices[0].next_output, .has_ended = n_unended == 0};
-    if (has_news || n_unended == 0) pthread_cond_broadcast(&request->has_news);
-    return n_unended;
-}
-
-/* Lets callers see what the step did, lets go of the requests that have ended, and takes in those that have arrived. */
+/* Lets callers see what the step did, lets go of the requests that have ended, and takes in others. It takes no more
+ * than can run at once, so a step costs the same however long the queue is. */
 static void exchange_with_callers(cria_engine *engine) {
-    uint32_t n_unended = 0;
-    for (cria_request **link = &engine->active; *link || engine->arrivals;) {
+    uint32_t n_unended = 0, n_active = 0;
+    for (cria_request **link = &engine->active; *link || (engine->n_queued && n_active < engine->info.n_sequences);) {
         if (!*link) {
-            *link = engine->arrivals;
-            engine->arrivals = NULL;
-            engine->arrivals_end = &engine->arrivals;
+            *link = TAILQ_FIRST(&engine->queue);
+            dequeue(engine, *link);
         }
         n_unended += publish_request(*link);
-        if ((*link)->published.has_ended)
+        if ((*link)->published.has_ended) {
             *link = (*link)->next;
-        else
+        } else {
             link = &(*link)->next;
+            n_active++;
+        }
     }
     engine->published = engine->stats;
     engine->published.n_running = engine->n_running;
-    engine->published.n_waiting = n_unended - engine->n_running;
+    engine->published.n_waiting = engine->n_queued + n_unended - engine->n_running;
     engine->published.n_cache_tokens = cria_cache_n_pages_in_use(engine->cache) * CRIA_PAGE_LEN;
 }
 

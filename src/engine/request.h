@@ -14,6 +14,7 @@
 
 #include <pthread.h>
 #include <stdatomic.h>
+#include <sys/queue.h>
 
 enum { CRIA_MAX_CHOICES = 128 };
 
@@ -60,7 +61,9 @@ typedef struct {
 
 struct cria_request {
     cria_engine *engine;
-    cria_request *next; /* In the engine's list of arrivals, then in that of active requests. */
+    bool is_queued; /* The engine's mutex guards this and the next. */
+    TAILQ_ENTRY(cria_request) in_queue;
+    cria_request *next; /* In the engine's list of active requests. */
     cria_arena arena;
     cria_request_options options; /* Its views point into the arena; `sampling`, `grammar` and `stop` are unset. */
     cria_stops stops;

@@ -59,6 +59,7 @@ static void add_part(cria_engine *engine, cria_sequence *sequence, budget *left)
         cria_min(sequence->next_output + left->n_outputs, cria_cache_next_stop(engine->cache, sequence->cached)));
     if (end == begin || (engine->graph->bidirectional && end < sequence->len)) return;
     cria_step_part part = {sequence, {begin, end, .first_output = cria_min(sequence->next_output, end)}};
+    engine->step.part_indices[sequence->cached->index] = engine->step.n_parts;
     engine->step.parts[engine->step.n_parts++] = part;
     left->n_rows -= end - begin;
     left->n_outputs -= end - part.rows.first_output;
@@ -89,8 +90,7 @@ static void add_drafts(cria_engine *engine, budget *left) {
     }
     n_drafts = cria_speculation_propose(&engine->speculation, step->drafts, n_drafts, step->n_parts);
     for (const cria_draft *draft = step->drafts; draft < step->drafts + n_drafts; draft++) {
-        cria_step_part *part = step->parts;
-        while (part->sequence->cached != draft->cached) part++;
+        cria_step_part *part = &step->parts[step->part_indices[draft->cached->index]];
         part->rows.n_drafted = draft->len;
         part->rows.end += draft->len;
         left->n_rows -= draft->len;
@@ -139,9 +139,8 @@ static bool is_ready(const cria_sequence *sequence) {
 }
 
 static bool is_in_step(const cria_step *step, const cria_sequence *sequence) {
-    for (uint32_t i = 0; i < step->n_parts; i++)
-        if (step->parts[i].sequence == sequence) return true;
-    return false;
+    uint32_t index = step->part_indices[sequence->cached->index];
+    return index < step->n_parts && step->parts[index].sequence == sequence;
 }
 
 /* With rows to keep free, a prompt must fit whole. */
