@@ -59,12 +59,17 @@ static void add_sampler(fields in, cria_str name, bool is_letter, cria_sampling 
 
 /* A string of letters, or an array of names. */
 static void read_order(generation *g) {
+    enum { MAX_LISTED = 4 * CRIA_MAX_SAMPLERS };
     fields in = g->x->in;
     const json_t *order = field_any(in, "samplers");
     if (!order) return;
     cria_str letters = cria_json_str(order);
     cria_str_span names = {0};
     if (!json_is_string(order)) field_strings(in, "samplers", &g->arena, &names);
+    if (letters.len + names.len > MAX_LISTED) {
+        field_fail(in, "samplers", "lists more than the limit of %d, known or not", MAX_LISTED);
+        return;
+    }
     g->sampling.n_samplers = 0;
     for (size_t i = 0; i < letters.len; i++) add_sampler(in, cria_str_slice(letters, i, i + 1), true, &g->sampling);
     for (size_t i = 0; i < names.len; i++) add_sampler(in, names.data[i], false, &g->sampling);
@@ -74,13 +79,14 @@ typedef CRIA_ARRAY(cria_bias) bias_list;
 
 /* `token` is an id, or text whose every token gets the bias. A bias of false bans. */
 static void add_bias(exchange *x, json_t *token, const json_t *bias, bias_list *out) {
+    if (out->len > CRIA_MAX_BIASES) return; /* The engine refuses them. */
     if (!json_is_number(bias) && !json_is_false(bias))
         field_fail(x->in, "logit_bias", "must give each token a number, or false");
     cria_token_array tokens = {0};
     json_t *prompt = array_of(json_incref(token));
     append_prompt(x, "logit_bias", prompt, 0, &tokens);
     float amount = json_is_false(bias) ? -INFINITY : (float)json_number_value(bias);
-    for (size_t i = 0; i < tokens.len; i++)
+    for (size_t i = 0; i < tokens.len && out->len <= CRIA_MAX_BIASES; i++)
         if (!cria_array_push(out, (cria_bias){tokens.data[i], amount})) (void)cria_no_memory(&x->error);
     json_decref(prompt);
     cria_free(tokens.data);

@@ -180,6 +180,7 @@ cria_status cria_request_create(cria_engine *engine, const cria_request_options 
     CRIA_TRY(check_outputs(engine, &given, err));
     CRIA_TRY(check_prompt(engine, &given, err));
     CRIA_TRY(check_reasoning(engine, &given.reasoning, err));
+    CRIA_TRY(cria_matcher_check_count(given.grammar, given.n_choices, err));
 
     cria_request *request = cria_calloc(1, sizeof *request);
     if (!request) return cria_no_memory(err);

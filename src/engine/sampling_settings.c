@@ -201,6 +201,8 @@ static cria_status check_numbers(const cria_sampling *s, cria_error *err) {
 }
 
 static cria_status check_biases(cria_bias_span biases, size_t n_vocab, cria_error *err) {
+    if (biases.len > CRIA_MAX_BIASES)
+        return cria_fail(err, CRIA_ERR_LIMIT, "logit_bias names more than the limit of %d tokens", CRIA_MAX_BIASES);
     for (size_t i = 0; i < biases.len; i++) {
         cria_bias entry = biases.data[i];
         if (entry.token >= n_vocab)

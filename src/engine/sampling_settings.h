@@ -3,7 +3,7 @@
 
 #include "graph/sampling.h"
 
-enum { CRIA_MAX_DRY_BREAKERS = 256, CRIA_MAX_DRY_BREAKER_BYTES = 256 };
+enum { CRIA_MAX_DRY_BREAKERS = 256, CRIA_MAX_DRY_BREAKER_BYTES = 256, CRIA_MAX_BIASES = 1 << 19 };
 
 /* A field of cria_sampling that is one number. A request's JSON sets it under the same name. */
 typedef struct {

@@ -12,12 +12,16 @@ cria_status cria_stops_init(cria_stops *stops, cria_str_span strings, cria_arena
         return cria_fail(err, CRIA_ERR_LIMIT, "stop has %zu strings; the limit is %d", strings.len, CRIA_MAX_STOPS);
     *stops = (cria_stops){.data = cria_arena_alloc(arena, strings.len, sizeof *stops->data)};
     if (!stops->data) return cria_no_memory(err);
-    for (size_t i = 0; i < strings.len; i++) {
+    for (size_t i = 0, total_bytes = 0; i < strings.len; i++) {
         cria_str text = strings.data[i];
         if (text.len == 0) continue;
         if (text.len > CRIA_MAX_STOP_BYTES)
             return cria_fail(err, CRIA_ERR_LIMIT, "stop has a string of %zu bytes; the limit is %d", text.len,
                              CRIA_MAX_STOP_BYTES);
+        total_bytes += text.len;
+        if (total_bytes > CRIA_MAX_STOPS_BYTES)
+            return cria_fail(err, CRIA_ERR_LIMIT, "stop's strings add up to more than the limit of %d bytes",
+                             CRIA_MAX_STOPS_BYTES);
         cria_stop *stop = &stops->data[stops->len++];
         stop->text = (cria_str){cria_arena_strdup(arena, text), text.len};
         stop->fallback = cria_arena_alloc(arena, text.len, sizeof *stop->fallback);

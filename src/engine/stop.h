@@ -3,7 +3,7 @@
 
 #include "base/arena.h"
 
-enum { CRIA_MAX_STOPS = 256, CRIA_MAX_STOP_BYTES = 4096 };
+enum { CRIA_MAX_STOPS = 256, CRIA_MAX_STOP_BYTES = 4096, CRIA_MAX_STOPS_BYTES = 1 << 16 };
 
 typedef struct {
     cria_str text;
