@@ -23,7 +23,7 @@ typedef struct {
     const char *model_name;
 
     atomic_bool is_draining, is_aborting;
-    atomic_size_t n_exchanges, n_jobs, n_body_bytes;
+    atomic_size_t n_connections, n_exchanges, n_jobs, n_body_bytes;
 
     pthread_mutex_t mutex;
     generation *generations; /* Those in progress, newest first. */
@@ -43,6 +43,7 @@ typedef struct {
     const char *content_type; /* NULL: JSON. */
     const char *location;     /* For a redirection. */
     cria_buffer out;
+    size_t n_streamed;      /* Of its bytes. It is emptied once all have gone. */
     generation *generation; /* The exchange owns it. If it streams, it goes on filling `out`. */
 } exchange;
 

@@ -39,9 +39,10 @@ static ssize_t read_stream(void *context, CLI_UNUSED uint64_t offset, char *out,
     run_idle_clock(x, true);
     if (x->out.failed) return MHD_CONTENT_READER_END_WITH_ERROR;
     if (x->out.len == 0) return MHD_CONTENT_READER_END_OF_STREAM;
-    size_t len = cria_min(max_len, x->out.len);
-    memcpy(out, x->out.data, len);
-    cria_buffer_consume(&x->out, len);
+    size_t len = cria_min(max_len, x->out.len - x->n_streamed);
+    memcpy(out, x->out.data + x->n_streamed, len);
+    x->n_streamed += len;
+    if (x->n_streamed == x->out.len) cria_buffer_truncate(&x->out, x->n_streamed = 0);
     return (ssize_t)len;
 }
 
@@ -171,6 +172,17 @@ static void on_completed(CLI_UNUSED void *context, CLI_UNUSED struct MHD_Connect
 
 /* ---- Listening ---- */
 
+/* libmicrohttpd closes a connection past the limit without a word, so the log gives the cause, once. */
+static void on_connection(void *context, CLI_UNUSED struct MHD_Connection *connection, CLI_UNUSED void **state,
+                          enum MHD_ConnectionNotificationCode code) {
+    static atomic_bool is_noted;
+    server *s = context;
+    if (code == MHD_CONNECTION_NOTIFY_CLOSED)
+        s->n_connections--;
+    else if (++s->n_connections == HTTP_MAX_CONNECTIONS && !atomic_exchange(&is_noted, true))
+        cli_note("the limit of %d connections is reached; whenever it is, new ones are closed", HTTP_MAX_CONNECTIONS);
+}
+
 /* Binds here, not in libmicrohttpd, to be able to say why it failed. -1 then, with errno set. */
 static int listen_on(const struct addrinfo *address) {
     int fd = socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
@@ -213,8 +225,9 @@ cria_status listener_open(listener *l, server *s, cria_error *err) {
     mallopt(M_ARENA_MAX, 1);
     l->daemon = MHD_start_daemon(MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL,
                                  NULL, on_request, s, MHD_OPTION_LISTEN_SOCKET, fd, MHD_OPTION_NOTIFY_COMPLETED,
-                                 on_completed, NULL, MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)settings->idle_s,
-                                 MHD_OPTION_CONNECTION_LIMIT, (unsigned)HTTP_MAX_CONNECTIONS, MHD_OPTION_END);
+                                 on_completed, NULL, MHD_OPTION_NOTIFY_CONNECTION, on_connection, s,
+                                 MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)settings->idle_s, MHD_OPTION_CONNECTION_LIMIT,
+                                 (unsigned)HTTP_MAX_CONNECTIONS, MHD_OPTION_END);
     return l->daemon ? CRIA_OK : cria_fail(err, CRIA_ERR_IO, "cannot start the HTTP server: %s", strerror(errno));
 }
 

@@ -9,7 +9,7 @@
 #include <openssl/evp.h>
 #include <stdlib.h>
 
-enum { MAX_INPUTS = 2048, MAX_NUMBERS = 1 << 24, MAX_IN_FLIGHT = 64 };
+enum { MAX_INPUTS = 2048, MAX_NUMBERS = 1 << 24, MAX_QUERIES_BYTES = 8 << 20, MAX_IN_FLIGHT = 64 };
 
 typedef struct {
     exchange *x;
@@ -182,6 +182,9 @@ static cria_status read_pairs(job *j, const char *key) {
     if (query.len == 0) field_fail(x->in, "query", "is required");
     if (json_array_size(documents) == 0 || json_array_size(documents) > MAX_INPUTS)
         field_fail(x->in, key, "must hold from 1 to %d strings", MAX_INPUTS);
+    if (query.len * json_array_size(documents) > MAX_QUERIES_BYTES)
+        field_fail(x->in, "query", "is read with each document, which adds up to more than the limit of %d MiB",
+                   MAX_QUERIES_BYTES >> 20);
     for (size_t i = 0; i < json_array_size(documents) && x->error.status == CRIA_OK; i++) {
         const json_t *document = json_array_get(documents, i);
         if (!json_is_string(document)) field_fail(x->in, key, "must hold strings");

@@ -4,6 +4,8 @@
 #include "server/request_fields.h"
 #include "server/routes.h"
 
+enum { MAX_RESPONSE_FIELDS = 64, MAX_PIECES = 1 << 20 };
+
 /* ---- Completion ---- */
 
 /* Keeps the slash paths of `response_fields`, each under its whole path. Takes the result. */
@@ -86,7 +88,8 @@ static generation *create_generation(exchange *x) {
     generation *g = generation_create(x, &NATIVE);
     if (!g) return NULL;
     field_bool(x->in, "return_tokens", &g->wants_tokens);
-    field_array(x->in, "response_fields");
+    if (json_array_size(field_array(x->in, "response_fields")) > MAX_RESPONSE_FIELDS)
+        field_fail(x->in, "response_fields", "lists more than the limit of %d", MAX_RESPONSE_FIELDS);
     read_grammar(g);
     return x->error.status == CRIA_OK ? g : NULL;
 }
@@ -132,6 +135,8 @@ cria_status handle_tokenize(exchange *x) {
     cria_token_array tokens = {0};
     append_prompt(x, "content", field_any(x->in, "content"),
                   (adds_special ? CRIA_ADD_SPECIAL : 0) | (parses_special ? CRIA_PARSE_SPECIAL : 0), &tokens);
+    if (wants_pieces && tokens.len > MAX_PIECES)
+        field_fail(x->in, "with_pieces", "would spell out %zu tokens; the limit is %d", tokens.len, MAX_PIECES);
     if (exchange_finish_reading(x) == CRIA_OK) send_tokens(x, tokens, wants_pieces);
     cria_free(tokens.data);
     return x->error.status;

@@ -16,9 +16,19 @@ void add_to_list(json_t *message, const char *key, json_t *item) {
     json_array_append_new(json_object_get(message, key), item);
 }
 
+/* The pieces are joined at the end, since joining each at once would copy all those before it. */
 void add_reasoning(json_t *message, cria_str text) {
-    cria_str before = cria_json_str(json_object_get(message, "reasoning_content"));
-    json_object_set_new(message, "reasoning_content", json_pack("s%+%", before.data, before.len, text.data, text.len));
+    add_to_list(message, "reasoning_content", text_json(text));
+}
+
+static void join_reasoning(exchange *x, json_t *message) {
+    const json_t *pieces = json_object_get(message, "reasoning_content");
+    if (!pieces) return;
+    cria_buffer text = {0};
+    for (size_t i = 0; i < json_array_size(pieces); i++)
+        cria_buffer_append(&text, cria_json_str(json_array_get(pieces, i)));
+    if (json_object_set_new(message, "reasoning_content", buffer_json(text)) != 0) (void)cria_no_memory(&x->error);
+    cria_buffer_deinit(&text);
 }
 
 void add_tool_call(json_t *message, cria_str id, cria_str name, json_t *arguments) {
@@ -57,6 +67,8 @@ cria_status continue_as_chat(exchange *x, json_t *translated) {
     if (n_choices != 1) field_fail(x->in, "n", "must be 1, since this route's reply has room for one choice");
     const char *scoring[] = {"logprobs", "top_logprobs", "n_probs"};
     for (size_t i = 0; i < CRIA_COUNT(scoring); i++) field_refuse(x->in, scoring[i], "use /v1/chat/completions");
+    const json_t *messages = json_object_get(translated, "messages");
+    for (size_t i = 0; i < json_array_size(messages); i++) join_reasoning(x, json_array_get(messages, i));
     json_object_update_missing(translated, x->in.unread);
     return exchange_replace_body(x, translated);
 }
