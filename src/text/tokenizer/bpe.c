@@ -206,7 +206,8 @@ bool cria_bpe_encode(const cria_subword_model *model, cria_str word, cria_token_
         if (token == CRIA_NO_TOKEN && !cria_subword_has_stand_in(model, text)) continue;
         bool stands_apart = kept_end && !has_seam(bpe, word.data[kept_end - 1], word.data[begin]);
         if (stands_apart && !flush(model, word, kept_end, sink)) return false;
-        if (!push_symbol(sink, token, begin)) return false;
+        sink->is_too_long = sink->symbols.len == CRIA_MAX_RUN_LEN;
+        if (sink->is_too_long || !push_symbol(sink, token, begin)) return false;
         kept_end = end;
     }
     return flush(model, word, kept_end, sink);

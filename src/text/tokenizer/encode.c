@@ -49,7 +49,10 @@ static cria_status cut_at_added(encoder *e, const cria_added_set *set, stretch w
 
 static cria_status encode_word(void *user, cria_str word, cria_error *err) {
     encoder *e = user;
-    return cria_subword_encode(&e->tokenizer->model, word, &e->tokens) ? CRIA_OK : cria_no_memory(err);
+    if (cria_subword_encode(&e->tokenizer->model, word, &e->tokens)) return CRIA_OK;
+    if (!e->tokens.is_too_long) return cria_no_memory(err);
+    return cria_fail(err, CRIA_ERR_LIMIT,
+                     "the text has an unbroken word that is longer than the limit of %d characters", CRIA_MAX_RUN_LEN);
 }
 
 static cria_status encode_normalized(encoder *e, stretch text) {

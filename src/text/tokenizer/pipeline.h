@@ -19,6 +19,7 @@ enum {
     CRIA_MAX_TOKENS = 1 << 24,
     CRIA_MAX_TOKEN_BYTES = 1024, /* Of those that are searched for: added, Unigram and WordPiece tokens. */
     CRIA_MAX_TEXT_BYTES = 1 << 28,
+    CRIA_MAX_RUN_LEN = 1 << 22, /* Of what must be encoded in one piece, which takes some 30 bytes a character. */
 };
 
 /* What GGUF has no key for. */

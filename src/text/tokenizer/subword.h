@@ -43,6 +43,7 @@ void cria_subword_deinit(cria_subword_model *model);
 typedef struct {
     cria_token_array *out;
     bool after_unknown; /* Within the word. */
+    bool is_too_long;   /* A word was past CRIA_MAX_RUN_LEN. */
     CRIA_ARRAY(struct cria_symbol) symbols;
     CRIA_ARRAY(uint32_t) ranks;
     CRIA_ARRAY(struct cria_path_end) paths;
@@ -50,7 +51,7 @@ typedef struct {
 
 void cria_token_sink_deinit(cria_token_sink *sink);
 
-/* All of these return false when memory runs out. A word is valid UTF-8 and not empty. */
+/* All of these return false when memory runs out, or with `is_too_long` set. A word is valid UTF-8 and not empty. */
 bool cria_subword_encode(const cria_subword_model *model, cria_str word, cria_token_sink *sink);
 /* For bytes that are not UTF-8. */
 bool cria_subword_encode_bytes(const cria_subword_model *model, cria_str bytes, cria_token_sink *sink);

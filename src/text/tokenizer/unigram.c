@@ -65,7 +65,8 @@ static void turn_forwards(path_end *paths, size_t end) {
 }
 
 bool cria_unigram_encode(const cria_subword_model *model, cria_str word, cria_token_sink *sink) {
-    if (!cria_array_reserve(&sink->paths, word.len + 1)) return false;
+    sink->is_too_long = word.len > CRIA_MAX_RUN_LEN;
+    if (sink->is_too_long || !cria_array_reserve(&sink->paths, word.len + 1)) return false;
     path_end *paths = memset(sink->paths.data, 0, (word.len + 1) * sizeof *paths);
     for (size_t begin = 0; begin < word.len; cria_next_character(word, &begin)) extend_from(model, word, begin, paths);
     turn_forwards(paths, word.len);
