@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/span.h"
 #include "text/chat/edit.h"
+#include "text/grammar/node.h"
 
 #include <stdio.h>
 
@@ -45,8 +46,11 @@ static cria_rule text_rule(cria_rules *rules, const char *text) {
 }
 
 static cria_rule tagged_rule(cria_rules *rules, cria_rule key, json_t *schema, cria_schema_options options) {
+    if (!cria_rules_ok(rules)) return CRIA_RULE_NOTHING;
+    size_t n_steps = 0;
+    unsigned types = cria_schema_types(schema, (json_t *)options.document, &n_steps);
+    cria_rules_spend(rules, n_steps);
     /* The templates write these three as Python prints them. */
-    unsigned types = cria_schema_types(schema, (json_t *)options.document);
     cria_rule value = CRIA_CHOICE(rules, cria_rule_schema(rules, schema, options),
                                   types & CRIA_TYPE_BIT(JSON_TRUE) ? text_rule(rules, "True") : CRIA_RULE_NOTHING,
                                   types & CRIA_TYPE_BIT(JSON_FALSE) ? text_rule(rules, "False") : CRIA_RULE_NOTHING,

@@ -94,7 +94,7 @@ static void begin_tagged_value(cria_argument_reader *r) {
     emit_text(r, ": ");
     json_t *document = r->tool->parameters, *object = cria_schema_resolve(document, document);
     json_t *schema = json_object_getn(json_object_get(object, "properties"), key.data, key.len);
-    r->types = cria_schema_types(schema ? schema : json_object_get(object, "additionalProperties"), document);
+    r->types = cria_schema_types(schema ? schema : json_object_get(object, "additionalProperties"), document, NULL);
     r->state = r->types == CRIA_TYPE_BIT(JSON_STRING) ? CRIA_IN_STRING : CRIA_IN_VALUE;
     if (r->state == CRIA_IN_STRING) emit_text(r, "\"");
     cria_buffer_truncate(&r->word, 0);

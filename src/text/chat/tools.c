@@ -41,7 +41,7 @@ static cria_status read_tool(json_t *entry, cria_tool *tool, cria_error *err) {
     tool->parameters = json_object_get(function, "parameters");
     tool->is_strict = json_is_true(json_object_get(function, "strict"));
     if (!json_is_object(tool->parameters) ||
-        !(cria_schema_types(tool->parameters, tool->parameters) & CRIA_TYPE_BIT(JSON_OBJECT)))
+        !(cria_schema_types(tool->parameters, tool->parameters, NULL) & CRIA_TYPE_BIT(JSON_OBJECT)))
         return cria_fail(err, CRIA_ERR_INVALID, "function.parameters must be the JSON Schema of an object");
     return CRIA_OK;
 }
@@ -144,7 +144,8 @@ static unsigned named_types(const json_t *type) {
         {"null", CRIA_TYPE_BIT(JSON_NULL)},
     };
     unsigned types = 0;
-    for (size_t i = 0; i < json_array_size(type); i++) types |= named_types(json_array_get(type, i));
+    for (size_t i = 0; i < json_array_size(type); i++)
+        types |= json_is_string(json_array_get(type, i)) ? named_types(json_array_get(type, i)) : ANY_TYPE;
     for (size_t i = 0; i < CRIA_COUNT(names); i++)
         if (cria_str_is(cria_json_str(type), names[i].name)) types = names[i].types;
     return types ? types : ANY_TYPE;
@@ -158,22 +159,25 @@ static unsigned listed_types(const json_t *schema) {
     return types ? types : ANY_TYPE;
 }
 
-static unsigned possible_types(json_t *schema, json_t *document, size_t *n_visits) {
+static unsigned possible_types(json_t *schema, json_t *document, size_t *n_visits, size_t *n_steps) {
     if (json_is_false(schema)) return 0;
     if (!json_is_object(schema) || ++*n_visits > MAX_VISITS) return ANY_TYPE;
+    static const char *const lists[] = {"type", "enum", "allOf", "anyOf", "oneOf"};
+    for (size_t i = 0; i < CRIA_COUNT(lists); i++) *n_steps += 1 + json_array_size(json_object_get(schema, lists[i]));
+    *n_steps += cria_json_text_at(schema, "$ref").len;
     unsigned types = named_types(json_object_get(schema, "type")) & listed_types(schema);
-    types &= possible_types(follow_reference(cria_json_text_at(schema, "$ref"), document), document, n_visits);
+    types &= possible_types(follow_reference(cria_json_text_at(schema, "$ref"), document), document, n_visits, n_steps);
     const json_t *all = json_object_get(schema, "allOf"), *any = json_object_get(schema, "anyOf");
     for (size_t i = 0; i < json_array_size(all); i++)
-        types &= possible_types(json_array_get(all, i), document, n_visits);
+        types &= possible_types(json_array_get(all, i), document, n_visits, n_steps);
     if (!any) any = json_object_get(schema, "oneOf");
     unsigned either = json_array_size(any) ? 0 : ANY_TYPE;
     for (size_t i = 0; i < json_array_size(any); i++)
-        either |= possible_types(json_array_get(any, i), document, n_visits);
+        either |= possible_types(json_array_get(any, i), document, n_visits, n_steps);
     return types & either;
 }
 
-unsigned cria_schema_types(json_t *schema, json_t *document) {
-    size_t n_visits = 0;
-    return possible_types(schema, document, &n_visits);
+unsigned cria_schema_types(json_t *schema, json_t *document, size_t *n_steps) {
+    size_t n_visits = 0, uncounted = 0;
+    return possible_types(schema, document, &n_visits, n_steps ? n_steps : &uncounted);
 }

@@ -32,5 +32,6 @@ json_t *cria_schema_resolve(json_t *schema, json_t *document);
 
 #define CRIA_TYPE_BIT(json_type) (1U << (json_type))
 
-/* The types that a value of the schema may have, as CRIA_TYPE_BITs. It errs on the side of more. */
-unsigned cria_schema_types(json_t *schema, json_t *document);
+/* The types that a value of the schema may have, as CRIA_TYPE_BITs. It errs on the side of more. Adds the work that
+ * it took to *n_steps, unless that is NULL. */
+unsigned cria_schema_types(json_t *schema, json_t *document, size_t *n_steps);

@@ -38,6 +38,17 @@ void cria_transcript_forget_deltas(cria_transcript *transcript) {
     cria_buffer_truncate(&transcript->fresh, 0);
 }
 
+/* From the last call back to one that is right already: unless the buffer has moved, so are those before it. */
+static void point_at_arguments(cria_transcript *t) {
+    const char *end = cria_buffer_view(&t->arguments).data + t->arguments.len;
+    for (size_t i = t->calls.len; i-- > 0;) {
+        cria_str *arguments = &t->calls.data[i].arguments;
+        end -= arguments->len;
+        if (arguments->data == end) return;
+        arguments->data = end;
+    }
+}
+
 /* Buffers move as they grow, so texts hold only their lengths until now. */
 bool cria_transcript_publish(cria_transcript *transcript) {
     cria_transcript *t = transcript;
@@ -45,9 +56,7 @@ bool cria_transcript_publish(cria_transcript *transcript) {
     if (t->failed) return false;
     const char *next = t->fresh.data;
     for (size_t i = 0; i < t->deltas.len; next += t->deltas.data[i++].text.len) t->deltas.data[i].text.data = next;
-    next = cria_buffer_view(&t->arguments).data;
-    for (size_t i = 0; i < t->calls.len; next += t->calls.data[i++].arguments.len)
-        t->calls.data[i].arguments.data = next;
+    point_at_arguments(t);
     t->message =
         (cria_message){cria_buffer_view(&t->reasoning), cria_buffer_view(&t->content), t->calls.data, t->calls.len};
     return true;

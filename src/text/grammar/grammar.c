@@ -44,6 +44,7 @@ cria_rule cria_rule_markup(cria_rules *rules, cria_str text) {
         if (cria_token_is_text(tokenizer, tokens.data[i])) continue;
         cria_str spelling = cria_tokenizer_bytes(tokenizer, tokens.data[i]);
         size_t offset = find_last(text, spelling);
+        if (offset == SIZE_MAX && !cria_rules_spend(rules, text.len)) break;
         if (offset == SIZE_MAX) continue;
         cria_rule after = cria_rule_text(rules, cria_str_slice(text, offset + spelling.len, text.len));
         rest = CRIA_SEQUENCE(rules, cria_rule_token(rules, tokens.data[i]), after, rest);

@@ -56,6 +56,7 @@ static unsigned types_named(const json_t *value) {
     unsigned types = 0;
     for (size_t i = 0; i < CRIA_COUNT(TYPES); i++)
         if (cria_str_is(cria_json_str(value), TYPES[i].name)) types = TYPES[i].types;
+    if (json_array_size(value) > CRIA_COUNT(TYPES)) return 0; /* It repeats a name, which the standard forbids. */
     for (size_t i = 0; i < json_array_size(value); i++) {
         unsigned more = json_is_string(json_array_get(value, i)) ? types_named(json_array_get(value, i)) : 0;
         if (!more) return 0;
@@ -152,6 +153,10 @@ static const char *const UNSUPPORTED[] = {"not",
 static uint32_t read_keyword(schema_compiler *c, const char *path, const char *name, const json_t *value) {
     for (schema_keyword keyword = 0; keyword < N_KEYWORDS; keyword++) {
         if (strcmp(name, KEYWORDS[keyword].name) != 0) continue;
+        /* References can lead to one schema any number of times. */
+        if (!cria_rules_spend(c->rules,
+                              json_string_length(value) + (keyword == KEY_REQUIRED ? json_array_size(value) : 0)))
+            return 0;
         const char *problem = complaint(KEYWORDS[keyword].shape, value);
         if (problem) report(c, CRIA_ERR_INVALID, cria_schema_member_path(c, path, cria_str_of(name)), problem);
         return problem || (keyword == KEY_UNIQUE_ITEMS && json_is_false(value)) ? 0 : KEY_BIT(keyword);
@@ -314,7 +319,7 @@ void cria_schema_add(schema_compiler *c, schema_conjunction *all, json_t *schema
     json_object_foreach(schema, name, value) part.keywords |= read_keyword(c, path, name, value);
     if (part.keywords & KEY_BIT(KEY_REF)) add_referenced(c, all, &part);
     json_t *others = cria_schema_get(&part, KEY_ALL_OF);
-    for (size_t i = 0; i < json_array_size(others); i++) {
+    for (size_t i = 0; i < json_array_size(others) && cria_rules_ok(c->rules); i++) {
         const char *other_path = cria_schema_item_path(c, cria_schema_path(c, &part, KEY_ALL_OF), i);
         cria_schema_add(c, all, json_array_get(others, i), other_path, part.place);
     }

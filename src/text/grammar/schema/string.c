@@ -64,6 +64,7 @@ static const struct {
 /* A pattern is compiled once, however often it is used. The key must outlive the compiler. */
 static cria_rule cached_regex(schema_compiler *c, cria_str pattern, cria_spelling spelling, const char **problem) {
     *problem = NULL;
+    if (!cria_rules_spend(c->rules, pattern.len / 64)) return CRIA_RULE_NOTHING;
     cria_rule rule = cria_map_get(&c->patterns[spelling], pattern);
     if (rule != CRIA_MAP_ABSENT) return rule;
     rule = cria_rule_regex(c->rules, pattern, spelling, problem);

@@ -10,15 +10,26 @@ enum { MAX_DEPTH = 512 };
 
 /* ---- enum and const ---- */
 
-static bool are_equal(const json_t *a, const json_t *b) {
+/* The most steps that comparing it with another can take. */
+static size_t weight_of(const json_t *value) {
+    json_t *object = (json_t *)value;
+    size_t weight = 1 + json_string_length(value) / 64;
+    for (size_t i = 0; i < json_array_size(value); i++) weight += weight_of(json_array_get(value, i));
+    for (void *entry = json_object_iter(object); entry; entry = json_object_iter_next(object, entry))
+        weight += 4 + json_object_iter_key_len(entry) / 16 + weight_of(json_object_iter_value(entry));
+    return weight;
+}
+
+static bool are_equal(schema_compiler *c, const json_t *a, const json_t *b) {
+    if (!cria_rules_spend(c->rules, 2 * weight_of(b))) return false;
     if (json_is_number(a) && json_is_number(b) && json_typeof(a) != json_typeof(b))
         return json_number_value(a) == json_number_value(b);
     return json_equal(a, b);
 }
 
 static bool is_in(schema_compiler *c, const json_t *list, const json_t *value) {
-    for (size_t i = 0; i < json_array_size(list) && cria_rules_spend(c->rules, 1); i++)
-        if (are_equal(json_array_get(list, i), value)) return true;
+    for (size_t i = 0; i < json_array_size(list) && cria_rules_ok(c->rules); i++)
+        if (are_equal(c, json_array_get(list, i), value)) return true;
     return false;
 }
 
@@ -26,7 +37,7 @@ static bool is_in(schema_compiler *c, const json_t *list, const json_t *value) {
 static bool others_list(schema_compiler *c, const schema_conjunction *all, const json_t *source, const json_t *value) {
     for (size_t i = 0; i < all->n_parts; i++) {
         json_t *only = cria_schema_get(&all->parts[i], KEY_CONST), *list = cria_schema_get(&all->parts[i], KEY_ENUM);
-        if ((only && !are_equal(only, value)) || (list && list != source && !is_in(c, list, value))) return false;
+        if ((only && !are_equal(c, only, value)) || (list && list != source && !is_in(c, list, value))) return false;
     }
     return true;
 }
