@@ -8,7 +8,7 @@
 
 #include <stdio.h>
 
-enum { N_SEQUENCES = 16, MAX_IN_FLIGHT = 64 };
+enum { N_SEQUENCES = 16, MAX_IN_FLIGHT = 64, MAX_TEXTS = 1 << 22 };
 
 typedef struct {
     const char *text, *path, *separator, *query, *output_path;
@@ -149,6 +149,9 @@ static cria_status embed_and_write(const cli_line *line, settings *s, cria_str_s
 static cria_status split_texts(cria_str input, cria_str separator, cli_texts *texts, cria_error *err) {
     if (input.len == 0) return cria_fail(err, CRIA_ERR_INVALID, "there is no text; give -p TEXT, -f FILE or a pipe");
     for (;;) {
+        if (texts->len == MAX_TEXTS)
+            return cria_fail(err, CRIA_ERR_LIMIT, "there are more texts than the limit of %d; split the input",
+                             MAX_TEXTS);
         size_t end = separator.len ? cria_str_find(input, separator) : SIZE_MAX;
         if (!cria_array_push(texts, cria_str_slice(input, 0, cria_min(end, input.len)))) return cria_no_memory(err);
         if (end == SIZE_MAX) return CRIA_OK;
@@ -162,7 +165,7 @@ static cria_status run(const cli_line *line, cria_error *err) {
     CRIA_TRY(cli_read_vector_settings(line, &s.vectors, err));
     cria_buffer input = {0};
     cli_texts texts = {0};
-    cria_status status = cli_read_input(s.text, s.path, "-p or -f", &input, err);
+    cria_status status = cli_read_input(s.text, s.path, "-p or -f", CLI_MAX_CORPUS_BYTES, &input, err);
     if (status == CRIA_OK) status = split_texts(cria_buffer_view(&input), cria_str_of(s.separator), &texts, err);
     if (status == CRIA_OK) status = embed_and_write(line, &s, (cria_str_span){texts.data, texts.len}, err);
     cria_free(texts.data);

@@ -11,7 +11,8 @@ void cli_announce_reading(void) {
     if (isatty(STDIN_FILENO)) cli_note("reading standard input; Ctrl-D ends it");
 }
 
-cria_status cli_read_input(const char *text, const char *path, const char *flags, cria_buffer *out, cria_error *err) {
+cria_status cli_read_input(const char *text, const char *path, const char *flags, size_t max_bytes, cria_buffer *out,
+                           cria_error *err) {
     if (text && path) return cria_fail(err, CRIA_ERR_INVALID, "%s: give only one of them", flags);
     if (text) {
         if (cria_utf8_valid_len(cria_str_of(text)) != strlen(text))
@@ -20,7 +21,7 @@ cria_status cli_read_input(const char *text, const char *path, const char *flags
         return out->failed ? cria_no_memory(err) : CRIA_OK;
     }
     if (!path) cli_announce_reading();
-    CRIA_TRY(cria_file_read_text(path, CLI_MAX_INPUT_BYTES, out, err));
+    CRIA_TRY(cria_file_read_text(path, max_bytes, out, err));
     if (out->len && out->data[out->len - 1] == '\n') cria_buffer_truncate(out, out->len - 1);
     return CRIA_OK;
 }

@@ -21,9 +21,13 @@ static bool agrees(cli_editor *editor, const char *question) {
 /* Frees half of the context where it can, since each drop makes the model read the rest again. */
 static cria_status offer_to_drop(cli_conversation *conversation, cli_editor *editor, cria_str next, bool *dropped,
                                  cria_error *err) {
-    size_t n_turns = cli_conversation_n_turns(conversation), n_dropped = 0, n_tokens = SIZE_MAX;
-    while (n_dropped < n_turns && n_tokens > context_of(conversation) / 2)
-        CRIA_TRY(cli_conversation_measure(conversation, ++n_dropped, next, &n_tokens, err));
+    size_t n_turns = cli_conversation_n_turns(conversation), n_dropped = n_turns, n_tokens = SIZE_MAX;
+    for (size_t too_few = 0; too_few + 1 < n_dropped;) { /* By halves, since each try formats the whole chat. */
+        size_t middle = (too_few + n_dropped) / 2;
+        CRIA_TRY(cli_conversation_measure(conversation, middle, next, &n_tokens, err));
+        *(n_tokens > context_of(conversation) / 2 ? &too_few : &n_dropped) = middle;
+    }
+    if (n_turns > 0) CRIA_TRY(cli_conversation_measure(conversation, n_dropped, next, &n_tokens, err));
     char question[96];
     snprintf(question, sizeof question, "Drop the oldest turns (%zu of %zu) to make room? [Y/n] ", n_dropped, n_turns);
     *dropped = n_tokens < context_of(conversation) && agrees(editor, question);

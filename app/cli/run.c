@@ -50,9 +50,10 @@ static cria_status read_texts(settings *s, cria_error *err) {
                    s->chat.reasoning_budget != CRIA_UNLIMITED))
         return cria_fail(err, CRIA_ERR_INVALID,
                          "--raw has no use for -sys, --reasoning-budget or a chat template; leave one side out");
-    if (has_system) CRIA_TRY(cli_read_input(s->system_text, s->system_path, "-sys or -sysf", &s->system, err));
+    if (has_system)
+        CRIA_TRY(cli_read_input(s->system_text, s->system_path, "-sys or -sysf", CLI_MAX_INPUT_BYTES, &s->system, err));
     if (s->interactive) return CRIA_OK;
-    CRIA_TRY(cli_read_input(s->prompt_text, s->prompt_path, "-p or -f", &s->prompt, err));
+    CRIA_TRY(cli_read_input(s->prompt_text, s->prompt_path, "-p or -f", CLI_MAX_INPUT_BYTES, &s->prompt, err));
     if (s->prompt.len || s->raw) return CRIA_OK;
     return cria_fail(err, CRIA_ERR_INVALID, "the prompt is empty; give -p TEXT, or start a chat from a terminal");
 }

@@ -37,7 +37,7 @@ static cria_status run(const cli_line *line, cria_error *err) {
     CRIA_TRY(cli_load_vocabulary(line, &model, err));
     cli_announce_reading();
     cria_buffer text = {0};
-    cria_status status = cria_file_read(NULL, CLI_MAX_INPUT_BYTES, &text, err);
+    cria_status status = cria_file_read(NULL, CLI_MAX_CORPUS_BYTES, &text, err);
     if (status == CRIA_OK) status = print_tokens(model, cria_buffer_view(&text), chosen, err);
     cria_buffer_deinit(&text);
     cria_model_destroy(model);
