@@ -60,6 +60,7 @@ target_link_libraries(cria PRIVATE cria_program)
 include(cmake/cuda.cmake)
 include(cmake/mpi.cmake)
 include(cmake/install.cmake)
+include(cmake/debian.cmake)
 
 if(CRIA_TESTS)
     enable_testing()

@@ -1,6 +1,7 @@
 # The short way to build, run and test cria. CMake does the work, and can be used without this file.
 MODEL ?= HuggingFaceTB/SmolLM2-1.7B-Instruct
 QUANT ?= Q8_0
+PREFIX ?= /usr/local
 PYTHON := .venv/bin/python
 
 BUILD_PACKAGES := build-essential cmake ninja-build pkg-config ca-certificates libjansson-dev libpcre2-dev \
@@ -21,18 +22,29 @@ endef
 
 configure_sanitized := cmake -B build-sanitize -G Ninja -DCRIA_TESTS=ON -DCRIA_SANITIZE=address,undefined
 
-.PHONY: all run serve test test-page test-levels test-cuda gpu-bundle check-gpu check-full lint sanitize test-tools clean
+.PHONY: all run serve install deb test test-page test-install test-levels test-cuda gpu-bundle check-gpu check-full \
+	lint sanitize test-tools clean
 
 all:
 	@tools/install-packages $(BUILD_PACKAGES)
 	@[ -f build/build.ninja ] || cmake -B build -G Ninja >&2
-	@cmake --build build --target cria cria_shared cria_cuda >&2
+	@cmake --build build --target cria cria_shared cria_manual cria_cuda >&2
 
 run: all
 	@$(call with_model,run) $${PROMPT:+-p "$$PROMPT"} $(ARGS)
 
 serve: all
 	@$(call with_model,serve) $(ARGS)
+
+# The loader finds a new library in the system's folders only after ldconfig.
+install: all
+	cmake --install build --prefix "$(PREFIX)"
+	@[ -n "$(DESTDIR)" ] || [ "$$(id -u)" != 0 ] || ldconfig
+
+deb:
+	@tools/install-packages $(BUILD_PACKAGES) file
+	cmake -B build-deb -G Ninja -DCMAKE_INSTALL_PREFIX=/usr -DCRIA_CUDA_ARCHITECTURES=all $(ARGS)
+	cmake --build build-deb --target package
 
 test-tools:
 	@tools/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES)
@@ -50,6 +62,12 @@ test-page: test-tools
 	@[ -n "$$CHROMIUM" ] || tools/install-packages chromium
 	cmake --build build --target cria
 	$(PYTHON) -m pytest -m page
+
+# Installs into a temporary folder, and unpacks the Debian packages into another.
+test-install: test-tools
+	@tools/install-packages file man-db zsh fish
+	cmake --build build --target cria cria_shared cria_manual
+	$(PYTHON) -m pytest -m install
 
 # From an x86 machine: Arm under qemu, and the x86 levels above AVX2 on emulated instructions.
 test-levels: test-tools

@@ -1,6 +1,6 @@
 # The CUDA plug-in, if there is an nvcc. Nothing else needs CUDA or C++, so this calls nvcc itself.
 option(CRIA_CUDA "Build the CUDA plug-in if nvcc is found" ON)
-set(CRIA_CUDA_ARCHITECTURES "" CACHE STRING "Such as 80;90. By default, those of this machine's GPUs")
+set(CRIA_CUDA_ARCHITECTURES "" CACHE STRING "Such as 80;90, or all. By default, those of this machine's GPUs")
 file(GLOB cuda_sources CONFIGURE_DEPENDS src/backend/cuda/plugin/*.cu)
 
 find_program(CRIA_NVCC nvcc HINTS ENV CUDA_HOME PATHS /usr/local/cuda PATH_SUFFIXES bin)
@@ -44,15 +44,20 @@ function(add_cuda_plugin folder architectures)
                        COMMAND ${CRIA_NVCC} -shared ${objects} -ldl -o ${folder}/libcria-cuda.so)
 endfunction()
 
+execute_process(COMMAND ${CRIA_NVCC} --list-gpu-code OUTPUT_VARIABLE known)
+string(REGEX MATCHALL "[0-9]+" known "${known}")
+list(FILTER known INCLUDE REGEX "^(75|[89].|...)$")
+
 # Each architecture takes as long to compile as half of the library, so the default is only those that can be used here.
 set(architectures ${CRIA_CUDA_ARCHITECTURES})
-if(NOT architectures)
+if(architectures STREQUAL "all") # Code for the first GPU of a generation runs on the others.
+    set(architectures ${known})
+    list(FILTER architectures INCLUDE REGEX "^75$|0$")
+elseif(NOT architectures)
     execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader OUTPUT_VARIABLE present ERROR_QUIET)
-    execute_process(COMMAND ${CRIA_NVCC} --list-gpu-code OUTPUT_VARIABLE known)
-    string(REGEX MATCHALL "[0-9]+" known "${known}")
     string(REPLACE "." "" present "\n${present}")
     foreach(number ${known})
-        if(number GREATER_EQUAL 75 AND present MATCHES "\n${number}\n")
+        if(present MATCHES "\n${number}\n")
             list(APPEND architectures ${number})
         endif()
     endforeach()
@@ -65,4 +70,4 @@ if(CRIA_TESTS) # `make test` has no use for it.
 else()
     add_custom_target(cria_cuda ALL DEPENDS libcria-cuda.so)
 endif()
-install(FILES ${PROJECT_BINARY_DIR}/libcria-cuda.so DESTINATION ${CMAKE_INSTALL_LIBDIR}/cria OPTIONAL)
+install(FILES ${PROJECT_BINARY_DIR}/libcria-cuda.so DESTINATION ${CMAKE_INSTALL_LIBDIR}/cria COMPONENT cuda OPTIONAL)

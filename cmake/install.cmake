@@ -1,6 +1,6 @@
-# What `cmake --install` puts in place, and the Debian package that `cpack` makes of it.
-include(GNUInstallDirs)
+# What `cmake --install` puts in place. The plug-ins are components of their own, which debian.cmake packs apart.
 include(CMakePackageConfigHelpers)
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME cria)
 
 install(TARGETS cria)
 install(FILES include/cria.h TYPE INCLUDE)
@@ -24,10 +24,20 @@ Libs: -L${pcfiledir}/.. -lcria
 ]])
 install(FILES ${PROJECT_BINARY_DIR}/cria.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 
-set(CPACK_GENERATOR DEB)
-set(CPACK_PACKAGE_CONTACT "The cria authors")
-set(CPACK_STRIP_FILES ON)
-set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
-set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
-set(CPACK_DEBIAN_PACKAGE_RECOMMENDS ca-certificates)
-include(CPack)
+if(CMAKE_CROSSCOMPILING AND NOT CMAKE_CROSSCOMPILING_EMULATOR)
+    message(STATUS "No man pages or completions: writing them in a cross build needs CMAKE_CROSSCOMPILING_EMULATOR")
+    return()
+endif()
+
+file(GLOB manual_sources CONFIGURE_DEPENDS tools/manual/*.c)
+add_executable(write_manual ${manual_sources})
+target_link_libraries(write_manual PRIVATE cria_program)
+set(manual ${PROJECT_BINARY_DIR}/manual)
+file(MAKE_DIRECTORY ${manual})
+add_custom_command(OUTPUT ${manual}/cria.1 COMMAND write_manual DEPENDS write_manual WORKING_DIRECTORY ${manual})
+add_custom_target(cria_manual ALL DEPENDS ${manual}/cria.1)
+
+install(DIRECTORY ${manual}/ DESTINATION ${CMAKE_INSTALL_MANDIR}/man1 FILES_MATCHING PATTERN *.1)
+install(FILES ${manual}/cria.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions RENAME cria)
+install(FILES ${manual}/cria.zsh DESTINATION ${CMAKE_INSTALL_DATADIR}/zsh/site-functions RENAME _cria)
+install(FILES ${manual}/cria.fish DESTINATION ${CMAKE_INSTALL_DATADIR}/fish/vendor_completions.d)
