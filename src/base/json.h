@@ -1,6 +1,6 @@
 /* json.h: reading JSON into Jansson's values. The caller releases them with json_decref.
- * Unlike Jansson alone, it accepts a byte order mark, \u0000, a bare scalar, an integer past 64 bits (as a real) and a
- * lone surrogate (as U+FFFD). */
+ * Unlike Jansson's reader, it accepts a byte order mark, \u0000, a bare scalar, an integer past 64 bits (as a real) and
+ * a lone surrogate (as U+FFFD). */
 #pragma once
 
 #include "cria.h"
@@ -13,6 +13,9 @@ enum { CRIA_JSON_MAX_DEPTH = 128, CRIA_JSON_MAX_FILE_BYTES = 128 << 20 };
 cria_status cria_json_parse(cria_str text, json_t **out, cria_error *err);
 /* Errors name the file, and bad syntax is CRIA_ERR_CORRUPT. */
 cria_status cria_json_read_file(const char *path, json_t **out, cria_error *err);
+
+/* Shares the members. NULL when memory runs out, where json_copy would leave some out, or if it is no object. */
+json_t *cria_json_copy_object(json_t *object);
 
 /* Empty unless `value` is a string. */
 static inline cria_str cria_json_str(const json_t *value) {
