@@ -108,15 +108,13 @@ static float *multiply(cria_cpu_level level, const problem *p, cria_product prod
 }
 
 static void for_each_type(size_t n_rows, void (*check)(problem *p)) {
-    size_t n_types = 0;
-    for (size_t type = 0; type < CRIA_TYPE_COUNT; type++) {
-        if (!cria_matrix_supports((cria_type)type)) continue;
-        problem p = make_problem((cria_type)type, n_rows);
+    for (cria_type type = 0; type < CRIA_TYPE_COUNT; type++) {
+        if (!test_is_for_weights(type)) continue;
+        CHECK(cria_matrix_supports(type), "%s needs a line in kernels/product_types.h", cria_type_describe(type)->name);
+        problem p = make_problem(type, n_rows);
         check(&p);
         free_problem(&p);
-        n_types++;
     }
-    CHECK(n_types == 26, "%zu types have products", n_types);
 }
 
 #define EACH_LEVEL_HERE(level)                                                                                         \

@@ -106,14 +106,9 @@ static void check_type(cria_type type, size_t n_inputs, size_t n_outputs) {
     check_graph(&t, cria_expert_linear(t.g, x, experts, random_blocks(&t, type, 512, 17, 3), NULL), options);
 }
 
-static bool is_for_weights(cria_type type) {
-    const cria_type_info *info = cria_type_describe(type);
-    return info && (info->block_len > 1 || type == CRIA_TYPE_F32 || type == CRIA_TYPE_F16 || type == CRIA_TYPE_BF16);
-}
-
 TEST(every_type_is_gathered_and_multiplied) {
     for (cria_type type = 0; type < CRIA_TYPE_COUNT; type++)
-        if (is_for_weights(type)) check_type(type, 512, 19);
+        if (test_is_for_weights(type)) check_type(type, 512, 19);
 }
 
 TEST(long_rows_take_several_rounds) {
@@ -124,7 +119,7 @@ TEST(long_rows_take_several_rounds) {
 TEST(every_type_can_go_through_cublas) {
     setenv("CRIA_CUDA_FORCE_CUBLAS", "1", 1);
     for (cria_type type = 0; type < CRIA_TYPE_COUNT; type++) {
-        if (!is_for_weights(type)) continue;
+        if (!test_is_for_weights(type)) continue;
         test_graph t = test_graph_begin(type);
         check_graph(&t, cria_linear(t.g, exact_input(&t, 512), random_blocks(&t, type, 512, 35, 1)),
                     (graph_check_options){cria_type_describe(type)->name, .len = 10, .tolerance = 1e-5});

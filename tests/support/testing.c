@@ -15,3 +15,8 @@ uint32_t test_random_below(test_random *random, size_t bound) {
 float test_random_f32(test_random *random) {
     return (float)(test_random_bits(random) >> 40) * 0x1p-23F - 1;
 }
+
+bool test_is_for_weights(cria_type type) {
+    const cria_type_info *info = cria_type_describe(type);
+    return info && (info->block_len > 1 || type == CRIA_TYPE_F32 || type == CRIA_TYPE_F16 || type == CRIA_TYPE_BF16);
+}

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/span.h"
+#include "quant/quant.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -45,3 +46,6 @@ uint64_t test_random_bits(test_random *random);
 uint32_t test_random_below(test_random *random, size_t bound);
 /* In [-1, 1). */
 float test_random_f32(test_random *random);
+
+/* Whether every back end must multiply by matrices of this type, which may be an id that is no type. */
+bool test_is_for_weights(cria_type type);
