@@ -14,7 +14,7 @@ static void round_to_codes(const float *values, float origin, float scale, float
                            uint8_t codes[restrict static BLOCK_LEN]) {
     float inverse = cria_inverse(scale), shift = zero_code + 0.5F;
     for (size_t i = 0; i < BLOCK_LEN; i++)
-        codes[i] = (uint8_t)cria_clamp((values[i] - origin) * inverse + shift, 0, highest);
+        codes[i] = (uint8_t)cria_within((values[i] - origin) * inverse + shift, 0, highest);
 }
 
 static void pack_low_nibbles(const uint8_t *codes, uint8_t *restrict out) {

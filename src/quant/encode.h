@@ -13,7 +13,7 @@ void cria_encode_q6_k(const float *values, void *block);
 enum { CRIA_ENCODE_LANES = 4 };
 
 /* NaN gives `lowest`, so the result can always be converted to an integer. */
-static inline float cria_clamp(float x, float lowest, float highest) {
+static inline float cria_within(float x, float lowest, float highest) {
     x = x > lowest ? x : lowest;
     return x < highest ? x : highest;
 }

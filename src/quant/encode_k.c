@@ -20,7 +20,7 @@ typedef struct {
 
 /* Adding 2^23 leaves no bits for a fraction, so the addition rounds. */
 static float nearest(float x, float highest) {
-    return cria_clamp(x, 0, highest) + 0x1p23F - 0x1p23F;
+    return cria_within(x, 0, highest) + 0x1p23F - 0x1p23F;
 }
 
 /* A model suffers more from errors in its large weights, so a value counts by its magnitude, above a common floor. */
