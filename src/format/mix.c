@@ -85,12 +85,11 @@ static bool named(const cria_tensor *tensor, const char *part) {
     return strstr(tensor->name, part) != NULL;
 }
 
-/* False for tensors that are too small to matter for size or too sensitive to round. */
-static bool is_large_matrix(const cria_tensor *tensor) {
+bool cria_mix_spares(const char *name) {
     static const char *const spared[] = {"_norm.", "ffn_gate_inp", "position_embd", "token_types", "ssm_conv1d"};
     for (size_t i = 0; i < CRIA_COUNT(spared); i++)
-        if (named(tensor, spared[i])) return false;
-    return cria_tensor_n_rows(tensor) > 1 && cria_str_ends_with(cria_str_of(tensor->name), cria_str_of("weight"));
+        if (strstr(name, spared[i])) return true;
+    return !cria_str_ends_with(cria_str_of(name), cria_str_of("weight"));
 }
 
 static bool is_value_projection(const cria_tensor *tensor) {
@@ -144,7 +143,7 @@ static cria_type type_for_row(cria_type type, size_t row_len) {
 
 static cria_type choose_type(const model_facts *facts, const cria_tensor *tensor) {
     if (!is_float(tensor->type) && !is_quantised(tensor->type)) return tensor->type;
-    if (!is_large_matrix(tensor)) return CRIA_TYPE_F32;
+    if (cria_tensor_n_rows(tensor) <= 1 || cria_mix_spares(tensor->name)) return CRIA_TYPE_F32;
     /* Weights that were trained in four bits would only grow and lose precision. */
     bool stays =
         tensor->type == CRIA_TYPE_MXFP4 || tensor->type == CRIA_TYPE_NVFP4 || named(tensor, "per_layer_model_proj");

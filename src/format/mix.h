@@ -12,5 +12,9 @@ cria_status cria_checkpoint_quantise(cria_checkpoint *out, const cria_checkpoint
 /* Gives the same error for an unknown mix, before any file is opened or downloaded. */
 cria_status cria_mix_check(const char *mix, cria_error *err);
 
+/* True for the tensors that stay in F32 whatever their shape: too small to matter for size, or too sensitive to round.
+ * llama.cpp's operators rely on it. */
+bool cria_mix_spares(const char *name);
+
 /* What to call a checkpoint's precision: the mix that its general.file_type stands for, else its commonest type. */
 const char *cria_checkpoint_mix(const cria_checkpoint *checkpoint);

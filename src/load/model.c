@@ -35,11 +35,9 @@ static cria_status describe_files(cria_model *model, cria_error *err) {
     model->info.name = model->source.name;
     model->info.architecture = architecture.data;
     model->info.quant = cria_checkpoint_mix(checkpoint);
-    for (size_t i = 0; i < checkpoint->tensors.len; i++) {
-        const cria_tensor *tensor = checkpoint->tensors.data[i];
-        model->info.n_parameters += cria_tensor_n_rows(tensor) * tensor->shape[0];
-        model->info.size_bytes += cria_tensor_n_rows(tensor) * cria_tensor_row_bytes(tensor);
-    }
+    cria_checkpoint_size size = cria_checkpoint_measure(checkpoint);
+    model->info.n_parameters = size.n_values;
+    model->info.size_bytes = size.size_bytes;
     return CRIA_OK;
 }
 

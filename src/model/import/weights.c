@@ -1,4 +1,5 @@
 /* Renaming a folder's tensors by tables, and making sure that none is left over. */
+#include "format/mix.h"
 #include "model/import/derive.h"
 
 #include <stdio.h>
@@ -102,21 +103,14 @@ void cria_import_check_weights(cria_importer *im) {
 
 /* ---- Translating them ---- */
 
-/* By GGUF's convention, which llama.cpp's operators rely on. */
-static bool is_always_f32(const char *name, const cria_tensor *tensor) {
-    static const char *const small_matrices[] = {"ffn_gate_inp", "position_embd", "token_types", "ssm_conv1d"};
-    for (size_t i = 0; i < CRIA_COUNT(small_matrices); i++)
-        if (strstr(name, small_matrices[i])) return true;
-    return tensor->rank <= 1 || !cria_str_ends_with(cria_str_of(name), cria_str_of(".weight"));
-}
-
 void cria_import_put(cria_importer *im, const char *name, const cria_tensor *tensor) {
     if (cria_import_failed(im)) return;
     cria_type type = tensor->type;
     if (type != CRIA_TYPE_F32 && type != CRIA_TYPE_F16 && type != CRIA_TYPE_BF16 && type != CRIA_TYPE_MXFP4)
         cria_import_fail(im, CRIA_ERR_UNSUPPORTED, "tensor %.200s has type %s; cria reads F32, F16 and BF16 here",
                          tensor->name, cria_type_describe(type)->name);
-    if (type != CRIA_TYPE_F32 && is_always_f32(name, tensor)) tensor = cria_map_values(im, tensor, NULL);
+    if (type != CRIA_TYPE_F32 && (tensor->rank <= 1 || cria_mix_spares(name)))
+        tensor = cria_map_values(im, tensor, NULL);
     cria_tensor renamed = *tensor;
     renamed.name = name;
     if (!cria_import_failed(im)) im->error.status = cria_checkpoint_add(im->out, renamed, &im->error);
