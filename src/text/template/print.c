@@ -1,9 +1,10 @@
 #include "text/template/print.h"
 
+#include "base/decimal.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <utf8proc.h>
 
 typedef struct {
@@ -20,20 +21,6 @@ static void put(printer *p, const char *text) {
 
 /* ---- Numbers ---- */
 
-/* The fewest significant digits that read back as `magnitude`. Returns the power of ten of the first. */
-static int shortest_digits(double magnitude, char digits[static 18]) {
-    char text[32];
-    for (int n_decimals = 0; n_decimals < 17; n_decimals++) {
-        snprintf(text, sizeof text, "%.*e", n_decimals, magnitude);
-        if (strtod(text, NULL) == magnitude) break;
-    }
-    const char *c = text;
-    for (; *c != 'e'; c++)
-        if (*c >= '0' && *c <= '9') *digits++ = *c; /* The decimal point depends on the locale. */
-    *digits = '\0';
-    return (int)strtol(c + 1, NULL, 10);
-}
-
 static void print_float(printer *p, double real) {
     if (signbit(real) && !isnan(real)) put(p, "-");
     if (!isfinite(real)) {
@@ -41,8 +28,10 @@ static void print_float(printer *p, double real) {
         return;
     }
     static const char zeros[] = "0000000000000000";
-    char digits[18] = {0}, text[64];
-    int exponent = shortest_digits(fabs(real), digits), n_digits = (int)strlen(digits), n_whole = exponent + 1;
+    char text[64];
+    cria_digits shortest = cria_shortest_digits(fabs(real));
+    const char *digits = shortest.digits;
+    int exponent = shortest.exponent, n_digits = (int)strlen(digits), n_whole = exponent + 1;
     if (exponent < -4 || exponent >= 16)
         snprintf(text, sizeof text, "%c%s%se%+03d", digits[0], n_digits > 1 ? "." : "", digits + 1, exponent);
     else if (n_whole <= 0)

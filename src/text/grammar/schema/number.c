@@ -1,12 +1,12 @@
 /* Numbers. Each bound is a rule that compares digit by digit, and a number must match them all. */
 #include "text/grammar/schema/compiler.h"
 
+#include "base/decimal.h"
 #include "text/grammar/take.h"
 
 #include <float.h>
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 /* The digits are bounded so that a weak model stops. An exponent cannot be compared, so bounds rule it out. */
 #define WHOLE "-?(0|[1-9]\\d{0,19})"
@@ -32,17 +32,10 @@ static decimal decimal_of_real(double value) {
         d.n_whole = d.n_digits = snprintf(d.digits, sizeof d.digits, "%.0f", value);
         return d;
     }
-    char text[40];
-    for (int precision = 0; precision < DBL_DECIMAL_DIG; precision++) {
-        snprintf(text, sizeof text, "%.*e", precision, value);
-        if (strtod(text, NULL) == value) break;
-    }
-    const char *e = strchr(text, 'e');
-    long exponent = strtol(e + 1, NULL, 10);
-    d.n_whole = exponent < 0 ? 1 : exponent + 1;
-    for (long i = exponent; i < 0; i++) d.digits[d.n_digits++] = '0';
-    for (const char *p = text; p < e; p++)
-        if (*p >= '0' && *p <= '9') d.digits[d.n_digits++] = *p;
+    cria_digits shortest = cria_shortest_digits(value);
+    d.n_whole = shortest.exponent < 0 ? 1 : shortest.exponent + 1;
+    for (int i = shortest.exponent; i < 0; i++) d.digits[d.n_digits++] = '0';
+    for (const char *digit = shortest.digits; *digit; digit++) d.digits[d.n_digits++] = *digit;
     return d;
 }
 
