@@ -1,6 +1,6 @@
 #include "backend/ranks/job.h"
 #include "cli/bench_measure.h"
-#include "cli/bench_profile.h"
+#include "cli/bench_table.h"
 #include "cli/commands.h"
 #include "cli/model_flags.h"
 #include "cli/terminal.h"
@@ -116,42 +116,10 @@ static const cli_group GROUP = {"Tests", FLAGS, CRIA_COUNT(FLAGS)};
 
 /* ---- Printing ---- */
 
-static long long integer_at(const json_t *result, const char *key) {
-    return json_integer_value(json_object_get(result, key));
-}
-
-static double real_at(const json_t *result, const char *key) {
-    return json_real_value(json_object_get(result, key));
-}
-
-static const char *text_at(const json_t *result, const char *key) {
-    return cria_json_str(json_object_get(result, key)).data;
-}
-
-static void print_table_row(const json_t *result, bool is_first) {
-    if (is_first)
-        printf("| model            |    size |   params | device          |  -t |  -ub | cache     | -np |"
-               "                 test |               t/s |   GB/s |\n"
-               "| ---------------- | ------: | -------: | --------------- | --: | ---: | --------- | --: |"
-               " -------------------: | ----------------: | -----: |\n");
-    long long n_prompt = integer_at(result, "n_prompt"), n_gen = integer_at(result, "n_gen");
-    char test[80], cache[32];
-    int len = n_prompt ? sprintf(test, "pp%lld%s", n_prompt, n_gen ? "+" : "") : 0;
-    if (n_gen) len += sprintf(test + len, "tg%lld", n_gen);
-    if (integer_at(result, "n_depth")) sprintf(test + len, " @ d%lld", integer_at(result, "n_depth"));
-    snprintf(cache, sizeof cache, "%s/%s", text_at(result, "type_k"), text_at(result, "type_v"));
-    printf("| %-16s | %7s | %6.2f B | %-15s | %3lld | %4lld | %-9s | %3lld | %20s | %8.2f ± %6.2f | %6.1f |\n",
-           text_at(result, "model_type"), cli_format_bytes(integer_at(result, "model_size")).text,
-           (double)integer_at(result, "model_n_params") / 1e9, text_at(result, "cpu_info"),
-           integer_at(result, "n_threads"), integer_at(result, "n_ubatch"), cache, integer_at(result, "n_parallel"),
-           test, real_at(result, "avg_ts"), real_at(result, "stddev_ts"), real_at(result, "avg_gbs"));
-}
-
 static void print_result(settings *s, const json_t *result) {
     bool is_first = s->n_printed++ == 0;
     if (s->format == MARKDOWN) {
-        print_table_row(result, is_first || s->profile);
-        if (s->profile) cli_profile_print(json_object_get(result, "profile"));
+        cli_bench_print_table(result, is_first);
         return;
     }
     if (s->format == JSON) fputs(is_first ? "[\n" : ",\n", stdout);

@@ -3,8 +3,6 @@
 #include "base/status.h"
 #include "cli/ceilings.h"
 
-#include <stdio.h>
-
 static double least_seconds(double amount, double rate) {
     return rate > 0 ? amount / rate : 0;
 }
@@ -36,21 +34,4 @@ cria_status cli_profile_describe(const cria_profile *profile, uint32_t n_threads
         failed |= json_array_append_new(lines, describe_line(&profile->lines[i], total_ms, limits)) != 0;
     failed |= json_object_set_new(result, "profile", lines) != 0;
     return failed ? cria_no_memory(err) : CRIA_OK;
-}
-
-static double number_at(const json_t *line, const char *key) {
-    return json_number_value(json_object_get(line, key));
-}
-
-void cli_profile_print(const json_t *lines) {
-    printf("\n| operator                   |        ms |   time |   GB/s | of ceiling |  GMAC/s | of ceiling |\n"
-           "| -------------------------- | --------: | -----: | -----: | ---------: | ------: | ---------: |\n");
-    for (size_t i = 0; i < json_array_size(lines); i++) {
-        const json_t *line = json_array_get(lines, i);
-        printf("| %-26s | %9.1f | %5.1f%% | %6.1f | %9.0f%% | %7.1f | %9.0f%% |\n",
-               json_string_value(json_object_get(line, "operator")), number_at(line, "ms"),
-               100 * number_at(line, "time_share"), number_at(line, "gbs"), 100 * number_at(line, "bandwidth_share"),
-               number_at(line, "gmacs"), 100 * number_at(line, "arithmetic_share"));
-    }
-    putchar('\n');
 }

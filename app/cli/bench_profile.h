@@ -6,5 +6,3 @@
 
 /* Measures the machine's ceilings, and adds the key "profile" to a test's result. */
 cria_status cli_profile_describe(const cria_profile *profile, uint32_t n_threads, json_t *result, cria_error *err);
-/* Prints that key's value as a table. */
-void cli_profile_print(const json_t *lines);
