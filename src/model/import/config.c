@@ -78,6 +78,8 @@ void cria_config_expect(cria_importer *im, const char *key, const char *supporte
     if (!value) return;
     char number[32];
     snprintf(number, sizeof number, "%g", json_number_value(value));
+    char *comma = strchr(number, ','); /* The decimal point, in many locales. */
+    if (comma) *comma = '.';
     cria_str word = json_is_string(value)    ? cria_json_str(value)
                     : json_is_number(value)  ? cria_str_of(number)
                     : json_is_boolean(value) ? cria_str_of(json_is_true(value) ? "true" : "false")
