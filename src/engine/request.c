@@ -3,6 +3,7 @@
 
 #include "base/options.h"
 #include "base/system.h"
+#include "text/grammar/grammar.h"
 
 #include <inttypes.h>
 
@@ -69,6 +70,13 @@ static cria_status check_reasoning(const cria_engine *engine, const cria_reasoni
         return cria_fail(err, CRIA_ERR_INVALID,
                          "a reasoning budget needs the tokens that end reasoning, in `end` and `forced`");
     return check_tokens(engine, budget->forced, "the reasoning budget's message", err);
+}
+
+/* Its masks have the length and the meaning of its own model's vocabulary. */
+static cria_status check_grammar(const cria_engine *engine, const cria_grammar *grammar, cria_error *err) {
+    if (!grammar || cria_grammar_vocabulary(grammar) == engine->model->vocabulary) return CRIA_OK;
+    return cria_fail(err, CRIA_ERR_INVALID,
+                     "the grammar or the chat was made for another cria_model than the engine's");
 }
 
 /* ---- Memory ---- */
@@ -181,6 +189,7 @@ cria_status cria_request_create(cria_engine *engine, const cria_request_options 
     CRIA_TRY(check_prompt(engine, &given, err));
     CRIA_TRY(check_reasoning(engine, &given.reasoning, err));
     CRIA_TRY(cria_matcher_check_count(given.grammar, given.n_choices, err));
+    CRIA_TRY(check_grammar(engine, given.grammar, err));
 
     cria_request *request = cria_calloc(1, sizeof *request);
     if (!request) return cria_no_memory(err);

@@ -202,6 +202,24 @@ TEST(bad_requests_fail_alone) {
     cria_engine_destroy(engine);
 }
 
+TEST(a_grammar_of_another_model_is_refused) {
+    cria_model_options vocabulary;
+    cria_model_options_init(&vocabulary, sizeof vocabulary);
+    vocabulary.vocab_only = true;
+    cria_model *other;
+    cria_grammar *grammar;
+    CHECK_OK(cria_model_load(path, &vocabulary, &other, &err));
+    CHECK_OK(cria_grammar_from_gbnf(other, cria_str_of("root ::= \"a\""), &grammar, &err));
+    cria_engine *engine = create_engine(model, 1);
+    cria_request_options options = request_for(0, 5, 2);
+    options.grammar = grammar;
+    cria_request *request;
+    CHECK_FAILS(cria_request_submit(engine, &options, &request, &err), CRIA_ERR_INVALID, "another cria_model");
+    cria_engine_destroy(engine);
+    cria_grammar_destroy(grammar);
+    cria_model_destroy(other);
+}
+
 /* The back end's wait, at which step number `step` cancels a request or fails. */
 static struct {
     int n_steps, step;
@@ -288,6 +306,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(text_ends_before_a_stop_string_that_spans_tokens),
         cmocka_unit_test(a_full_context_and_rows_not_asked_for_are_reported),
         cmocka_unit_test(bad_requests_fail_alone),
+        cmocka_unit_test(a_grammar_of_another_model_is_refused),
         cmocka_unit_test(a_cancel_or_a_failed_step_ends_a_request_at_once_and_keeps_its_prefix),
         cmocka_unit_test(an_idle_engine_uses_no_cpu),
         cmocka_unit_test(loading_reports_progress_and_can_be_cancelled),

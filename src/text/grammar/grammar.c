@@ -120,6 +120,10 @@ cria_status cria_grammar_make_lazy(cria_grammar *grammar, cria_trigger_span trig
     return cria_triggers_create(triggers, n_vocab, &grammar->triggers, err);
 }
 
+const cria_vocabulary *cria_grammar_vocabulary(const cria_grammar *grammar) {
+    return grammar->rules->vocabulary;
+}
+
 cria_grammar *cria_grammar_share(const cria_grammar *grammar) {
     cria_grammar *shared = (cria_grammar *)grammar;
     atomic_fetch_add(&shared->n_owners, 1);
