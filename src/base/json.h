@@ -1,5 +1,5 @@
 /* json.h: reading JSON into Jansson's values. The caller releases them with json_decref.
- * Unlike Jansson's reader, it accepts a byte order mark, \u0000, a bare scalar, an integer past 64 bits (as a real) and
+ * Unlike Jansson alone, it accepts a byte order mark, \u0000, a bare scalar, an integer past 64 bits (as a real) and
  * a lone surrogate (as U+FFFD). */
 #pragma once
 
@@ -7,9 +7,9 @@
 
 #include <jansson.h>
 
-enum { CRIA_JSON_MAX_DEPTH = 128, CRIA_JSON_MAX_FILE_BYTES = 128 << 20 };
+enum { CRIA_JSON_MAX_DEPTH = 128, CRIA_JSON_MAX_VALUES = 1 << 21, CRIA_JSON_MAX_FILE_BYTES = 128 << 20 };
 
-/* Fails with CRIA_ERR_INVALID and the line and column, or with CRIA_ERR_LIMIT past the depth limit. */
+/* Fails with CRIA_ERR_INVALID and the line and column, or with CRIA_ERR_LIMIT past a limit. */
 cria_status cria_json_parse(cria_str text, json_t **out, cria_error *err);
 /* Errors name the file, and bad syntax is CRIA_ERR_CORRUPT. */
 cria_status cria_json_read_file(const char *path, json_t **out, cria_error *err);
