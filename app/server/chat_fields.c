@@ -11,7 +11,7 @@ typedef struct {
 
 /* Claude Code begins its system text with a line for Anthropic's billing that changes with each request. It means
  * nothing to the model, and would make every turn miss the cache. */
-static void drop_billing_line(json_t *text) {
+static void drop_billing_line(exchange *x, json_t *text) {
     cria_str whole = cria_json_str(text), label = CRIA_STR("x-anthropic-billing-header:");
     if (!cria_str_starts_with(whole, label)) return;
     /* Only its " key=value;" items go, since a proxy may have put the real text on the same line. */
@@ -22,7 +22,8 @@ static void drop_billing_line(json_t *text) {
         rest += len + (rest[len] == ';');
     }
     rest += *rest == '\n';
-    json_string_setn_nocheck(text, rest, whole.len - (size_t)(rest - whole.data));
+    if (json_string_setn_nocheck(text, rest, whole.len - (size_t)(rest - whole.data)) != 0)
+        (void)cria_no_memory(&x->error);
 }
 
 static bool has_role(const json_t *message, const char *role) {
@@ -39,7 +40,7 @@ static void read_messages(exchange *x, chat_request *request) {
     if (len == 0) field_fail(x->in, "messages", "must hold at least one message");
     for (size_t i = 0; is_system(json_array_get(messages, i)); i++) {
         json_t *content = json_object_get(json_array_get(messages, i), "content");
-        drop_billing_line(json_is_array(content) ? json_object_get(json_array_get(content, 0), "text") : content);
+        drop_billing_line(x, json_is_array(content) ? json_object_get(json_array_get(content, 0), "text") : content);
     }
     request->options.messages = dump_json(messages, &request->messages);
 
@@ -96,11 +97,11 @@ static void read_tools(exchange *x, chat_request *request) {
 
 /* ---- Reasoning, and the template's other variables ---- */
 
-static void set_effort(json_t *kwargs, cria_str effort) {
+static void set_effort(exchange *x, json_t *kwargs, cria_str effort) {
     if (cria_str_is(effort, "none"))
-        json_object_set_new(kwargs, "enable_thinking", json_false());
+        put_member(x->in, kwargs, "enable_thinking", json_false());
     else if (effort.len)
-        json_object_set_new(kwargs, "reasoning_effort", text_json(effort));
+        put_member(x->in, kwargs, "reasoning_effort", text_json(effort));
 }
 
 /* The flags' variables, and over them the request's. Asking for reasoning turns it on, unless one of them says no. */
@@ -109,13 +110,14 @@ static void read_variables(exchange *x, bool has_budget, chat_request *request) 
     json_t *kwargs = settings->variables ? json_deep_copy(settings->variables) : json_object();
     if (!kwargs) request->kwargs.failed = true;
     if (settings->thinking != THINKING_AUTO)
-        json_object_set_new(kwargs, "enable_thinking", json_boolean(settings->thinking == THINKING_ON));
+        put_member(x->in, kwargs, "enable_thinking", json_boolean(settings->thinking == THINKING_ON));
     cria_str effort = field_text(x->in, "reasoning_effort");
-    set_effort(kwargs, cria_str_of(settings->reasoning_effort));
-    set_effort(kwargs, effort);
-    json_object_update(kwargs, field_object(x->in, "chat_template_kwargs"));
+    set_effort(x, kwargs, cria_str_of(settings->reasoning_effort));
+    set_effort(x, kwargs, effort);
+    json_t *given = field_object(x->in, "chat_template_kwargs");
+    if (given && json_object_update(kwargs, given) != 0) request->kwargs.failed = true;
     if ((has_budget || effort.len) && !json_object_get(kwargs, "enable_thinking"))
-        json_object_set_new(kwargs, "enable_thinking", json_true());
+        put_member(x->in, kwargs, "enable_thinking", json_true());
     request->options.template_kwargs = dump_json(kwargs, &request->kwargs);
     json_decref(kwargs);
 }

@@ -30,8 +30,8 @@ bool exchange_is_abandoned(const exchange *x) {
 cria_status exchange_replace_body(exchange *x, json_t *body) {
     json_decref(x->in.object);
     json_decref(x->in.unread);
-    x->in = (fields){.object = body, .unread = json_copy(body), .path = "", .err = &x->error};
-    return x->in.unread || x->error.status != CRIA_OK ? x->error.status : cria_no_memory(&x->error);
+    x->in = (fields){.object = body, .unread = cria_json_copy_object(body), .path = "", .err = &x->error};
+    return x->in.unread || !json_is_object(body) ? x->error.status : cria_no_memory(&x->error);
 }
 
 cria_status exchange_read_body(exchange *x, cria_str body) {

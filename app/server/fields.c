@@ -105,6 +105,14 @@ void fields_skip(fields f, const char *keys) {
         json_object_deln(f.unread, keys, len = strcspn(keys, " "));
 }
 
+void put_member(fields f, json_t *object, const char *key, json_t *value) {
+    if (json_object_set_new(object, key, value) != 0) (void)cria_no_memory(f.err);
+}
+
+void push_item(fields f, json_t *array, json_t *item) {
+    if (json_array_append_new(array, item) != 0) (void)cria_no_memory(f.err);
+}
+
 void note_ignored(const char *what, cria_str name) {
     enum { MAX_NOTES = 256 }; /* Clients cannot fill the log, or the memory, with new names. */
     static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;

@@ -37,5 +37,9 @@ void field_refuse(fields f, const char *key, const char *reason);
 /* For fields that change nothing here. `keys` is such as "user metadata". */
 void fields_skip(fields f, const char *keys);
 
+/* For rewriting a request. Both take the value, and report to `f` when memory runs out, as a NULL argument means. */
+void put_member(fields f, json_t *object, const char *key, json_t *value);
+void push_item(fields f, json_t *array, json_t *item);
+
 /* Logs that something is being ignored, unless it has been logged before. Any thread. */
 void note_ignored(const char *what, cria_str name);

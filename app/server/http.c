@@ -46,7 +46,7 @@ static ssize_t read_stream(void *context, CLI_UNUSED uint64_t offset, char *out,
     return (ssize_t)len;
 }
 
-static void add_headers(struct MHD_Response *response, const exchange *x) {
+static bool add_headers(struct MHD_Response *response, const exchange *x) {
     const char *origin = guard_allowed_origin(x);
     const char *headers[][2] = {
         {"Content-Type", x->content_type ? x->content_type : "application/json; charset=utf-8"},
@@ -62,7 +62,9 @@ static void add_headers(struct MHD_Response *response, const exchange *x) {
         {"Access-Control-Allow-Methods", origin ? "GET, POST" : NULL},
     };
     for (size_t i = 0; i < CRIA_COUNT(headers); i++)
-        if (headers[i][1]) MHD_add_response_header(response, headers[i][0], headers[i][1]);
+        if (headers[i][1] && *headers[i][1] && !MHD_add_response_header(response, headers[i][0], headers[i][1]))
+            return false;
+    return true;
 }
 
 static enum MHD_Result respond(exchange *x, const char *method, const char *path) {
@@ -73,13 +75,14 @@ static enum MHD_Result respond(exchange *x, const char *method, const char *path
         send_json(x, exchange_describe_error(x));
         if (strcmp(method, "POST") == 0) cli_note("%u for %.100s: %s", x->status, path, x->error.message);
     }
+    if (x->out.failed) return MHD_NO; /* There is no memory even to say so. */
     if (is_stream) x->content_type = "text/event-stream";
     struct MHD_Response *response =
         is_stream ? MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, STREAM_BLOCK_BYTES, read_stream, x, NULL)
                   : MHD_create_response_from_buffer(x->out.len, x->out.data, MHD_RESPMEM_PERSISTENT);
     if (!response) return MHD_NO;
-    add_headers(response, x);
-    enum MHD_Result result = MHD_queue_response(x->connection, x->status ? x->status : MHD_HTTP_OK, response);
+    unsigned status = x->status ? x->status : MHD_HTTP_OK;
+    enum MHD_Result result = add_headers(response, x) ? MHD_queue_response(x->connection, status, response) : MHD_NO;
     MHD_destroy_response(response);
     return result;
 }

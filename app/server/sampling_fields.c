@@ -84,6 +84,7 @@ static void add_bias(exchange *x, json_t *token, const json_t *bias, bias_list *
         field_fail(x->in, "logit_bias", "must give each token a number, or false");
     cria_token_array tokens = {0};
     json_t *prompt = array_of(json_incref(token));
+    if (token && !prompt) (void)cria_no_memory(&x->error);
     append_prompt(x, "logit_bias", prompt, 0, &tokens);
     float amount = json_is_false(bias) ? -INFINITY : (float)json_number_value(bias);
     for (size_t i = 0; i < tokens.len && out->len <= CRIA_MAX_BIASES; i++)
@@ -107,6 +108,7 @@ static void read_biases(generation *g) {
         const char *key = json_object_iter_key(entry);
         json_t *token =
             *key && !key[strspn(key, "0123456789")] ? json_integer(strtoll(key, NULL, 10)) : json_string(key);
+        if (!token) (void)cria_no_memory(&x->error);
         add_bias(x, token, json_object_iter_value(entry), &biases);
         json_decref(token);
     }

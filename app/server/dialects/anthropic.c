@@ -20,24 +20,24 @@ static json_t *arguments_of(fields tool_use) {
 static void translate_message(fields given, json_t *messages) {
     const char *role = field_text(given, "role").data;
     const json_t *blocks = field_any(given, "content");
-    if (!json_is_array(blocks)) add_message(messages, role, content_of(given, "content"));
+    if (!json_is_array(blocks)) add_message(given, messages, role, content_of(given, "content"));
     json_t *message = NULL;
     for (size_t i = 0; i < json_array_size(blocks); i++) {
         fields block = fields_within(given, json_array_get(blocks, i), "messages[].content[].");
         cria_str type = field_text(block, "type");
         if (cria_str_is(type, "tool_result")) {
-            json_object_set_new(add_message(messages, "tool", content_of(block, "content")), "tool_call_id",
-                                text_json(field_text(block, "tool_use_id")));
+            put_member(given, add_message(given, messages, "tool", content_of(block, "content")), "tool_call_id",
+                       text_json(field_text(block, "tool_use_id")));
             message = NULL;
             continue;
         }
-        if (!message) message = add_message(messages, role, json_array());
+        if (!message) message = add_message(given, messages, role, json_array());
         if (cria_str_is(type, "tool_use"))
-            add_tool_call(message, field_text(block, "id"), field_text(block, "name"), arguments_of(block));
+            add_tool_call(given, message, field_text(block, "id"), field_text(block, "name"), arguments_of(block));
         else if (cria_str_is(type, "thinking") || cria_str_is(type, "redacted_thinking"))
-            add_reasoning(message, field_text(block, "thinking"));
+            add_reasoning(given, message, field_text(block, "thinking"));
         else
-            add_to_list(message, "content", content_part(block));
+            add_to_list(given, message, "content", content_part(block));
     }
 }
 
@@ -47,40 +47,39 @@ static void translate_tools(fields in, json_t *chat) {
         fields tool = fields_within(in, json_array_get(tools, i), "tools[].");
         cria_str type = field_text(tool, "type");
         if (type.len == 0 || cria_str_is(type, "custom"))
-            add_to_list(chat, "tools", function_tool(tool, "input_schema"));
+            add_to_list(in, chat, "tools", function_tool(tool, "input_schema"));
         else
             note_ignored("a tool that Anthropic would define or run, of type", type);
     }
     fields wanted = fields_within(in, field_any(in, "tool_choice"), "tool_choice.");
     cria_str type = field_text(wanted, "type");
     if (cria_str_is(type, "tool"))
-        json_object_set_new(chat, "tool_choice",
-                            OBJECT(PAIR("type", "function"), PAIR("name", field_text(wanted, "name"))));
+        put_member(in, chat, "tool_choice", OBJECT(PAIR("type", "function"), PAIR("name", field_text(wanted, "name"))));
     else if (wanted.object)
-        json_object_set_new(chat, "tool_choice", cria_str_is(type, "any") ? json_string("required") : text_json(type));
+        put_member(in, chat, "tool_choice", cria_str_is(type, "any") ? json_string("required") : text_json(type));
     bool is_serial = false;
     field_bool(wanted, "disable_parallel_tool_use", &is_serial);
-    if (is_serial) json_object_set_new(chat, "parallel_tool_calls", json_false());
+    if (is_serial) put_member(in, chat, "parallel_tool_calls", json_false());
 }
 
 static void translate_output(fields in, json_t *chat) {
     fields thinking = fields_within(in, field_any(in, "thinking"), "thinking.");
     if (cria_str_is(field_text(thinking, "type"), "disabled"))
-        json_object_set_new(chat, "reasoning_budget_tokens", json_integer(0));
+        put_member(in, chat, "reasoning_budget_tokens", json_integer(0));
     else
-        set_if_given(chat, "reasoning_budget_tokens", field_any(thinking, "budget_tokens"));
+        set_if_given(in, chat, "reasoning_budget_tokens", field_any(thinking, "budget_tokens"));
     fields config = fields_within(in, field_any(in, "output_config"), "output_config.");
     json_t *format = field_any(in, "output_format");
-    set_if_given(chat, "response_format", format ? format : field_any(config, "format"));
-    set_if_given(chat, "reasoning_effort", field_any(config, "effort"));
-    set_if_given(chat, "stop", field_array(in, "stop_sequences"));
+    set_if_given(in, chat, "response_format", format ? format : field_any(config, "format"));
+    set_if_given(in, chat, "reasoning_effort", field_any(config, "effort"));
+    set_if_given(in, chat, "stop", field_array(in, "stop_sequences"));
 }
 
 static cria_status translate(exchange *x) {
     fields in = x->in;
     json_t *messages = json_array(), *chat = OBJECT(PAIR("messages", messages));
     if (!chat) return cria_no_memory(&x->error);
-    if (field_any(in, "system")) add_message(messages, "system", content_of(in, "system"));
+    if (field_any(in, "system")) add_message(in, messages, "system", content_of(in, "system"));
     const json_t *given = field_array(in, "messages");
     if (json_array_size(given) == 0) field_fail(in, "messages", "must hold at least one message");
     for (size_t i = 0; i < json_array_size(given); i++)
@@ -133,7 +132,8 @@ static void send_whole_block(exchange *x, const reply_part *part) {
     if (part->kind == CRIA_DELTA_TOOL_CALL) {
         json_t *parsed = NULL;
         send_text(x, ",\"input\":");
-        send_text(x, cria_json_parse(text, &parsed, NULL) == CRIA_OK ? text.data : "{}");
+        if (cria_json_parse(text, &parsed, NULL) == CRIA_ERR_NO_MEMORY) x->out.failed = true;
+        send_text(x, parsed ? text.data : "{}");
         json_decref(parsed);
     }
     send_text(x, "}");

@@ -19,8 +19,11 @@ static json_t *alternatives_json(const json_t *score) {
     for (size_t i = 0; i < json_array_size(alternatives); i++) {
         const json_t *alternative = json_array_get(alternatives, i);
         cria_str text = cria_json_str(json_object_get(alternative, "token"));
-        if (!json_object_getn(by_text, text.data, text.len))
-            json_object_setn(by_text, text.data, text.len, json_object_get(alternative, "logprob"));
+        if (json_object_getn(by_text, text.data, text.len) ||
+            json_object_setn(by_text, text.data, text.len, json_object_get(alternative, "logprob")) == 0)
+            continue;
+        json_decref(by_text);
+        return NULL;
     }
     return by_text;
 }
@@ -74,9 +77,12 @@ static json_t *echo_scores(const generation *g, const choice_state *c) {
     const cria_model *model = g->x->server->runtime.model;
     cria_token bos = cria_token_special(model, CRIA_SPECIAL_BOS);
     const json_t *given = given_text(g, c);
-    if (given && c->prompt.data[0] == bos && !cria_str_starts_with(cria_json_str(given), cria_token_bytes(model, bos)))
-        json_object_set_new(json_array_get(scores, 0), "token", json_string(""));
-    return scores;
+    json_t *first = json_array_get(scores, 0);
+    bool hides_bos = first && given && c->prompt.data[0] == bos &&
+                     !cria_str_starts_with(cria_json_str(given), cria_token_bytes(model, bos));
+    if (!hides_bos || json_object_set_new(first, "token", json_string("")) == 0) return scores;
+    json_decref(scores);
+    return NULL;
 }
 
 /* The prompt if it is to be echoed, and after it what was generated unless that is streamed. */
@@ -85,7 +91,7 @@ static json_t *opening_json(const generation *g, choice_state *c) {
     json_t *scores = echo_scores(g, c);
     if (g->wants_echo) echo_text(g, c, &text);
     if (!g->is_stream) cria_buffer_append(&text, cria_buffer_view(&c->text));
-    bool failed = text.failed || (!g->is_stream && json_array_extend(scores, c->scores) != 0);
+    bool failed = text.failed || !scores || (!g->is_stream && json_array_extend(scores, c->scores) != 0);
     json_t *choice =
         failed ? NULL : choice_json(g, c, cria_buffer_view(&text), scores, g->is_stream ? NULL : finish_reason(c));
     cria_buffer_deinit(&text);

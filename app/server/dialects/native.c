@@ -20,7 +20,7 @@ static json_t *select_fields(const generation *g, json_t *result) {
             value = json_object_getn(value, rest, strcspn(rest, "/"));
             rest += strcspn(rest, "/");
         }
-        if (value) json_object_set(selected, path, value);
+        if (value) selected = EXTENDED(selected, PAIR(path, json_incref(value)));
     }
     json_decref(result);
     return selected;
@@ -46,12 +46,13 @@ static const char *stop_type(const choice_state *c) {
 /* Takes the last piece, and adds how the choice ended. */
 static json_t *final_json(const generation *g, const choice_state *c, json_t *piece) {
     cria_str prompt = {0};
-    cria_detokenize(g->x->server->runtime.model, c->prompt, &prompt, NULL);
+    bool is_spelled = cria_detokenize(g->x->server->runtime.model, c->prompt, &prompt, NULL) == CRIA_OK;
     cria_sampling sampling = g->sampling;
     sampling.seed = request_stats(c).seed;
     piece = EXTENDED(piece, PAIR("model", g->x->server->model_name),
                      PAIR("generation_settings", sampling_json(&sampling, g->options.max_tokens)),
-                     PAIR("prompt", prompt), PAIR("has_new_line", json_boolean(c->n_lines > 0)),
+                     PAIR("prompt", is_spelled ? text_json(prompt) : NULL),
+                     PAIR("has_new_line", json_boolean(c->n_lines > 0)),
                      PAIR("truncated", json_boolean(g->is_truncated || c->finish == CRIA_FINISH_CONTEXT)),
                      PAIR("stop_type", stop_type(c)), PAIR("stopping_word", c->stop),
                      PAIR("tokens_cached", c->prompt.len + cria_max(c->tokens.len, 1) - 1));

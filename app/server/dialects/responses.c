@@ -9,49 +9,50 @@
 /* ---- Requests ---- */
 
 /* Reasoning, text and calls come as separate items, and make one turn. */
-static json_t *assistant_turn(json_t *messages) {
+static json_t *assistant_turn(fields item, json_t *messages) {
     json_t *last = json_array_get(messages, json_array_size(messages) - 1);
     return cria_str_is(cria_json_str(json_object_get(last, "role")), "assistant")
                ? last
-               : add_message(messages, "assistant", json_array());
+               : add_message(item, messages, "assistant", json_array());
 }
 
-static void add_assistant_text(json_t *message, json_t *content) {
+static void add_assistant_text(fields item, json_t *message, json_t *content) {
     if (json_is_string(content))
-        add_to_list(message, "content", OBJECT(PAIR("type", "text"), PAIR("text", json_incref(content))));
-    else
-        json_array_extend(json_object_get(message, "content"), content);
+        add_to_list(item, message, "content", OBJECT(PAIR("type", "text"), PAIR("text", json_incref(content))));
+    else if (json_array_extend(json_object_get(message, "content"), content) != 0)
+        (void)cria_no_memory(item.err);
     json_decref(content);
 }
 
 static void translate_item(fields item, json_t *messages) {
     cria_str type = field_text(item, "type"), role = field_text(item, "role");
     if (cria_str_is(type, "function_call")) {
-        add_tool_call(assistant_turn(messages), field_text(item, "call_id"), field_text(item, "name"),
+        add_tool_call(item, assistant_turn(item, messages), field_text(item, "call_id"), field_text(item, "name"),
                       text_json(field_text(item, "arguments")));
     } else if (cria_str_is(type, "function_call_output")) {
-        json_object_set_new(add_message(messages, "tool", content_of(item, "output")), "tool_call_id",
-                            text_json(field_text(item, "call_id")));
+        put_member(item, add_message(item, messages, "tool", content_of(item, "output")), "tool_call_id",
+                   text_json(field_text(item, "call_id")));
     } else if (cria_str_is(type, "reasoning")) {
         const json_t *parts = field_array(item, "content");
         for (size_t i = 0; i < json_array_size(parts); i++)
-            add_reasoning(assistant_turn(messages), cria_json_str(json_object_get(json_array_get(parts, i), "text")));
+            add_reasoning(item, assistant_turn(item, messages),
+                          cria_json_str(json_object_get(json_array_get(parts, i), "text")));
     } else if (type.len && !cria_str_is(type, "message")) {
         field_fail(item, "type",
                    "\"%.*s\" is not supported: use message, reasoning, function_call or function_call_output",
                    CRIA_STR_ARG(type));
     } else if (cria_str_is(role, "assistant")) {
-        add_assistant_text(assistant_turn(messages), content_of(item, "content"));
+        add_assistant_text(item, assistant_turn(item, messages), content_of(item, "content"));
     } else {
-        add_message(messages, role.data, content_of(item, "content"));
+        add_message(item, messages, role.data, content_of(item, "content"));
     }
 }
 
 static void translate_input(fields in, json_t *messages) {
-    if (field_text(in, "instructions").len) add_message(messages, "system", content_of(in, "instructions"));
+    if (field_text(in, "instructions").len) add_message(in, messages, "system", content_of(in, "instructions"));
     const json_t *input = field_any(in, "input");
     if (!input) field_fail(in, "input", "is required");
-    if (!json_is_array(input)) add_message(messages, "user", content_of(in, "input"));
+    if (!json_is_array(input)) add_message(in, messages, "user", content_of(in, "input"));
     for (size_t i = 0; i < json_array_size(input); i++)
         translate_item(fields_within(in, json_array_get(input, i), "input[]."), messages);
 }
@@ -61,7 +62,7 @@ static void translate_tools(fields in, json_t *chat) {
     for (size_t i = 0; i < json_array_size(tools); i++) {
         fields tool = fields_within(in, json_array_get(tools, i), "tools[].");
         if (cria_str_is(field_text(tool, "type"), "function"))
-            add_to_list(chat, "tools", function_tool(tool, "parameters"));
+            add_to_list(in, chat, "tools", function_tool(tool, "parameters"));
         else
             note_ignored("a tool that is not a function, of type", field_text(tool, "type"));
     }
@@ -76,9 +77,9 @@ static cria_status translate(exchange *x) {
     translate_tools(in, chat);
     fields text = fields_within(in, field_any(in, "text"), "text.");
     fields reasoning = fields_within(in, field_any(in, "reasoning"), "reasoning.");
-    set_if_given(chat, "max_tokens", field_any(in, "max_output_tokens"));
-    set_if_given(chat, "response_format", field_any(text, "format"));
-    set_if_given(chat, "reasoning_effort", field_any(reasoning, "effort"));
+    set_if_given(in, chat, "max_tokens", field_any(in, "max_output_tokens"));
+    set_if_given(in, chat, "response_format", field_any(text, "format"));
+    set_if_given(in, chat, "reasoning_effort", field_any(reasoning, "effort"));
     const char *stateful[] = {"previous_response_id", "conversation", "background", "prompt"};
     for (size_t i = 0; i < CRIA_COUNT(stateful); i++)
         field_refuse(in, stateful[i], "the server stores nothing, so send the whole conversation as input");

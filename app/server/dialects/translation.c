@@ -2,23 +2,25 @@
 
 #include "server/output.h"
 
-void set_if_given(json_t *object, const char *key, json_t *value) {
-    if (value) json_object_set(object, key, value);
+void set_if_given(fields f, json_t *object, const char *key, json_t *value) {
+    if (value) put_member(f, object, key, json_incref(value));
 }
 
-json_t *add_message(json_t *messages, const char *role, json_t *content) {
+json_t *add_message(fields f, json_t *messages, const char *role, json_t *content) {
     json_t *message = OBJECT(PAIR("role", role), PAIR("content", content));
-    return json_array_append_new(messages, message) == 0 ? message : NULL;
+    if (json_array_append_new(messages, message) == 0) return message;
+    (void)cria_no_memory(f.err);
+    return NULL;
 }
 
-void add_to_list(json_t *message, const char *key, json_t *item) {
-    if (!json_object_get(message, key)) json_object_set_new(message, key, json_array());
-    json_array_append_new(json_object_get(message, key), item);
+void add_to_list(fields f, json_t *message, const char *key, json_t *item) {
+    if (!json_object_get(message, key)) put_member(f, message, key, json_array());
+    push_item(f, json_object_get(message, key), item);
 }
 
 /* The pieces are joined at the end, since joining each at once would copy all those before it. */
-void add_reasoning(json_t *message, cria_str text) {
-    add_to_list(message, "reasoning_content", text_json(text));
+void add_reasoning(fields f, json_t *message, cria_str text) {
+    add_to_list(f, message, "reasoning_content", text_json(text));
 }
 
 static void join_reasoning(exchange *x, json_t *message) {
@@ -27,13 +29,13 @@ static void join_reasoning(exchange *x, json_t *message) {
     cria_buffer text = {0};
     for (size_t i = 0; i < json_array_size(pieces); i++)
         cria_buffer_append(&text, cria_json_str(json_array_get(pieces, i)));
-    if (json_object_set_new(message, "reasoning_content", buffer_json(text)) != 0) (void)cria_no_memory(&x->error);
+    put_member(x->in, message, "reasoning_content", buffer_json(text));
     cria_buffer_deinit(&text);
 }
 
-void add_tool_call(json_t *message, cria_str id, cria_str name, json_t *arguments) {
+void add_tool_call(fields f, json_t *message, cria_str id, cria_str name, json_t *arguments) {
     json_t *function = OBJECT(PAIR("name", name), PAIR("arguments", arguments));
-    add_to_list(message, "tool_calls", OBJECT(PAIR("id", id), PAIR("type", "function"), PAIR("function", function)));
+    add_to_list(f, message, "tool_calls", OBJECT(PAIR("id", id), PAIR("type", "function"), PAIR("function", function)));
 }
 
 json_t *content_part(fields block) {
@@ -47,16 +49,16 @@ json_t *content_of(fields f, const char *key) {
     if (!json_is_array(content)) return text_json(field_text(f, key));
     json_t *parts = json_array();
     for (size_t i = 0; i < json_array_size(content); i++)
-        json_array_append_new(parts, content_part(fields_within(f, json_array_get(content, i), "content[].")));
+        add_item(&parts, content_part(fields_within(f, json_array_get(content, i), "content[].")));
     return parts;
 }
 
 json_t *function_tool(fields tool, const char *schema_key) {
     json_t *function = json_object();
-    set_if_given(function, "name", field_any(tool, "name"));
-    set_if_given(function, "description", field_any(tool, "description"));
-    set_if_given(function, "parameters", field_any(tool, schema_key));
-    set_if_given(function, "strict", field_any(tool, "strict"));
+    set_if_given(tool, function, "name", field_any(tool, "name"));
+    set_if_given(tool, function, "description", field_any(tool, "description"));
+    set_if_given(tool, function, "parameters", field_any(tool, schema_key));
+    set_if_given(tool, function, "strict", field_any(tool, "strict"));
     return OBJECT(PAIR("type", "function"), PAIR("function", function));
 }
 
@@ -69,6 +71,10 @@ cria_status continue_as_chat(exchange *x, json_t *translated) {
     for (size_t i = 0; i < CRIA_COUNT(scoring); i++) field_refuse(x->in, scoring[i], "use /v1/chat/completions");
     const json_t *messages = json_object_get(translated, "messages");
     for (size_t i = 0; i < json_array_size(messages); i++) join_reasoning(x, json_array_get(messages, i));
-    json_object_update_missing(translated, x->in.unread);
+    const char *key;
+    json_t *value;
+    json_object_foreach(x->in.unread, key, value) {
+        if (!json_object_get(translated, key)) put_member(x->in, translated, key, json_incref(value));
+    }
     return exchange_replace_body(x, translated);
 }

@@ -1,18 +1,18 @@
 /* translation.h: building an OpenAI chat request out of another dialect's. What cannot be translated is passed on as it
- * is, so that the chat refuses it by name. */
+ * is, so that the chat refuses it by name. Running out of memory is reported to the fields that are being read. */
 #pragma once
 
 #include "server/exchange.h"
 
 /* Borrows the value, which may be NULL. */
-void set_if_given(json_t *object, const char *key, json_t *value);
+void set_if_given(fields f, json_t *object, const char *key, json_t *value);
 /* Appends a message and returns it, borrowed. Takes `content`. */
-json_t *add_message(json_t *messages, const char *role, json_t *content);
+json_t *add_message(fields f, json_t *messages, const char *role, json_t *content);
 /* Takes the item. */
-void add_to_list(json_t *message, const char *key, json_t *item);
-void add_reasoning(json_t *message, cria_str text);
+void add_to_list(fields f, json_t *message, const char *key, json_t *item);
+void add_reasoning(fields f, json_t *message, cria_str text);
 /* Takes `arguments`, which is a JSON string. */
-void add_tool_call(json_t *message, cria_str id, cria_str name, json_t *arguments);
+void add_tool_call(fields f, json_t *message, cria_str id, cria_str name, json_t *arguments);
 /* A part of a message's content, with only its type and text. */
 json_t *content_part(fields block);
 /* The same for each part of a field that is a string or an array of parts. */
