@@ -25,4 +25,5 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     add_subdirectory(levels EXCLUDE_FROM_ALL)
 endif()
 
+add_subdirectory(shortage)
 add_subdirectory(cuda EXCLUDE_FROM_ALL)
