@@ -24,13 +24,12 @@ set_target_properties(cuda_emulation PROPERTIES OUTPUT_NAME cria-cuda LIBRARY_OU
 add_executable(replay_recording replay_recording.cpp)
 target_link_libraries(replay_recording PRIVATE emulated_machine PkgConfig::library_needs)
 
-# Each C file is a program that runs on whichever plug-in it finds, emulated or real.
-file(GLOB sources CONFIGURE_DEPENDS *.c)
-foreach(source ${sources})
-    get_filename_component(name ${source} NAME_WE)
-    add_executable(${name} ${source})
+# Each of these, a file or a folder, runs on whichever plug-in it finds, emulated or real.
+set(c_programs fill_model gpu_agreement gpu_checks)
+foreach(name ${c_programs})
+    file(GLOB sources CONFIGURE_DEPENDS ${name}.c ${name}/*.c)
+    add_executable(${name} ${sources})
     target_link_libraries(${name} PRIVATE test_support)
-    list(APPEND c_programs ${name})
 endforeach()
 set_target_properties(replay_recording ${c_programs} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ..)
 

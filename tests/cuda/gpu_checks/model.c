@@ -1,0 +1,201 @@
+/* A whole model: what it costs, and how it fails. */
+#include "checks.h"
+
+#include "backend/cuda/device.h"
+
+static void need_emulation(void) {
+    if (!machine) skip();
+}
+
+static cria_value linear(test_graph *t, cria_value x, size_t n_outputs) {
+    return cria_linear(t->g, x, test_matrix(t, CRIA_TYPE_Q8_0, cria_width(t->g, x), n_outputs, 1));
+}
+
+static test_graph llama(size_t n_layers, size_t n_vocab) {
+    enum { D = 32 };
+    static const float frequencies[] = {1, 0.5F};
+    const cria_rope_options rope = {D, 2, frequencies, CRIA_ROPE_ADJACENT, 1};
+    test_graph t = test_graph_begin(1);
+    cria_graph *g = t.g;
+    cria_norm_options norm = {.weight = test_vector(&t, D), .epsilon = 1e-6F};
+    cria_value x = test_input(&t, D);
+    for (size_t layer = 0; layer < n_layers; layer++) {
+        cria_value h = cria_rms_norm(g, x, norm);
+        cria_value q = cria_rope(g, linear(&t, h, D), rope), k = cria_rope(g, linear(&t, h, D), rope);
+        cria_value cache = cria_cache_store(g, k, linear(&t, h, D), 1, 0);
+        x = cria_add(g, x, linear(&t, cria_attention(g, q, cache, (cria_attention_options){.scale = 1}), D));
+        h = cria_rms_norm(g, x, norm);
+        cria_value gate = cria_activate(g, linear(&t, h, D), CRIA_SILU);
+        x = cria_add(g, x, linear(&t, cria_mul(g, gate, linear(&t, h, D)), D));
+    }
+    cria_graph_declare(g, CRIA_OUTPUT_LOGITS, linear(&t, cria_rms_norm(g, x, norm), n_vocab));
+    return t;
+}
+
+static cria_status generate(const engine *e, uint32_t n_steps, cria_error *err) {
+    const uint32_t pages[] = {1, 0};
+    for (uint32_t position = 0; position < n_steps; position++) {
+        cria_batch batch = {1,
+                            1,
+                            1,
+                            &(cria_run){0, 1, position, position + 1, {pages}, 0},
+                            &(cria_token){1 + position},
+                            &position,
+                            .samples = &(cria_sample_row){.mode = CRIA_SAMPLE_DRAW}};
+        CRIA_TRY(step(e, &batch, err));
+        CHECK(gpu->read_samples(e->executor).data->outcome == CRIA_SAMPLED, "a step went wrong without a word");
+    }
+    return CRIA_OK;
+}
+
+static int64_t count_kernels(size_t n_layers) {
+    test_graph t = llama(n_layers, 20);
+    engine e = {.backend = gpu};
+    machine->n_kernels = 0;
+    CHECK_OK(start(&e, t.g, OPTIONS, &err));
+    CHECK_OK(generate(&e, 1, &err));
+    stop(&e);
+    test_graph_end(&t);
+    return machine->n_kernels;
+}
+
+TEST(a_layer_is_ten_kernels) {
+    need_emulation();
+    assert_int_equal(count_kernels(3) - count_kernels(2), 10);
+}
+
+TEST(steps_replay_and_leave_the_logits_on_the_device) {
+    enum { N_STEPS = 5, N_VOCAB = 2000 };
+    need_emulation();
+    test_graph t = llama(1, N_VOCAB);
+    engine e = {.backend = gpu};
+    CHECK_OK(start(&e, t.g, OPTIONS, &err));
+    cria_executor_info info = gpu->describe(e.executor);
+    assert_int_equal(machine->allocated_bytes, cria_cuda_weight_bytes(t.g) + info.cache_bytes + info.compute_bytes);
+    assert_int_equal(info.cache_bytes, 3 * gpu->page_bytes(t.g, CRIA_POOL_FULL, CRIA_TYPE_F16, CRIA_TYPE_F16));
+
+    machine->bytes_to_device = 0;
+    uint64_t n_allocations = cria_alloc_count();
+    CHECK_OK(generate(&e, N_STEPS, &err));
+    assert_int_equal(cria_alloc_count(), n_allocations);
+    assert_int_equal(machine->n_replays, N_STEPS - 1);
+    assert_in_range(machine->bytes_to_device, 1, N_STEPS * 512);
+    assert_int_equal(machine->bytes_to_host, N_STEPS * sizeof(cria_sample_result));
+    stop(&e);
+    test_graph_end(&t);
+}
+
+static cria_status live(cria_graph *g, int64_t *n_calls_before_stopping, cria_error *err) {
+    engine e = {.backend = gpu};
+    cria_status status = start(&e, g, OPTIONS, err);
+    if (status == CRIA_OK) status = generate(&e, 3, err);
+    *n_calls_before_stopping = machine->n_calls;
+    stop(&e);
+    assert_int_equal(machine->allocated_bytes, 0);
+    return status;
+}
+
+TEST(any_call_to_cuda_may_fail) {
+    need_emulation();
+    test_graph t = llama(1, 20);
+    for (int with_cublas = 0; with_cublas <= 1; with_cublas++) {
+        setenv("CRIA_CUDA_FORCE_CUBLAS", with_cublas ? "1" : "0", 1);
+        int64_t n_that_matter, n_made;
+        machine->n_calls = machine->failing_call = 0;
+        CHECK_OK(live(t.g, &n_that_matter, &err));
+        for (int64_t n_calls = machine->n_calls, failing = 1; failing <= n_calls; failing++) {
+            cria_error err = {0};
+            machine->n_calls = 0;
+            machine->failing_call = failing;
+            bool has_failed = live(t.g, &n_made, &err) != CRIA_OK;
+            CHECK(has_failed == (failing <= n_that_matter), "call %d of %d", (int)failing, (int)n_that_matter);
+            CHECK(!has_failed || strstr(err.message, "emulated failure") || strstr(err.message, "driver"), "%s",
+                  err.message);
+        }
+    }
+    test_graph_end(&t);
+}
+
+TEST(any_allocation_may_fail) {
+    test_graph t = llama(2, 20);
+    engine e = {.backend = gpu};
+    cria_status status = CRIA_ERR_NO_MEMORY;
+    uint64_t n = 0;
+    for (; status == CRIA_ERR_NO_MEMORY; n++) {
+        cria_alloc_fail_after(n);
+        status = start(&e, t.g, OPTIONS, NULL);
+        cria_alloc_stop_failing();
+        if (status == CRIA_OK) CHECK_OK(generate(&e, 1, &err));
+        stop(&e);
+    }
+    CHECK(status == CRIA_OK && n > 10, "status %d after %d allocations", status, (int)n);
+    test_graph_end(&t);
+}
+
+static void check_refusal(cria_graph *g, cria_executor_options options, cria_status status, const char *words) {
+    engine e = {.backend = gpu};
+    CHECK_FAILS(start(&e, g, options, &err), status, words);
+    stop(&e);
+}
+
+TEST(what_cannot_run_is_refused) {
+    test_graph t = llama(1, 20);
+    cria_executor_options huge = OPTIONS;
+    huge.n_pages[CRIA_POOL_FULL] = 1 << 30;
+    check_refusal(t.g, huge, CRIA_ERR_NO_MEMORY, "needs 8388608.0 MiB for the cache");
+    cria_device_weights *weights;
+    CHECK_FAILS(gpu->upload(t.g, (cria_upload_options){.device = 99}, &weights, &err), CRIA_ERR_NOT_FOUND, "GPU 99");
+    ((cria_tensor *)t.g->nodes.data[1].weight)->type = CRIA_TYPE_I32;
+    check_refusal(t.g, OPTIONS, CRIA_ERR_UNSUPPORTED, "I32");
+    test_graph_end(&t);
+
+    t = test_graph_begin(1);
+    cria_value one = cria_import(t.g, 1), wide = cria_import(t.g, CRIA_CUDA_MAX_EXPERTS + 1);
+    const cria_tensor *many = test_matrix(&t, CRIA_TYPE_F32, 1, 1, CRIA_CUDA_MAX_EXPERTS + 1);
+    cria_graph_declare(t.g, CRIA_OUTPUT_HIDDEN, cria_expert_linear(t.g, one, cria_top_k(t.g, wide, 1), many, NULL));
+    check_refusal(t.g, OPTIONS, CRIA_ERR_LIMIT, "4097 experts");
+    cria_graph_declare(t.g, CRIA_OUTPUT_HIDDEN,
+                       cria_delta_rule(t.g, (cria_delta_inputs){wide, wide, one, one, one, 1}));
+    check_refusal(t.g, OPTIONS, CRIA_ERR_LIMIT, "keys of 4097");
+    test_graph_end(&t);
+}
+
+TEST(a_device_that_cannot_serve_is_refused) {
+    need_emulation();
+    test_graph t = llama(1, 20000);
+    machine->memory_bytes = 1 << 20;
+    check_refusal(t.g, OPTIONS, CRIA_ERR_NO_MEMORY, "needs 5.3 MiB for the weights, and 1.0 of 1.0 MiB are free");
+    machine->capability = 70;
+    check_refusal(t.g, OPTIONS, CRIA_ERR_UNSUPPORTED, "compute capability 7.0");
+    machine->devices = 0;
+    check_refusal(t.g, OPTIONS, CRIA_ERR_NOT_FOUND, "no GPU");
+    test_graph_end(&t);
+}
+
+static bool allow_some(void *user, __attribute__((unused)) const char *what, uint64_t done_bytes,
+                       uint64_t total_bytes) {
+    return done_bytes <= *(double *)user * (double)total_bytes;
+}
+
+TEST(loading_can_be_cancelled) {
+    test_graph t = llama(2, 20);
+    CHECK_OK(cria_graph_finish(t.g, &err));
+    cria_device_weights *weights;
+    double share = 0.5;
+    cria_upload_options options = {.n_threads = 2, .progress = {allow_some, &share}};
+    CHECK_FAILS(gpu->upload(t.g, options, &weights, &err), CRIA_ERR_CANCELLED, "cancelled");
+    share = 1;
+    CHECK_OK(gpu->upload(t.g, options, &weights, &err));
+    gpu->destroy_weights(weights);
+    test_graph_end(&t);
+}
+
+int run_model_tests(void) {
+    const struct CMUnitTest model[] = {
+        GPU_TEST(a_layer_is_ten_kernels),     GPU_TEST(steps_replay_and_leave_the_logits_on_the_device),
+        GPU_TEST(any_call_to_cuda_may_fail),  GPU_TEST(any_allocation_may_fail),
+        GPU_TEST(what_cannot_run_is_refused), GPU_TEST(a_device_that_cannot_serve_is_refused),
+        GPU_TEST(loading_can_be_cancelled),
+    };
+    return cmocka_run_group_tests(model, NULL, NULL);
+}
