@@ -191,6 +191,8 @@ def test_tagged_strings_are_byte_exact_and_the_schema_decides_types(vocabulary, 
         "either": {"type": ["integer", "string"]},
         "listed": {"enum": ["1", "true"]},
         "any": {},
+        "indexed": {"$ref": "#/properties/maybe/anyOf/0"},
+        "escaped": {"$ref": "#/$defs/Id%3Ca~1b%3E"},
     }
     cases = [
         ("s", text, text)
@@ -200,7 +202,8 @@ def test_tagged_strings_are_byte_exact_and_the_schema_decides_types(vocabulary, 
     cases += [("maybe", "None", None), ("maybe", "null", None), ("maybe", "12", "12"), ("maybe", '"q"', '"q"')]
     cases += [("either", "12", 12), ("either", "012", "012"), ("either", " 12", " 12"), ("either", "1.5", "1.5")]
     cases += [("any", '{"a": [1]}', {"a": [1]}), ("any", "{a", "{a")]
-    tools = [function("f", properties, **{"$defs": {"text": {"type": "string"}}})]
+    cases += [("indexed", "12", "12"), ("escaped", "12", "12")]
+    tools = [function("f", properties, **{"$defs": {"text": {"type": "string"}, "Id<a/b>": {"type": "string"}}})]
     outputs = [tagged("f", **{key: text}) for key, text, _ in cases]
     for (key, _, value), result in zip(
         cases, outcomes(vocabulary, published("Coder"), outputs, tools=tools), strict=True

@@ -3,6 +3,7 @@
 #include "base/alloc.h"
 #include "base/span.h"
 #include "text/chat/edit.h"
+#include "text/grammar/pointer.h"
 
 /* ---- Reading ---- */
 
@@ -112,20 +113,15 @@ void cria_tools_deinit(cria_tools *tools) {
 /* References may form cycles, so a walk visits only so many schemas. */
 enum { MAX_VISITS = 256, ANY_TYPE = 0xFF };
 
-static json_t *follow_reference(cria_str pointer, json_t *document) {
-    if (pointer.len == 0 || pointer.data[0] != '#') return NULL;
-    for (size_t at = 1, len; at < pointer.len; at += len + 1) {
-        cria_str rest = cria_str_slice(pointer, at + 1, pointer.len);
-        len = cria_min(cria_str_find(rest, cria_str_of("/")), rest.len);
-        document = json_object_getn(document, rest.data, len);
-    }
-    return document;
+/* NULL if the schema has none, or it points at nothing. */
+static json_t *follow_reference(const json_t *schema, json_t *document) {
+    return cria_pointer_follow(cria_json_text_at(schema, "$ref"), document, (cria_pointer_trail){0});
 }
 
 json_t *cria_schema_resolve(json_t *schema, json_t *document) {
     for (size_t n_visits = 0; n_visits < MAX_VISITS; n_visits++) {
         if (!json_object_get(schema, "$ref")) return schema;
-        schema = follow_reference(cria_json_text_at(schema, "$ref"), document);
+        schema = follow_reference(schema, document);
     }
     return NULL;
 }
@@ -166,7 +162,7 @@ static unsigned possible_types(json_t *schema, json_t *document, size_t *n_visit
     for (size_t i = 0; i < CRIA_COUNT(lists); i++) *n_steps += 1 + json_array_size(json_object_get(schema, lists[i]));
     *n_steps += cria_json_text_at(schema, "$ref").len;
     unsigned types = named_types(json_object_get(schema, "type")) & listed_types(schema);
-    types &= possible_types(follow_reference(cria_json_text_at(schema, "$ref"), document), document, n_visits, n_steps);
+    types &= possible_types(follow_reference(schema, document), document, n_visits, n_steps);
     const json_t *all = json_object_get(schema, "allOf"), *any = json_object_get(schema, "anyOf");
     for (size_t i = 0; i < json_array_size(all); i++)
         types &= possible_types(json_array_get(all, i), document, n_visits, n_steps);

@@ -3,7 +3,7 @@
 
 #include "base/json.h"
 #include "base/log.h"
-#include "text/grammar/take.h"
+#include "text/grammar/pointer.h"
 
 #include <math.h>
 
@@ -235,45 +235,20 @@ schema_conjunction cria_schema_without(schema_compiler *c, const schema_conjunct
     return rest;
 }
 
-/* Takes one step off a JSON Pointer in a URI, undoing both kinds of escape. */
-static void take_step(cria_str *pointer, cria_buffer *step) {
-    cria_buffer_truncate(step, 0);
-    while (pointer->len > 0 && pointer->data[0] != '/') {
-        uint32_t byte = (uint8_t)pointer->data[0];
-        if (cria_take(pointer, "~1"))
-            byte = '/';
-        else if (cria_take(pointer, "%"))
-            cria_take_number(pointer, 16, 2, 2, &byte);
-        else if (!cria_take(pointer, "~0"))
-            *pointer = cria_str_slice(*pointer, 1, pointer->len);
-        cria_buffer_append_byte(step, byte);
-    }
-}
+typedef struct {
+    schema_compiler *c;
+    const char *path;
+} route;
 
-/* NULL unless the reference points at something in the document. */
-static json_t *resolve(schema_compiler *c, cria_str reference, const char **path) {
-    json_t *target = (json_t *)c->options.document;
-    *path = c->options.name;
-    if (!cria_take(&reference, "#")) return NULL;
-    cria_buffer step = {0};
-    while (target && cria_take(&reference, "/")) {
-        take_step(&reference, &step);
-        cria_str name = cria_buffer_view(&step);
-        *path = cria_schema_member_path(c, *path, name);
-        uint32_t index;
-        if (json_is_array(target) && cria_take_number(&name, 10, cria_max(name.len, 1), name.len, &index))
-            target = json_array_get(target, index);
-        else
-            target = json_object_getn(target, name.data, name.len);
-    }
-    if (step.failed) cria_rules_no_memory(c->rules);
-    cria_buffer_deinit(&step);
-    return reference.len == 0 ? target : NULL;
+static void extend_route(void *user, cria_str name) {
+    route *r = user;
+    r->path = cria_schema_member_path(r->c, r->path, name);
 }
 
 static void add_referenced(schema_compiler *c, schema_conjunction *all, const schema_part *part) {
-    const char *path;
-    json_t *target = resolve(c, cria_json_str(cria_schema_get(part, KEY_REF)), &path);
+    route taken = {c, c->options.name};
+    json_t *target = cria_pointer_follow(cria_json_str(cria_schema_get(part, KEY_REF)), (json_t *)c->options.document,
+                                         (cria_pointer_trail){extend_route, &taken});
     const schema_place *earlier = part->place;
     while (earlier->via && earlier->schema != target) earlier = earlier->via;
     if (!target || earlier->schema == target) {
@@ -283,7 +258,7 @@ static void add_referenced(schema_compiler *c, schema_conjunction *all, const sc
         return;
     }
     all->follows_ref = true;
-    cria_schema_add(c, all, target, path, part->place);
+    cria_schema_add(c, all, target, taken.path, part->place);
 }
 
 static void add_part(schema_compiler *c, schema_conjunction *all, schema_part part) {
