@@ -2,6 +2,18 @@
 
 #include "base/span.h"
 
+size_t cria_utf8_count(cria_str text) {
+    size_t count = 0;
+    for (size_t i = 0; i < text.len; i++) count += !cria_is_continuation_byte(text.data[i]);
+    return count;
+}
+
+size_t cria_utf8_previous(cria_str text, size_t end) {
+    size_t begin = end - 1;
+    while (begin > 0 && cria_is_continuation_byte(text.data[begin])) begin--;
+    return begin;
+}
+
 typedef struct {
     size_t len; /* Of the longest prefix that some character starts with; 0 if there is none. */
     bool whole;

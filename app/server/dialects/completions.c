@@ -1,15 +1,10 @@
 /* OpenAI's text completions. With `echo` and `logprobs` they score a prompt, as evaluation harnesses need. */
+#include "base/utf8.h"
 #include "server/reports.h"
 #include "server/request_fields.h"
 #include "server/routes.h"
 
 static const char KIND[] = "text_completion";
-
-static size_t count_characters(cria_str text) {
-    size_t n = 0;
-    for (size_t i = 0; i < text.len; i++) n += (text.data[i] & 0xC0) != 0x80;
-    return n;
-}
 
 /* From each alternative's text to its log-probability. Of tokens that read the same, the likeliest counts. */
 static json_t *alternatives_json(const json_t *score) {
@@ -37,7 +32,7 @@ static json_t *logprobs_json(choice_state *c, json_t *scores) {
         add_item(&logprobs, json_incref(json_object_get(score, "logprob")));
         add_item(&tops, alternatives_json(score));
         add_item(&offsets, json_integer((json_int_t)c->n_characters_sent));
-        c->n_characters_sent += count_characters(cria_json_str(json_object_get(score, "token")));
+        c->n_characters_sent += cria_utf8_count(cria_json_str(json_object_get(score, "token")));
     }
     return OBJECT(PAIR("tokens", tokens), PAIR("token_logprobs", logprobs), PAIR("top_logprobs", tops),
                   PAIR("text_offset", offsets), PAIR("content", json_incref(scores)));

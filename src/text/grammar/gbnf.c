@@ -32,7 +32,7 @@ CRIA_PRINTF(3) static cria_rule fail_at(parser *p, const char *position, const c
     size_t line = 1, column = 1;
     for (const char *c = p->source.data; c < position; c++) {
         line += *c == '\n';
-        column = *c == '\n' ? 1 : column + ((*c & 0xC0) != 0x80);
+        column = *c == '\n' ? 1 : column + !cria_is_continuation_byte(*c);
     }
     char reason[sizeof p->rules->error.message];
     va_list arguments;

@@ -19,7 +19,7 @@ jinja_value cria_jinja_strip(jinja_run *run, const jinja_call *call) {
     while ((call->variant & JINJA_AT_START) && begin < end && is_stripped(run, text.str, begin, call->arguments[0]))
         cria_jinja_next_character(text.str, &begin);
     while ((call->variant & JINJA_AT_END) && begin < end) {
-        size_t last = cria_jinja_previous_character(text.str, end);
+        size_t last = cria_utf8_previous(text.str, end);
         if (!is_stripped(run, text.str, last, call->arguments[0])) break;
         end = last;
     }

@@ -79,21 +79,9 @@ uint32_t cria_jinja_next_character(cria_str str, size_t *offset) {
     return len > 0 ? (uint32_t)code_point : 0xFFFD;
 }
 
-static bool continues_character(char byte) {
-    return (byte & 0xC0) == 0x80;
-}
-
-size_t cria_jinja_previous_character(cria_str str, size_t offset) {
-    offset--;
-    while (offset > 0 && continues_character(str.data[offset])) offset--;
-    return offset;
-}
-
 size_t cria_jinja_count_characters(jinja_run *run, cria_str str) {
     cria_jinja_spend(run, str.len / BYTES_PER_STEP);
-    size_t count = 0;
-    for (size_t i = 0; i < str.len; i++) count += !continues_character(str.data[i]);
-    return count;
+    return cria_utf8_count(str);
 }
 
 size_t cria_jinja_find(jinja_run *run, cria_str str, cria_str needle, size_t from) {
@@ -118,7 +106,7 @@ size_t cria_jinja_skip_spaces(cria_str str, size_t from) {
 
 cria_str cria_jinja_trim_end(cria_str str) {
     while (str.len) {
-        size_t last = cria_jinja_previous_character(str, str.len), next = last;
+        size_t last = cria_utf8_previous(str, str.len), next = last;
         if (!cria_jinja_is_space(cria_jinja_next_character(str, &next))) break;
         str.len = last;
     }

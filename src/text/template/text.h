@@ -4,6 +4,7 @@
 #pragma once
 
 #include "base/span.h"
+#include "base/utf8.h"
 #include "text/template/run.h"
 
 /* Zeroed means empty. */
@@ -33,8 +34,6 @@ void cria_jinja_append_code_point(jinja_run *run, jinja_text *text, uint32_t cod
 
 /* Decodes the character at *offset and moves past it. */
 uint32_t cria_jinja_next_character(cria_str str, size_t *offset);
-/* Where the character that ends at `offset` begins. */
-size_t cria_jinja_previous_character(cria_str str, size_t offset);
 size_t cria_jinja_count_characters(jinja_run *run, cria_str str);
 /* The offset of the first match at or after `from`, or SIZE_MAX. */
 size_t cria_jinja_find(jinja_run *run, cria_str str, cria_str needle, size_t from);

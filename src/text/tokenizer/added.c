@@ -106,7 +106,7 @@ static bool is_word_character_at(cria_str text, size_t at) {
 
 static bool touches_word(cria_str text, size_t begin, size_t end) {
     if (is_word_character_at(text, end)) return true;
-    return begin > 0 && is_word_character_at(text, cria_last_character_offset(cria_str_slice(text, 0, begin)));
+    return begin > 0 && is_word_character_at(text, cria_utf8_previous(text, begin));
 }
 
 cria_added_match cria_added_find(const cria_added_set *set, cria_encode_input input, size_t from) {

@@ -67,12 +67,6 @@ uint32_t cria_peek_character(cria_str text) {
     return utf8proc_iterate((const uint8_t *)text.data, (ssize_t)text.len, &character) > 0 ? (uint32_t)character : 0;
 }
 
-size_t cria_last_character_offset(cria_str text) {
-    size_t last = text.len - 1;
-    while (last && cria_is_continuation_byte(text.data[last])) last--;
-    return last;
-}
-
 cria_str cria_strip_left(cria_str text) {
     size_t at = 0;
     while (cria_is_whitespace(cria_peek_character(cria_str_slice(text, at, text.len)))) cria_next_character(text, &at);
@@ -81,7 +75,7 @@ cria_str cria_strip_left(cria_str text) {
 
 cria_str cria_strip_right(cria_str text) {
     while (text.len) {
-        size_t last = cria_last_character_offset(text);
+        size_t last = cria_utf8_previous(text, text.len);
         if (cria_strip_left(cria_str_slice(text, last, text.len)).len) break;
         text.len = last;
     }
@@ -141,9 +135,7 @@ void cria_append_normal_form(cria_buffer *out, cria_str text, cria_normal_form f
     character_array pending = {0};
     for (size_t at = 0; at < text.len && !out->failed;) {
         size_t begin = skip_while_normalisable_is(false, text, at), end = skip_while_normalisable_is(true, text, begin);
-        if (begin > at && begin < end)
-            while (cria_is_continuation_byte(text.data[--begin])) {
-            }
+        if (begin > at && begin < end) begin = cria_utf8_previous(text, begin);
         cria_buffer_append(out, cria_str_slice(text, at, begin));
         for (at = begin; at < end && !out->failed;)
             if (!push_decomposed(&pending, cria_next_character(text, &at), form)) out->failed = true;

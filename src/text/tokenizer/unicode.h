@@ -3,7 +3,7 @@
  * Text is valid UTF-8 unless a comment says otherwise. */
 #pragma once
 
-#include "base/buffer.h"
+#include "base/utf8.h"
 
 /* Returns the character at *at, and moves past it. */
 static inline uint32_t cria_next_character(cria_str text, size_t *at) {
@@ -13,10 +13,6 @@ static inline uint32_t cria_next_character(cria_str text, size_t *at) {
     uint32_t character = lead & 0x3F >> n_more;
     while (n_more--) character = character << 6 | (text.data[(*at)++] & 0x3F);
     return character;
-}
-
-static inline bool cria_is_continuation_byte(char byte) {
-    return (byte & 0xC0) == 0x80;
 }
 
 typedef bool (*cria_character_class)(uint32_t character);
@@ -33,11 +29,9 @@ bool cria_is_nonspacing_mark(uint32_t character);
 bool cria_is_invisible(uint32_t character);
 bool cria_is_ideograph(uint32_t character);
 
-/* These four also accept bytes that are not UTF-8. */
+/* These three also accept bytes that are not UTF-8. */
 /* The first character, or 0 if the text does not start with one. */
 uint32_t cria_peek_character(cria_str text);
-/* For a text that is not empty. */
-size_t cria_last_character_offset(cria_str text);
 cria_str cria_strip_left(cria_str text);
 cria_str cria_strip_right(cria_str text);
 

@@ -6,12 +6,6 @@
 
 static const cria_str mark = CRIA_STR(CRIA_METASPACE);
 
-static size_t count_characters(cria_str text) {
-    size_t count = 0;
-    for (size_t i = 0; i < text.len; i++) count += !cria_is_continuation_byte(text.data[i]);
-    return count;
-}
-
 /* The longest token at *at, which it moves past, or CRIA_NO_TOKEN. */
 static cria_token take_longest(const cria_vocab *vocab, cria_str word, size_t *at) {
     char spelling[sizeof CRIA_METASPACE + CRIA_MAX_TOKEN_BYTES];
@@ -33,7 +27,7 @@ static cria_token take_longest(const cria_vocab *vocab, cria_str word, size_t *a
 
 bool cria_wordpiece_encode(const cria_subword_model *model, cria_str word, cria_token_sink *sink) {
     size_t n_before = sink->out->len, at = 0;
-    bool is_short_enough = count_characters(word) <= model->max_word_characters;
+    bool is_short_enough = cria_utf8_count(word) <= model->max_word_characters;
     while (is_short_enough && at < word.len) {
         cria_token token = take_longest(model->vocab, word, &at);
         if (token == CRIA_NO_TOKEN) break;
