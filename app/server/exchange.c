@@ -18,7 +18,7 @@ const char *exchange_query(const exchange *x, const char *name) {
     return x->connection ? MHD_lookup_connection_value(x->connection, MHD_GET_ARGUMENT_KIND, name) : NULL;
 }
 
-bool exchange_is_abandoned(const exchange *x) {
+static bool is_abandoned(const exchange *x) {
     if (!x->connection) return false;
     struct pollfd socket = {MHD_get_connection_info(x->connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd,
                             POLLRDHUP, 0};
@@ -89,7 +89,7 @@ cria_status exchange_submit(exchange *x, const cria_request_options *options, cr
 cria_status exchange_poll(exchange *x, cria_request *request, const cria_event **event) {
     enum { MOMENT_MS = 20 };
     if (x->server->is_aborting) return exchange_refuse(x, MHD_HTTP_SERVICE_UNAVAILABLE, "the server is stopping");
-    if (exchange_is_abandoned(x)) return cria_fail(&x->error, CRIA_ERR_CANCELLED, "the client hung up");
+    if (is_abandoned(x)) return cria_fail(&x->error, CRIA_ERR_CANCELLED, "the client hung up");
     return cria_request_poll(request, MOMENT_MS, event, &x->error);
 }
 

@@ -53,7 +53,6 @@ typedef cria_status route_handler(exchange *x);
 /* NULL if absent. */
 const char *exchange_header(const exchange *x, const char *name);
 const char *exchange_query(const exchange *x, const char *name);
-bool exchange_is_abandoned(const exchange *x);
 
 /* Parses the body, which must be a JSON object, into x->in. */
 cria_status exchange_read_body(exchange *x, cria_str body);

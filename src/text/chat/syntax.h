@@ -24,7 +24,7 @@ typedef enum {
 #define CRIA_TAGGED_VALUE_CLOSE "\n</parameter>"
 #define CRIA_BARE_QUOTE "<|\"|>"
 
-enum { CRIA_MAX_TRIGGERS = 2 };
+enum { CRIA_MAX_CALL_TRIGGERS = 2 };
 
 /* Calls are: head arguments tail (next_head arguments tail)* end */
 typedef struct {
@@ -34,7 +34,7 @@ typedef struct {
     const char *next_head; /* NULL if a turn has one call at most. */
     const char *end;
     /* Content never holds one of these, and every head does, or a control token. Only $ is special in them. */
-    const char *triggers[CRIA_MAX_TRIGGERS];
+    const char *triggers[CRIA_MAX_CALL_TRIGGERS];
 } cria_call_syntax;
 
 /* Both end with a zeroed row. */

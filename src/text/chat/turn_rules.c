@@ -66,10 +66,10 @@ static cria_str with_name(composer *c, const char *trigger, cria_str name) {
 /* Text in which no call begins, not even of a tool that may not be called. */
 static cria_rule text_without_calls(composer *c) {
     const json_t *tools = c->chat->tools.declared;
-    cria_str *markers = cria_arena_alloc(&c->arena, CRIA_MAX_TRIGGERS * json_array_size(tools), sizeof *markers);
+    cria_str *markers = cria_arena_alloc(&c->arena, CRIA_MAX_CALL_TRIGGERS * json_array_size(tools), sizeof *markers);
     c->failed |= !markers;
     size_t n_markers = 0;
-    for (size_t t = 0; markers && t < CRIA_MAX_TRIGGERS; t++) {
+    for (size_t t = 0; markers && t < CRIA_MAX_CALL_TRIGGERS; t++) {
         const char *trigger = c->chat->calls.triggers[t];
         if (!is_plain(trigger)) continue;
         if (!strchr(trigger, '$')) markers[n_markers++] = cria_str_of(trigger);
