@@ -3,6 +3,8 @@
 
 #include "text/template/print.h"
 
+#include <locale.h>
+
 const jinja_builtin *cria_jinja_find_builtin(const jinja_builtin *table, cria_str name) {
     for (; table->name && name.len; table++)
         if (table->name[0] == name.data[0] && cria_str_is(name, table->name)) return table;
@@ -89,6 +91,18 @@ static jinja_value raise_exception(jinja_run *run, const jinja_call *call) {
     return JINJA_UNDEFINED_VALUE;
 }
 
+/* In English, as models saw dates in training, whatever locale the program has set. */
+static size_t write_date(jinja_run *run, char *out, size_t size_bytes, const char *format, const struct tm *date) {
+    locale_t plain = newlocale(LC_ALL_MASK, "C", NULL);
+    if (!plain) {
+        cria_jinja_fail_as(run, CRIA_ERR_NO_MEMORY, "out of memory");
+        return 0;
+    }
+    size_t len = strftime_l(out, size_bytes, format, date, plain);
+    freelocale(plain);
+    return len;
+}
+
 static jinja_value strftime_now(jinja_run *run, const jinja_call *call) {
     jinja_text format = cria_jinja_expect_text(run, call->arguments[0]), text = {0};
     char terminated[256] = {0}, date[1024];
@@ -103,7 +117,8 @@ static jinja_value strftime_now(jinja_run *run, const jinja_call *call) {
         is_quoted |= cria_jinja_is_quoted(format, i);
     }
     cria_jinja_spend(run, sizeof terminated);
-    cria_jinja_append_as(run, &text, (cria_str){date, strftime(date, sizeof date, terminated, &local)}, is_quoted);
+    cria_jinja_append_as(run, &text, (cria_str){date, write_date(run, date, sizeof date, terminated, &local)},
+                         is_quoted);
     return cria_jinja_string(text);
 }
 
