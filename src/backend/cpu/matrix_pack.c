@@ -6,6 +6,7 @@ enum { PART_BYTES = 2 << 20, MAX_BLOCK_BYTES = 256 };
 
 /* A block's fields are 4-byte words, apart from some narrower ones at its start or its end. */
 typedef struct {
+    cria_type type;
     size_t block_len, block_bytes;
     size_t words_begin, words_end;
     size_t narrow_bytes; /* Of each narrower field. */
@@ -14,7 +15,7 @@ typedef struct {
 static block_layout layout_of(cria_type type) {
     const cria_type_info *info = cria_type_describe(type);
     size_t size = info->block_bytes, odd = size % 4;
-    block_layout layout = {info->block_len, size, odd, size, odd == 1 ? 1 : 2};
+    block_layout layout = {type, info->block_len, size, odd, size, odd == 1 ? 1 : 2};
     switch (type) {
     case CRIA_TYPE_Q4_1:
     case CRIA_TYPE_Q5_1:
@@ -35,6 +36,11 @@ static size_t field_bytes(const block_layout *layout, size_t offset) {
     return offset >= layout->words_begin && offset < layout->words_end ? 4 : layout->narrow_bytes;
 }
 
+/* Where a field starts in its strip. */
+static size_t field_start(const block_layout *layout, size_t offset) {
+    return CRIA_STRIP_ROWS * (layout->type == CRIA_TYPE_Q6_K ? cria_q6_k_place(offset) : offset);
+}
+
 /* Where the strip of a row's first block starts in its panel. */
 static size_t strip_offset(const block_layout *layout, size_t row) {
     return row / CRIA_STRIP_ROWS * CRIA_STRIP_ROWS * layout->block_bytes;
@@ -52,7 +58,7 @@ static void interleave(const block_layout *layout, const uint8_t *rows, size_t n
     for (size_t block = 0; block < row_bytes; block += layout->block_bytes) {
         for (size_t offset = 0, size; offset < layout->block_bytes; offset += size) {
             const uint8_t *from = rows + block + offset;
-            uint8_t *to = out + CRIA_PANEL_ROWS * block + CRIA_STRIP_ROWS * offset;
+            uint8_t *to = out + CRIA_PANEL_ROWS * block + field_start(layout, offset);
             size = field_bytes(layout, offset);
             /* The usual cases get copies of a constant size. */
             if (full && size == 4)
@@ -109,7 +115,7 @@ void cria_matrix_gather(const cria_matrix *matrix, size_t output, float *out) {
         uint8_t block[MAX_BLOCK_BYTES];
         for (size_t offset = 0, size; offset < layout.block_bytes; offset += size) {
             size = field_bytes(&layout, offset);
-            memcpy(block + offset, from + CRIA_STRIP_ROWS * offset + row * size, size);
+            memcpy(block + offset, from + field_start(&layout, offset) + row * size, size);
         }
         cria_type_decode(matrix->type, block, layout.block_len, out + i);
     }

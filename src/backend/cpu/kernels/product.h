@@ -12,15 +12,25 @@ enum {
     CRIA_UNPACKED_BYTES = 42 << 10,
     CRIA_AMX_ROWS = 16,
     CRIA_CACHE_LINE = 64,
-    /* How far prefetching leads. It must be well over a strip's block, whose fields are not read in order. On Zen 4,
-     * 10 to 16 KiB are best. */
-    CRIA_AHEAD_BYTES = 12 << 10,
+    /* How far prefetching leads. It must be well over a strip's block. On Zen 4, 4 or 8 KiB cost 5 to 15% more time. */
+    CRIA_AHEAD_BYTES = 6 << 10,
 };
 
 /* Into the second-level cache. The first has few requests in flight, and drops those that it has no room for: on Zen 4
  * that halves the speed of Q6_K, and of every type for two to eight rows. */
 static inline void cria_prefetch_weights(const uint8_t *at) {
     __builtin_prefetch(at, 0, 2);
+}
+
+/* Where the field at `offset` in a Q6_K block goes in a strip. The file's order is far from the order of use, and on
+ * Zen 4 reading to and fro costs a tenth of the bandwidth. So d and the scales come first, and each word of high bits
+ * follows the first word of codes that needs it. */
+static inline __attribute__((always_inline)) size_t cria_q6_k_place(size_t offset) {
+    enum { HIGH = 128, SCALES = 192, D = 208, FIRST_WORD = 18, HALF_WORDS = 24 };
+    if (offset >= SCALES) return offset == D ? 0 : 2 + offset - SCALES;
+    size_t word = offset % HIGH / 4;
+    if (offset >= HIGH) return FIRST_WORD + 4 * (word / 8 * HALF_WORDS + word % 8 * 2 + 1);
+    return FIRST_WORD + 4 * (word / 16 * HALF_WORDS + (word % 16 < 8 ? word % 8 * 2 : 8 + word % 16));
 }
 
 /* 32 prepared activations. Value i is d * codes[i]. */

@@ -46,7 +46,7 @@ SIMD_INLINE void multiply_tile(__attribute__((unused)) const void *context, cria
 }
 
 static void multiply(const cria_chunk *chunk) {
-    for_each_tile(*chunk, CHUNK_LEN / STEP_LEN, multiply_tile, NULL);
+    for_each_tile(*chunk, TILE_REGS, CHUNK_LEN / STEP_LEN, multiply_tile, NULL);
 }
 
 SIMD_INLINE void stream(cria_type type, const cria_chunk *chunk) {

@@ -20,9 +20,13 @@ SIMD_INLINE void unpack_chunk(recipe how, unpacker unpack, size_t block_runs, si
     chunk->next = c.next;
 }
 
+/* The prefetches of a row's runs reach from its first byte into its last cache line. */
+enum { INPUT_STEP_BYTES = (CHUNK_RUNS * sizeof(cria_input_run) - 1) / (CHUNK_RUNS - 1) };
+
 SIMD_INLINE void prefetch_for_run(cria_chunk *chunk, tile at, size_t j) {
     look_ahead(&chunk->next, at.lookahead_bytes);
-    UNROLLED (t, at.shape.n_rows) __builtin_prefetch(inputs_of(chunk, at.row + TILE_ROWS + t) + j);
+    UNROLLED (t, at.shape.n_rows)
+        __builtin_prefetch((const uint8_t *)inputs_of(chunk, at.row + TILE_ROWS + t) + j * INPUT_STEP_BYTES);
 }
 
 /* The chunk is one block. Minima come in a pass of their own, since the registers cannot hold both sums. */
@@ -63,6 +67,11 @@ SIMD_INLINE void multiply_tile(const void *context, cria_chunk *chunk, tile at) 
     else
         multiply_flat(how, chunk, at, x, totals);
     store_totals(chunk, at, totals);
+}
+
+/* With two groups, a narrower tile keeps both its partial and its whole sums in registers, and is a tenth quicker. */
+SIMD_INLINE size_t tile_regs(recipe how) {
+    return how.n_groups == 2 ? cria_min(2, TILE_REGS) : TILE_REGS;
 }
 
 /* One row. */
@@ -108,7 +117,7 @@ SIMD_INLINE void stream(recipe how, unpacker unpack, size_t block_runs, size_t b
 
 #define MULTIPLY(name, ...)                                                                                            \
     static void multiply_##name(const cria_chunk *chunk) {                                                             \
-        for_each_tile(*chunk, CHUNK_RUNS, multiply_tile, &(name));                                                     \
+        for_each_tile(*chunk, tile_regs(name), CHUNK_RUNS, multiply_tile, &(name));                                                     \
     }
 EACH_RECIPE(MULTIPLY)
 

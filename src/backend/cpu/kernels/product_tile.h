@@ -2,7 +2,7 @@
  *
  * A panel has the first block of each of its 64 rows, then the second, and so on, so it is read as one stream. Those 64
  * blocks form four strips. In a strip, what lies at byte i of a block starts at byte 16 * i, once for each of 16 rows.
- * Such a field is a 4-byte word, a 2-byte float, or an odd byte. */
+ * Such a field is a 4-byte word, a 2-byte float, or an odd byte. Only Q6_K has its fields in another order. */
 #pragma once
 
 #include "backend/cpu/kernels/product.h"
@@ -68,16 +68,16 @@ SIMD_INLINE void look_ahead(cria_lookahead *next, size_t size_bytes) {
 }
 
 /* Covers the chunk with full tiles, and then single rows. Each is to look ahead `n_steps` times. */
-SIMD_INLINE void for_each_tile(cria_chunk chunk, size_t n_steps, void multiply(const void *, cria_chunk *, tile),
+SIMD_INLINE void for_each_tile(cria_chunk chunk, size_t n_regs, size_t n_steps, void multiply(const void *, cria_chunk *, tile),
                                const void *context) {
-    size_t n_tiles = (chunk.n_rows / TILE_ROWS + chunk.n_rows % TILE_ROWS) * (PANEL_REGS / TILE_REGS);
+    size_t n_tiles = (chunk.n_rows / TILE_ROWS + chunk.n_rows % TILE_ROWS) * (PANEL_REGS / n_regs);
     size_t step_bytes = (size_t)(chunk.next.end - chunk.next.at) / (n_tiles * n_steps) + 1, row = 0;
     for (; row + TILE_ROWS <= chunk.n_rows; row += TILE_ROWS)
-        for (size_t reg = 0; reg < PANEL_REGS; reg += TILE_REGS)
-            multiply(context, &chunk, (tile){{TILE_REGS, TILE_ROWS}, reg, row, step_bytes});
+        for (size_t reg = 0; reg < PANEL_REGS; reg += n_regs)
+            multiply(context, &chunk, (tile){{n_regs, TILE_ROWS}, reg, row, step_bytes});
     for (; row < chunk.n_rows; row++)
-        for (size_t reg = 0; reg < PANEL_REGS; reg += TILE_REGS)
-            multiply(context, &chunk, (tile){{TILE_REGS, 1}, reg, row, step_bytes});
+        for (size_t reg = 0; reg < PANEL_REGS; reg += n_regs)
+            multiply(context, &chunk, (tile){{n_regs, 1}, reg, row, step_bytes});
 }
 
 /* For a single row: prefetches the `size_bytes` that lie some way past `at`. */

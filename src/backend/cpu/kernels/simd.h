@@ -11,7 +11,11 @@
 /* Debug and sanitizer builds keep the loops and calls as written. Flattened, they take minutes to compile. */
 #ifdef NDEBUG
 #define SIMD_INLINE static inline __attribute__((always_inline))
+#ifdef __clang__ /* It takes a count as an order to unroll at once, before inlining has made the length known. */
+#define SIMD_UNROLL _Pragma("clang loop unroll(full)")
+#else
 #define SIMD_UNROLL _Pragma("GCC unroll 16")
+#endif
 #else
 #define SIMD_INLINE static inline
 #define SIMD_UNROLL

@@ -152,13 +152,18 @@ SIMD_INLINE void unpack_q5_k(strip s, size_t j, weight_run *run) {
     unpack_six_bit_scales(s, j, run);
 }
 
+#define Q6_K_FIELD(s, field, index, size) \
+    field_at(s, cria_q6_k_place(offsetof(cria_block_q6_k, field) + 4 * (index)), size)
+
 SIMD_INLINE void unpack_q6_k(strip s, size_t j, weight_run *run) {
+    run->d[0] = reg_load_f16(Q6_K_FIELD(s, d, 0, 2));
+    reg_u32 scales = (reg_u32)reg_load(Q6_K_FIELD(s, scales, j / 2, 4));
+    UNROLLED (g, 2) run->scale[g] = (reg_i32)(scales << (24 - j % 2 * 16 - 8 * g)) >> 24;
     UNROLLED (q, RUN_QUADS) {
-        reg_i32 low = byte_bits(WORD(s, q6_k, codes, (j / 4 * 2 + j % 2) * RUN_QUADS + q), j / 2 % 2 * 4, 4);
-        run->codes[q] = low | LAYER(s, q6_k, high, 2, j, q, 4);
+        reg_i32 low = reg_load(Q6_K_FIELD(s, codes, (j / 4 * 2 + j % 2) * RUN_QUADS + q, 4));
+        reg_i32 high = reg_load(Q6_K_FIELD(s, high, j / 4 * RUN_QUADS + q, 4));
+        run->codes[q] = byte_bits(low, j / 2 % 2 * 4, 4) | byte_bits_to(high, j % 4 * 2, 2, 4);
     }
-    UNROLLED (g, 2) run->scale[g] = (reg_i32)((reg_u32)WORD(s, q6_k, scales, j / 2) << (24 - j % 2 * 16 - 8 * g)) >> 24;
-    run->d[0] = HALF(s, q6_k, d);
 }
 
 SIMD_INLINE void unpack_iq4_xs(strip s, size_t j, weight_run *run) {
