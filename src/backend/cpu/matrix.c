@@ -83,7 +83,7 @@ static void multiply_panel(const cria_product_kernel *kernel, const cria_product
     float *out = whole.after;
     whole.weights = cria_matrix_panel(matrix, product->slice, panel);
     if (partial) whole.after = scratch->totals[0], whole.after_stride = CRIA_PANEL_ROWS;
-    if (whole.n_rows == 1 && kernel->stream)
+    if (kernel->stream && whole.n_rows <= kernel->stream_rows)
         kernel->stream(&whole);
     else
         multiply_by_chunks(kernel, matrix->type, &whole, scratch->totals[0]);

@@ -1,7 +1,7 @@
 /* product.h: what matrix.c asks of each level to multiply panels by rows.
  *
- * One row streams through the panels as they are. With more, a chunk of columns is unpacked into the first-level cache
- * and then meets all the rows, tile by tile, while the next chunk is fetched. Both add up in the same order. */
+ * A few rows stream through the panels as they are. With more, a chunk of columns is unpacked into the first-level
+ * cache and then meets all the rows, tile by tile, while the next chunk is fetched. Both add up in the same order. */
 #pragma once
 
 #include "backend/cpu/matrix.h"
@@ -10,6 +10,7 @@ enum {
     CRIA_STRIP_ROWS = 16,
     CRIA_RUN_LEN = 32,
     CRIA_UNPACKED_BYTES = 42 << 10,
+    CRIA_STREAM_ROWS = 8, /* From about 12, unpacking only once saves more than storing the result costs. */
     CRIA_AMX_ROWS = 16,
     CRIA_CACHE_LINE = 64,
     /* How far prefetching leads. It must be well over a strip's block. On Zen 4, 4 or 8 KiB cost 5 to 15% more time. */
@@ -17,7 +18,7 @@ enum {
 };
 
 /* Into the second-level cache. The first has few requests in flight, and drops those that it has no room for: on Zen 4
- * that halves the speed of Q6_K, and of every type for two to eight rows. */
+ * that costs up to half of the speed. */
 static inline void cria_prefetch_weights(const uint8_t *at) {
     __builtin_prefetch(at, 0, 2);
 }
@@ -65,7 +66,8 @@ typedef struct {
     size_t chunk_len;                          /* The most columns that `unpack` takes. */
     void (*unpack)(cria_chunk *chunk);         /* Moves `next` on. */
     void (*multiply)(const cria_chunk *chunk); /* What `unpack` left. */
-    void (*stream)(const cria_chunk *chunk);   /* Both at once, for one row and all columns. Optional. */
+    void (*stream)(const cria_chunk *chunk);   /* Both at once, for all columns. Optional. */
+    size_t stream_rows;                        /* The most that `stream` takes. */
 } cria_product_kernel;
 
 typedef struct {

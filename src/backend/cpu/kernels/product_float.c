@@ -75,7 +75,7 @@ INSTANTIATE(f16, CRIA_TYPE_F16)
 INSTANTIATE(bf16, CRIA_TYPE_BF16)
 
 const cria_float_products CRIA_THIS_LEVEL(cria_float_products) = {{
-    [CRIA_TYPE_F32] = {CHUNK_LEN, unpack_f32, multiply, stream_f32},
-    [CRIA_TYPE_F16] = {CHUNK_LEN, unpack_f16, multiply, stream_f16},
-    [CRIA_TYPE_BF16] = {CHUNK_LEN, unpack_bf16, multiply, stream_bf16},
+    [CRIA_TYPE_F32] = {CHUNK_LEN, unpack_f32, multiply, stream_f32, 1},
+    [CRIA_TYPE_F16] = {CHUNK_LEN, unpack_f16, multiply, stream_f16, 1},
+    [CRIA_TYPE_BF16] = {CHUNK_LEN, unpack_bf16, multiply, stream_bf16, 1},
 }};

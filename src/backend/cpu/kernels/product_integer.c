@@ -1,7 +1,7 @@
 /* Products with quantised weights: the loops around recipe.h, and their instances for each type. */
 #include "backend/cpu/kernels/product_types.h"
 
-/* Several rows. */
+/* Many rows. */
 
 typedef weight_run unpacked_runs[PANEL_REGS];
 _Static_assert(CHUNK_RUNS * sizeof(unpacked_runs) <= CRIA_UNPACKED_BYTES, "a chunk fits");
@@ -11,7 +11,7 @@ SIMD_INLINE void unpack_chunk(recipe how, unpacker unpack, size_t block_runs, si
     unpacked_runs *runs = c.unpacked;
     size_t run_bytes = CRIA_PANEL_ROWS * block_bytes / block_runs;
     for (size_t j = 0; j < c.len / CRIA_RUN_LEN; j++) {
-        look_ahead(&c.next, run_bytes / 3); /* With four rows, unpacking is a third of the time. */
+        look_ahead(&c.next, run_bytes / 3); /* With the fewest rows, unpacking is a third of the time. */
         for (size_t reg = 0; reg < PANEL_REGS; reg++) {
             strip s = strip_at(c.weights, block_bytes, j / block_runs, reg);
             unpack_run(for_tiles(how), unpack, s, j % block_runs, &runs[j][reg]);
@@ -74,19 +74,17 @@ SIMD_INLINE size_t tile_regs(recipe how) {
     return how.n_groups == 2 ? cria_min(2, TILE_REGS) : TILE_REGS;
 }
 
-/* One row. */
+/* A few rows. */
 
-/* Adds one block to a register of totals, and prefetches as many bytes as it reads, from `ahead` on. */
-SIMD_INLINE reg_f32 stream_block(recipe how, unpacker unpack, size_t block_runs, size_t block_bytes, strip s,
-                                 const uint8_t *ahead, input_rows x, reg_f32 total) {
-    const tile_shape shape = {1, 1};
+/* Adds one block to a register of totals for each row, and prefetches as many bytes as it reads, from `ahead` on. */
+SIMD_INLINE void stream_block(recipe how, unpacker unpack, size_t block_runs, size_t block_bytes, size_t n_rows,
+                              strip s, const uint8_t *ahead, input_rows x, tile_floats totals) {
+    const tile_shape shape = {1, n_rows};
     size_t run_bytes = REG_LANES * block_bytes / block_runs;
     weight_run w;
     integers sums, minima;
-    tile_floats totals;
     clear(shape, sums);
     clear(shape, minima);
-    totals[0][0] = total;
     UNROLLED (j, block_runs) {
         __asm__ volatile("" ::: "memory"); /* Or the compiler would do all the loads and prefetches first. */
         stream_ahead(ahead + j * run_bytes, run_bytes);
@@ -95,29 +93,48 @@ SIMD_INLINE reg_f32 stream_block(recipe how, unpacker unpack, size_t block_runs,
         UNROLLED (group, how.nested ? how.n_groups : 0) add_dots(how, shape, &w, x, j, group, sums);
         if (how.nested && how.has_minima) add_minima(how, shape, &w, x, j, minima);
     }
-    if (!how.nested) return totals[0][0];
-    total = fold(total, sums[0][0], w.d[0], x[0]->d);
-    return how.has_minima ? fold(total, minima[0][0], w.dmin, x[0]->d) : total;
+    UNROLLED (t, how.nested ? n_rows : 0) {
+        totals[0][t] = fold(totals[0][t], sums[0][t], w.d[0], x[t]->d);
+        if (how.has_minima) totals[0][t] = fold(totals[0][t], minima[0][t], w.dmin, x[t]->d);
+    }
+}
+
+/* Takes the rows in groups. The last is filled up with spare rows, whose totals are dropped. */
+SIMD_INLINE void stream_groups(recipe how, unpacker unpack, size_t block_runs, size_t block_bytes, size_t group_rows,
+                               size_t n_groups, cria_chunk chunk) {
+    reg_f32 totals[CRIA_STREAM_ROWS][PANEL_REGS];
+    memset(totals, 0, n_groups * group_rows * sizeof totals[0]);
+    for (size_t block = 0; block < chunk.len / CRIA_RUN_LEN / block_runs; block++) {
+        for (size_t row = 0; row < n_groups * group_rows; row += group_rows) {
+            input_rows x;
+            UNROLLED (t, group_rows) x[t] = inputs_of(&chunk, row + t) + block * block_runs;
+            for (size_t reg = 0; reg < PANEL_REGS; reg++) {
+                const uint8_t *ahead = chunk.weights + (block * PANEL_REGS + reg) * REG_LANES * block_bytes;
+                strip s = strip_at(chunk.weights, block_bytes, block, reg);
+                tile_floats column;
+                UNROLLED (t, group_rows) column[0][t] = totals[row + t][reg];
+                stream_block(how, unpack, block_runs, block_bytes, group_rows, s, ahead, x, column);
+                UNROLLED (t, group_rows) totals[row + t][reg] = column[0][t];
+            }
+        }
+    }
+    for (size_t t = 0; t < chunk.n_rows; t++) memcpy(chunk.after + t * chunk.after_stride, totals[t], sizeof totals[t]);
 }
 
 SIMD_INLINE void stream(recipe how, unpacker unpack, size_t block_runs, size_t block_bytes, cria_chunk chunk) {
-    reg_f32 totals[PANEL_REGS] = {0};
-    const uint8_t *ahead = chunk.weights;
-    for (size_t block = 0; block < chunk.len / CRIA_RUN_LEN / block_runs; block++) {
-        input_rows x = {inputs_of(&chunk, 0) + block * block_runs};
-        for (size_t reg = 0; reg < PANEL_REGS; reg++, ahead += REG_LANES * block_bytes) {
-            strip s = strip_at(chunk.weights, block_bytes, block, reg);
-            totals[reg] = stream_block(how, unpack, block_runs, block_bytes, s, ahead, x, totals[reg]);
-        }
-    }
-    memcpy(chunk.after, totals, sizeof totals);
+    if (chunk.n_rows == 1)
+        stream_groups(how, unpack, block_runs, block_bytes, 1, 1, chunk);
+    else if (chunk.n_rows == 2)
+        stream_groups(how, unpack, block_runs, block_bytes, 2, 1, chunk);
+    else
+        stream_groups(how, unpack, block_runs, block_bytes, TILE_ROWS, cria_ceil_div(chunk.n_rows, TILE_ROWS), chunk);
 }
 
 /* The instances. */
 
 #define MULTIPLY(name, ...)                                                                                            \
     static void multiply_##name(const cria_chunk *chunk) {                                                             \
-        for_each_tile(*chunk, tile_regs(name), CHUNK_RUNS, multiply_tile, &(name));                                                     \
+        for_each_tile(*chunk, tile_regs(name), CHUNK_RUNS, multiply_tile, &(name));                                    \
     }
 EACH_RECIPE(MULTIPLY)
 
@@ -134,5 +151,5 @@ EACH_TYPE(FUNCTIONS)
 
 #define ENTRY(type, name, block, block_runs, how, streams)                                                             \
     [CRIA_TYPE_##type] = {CRIA_INPUT_SPAN, unpack_chunk_##name, multiply_##how,                                        \
-                          (streams) && !IS_PORTABLE ? stream_##name : NULL},
+                          (streams) && !IS_PORTABLE ? stream_##name : NULL, CRIA_STREAM_ROWS},
 const cria_integer_products CRIA_THIS_LEVEL(cria_integer_products) = {{EACH_TYPE(ENTRY)}};

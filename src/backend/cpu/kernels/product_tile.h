@@ -68,8 +68,8 @@ SIMD_INLINE void look_ahead(cria_lookahead *next, size_t size_bytes) {
 }
 
 /* Covers the chunk with full tiles, and then single rows. Each is to look ahead `n_steps` times. */
-SIMD_INLINE void for_each_tile(cria_chunk chunk, size_t n_regs, size_t n_steps, void multiply(const void *, cria_chunk *, tile),
-                               const void *context) {
+SIMD_INLINE void for_each_tile(cria_chunk chunk, size_t n_regs, size_t n_steps,
+                               void multiply(const void *, cria_chunk *, tile), const void *context) {
     size_t n_tiles = (chunk.n_rows / TILE_ROWS + chunk.n_rows % TILE_ROWS) * (PANEL_REGS / n_regs);
     size_t step_bytes = (size_t)(chunk.next.end - chunk.next.at) / (n_tiles * n_steps) + 1, row = 0;
     for (; row + TILE_ROWS <= chunk.n_rows; row += TILE_ROWS)
@@ -80,7 +80,7 @@ SIMD_INLINE void for_each_tile(cria_chunk chunk, size_t n_regs, size_t n_steps, 
             multiply(context, &chunk, (tile){{n_regs, 1}, reg, row, step_bytes});
 }
 
-/* For a single row: prefetches the `size_bytes` that lie some way past `at`. */
+/* For streaming: prefetches the `size_bytes` that lie some way past `at`. */
 SIMD_INLINE void stream_ahead(const uint8_t *at, size_t size_bytes) {
     UNROLLED (line, cria_ceil_div(size_bytes, CRIA_CACHE_LINE))
         cria_prefetch_weights(at + CRIA_AHEAD_BYTES + line * CRIA_CACHE_LINE);

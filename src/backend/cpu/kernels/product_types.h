@@ -24,8 +24,8 @@ enum { CHUNK_RUNS = CRIA_INPUT_SPAN / CRIA_RUN_LEN };
 #define DEFINE_RECIPE(name, ...) static const recipe name = {__VA_ARGS__};
 EACH_RECIPE(DEFINE_RECIPE)
 
-/* Type, unpack_<name>, cria_block_<block>, runs in a block, recipe, and whether one row has code of its own. That is
- * left out where unpacking costs much more than storing the result, which includes all of the portable level. */
+/* Type, unpack_<name>, cria_block_<block>, runs in a block, recipe, and whether a few rows have code of their own. That
+ * is left out where unpacking costs much more than storing the result, which includes all of the portable level. */
 #define EACH_TYPE(X)                                                                                                   \
     X(Q4_0, q4_0, q4_0, 1, centred_4, true)                                                                            \
     X(Q4_1, q4_1, q4_1, 1, offset_5, true)                                                                             \

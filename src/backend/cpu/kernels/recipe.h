@@ -20,7 +20,7 @@ typedef struct {
     bool by_squares; /* The codes are arranged for reg_dot_square. */
 } recipe;
 
-/* Squares pay only with several rows. */
+/* Squares pay only with many rows. */
 SIMD_INLINE recipe for_tiles(recipe how) {
     how.by_squares = DOT_HAS_SQUARES;
     return how;

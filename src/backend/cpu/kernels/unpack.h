@@ -152,7 +152,7 @@ SIMD_INLINE void unpack_q5_k(strip s, size_t j, weight_run *run) {
     unpack_six_bit_scales(s, j, run);
 }
 
-#define Q6_K_FIELD(s, field, index, size) \
+#define Q6_K_FIELD(s, field, index, size)                                                                              \
     field_at(s, cria_q6_k_place(offsetof(cria_block_q6_k, field) + 4 * (index)), size)
 
 SIMD_INLINE void unpack_q6_k(strip s, size_t j, weight_run *run) {

@@ -202,5 +202,5 @@ EACH_RECIPE(MULTIPLY)
 EACH_TYPE(UNPACK)
 
 #define ENTRY(type, name, block, block_runs, how, streams)                                                             \
-    [CRIA_TYPE_##type] = {CRIA_INPUT_SPAN, unpack_chunk_##name, multiply_##how, NULL},
+    [CRIA_TYPE_##type] = {CRIA_INPUT_SPAN, unpack_chunk_##name, multiply_##how, NULL, 0},
 const cria_integer_products cria_amx_products = {{EACH_TYPE(ENTRY)}};
