@@ -1,0 +1,60 @@
+"""Writes a Q4_K_M file for each architecture, to time it with bench/versus.py.
+
+    timing_models.py FOLDER [NAME...]
+
+Layers have a published model's sizes, but there are few of them, with fewer experts and a small vocabulary.
+"""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from harness import BUILD
+from tiny_models import FULL, LINEAR, rope, write_folder
+
+N_VOCAB = 16384
+
+
+def sizes(layers, width, ffn, heads, kv_heads, head_dim, **others):
+    attention = {"num_attention_heads": heads, "num_key_value_heads": kv_heads, "head_dim": head_dim}
+    return {"num_hidden_layers": layers, "hidden_size": width, "intermediate_size": ffn} | attention | others
+
+
+DELTA_NET = {
+    "layer_types": [LINEAR, LINEAR, LINEAR, FULL],
+    "full_attention_interval": 4,
+    "linear_num_key_heads": 16,
+    "linear_key_head_dim": 128,
+    "linear_value_head_dim": 128,
+    "mtp_num_hidden_layers": 0,
+    **rope("default", 1e7, partial_rotary_factor=0.25, mrope_section=[11, 11, 10], mrope_interleaved=True),
+}
+QWEN_EXPERTS = {"num_experts": 32, "num_experts_per_tok": 8, "moe_intermediate_size": 512}
+GEMMA4 = {"global_head_dim": 512, "sliding_window": 512}
+PER_LAYER_INPUTS = {"hidden_size_per_layer_input": 256, "vocab_size_per_layer_input": N_VOCAB}
+GEMMA_EXPERTS = {"num_experts": 16, "top_k_experts": 8, "moe_intermediate_size": 704}
+
+MODELS = {
+    "mistral3": sizes(2, 3072, 9216, 32, 8, 128),  # Ministral 3, 3B
+    "qwen2": sizes(4, 1536, 8960, 12, 2, 128),  # 1.5B
+    "qwen3": sizes(4, 2048, 6144, 16, 8, 128),  # 1.7B
+    "qwen35": sizes(4, 2048, 6144, 8, 2, 256, linear_num_value_heads=16) | DELTA_NET,  # 2B
+    "qwen35moe": sizes(4, 2048, 512, 16, 2, 256, linear_num_value_heads=32, shared_expert_intermediate_size=512)
+    | DELTA_NET
+    | QWEN_EXPERTS,  # 35B-A3B
+    "gemma3": sizes(6, 1152, 6912, 4, 1, 256, sliding_window=512, query_pre_attn_scalar=256),  # 1B
+    "gemma4-e2b": sizes(6, 1536, 6144, 8, 1, 256) | GEMMA4 | PER_LAYER_INPUTS,
+    "gemma4-26b": sizes(3, 2816, 2112, 16, 8, 256, num_global_key_value_heads=2) | GEMMA4 | GEMMA_EXPERTS,
+    "gpt-oss-mxfp4": sizes(2, 2880, 2880, 64, 8, 64, sliding_window=128, num_local_experts=8, num_experts_per_tok=4),
+    "phi3": sizes(2, 3072, 8192, 32, 32, 96, original_max_position_embeddings=4096),  # Mini
+    "gpt2": {"n_embd": 768, "n_layer": 12, "n_head": 12, "n_positions": 1024, "n_ctx": 1024},
+    "bert": sizes(12, 768, 3072, 12, 12, 64),  # Base
+}
+
+if __name__ == "__main__":
+    for name in sys.argv[2:] or MODELS:
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = write_folder(name, scratch, vocab_size=N_VOCAB, max_position_embeddings=4096, **MODELS[name])
+            path = Path(sys.argv[1], f"{name}.gguf")
+            subprocess.run([BUILD / "cria", "convert", folder, path, "--quant", "Q4_K_M"], check=True)
