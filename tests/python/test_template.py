@@ -180,6 +180,24 @@ def test_statements():
     assert_like_jinja2(STATEMENTS, min_rendered=16)
 
 
+def test_loops_that_fall_idle_and_ranges_that_share_their_items():
+    rng = random.Random(5)
+    conditions = ["ns.n < 2", "ns.n == 3", "l | length < 3", "i == 3", "loop.last", "ns.kept.index == 3", "0", "m()"]
+    effects = ["{% set ns.n = ns.n + 1 %}", "{% set _ = l.append(0) %}", "{% set _ = l and l.pop() %}", ".", "{{ i }}"]
+    effects += ["{% set ns.kept = loop %}", "{% set own = 1 %}", "{% set ns.n = 3 %}{% set _ = r.append(9) %}"]
+
+    def source():
+        body = [f"{{% if {rng.choice(conditions)} %}}{rng.choice(effects)}{{% endif %}}" for _ in range(3)]
+        bounds = f"{rng.randrange(-1, 9)}, {rng.randrange(-2, 9)}, {rng.choice([1, -1])}"
+        return (
+            "{% set ns, l, r = namespace(n=0, kept={}), [], range(3) | list %}"
+            "{% macro m() %}{{ 'x' if ns.n < 1 }}{% endmacro %}"
+            f"{{% for i in range({bounds}) %}}{''.join(body)}{{% endfor %}}{{{{ ns.n, l, r, range(5) | list }}}}"
+        )
+
+    assert_like_jinja2([source() for _ in range(300)], min_rendered=300)
+
+
 def test_whitespace_control():
     rng = random.Random(1)
 
@@ -259,9 +277,9 @@ def test_the_callers_bytes_are_known_through_every_operation():
         ("{% if 1 %}" * 50000, LIMIT, "nest deeper"),
         ("x" * (2**20 + 1), LIMIT, "1048577 bytes"),
         ("{{ range(10 ** 9) }}", LIMIT, "more than 100000 items"),
-        ("{{ ('x' * 10 ** 6) * 10 ** 6 }}", LIMIT, "512 MiB"),
+        ("{{ ('x' * 10 ** 6) * 10 ** 6 }}", LIMIT, "256 MiB"),
         (
-            "{% set r = range(10 ** 5) %}{% for a in r %}{% for b in r[:] if 0 %}{% endfor %}{% endfor %}",
+            "{% set r = range(10 ** 5) %}{% for a in r %}{% for b in r[:] if a < 0 %}{% endfor %}{% endfor %}",
             LIMIT,
             "steps",
         ),

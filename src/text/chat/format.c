@@ -83,6 +83,7 @@ static const char TOOL_TRIAL[] =
 typedef struct {
     const cria_chat_format *format;
     cria_rendering latest;
+    cria_error error; /* The latest. */
     bool out_of_memory, past_limit;
 } trials;
 
@@ -92,7 +93,7 @@ static bool shows_sought_text(trials *t, const char *variables_text) {
     if (t->past_limit) return false; /* Reaching a limit takes a second, and once is enough. */
     json_t *variables = NULL;
     cria_status status = cria_json_parse(cria_str_of(variables_text), &variables, NULL);
-    if (status == CRIA_OK) status = cria_chat_format_render(t->format, variables, &t->latest, NULL);
+    if (status == CRIA_OK) status = cria_chat_format_render(t->format, variables, &t->latest, &t->error);
     json_decref(variables);
     t->out_of_memory |= status == CRIA_ERR_NO_MEMORY;
     t->past_limit = status == CRIA_ERR_LIMIT;
@@ -133,7 +134,13 @@ cria_status cria_chat_format_init(cria_chat_format *format, cria_str source, con
 
     trials t = {.format = format};
     format->reasoning = find_reasoning_syntax(source);
-    format->needs_tool_list = !shows_sought_text(&t, PLAIN_TRIAL) && shows_sought_text(&t, LIST_TRIAL);
+    bool shows_user = shows_sought_text(&t, PLAIN_TRIAL);
+    if (t.past_limit) { /* With one short message, so every chat would wait for the same failure. */
+        format->problem = t.error;
+        cria_template_destroy(format->template);
+        format->template = NULL;
+    }
+    format->needs_tool_list = !shows_user && shows_sought_text(&t, LIST_TRIAL);
     format->shows_first_system = shows_sought_text(&t, FIRST_SYSTEM_TRIAL);
     format->shows_later_system = shows_sought_text(&t, LATER_SYSTEM_TRIAL);
     if (shows_sought_text(&t, TOOL_TRIAL)) format->calls = find_call_syntax(cria_buffer_view(&t.latest.text));

@@ -47,8 +47,22 @@ jinja_value cria_jinja_apply(jinja_run *run, const jinja_builtin *table, cria_st
 
 /* ---- Global functions ---- */
 
+enum { MAX_ITEMS = 100000 }; /* In a range. It is the limit of jinja2's sandbox. */
+
+/* The integers from `first` on, up to `highest` or down from it. Templates make such a range for each message. */
+static jinja_value *count_from(jinja_run *run, size_t first, size_t highest, bool downwards) {
+    if (highest >= run->n_counted) {
+        size_t n = 2 * (highest + 1);
+        jinja_value *counting = cria_jinja_alloc(run, 2 * n, sizeof *counting);
+        if (!counting) return NULL;
+        for (size_t i = 0; i < n; i++) counting[i] = counting[2 * n - 1 - i] = cria_jinja_integer((int64_t)i);
+        run->counting = counting;
+        run->n_counted = n;
+    }
+    return &run->counting[downwards ? 2 * run->n_counted - 1 - first : first];
+}
+
 static jinja_value make_range(jinja_run *run, const jinja_call *call) {
-    enum { MAX_ITEMS = 100000 }; /* The limit of jinja2's sandbox. */
     const jinja_value *bounds = call->arguments;
     size_t n_bounds = call->positional.len;
     int64_t next = n_bounds > 1 ? cria_jinja_expect_integer(run, bounds[0]) : 0;
@@ -60,9 +74,14 @@ static jinja_value make_range(jinja_run *run, const jinja_call *call) {
     uint64_t distance = step > 0 ? (uint64_t)stop - (uint64_t)next : (uint64_t)next - (uint64_t)stop;
     jinja_list list = {.len = (distance - 1) / (step > 0 ? (uint64_t)step : -(uint64_t)step) + 1};
     if (list.len > MAX_ITEMS) cria_jinja_fail_as(run, CRIA_ERR_LIMIT, "a range has more than %d items", MAX_ITEMS);
-    list.items = cria_jinja_alloc(run, list.len, sizeof *list.items);
-    for (size_t i = 0; list.items && i < list.len; i++)
-        list.items[i] = cria_jinja_integer((int64_t)((uint64_t)next + i * (uint64_t)step));
+    int64_t lowest = step > 0 ? next : stop + 1, highest = step > 0 ? stop - 1 : next;
+    if ((step == 1 || step == -1) && lowest >= 0 && highest < MAX_ITEMS) {
+        list.items = count_from(run, (size_t)next, (size_t)highest, step < 0);
+    } else {
+        list.items = cria_jinja_alloc(run, list.len, sizeof *list.items);
+        for (size_t i = 0; list.items && i < list.len; i++)
+            list.items[i] = cria_jinja_integer((int64_t)((uint64_t)next + i * (uint64_t)step));
+    }
     return cria_jinja_list(run, JINJA_LIST, list);
 }
 
@@ -157,6 +176,7 @@ static const jinja_builtin dict_methods[] = {
 
 static jinja_value list_append(jinja_run *run, const jinja_call *call) {
     cria_jinja_push(run, call->self.list, call->arguments[0]);
+    run->n_changes++;
     return JINJA_NONE_VALUE;
 }
 
@@ -171,6 +191,7 @@ static jinja_value list_pop(jinja_run *run, const jinja_call *call) {
     for (size_t i = 0; i < old.len; i++)
         if (i != (size_t)index) cria_jinja_push(run, &rest, old.items[i]);
     *call->self.list = rest;
+    run->n_changes++;
     return old.items[index];
 }
 

@@ -9,6 +9,8 @@
 typedef struct jinja_scope {
     jinja_dict variables;
     struct jinja_scope *parent;
+    bool was_read;  /* In this turn of its loop. */
+    bool gave_loop; /* In any turn. `loop` may since be kept elsewhere, and it changes with each. */
 } jinja_scope;
 
 typedef struct {
@@ -35,9 +37,12 @@ static void define(frame *f, cria_str name, jinja_value value) {
 }
 
 static jinja_value read_variable(frame *f, cria_str name) {
-    for (const jinja_scope *scope = f->scope; scope; scope = scope->parent) {
+    for (jinja_scope *scope = f->scope; scope; scope = scope->parent) {
         const jinja_value *value = cria_jinja_lookup(f->run, &scope->variables, cria_jinja_name(name));
-        if (value) return *value;
+        if (!value) continue;
+        scope->was_read = true;
+        scope->gave_loop |= value->kind == JINJA_LOOP;
+        return *value;
     }
     const jinja_builtin *function = cria_jinja_find_builtin(cria_jinja_globals, name);
     if (function) return (jinja_value){.kind = JINJA_BUILTIN, .builtin.function = function};
@@ -179,6 +184,7 @@ static void assign(frame *f, const jinja_node *target, jinja_value value) {
         unpack(f, target->operands, value);
     } else {
         jinja_value owner = target->kind == JINJA_NODE_ATTRIBUTE ? evaluate(f, target->subject) : JINJA_NONE_VALUE;
+        f->run->n_changes++;
         if (owner.kind == JINJA_NAMESPACE)
             cria_jinja_store(f->run, owner.dict, cria_jinja_name(target->name), value);
         else
@@ -193,13 +199,27 @@ static void begin_turn(frame *inner, const jinja_node *target, jinja_value item)
 }
 
 static jinja_list items_to_visit(frame *f, frame *inner, const jinja_node *node) {
-    jinja_list all = cria_jinja_iterate(f->run, evaluate(f, node->subject)), kept = {0};
+    jinja_value subject = evaluate(f, node->subject);
+    /* Turns count their own steps, and a loop may end early. */
+    jinja_list all = cria_jinja_has_list(subject) ? *subject.list : cria_jinja_iterate(f->run, subject), kept = {0};
     if (!node->condition) return all;
     for (size_t i = 0; i < all.len && cria_jinja_ok(f->run); i++) {
         begin_turn(inner, node->target, all.items[i]);
         if (holds(inner, node->condition)) cria_jinja_push(f->run, &kept, all.items[i]);
     }
     return kept;
+}
+
+/* False if no more turns are needed. One that neither looks at its item nor has an effect would only repeat, which is
+ * how templates written without `break` spend the rest of a search through the messages, once for each message. */
+static bool take_turn(frame *inner, const jinja_node *node, jinja_loop *loop) {
+    jinja_scope *scope = inner->scope;
+    size_t n_changes = inner->run->n_changes, n_written = inner->out.str.len;
+    begin_turn(inner, node->target, loop->list.items[loop->index]);
+    define(inner, cria_str_of("loop"), (jinja_value){.kind = JINJA_LOOP, .loop = loop});
+    scope->was_read = node->target->kind != JINJA_NODE_VARIABLE;
+    if (execute(inner, node->body) == BREAK) return false;
+    return scope->was_read || scope->gave_loop || inner->run->n_changes != n_changes || inner->out.str.len != n_written;
 }
 
 static flow execute_for(frame *f, const jinja_node *node) {
@@ -210,9 +230,7 @@ static flow execute_for(frame *f, const jinja_node *node) {
     inner.out = f->out;
     for (size_t i = 0; i < loop->list.len && cria_jinja_ok(f->run); i++) {
         loop->index = i;
-        begin_turn(&inner, node->target, loop->list.items[i]);
-        define(&inner, cria_str_of("loop"), (jinja_value){.kind = JINJA_LOOP, .loop = loop});
-        if (execute(&inner, node->body) == BREAK) break;
+        if (!take_turn(&inner, node, loop)) break;
     }
     flow outcome = GO_ON;
     if (loop->list.len == 0) {

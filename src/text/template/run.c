@@ -35,10 +35,11 @@ cria_status cria_jinja_status(const jinja_run *run, cria_error *err) {
 }
 
 void *cria_jinja_alloc(jinja_run *run, size_t count, size_t size) {
+    enum { FRESH_BYTES_PER_STEP = 16 }; /* The system's time for new pages. */
     if (count > CRIA_TEMPLATE_MAX_MEMORY_BYTES || run->arena.size_bytes + count * size > CRIA_TEMPLATE_MAX_MEMORY_BYTES)
         cria_jinja_fail_as(run, CRIA_ERR_LIMIT, "rendering needs more than the limit of %d MiB",
                            CRIA_TEMPLATE_MAX_MEMORY_BYTES >> 20);
-    if (!cria_jinja_ok(run)) return NULL;
+    if (!cria_jinja_spend(run, count * size / FRESH_BYTES_PER_STEP)) return NULL;
     void *memory = cria_arena_alloc(&run->arena, count, size);
     if (!memory) cria_jinja_fail_as(run, CRIA_ERR_NO_MEMORY, "out of memory");
     return memory;

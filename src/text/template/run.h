@@ -9,6 +9,9 @@ typedef struct {
     cria_error error;
     size_t n_steps;
     size_t depth;
+    size_t n_changes;             /* To namespaces and lists, which are all that a template can change. */
+    struct jinja_value *counting; /* The integers below n_counted, upwards and then downwards, which ranges share. */
+    size_t n_counted;
     int line; /* Of the source, for messages. */
 } jinja_run;
 

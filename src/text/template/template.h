@@ -12,8 +12,8 @@ enum {
     CRIA_TEMPLATE_MAX_SOURCE_BYTES = 1 << 20,
     CRIA_TEMPLATE_MAX_NESTING = 64, /* Of blocks and brackets in the source. */
     CRIA_TEMPLATE_MAX_DEPTH = 512,  /* Of evaluation, calls of macros included. */
-    CRIA_TEMPLATE_MAX_STEPS = 100 * 1000 * 1000,
-    CRIA_TEMPLATE_MAX_MEMORY_BYTES = 512 << 20,
+    CRIA_TEMPLATE_MAX_STEPS = 25 * 1000 * 1000,
+    CRIA_TEMPLATE_MAX_MEMORY_BYTES = 256 << 20,
 };
 
 typedef struct cria_template cria_template;
