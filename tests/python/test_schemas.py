@@ -36,6 +36,19 @@ def test_outputs_validate_and_instances_are_accepted(driver, name):
         validate(schema, output)
 
 
+def test_one_of_is_accepted_if_no_branch_shares_a_constant(driver):
+    rng = random.Random(2)
+    constants = ["a", "b", "", "0", 0, -0.0, 1, 1.0, 2.5, True, None]
+    for case in range(100):
+        lists = [rng.sample(constants, rng.randint(1, 2)) for _ in range(3)]
+        branches = [{"enum": values} for values in lists]
+        validators = [jsonschema.Draft202012Validator(branch) for branch in branches]
+        is_exclusive = all(sum(each.is_valid(value) for each in validators) < 2 for value in constants)
+        if case % 2:
+            branches = [{"properties": {"kind": branch}, "required": ["other", "kind"]} for branch in branches]
+        assert (not driver.attempt(schema={"oneOf": branches})["error"]) == is_exclusive, branches
+
+
 @pytest.mark.parametrize("name", ["lengths", "middling limit", "key patterns", "pydantic union", "look-ahead"])
 def test_masks_agree_with_accept(driver, name):
     schema, instances = CASES[name]

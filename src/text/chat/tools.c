@@ -159,7 +159,8 @@ static unsigned possible_types(json_t *schema, json_t *document, size_t *n_visit
     if (json_is_false(schema)) return 0;
     if (!json_is_object(schema) || ++*n_visits > MAX_VISITS) return ANY_TYPE;
     static const char *const lists[] = {"type", "enum", "allOf", "anyOf", "oneOf"};
-    for (size_t i = 0; i < CRIA_COUNT(lists); i++) *n_steps += 1 + json_array_size(json_object_get(schema, lists[i]));
+    for (size_t i = 0; i < CRIA_COUNT(lists); i++)
+        *n_steps += 1 + 4 * json_array_size(json_object_get(schema, lists[i]));
     *n_steps += cria_json_text_at(schema, "$ref").len;
     unsigned types = named_types(json_object_get(schema, "type")) & listed_types(schema);
     types &= possible_types(follow_reference(schema, document), document, n_visits, n_steps);

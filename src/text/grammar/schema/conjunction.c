@@ -155,7 +155,7 @@ static uint32_t read_keyword(schema_compiler *c, const char *path, const char *n
         if (strcmp(name, KEYWORDS[keyword].name) != 0) continue;
         /* References can lead to one schema any number of times. */
         if (!cria_rules_spend(c->rules,
-                              json_string_length(value) + (keyword == KEY_REQUIRED ? json_array_size(value) : 0)))
+                              2 * json_string_length(value) + (keyword == KEY_REQUIRED ? json_array_size(value) : 0)))
             return 0;
         const char *problem = complaint(KEYWORDS[keyword].shape, value);
         if (problem) report(c, CRIA_ERR_INVALID, cria_schema_member_path(c, path, cria_str_of(name)), problem);

@@ -169,6 +169,7 @@ cria_rule cria_schema_number(schema_compiler *c, const schema_conjunction *all, 
 }
 
 cria_rule cria_schema_number_literal(schema_compiler *c, const schema_conjunction *all, const json_t *number) {
+    if (!cria_rules_spend(c->rules, json_is_real(number) ? 256 : 32)) return CRIA_RULE_NOTHING; /* For printing it. */
     decimal d = decimal_of(number);
     char text[sizeof d.digits + 4];
     bool is_whole = d.n_digits == d.n_whole;
