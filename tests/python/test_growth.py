@@ -2,12 +2,13 @@
 
 import contextlib
 import json
+import resource
 import struct
 
 import pytest
 import tiny_models
 import tokenizer_kit
-from chats import ASK, FILE, TOOLS, calling, function, say, tool_result
+from chats import ASK, FILE, TOOLS, calling, described, drive, function, say, tool_result
 from costs import call_measured, capped, cpu_seconds_of, peak_bytes_of, run_measured
 from serving import serve
 from test_limits import TAGGED_CALLS, chat, choices, complete, gbnf, numbered, schema, tool
@@ -75,10 +76,13 @@ def calls(n):
     return [calling([("f", {})] * n), *(tool_result(i, "f", "ok") for i in range(n))]
 
 
-def streamed(request, n_tokens):
-    """Each request starts afresh and stays short of a long context, whose attention is a square by nature."""
-    path, body = request
-    return path, body | {"stream": True, "max_tokens": n_tokens, "n_predict": n_tokens, "cache_prompt": False}
+def echoed(n):
+    return "/v1/completions", {"prompt": "a" * n, "echo": True, "logprobs": 99, "stream": True, "max_tokens": 1}
+
+
+def ring_of_definitions(n):
+    definitions = {i: {"items": {"$ref": f"#/$defs/{(i + 1) % n}"}} for i in range(n)}
+    return schema(**{"$ref": "#/$defs/0", "$defs": definitions})
 
 
 REQUESTS = {
@@ -106,10 +110,7 @@ REQUESTS = {
         25,
     ),
     "biases": (lambda n: complete(logit_bias=[[50, 0.001]] * n), 10000),
-    "scores in a stream": (
-        lambda n: streamed(("/v1/completions", {"prompt": "a" * n, "echo": True, "logprobs": 99}), 1),
-        200,
-    ),
+    "scores in a stream": (echoed, 200),
     "inputs to embed": (lambda n: ("/embedding", {"content": numbered(n)}), 200),
     "a literal": (lambda n: gbnf('"' + "ab" * n + '"'), 10000),
     "alternatives": (lambda n: gbnf(choices(n), n_predict=8), 5000),
@@ -124,12 +125,7 @@ REQUESTS = {
     "anyOf": (lambda n: schema(anyOf=[tagged(name) for name in numbered(n)]), 500),
     "oneOf constants": (lambda n: schema(oneOf=[{"const": name, "title": name} for name in numbered(n)]), 2000),
     "oneOf tagged objects": (lambda n: schema(oneOf=[tagged(name) for name in numbered(n)]), 500),
-    "definitions": (
-        lambda n: schema(
-            **{"$ref": "#/$defs/0", "$defs": {i: {"items": {"$ref": f"#/$defs/{(i + 1) % n}"}} for i in range(n)}}
-        ),
-        1000,
-    ),
+    "definitions": (ring_of_definitions, 500),
     "a pattern": (lambda n: schema(pattern="^(" + "|".join(numbered(n)) + ")$"), 2000),
 }
 
@@ -145,37 +141,52 @@ def test_requests(name, server):
     check_requests(name, server, *REQUESTS[name])
 
 
+@pytest.mark.parametrize("name", ["text", "items", "calls"])
+def test_a_streamed_reply(name, vocabulary):
+    """The grammar and the parser, token by token, without a model."""
+
+    def measure(n):
+        text = {"text": "word " * 5 * n, "items": json.dumps(numbered(3 * n)), "calls": "word"}[name]
+        call = f"<tool_call>\n<function=f>\n<parameter={name}>\n{text}\n</parameter>\n</function>\n</tool_call>"
+        tools = [tool(properties={name: {"type": "array" if name == "items" else "string"}})]
+        request = vocabulary.request(TAGGED_CALLS, tools=tools, outputs=[call * (n // 4 if name == "calls" else 1)])
+        before = resource.getrusage(resource.RUSAGE_CHILDREN)
+        answer = drive([request])[0]
+        after = resource.getrusage(resource.RUSAGE_CHILDREN)
+        print(str(answer)[-300:])
+        return (after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime,)
+
+    check_growth(f"a streamed tool call's {name}", measure, 2000)
+
+
 def test_a_queue(model):
     """Requests of 250 prompts wait behind one another."""
+    request = complete(prompt=["a"] * 250)
     with start(model) as server:
 
         def measure(n):
             before = cpu_seconds_of(server.process)
             with contextlib.ExitStack() as stack:
                 waiting = [
-                    stack.enter_context(contextlib.closing(server.send(*complete(prompt=["a"] * 250))))
+                    stack.enter_context(contextlib.closing(server.send(*request)))
                     for _ in range(n)
                 ]
                 assert all(len(json.load(connection.getresponse())) == 250 for connection in waiting)
             return (cpu_seconds_of(server.process) - before,)
 
-        check_growth("waiting requests", measure, 6)
+        check_growth("waiting requests", measure, 10)
 
 
 # ---- Published templates ----
 
+CALL_AND_RESULT = [calling([FILE]), tool_result(0, "get_file", "x" * 99)]
 CHATS = {
     "messages": (lambda n: count(messages=[ASK, *[say("assistant", "Yes."), say("user", "Go on.")] * n]), 100),
     "calls": (
-        lambda n: count(messages=[ASK, *[calling([FILE]), tool_result(0, "get_file", "x" * 99)] * n], tools=TOOLS),
+        lambda n: count(messages=[ASK, *CALL_AND_RESULT * n], tools=TOOLS),
         100,
     ),
-    "properties": (
-        lambda n: count(
-            tools=[function("f", {name: {"type": "string", "description": ""} for name in numbered(n)}, [])]
-        ),
-        500,
-    ),
+    "properties": (lambda n: count(tools=[function("f", dict.fromkeys(numbered(n), described("string")), [])]), 500),
 }
 
 

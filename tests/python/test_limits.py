@@ -292,15 +292,16 @@ REQUESTS = {
         lambda: schema(allOf=[{"anyOf": [{"minLength": i}, {"maxLength": 99 + i}]} for i in range(40)]),
         WORK,
     ),
-    "numbers to print": (lambda: schema(enum=[0.1234567890123456] * 200000), WORK),
+    "numbers to print": (lambda: schema(enum=[1 / 7] * 200000), WORK),
     "bounds to compare": (
-        lambda: schema(prefixItems=[{"minimum": 0.1234567890123456, "maximum": 1e300}] * 20000),
+        lambda: schema(prefixItems=[{"minimum": 1 / 7, "maximum": 1e300}] * 20000),
         WORK,
     ),
     "branches to compare": (lambda: schema(oneOf=[{"const": [i]} for i in range(20000)]), WORK),
     "lists to compare": (lambda: schema(allOf=[{"enum": numbered(3000, "a" * 1000 + p)} for p in "ab"]), WORK),
     "a long list, reused": (lambda: schema(**reused({"required": ["a"] * 200000})), WORK),
-    "a long reference, reused": (lambda: schema(**reused({"$ref": "#/" + "a" * MIB}) | {"a" * MIB: {}}), WORK),
+    "a long reference, reused": (lambda: schema(**reused({"$ref": "#/" + "a" * 4096}) | {"a" * 4096: {}}), WORK),
+    "a name in a reference": (lambda: schema(**{"$ref": "#/" + "a" * 4097, "a" * 4097: {}}), "4096"),
     "a long enum, reused in a tool": (lambda: chat(tools=[tool(**reused({"enum": [1] * 200000}))]), WORK),
 }
 
