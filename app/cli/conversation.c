@@ -20,26 +20,26 @@ void cli_conversation_deinit(cli_conversation *conversation) {
     json_decref(conversation->messages);
 }
 
-/* The caller frees the JSON. NULL when memory runs out. */
-static char *list_messages(const cli_conversation *conversation, size_t n_skipped, cria_str text) {
+static cria_buffer list_messages(const cli_conversation *conversation, size_t n_skipped, cria_str text) {
     json_t *list = json_array();
     bool failed = conversation->system && json_array_append(list, conversation->system) != 0;
     for (size_t i = 2 * n_skipped; i < json_array_size(conversation->messages); i++)
         failed |= json_array_append(list, json_array_get(conversation->messages, i)) != 0;
     failed |= json_array_append_new(list, message_of("user", text)) != 0;
-    char *json = failed ? NULL : json_dumps(list, JSON_COMPACT);
+    cria_buffer json = {.failed = failed};
+    cria_json_write(list, JSON_COMPACT, &json);
     json_decref(list);
     return json;
 }
 
 static cria_status format_chat(const cli_conversation *conversation, size_t n_skipped, cria_str text, cria_chat **out,
                                cria_error *err) {
-    char *json = list_messages(conversation, n_skipped, text);
-    if (!json) return cria_no_memory(err);
+    cria_buffer json = list_messages(conversation, n_skipped, text);
     cria_chat_options options = conversation->chat;
-    options.messages = cria_str_of(json);
-    cria_status status = cria_chat_create(conversation->runtime.model, &options, out, err);
-    free(json);
+    options.messages = cria_buffer_view(&json);
+    cria_status status =
+        json.failed ? cria_no_memory(err) : cria_chat_create(conversation->runtime.model, &options, out, err);
+    cria_buffer_deinit(&json);
     return status;
 }
 

@@ -4,13 +4,8 @@
 
 #include <stdio.h>
 
-static int append_piece(const char *piece, size_t len, void *out) {
-    cria_buffer_append(out, (cria_str){piece, len});
-    return 0;
-}
-
 cria_str dump_json(const json_t *value, cria_buffer *out) {
-    if (value && json_dump_callback(value, append_piece, out, JSON_COMPACT | JSON_ENCODE_ANY) != 0) out->failed = true;
+    if (value) cria_json_write(value, JSON_COMPACT, out);
     return cria_buffer_view(out);
 }
 
@@ -19,8 +14,8 @@ static cria_status output_status(exchange *x) {
 }
 
 cria_status send_json(exchange *x, json_t *value) {
-    enum { FLOAT_DIGITS = 9, FLAGS = JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(FLOAT_DIGITS) };
-    if (json_dump_callback(value, append_piece, &x->out, FLAGS) != 0) x->out.failed = true;
+    enum { FLOAT_DIGITS = 9 };
+    cria_json_write(value, JSON_COMPACT | JSON_REAL_PRECISION(FLOAT_DIGITS), &x->out);
     json_decref(value);
     return output_status(x);
 }

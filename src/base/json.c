@@ -143,6 +143,15 @@ cria_status cria_json_read_file(const char *path, json_t **out, cria_error *err)
     return status;
 }
 
+static int append_piece(const char *piece, size_t len, void *out) {
+    cria_buffer_append(out, (cria_str){piece, len});
+    return 0;
+}
+
+void cria_json_write(const json_t *value, size_t flags, cria_buffer *out) {
+    if (json_dump_callback(value, append_piece, out, flags | JSON_ENCODE_ANY) != 0) out->failed = true;
+}
+
 json_t *cria_json_copy_object(json_t *object) {
     json_t *copy = json_object();
     if (json_object_update(copy, object) == 0) return copy;

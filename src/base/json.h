@@ -1,9 +1,9 @@
-/* json.h: reading JSON into Jansson's values. The caller releases them with json_decref.
+/* json.h: between JSON text and Jansson's values. The caller releases them with json_decref.
  * Unlike Jansson alone, it accepts a byte order mark, \u0000, a bare scalar, an integer past 64 bits (as a real) and
  * a lone surrogate (as U+FFFD). */
 #pragma once
 
-#include "cria.h"
+#include "base/buffer.h"
 
 #include <jansson.h>
 
@@ -14,6 +14,9 @@ cria_status cria_json_parse(cria_str text, json_t **out, cria_error *err);
 /* Errors name the file, and bad syntax is CRIA_ERR_CORRUPT. */
 cria_status cria_json_read_file(const char *path, json_t **out, cria_error *err);
 
+/* Appends the value as Jansson's `flags` say. When memory runs out the buffer fails, where json_dumps may drop a key.
+ */
+void cria_json_write(const json_t *value, size_t flags, cria_buffer *out);
 /* Shares the members. NULL when memory runs out, where json_copy would leave some out, or if it is no object. */
 json_t *cria_json_copy_object(json_t *object);
 

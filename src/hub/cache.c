@@ -148,9 +148,11 @@ static cria_status save_text(const char *path, const char *text, cria_error *err
 
 cria_status cria_revision_save(const cria_repository *repository, const cria_revision *revision, cria_error *err) {
     json_t *tree = json_pack("{sisO}", "format_version", TREE_FORMAT_VERSION, "files", revision->files);
-    char *text = json_dumps(tree, JSON_INDENT(1));
-    cria_status status = text ? save_text(tree_path(repository, revision).text, text, err) : cria_no_memory(err);
-    free(text);
+    cria_buffer text = {0};
+    cria_json_write(tree, JSON_INDENT(1), &text);
+    cria_status status =
+        text.failed ? cria_no_memory(err) : save_text(tree_path(repository, revision).text, text.data, err);
+    cria_buffer_deinit(&text);
     json_decref(tree);
     return status == CRIA_OK ? save_text(ref_path(repository).text, revision->commit, err) : status;
 }

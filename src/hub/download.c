@@ -128,6 +128,8 @@ static cria_status receive_from(hub_file *file, uint64_t offset, cria_error *err
     cria_http_request request = {url.data, file->name, offset, receive, .user = file};
     cria_status status = url.failed ? cria_no_memory(err) : cria_http_get(download->http, request, err);
     cria_buffer_deinit(&url);
+    /* A connection can break after the last byte, and a server refuses to send the empty rest. */
+    if (status == CRIA_ERR_IO && partial_bytes(file) == file->size_bytes) return CRIA_OK;
     if (status == CRIA_OK && partial_bytes(file) < file->size_bytes)
         return cria_fail(err, CRIA_ERR_IO,
                          "%.200s ended after %" PRIu64 " of %" PRIu64 " bytes; run it again to continue", file->name,

@@ -69,6 +69,10 @@ class Handler(BaseHTTPRequestHandler):
         for name, value in ({"Content-Length": len(body)} | headers).items():
             self.send_header(name, value)
         self.end_headers()
+        hub = self.server.hub
+        if n_sent is None and (key := next((key for key in hub.cut_once if key in self.path), None)):
+            hub.cut_once.remove(key)
+            n_sent = len(body) // 2
         if self.command == "GET":
             self.wfile.write(body[:n_sent])
 
@@ -94,6 +98,8 @@ class Handler(BaseHTTPRequestHandler):
             return self.answer(fault.status, b"busy")
         start = 0 if fault.ignore_range else int(self.headers.get("Range", "bytes=0-")[6:-1])
         content = content if fault.content is None else fault.content
+        if start and start >= len(content):
+            return self.answer(416)
         headers = {"Content-Range": f"bytes {start}-{len(content) - 1}/{len(content)}"} if start else {}
         self.answer(206 if start else 200, content[start:], fault.pause_after or fault.cut_after, **headers)
         if fault.pause_after:
@@ -115,6 +121,7 @@ class MockHub:
     def __init__(self):
         self.files, self.links, self.overrides = {}, {}, {}
         self.faults, self.requests = [], []
+        self.cut_once = []  # For each of these, the next answer whose path has it ends halfway.
         self.commit, self.token = "a" * 40, None
         self.resume = threading.Event()
         self.api, self.storage = Server(self), Server(self)

@@ -71,6 +71,12 @@ def start_stalled_pull(hub, cache):
     return process
 
 
+def start_waiting_pull():
+    process = subprocess.Popen([CRIA, "pull", "-v", REPO], stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    assert b"waiting for another process" in process.stderr.readline()
+    return process
+
+
 # ---- Choosing files ----
 
 
@@ -186,6 +192,17 @@ def test_a_cut_connection_resumes(hub):
     assert hub.ranges() == [None] + [f"bytes={40_000 * i}-" for i in range(1, 7)]
 
 
+def test_the_listing_and_small_files_survive_a_cut_too(hub):
+    hub.files = SETTINGS | {"model.safetensors": WEIGHTS}
+    hub.cut_once = ["/revision/", "recursive", "cursor=3", "tokenizer.json"]
+    assert content_of(pull()) == hub.files and not hub.cut_once
+
+
+def test_a_cut_after_the_last_byte_loses_nothing(hub):
+    hub.faults = [Fault(content=WEIGHTS + b"promised", cut_after=len(WEIGHTS))]
+    assert pull().read_bytes() == WEIGHTS
+
+
 def test_a_server_that_is_busy_and_ignores_ranges(hub):
     hub.faults = [Fault(cut_after=40_000), Fault(status=503), Fault(ignore_range=True)]
     assert pull().read_bytes() == WEIGHTS and len(hub.ranges()) == 3
@@ -207,10 +224,25 @@ def test_a_killed_download_resumes(hub, cache):
     assert pull().read_bytes() == WEIGHTS and hub.ranges() == [None, "bytes=100000-"] and len(blobs(cache)) == 1
 
 
+@pytest.mark.parametrize("missing", [["refs"], ["refs", "trees"], ["refs", "trees", "snapshots"]], ids="+".join)
+def test_a_kill_after_the_last_byte_costs_no_download(hub, missing):
+    path = pull()
+    for folder in missing:
+        shutil.rmtree(path.parents[2] / folder)
+    assert fetch() == fetch(env={"HF_HUB_OFFLINE": "1"}) == path and path.read_bytes() == WEIGHTS
+    assert hub.ranges() == [None]
+
+
+def test_a_waiting_process_takes_over_from_one_that_is_killed(hub, cache):
+    first, second = start_stalled_pull(hub, cache), start_waiting_pull()
+    first.kill()
+    first.communicate()
+    assert Path(second.communicate()[0].decode().strip()).read_bytes() == WEIGHTS
+    assert hub.ranges() == [None, "bytes=100000-"]
+
+
 def test_two_processes_download_once(hub, cache):
-    first = start_stalled_pull(hub, cache)
-    second = subprocess.Popen([CRIA, "pull", "-v", REPO], stdout=subprocess.PIPE, stderr=subprocess.PIPE)
-    assert b"waiting for another process" in second.stderr.readline()
+    first, second = start_stalled_pull(hub, cache), start_waiting_pull()
     hub.resume.set()
     paths = {process.communicate()[0].decode().strip() for process in (first, second)}
     assert first.returncode == second.returncode == 0 and hub.ranges() == [None]
@@ -241,6 +273,14 @@ def test_a_disk_that_fills_up(hub, cache):
     done = subprocess.run([CRIA, "pull", REPO], capture_output=True, preexec_fn=limit_file_size(100_000))
     assert_refused(done, "free some space")
     assert not blobs(cache) and pull().read_bytes() == WEIGHTS
+
+
+def test_a_disk_that_fills_up_at_the_last_step_leaves_the_old_revision_in_use(hub):
+    old = pull()
+    hub.commit, hub.files = "b" * 40, {"m.gguf": b"new"}
+    done = subprocess.run([CRIA, "pull", REPO], capture_output=True, preexec_fn=limit_file_size(50))
+    assert_refused(done, "trees", "free some space")
+    assert fetch(env={"HF_HUB_OFFLINE": "1"}) == old and pull().read_bytes() == b"new"
 
 
 def test_a_disk_that_is_too_small_is_refused_before_downloading(hub, cache):
@@ -278,6 +318,23 @@ def test_the_token_goes_to_the_hub_alone(hub, host):
     assert at_storage and all("hf_secret" not in repr(request) for request in at_storage)
 
 
+@pytest.mark.parametrize("other", ["{storage}", "localhost:{port}", "127.0.0.1:{port}@{storage}"])
+@pytest.mark.parametrize("route", ["revision", "next page", "small file"])
+def test_no_route_carries_the_token_to_another_host(hub, other, route):
+    """The hub under another name is another host, and so is an address that only begins like the hub's."""
+    url = "http://" + other.format(port=hub.api.server_port, storage=f"127.0.0.1:{hub.storage.server_port}") + "/away"
+    tree, redirection = f"/api/models/{REPO}/tree/{hub.commit}", (302, b"", {"Location": url})
+    path, answer = {
+        "revision": (f"/api/models/{REPO}/revision/main", redirection),
+        "next page": (tree, (200, b"[]", {"Link": f'<{url}>; rel="next"'})),
+        "small file": (f"/{REPO}/resolve/{hub.commit}/config.json", redirection),
+    }[route]
+    hub.token, hub.files, hub.overrides[path] = "hf_secret", SETTINGS | {"model.safetensors": WEIGHTS}, answer
+    hub.links["/away"], hub.faults = "config.json", [Fault(status=404)]
+    refused("HTTP 40", env={"HF_TOKEN": "hf_secret"})
+    assert hub.requests[-1].path == "/away" and "hf_secret" not in repr(hub.requests[-1])
+
+
 def test_the_token_file(hub, cache):
     hub.token = "hf_secret"
     cache.mkdir(parents=True)
@@ -301,6 +358,21 @@ def test_neither_can_hashes_nor_shards(hub, tmp_path):
     hub.overrides.clear()
     hub.files = SETTINGS | {"model.safetensors.index.json": b'{"weight_map": {"a": "../../x.safetensors"}}'}
     refused("has no file ../../x.safetensors")
+
+
+def test_a_file_cannot_serve_as_a_folder_that_leads_elsewhere(hub, cache):
+    """The first name becomes a link that points out of the snapshot."""
+    index = json.dumps({"weight_map": {"a": "config.json/x.safetensors"}}).encode()
+    hub.files = SETTINGS | {"model.safetensors.index.json": index, "config.json/x.safetensors": WEIGHTS}
+    refused("config.json/x.safetensors", "Not a directory")
+    assert not list(cache.parent.rglob("x.safetensors"))
+
+
+def test_a_tree_in_the_cache_is_trusted_no_more_than_a_listing(hub, tmp_path):
+    (tree,) = pull().parents[2].glob("trees/*")
+    tree.write_text(tree.read_text().replace("m.gguf", "../../../../m.gguf"))
+    assert_refused(tool("fetch", REPO, env={"HF_HUB_OFFLINE": "1"}, check=False), "not wholly in the cache")
+    assert [path.parent.name for path in tmp_path.rglob("m.gguf")] == [hub.commit]
 
 
 @pytest.mark.full
