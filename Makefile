@@ -36,9 +36,9 @@ run: all
 serve: all
 	@$(call with_model,serve) $(ARGS)
 
-# The loader finds a new library in the system's folders only after ldconfig.
+# Only some shells expand the ~ of PREFIX=~/.local. The loader finds a new library only after ldconfig.
 install: all
-	cmake --install build --prefix "$(PREFIX)"
+	cmake --install build --prefix "$(patsubst ~/%,$(HOME)/%,$(PREFIX))"
 	@[ -n "$(DESTDIR)" ] || [ "$$(id -u)" != 0 ] || ldconfig
 
 deb:

@@ -26,10 +26,8 @@ set(CPACK_COMPONENTS_ALL cria)
 set(CPACK_DEBIAN_CRIA_PACKAGE_NAME cria)
 set(CPACK_DEBIAN_CRIA_DESCRIPTION "The command line, the server, and the C library with its header.")
 set(CPACK_DEBIAN_CRIA_PACKAGE_RECOMMENDS ca-certificates)
-set(control ${PROJECT_BINARY_DIR}/debian)
-file(WRITE ${control}/shlibs "libcria 0 cria (>= ${PROJECT_VERSION})\n")
-file(WRITE ${control}/triggers "activate-noawait ldconfig\n")
-set(CPACK_DEBIAN_CRIA_PACKAGE_CONTROL_EXTRA ${control}/shlibs ${control}/triggers)
+file(WRITE ${PROJECT_BINARY_DIR}/shlibs "libcria 0 cria (>= ${PROJECT_VERSION})\n") # For packages that link to it.
+set(CPACK_DEBIAN_CRIA_PACKAGE_CONTROL_EXTRA ${PROJECT_BINARY_DIR}/shlibs)
 
 if(TARGET cria_mpi)
     list(APPEND CPACK_COMPONENTS_ALL mpi)

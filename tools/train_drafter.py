@@ -1,7 +1,7 @@
 """Trains EAGLE-3, DFlash or DSpark drafters for a model, on its own answers to your prompts.
 
-Each is saved as OUT/KIND, for `cria -m TARGET -md OUT/KIND`. Every tenth prompt is held out, and OUT/KIND/held_out.json
-has the tokens per step that greedy drafting reaches on those."""
+Each is saved as OUT/KIND, for `cria run -m TARGET -md OUT/KIND`. Every tenth prompt is held out, and
+OUT/KIND/held_out.json has the tokens per step that greedy drafting reaches on those."""
 
 import argparse
 import json

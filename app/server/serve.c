@@ -34,8 +34,8 @@ static void catch_signals(void) {
 static void print_memory_plan(const server *s) {
     const cria_model_info *model = cria_model_describe(s->runtime.model);
     const cria_engine_info *engine = cria_engine_describe(s->runtime.engine);
-    cli_say("model    %s (%s, %s) on %s with %u threads; drafting: %s", s->model_name, model->architecture,
-            model->quant, engine->device, engine->n_threads, engine->spec_type);
+    cli_say("model    %s (%s, %s) on %s with %u thread%s; drafting: %s", s->model_name, model->architecture,
+            model->quant, engine->device, engine->n_threads, engine->n_threads == 1 ? "" : "s", engine->spec_type);
     cli_say("context  %u tokens, for %u requests at once of up to %u each", engine->n_ctx, engine->n_sequences,
             engine->n_ctx_per_sequence);
     cli_say("memory   weights %s, cache up to %s, buffers up to %s", cli_format_bytes(model->size_bytes).text,

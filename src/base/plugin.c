@@ -36,5 +36,6 @@ cria_status cria_plugin_load(const char *name, const char *symbol, const void **
         *out = library ? dlsym(library, symbol) : NULL;
         return *out ? CRIA_OK : cria_fail(err, CRIA_ERR_UNSUPPORTED, "cannot load a plug-in: %s", dlerror());
     }
-    return cria_fail(err, CRIA_ERR_NOT_FOUND, "the plug-in libcria-%s.so was not built or is not in %s", name, folder);
+    return cria_fail(err, CRIA_ERR_NOT_FOUND, "the plug-in libcria-%s.so was not built or is not %s%s", name,
+                     given ? "in " : "installed", given ? given : "");
 }
