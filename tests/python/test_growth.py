@@ -151,9 +151,9 @@ def test_a_streamed_reply(name, vocabulary):
         tools = [tool(properties={name: {"type": "array" if name == "items" else "string"}})]
         request = vocabulary.request(TAGGED_CALLS, tools=tools, outputs=[call * (n // 4 if name == "calls" else 1)])
         before = resource.getrusage(resource.RUSAGE_CHILDREN)
-        answer = drive([request])[0]
+        answer = drive([request | {"timed": True}])[0]
         after = resource.getrusage(resource.RUSAGE_CHILDREN)
-        print(str(answer)[-300:])
+        assert answer["results"][0]["allowed"] and answer["results"][0]["message"]["calls"]
         return (after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime,)
 
     check_growth(f"a streamed tool call's {name}", measure, 2000)

@@ -4,6 +4,7 @@
  *   "model": PATH, "template": SOURCE, and chat options     makes a chat, and then:
  *       "outputs": [[ids]]      parses each as the model's output, whole and byte by byte, and asks the grammar
  *       "every_cut": true       also in two pieces, cut at each byte in turn
+ *       "timed": true           without adding up the deltas, which takes quadratic time here
  *       "walks": N, "seed": N   the same for N outputs drawn under the grammar's masks
  *       "generate": N           runs the model for N tokens at most, and parses its events */
 #include "base/utf8.h"
@@ -105,11 +106,11 @@ typedef struct {
 static cria_status feed(job *j, cria_reply *reply, cria_event event, json_t *sum) {
     cria_delta_span deltas;
     CRIA_TRY(cria_reply_feed(reply, &event, &deltas, j->err));
-    for (size_t i = 0; i < deltas.len; i++) add_delta(sum, deltas.data[i]);
+    for (size_t i = 0; sum && i < deltas.len; i++) add_delta(sum, deltas.data[i]);
     return CRIA_OK;
 }
 
-/* `sum` gets the sum of the deltas. `unfinished`, if not NULL, gets the message as it stood before the last event. */
+/* `sum` gets the sum of the deltas, and `unfinished` the message before the last event. Either may be NULL. */
 static cria_status deliver(job *j, cria_reply *reply, delivery d, json_t *sum, json_t *unfinished) {
     size_t n_tokens = 0, n_token_bytes = 0;
     for (size_t begin = 0, end = d.first_cut; begin < d.text.len; begin = end, end += d.stride) {
@@ -127,13 +128,14 @@ static cria_status deliver(job *j, cria_reply *reply, delivery d, json_t *sum, j
 /* Fills `result` if it is empty, and otherwise requires the same message. */
 static cria_status parse_once(job *j, delivery d, json_t *result) {
     bool is_first = json_object_size(result) == 0;
-    json_t *sum = message_json(&(cria_message){0}), *unfinished = is_first ? json_object() : NULL;
+    json_t *sum = json_object_get(j->request, "timed") ? NULL : message_json(&(cria_message){0});
+    json_t *unfinished = is_first ? json_object() : NULL;
     cria_reply *reply = NULL;
     cria_status status = cria_reply_create(j->chat, &reply, j->err);
     if (status == CRIA_OK) status = deliver(j, reply, d, sum, unfinished);
     if (status == CRIA_OK) {
         json_t *message = message_json(cria_reply_message(reply));
-        require(json_equal(message, sum), "the deltas do not add up to the message");
+        require(!sum || json_equal(message, sum), "the deltas do not add up to the message");
         if (is_first) json_object_update_new(result, json_pack("{sO sO}", "message", message, "streamed", unfinished));
         require(json_equal(message, json_object_get(result, "message")), "the message depends on the cuts");
         json_decref(message);

@@ -254,7 +254,7 @@ static void add_referenced(schema_compiler *c, schema_conjunction *all, const sc
     if (!target || earlier->schema == target) {
         report(c, CRIA_ERR_INVALID, cria_schema_path(c, part, KEY_REF),
                target ? "it leads back to itself without entering an array or an object"
-                      : "it must point into this schema, as \"#/$defs/Name\" does");
+                      : "it must point into this schema, as \"#/$defs/Name\" does, by names of up to 4096 bytes");
         return;
     }
     all->follows_ref = true;
