@@ -19,7 +19,8 @@ static schema_keyword rest_keyword(const schema_part *part) {
 
 static cria_rule item_at(schema_compiler *c, const schema_conjunction *all, size_t index) {
     schema_conjunction item = {0};
-    for (const schema_part *part = all->parts; part < all->parts + all->n_parts; part++) {
+    for (size_t i = 0; i < all->n_parts; i++) {
+        const schema_part *part = &all->parts[i];
         json_t *own = json_array_get(cria_schema_get(part, tuple_keyword(part)), index);
         json_t *rest = cria_schema_get(part, rest_keyword(part));
         if (own)
@@ -36,7 +37,8 @@ static size_t read_counts(const schema_conjunction *all, uint32_t *min, uint32_t
     cria_schema_counts(all, KEY_MIN_ITEMS, min, max);
     size_t tuple_len = 0;
     bool describes_rest = false;
-    for (const schema_part *part = all->parts; part < all->parts + all->n_parts; part++) {
+    for (size_t i = 0; i < all->n_parts; i++) {
+        const schema_part *part = &all->parts[i];
         tuple_len = cria_max(tuple_len, json_array_size(cria_schema_get(part, tuple_keyword(part))));
         describes_rest |= cria_schema_get(part, rest_keyword(part)) != NULL;
     }

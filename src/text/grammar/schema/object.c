@@ -161,7 +161,8 @@ static cria_rule unnamed_keys(object *o, const void *own_entry) {
     cria_spelling spelling = cria_schema_key_spelling(c);
     /* These have one spelling each, so no escape can disguise a key that is taken. */
     cria_rule keys = cria_rule_any_text(c->rules, spelling), taken = o->named_keys;
-    for (const schema_part *part = o->all->parts; part < o->all->parts + o->all->n_parts; part++) {
+    for (size_t i = 0; i < o->all->n_parts; i++) {
+        const schema_part *part = &o->all->parts[i];
         json_t *patterns = cria_schema_get(part, KEY_PATTERN_PROPERTIES);
         for (void *entry = json_object_iter(patterns); entry && cria_rules_ok(c->rules);
              entry = json_object_iter_next(patterns, entry)) {

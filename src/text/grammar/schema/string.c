@@ -114,7 +114,8 @@ cria_rule cria_schema_text(schema_compiler *c, const schema_conjunction *all, cr
     cria_rule text = cria_rule_repeat(c->rules, any_char, min, max);
     bool is_any_text = min == 0 && max == CRIA_UNLIMITED;
 
-    for (const schema_part *part = all->parts; part < all->parts + all->n_parts; part++) {
+    for (size_t i = 0; i < all->n_parts; i++) {
+        const schema_part *part = &all->parts[i];
         for (schema_keyword keyword = KEY_PATTERN; keyword <= KEY_FORMAT; keyword++) {
             json_t *value = cria_schema_get(part, keyword);
             cria_str pattern = value && keyword == KEY_FORMAT ? format_pattern(c, part) : cria_json_str(value);
