@@ -286,6 +286,7 @@ def test_the_callers_bytes_are_known_through_every_operation():
         ("{{ 2 ** 64 }}", INVALID, "64 bits"),
         ("\n\n{{ xs | wordwrap }}", UNSUPPORTED, "line 3: there is no filter named 'wordwrap'"),
         ("\n{{ user.name }}", INVALID, "line 2: expected an object, but 'user' is undefined"),
+        ("{{ raise_exception(missing) }}", INVALID, "the template raised an exception"),
         ("{% include 'a' %}", INVALID, "found 'include'"),
         ("{% break %}", INVALID, "found 'break'"),
     ],

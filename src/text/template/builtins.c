@@ -106,7 +106,8 @@ static jinja_value make_dict(jinja_run *run, const jinja_call *call) {
 static jinja_value raise_exception(jinja_run *run, const jinja_call *call) {
     cria_str message = cria_jinja_to_text(run, call->arguments[0]).str;
     run->line = 0;
-    cria_jinja_fail(run, "%.*s", (int)message.len, message.len ? message.data : "");
+    if (message.len == 0 || message.data[0] == '\0') message = cria_str_of("the template raised an exception");
+    cria_jinja_fail(run, "%.*s", (int)message.len, message.data);
     return JINJA_UNDEFINED_VALUE;
 }
 
