@@ -7,6 +7,15 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+/* Under AddressSanitizer a gap follows each allocation, so that running into the next one is noticed. */
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+enum { GAP_BYTES = alignof(max_align_t) };
+#else
+#define ASAN_POISON_MEMORY_REGION(memory, size_bytes) ((void)0)
+enum { GAP_BYTES = 0 };
+#endif
+
 enum { FIRST_BLOCK_BYTES = 4096, LARGEST_BLOCK_BYTES = 1 << 20 };
 
 typedef struct cria_arena_block {
@@ -28,18 +37,20 @@ void *cria_arena_alloc(cria_arena *arena, size_t count, size_t size) {
     if (__builtin_mul_overflow(count, size, &bytes) || bytes > PTRDIFF_MAX) return NULL;
     bytes = cria_round_up(bytes, alignof(max_align_t));
     block *last = arena->block;
-    if (!last || last->capacity - last->used < bytes) {
+    if (!last || last->capacity - last->used < bytes + GAP_BYTES) {
         size_t usual = cria_min(FIRST_BLOCK_BYTES + arena->size_bytes, LARGEST_BLOCK_BYTES);
-        size_t capacity = cria_max(bytes, usual);
+        size_t capacity = cria_max(bytes + GAP_BYTES, usual);
         last = cria_calloc(1, sizeof *last + capacity);
         if (!last) return NULL;
         last->previous = arena->block;
         last->capacity = capacity;
         arena->block = last;
     }
-    last->used += bytes;
+    char *memory = last->bytes + last->used;
+    ASAN_POISON_MEMORY_REGION(memory + count * size, bytes + GAP_BYTES - count * size);
+    last->used += bytes + GAP_BYTES;
     arena->size_bytes += bytes;
-    return last->bytes + last->used - bytes;
+    return memory;
 }
 
 void *cria_arena_copy(cria_arena *arena, const void *source, size_t count, size_t size) {
