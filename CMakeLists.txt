@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.20)
 project(cria VERSION 0.1.0 DESCRIPTION "An exact and fast inference engine for language models" LANGUAGES C)
 
 option(CRIA_TESTS "Build the tests and the benchmarks" OFF)
+option(CRIA_FUZZ "With CRIA_TESTS and clang, build the fuzzers" OFF)
 option(CRIA_WERROR "Treat warnings as errors" OFF)
 set(CRIA_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
@@ -23,6 +24,9 @@ add_compile_definitions(_GNU_SOURCE CRIA_VERSION="${PROJECT_VERSION}" PCRE2_CODE
 include_directories(include src)
 if(CRIA_WERROR)
     add_compile_options(-Werror)
+endif()
+if(CRIA_FUZZ)
+    include(cmake/fuzz.cmake)
 endif()
 if(CRIA_SANITIZE)
     add_compile_options(-fsanitize=${CRIA_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g -UNDEBUG)

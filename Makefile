@@ -6,7 +6,8 @@ PYTHON := .venv/bin/python
 
 BUILD_PACKAGES := build-essential cmake ninja-build pkg-config ca-certificates libjansson-dev libpcre2-dev \
 	libutf8proc-dev libxxhash-dev libcurl4-openssl-dev libssl-dev libedit-dev libmicrohttpd-dev
-TEST_PACKAGES := libcmocka-dev python3-venv clang clang-format clang-tidy git libopenmpi-dev openmpi-bin haproxy
+TEST_PACKAGES := libcmocka-dev python3-venv clang clang-format clang-tidy libclang-rt-dev git \
+	libopenmpi-dev openmpi-bin haproxy
 
 # These reach the recipes through the environment, so that neither make nor the shell reads them as code.
 override MODEL := $(value MODEL)
@@ -23,7 +24,7 @@ endef
 configure_sanitized := cmake -B build-sanitize -G Ninja -DCRIA_TESTS=ON -DCRIA_SANITIZE=address,undefined
 
 .PHONY: all run serve install deb test test-page test-install test-levels test-cuda gpu-bundle check-gpu check-full \
-	lint sanitize test-tools clean
+	fuzzers test-fuzz lint sanitize test-tools clean
 
 all:
 	@tools/install-packages $(BUILD_PACKAGES)
@@ -104,8 +105,17 @@ sanitize: test-tools
 	ctest --test-dir build-sanitize --output-on-failure --parallel $$(nproc)
 	CRIA_BUILD=build-sanitize $(PYTHON) -m pytest -n auto -m 'sanitized and not full'
 
+# libFuzzer programs for the parsers. The ordinary build makes some of their seeds.
+fuzzers: test-tools
+	cmake --build build --target cria tokenizer_driver
+	cmake -B build-fuzz -G Ninja -DCMAKE_C_COMPILER=clang -DCRIA_TESTS=ON -DCRIA_WERROR=ON -DCRIA_FUZZ=ON
+	cmake --build build-fuzz --target fuzzers
+
+test-fuzz: fuzzers
+	$(PYTHON) -m pytest -n auto -m fuzz
+
 # Slow tests, and those that need PyTorch. Comparisons with llama.cpp run if LLAMA_CPP names a built checkout.
-check-full: test
+check-full: test fuzzers
 	$(PYTHON) -m pip install --quiet -r tests/requirements-full.txt
 	$(PYTHON) -m pytest -m full
 

@@ -27,3 +27,7 @@ endif()
 
 add_subdirectory(shortage)
 add_subdirectory(cuda EXCLUDE_FROM_ALL)
+
+if(CRIA_FUZZ)
+    add_subdirectory(fuzz)
+endif()

@@ -2,7 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
-from harness import ROOT, SMOL, download
+from harness import OUTSIDE_DATA, SMOL, download
 
 pytest_plugins = ["chats"]
 
@@ -16,10 +16,9 @@ def smol():
 @pytest.fixture(scope="session")
 def outside_data():
     """llama.cpp's vocabulary files (vocab/) and its collection of chat templates (templates/)."""
-    folder = Path(os.environ.get("CRIA_TEST_DATA", ROOT.parent / "shared" / "data"))
-    if not folder.is_dir():
+    if not OUTSIDE_DATA.is_dir():
         pytest.skip("llama.cpp's test files are absent; CRIA_TEST_DATA names their folder")
-    return folder
+    return OUTSIDE_DATA
 
 
 @pytest.fixture(scope="session")

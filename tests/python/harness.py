@@ -10,6 +10,7 @@ from huggingface_hub import snapshot_download
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("CRIA_BUILD", ROOT / "build")).resolve()
 CRIA = BUILD / "cria"
+OUTSIDE_DATA = Path(os.environ.get("CRIA_TEST_DATA", ROOT.parent / "shared" / "data"))
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 

@@ -1,0 +1,20 @@
+# Each fuzz_*.c is a libFuzzer program. The other files are what they share.
+file(GLOB sources CONFIGURE_DEPENDS fuzz_*.c)
+file(GLOB shared_sources CONFIGURE_DEPENDS *.c)
+list(REMOVE_ITEM shared_sources ${sources})
+add_library(fuzz_shared OBJECT ${shared_sources} ../support/testing.c)
+target_include_directories(fuzz_shared PUBLIC ..)
+target_link_libraries(fuzz_shared PUBLIC cria_program)
+
+file(STRINGS stand_ins.c wrapped REGEX "^WRAP")
+list(TRANSFORM wrapped REPLACE "WRAP\\((.*)\\).*" "LINKER:--wrap=\\1")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS stand_ins.c)
+
+add_custom_target(fuzzers)
+foreach(source ${sources})
+    get_filename_component(name ${source} NAME_WE)
+    add_executable(${name} ${source} $<TARGET_OBJECTS:cria_kernels_portable>)
+    target_link_libraries(${name} PRIVATE fuzz_shared)
+    target_link_options(${name} PRIVATE -fsanitize=fuzzer ${wrapped})
+    add_dependencies(fuzzers ${name})
+endforeach()

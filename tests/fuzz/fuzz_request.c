@@ -1,0 +1,73 @@
+/* The server's request bodies, without sockets. The parts are a path and a body. */
+#include "fuzz/fuzz.h"
+
+#include "cli/commands.h"
+#include "server/generation.h"
+#include "server/routes.h"
+
+static server *start(cli_line *line, char *model) {
+    server *s = cria_calloc(1, sizeof *s);
+    REQUIRE(s);
+    char *arguments[] = {"-m", model,  "-t",     "1", "-c",          "4096", "-np",
+                         "2",  "-kvu", "--seed", "1", "--spec-type", "none"};
+    cria_engine_options options;
+    cria_error err;
+    if (cli_line_init(line, &cli_serve_command, CRIA_COUNT(arguments), arguments, &err) != CRIA_OK ||
+        server_settings_init(&s->settings, line, &err) != CRIA_OK ||
+        cli_read_engine_options(line, 1, &options, &err) != CRIA_OK ||
+        cli_runtime_open(&s->runtime, line, &options, cria_str_of(""), &err) != CRIA_OK ||
+        cli_sampling_init(&s->sampling, line, s->runtime.model, &err) != CRIA_OK)
+        fuzz_fail("%s", err.message);
+    pthread_mutex_init(&s->mutex, NULL);
+    s->model_name = model;
+    s->is_ready = true;
+    return s;
+}
+
+/* One whose model suits the route. */
+static server *server_for(const char *path) {
+    static char *const models[] = {"generator", "embedder", "reranker"};
+    static server *servers[CRIA_COUNT(models)];
+    static cli_line lines[CRIA_COUNT(models)];
+    size_t index = strstr(path, "embed") ? 1 : strstr(path, "rank") ? 2 : 0;
+    if (!servers[index]) servers[index] = start(&lines[index], models[index]);
+    return servers[index];
+}
+
+static void require_json_events(cria_str stream) {
+    const cria_str label = CRIA_STR("data: ");
+    for (size_t len; stream.len; stream = cria_str_slice(stream, len + 1, stream.len)) {
+        len = cria_str_find(stream, cria_str_of("\n"));
+        REQUIRE(len != SIZE_MAX);
+        cria_str line = {stream.data, len};
+        if (cria_str_starts_with(line, label) && !cria_str_is(line, "data: [DONE]"))
+            REQUIRE(fuzz_is_json(cria_str_slice(line, label.len, len)));
+    }
+}
+
+static void check_response(exchange *x) {
+    if (x->error.status == CRIA_OK && x->generation && x->generation->is_stream) {
+        while (!x->generation->has_ended) generation_stream(x->generation);
+        require_json_events(cria_buffer_view(&x->out));
+    } else if (x->error.status == CRIA_OK) {
+        REQUIRE(fuzz_is_json(cria_buffer_view(&x->out)));
+    } else {
+        cria_buffer_deinit(&x->out);
+        send_json(x, exchange_describe_error(x));
+        REQUIRE(fuzz_is_json(cria_buffer_view(&x->out)));
+    }
+    fuzz_succeeded(x->error.status, &x->error);
+    REQUIRE(x->error.status != CRIA_ERR_NO_MEMORY); /* It is also what a text that Jansson refuses would give. */
+}
+
+void fuzz_one(const cria_str parts[FUZZ_MAX_PARTS]) {
+    char *path = cria_strdup(parts[0]);
+    REQUIRE(path);
+    exchange x = {.server = server_for(path)};
+    const route *found = route_find(&x, "POST", path);
+    if (found && exchange_read_body(&x, parts[1]) == CRIA_OK) found->handle(&x);
+    check_response(&x);
+    exchange_deinit(&x);
+    REQUIRE(x.server->n_jobs == 0 && !x.server->generations);
+    cria_free(path);
+}
