@@ -216,7 +216,8 @@ def schema(**keywords):
 
 
 def lazy(*patterns):
-    return gbnf('"a"', grammar_lazy=True, grammar_triggers=[{"type": 2, "value": pattern} for pattern in patterns])
+    triggers = [{"type": 2, "value": pattern} for pattern in patterns]
+    return gbnf('"a"', grammar_lazy=True, grammar_triggers=triggers, n_predict=1000, ignore_eos=True)
 
 
 def tool(name="f", **keywords):
@@ -282,6 +283,7 @@ REQUESTS = {
         " grammar ",
     ),
     "triggers": (lambda: lazy(*numbered(65)), "1 to 64"),
+    "work for triggers": (lambda: lazy(*["[^]*" * 16 + "(?!)"] * 64), WORK),
     "schemas for a value": (lambda: schema(allOf=[{"minLength": i} for i in range(257)]), "too many schemas"),
     "references": (lambda: schema(**chain(129, lambda target: {"$ref": target})), "too many schemas"),
     "groups in a pattern": (lambda: schema(pattern="(" * 101), "nest too deep"),

@@ -5,7 +5,7 @@
 #include "base/status.h"
 #include "text/tokenizer/pattern.h"
 
-enum { MAX_STEPS = 1 << 20, MAX_HEAP_KIB = 1 << 16 }; /* For one pattern and one token. */
+enum { MAX_STEPS = 1 << 22, MAX_HEAP_KIB = 1 << 16 }; /* For one token. */
 
 typedef struct {
     cria_token token;
@@ -31,7 +31,8 @@ static cria_status compile(cria_trigger given, size_t n_vocab, pcre2_compile_con
     if (given.text.len == 0) return cria_fail(err, CRIA_ERR_INVALID, "the text is empty");
 
     /* The options give ECMAScript's meanings. Output can end inside a character, so patterns match bytes. */
-    uint32_t options = PCRE2_DOLLAR_ENDONLY | PCRE2_ALT_BSUX | PCRE2_ALLOW_EMPTY_CLASS | PCRE2_NEVER_UTF;
+    uint32_t options =
+        PCRE2_DOLLAR_ENDONLY | PCRE2_ALT_BSUX | PCRE2_ALLOW_EMPTY_CLASS | PCRE2_NEVER_UTF | PCRE2_AUTO_CALLOUT;
     if (given.kind == CRIA_TRIGGER_WORD) options = PCRE2_LITERAL;
     if (out->is_full) options |= PCRE2_ANCHORED | PCRE2_ENDANCHORED;
     int code;
@@ -49,7 +50,6 @@ static cria_status compile_all(cria_triggers *triggers, cria_trigger_span list, 
     triggers->limits = triggers->memory ? pcre2_match_context_create(triggers->memory) : NULL;
     pcre2_compile_context *context = triggers->limits ? pcre2_compile_context_create(triggers->memory) : NULL;
     if (!context) return cria_no_memory(err);
-    pcre2_set_match_limit(triggers->limits, MAX_STEPS);
     pcre2_set_heap_limit(triggers->limits, MAX_HEAP_KIB);
     cria_status status = CRIA_OK;
     for (; triggers->len < list.len && status == CRIA_OK; triggers->len++) {
@@ -89,13 +89,28 @@ static size_t start_of_match(const size_t *offsets, size_t n_groups) {
     return offsets[0];
 }
 
+/* PCRE2's own limit starts afresh at each place in the text, and does not count what a repeat runs over. */
+typedef struct {
+    pcre2_match_context *context;
+    size_t n_steps, position;
+} effort;
+
+static int count_step(pcre2_callout_block *step, void *user) {
+    enum { BYTES_PER_STEP = 8 };
+    effort *spent = user;
+    size_t distance = step->current_position - cria_min(step->current_position, spent->position);
+    spent->position = step->current_position;
+    spent->n_steps += 1 + distance / BYTES_PER_STEP;
+    return spent->n_steps > MAX_STEPS ? PCRE2_ERROR_CALLOUT : 0;
+}
+
 /* A match that the end of the output cuts short tells where to resume, so the search as a whole is linear. */
-static cria_status find_pattern(const cria_triggers *triggers, const trigger *pattern, cria_str output, size_t from,
-                                cria_trigger_search *search, cria_error *err) {
+static cria_status find_pattern(const cria_triggers *triggers, const trigger *pattern, effort *spent, cria_str output,
+                                size_t from, cria_trigger_search *search, cria_error *err) {
     pcre2_match_data *match = pcre2_match_data_create_from_pattern(pattern->code, triggers->memory);
     if (!match) return cria_no_memory(err);
     int result = pcre2_match(pattern->code, (PCRE2_SPTR)output.data, output.len, pattern->is_full ? 0 : from,
-                             pattern->is_full ? 0 : PCRE2_PARTIAL_SOFT, match, triggers->limits);
+                             pattern->is_full ? 0 : PCRE2_PARTIAL_SOFT, match, spent->context);
     const size_t *offsets = pcre2_get_ovector_pointer(match);
     if (result > 0) search->start = cria_min(search->start, start_of_match(offsets, result));
     if (result == PCRE2_ERROR_PARTIAL) search->resume = cria_min(search->resume, offsets[0]);
@@ -110,11 +125,16 @@ cria_status cria_triggers_find(const cria_triggers *triggers, cria_str output, c
                                cria_trigger_search *search, cria_error *err) {
     size_t from = search->resume;
     *search = (cria_trigger_search){.start = SIZE_MAX, .resume = output.len};
-    for (const trigger *next = triggers->list; next < triggers->list + triggers->len; next++) {
+    effort spent = {pcre2_match_context_copy(triggers->limits), .position = from};
+    if (!spent.context) return cria_no_memory(err);
+    pcre2_set_callout(spent.context, count_step, &spent);
+    cria_status status = CRIA_OK;
+    for (const trigger *next = triggers->list; next < triggers->list + triggers->len && status == CRIA_OK; next++) {
         if (next->code)
-            CRIA_TRY(find_pattern(triggers, next, output, from, search, err));
+            status = find_pattern(triggers, next, &spent, output, from, search, err);
         else if (next->token == token)
             search->start = cria_min(search->start, token_offset);
     }
-    return CRIA_OK;
+    pcre2_match_context_free(spent.context);
+    return status;
 }
