@@ -2,7 +2,9 @@
  *
  *     matrix_speed THREADS TYPE...
  *
- * Prints the weights' GB/s for a few rows and GMAC/s for many. Compare them with what `ceilings` prints. */
+ * Prints the weights' GB/s for a few rows and GMAC/s for many. Compare them with what `ceilings` prints.
+ * On a shared machine the bandwidth changes by the second, so one row also takes turns with a bare read of the weights,
+ * and the median ratio of their speeds comes last. */
 #include "backend/cpu/matrix.h"
 #include "base/alloc.h"
 #include "base/system.h"
@@ -12,7 +14,7 @@
 #include <math.h>
 #include <stdio.h>
 
-enum { N_INPUTS = 2048, N_OUTPUTS = 8192, MAX_ROWS = 512, TASK_PANELS = 4, TOTAL_BYTES = 256 << 20 };
+enum { N_INPUTS = 2048, N_OUTPUTS = 8192, MAX_ROWS = 512, TASK_PANELS = 4, TOTAL_BYTES = 256 << 20, N_TURNS = 101 };
 
 typedef struct {
     cria_cpu_level level;
@@ -39,17 +41,40 @@ static void multiply_some_panels(void *context, size_t item, size_t thread) {
                                    });
 }
 
+static void read_some_panels(void *context, size_t item, __attribute__((unused)) size_t thread) {
+    const job *j = context;
+    const volatile uint8_t *bytes = cria_matrix_panel(&j->matrix, 0, item * TASK_PANELS);
+    for (size_t i = 0, end = TASK_PANELS * j->matrix.panel_bytes; i < end; i += 64) (void)bytes[i];
+}
+
+static double seconds_for(cria_pool *pool, cria_task task, job *j, size_t n_slices) {
+    double start = cria_now_ms();
+    cria_pool_run(pool, n_slices * j->matrix.n_panels / TASK_PANELS, task, j);
+    return (cria_now_ms() - start) / 1000;
+}
+
 /* The best of several runs, in seconds for each slice. */
 static double time_product(cria_pool *pool, job *j, size_t n_rows) {
     size_t n_slices = n_rows > 16 ? 1 : j->matrix.n_slices;
     double best = INFINITY;
     j->n_rows = n_rows;
-    for (size_t run = 0; run < 5; run++) {
-        double start = cria_now_ms();
-        cria_pool_run(pool, n_slices * j->matrix.n_panels / TASK_PANELS, multiply_some_panels, j);
-        best = fmin(best, (cria_now_ms() - start) / 1000 / n_slices);
+    for (size_t run = 0; run < 5; run++) best = fmin(best, seconds_for(pool, multiply_some_panels, j, n_slices));
+    return best / n_slices;
+}
+
+static int compare(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+static double share_of_reading(cria_pool *pool, job *j) {
+    double ratios[N_TURNS];
+    j->n_rows = 1;
+    for (size_t i = 0; i < N_TURNS; i++) {
+        double reading = seconds_for(pool, read_some_panels, j, j->matrix.n_slices);
+        ratios[i] = reading / seconds_for(pool, multiply_some_panels, j, j->matrix.n_slices);
     }
-    return best;
+    qsort(ratios, N_TURNS, sizeof ratios[0], compare);
+    return ratios[N_TURNS / 2];
 }
 
 /* Any bytes make panels. These keep scales and floats from being subnormal, which is slow on some CPUs. */
@@ -83,7 +108,7 @@ static void report(cria_pool *pool, job *j, cria_type type) {
         double work = n > 16 ? (double)n * N_INPUTS * N_OUTPUTS : slice_bytes;
         printf("  %zu: %5.1f %s", n, 1e-9 * work / time_product(pool, j, n), n > 16 ? "GMAC/s" : "GB/s");
     }
-    printf("\n");
+    printf("  %.0f%% of a bare read\n", 100 * share_of_reading(pool, j));
     cria_free(j->scratch);
 }
 

@@ -16,14 +16,14 @@ typedef struct {
     size_t n_threads, n_streams;
 } reading;
 
-/* Touching a line brings in all of it. */
+/* Touching a line brings in all of it. A single stream is left to the CPU, which on Zen 4 prefetches it best. */
 static void read_share(void *context, size_t item, __attribute__((unused)) size_t thread) {
     const reading *r = context;
     size_t length = BYTES / r->n_threads / r->n_streams;
     const uint8_t *share = r->data + item * length * r->n_streams, *end = share + length * r->n_streams;
     for (size_t i = 0; i < length; i += LINE) {
         for (const uint8_t *at = share + i; at < end; at += length) {
-            __builtin_prefetch(at + 2048, 0, 2);
+            if (r->n_streams > 1) __builtin_prefetch(at + 2048, 0, 2);
             (void)*(const volatile uint8_t *)at;
         }
     }

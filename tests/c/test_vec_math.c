@@ -17,7 +17,6 @@ static const struct {
     float low, high;
 } functions[] = {
     {"exp", vec_exp, exp, -87, 88},
-    {"log", vec_log, log, 0x1p-126F, 0x1p127F},
     {"sigmoid", vec_sigmoid, sigmoid, -87, 0x1p127F},
     {"softplus", vec_softplus, softplus, -86, 700},
     {"tanh", vec_tanh, tanh, -0x1p127F, 0x1p127F},

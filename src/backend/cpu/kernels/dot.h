@@ -54,19 +54,42 @@ SIMD_INLINE reg_i32 add_scaled(reg_i32 sum, reg_i32 partial, reg_i32 scale) {
     return DOT_PARTIAL_BITS == 32 ? sum + partial * scale : reg_dot_halves(sum, partial, scale);
 }
 
+typedef uint16_t __attribute__((vector_size(16))) eight_halves;
+
+/* Without a trip through memory, where a wide load waits long for narrow stores. */
+SIMD_INLINE reg_i32 reg_join(const eight_halves *parts) {
+#define JOIN(a, b) __builtin_shufflevector((__v4si)(a), (__v4si)(b), 0, 1, 2, 3, 4, 5, 6, 7)
+#if defined(__AVX512F__)
+    return __builtin_shufflevector(JOIN(parts[0], parts[1]), JOIN(parts[2], parts[3]), 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10,
+                                   11, 12, 13, 14, 15);
+#elif defined(__AVX2__)
+    return JOIN(parts[0], parts[1]);
+#else
+    return (reg_i32)parts[0];
+#endif
+#undef JOIN
+}
+
 /* Replaces both 16-bit halves of every lane by the table's entry. The table's length is a multiple of 128.
- * On Zen 5, either way is quicker than gather instructions. */
+ * On Zen 4 and 5, either way is quicker than gather instructions. */
 SIMD_INLINE void regs_gather(const uint16_t *table, __attribute__((unused)) size_t table_len, reg_i32 *regs,
                              size_t n_regs) {
 #ifdef __AVX512F__
-    if (table_len <= 1024) {
+    if (table_len <= 512) {
         UNROLLED (r, n_regs) regs[r] = reg_search(table, table_len, regs[r]);
         return;
     }
 #endif
-    /* Volatile, since moving single numbers into and out of vector registers takes longer than going through memory. */
-    typedef volatile uint16_t __attribute__((may_alias)) half;
-    half *halves = (half *)regs;
-    for (size_t i = 0; i < n_regs * 2 * REG_LANES; i += 8)
-        UNROLLED (k, 8) halves[i + k] = table[halves[i + k]];
+    /* Volatile, since taking single numbers out of a vector register is slower than going through memory. */
+    typedef volatile uint16_t __attribute__((may_alias)) index;
+
+    UNROLLED (r, n_regs) {
+        eight_halves found[REG_LANES / 4];
+        UNROLLED (i, REG_LANES / 4) {
+            eight_halves entries = {0};
+            UNROLLED (k, 8) entries[k] = table[((index *)&regs[r])[8 * i + k]];
+            found[i] = entries;
+        }
+        regs[r] = reg_join(found);
+    }
 }

@@ -121,8 +121,9 @@ SIMD_INLINE void stream_groups(recipe how, unpacker unpack, size_t block_runs, s
     for (size_t t = 0; t < chunk.n_rows; t++) memcpy(chunk.after + t * chunk.after_stride, totals[t], sizeof totals[t]);
 }
 
-SIMD_INLINE void stream(recipe how, unpacker unpack, size_t block_runs, size_t block_bytes, cria_chunk chunk) {
-    if (chunk.n_rows == 1)
+SIMD_INLINE void stream(recipe how, unpacker unpack, size_t block_runs, size_t block_bytes, size_t most_rows,
+                        cria_chunk chunk) {
+    if (most_rows == 1 || chunk.n_rows == 1)
         stream_groups(how, unpack, block_runs, block_bytes, 1, 1, chunk);
     else if (chunk.n_rows == 2)
         stream_groups(how, unpack, block_runs, block_bytes, 2, 1, chunk);
@@ -140,16 +141,16 @@ EACH_RECIPE(MULTIPLY)
 
 enum { IS_PORTABLE = CRIA_THIS_LEVEL(cria_level) == cria_level_portable };
 
-#define FUNCTIONS(type, name, block, block_runs, how, streams)                                                         \
+#define FUNCTIONS(type, name, block, block_runs, how, stream_rows)                                                     \
     static void unpack_chunk_##name(cria_chunk *chunk) {                                                               \
         unpack_chunk(how, unpack_##name, block_runs, sizeof(cria_block_##block), chunk);                               \
     }                                                                                                                  \
     static inline void stream_##name(const cria_chunk *chunk) {                                                        \
-        stream(how, unpack_##name, block_runs, sizeof(cria_block_##block), *chunk);                                    \
+        stream(how, unpack_##name, block_runs, sizeof(cria_block_##block), stream_rows, *chunk);                       \
     }
 EACH_TYPE(FUNCTIONS)
 
-#define ENTRY(type, name, block, block_runs, how, streams)                                                             \
-    [CRIA_TYPE_##type] = {CRIA_INPUT_SPAN, unpack_chunk_##name, multiply_##how,                                        \
-                          (streams) && !IS_PORTABLE ? stream_##name : NULL, CRIA_STREAM_ROWS},
+#define ENTRY(type, name, block, block_runs, how, stream_rows)                                                         \
+    [CRIA_TYPE_##type] = {CRIA_INPUT_SPAN, unpack_chunk_##name, multiply_##how, IS_PORTABLE ? NULL : stream_##name,    \
+                          stream_rows},
 const cria_integer_products CRIA_THIS_LEVEL(cria_integer_products) = {{EACH_TYPE(ENTRY)}};

@@ -24,32 +24,32 @@ enum { CHUNK_RUNS = CRIA_INPUT_SPAN / CRIA_RUN_LEN };
 #define DEFINE_RECIPE(name, ...) static const recipe name = {__VA_ARGS__};
 EACH_RECIPE(DEFINE_RECIPE)
 
-/* Type, unpack_<name>, cria_block_<block>, runs in a block, recipe, and whether a few rows have code of their own. That
- * is left out where unpacking costs much more than storing the result, which includes all of the portable level. */
+/* Type, unpack_<name>, cria_block_<block>, runs in a block, recipe, and the most rows that stream: CRIA_STREAM_ROWS,
+ * or 1 where unpacking costs much more than storing the result. At the portable level it always does, so none do. */
 #define EACH_TYPE(X)                                                                                                   \
-    X(Q4_0, q4_0, q4_0, 1, centred_4, true)                                                                            \
-    X(Q4_1, q4_1, q4_1, 1, offset_5, true)                                                                             \
-    X(Q5_0, q5_0, q5_0, 1, centred_5, true)                                                                            \
-    X(Q5_1, q5_1, q5_1, 1, offset_5, true)                                                                             \
-    X(Q8_0, q8_0, q8_0, 1, signed_8, true)                                                                             \
-    X(IQ4_NL, iq4_nl, q4_0, 1, signed_8, true)                                                                         \
-    X(MXFP4, mxfp4, mxfp4, 1, centred_5, true)                                                                         \
-    X(NVFP4, nvfp4, nvfp4, 2, centred_5_halves, true)                                                                  \
-    X(Q2_K, q2_k, q2_k, 8, nested_offset_4_halves, true)                                                               \
-    X(Q3_K, q3_k, q3_k, 8, nested_centred_6_halves, true)                                                              \
-    X(Q4_K, q4_k, q4_k, 8, nested_offset_4, true)                                                                      \
-    X(Q5_K, q5_k, q5_k, 8, nested_offset_5, true)                                                                      \
-    X(Q6_K, q6_k, q6_k, 8, nested_centred_6_halves, true)                                                              \
-    X(IQ4_XS, iq4_xs, iq4_xs, 8, nested_signed_8, true)                                                                \
-    X(TQ1_0, tq1_0, tq1_0, 8, nested_centred_5, false)                                                                 \
-    X(TQ2_0, tq2_0, tq2_0, 8, nested_centred_5, true)                                                                  \
-    X(IQ1_S, iq1_s, iq1_s, 8, nested_centred_5, false)                                                                 \
-    X(IQ1_M, iq1_m, iq1_m, 8, nested_centred_6_halves, false)                                                          \
-    X(IQ2_XXS, iq2_xxs, iq2_xxs, 8, nested_signed_8, false)                                                            \
-    X(IQ2_XS, iq2_xs, iq2_xs, 8, nested_signed_7_halves, false)                                                        \
-    X(IQ2_S, iq2_s, iq2_s, 8, nested_signed_7_halves, false)                                                           \
-    X(IQ3_XXS, iq3_xxs, iq3_xxs, 8, nested_signed_8, false)                                                            \
-    X(IQ3_S, iq3_s, iq3_s, 8, nested_centred_5, false)
+    X(Q4_0, q4_0, q4_0, 1, centred_4, 8)                                                                               \
+    X(Q4_1, q4_1, q4_1, 1, offset_5, 8)                                                                                \
+    X(Q5_0, q5_0, q5_0, 1, centred_5, 8)                                                                               \
+    X(Q5_1, q5_1, q5_1, 1, offset_5, 8)                                                                                \
+    X(Q8_0, q8_0, q8_0, 1, signed_8, 8)                                                                                \
+    X(IQ4_NL, iq4_nl, q4_0, 1, signed_8, 8)                                                                            \
+    X(MXFP4, mxfp4, mxfp4, 1, centred_5, 8)                                                                            \
+    X(NVFP4, nvfp4, nvfp4, 2, centred_5_halves, 8)                                                                     \
+    X(Q2_K, q2_k, q2_k, 8, nested_offset_4_halves, 8)                                                                  \
+    X(Q3_K, q3_k, q3_k, 8, nested_centred_6_halves, 8)                                                                 \
+    X(Q4_K, q4_k, q4_k, 8, nested_offset_4, 8)                                                                         \
+    X(Q5_K, q5_k, q5_k, 8, nested_offset_5, 8)                                                                         \
+    X(Q6_K, q6_k, q6_k, 8, nested_centred_6_halves, 8)                                                                 \
+    X(IQ4_XS, iq4_xs, iq4_xs, 8, nested_signed_8, 8)                                                                   \
+    X(TQ1_0, tq1_0, tq1_0, 8, nested_centred_5, 1)                                                                     \
+    X(TQ2_0, tq2_0, tq2_0, 8, nested_centred_5, 8)                                                                     \
+    X(IQ1_S, iq1_s, iq1_s, 8, nested_centred_5, 1)                                                                     \
+    X(IQ1_M, iq1_m, iq1_m, 8, nested_centred_6_halves, 1)                                                              \
+    X(IQ2_XXS, iq2_xxs, iq2_xxs, 8, nested_signed_8, 1)                                                                \
+    X(IQ2_XS, iq2_xs, iq2_xs, 8, nested_signed_7_halves, 1)                                                            \
+    X(IQ2_S, iq2_s, iq2_s, 8, nested_signed_7_halves, 1)                                                               \
+    X(IQ3_XXS, iq3_xxs, iq3_xxs, 8, nested_signed_8, 1)                                                                \
+    X(IQ3_S, iq3_s, iq3_s, 8, nested_centred_5, 1)
 
 SIMD_INLINE const cria_input_run *inputs_of(const cria_chunk *chunk, size_t row) {
     return (const cria_input_run *)chunk->rows[row] + chunk->first / CRIA_RUN_LEN;

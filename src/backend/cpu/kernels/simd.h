@@ -93,7 +93,6 @@ LANEWISE(vec, vec_zero, (void), reg_splat_f32(0))
 LANEWISE(vec, vec_splat, (float value), reg_splat_f32(value))
 LANEWISE(vec, vec_load, (const float *memory), (reg_f32)reg_load(memory + r * REG_LANES))
 LANEWISE(vec, vec_load_f16, (const uint16_t *memory), reg_load_f16(memory + r * REG_LANES))
-LANEWISE(vec, vec_load_bf16, (const uint16_t *memory), (reg_f32)((reg_u32)reg_load_u16(memory + r * REG_LANES) << 16))
 LANEWISE(vec, vec_load_i8, (const int8_t *memory), __builtin_convertvector(reg_load_i8(memory + r * REG_LANES), reg_f32))
 
 LANEWISE(vec, vec_add, (vec a, vec b), a.reg[r] + b.reg[r])
@@ -102,7 +101,6 @@ LANEWISE(vec, vec_mul, (vec a, vec b), a.reg[r] * b.reg[r])
 LANEWISE(vec, vec_div, (vec a, vec b), a.reg[r] / b.reg[r])
 LANEWISE(vec, vec_neg, (vec a), -a.reg[r])
 LANEWISE(vec, vec_abs, (vec a), (reg_f32)((reg_i32)a.reg[r] & INT32_MAX))
-LANEWISE(vec, vec_sqrt, (vec a), reg_sqrt(a.reg[r]))
 /* a * b + c, rounded once. */
 LANEWISE(vec, vec_fma, (vec a, vec b, vec c), reg_fma(a.reg[r], b.reg[r], c.reg[r]))
 /* a > b ? a : b and a < b ? a : b. So a NaN in `a` is dropped, and one in `b` is kept. */
@@ -114,40 +112,29 @@ LANEWISE(vec, vec_round, (vec a), reg_round(a.reg[r]))
 LANEWISE(vec, vec_swap_adjacent, (vec a), reg_swap_lanes(a.reg[r], 1))
 
 /* As in C, only vec_ne is true of a NaN. */
-LANEWISE(vmask, vec_eq, (vec a, vec b), a.reg[r] == b.reg[r])
 LANEWISE(vmask, vec_ne, (vec a, vec b), a.reg[r] != b.reg[r])
 LANEWISE(vmask, vec_lt, (vec a, vec b), a.reg[r] < b.reg[r])
-LANEWISE(vmask, vec_le, (vec a, vec b), a.reg[r] <= b.reg[r])
 LANEWISE(vmask, vec_gt, (vec a, vec b), a.reg[r] > b.reg[r])
 LANEWISE(vmask, vec_ge, (vec a, vec b), a.reg[r] >= b.reg[r])
 
 LANEWISE(ivec, ivec_zero, (void), reg_splat(0))
 LANEWISE(ivec, ivec_splat, (int32_t value), reg_splat(value))
 LANEWISE(ivec, ivec_load, (const void *memory), reg_load((const char *)memory + r * sizeof(reg_i32)))
-LANEWISE(ivec, ivec_load_i8, (const int8_t *memory), reg_load_i8(memory + r * REG_LANES))
 LANEWISE(ivec, ivec_add, (ivec a, ivec b), (reg_i32)((reg_u32)a.reg[r] + (reg_u32)b.reg[r]))
-LANEWISE(ivec, ivec_sub, (ivec a, ivec b), (reg_i32)((reg_u32)a.reg[r] - (reg_u32)b.reg[r]))
-LANEWISE(ivec, ivec_mul, (ivec a, ivec b), (reg_i32)((reg_u32)a.reg[r] * (reg_u32)b.reg[r]))
 LANEWISE(ivec, ivec_and, (ivec a, ivec b), a.reg[r] & b.reg[r])
 LANEWISE(ivec, ivec_or, (ivec a, ivec b), a.reg[r] | b.reg[r])
-LANEWISE(ivec, ivec_xor, (ivec a, ivec b), a.reg[r] ^ b.reg[r])
 LANEWISE(ivec, ivec_not, (ivec a), ~a.reg[r])
-/* By 0 to 31 bits. Right shifts bring in zeros, or copies of the sign. */
+/* By 0 to 31 bits. */
 LANEWISE(ivec, ivec_shift_left, (ivec a, int bits), (reg_i32)((reg_u32)a.reg[r] << bits))
-LANEWISE(ivec, ivec_shift_right, (ivec a, int bits), (reg_i32)((reg_u32)a.reg[r] >> bits))
-LANEWISE(ivec, ivec_shift_right_signed, (ivec a, int bits), a.reg[r] >> bits)
 /* Signed. */
 LANEWISE(vmask, ivec_eq, (ivec a, ivec b), a.reg[r] == b.reg[r])
 LANEWISE(vmask, ivec_lt, (ivec a, ivec b), a.reg[r] < b.reg[r])
-LANEWISE(vmask, ivec_gt, (ivec a, ivec b), a.reg[r] > b.reg[r])
 
 /* mask ? a : b */
 LANEWISE(vec, vec_select, (vmask mask, vec a, vec b), (reg_f32)reg_select(mask.reg[r], (reg_i32)a.reg[r], (reg_i32)b.reg[r]))
-LANEWISE(ivec, ivec_select, (vmask mask, ivec a, ivec b), reg_select(mask.reg[r], a.reg[r], b.reg[r]))
 
 LANEWISE(ivec, vec_bits, (vec a), (reg_i32)a.reg[r])
 LANEWISE(vec, vec_from_bits, (ivec a), (reg_f32)a.reg[r])
-LANEWISE(vec, vec_from_int, (ivec a), __builtin_convertvector(a.reg[r], reg_f32))
 /* Towards zero. CPUs disagree about NaN and about what does not fit, so clamp first. */
 LANEWISE(ivec, vec_to_int, (vec a), __builtin_convertvector(a.reg[r], reg_i32))
 // clang-format on
@@ -187,12 +174,6 @@ SIMD_INLINE uint32_t vmask_bits(vmask mask) {
     return bits;
 }
 
-SIMD_INLINE vmask vmask_from_bits(uint32_t bits) {
-    static const int32_t powers[VEC_LANES] = {0x1,   0x2,   0x4,   0x8,   0x10,   0x20,   0x40,   0x80,
-                                              0x100, 0x200, 0x400, 0x800, 0x1000, 0x2000, 0x4000, 0x8000};
-    return ivec_eq(ivec_and(ivec_splat((int32_t)bits), ivec_load(powers)), ivec_load(powers));
-}
-
 /* These two touch only `count` numbers, or 16 if there are more. Missing lanes load as 0. */
 SIMD_INLINE vec vec_load_up_to(const float *memory, size_t count) {
     if (__builtin_expect(count >= VEC_LANES, 1)) return vec_load(memory);
@@ -224,11 +205,4 @@ SIMD_INLINE float vec_largest(vec a) {
     reg_f32 rest = VEC_REGS == 4 ? reg_max(a.reg[0], a.reg[VEC_REGS / 4]) : a.reg[0];
     UNROLLED (step, REG_LOG2_LANES) rest = reg_max(rest, reg_swap_lanes(rest, REG_LANES / 2 >> step));
     return rest[0];
-}
-
-SIMD_INLINE int32_t ivec_sum(ivec a) {
-    reg_u32 rest = {0};
-    UNROLLED (r, VEC_REGS) rest += (reg_u32)a.reg[r];
-    UNROLLED (step, REG_LOG2_LANES) rest += (reg_u32)reg_swap_lanes((reg_f32)rest, REG_LANES / 2 >> step);
-    return (int32_t)rest[0];
 }

@@ -9,10 +9,6 @@ SIMD_INLINE reg_f32 reg_fma(reg_f32 a, reg_f32 b, reg_f32 c) {
     return _mm256_fmadd_ps(a, b, c);
 }
 
-SIMD_INLINE reg_f32 reg_sqrt(reg_f32 a) {
-    return _mm256_sqrt_ps(a);
-}
-
 SIMD_INLINE reg_f32 reg_round(reg_f32 a) {
     return _mm256_round_ps(a, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
 }

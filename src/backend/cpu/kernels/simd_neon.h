@@ -9,10 +9,6 @@ SIMD_INLINE reg_f32 reg_fma(reg_f32 a, reg_f32 b, reg_f32 c) {
     return vfmaq_f32(c, a, b);
 }
 
-SIMD_INLINE reg_f32 reg_sqrt(reg_f32 a) {
-    return vsqrtq_f32(a);
-}
-
 SIMD_INLINE reg_f32 reg_round(reg_f32 a) {
     return vrndnq_f32(a);
 }

@@ -54,10 +54,6 @@ SIMD_INLINE reg_f32 reg_fma(reg_f32 a, reg_f32 b, reg_f32 c) {
 }
 #endif
 
-SIMD_INLINE reg_f32 reg_sqrt(reg_f32 a) {
-    return (reg_f32){sqrtf(a[0]), sqrtf(a[1]), sqrtf(a[2]), sqrtf(a[3])};
-}
-
 /* From 2^23 on, floats have no fraction: adding it rounds smaller ones, and larger ones are whole already. */
 SIMD_INLINE reg_f32 reg_round(reg_f32 a) {
     reg_f32 magnitude = (reg_f32)((reg_i32)a & INT32_MAX), rounded = (magnitude + 0x1p23F) - 0x1p23F;

@@ -41,19 +41,6 @@ SIMD_INLINE vec vec_log1p_near_zero(vec x) {
     return vec_mul(t, vec_polynomial(vec_mul(t, t), series, CRIA_COUNT(series)));
 }
 
-/* The natural logarithm. Subnormals count as 0, which gives -infinity. */
-SIMD_INLINE vec vec_log(vec x) {
-    /* x = 2^twos * mantissa, with the mantissa between the square roots of 1/2 and 2. */
-    ivec twos = ivec_shift_right_signed(ivec_sub(vec_bits(x), vec_bits(vec_splat((float)M_SQRT1_2))), 23);
-    vec mantissa = vec_from_bits(ivec_sub(vec_bits(x), ivec_shift_left(twos, 23)));
-    vec result = vec_log1p_near_zero(vec_sub(mantissa, vec_splat(1)));
-    result = vec_fma(vec_from_int(twos), vec_splat(LN2_LOW), result);
-    result = vec_fma(vec_from_int(twos), vec_splat(LN2_HIGH), result);
-    result = vec_select(vec_lt(x, vec_splat(INFINITY)), result, x);
-    result = vec_select(vec_lt(x, vec_splat(0x1p-126F)), vec_splat(-INFINITY), result);
-    return vec_select(vec_lt(x, vec_zero()), vec_splat(NAN), result);
-}
-
 /* numerator / (1 + exp(-x)) */
 SIMD_INLINE vec vec_times_sigmoid(vec numerator, vec x) {
     return vec_div(numerator, vec_add(vec_splat(1), vec_exp(vec_neg(x))));

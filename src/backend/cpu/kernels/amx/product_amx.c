@@ -195,12 +195,12 @@ SIMD_INLINE void multiply(recipe how, cria_chunk chunk) {
     }
 EACH_RECIPE(MULTIPLY)
 
-#define UNPACK(type, name, block, block_runs, how, streams)                                                            \
+#define UNPACK(type, name, block, block_runs, how, stream_rows)                                                        \
     static void unpack_chunk_##name(cria_chunk *chunk) {                                                               \
         unpack_chunk(how, unpack_##name, block_runs, sizeof(cria_block_##block), chunk);                               \
     }
 EACH_TYPE(UNPACK)
 
-#define ENTRY(type, name, block, block_runs, how, streams)                                                             \
+#define ENTRY(type, name, block, block_runs, how, stream_rows)                                                         \
     [CRIA_TYPE_##type] = {CRIA_INPUT_SPAN, unpack_chunk_##name, multiply_##how, NULL, 0},
 const cria_integer_products cria_amx_products = {{EACH_TYPE(ENTRY)}};
