@@ -44,8 +44,8 @@ def compare(folder: Path) -> None:
 
 def time_runs(path: Path) -> None:
     for character in "a \n":
-        times_ms = [time_cria(path, character * count)["encode_ms"] for count in (10**6, 10**7)]
-        print(f"  {character!r}: {times_ms[0]:.0f} ms for a million, {times_ms[1]:.0f} ms for ten million")
+        times_ms = [time_cria(path, character * count)["encode_ms"] for count in (400_000, 4_000_000)]
+        print(f"  {character!r}: {times_ms[0]:.0f} ms for 400,000, {times_ms[1]:.0f} ms for four million")
 
 
 def main() -> None:
