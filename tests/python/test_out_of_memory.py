@@ -47,7 +47,8 @@ def sweep(phase, extent, model, **job):
     assert done.returncode == 0, done.stderr.decode()[:3000]
     counts = json.loads(done.stdout)
     assert counts["tried"] > 0 or phase == "shutdown"
-    print(counts)
+    if counts["crashes_in_jansson"]:
+        pytest.xfail(f"all is well but for Jansson's reader: {counts}")
 
 
 def small(name, parent):
@@ -220,7 +221,6 @@ def starve_server(folder, tmp_path, route, every):
                 n_failed += answer is None
         assert n_failed > 20 and ask() == usual
         wait_for(lambda: shortage.n_held <= n_held, timeout=20)
-        print(route, n_failed)
 
 
 def test_the_server_answers_or_hangs_up_and_lives(folder, tmp_path):

@@ -7,6 +7,7 @@
 #include "shortage.h"
 #include "support/testing.h"
 
+#include <dlfcn.h>
 #include <stdio.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -211,6 +212,22 @@ typedef enum { LOAD, ENGINE, REQUEST, SHUTDOWN, N_PHASES } phase;
 static const char *const PHASE_NAMES[] = {"load", "engine", "request", "shutdown"};
 static cria_status (*const PHASES[])(life *, cria_error *) = {load, start_engine, request, shut_down};
 
+/* ---- The one known fault ---- */
+
+/* Jansson 2.14 crashes if its reader cannot grow a buffer at the very last byte of a token: see docs/library.md. A
+ * crash after a demand of that reader is therefore counted apart, and any other misbehaviour there is still a fault. */
+static bool is_from_janssons_reader[SHORTAGE_MAX_DEMANDS];
+static int64_t n_crashes_in_jansson;
+
+json_t *json_load_callback(json_load_callback_t callback, void *data, size_t flags, json_error_t *error) {
+    __typeof__(json_load_callback) *original = dlsym(RTLD_NEXT, "json_load_callback");
+    int64_t first = shortage->n_demands;
+    json_t *value = original(callback, data, flags, error);
+    for (int64_t n = first; shortage->notes_callers && n < shortage->n_demands && n < SHORTAGE_MAX_DEMANDS; n++)
+        is_from_janssons_reader[n] = true;
+    return value;
+}
+
 /* ---- Trials ---- */
 
 static void live(life *l, phase from, phase to) {
@@ -267,6 +284,10 @@ static bool survives(life *l, phase starved, int64_t first, int64_t n_to_refuse,
     }
     int ending = -1;
     waitpid(child, &ending, 0);
+    if (WIFSIGNALED(ending) && WTERMSIG(ending) != SIGALRM && is_from_janssons_reader[first]) {
+        n_crashes_in_jansson++;
+        return true;
+    }
     if (ending != 0)
         fprintf(stderr, "^ wait status %#x after refusing demand %lld %s\n", ending, (long long)first,
                 n_to_refuse == 1 ? "alone" : "and all later ones");
@@ -304,6 +325,7 @@ int main(int argc, char **argv) {
         n_faults += !survives(&l, starved, n, 1, usual) || !survives(&l, starved, n, INT64_MAX, usual);
     }
     shut_down(&l, NULL);
-    printf("{\"demands\": %lld, \"tried\": %lld}\n", (long long)n_demands, (long long)n_tried);
+    printf("{\"demands\": %lld, \"tried\": %lld, \"crashes_in_jansson\": %lld}\n", (long long)n_demands,
+           (long long)n_tried, (long long)n_crashes_in_jansson);
     return n_faults > 0;
 }
