@@ -58,11 +58,15 @@ static cria_status reserve_cache(cria_executor *executor, cria_error *err) {
 
 static const char VALUES[] = "a step's values", FEWER_VALUES[] = "try a smaller batch (-ub) or fewer layers (-ngl)";
 
-/* Companions never run at once, so the many stages of a model whose experts are on the CPU need only one. */
-static cria_status reserve_workspace(cria_executor *executor, cria_error *err) {
+/* Companions never run at once, so the many stages of a model whose experts are on the CPU need only one workspace and
+ * one cuBLAS handle. This gives the executor that keeps them. */
+static cria_executor *keeper_of(cria_executor *executor) {
     cria_executor *companion = executor->options.companion;
-    bool shares = companion && companion->link.device == executor->link.device;
-    cria_cuda_workspace *workspace = executor->workspace = shares ? companion->workspace : &executor->own_workspace;
+    return companion && companion->link.device == executor->link.device ? keeper_of(companion) : executor;
+}
+
+static cria_status reserve_workspace(cria_executor *executor, cria_error *err) {
+    cria_cuda_workspace *workspace = executor->workspace = &keeper_of(executor)->own_workspace;
     cria_cuda_workspace larger = {.size_bytes = executor->program.plan.size_bytes};
     if (larger.size_bytes <= workspace->size_bytes) return CRIA_OK;
     CRIA_TRY(cria_cuda_allocate(&executor->link, larger.size_bytes, VALUES, FEWER_VALUES, &larger.memory, err));
@@ -84,7 +88,7 @@ static cria_status compile(cria_executor *executor, const cria_device_weights *w
         cria_cuda_lasting table = program->lasting.data[i];
         link->driver->write(link->queue, program->own_block + table.offset, table.contents, table.size_bytes);
     }
-    if (program->uses_cublas) link->driver->load_cublas(link->queue);
+    if (program->uses_cublas) link->driver->load_cublas(link->queue, keeper_of(executor)->link.queue);
     return cria_cuda_link_wait(link, err);
 }
 

@@ -22,8 +22,9 @@ typedef struct {
 
     const char *(*open)(int device, cria_cuda_queue **out);
     void (*close)(cria_cuda_queue *queue);
-    /* Before a queue's first product by that method. */
-    void (*load_cublas)(cria_cuda_queue *queue);
+    /* Before a queue's first product by that method. A handle takes megabytes of the device, so queues that name the
+     * same `keeper`, which may be one of them, share one. They must be on one device and never run at once. */
+    void (*load_cublas)(cria_cuda_queue *queue, cria_cuda_queue *keeper);
     /* NULL if there is no room, which is not a failure of the queue. */
     void *(*allocate)(cria_cuda_queue *queue, size_t size_bytes);
     void (*release)(cria_cuda_queue *queue, void *memory);

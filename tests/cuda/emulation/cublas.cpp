@@ -9,12 +9,15 @@ static cublasStatus_t status_of_call() {
 
 cublasStatus_t cublasCreate_v2(cublasHandle_t *out) {
     cublasStatus_t status = status_of_call();
-    if (status == CUBLAS_STATUS_SUCCESS) *out = new cudaStream_t();
+    if (status != CUBLAS_STATUS_SUCCESS) return status;
+    *out = new cudaStream_t();
+    emulated_machine.n_cublas_handles++;
     return status;
 }
 
 cublasStatus_t cublasDestroy_v2(cublasHandle_t handle) {
     delete handle;
+    emulated_machine.n_cublas_handles--;
     return status_of_call();
 }
 

@@ -9,6 +9,6 @@ typedef struct {
     int64_t kernels;      /* After this many have run, the device faults. No limit. */
     int64_t failing_call; /* The call to CUDA or cuBLAS that fails, counted as in n_calls. None. */
 
-    int64_t n_calls, n_kernels, n_replays, n_cublas_products;
+    int64_t n_calls, n_kernels, n_replays, n_cublas_products, n_cublas_handles;
     int64_t bytes_to_device, bytes_to_host, allocated_bytes;
 } emulation;

@@ -209,7 +209,7 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *out) {
 }
 
 cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t *out, cudaGraph_t graph, unsigned long long) {
-    return call([&] { return *out = new Graph(*graph), cudaSuccess; });
+    return call([&] { return count_free_bytes() ? *out = new Graph(*graph), cudaSuccess : cudaErrorMemoryAllocation; });
 }
 
 cudaError_t cudaGraphDestroy(cudaGraph_t graph) {

@@ -85,13 +85,66 @@ TEST(steps_replay_and_leave_the_logits_on_the_device) {
     test_graph_end(&t);
 }
 
+/* The tiny model's logits after a few steps. */
+typedef struct {
+    float values[20];
+} logits;
+
+static logits logits_after_steps(const engine *e) {
+    logits out;
+    CHECK_OK(generate(e, 3, &err));
+    memcpy(out.values, gpu->read_output(e->executor, CRIA_OUTPUT_LOGITS, 0).data, sizeof out.values);
+    return out;
+}
+
+TEST(steps_go_on_without_room_for_their_graph) {
+    need_emulation();
+    test_graph t = llama(1, 20);
+    engine e = {.backend = gpu};
+    CHECK_OK(start(&e, t.g, OPTIONS, &err));
+    machine->memory_bytes = machine->allocated_bytes;
+    logits launched = logits_after_steps(&e);
+    assert_int_equal(machine->n_replays, 0);
+    machine->memory_bytes *= 2;
+    logits replayed = logits_after_steps(&e);
+    assert_int_equal(machine->n_replays, 3);
+    assert_memory_equal(&launched, &replayed, sizeof launched);
+    stop(&e);
+    test_graph_end(&t);
+}
+
+/* The first keeps the handle, though it uses none itself and goes first. */
+TEST(companions_share_a_cublas_handle) {
+    need_emulation();
+    test_graph graphs[] = {llama(1, 20), llama(1, 20), llama(1, 20)};
+    engine engines[] = {{.backend = gpu}, {.backend = gpu}, {.backend = gpu}};
+    cria_executor_options options = OPTIONS;
+    for (size_t i = 0; i < CRIA_COUNT(engines); i++) {
+        CHECK_OK(start(&engines[i], graphs[i].g, options, &err));
+        options.companion = engines[i].executor;
+        setenv("CRIA_CUDA_FORCE_CUBLAS", "1", 1);
+    }
+    assert_int_equal(machine->n_cublas_handles, 1);
+    logits_after_steps(&engines[0]);
+    assert_true(machine->n_replays == 2 && machine->n_cublas_products == 0);
+    logits second = logits_after_steps(&engines[1]), third = logits_after_steps(&engines[2]);
+    assert_true(machine->n_cublas_products > 0);
+    assert_memory_equal(&second, &third, sizeof second);
+    for (size_t i = 0; i < CRIA_COUNT(engines); i++) {
+        assert_int_equal(machine->n_cublas_handles, 1);
+        stop(&engines[i]);
+        test_graph_end(&graphs[i]);
+    }
+    assert_int_equal(machine->n_cublas_handles, 0);
+}
+
 static cria_status live(cria_graph *g, int64_t *n_calls_before_stopping, cria_error *err) {
     engine e = {.backend = gpu};
     cria_status status = start(&e, g, OPTIONS, err);
     if (status == CRIA_OK) status = generate(&e, 3, err);
     *n_calls_before_stopping = machine->n_calls;
     stop(&e);
-    assert_int_equal(machine->allocated_bytes, 0);
+    assert_true(machine->allocated_bytes == 0 && machine->n_cublas_handles == 0);
     return status;
 }
 
@@ -192,9 +245,14 @@ TEST(loading_can_be_cancelled) {
 
 int run_model_tests(void) {
     const struct CMUnitTest model[] = {
-        GPU_TEST(a_layer_is_ten_kernels),     GPU_TEST(steps_replay_and_leave_the_logits_on_the_device),
-        GPU_TEST(any_call_to_cuda_may_fail),  GPU_TEST(any_allocation_may_fail),
-        GPU_TEST(what_cannot_run_is_refused), GPU_TEST(a_device_that_cannot_serve_is_refused),
+        GPU_TEST(a_layer_is_ten_kernels),
+        GPU_TEST(steps_replay_and_leave_the_logits_on_the_device),
+        GPU_TEST(steps_go_on_without_room_for_their_graph),
+        GPU_TEST(companions_share_a_cublas_handle),
+        GPU_TEST(any_call_to_cuda_may_fail),
+        GPU_TEST(any_allocation_may_fail),
+        GPU_TEST(what_cannot_run_is_refused),
+        GPU_TEST(a_device_that_cannot_serve_is_refused),
         GPU_TEST(loading_can_be_cancelled),
     };
     return cmocka_run_group_tests(model, NULL, NULL);

@@ -82,8 +82,8 @@ void close_queue(cria_cuda_queue *queue) {
     free(queue);
 }
 
-void prepare_cublas(cria_cuda_queue *queue) {
-    if (enter(queue) && !queue->cublas) load_cublas(*queue);
+void prepare_cublas(cria_cuda_queue *queue, cria_cuda_queue *keeper) {
+    if (enter(queue) && !queue->uses_cublas) load_cublas(*queue, *keeper);
 }
 
 const char *wait_for_queue(cria_cuda_queue *queue) {
@@ -173,7 +173,7 @@ Recording *recall(cria_cuda_queue &queue, const cria_cuda_step &step) {
  * recorded. */
 void run(cria_cuda_queue *queue, cria_cuda_call *const *calls, size_t n_calls, const cria_cuda_step *step) {
     if (!enter(queue)) return;
-    Recording *recording = queue->cublas ? nullptr : recall(*queue, *step);
+    Recording *recording = queue->uses_cublas ? nullptr : recall(*queue, *step);
     if (!recording) return launch_calls(*queue, calls, n_calls, *step);
     if (!recording->graph) record(*queue, calls, n_calls, *recording);
     if (!recording->graph) return launch_calls(*queue, calls, n_calls, *step);

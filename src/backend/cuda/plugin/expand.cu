@@ -26,6 +26,7 @@ struct Cublas {
     decltype(&cublasGetStatusString) explain;
     Gemm multiply;
     cublasHandle_t handle;
+    int n_queues; /* The last to close releases it. */
 };
 
 namespace {
@@ -111,6 +112,20 @@ template <class Function> bool find(void *library, const char *name, Function &o
     return out != nullptr;
 }
 
+void open_cublas(cria_cuda_queue &queue) {
+    const char *action = "loading cuBLAS";
+    Cublas *cublas = queue.cublas = static_cast<Cublas *>(calloc(1, sizeof(Cublas)));
+    if (!cublas) return fail(queue, action, "out of memory");
+    cublas->n_queues = 1;
+    void *library = dlopen(CRIA_CUBLAS_LIBRARY, RTLD_NOW); /* It stays, as the plug-in does. */
+    bool found =
+        library && find(library, "cublasCreate_v2", cublas->create) &&
+        find(library, "cublasDestroy_v2", cublas->destroy) && find(library, "cublasSetStream_v2", cublas->set_stream) &&
+        find(library, "cublasGetStatusString", cublas->explain) && find(library, "cublasGemmEx", cublas->multiply);
+    if (!found) return fail(queue, action, dlerror());
+    check_cublas(queue, cublas->create(&cublas->handle), action);
+}
+
 } // namespace
 
 void run_gather(const Launcher &launch, const cria_cuda_gather &gather) {
@@ -118,25 +133,24 @@ void run_gather(const Launcher &launch, const cria_cuda_gather &gather) {
 }
 
 void run_cublas_product(const Launcher &launch, const cria_cuda_product &p) {
+    cria_cuda_queue &queue = launch.queue;
+    if (!check_cublas(queue, queue.cublas->set_stream(queue.cublas->handle, queue.stream), "a product in cuBLAS"))
+        return;
     for (int m = 0; m < p.n_matrices; m++) multiply_by_slabs(launch, p, p.matrices[m]);
 }
 
-void load_cublas(cria_cuda_queue &queue) {
-    const char *action = "loading cuBLAS";
-    Cublas *cublas = queue.cublas = static_cast<Cublas *>(calloc(1, sizeof(Cublas)));
-    if (!cublas) return fail(queue, action, "out of memory");
-    void *library = dlopen(CRIA_CUBLAS_LIBRARY, RTLD_NOW); /* It stays, as the plug-in does. */
-    bool found =
-        library && find(library, "cublasCreate_v2", cublas->create) &&
-        find(library, "cublasDestroy_v2", cublas->destroy) && find(library, "cublasSetStream_v2", cublas->set_stream) &&
-        find(library, "cublasGetStatusString", cublas->explain) && find(library, "cublasGemmEx", cublas->multiply);
-    if (!found) return fail(queue, action, dlerror());
-    if (check_cublas(queue, cublas->create(&cublas->handle), action))
-        check_cublas(queue, cublas->set_stream(cublas->handle, queue.stream), action);
+void load_cublas(cria_cuda_queue &queue, cria_cuda_queue &keeper) {
+    if (!keeper.cublas) open_cublas(queue);
+    if (queue.failure[0]) return;
+    queue.uses_cublas = true;
+    if (&queue == &keeper) return;
+    queue.cublas = keeper.cublas = keeper.cublas ? keeper.cublas : queue.cublas;
+    queue.cublas->n_queues++;
 }
 
 void unload_cublas(cria_cuda_queue &queue) {
     Cublas *cublas = queue.cublas;
-    if (cublas && cublas->handle) check_cublas(queue, cublas->destroy(cublas->handle), "releasing cuBLAS");
+    if (!cublas || --cublas->n_queues > 0) return;
+    if (cublas->handle) check_cublas(queue, cublas->destroy(cublas->handle), "releasing cuBLAS");
     free(cublas);
 }

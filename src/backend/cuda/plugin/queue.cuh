@@ -14,7 +14,8 @@ struct Recording {
 struct cria_cuda_queue {
     int device;
     cudaStream_t stream;
-    struct Cublas *cublas; /* NULL until it is loaded. */
+    struct Cublas *cublas; /* NULL until it is loaded, for this queue or for one that shares it. */
+    bool uses_cublas;
     Recording recordings[32];
     uint64_t n_steps;
     char failure[256]; /* The first; empty until then. */
@@ -47,6 +48,6 @@ void run_convolution(const Launcher &launch, const cria_cuda_recurrence &recurre
 void run_delta_rule(const Launcher &launch, const cria_cuda_recurrence &recurrence);
 void run_sampling(const Launcher &launch, const cria_cuda_sampling &sampling);
 
-void load_cublas(cria_cuda_queue &queue);
+void load_cublas(cria_cuda_queue &queue, cria_cuda_queue &keeper);
 void unload_cublas(cria_cuda_queue &queue);
 void run_cublas_product(const Launcher &launch, const cria_cuda_product &product);
