@@ -13,6 +13,7 @@ static const double DRAFT_CACHE_SHARE = 0.25;
 /* What has to fit beside the weights. */
 typedef struct {
     cria_executor_options cache;
+    size_t n_rows; /* Of a step. */
     double drafter_bytes;
 } engine_needs;
 
@@ -74,6 +75,7 @@ static cria_status check_room(const cria_placement *placement, const cria_graph 
         if (status == CRIA_OK && part.graph->nodes.len > 1) {
             double bytes = (double)cria_cuda_weight_bytes(part.graph) +
                            cria_placement_cache_bytes(placement, graph, device, &needs->cache) +
+                           cria_placement_large_step_bytes(placement, graph, device, needs->n_rows) +
                            (device == placement->head ? needs->drafter_bytes : 0);
             *fits = bytes <= free_bytes[device];
         }
@@ -93,7 +95,7 @@ cria_status cria_fit_on_gpus(cria_model *model, const cria_graph *graph, const d
         if (shares[device] > 0)
             free_bytes[device] = (double)placement->devices[device].free_bytes(placement->devices[device].index);
 
-    engine_needs needs = {.cache = estimate_cache(model, graph, &given)};
+    engine_needs needs = {.cache = estimate_cache(model, graph, &given), .n_rows = given.n_ubatch};
     cria_placement_deal(placement, graph, 0, shares);
     CRIA_TRY(estimate_drafter(model, graph, &given, &needs, err));
     bool fits = false;

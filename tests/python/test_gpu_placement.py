@@ -44,6 +44,18 @@ def test_a_share_for_a_gpu_that_is_not_there_is_refused(model):
     assert "3 shares, but the number of GPUs is 2" in generate(model, "-ngl", 9, "-ts", "1,1,1", check=False)
 
 
+def test_auto_leaves_room_for_a_large_step(tmp_path):
+    """The vocabulary is large enough to bound the rows of the head, as real ones do."""
+    model = tiny_models.write_folder("llama", tmp_path, vocab_size=16384, hidden_size=32, intermediate_size=2048)
+
+    def log_of(*flags, **options):
+        return generate(model, *flags, n_gpus=1, memory_bytes=800_000_000, **options)
+
+    assert places(log_of("-ngl", "auto", "-ub", 1024)) == ["CUDA0 has layers 0 to 1, and the head"]
+    assert "for a step's values" in log_of("-ngl", "all", "-ub", 32768, check=False)
+    assert places(log_of("-ngl", "auto", "-ub", 32768)) == ["CPU has layers 0 to 1", "CUDA0 has only the head"]
+
+
 def test_auto_takes_what_fits_beside_the_cache_and_the_drafter(model):
     def n_on_gpu(*flags, memory_bytes=4_000_000):
         log = generate(model, "-ngl", "auto", *flags, n_gpus=1, memory_bytes=memory_bytes)

@@ -92,6 +92,23 @@ bool cria_placement_is_whole(const cria_placement *placement, const cria_graph *
     return true;
 }
 
+/* As if all the values of a layer were alive at once. That also covers the copies which products make of their inputs.
+ */
+double cria_placement_large_step_bytes(const cria_placement *placement, const cria_graph *graph, uint32_t device,
+                                       size_t n_rows) {
+    enum { USUAL_ROWS = 512 };
+    if (device == CRIA_HOST || n_rows <= USUAL_ROWS) return 0;
+    size_t widest = 0;
+    for (uint32_t layer = cria_placement_first_layer(placement, device); layer < placement->devices[device].end_layer;
+         layer++) {
+        size_t width = 0;
+        for (uint32_t id = first_node(graph, layer); id < first_node(graph, layer + 1); id++)
+            width += graph->nodes.data[id].width;
+        widest = cria_max(widest, width);
+    }
+    return (double)(n_rows - USUAL_ROWS) * (double)widest * sizeof(float);
+}
+
 double cria_placement_cache_bytes(const cria_placement *placement, const cria_graph *graph, uint32_t device,
                                   const cria_executor_options *options) {
     const cria_device *owner = &placement->devices[device];

@@ -39,6 +39,9 @@ cria_status cria_placement_part(const cria_placement *placement, const cria_grap
                                 cria_graph_part *out, cria_error *err);
 /* True if the head's device runs everything. */
 bool cria_placement_is_whole(const cria_placement *placement, const cria_graph *graph);
+/* No less than a GPU needs for a step's values, beyond what its free_bytes keeps back for a step of the usual size. */
+double cria_placement_large_step_bytes(const cria_placement *placement, const cria_graph *graph, uint32_t device,
+                                       size_t n_rows);
 /* What the pages and recurrent states of one device's layers take. */
 double cria_placement_cache_bytes(const cria_placement *placement, const cria_graph *graph, uint32_t device,
                                   const cria_executor_options *options);
