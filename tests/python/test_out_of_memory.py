@@ -67,7 +67,6 @@ def extent(request):
     return request.param
 
 
-@pytest.mark.sanitized
 def test_loading_a_folder(folder, extent):
     sweep("load", extent, folder, quant="Q8_0", messages=[ASK])
 
@@ -78,7 +77,6 @@ def test_a_gguf_file(folder, tmp_path, phase, extent):
     sweep(phase, extent, convert(folder, tmp_path / "model.gguf", "Q8_0"), messages=[ASK])
 
 
-@pytest.mark.sanitized
 @pytest.mark.parametrize("kind", REQUESTS)
 def test_a_request(folder, kind, extent):
     sweep("request", extent, folder, **REQUESTS[kind])

@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <malloc.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
@@ -31,6 +32,8 @@ DECLARE(pthread_create);
 
 static shortage_state private_state;
 shortage_state *shortage = &private_state;
+/* A sanitizer allocates while it sets up a thread, and cannot do without. */
+static _Thread_local bool thread_has_begun;
 
 EARLY static uint64_t hash_of_callers(void) {
     enum { DEPTH = 10 };
@@ -41,6 +44,7 @@ EARLY static uint64_t hash_of_callers(void) {
 }
 
 EARLY static bool refuses(void) {
+    if (!thread_has_begun) return false;
     int64_t n = shortage->n_demands++;
     if (shortage->notes_callers && n < SHORTAGE_MAX_DEMANDS) shortage->callers[n] = hash_of_callers();
     if (n < shortage->first_refused || n - shortage->first_refused >= shortage->n_to_refuse) return false;
@@ -99,14 +103,37 @@ REPLACEMENT int munmap(void *address, size_t size) {
     return (int)syscall(SYS_munmap, address, size);
 }
 
+typedef struct {
+    void *(*run)(void *), *user;
+    sem_t has_begun;
+} thread_start;
+
+static void *begin_thread(void *argument) {
+    thread_start *start = argument;
+    void *(*run)(void *) = start->run, *user = start->user;
+    thread_has_begun = true;
+    sem_post(&start->has_begun);
+    return run(user);
+}
+
 REPLACEMENT int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *), void *user) {
     __typeof__(pthread_create) *original = __interceptor_pthread_create;
     if (!original) original = dlsym(RTLD_NEXT, "pthread_create");
-    return refuses() ? EAGAIN : original(thread, attributes, run, user);
+    thread_start start = {.run = run, .user = user};
+    sem_init(&start.has_begun, 0, 0);
+    int failure = refuses() ? EAGAIN : original(thread, attributes, begin_thread, &start);
+    while (!failure && sem_wait(&start.has_begun) != 0) continue;
+    return failure;
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)
 
-__attribute__((constructor)) static void start(void) {
+/* n_held does its job, and behind these functions it would take the dynamic linker's blocks for leaks. */
+REPLACEMENT int __lsan_is_turned_off(void) { // NOLINT(bugprone-reserved-identifier)
+    return 1;
+}
+
+__attribute__((constructor)) static void begin_counting(void) {
+    thread_has_begun = true;
     hash_of_callers(); /* The first call loads a library, which allocates. */
     const char *path = getenv("SHORTAGE_FILE");
     if (!path) return;
