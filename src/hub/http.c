@@ -22,10 +22,17 @@ static cria_str trimmed(cria_str text) {
     return text;
 }
 
-/* Scheme, host and port. The rest of a storage URL is signed, and does not belong in a message. */
+/* Scheme, user, host and port. */
 static cria_str origin_of(const char *url) {
     const char *slashes = strstr(url, "//"), *host = slashes ? slashes + 2 : url;
     return (cria_str){url, (size_t)(host - url) + strcspn(host, "/?#")};
+}
+
+/* For messages, where neither a password nor the signed rest of a storage URL belongs. */
+static cria_str host_of(const char *url) {
+    cria_str origin = origin_of(url);
+    const char *at = memrchr(origin.data, '@', origin.len);
+    return at ? cria_str_slice(origin, (size_t)(at + 1 - origin.data), origin.len) : origin;
 }
 
 static cria_status set_token(cria_http *http, cria_str token, const char *source, cria_error *err) {
@@ -162,7 +169,7 @@ static cria_status connection_failure(transfer *t, CURLcode result) {
     /* A network that was there for the first bytes may come back. */
     t->worth_retrying = !untrusted && (!unreachable || t->offset > 0);
     return cria_fail(t->err, CRIA_ERR_IO, "cannot get %.200s from %.*s: %s; %s", t->request.subject,
-                     CRIA_STR_ARG(origin_of(t->url.data)), curl_easy_strerror(result),
+                     CRIA_STR_ARG(host_of(t->url.data)), curl_easy_strerror(result),
                      untrusted ? "name your certificates in SSL_CERT_FILE" : "check the network and run it again");
 }
 
@@ -177,7 +184,7 @@ static cria_status refusal(transfer *t) {
         fix = "check the name, and set HF_TOKEN if the model is private or gated";
     t->worth_retrying = t->code == 429 || t->code >= 500;
     return cria_fail(t->err, absent ? CRIA_ERR_NOT_FOUND : CRIA_ERR_IO, "cannot get %.200s: %.*s answered HTTP %ld; %s",
-                     t->request.subject, CRIA_STR_ARG(origin_of(t->url.data)), t->code, fix);
+                     t->request.subject, CRIA_STR_ARG(host_of(t->url.data)), t->code, fix);
 }
 
 /* Whoever spoke over TLS must go on doing so. */
@@ -185,7 +192,7 @@ static cria_status go_to(transfer *t, const char *url) {
     bool may_be_plain = has_prefix(t->url.len ? t->url.data : t->http->endpoint.data, "http://");
     if (!has_prefix(url, "https://") && !(may_be_plain && has_prefix(url, "http://")))
         return cria_fail(t->err, CRIA_ERR_IO, "cannot get %.200s: the hub points to %.*s, which is not HTTPS",
-                         t->request.subject, CRIA_STR_ARG(origin_of(url)));
+                         t->request.subject, CRIA_STR_ARG(host_of(url)));
     cria_buffer_truncate(&t->url, 0);
     cria_buffer_append(&t->url, cria_str_of(url));
     return t->url.failed ? cria_no_memory(t->err) : CRIA_OK;

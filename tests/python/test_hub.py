@@ -283,6 +283,13 @@ def test_a_disk_that_fills_up_at_the_last_step_leaves_the_old_revision_in_use(hu
     assert fetch(env={"HF_HUB_OFFLINE": "1"}) == old and pull().read_bytes() == b"new"
 
 
+def test_a_message_does_not_show_the_endpoints_password(hub, monkeypatch):
+    monkeypatch.setenv("HF_ENDPOINT", hub.endpoint.replace("//", "//me:hunter2@"))
+    done = cria("pull", "no/such", check=False)
+    assert_refused(done, hub.endpoint.partition("//")[2], "answered HTTP")
+    assert b"hunter2" not in done.stderr
+
+
 def test_a_disk_that_is_too_small_is_refused_before_downloading(hub, cache):
     cache.mkdir(parents=True)
     done = run_on_small_disk(cache, "100k", CRIA, "pull", REPO)
