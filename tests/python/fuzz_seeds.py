@@ -130,6 +130,7 @@ def reply(folder):
         for calls, (reasoning, turn) in enumerate(turns):
             if any(markup in text and markup in turn for markup in chats.MARKUP):
                 yield [f"{len(text) % 3}{calls}{reasoning}{next(letters)}", text, tools]
+    yield ["203gr", f"<think>{test_chat_reply.SKETCH}{test_chat_reply.CALL}", tools]
     yield ["003c", "more</think>Yes.", tools, [chats.ASK, chats.say("assistant", "", **chats.thinking("So"))]]
     yield from (["100", "Hi", chats.TOOLS[::2], each["messages"]] for each in chats.CONVERSATIONS.values())
 

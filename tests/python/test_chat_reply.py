@@ -33,6 +33,7 @@ FAMILIES = ["Qwen3-0.6B", "Qwen3.5", "llama-Llama-3.1", "Nemo", "Small-3.2", "Mi
 RELATIVES = ["Hermes-2", "Hermes-3", "Qwen2.5", "Qwen3-Coder", "Llama-3.2", "Llama-3.3", "Devstral", "interleaved"]
 THINK = {"enable_thinking": True}
 CALL = '<tool_call>\n{"name": "get", "arguments": {"city": "Bern"}}\n</tool_call>'
+SKETCH = CALL.replace('"Bern"', "...")
 CALLED = [("get", {"city": "Bern"})]
 
 
@@ -256,6 +257,7 @@ def test_json_arguments_are_the_models_own_bytes(vocabulary):
         ("Qwen3-0.6B", f"<think>\nSo.\n{CALL}", "So.", "", CALLED),
         ("Qwen3-0.6B", f"<think>\nSo.\n{CALL}\n{CALL}", "So.", "", CALLED * 2),
         ("Qwen3-0.6B", f"<think>\n{CALL} or\n{CALL}", f"{CALL} or", "", CALLED),
+        ("Qwen3-0.6B", f"<think>\n{SKETCH}\n{CALL}", SKETCH, "", CALLED),
         ("Qwen3-0.6B", f"<think>\nNot {CALL}.\n</think>\n\nNo.", f"Not {CALL}.", "No.", []),
         ("Qwen3-0.6B", "<think>\nUse <tool_call> tags.\n</think>\n\n" + CALL, "Use <tool_call> tags.", "", CALLED),
         ("Qwen3-0.6B", f"{CALL}\n", "", "", CALLED),

@@ -160,6 +160,18 @@ static size_t run(cria_turn_parser *p, cria_scanner s) {
 
 /* ---- Calls that end a turn whose reasoning was never closed ---- */
 
+/* No grammar binds reasoning, so what looks like a call in it may hold anything. */
+static bool has_json_arguments(cria_transcript *out) {
+    cria_status status = cria_transcript_publish(out) ? CRIA_OK : CRIA_ERR_NO_MEMORY;
+    for (size_t i = 0; i < out->message.n_calls && status == CRIA_OK; i++) {
+        json_t *arguments;
+        status = cria_json_parse(out->message.calls[i].arguments, &arguments, NULL);
+        json_decref(arguments);
+    }
+    out->failed |= status == CRIA_ERR_NO_MEMORY;
+    return status == CRIA_OK;
+}
+
 static bool is_only_whole_calls(cria_turn_parser *p, cria_str text) {
     cria_turn_parser trial;
     cria_turn_parser_init(&trial, p->chat);
@@ -167,7 +179,7 @@ static bool is_only_whole_calls(cria_turn_parser *p, cria_str text) {
     cria_str rest = cria_str_slice(text, run(&trial, scanner_for(p, text, true)), text.len);
     bool used_all = cria_pattern_match("~", (cria_match_input){.text = rest, .is_whole = true}).len == rest.len;
     bool is_whole = trial.state == CRIA_READING_AFTER_CALL || trial.state == CRIA_READING_CONTENT;
-    bool verdict = used_all && is_whole && trial.out.content.len == 0;
+    bool verdict = used_all && is_whole && trial.out.content.len == 0 && has_json_arguments(&trial.out);
     p->out.failed |= trial.out.failed;
     cria_turn_parser_deinit(&trial);
     return verdict;
