@@ -10,8 +10,9 @@ import struct
 
 import pytest
 import tiny_models
-from costs import call_measured, capped, run_measured
+from costs import SMALL_STACKS, call_measured, capped, run_measured
 from files import assert_refused
+from mock_hub import REPO, MockHub
 from serving import serve, wait_for
 
 MIB = 1 << 20
@@ -185,6 +186,42 @@ def test_a_command_is_refused(name, seconds, model, tmp_path, monkeypatch):
     assert done.cpu_seconds < seconds
 
 
+# ---- Downloads. Each case changes the mock hub or the environment, and gives a repository's name. ----
+
+
+def listing(hub, entries=(), **headers):
+    body = entries if isinstance(entries, bytes) else json.dumps(entries).encode()
+    hub.overrides[f"/api/models/{REPO}/tree/{hub.commit}"] = (200, body, headers)
+    return REPO
+
+
+def endless_listing(hub, _):
+    return listing(hub, Link=f'<{hub.endpoint}/api/models/{REPO}/tree/{hub.commit}>; rel="next"')
+
+
+DOWNLOADS = {
+    "pages": (endless_listing, "100 pages"),
+    "page": (lambda hub, _: listing(hub, b" " * (16 * MIB + 1)), "16 MiB"),
+    "file's name": (lambda hub, _: listing(hub, [{"type": "file", "path": "a" * 1025}]), "a file named"),
+    "token": (lambda _, setenv: setenv("HF_TOKEN_PATH", blank("token", 4097)) or REPO, "limit of 4096"),
+    "cache's path": (lambda _, setenv: setenv("HF_HUB_CACHE", "a/" * 1025) or REPO, "2048 bytes"),
+}
+
+
+@pytest.mark.parametrize("name", DOWNLOADS)
+def test_a_download_is_refused(name, seconds, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for variable in [each for each in os.environ if each.startswith("HF_") or each.lower().endswith("_proxy")]:
+        monkeypatch.delenv(variable)
+    prepare, words = DOWNLOADS[name]
+    with contextlib.closing(MockHub()) as hub:
+        monkeypatch.setenv("HF_ENDPOINT", hub.endpoint)
+        monkeypatch.setenv("HF_HOME", str(tmp_path))
+        done = run_measured([*capped(2 * seconds), "pull", prepare(hub, monkeypatch.setenv)])
+    assert_refused(done, words)
+    assert done.cpu_seconds < seconds
+
+
 # ---- Requests ----
 
 
@@ -319,6 +356,19 @@ def test_a_request_is_refused(name, seconds, servers):
     assert response.cpu_seconds < seconds
 
 
+def test_a_request_that_hangs_up_in_the_queue_makes_room(model):
+    with serve("-m", model, "-t", 1, "-np", 1, "--max-waiting", 1) as server:
+        endless = complete(n_predict=-1, ignore_eos=True, n=128)
+        with contextlib.closing(server.send(*endless)):
+            wait_for(lambda: server.metric("requests_processing") == 1)
+            with contextlib.closing(server.send(*complete(prompt=["a"] * 256))):
+                wait_for(lambda: server.metric("requests_deferred") > 256)
+                assert server.call(*complete()).headers["Retry-After"] == "1"
+            wait_for(lambda: server.metric("requests_deferred") < 128 and "cut short" in server.log())
+            assert server.metric("requests_processing") == 1
+        wait_for(lambda: server.metric("requests_deferred") + server.metric("requests_processing") == 0)
+
+
 def test_headers_are_limited(servers):
     server = servers("/health")
     assert server.call("/health", headers={"Padding": "a" * 15000}).status == 200
@@ -328,8 +378,7 @@ def test_headers_are_limited(servers):
 def test_connections_are_limited(model):
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 2048)), hard))
-    # The cap counts each thread's whole stack, used or not.
-    command = (*capped(10, f"--stack={MIB // 2}"), "serve")
+    command = (*capped(10, SMALL_STACKS), "serve")
     with serve("-m", model, "-t", 1, command=command) as server:
         with contextlib.ExitStack() as held:
             address = ("127.0.0.1", server.port)

@@ -53,7 +53,12 @@ FLAGS = {
     "run -f": (RUN, "-f", "-p", TEXT),
     "run --raw -f": ((*RUN, "--raw"), "-f", "-p", TEXT),
     "run -sysf": ((*RUN, "-p", "Hi"), "-sysf", "-sys", TEXT),
-    "run --grammar-file": ((*RUN, "-p", "Hi"), "--grammar-file", "--grammar", 'root ::= "é" b # à\nb ::= "\n" [a-z]+\n'),
+    "run --grammar-file": (
+        (*RUN, "-p", "Hi"),
+        "--grammar-file",
+        "--grammar",
+        'root ::= "é" b # à\nb ::= "\n" .+\n',
+    ),
     "run -jf": ((*RUN, "-p", "Hi"), "-jf", "-j", '{\n"enum": ["thé", "café"]\n}\n'),
     "run --chat-template-file": ((*RUN, "-p", "Hi"), "--chat-template-file", "--chat-template", TEMPLATE),
     "embed -f": (("embed", "-t", 1, "--pooling", "mean"), "-f", "-p", TEXT.replace("\n\n", "\n")),
