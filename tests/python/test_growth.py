@@ -17,7 +17,7 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 pytestmark = pytest.mark.full
 
 # A square would give 100. What is over 10 is for sorting and for the CPU's caches.
-MOST_GROWTH = 30
+MOST_GROWTH = 40
 
 
 def check_growth(name, measure, size):

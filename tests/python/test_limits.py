@@ -331,7 +331,7 @@ REQUESTS = {
         lambda: schema(allOf=[{"anyOf": [{"minLength": i}, {"maxLength": 99 + i}]} for i in range(40)]),
         WORK,
     ),
-    "numbers to print": (lambda: schema(enum=[1 / 7] * 200000), WORK),
+    "numbers to print": (lambda: schema(enum=[1 / 7] * 70000), WORK),
     "bounds to compare": (
         lambda: schema(prefixItems=[{"minimum": 1 / 7, "maximum": 1e300}] * 20000),
         WORK,

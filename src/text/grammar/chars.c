@@ -115,6 +115,7 @@ static void add_range(cria_rules *rules, cria_char_range range, cria_spelling sp
 }
 
 cria_rule cria_rule_charset(cria_rules *rules, cria_charset *set, cria_spelling spelling) {
+    cria_rules_spend(rules, 32); /* For gathering the set. */
     normalise(set);
     cria_rule choice = CRIA_RULE_NOTHING, escapes = CRIA_RULE_NOTHING;
     for (size_t i = set->len; i-- > 0;) add_range(rules, set->data[i], spelling, &choice, &escapes);

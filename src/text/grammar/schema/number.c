@@ -113,6 +113,7 @@ static cria_rule within_bounds(schema_compiler *c, const schema_part *part, cria
                                bool only_integers) {
     json_t *inclusive = cria_schema_get(part, side > 0 ? KEY_MINIMUM : KEY_MAXIMUM);
     json_t *exclusive = cria_schema_get(part, side > 0 ? KEY_EXCLUSIVE_MINIMUM : KEY_EXCLUSIVE_MAXIMUM);
+    if ((inclusive || exclusive) && !cria_rules_spend(c->rules, 256)) return CRIA_RULE_NOTHING; /* For printing it. */
     if (inclusive) {
         decimal limit = inclusive_limit(inclusive, side, json_is_true(exclusive), only_integers);
         numbers = cria_rule_both(c->rules, numbers, compare(c, &limit, side));
@@ -169,7 +170,7 @@ cria_rule cria_schema_number(schema_compiler *c, const schema_conjunction *all, 
 }
 
 cria_rule cria_schema_number_literal(schema_compiler *c, const schema_conjunction *all, const json_t *number) {
-    if (!cria_rules_spend(c->rules, json_is_real(number) ? 256 : 32)) return CRIA_RULE_NOTHING; /* For printing it. */
+    if (!cria_rules_spend(c->rules, json_is_real(number) ? 512 : 32)) return CRIA_RULE_NOTHING; /* For printing it. */
     decimal d = decimal_of(number);
     char text[sizeof d.digits + 4];
     bool is_whole = d.n_digits == d.n_whole;
