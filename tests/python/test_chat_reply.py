@@ -227,6 +227,15 @@ def test_unusual_names_and_keys(vocabulary, published, family):
     assert result["allowed"]
 
 
+@pytest.mark.parametrize("key", ["", "],a", " a", "a:1", "a: true", "[0]"])
+def test_a_key_that_cannot_stand_bare_is_quoted(vocabulary, published, key):
+    tools = [function("f", {key: {"type": "integer"}}, [key])]
+    outputs = [f"<|tool_call>call:f{{{spelled}:1}}<tool_call|>" for spelled in [key, f'<|"|>{key}<|"|>']]
+    bare, quoted = outcomes(vocabulary, published("gemma-4-31B-it."), outputs, tools=tools)
+    assert not bare["allowed"] and quoted["allowed"]
+    assert parsed(quoted)[2] == [("f", {key: 1})]
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.sanitized
 def test_any_output_parses_the_same_however_it_is_cut(vocabularies, published, family):

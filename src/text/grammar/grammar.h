@@ -82,7 +82,7 @@ typedef struct {
     /* If not empty, strings stand between two of this markup, unescaped. */
     cria_str string_delimiter;
     bool any_order; /* An object of up to CRIA_MAX_UNORDERED properties may have them in any order. */
-    bool bare_keys; /* Keys have no quotes. */
+    bool bare_keys; /* Keys have no quotes, unless they would be misread without. */
     bool compact;   /* No whitespace. */
 } cria_schema_options;
 

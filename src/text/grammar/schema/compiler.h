@@ -167,6 +167,7 @@ cria_spelling cria_schema_string_spelling(const schema_compiler *c, bool is_raw)
 cria_spelling cria_schema_key_spelling(const schema_compiler *c);
 cria_rule cria_schema_quote(schema_compiler *c, cria_rule text, bool is_raw);
 cria_rule cria_schema_member(schema_compiler *c, cria_rule key_text, cria_rule value);
+cria_rule cria_schema_named_member(schema_compiler *c, cria_str name, cria_rule value);
 
 /* ---- number.c ---- */
 

@@ -114,7 +114,7 @@ static void add_named(object *o, cria_str name, bool is_required) {
         schema_conjunction value = cria_schema_property(c, o->all, name);
         if (o->all->keywords & KEY_BIT(KEY_PROPERTY_NAMES))
             value.is_false |= !cria_schema_matches(c, allowed_keys(o, CRIA_SPELL_RAW), name);
-        cria_member member = {.rule = cria_schema_member(c, key, cria_schema_value(c, &value))};
+        cria_member member = {.rule = cria_schema_named_member(c, name, cria_schema_value(c, &value))};
         index = o->members.len;
         if (!cria_array_push(&o->members, member) || !cria_map_put(&o->index_of, name, index))
             cria_rules_no_memory(c->rules);

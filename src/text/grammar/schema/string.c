@@ -154,3 +154,13 @@ cria_rule cria_schema_member(schema_compiler *c, cria_rule key_text, cria_rule v
     cria_rule key = c->options.bare_keys ? key_text : cria_schema_quote(c, key_text, false);
     return CRIA_SEQUENCE(c->rules, key, c->colon, value);
 }
+
+/* A bare key that would be read as punctuation, or as a shorter key and its value. */
+#define MISREAD_KEY "^$|^[\\s:,{}[\\]]|^<\\||:\\s*([-{[<0-9]|[Tt]rue|[Ff]alse|null|None)"
+
+cria_rule cria_schema_named_member(schema_compiler *c, cria_str name, cria_rule value) {
+    cria_rule key = cria_rule_spelled(c->rules, name, cria_schema_key_spelling(c));
+    if (c->options.bare_keys && cria_schema_matches(c, cria_schema_builtin(c, MISREAD_KEY), name))
+        key = cria_schema_quote(c, key, false);
+    return cria_schema_member(c, key, value);
+}

@@ -73,8 +73,7 @@ static cria_rule container_literal(schema_compiler *c, json_t *container) {
         members[i] = (cria_member){literal(c, &(schema_conjunction){0}, value), .is_required = true};
         if (!entry) continue;
         cria_str key = {json_object_iter_key(entry), json_object_iter_key_len(entry)};
-        members[i].rule =
-            cria_schema_member(c, cria_rule_spelled(c->rules, key, cria_schema_key_spelling(c)), members[i].rule);
+        members[i].rule = cria_schema_named_member(c, key, members[i].rule);
     }
     bool is_object = json_is_object(container);
     cria_rule items = cria_rule_members(c->rules, members, n_members, c->comma, is_object && c->options.any_order);
