@@ -341,8 +341,11 @@ def request(folder):
     for name, role in [("bert", "embedder"), ("bert-reranker", "reranker")]:
         replace_folder(write_small(name, folder / "made", num_hidden_layers=1), folder / role)
 
+    stream = {"stream": True, "stream_options": {"include_usage": True}, "return_progress": True}
     for path, body in client_requests():
-        yield from ([path, body], [path, body | {"stream": True, "stream_options": {"include_usage": True}}])
+        yield from ([path, body], [path, body | stream])
+    impossible = {"grammar": 'root ::= "a"', "ignore_eos": True, "reasoning_budget_tokens": 0} | stream
+    yield from (["/v1/messages", impossible | {"messages": [chats.ASK]}], ["/responses", impossible | {"input": "a"}])
     chat_paths = ["/chat/completions", "/v1/messages", "/apply-template", "/v1/messages/count_tokens"]
     routes = {
         "messages": itertools.cycle(chat_paths),

@@ -35,7 +35,8 @@ def fuzz(name, folder, *flags):
 @pytest.mark.fuzz
 @pytest.mark.parametrize("name", FUZZERS)
 def test_a_short_seeded_run(name):
-    """Without the hints from memcmp, which differ from run to run."""
+    """Without the hints from memcmp, each run tries the same inputs. Those of the request fuzzer vary a little, since
+    the server's branches depend on the timing of the engine's thread."""
     folder = FUZZ_BUILD / "short" / name
     shutil.rmtree(folder, ignore_errors=True)
     fuzz(name, folder, "-seed=1", f"-runs={SHORT_RUNS[name][0]}", "-use_cmp=0", "-use_memmem=0", "-reload=0")
