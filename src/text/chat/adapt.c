@@ -131,7 +131,8 @@ static size_t split_calls(adapter *a, const json_t *messages, size_t index) {
     }
     for (size_t i = 0; i < json_array_size(calls); i++) {
         json_t *call = json_array_get(calls, i);
-        json_t *turn = i == 0 ? cria_json_copy_object(message) : json_pack("{s:s, s:s}", "role", "assistant", "content", "");
+        json_t *turn =
+            i == 0 ? cria_json_copy_object(message) : json_pack("{s:s, s:s}", "role", "assistant", "content", "");
         cria_json_put(turn, "tool_calls", json_pack("[O]", call), &a->failed);
         cria_json_push(a->out, turn, &a->failed);
         const char *id = cria_json_text_at(call, "id").data;
