@@ -51,8 +51,8 @@ cria_status cria_request_submit(cria_engine *engine, const cria_request_options 
 /* No step looks at the queue, so a request that is still there ends here. */
 void cria_request_cancel(cria_request *request) {
     cria_engine *engine = request->engine;
+    pthread_mutex_lock(&engine->mutex); /* First, or the request could end and be destroyed by its owner meanwhile. */
     request->is_cancelled = true;
-    pthread_mutex_lock(&engine->mutex);
     if (request->is_queued) {
         dequeue(engine, request);
         engine->published.n_waiting -= request->options.n_choices;

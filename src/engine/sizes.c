@@ -6,6 +6,7 @@
 #include "model/model.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 enum {
     MAX_SEQUENCES = 1024,
@@ -111,10 +112,11 @@ static cria_status fit_to_memory(const cria_model *model, const cria_graph *grap
         if (device == CRIA_HOST || device == placement->head ||
             d->end_layer > cria_placement_first_layer(placement, device))
             free_bytes[device] = (double)d->free_bytes(d->index);
-        /* A context that was asked for may take all there is, since the estimate errs on the high side. */
+        /* The estimate errs on the high side, so it claims half at most, and nothing of a context that was asked for.
+         */
         double step_bytes =
             options->n_ctx ? 0 : cria_placement_large_step_bytes(placement, graph, device, options->n_ubatch);
-        if (step_bytes < free_bytes[device]) free_bytes[device] -= step_bytes;
+        free_bytes[device] -= fmin(step_bytes, free_bytes[device] / 2);
     }
     double share = options->draft_path ? SHARE_BESIDE_A_DRAFTER : DEFAULT_CACHE_SHARE;
     uint32_t wanted = sizes->n_ctx;
