@@ -55,7 +55,7 @@ SIMD_INLINE void stream(cria_type type, const cria_chunk *chunk) {
     reg_f32 totals[PANEL_REGS];
     UNROLLED (r, PANEL_REGS) totals[r] = reg_splat_f32(0);
     for (size_t i = 0; i < chunk->len; i++) {
-        stream_ahead(chunk->weights + i * column_bytes, column_bytes);
+        prefetch_span(chunk->weights + CRIA_AHEAD_BYTES + i * column_bytes, column_bytes);
         UNROLLED (r, PANEL_REGS)
             totals[r] = reg_fma(load_weights(type, chunk->weights, i, r), reg_splat_f32(inputs[i]), totals[r]);
     }

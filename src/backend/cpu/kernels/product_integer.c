@@ -87,7 +87,7 @@ SIMD_INLINE void stream_block(recipe how, unpacker unpack, size_t block_runs, si
     clear(shape, minima);
     UNROLLED (j, block_runs) {
         __asm__ volatile("" ::: "memory"); /* Or the compiler would do all the loads and prefetches first. */
-        stream_ahead(ahead + j * run_bytes, run_bytes);
+        prefetch_span(ahead + j * run_bytes, run_bytes);
         unpack_run(how, unpack, s, j, &w);
         if (!how.nested) fold_run(how, shape, &w, x, j, totals);
         UNROLLED (group, how.nested ? how.n_groups : 0) add_dots(how, shape, &w, x, j, group, sums);
@@ -102,6 +102,8 @@ SIMD_INLINE void stream_block(recipe how, unpacker unpack, size_t block_runs, si
 /* Takes the rows in groups. The last is filled up with spare rows, whose totals are dropped. */
 SIMD_INLINE void stream_groups(recipe how, unpacker unpack, size_t block_runs, size_t block_bytes, size_t group_rows,
                                size_t n_groups, cria_chunk chunk) {
+    /* One row of Q8_0 has the least arithmetic for each byte, and on Zen 4 is a tenth quicker with half the lead. */
+    size_t lead_bytes = CRIA_AHEAD_BYTES / (group_rows == 1 && block_bytes == sizeof(cria_block_q8_0) ? 2 : 1);
     reg_f32 totals[CRIA_STREAM_ROWS][PANEL_REGS];
     memset(totals, 0, n_groups * group_rows * sizeof totals[0]);
     for (size_t block = 0; block < chunk.len / CRIA_RUN_LEN / block_runs; block++) {
@@ -109,7 +111,8 @@ SIMD_INLINE void stream_groups(recipe how, unpacker unpack, size_t block_runs, s
             input_rows x;
             UNROLLED (t, group_rows) x[t] = inputs_of(&chunk, row + t) + block * block_runs;
             for (size_t reg = 0; reg < PANEL_REGS; reg++) {
-                const uint8_t *ahead = chunk.weights + (block * PANEL_REGS + reg) * REG_LANES * block_bytes;
+                const uint8_t *ahead =
+                    chunk.weights + lead_bytes + (block * PANEL_REGS + reg) * REG_LANES * block_bytes;
                 strip s = strip_at(chunk.weights, block_bytes, block, reg);
                 tile_floats column;
                 UNROLLED (t, group_rows) column[0][t] = totals[row + t][reg];

@@ -80,8 +80,6 @@ SIMD_INLINE void for_each_tile(cria_chunk chunk, size_t n_regs, size_t n_steps,
             multiply(context, &chunk, (tile){{n_regs, 1}, reg, row, step_bytes});
 }
 
-/* For streaming: prefetches the `size_bytes` that lie some way past `at`. */
-SIMD_INLINE void stream_ahead(const uint8_t *at, size_t size_bytes) {
-    UNROLLED (line, cria_ceil_div(size_bytes, CRIA_CACHE_LINE))
-        cria_prefetch_weights(at + CRIA_AHEAD_BYTES + line * CRIA_CACHE_LINE);
+SIMD_INLINE void prefetch_span(const uint8_t *at, size_t size_bytes) {
+    UNROLLED (line, cria_ceil_div(size_bytes, CRIA_CACHE_LINE)) cria_prefetch_weights(at + line * CRIA_CACHE_LINE);
 }
