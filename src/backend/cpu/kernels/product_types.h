@@ -27,22 +27,22 @@ EACH_RECIPE(DEFINE_RECIPE)
 /* Type, unpack_<name>, cria_block_<block>, runs in a block, recipe, and the most rows that stream: CRIA_STREAM_ROWS,
  * or 1 where unpacking costs much more than storing the result. At the portable level it always does, so none do. */
 #define EACH_TYPE(X)                                                                                                   \
-    X(Q4_0, q4_0, q4_0, 1, centred_4, 8)                                                                               \
-    X(Q4_1, q4_1, q4_1, 1, offset_5, 8)                                                                                \
-    X(Q5_0, q5_0, q5_0, 1, centred_5, 8)                                                                               \
-    X(Q5_1, q5_1, q5_1, 1, offset_5, 8)                                                                                \
-    X(Q8_0, q8_0, q8_0, 1, signed_8, 8)                                                                                \
-    X(IQ4_NL, iq4_nl, q4_0, 1, signed_8, 8)                                                                            \
-    X(MXFP4, mxfp4, mxfp4, 1, centred_5, 8)                                                                            \
-    X(NVFP4, nvfp4, nvfp4, 2, centred_5_halves, 8)                                                                     \
-    X(Q2_K, q2_k, q2_k, 8, nested_offset_4_halves, 8)                                                                  \
-    X(Q3_K, q3_k, q3_k, 8, nested_centred_6_halves, 8)                                                                 \
-    X(Q4_K, q4_k, q4_k, 8, nested_offset_4, 8)                                                                         \
-    X(Q5_K, q5_k, q5_k, 8, nested_offset_5, 8)                                                                         \
-    X(Q6_K, q6_k, q6_k, 8, nested_centred_6_halves, 8)                                                                 \
-    X(IQ4_XS, iq4_xs, iq4_xs, 8, nested_signed_8, 8)                                                                   \
+    X(Q4_0, q4_0, q4_0, 1, centred_4, CRIA_STREAM_ROWS)                                                                \
+    X(Q4_1, q4_1, q4_1, 1, offset_5, CRIA_STREAM_ROWS)                                                                 \
+    X(Q5_0, q5_0, q5_0, 1, centred_5, CRIA_STREAM_ROWS)                                                                \
+    X(Q5_1, q5_1, q5_1, 1, offset_5, CRIA_STREAM_ROWS)                                                                 \
+    X(Q8_0, q8_0, q8_0, 1, signed_8, CRIA_STREAM_ROWS)                                                                 \
+    X(IQ4_NL, iq4_nl, q4_0, 1, signed_8, CRIA_STREAM_ROWS)                                                             \
+    X(MXFP4, mxfp4, mxfp4, 1, centred_5, CRIA_STREAM_ROWS)                                                             \
+    X(NVFP4, nvfp4, nvfp4, 2, centred_5_halves, CRIA_STREAM_ROWS)                                                      \
+    X(Q2_K, q2_k, q2_k, 8, nested_offset_4_halves, CRIA_STREAM_ROWS)                                                   \
+    X(Q3_K, q3_k, q3_k, 8, nested_centred_6_halves, CRIA_STREAM_ROWS)                                                  \
+    X(Q4_K, q4_k, q4_k, 8, nested_offset_4, CRIA_STREAM_ROWS)                                                          \
+    X(Q5_K, q5_k, q5_k, 8, nested_offset_5, CRIA_STREAM_ROWS)                                                          \
+    X(Q6_K, q6_k, q6_k, 8, nested_centred_6_halves, CRIA_STREAM_ROWS)                                                  \
+    X(IQ4_XS, iq4_xs, iq4_xs, 8, nested_signed_8, CRIA_STREAM_ROWS)                                                    \
     X(TQ1_0, tq1_0, tq1_0, 8, nested_centred_5, 1)                                                                     \
-    X(TQ2_0, tq2_0, tq2_0, 8, nested_centred_5, 8)                                                                     \
+    X(TQ2_0, tq2_0, tq2_0, 8, nested_centred_5, CRIA_STREAM_ROWS)                                                      \
     X(IQ1_S, iq1_s, iq1_s, 8, nested_centred_5, 1)                                                                     \
     X(IQ1_M, iq1_m, iq1_m, 8, nested_centred_6_halves, 1)                                                              \
     X(IQ2_XXS, iq2_xxs, iq2_xxs, 8, nested_signed_8, 1)                                                                \
