@@ -6,18 +6,14 @@
 #include <math.h>
 #include <stdlib.h>
 
-static float within(float value, float low, float high) {
-    return fminf(fmaxf(value, low), high);
-}
-
 /* llama-server mends these values, and its clients count on that. The engine refuses other nonsense. */
 static void move_into_range(const cria_sampling *defaults, cria_sampling *s) {
     enum { LAST_MIROSTAT = 2 };
     s->temperature = fmaxf(s->temperature, 0);
-    s->top_p = within(s->top_p, 0, 1);
-    s->min_p = within(s->min_p, 0, 1);
-    s->xtc_probability = within(s->xtc_probability, 0, 1);
-    s->xtc_threshold = within(s->xtc_threshold, 0, 1);
+    s->top_p = cria_within(s->top_p, 0, 1);
+    s->min_p = cria_within(s->min_p, 0, 1);
+    s->xtc_probability = cria_within(s->xtc_probability, 0, 1);
+    s->xtc_threshold = cria_within(s->xtc_threshold, 0, 1);
     s->adaptive_target = fminf(s->adaptive_target, 1);
     s->mirostat = cria_min(s->mirostat, LAST_MIROSTAT);
     if (s->dry_base < 1) s->dry_base = defaults->dry_base;

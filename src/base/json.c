@@ -14,7 +14,6 @@ typedef struct {
     size_t at;
     cria_buffer respelled; /* Stays empty for a text that needs no change. */
     size_t copied;         /* How much of the text it stands for. */
-    bool out_of_memory;
 } scanner;
 
 /* NUL past the end. */
@@ -90,22 +89,28 @@ static cria_status scan(scanner *s, cria_error *err) {
     return s->respelled.failed ? cria_no_memory(err) : CRIA_OK;
 }
 
+typedef struct {
+    cria_str rest;
+    bool out_of_memory;
+} feeder;
+
 /* Jansson's lexer ignores a failed allocation and goes on with a byte missing, and its next number clears errno. So it
  * gets one byte at a time, and none once errno tells of a failure. */
-static size_t feed(void *out, __attribute__((unused)) size_t room, void *scanned) {
-    scanner *s = scanned;
-    s->out_of_memory |= errno == ENOMEM;
-    if (s->out_of_memory || s->at == s->text.len) return 0;
-    *(char *)out = s->text.data[s->at++];
+static size_t feed(void *out, __attribute__((unused)) size_t room, void *context) {
+    feeder *f = context;
+    f->out_of_memory |= errno == ENOMEM;
+    if (f->out_of_memory || f->rest.len == 0) return 0;
+    *(char *)out = *f->rest.data++;
+    f->rest.len--;
     return 1;
 }
 
 static cria_status load(cria_str text, json_t **out, cria_error *err) {
     json_error_t error = {0};
-    scanner s = {.text = text};
+    feeder f = {.rest = text};
     errno = 0;
-    json_t *value = json_load_callback(feed, &s, JSON_DECODE_ANY | JSON_ALLOW_NUL, &error);
-    if (s.out_of_memory || errno == ENOMEM || (!value && !*error.text)) {
+    json_t *value = json_load_callback(feed, &f, JSON_DECODE_ANY | JSON_ALLOW_NUL, &error);
+    if (f.out_of_memory || errno == ENOMEM || (!value && !*error.text)) {
         json_decref(value);
         return cria_no_memory(err);
     }

@@ -1,4 +1,4 @@
-/* span.h: small operations on sizes and on the views of cria.h. */
+/* span.h: small operations on numbers and on the views of cria.h. */
 #pragma once
 
 #include "cria.h"
@@ -20,6 +20,12 @@ static inline size_t cria_min(size_t a, size_t b) {
 
 static inline size_t cria_max(size_t a, size_t b) {
     return a > b ? a : b;
+}
+
+/* NaN gives `lowest`, so the result can always be converted to an integer. */
+static inline float cria_within(float x, float lowest, float highest) {
+    x = x > lowest ? x : lowest;
+    return x < highest ? x : highest;
 }
 
 static inline size_t cria_ceil_div(size_t a, size_t b) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/half.h"
+#include "base/span.h"
 #include "quant/blocks.h"
 
 void cria_encode_q4_k(const float *values, void *block);
@@ -11,12 +12,6 @@ void cria_encode_q6_k(const float *values, void *block);
 
 /* Loops keep this many partial results, which lets the compiler use vectors without reordering anything. */
 enum { CRIA_ENCODE_LANES = 4 };
-
-/* NaN gives `lowest`, so the result can always be converted to an integer. */
-static inline float cria_within(float x, float lowest, float highest) {
-    x = x > lowest ? x : lowest;
-    return x < highest ? x : highest;
-}
 
 /* A scale of zero sends every value to the code for zero. */
 static inline float cria_inverse(float scale) {

@@ -82,7 +82,6 @@ SIMD_INLINE void regs_gather(const uint16_t *table, __attribute__((unused)) size
 #endif
     /* Volatile, since taking single numbers out of a vector register is slower than going through memory. */
     typedef volatile uint16_t __attribute__((may_alias)) index;
-
     UNROLLED (r, n_regs) {
         eight_halves found[REG_LANES / 4];
         UNROLLED (i, REG_LANES / 4) {
