@@ -1,4 +1,5 @@
 #include "backend/ranks/job.h"
+#include "base/json.h"
 #include "cli/commands.h"
 #include "cli/devices.h"
 #include "cli/terminal.h"
@@ -66,6 +67,7 @@ static cria_status dispatch(int argc, char **argv, cria_error *err) {
 
 int main(int argc, char **argv) {
     signal(SIGXFSZ, SIG_IGN); /* A write past the file size limit then fails with an error that can be reported. */
+    cria_json_replace_allocator();
     cria_error err = {0};
     cria_status status = dispatch(argc, argv, &err);
     cli_progress_end();

@@ -89,6 +89,17 @@ static cria_status scan(scanner *s, cria_error *err) {
     return s->respelled.failed ? cria_no_memory(err) : CRIA_OK;
 }
 
+static void *allocate(size_t size_bytes) {
+    int earlier = errno;
+    void *block = malloc(size_bytes);
+    errno = block ? earlier : ENOMEM;
+    return block;
+}
+
+void cria_json_replace_allocator(void) {
+    json_set_alloc_funcs(allocate, free);
+}
+
 typedef struct {
     cria_str rest;
     bool out_of_memory;

@@ -2,6 +2,9 @@
 #include "base/json.h"
 #include "support/testing.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 static void check_same(const char *text, const char *plain_spelling) {
     json_t *got, *wanted = json_loads(plain_spelling, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
     CHECK_OK(cria_json_parse(cria_str_of(text), &got, &err));
@@ -73,11 +76,31 @@ TEST(agrees_with_jansson_on_random_texts) {
     CHECK(n_valid > 1000, "only %zu texts were valid", n_valid);
 }
 
+TEST(parses_when_the_heap_cannot_grow_in_place) {
+    cria_json_replace_allocator();
+    size_t page = (size_t)getpagesize();
+    char *end = sbrk(0);
+    void *wall =
+        mmap(end + -(uintptr_t)end % page, page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0);
+    assert_true(wall != MAP_FAILED);
+    cria_buffer text = {0};
+    for (int i = 0; i < 200000; i++) cria_buffer_printf(&text, "%c\"item\"", i ? ',' : '[');
+    cria_buffer_printf(&text, "]");
+    json_t *value;
+    CHECK_OK(cria_json_parse(cria_buffer_view(&text), &value, &err));
+    json_decref(value);
+    cria_buffer_deinit(&text);
+    munmap(wall, page);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(accepts_what_jansson_alone_refuses),  cmocka_unit_test(leaves_the_rest_alone),
-        cmocka_unit_test(refuses_bad_syntax_with_its_place),   cmocka_unit_test(limits_depth),
+        cmocka_unit_test(accepts_what_jansson_alone_refuses),
+        cmocka_unit_test(leaves_the_rest_alone),
+        cmocka_unit_test(refuses_bad_syntax_with_its_place),
+        cmocka_unit_test(limits_depth),
         cmocka_unit_test(agrees_with_jansson_on_random_texts),
+        cmocka_unit_test(parses_when_the_heap_cannot_grow_in_place),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -9,6 +9,7 @@
 
 #include <dlfcn.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 #include <xxhash.h>
@@ -215,16 +216,15 @@ static cria_status (*const PHASES[])(life *, cria_error *) = {load, start_engine
 /* ---- The one known fault ---- */
 
 /* Jansson 2.14 crashes if its reader cannot grow a buffer at the very last byte of a token: see docs/library.md. A
- * crash after a demand of that reader is therefore counted apart, and any other misbehaviour there is still a fault. */
-static bool is_from_janssons_reader[SHORTAGE_MAX_DEMANDS];
+ * crash inside that reader is therefore counted apart, and any other misbehaviour there is still a fault. */
+static _Atomic bool *is_in_janssons_reader; /* Shared with the trials' processes. */
 static int64_t n_crashes_in_jansson;
 
 json_t *json_load_callback(json_load_callback_t callback, void *data, size_t flags, json_error_t *error) {
     __typeof__(json_load_callback) *original = dlsym(RTLD_NEXT, "json_load_callback");
-    int64_t first = shortage->n_demands;
+    *is_in_janssons_reader = true;
     json_t *value = original(callback, data, flags, error);
-    for (int64_t n = first; shortage->notes_callers && n < shortage->n_demands && n < SHORTAGE_MAX_DEMANDS; n++)
-        is_from_janssons_reader[n] = true;
+    *is_in_janssons_reader = false;
     return value;
 }
 
@@ -274,6 +274,7 @@ static const char *try_phase(life *l, phase starved, int64_t first, int64_t n_to
 }
 
 static bool survives(life *l, phase starved, int64_t first, int64_t n_to_refuse, remains usual) {
+    *is_in_janssons_reader = false;
     pid_t child = fork();
     if (child == 0) {
         alarm(PATIENCE_S);
@@ -284,7 +285,7 @@ static bool survives(life *l, phase starved, int64_t first, int64_t n_to_refuse,
     }
     int ending = -1;
     waitpid(child, &ending, 0);
-    if (WIFSIGNALED(ending) && WTERMSIG(ending) != SIGALRM && is_from_janssons_reader[first]) {
+    if (WIFSIGNALED(ending) && WTERMSIG(ending) != SIGALRM && *is_in_janssons_reader) {
         n_crashes_in_jansson++;
         return true;
     }
@@ -301,6 +302,7 @@ static bool has_new_callers(int64_t demand) {
 }
 
 int main(int argc, char **argv) {
+    is_in_janssons_reader = mmap(NULL, sizeof(bool), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     job = json_loadf(stdin, 0, NULL);
     phase starved = LOAD;
     while (argc == 3 && starved < N_PHASES && strcmp(argv[1], PHASE_NAMES[starved]) != 0) starved++;
