@@ -53,6 +53,12 @@ static void add_sampler(fields in, cria_str name, bool is_letter, cria_sampling 
         sampling->samplers[sampling->n_samplers++] = named.samplers[0];
 }
 
+/* The flag's spelling, "top_k;min_p", would otherwise be passed over as one name, or be read letter by letter. */
+static void refuse_list_in_text(fields in, cria_str text, const char *telling_marks) {
+    if (text.len && strpbrk(text.data, telling_marks))
+        field_fail(in, "samplers", "must be an array with one name in each item, or a string of letters");
+}
+
 /* A string of letters, or an array of names. */
 static void read_order(generation *g) {
     enum { MAX_LISTED = 4 * CRIA_MAX_SAMPLERS };
@@ -66,6 +72,8 @@ static void read_order(generation *g) {
         field_fail(in, "samplers", "lists more than the limit of %d, known or not", MAX_LISTED);
         return;
     }
+    refuse_list_in_text(in, letters, ";,_");
+    for (size_t i = 0; i < names.len; i++) refuse_list_in_text(in, names.data[i], ";,");
     g->sampling.n_samplers = 0;
     for (size_t i = 0; i < letters.len; i++) add_sampler(in, cria_str_slice(letters, i, i + 1), true, &g->sampling);
     for (size_t i = 0; i < names.len; i++) add_sampler(in, names.data[i], false, &g->sampling);

@@ -165,6 +165,8 @@ def test_infill_orders_its_pieces_and_keeps_what_is_near_the_cursor(tmp_path):
         ("/completion", ENDLESS | {"temperature": 1e300}, "temperature"),
         ("/completion", ENDLESS | {"logit_bias": {"999999": 1}}, "logit_bias"),
         ("/completion", ENDLESS | {"samplers": "k" * 17}, "samplers"),
+        ("/completion", ENDLESS | {"samplers": "top_k"}, "one name in each item"),
+        ("/completion", ENDLESS | {"samplers": ["top_k;temperature"]}, "one name in each item"),
         ("/completion", ENDLESS | {"n": 0}, "choices"),
         ("/completion", ENDLESS | {"n_probs": 1000}, "top_logprobs"),
         ("/completion", ENDLESS | {"grammar": "root ::= root"}, "grammar"),
@@ -188,6 +190,14 @@ def test_infill_orders_its_pieces_and_keeps_what_is_near_the_cursor(tmp_path):
 )
 def test_mistakes_are_a_400_that_names_them(server, path, body, words):
     assert words in server.json(path, body, status=400)["error"]["message"]
+
+
+@pytest.mark.parametrize(("path", "key"), [("/v1/messages", "messages"), ("/v1/responses", "input")])
+def test_a_role_is_read_whole_in_every_dialect(server, path, key):
+    messages = [{"role": "u\0\u00e9" * 9, "content": "Hi"}]
+    expected = server.json("/v1/chat/completions", {"messages": messages, "max_tokens": 1})["usage"]["prompt_tokens"]
+    usage = server.json(path, {key: messages, "max_tokens": 1, "max_output_tokens": 1})["usage"]
+    assert usage["input_tokens"] + usage.get("cache_read_input_tokens", 0) == expected
 
 
 def test_odd_text_is_taken_and_an_unknown_field_is_logged_once(server):

@@ -18,7 +18,7 @@ static json_t *arguments_of(fields tool_use) {
 
 /* A user's tool results become messages of their own, before the rest of what the user says. */
 static void translate_message(fields given, json_t *messages) {
-    const char *role = field_text(given, "role").data;
+    cria_str role = field_text(given, "role");
     const json_t *blocks = field_any(given, "content");
     if (!json_is_array(blocks)) add_message(given, messages, role, content_of(given, "content"));
     json_t *message = NULL;
@@ -26,8 +26,8 @@ static void translate_message(fields given, json_t *messages) {
         fields block = fields_within(given, json_array_get(blocks, i), "messages[].content[].");
         cria_str type = field_text(block, "type");
         if (cria_str_is(type, "tool_result")) {
-            put_member(given, add_message(given, messages, "tool", content_of(block, "content")), "tool_call_id",
-                       text_json(field_text(block, "tool_use_id")));
+            put_member(given, add_message(given, messages, cria_str_of("tool"), content_of(block, "content")),
+                       "tool_call_id", text_json(field_text(block, "tool_use_id")));
             message = NULL;
             continue;
         }
@@ -79,7 +79,7 @@ static cria_status translate(exchange *x) {
     fields in = x->in;
     json_t *messages = json_array(), *chat = OBJECT(PAIR("messages", messages));
     if (!chat) return cria_no_memory(&x->error);
-    if (field_any(in, "system")) add_message(in, messages, "system", content_of(in, "system"));
+    if (field_any(in, "system")) add_message(in, messages, cria_str_of("system"), content_of(in, "system"));
     const json_t *given = field_array(in, "messages");
     if (json_array_size(given) == 0) field_fail(in, "messages", "must hold at least one message");
     for (size_t i = 0; i < json_array_size(given); i++)

@@ -13,7 +13,7 @@ static json_t *assistant_turn(fields item, json_t *messages) {
     json_t *last = json_array_get(messages, json_array_size(messages) - 1);
     return cria_str_is(cria_json_str(json_object_get(last, "role")), "assistant")
                ? last
-               : add_message(item, messages, "assistant", json_array());
+               : add_message(item, messages, cria_str_of("assistant"), json_array());
 }
 
 static void add_assistant_text(fields item, json_t *message, json_t *content) {
@@ -30,7 +30,7 @@ static void translate_item(fields item, json_t *messages) {
         add_tool_call(item, assistant_turn(item, messages), field_text(item, "call_id"), field_text(item, "name"),
                       text_json(field_text(item, "arguments")));
     } else if (cria_str_is(type, "function_call_output")) {
-        put_member(item, add_message(item, messages, "tool", content_of(item, "output")), "tool_call_id",
+        put_member(item, add_message(item, messages, cria_str_of("tool"), content_of(item, "output")), "tool_call_id",
                    text_json(field_text(item, "call_id")));
     } else if (cria_str_is(type, "reasoning")) {
         const json_t *parts = field_array(item, "content");
@@ -44,15 +44,16 @@ static void translate_item(fields item, json_t *messages) {
     } else if (cria_str_is(role, "assistant")) {
         add_assistant_text(item, assistant_turn(item, messages), content_of(item, "content"));
     } else {
-        add_message(item, messages, role.data, content_of(item, "content"));
+        add_message(item, messages, role, content_of(item, "content"));
     }
 }
 
 static void translate_input(fields in, json_t *messages) {
-    if (field_text(in, "instructions").len) add_message(in, messages, "system", content_of(in, "instructions"));
+    if (field_text(in, "instructions").len)
+        add_message(in, messages, cria_str_of("system"), content_of(in, "instructions"));
     const json_t *input = field_any(in, "input");
     if (!input) field_fail(in, "input", "is required");
-    if (!json_is_array(input)) add_message(in, messages, "user", content_of(in, "input"));
+    if (!json_is_array(input)) add_message(in, messages, cria_str_of("user"), content_of(in, "input"));
     for (size_t i = 0; i < json_array_size(input); i++)
         translate_item(fields_within(in, json_array_get(input, i), "input[]."), messages);
 }

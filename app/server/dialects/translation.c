@@ -6,7 +6,7 @@ void set_if_given(fields f, json_t *object, const char *key, json_t *value) {
     if (value) put_member(f, object, key, json_incref(value));
 }
 
-json_t *add_message(fields f, json_t *messages, const char *role, json_t *content) {
+json_t *add_message(fields f, json_t *messages, cria_str role, json_t *content) {
     json_t *message = OBJECT(PAIR("role", role), PAIR("content", content));
     if (json_array_append_new(messages, message) == 0) return message;
     (void)cria_no_memory(f.err);

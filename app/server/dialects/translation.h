@@ -7,7 +7,7 @@
 /* Borrows the value, which may be NULL. */
 void set_if_given(fields f, json_t *object, const char *key, json_t *value);
 /* Appends a message and returns it, borrowed. Takes `content`. */
-json_t *add_message(fields f, json_t *messages, const char *role, json_t *content);
+json_t *add_message(fields f, json_t *messages, cria_str role, json_t *content);
 /* Takes the item. */
 void add_to_list(fields f, json_t *message, const char *key, json_t *item);
 void add_reasoning(fields f, json_t *message, cria_str text);
