@@ -5,6 +5,8 @@
 #include "cli/model_flags.h"
 #include "cli/terminal.h"
 
+#include <strings.h>
+
 enum { MAX_VALUES = 256 };
 
 /* ---- Flags that take lists ---- */
@@ -177,12 +179,42 @@ static cria_status run_combinations(settings *s, cli_bench_test test, cria_error
     }
 }
 
+static size_t largest(const numbers *list, size_t if_empty) {
+    size_t most = list->len ? 0 : if_empty;
+    for (size_t i = 0; i < list->len; i++) most = cria_max(most, list->values[i]);
+    return most;
+}
+
+static const char *widest_cache_type(names list) {
+    for (size_t i = 0; i < list.len; i++)
+        if (strcasecmp(list.data[i], "f32") == 0) return list.data[i];
+    return list.len == 1 ? list.data[0] : "f16";
+}
+
+/* A model is loaded once, so -ngl auto must leave room for the engine of any combination. */
+static cria_engine_options largest_engine(const settings *s) {
+    cria_engine_options engine;
+    cria_engine_options_init(&engine, sizeof engine);
+    size_t n_timed = cria_max(largest(&s->prompts, 0), largest(&s->generations, 0));
+    for (size_t i = 0; i < s->pairs.len; i += 2)
+        n_timed = cria_max(n_timed, (size_t)s->pairs.values[i] + s->pairs.values[i + 1]);
+    engine.n_sequences = largest(&s->sequences, 1);
+    engine.n_ctx = cria_min(cli_bench_context(largest(&s->depths, 0) + n_timed, engine.n_sequences), INT32_MAX);
+    engine.n_ubatch = largest(&s->ubatches, engine.n_ubatch);
+    engine.cache_type_k = widest_cache_type(s->key_types);
+    engine.cache_type_v = widest_cache_type(s->value_types);
+    engine.kv_unified = true;
+    return engine;
+}
+
 static cria_status run_model(settings *s, cli_model_choice choice, cria_error *err) {
     cria_model_options options;
     cria_model_options_init(&options, sizeof options);
     choice.quant = s->quant;
     if (cria_job_rank() > 0) return cli_assist_choice(choice, s->threads.len ? CRIA_UNLIMITED : 0, err);
     cli_place(&s->devices, &options);
+    cria_engine_options engine = largest_engine(s);
+    options.engine = &engine;
     cria_model *model;
     CRIA_TRY(cli_load_choice(choice, options, &model, err));
     cli_bench_test test = {.model_name = choice.path ? choice.path : choice.hub_name,

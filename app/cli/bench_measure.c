@@ -199,11 +199,15 @@ static cria_status measure(bench *b, json_t **out, cria_error *err) {
     return status;
 }
 
-cria_status cli_bench_measure(const cli_bench_test *test, json_t **out, cria_error *err) {
+size_t cli_bench_context(size_t n_tokens, uint32_t n_sequences) {
     enum { SPARE_TOKENS = 128 }; /* Reusing the depth copies its last page. */
+    return cria_round_up(n_tokens + 1 + SPARE_TOKENS, SPARE_TOKENS) * n_sequences;
+}
+
+cria_status cli_bench_measure(const cli_bench_test *test, json_t **out, cria_error *err) {
     bench b = {.test = test, .stride = (size_t)test->n_depth + test->n_prompt + 1};
     cria_engine_options options = test->engine;
-    size_t n_ctx = cria_round_up(b.stride + test->n_gen + SPARE_TOKENS, SPARE_TOKENS) * options.n_sequences;
+    size_t n_ctx = cli_bench_context((size_t)test->n_depth + test->n_prompt + test->n_gen, options.n_sequences);
     if (n_ctx > INT32_MAX)
         return cria_fail(err, CRIA_ERR_LIMIT, "the test needs a context of %zu tokens; lower -p, -n, -d or -np", n_ctx);
     options.n_ctx = (uint32_t)n_ctx;

@@ -14,5 +14,7 @@ typedef struct {
     bool warm_up, profile;
 } cli_bench_test;
 
+/* The context for sequences of up to `n_tokens`, the depth included. */
+size_t cli_bench_context(size_t n_tokens, uint32_t n_sequences);
 /* Gives an object with llama-bench's fields, which the caller releases. */
 cria_status cli_bench_measure(const cli_bench_test *test, json_t **out, cria_error *err);

@@ -19,7 +19,8 @@ static cria_status parse_gpu_layers(const char *text, void *field, cria_error *e
 static cria_status parse_all_layers(const char *text, void *field, cria_error *err) {
     bool is_on;
     CRIA_TRY(cli_parse_switch(text, &is_on, err));
-    *(uint32_t *)field = is_on ? CRIA_UNLIMITED : 0;
+    uint32_t *n_layers = field;
+    if (is_on || *n_layers == CRIA_UNLIMITED) *n_layers = is_on ? CRIA_UNLIMITED : 0; /* Off leaves -ncmoe alone. */
     return CRIA_OK;
 }
 

@@ -73,6 +73,7 @@ static cria_status find_files(cli_model_choice *choice, bool vocab_only, cria_hu
 
 cria_status cli_load_choice(cli_model_choice choice, cria_model_options options, cria_model **out, cria_error *err) {
     *out = NULL;
+    if (options.vocab_only && choice.quant) cli_note("--quant has no effect: no weights are read");
     cria_hub_model found;
     CRIA_TRY(find_files(&choice, options.vocab_only, &found, err));
     options.progress = cli_progress();

@@ -178,7 +178,8 @@ static cria_status open_job(job *j, const cli_line *line, const settings *s, cri
     cria_engine_options engine;
     CRIA_TRY(cli_read_engine_options(line, 1, &engine, err));
     j->chunk_len = engine.n_ctx = engine.n_ctx ? engine.n_ctx : DEFAULT_CHUNK_LEN;
-    engine.kv_unified = true;
+    if (engine.n_sequences > 1 || !engine.kv_unified) cli_note("-np and -no-kvu have no effect: chunks run one by one");
+    engine.n_sequences = 1;
     if (j->chunk_len < MIN_CHUNK_LEN)
         return cria_fail(err, CRIA_ERR_INVALID, "-c is %zu, but must be at least %d", j->chunk_len, MIN_CHUNK_LEN);
     CRIA_TRY(cli_runtime_open(&j->tested, line, &engine, (cria_str){0}, err));

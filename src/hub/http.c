@@ -61,8 +61,7 @@ cria_status cria_http_init(cria_http *http, const char *token_path, cria_error *
     cria_buffer_append(&http->endpoint, endpoint.len ? endpoint : cria_str_of("https://huggingface.co"));
     if (!http->curl || http->endpoint.failed) return cria_no_memory(err);
     if (!has_prefix(http->endpoint.data, "https://") && !has_prefix(http->endpoint.data, "http://"))
-        return cria_fail(err, CRIA_ERR_INVALID, "HF_ENDPOINT is \"%.*s\"; it must begin with https:// or http://",
-                         CRIA_STR_ARG(endpoint));
+        return cria_fail(err, CRIA_ERR_INVALID, "HF_ENDPOINT must begin with https:// or http://");
     curl_easy_setopt(http->curl, CURLOPT_USERAGENT, "cria/" CRIA_VERSION);
     curl_easy_setopt(http->curl, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(http->curl, CURLOPT_NOPROGRESS, 0L);

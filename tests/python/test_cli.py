@@ -96,6 +96,10 @@ def test_a_wrong_command_line_is_explained(arguments, words):
     check_fails(cria(*arguments, check=False), words)
 
 
+def test_the_version_is_printed():
+    assert re.fullmatch(rb"cria \d+\.\d+\.\d+\n", cria("--version").stdout)
+
+
 def test_flags_override_the_environment(llama):
     expected = reply(llama, "-p", "x", "--top-k", 2, "--temp", 9)
     variables = {"LLAMA_ARG_MODEL": str(llama), "LLAMA_ARG_TOP_K": "2", "LLAMA_ARG_N_PREDICT": "3"}
@@ -107,6 +111,7 @@ def test_flags_override_the_environment(llama):
 def test_a_flag_without_effect_gets_a_note(llama):
     assert b"-b has no effect" in cria("run", "-m", llama, "-p", "x", "-n", 1, "-b", 64).stderr
     assert b"has no effect" in cria("run", "-m", llama, "-p", "x", "-n", 1, "--adaptive-target", 0.3).stderr
+    assert b"--quant has no effect" in cria("tokenize", "-m", llama, "--quant", "Q8_0", stdin=b"x").stderr
 
 
 # ---- run ----

@@ -63,5 +63,13 @@ def test_auto_takes_what_fits_beside_the_cache_and_the_drafter(model):
         return 4 - int(found[1]) if found else 0
 
     assert n_on_gpu("--cpu-moe") == 4 > n_on_gpu() > n_on_gpu("-c", 1024, "-kvu") > 0
+    assert n_on_gpu("-ncmoe", 4, "--cpu-moe=off") == 4 > n_on_gpu("--cpu-moe", "--cpu-moe=off")
     assert n_on_gpu(memory_bytes=8_000_000) == 4 > n_on_gpu("-md", model, memory_bytes=8_000_000)
     assert "no part of the model fits" in generate(model, "-ngl", "auto", n_gpus=1, memory_bytes=100_000)
+
+
+def test_auto_leaves_room_for_the_largest_test_of_a_benchmark(model):
+    machine = {"CRIA_EMULATED_DEVICES": "1", "CRIA_EMULATED_MEMORY_BYTES": "4000000", "CRIA_PLUGIN_DIR": str(EMULATION)}
+    command = ["bench", "-m", model, "-ngl", "auto", "-p", 0, "-n", 1, "-r", 1, "-t", 1, "-ub", 4, "-v"]
+    alone, many = (places(cria(*command, "-np", n, env=machine).stderr.decode()) for n in ("1", "1,4"))
+    assert "CUDA0" in alone[-1] and alone != many

@@ -288,6 +288,10 @@ def test_a_message_does_not_show_the_endpoints_password(hub, monkeypatch):
     done = cria("pull", "no/such", check=False)
     assert_refused(done, hub.endpoint.partition("//")[2], "answered HTTP")
     assert b"hunter2" not in done.stderr
+    monkeypatch.setenv("HF_ENDPOINT", hub.endpoint.replace("http://", "me:hunter2@"))
+    done = cria("pull", "no/such", check=False)
+    assert_refused(done, "HF_ENDPOINT must begin")
+    assert b"hunter2" not in done.stderr
 
 
 def test_a_disk_that_is_too_small_is_refused_before_downloading(hub, cache):
