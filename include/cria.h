@@ -319,12 +319,12 @@ typedef struct cria_engine_stats {
     size_t size;
     uint32_t n_running;
     uint32_t n_waiting;
-    uint32_t n_cache_tokens; /* Held by running sequences, in whole pages. */
-    bool last_step_failed;   /* The device did, which ended the step's requests. */
+    uint32_t n_held_tokens; /* Of the cache, by running sequences, in whole pages. */
+    bool last_step_failed;  /* The device did, which ended the step's requests. */
     uint64_t n_steps;
     uint64_t n_sequence_steps; /* The sum over steps of the sequences in each. */
     uint64_t n_prompt_tokens;  /* Evaluated, not reused. */
-    uint64_t n_cached_tokens;
+    uint64_t n_cached_tokens;  /* Of prompts, reused. */
     uint64_t n_generated_tokens;
     uint64_t n_preemptions;
     double prompt_ms;
@@ -447,7 +447,7 @@ CRIA_API void cria_request_destroy(cria_request *request);
 CRIA_API void cria_request_read_stats(cria_request *request, cria_request_stats *stats, size_t size);
 
 /* Results, valid until the request is destroyed. CRIA_ERR_NOT_REQUESTED if not asked for or not yet computed. */
-CRIA_API cria_status cria_request_tokens(cria_request *request, uint32_t choice, cria_token_span *out, cria_error *err);
+
 /* The logits at `position`, which predict the token after it. */
 CRIA_API cria_status cria_request_logits(cria_request *request, uint32_t position, cria_f32_span *out, cria_error *err);
 CRIA_API cria_status cria_request_prompt_score(cria_request *request, uint32_t position, cria_token_score *out,

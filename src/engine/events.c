@@ -122,16 +122,6 @@ static cria_status not_there(const char *what, uint32_t index, cria_error *err) 
                      "the request has no %s %" PRIu32 ": it was not asked for, or is not computed yet", what, index);
 }
 
-cria_status cria_request_tokens(cria_request *request, uint32_t choice, cria_token_span *out, cria_error *err) {
-    *out = (cria_token_span){0};
-    if (choice >= request->options.n_choices) return not_there("choice", choice, err);
-    const cria_sequence *sequence = &request->choices[choice];
-    pthread_mutex_lock(&request->engine->mutex);
-    *out = (cria_token_span){sequence->tokens + request->options.prompt.len, sequence->published.n_generated};
-    pthread_mutex_unlock(&request->engine->mutex);
-    return CRIA_OK;
-}
-
 cria_status cria_request_logits(cria_request *request, uint32_t position, cria_f32_span *out, cria_error *err) {
     *out = (cria_f32_span){0};
     size_t first = request->options.logits_from, n_vocab = request->engine->model->info.n_vocab;

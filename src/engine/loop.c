@@ -161,7 +161,7 @@ static void exchange_with_callers(cria_engine *engine) {
     engine->published = engine->stats;
     engine->published.n_running = engine->n_running;
     engine->published.n_waiting = engine->n_queued + n_unended - engine->n_running;
-    engine->published.n_cache_tokens = cria_cache_n_pages_in_use(engine->cache) * CRIA_PAGE_LEN;
+    engine->published.n_held_tokens = cria_cache_n_pages_in_use(engine->cache) * CRIA_PAGE_LEN;
 }
 
 /* False when the engine is being destroyed. */

@@ -54,8 +54,9 @@ static cria_status check_outputs(const cria_engine *engine, const cria_request_o
         return cria_fail(err, CRIA_ERR_LIMIT, "top_logprobs is %" PRIu32 "; the limit is %d", options->n_top_logprobs,
                          CRIA_MAX_TOP_LOGPROBS);
     if (options->n_choices == 0 || options->n_choices > CRIA_MAX_CHOICES)
-        return cria_fail(err, CRIA_ERR_INVALID, "n (the number of choices) is %" PRIu32 "; it must be from 1 to %d",
-                         options->n_choices, CRIA_MAX_CHOICES);
+        return cria_fail(err, options->n_choices ? CRIA_ERR_LIMIT : CRIA_ERR_INVALID,
+                         "n (the number of choices) is %" PRIu32 "; it must be from 1 to %d", options->n_choices,
+                         CRIA_MAX_CHOICES);
     if (!options->embed) return CRIA_OK;
     if (options->max_tokens > 0) return cria_fail(err, CRIA_ERR_INVALID, "max_tokens must be 0 for an embedding");
     if ((unsigned)options->pooling > CRIA_POOLING_RANK)

@@ -143,7 +143,7 @@ static cria_status no_such_sampler(cria_str name, cria_error *err) {
 
 static cria_status append_sampler(cria_sampling *sampling, size_t kind, cria_error *err) {
     if (sampling->n_samplers == CRIA_MAX_SAMPLERS)
-        return cria_fail(err, CRIA_ERR_INVALID, "samplers: at most %d can be listed", CRIA_MAX_SAMPLERS);
+        return cria_fail(err, CRIA_ERR_LIMIT, "samplers: at most %d can be listed", CRIA_MAX_SAMPLERS);
     sampling->samplers[sampling->n_samplers++] = (cria_sampler_kind)kind;
     return CRIA_OK;
 }
@@ -221,15 +221,16 @@ static cria_status check_breakers(cria_str_span breakers, cria_error *err) {
                          breakers.len, CRIA_MAX_DRY_BREAKERS);
     for (size_t i = 0; i < breakers.len; i++)
         if (breakers.data[i].len == 0 || breakers.data[i].len > CRIA_MAX_DRY_BREAKER_BYTES)
-            return cria_fail(err, CRIA_ERR_INVALID, "dry_sequence_breakers[%zu] has %zu bytes, but must have 1 to %d",
-                             i, breakers.data[i].len, CRIA_MAX_DRY_BREAKER_BYTES);
+            return cria_fail(err, breakers.data[i].len ? CRIA_ERR_LIMIT : CRIA_ERR_INVALID,
+                             "dry_sequence_breakers[%zu] has %zu bytes, but must have 1 to %d", i, breakers.data[i].len,
+                             CRIA_MAX_DRY_BREAKER_BYTES);
     return CRIA_OK;
 }
 
 cria_status cria_sampling_check(const cria_sampling *sampling, size_t n_vocab, cria_error *err) {
     if (sampling->n_samplers > CRIA_MAX_SAMPLERS)
-        return cria_fail(err, CRIA_ERR_INVALID, "n_samplers is %" PRIu32 ", but must be at most %d",
-                         sampling->n_samplers, CRIA_MAX_SAMPLERS);
+        return cria_fail(err, CRIA_ERR_LIMIT, "n_samplers is %" PRIu32 ", but must be at most %d", sampling->n_samplers,
+                         CRIA_MAX_SAMPLERS);
     for (size_t i = 0; i < sampling->n_samplers; i++)
         if ((size_t)sampling->samplers[i] >= CRIA_COUNT(SAMPLERS))
             return cria_fail(err, CRIA_ERR_INVALID, "samplers[%zu] is %d, which is no sampler", i,

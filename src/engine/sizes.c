@@ -22,8 +22,8 @@ static const double DEFAULT_CACHE_SHARE = 0.7, SHARE_BESIDE_A_DRAFTER = 0.45;
 
 static cria_status check_range(const char *name, uint32_t value, uint32_t low, uint32_t high, cria_error *err) {
     if (value >= low && value <= high) return CRIA_OK;
-    return cria_fail(err, CRIA_ERR_INVALID, "%s is %" PRIu32 "; it must be from %" PRIu32 " to %" PRIu32, name, value,
-                     low, high);
+    cria_status status = value > high ? CRIA_ERR_LIMIT : CRIA_ERR_INVALID;
+    return cria_fail(err, status, "%s is %" PRIu32 "; it must be from %" PRIu32 " to %" PRIu32, name, value, low, high);
 }
 
 static cria_status find_cache_type(const char *name, cria_type *out, cria_error *err) {

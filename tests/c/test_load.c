@@ -155,12 +155,44 @@ TEST(wrong_arguments_are_named) {
     CHECK_FAILS(cria_model_load("absent.gguf", NULL, &model, &err), CRIA_ERR_NOT_FOUND, "absent.gguf");
 }
 
+TEST(a_value_past_a_limit_has_its_own_status) {
+    cria_model *model;
+    cria_engine *engine;
+    cria_request *request;
+    CHECK_OK(cria_model_load(FOLDER, NULL, &model, &err));
+    cria_engine_options sizes;
+    cria_engine_options_init(&sizes, sizeof sizes);
+    sizes.n_sequences = 1025;
+    CHECK_FAILS(cria_engine_create(model, &sizes, &engine, &err), CRIA_ERR_LIMIT, "1024");
+    sizes.n_sequences = 0;
+    CHECK_FAILS(cria_engine_create(model, &sizes, &engine, &err), CRIA_ERR_INVALID, "1024");
+    sizes.n_sequences = 1;
+    sizes.n_draft_max = 65;
+    CHECK_FAILS(cria_engine_create(model, &sizes, &engine, &err), CRIA_ERR_LIMIT, "64");
+
+    CHECK_OK(cria_engine_create(model, NULL, &engine, &err));
+    cria_request_options options;
+    cria_request_options_init(&options, sizeof options, model);
+    options.prompt = (cria_token_span){&(cria_token){0}, 1};
+    options.n_choices = 129;
+    CHECK_FAILS(cria_request_submit(engine, &options, &request, &err), CRIA_ERR_LIMIT, "128");
+    cria_sampling sampling;
+    cria_sampling_init(&sampling, sizeof sampling, model);
+    sampling.n_samplers = CRIA_MAX_SAMPLERS + 1;
+    options.n_choices = 1;
+    options.sampling = &sampling;
+    CHECK_FAILS(cria_request_submit(engine, &options, &request, &err), CRIA_ERR_LIMIT, "16");
+    cria_engine_destroy(engine);
+    cria_model_destroy(model);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(two_models_describe_themselves),
         cmocka_unit_test(progress_reaches_its_total_and_any_report_can_cancel),
         cmocka_unit_test(any_allocation_may_fail),
         cmocka_unit_test(wrong_arguments_are_named),
+        cmocka_unit_test(a_value_past_a_limit_has_its_own_status),
     };
     return cmocka_run_group_tests(tests, write_folder, test_leave_scratch);
 }

@@ -216,7 +216,7 @@ TEST(every_request_gets_the_bits_that_it_gets_alone) {
             run_jobs_together(engine, &random, seed);
             cria_engine_stats stats;
             cria_engine_read_stats(engine, &stats, sizeof stats);
-            assert_true(cria_graph_count() == n_graphs && stats.n_cache_tokens == 0 && stats.n_running == 0);
+            assert_true(cria_graph_count() == n_graphs && stats.n_held_tokens == 0 && stats.n_running == 0);
             seen.preemptions += stats.n_preemptions;
             seen.drafts += stats.n_drafts;
             seen.cached_tokens += stats.n_cached_tokens;

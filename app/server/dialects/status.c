@@ -128,7 +128,7 @@ cria_status handle_metrics(exchange *x) {
          "Sequences in a step, on average."},
         {"requests_processing", stats.n_running, "Sequences running."},
         {"requests_deferred", stats.n_waiting, "Sequences waiting."},
-        {"kv_cache_tokens", stats.n_cache_tokens, "Tokens of cache that running sequences hold."},
+        {"kv_cache_tokens", stats.n_held_tokens, "Tokens of cache that running sequences hold."},
     };
     for (size_t i = 0; i < CRIA_COUNT(metrics); i++) {
         const char *name = metrics[i].name,

@@ -47,7 +47,7 @@ cria_status cria_speculation_read_options(cria_speculation *s, const cria_model 
         options->n_draft_max == CRIA_UNLIMITED ? cria_max(DEFAULT_MAX_LEN, options->n_draft_min) : options->n_draft_max;
     if (max_len > CRIA_MAX_DRAFT || options->n_draft_min > max_len)
         return cria_fail(
-            err, CRIA_ERR_INVALID,
+            err, max_len > CRIA_MAX_DRAFT ? CRIA_ERR_LIMIT : CRIA_ERR_INVALID,
             "drafts of %" PRIu32 " to %" PRIu32
             " tokens were asked for; --spec-draft-n-min must be at most --spec-draft-n-max, and that at most %d",
             options->n_draft_min, max_len, CRIA_MAX_DRAFT);

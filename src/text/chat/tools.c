@@ -26,7 +26,7 @@ static cria_status read_tool(json_t *entry, cria_tool *tool, cria_error *err) {
                          CRIA_STR_ARG(type));
     tool->name = cria_json_text_at(function, "name");
     if (!is_writable_name(tool->name))
-        return cria_fail(err, CRIA_ERR_INVALID,
+        return cria_fail(err, tool->name.len > CRIA_MAX_TOOL_NAME_BYTES ? CRIA_ERR_LIMIT : CRIA_ERR_INVALID,
                          "function.name is \"%.*s\"; it needs 1 to %d bytes, without quotes, backslashes or brackets",
                          CRIA_STR_ARG(tool->name), CRIA_MAX_TOOL_NAME_BYTES);
 

@@ -63,8 +63,8 @@ static cria_status compile_all(cria_triggers *triggers, cria_trigger_span list, 
 cria_status cria_triggers_create(cria_trigger_span list, size_t n_vocab, cria_triggers **out, cria_error *err) {
     *out = NULL;
     if (list.len == 0 || list.len > CRIA_MAX_TRIGGERS)
-        return cria_fail(err, CRIA_ERR_INVALID, "grammar_triggers: a lazy grammar needs 1 to %d, not %zu",
-                         CRIA_MAX_TRIGGERS, list.len);
+        return cria_fail(err, list.len ? CRIA_ERR_LIMIT : CRIA_ERR_INVALID,
+                         "grammar_triggers: a lazy grammar needs 1 to %d, not %zu", CRIA_MAX_TRIGGERS, list.len);
     cria_triggers *triggers = cria_calloc(1, sizeof *triggers);
     cria_status status = triggers ? compile_all(triggers, list, n_vocab, err) : cria_no_memory(err);
     if (status == CRIA_OK)
