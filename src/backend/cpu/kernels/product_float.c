@@ -37,7 +37,7 @@ SIMD_INLINE void multiply_tile(__attribute__((unused)) const void *context, cria
     for (size_t step = 0; step < chunk->len; step += STEP_LEN) {
         look_ahead(&chunk->next, at.lookahead_bytes);
         UNROLLED (t, at.shape.n_rows)
-            __builtin_prefetch((const float *)chunk->rows[at.row + TILE_ROWS + t] + chunk->first + step);
+            __builtin_prefetch((const float *)chunk->rows[at.row + FLOAT_TILE_ROWS + t] + chunk->first + step);
         for (size_t i = step, end = cria_min(chunk->len, step + STEP_LEN); i < end; i++)
             EACH_OF_TILE (at.shape, r, t)
                 totals[r][t] = reg_fma(columns[i][at.reg + r], reg_splat_f32(inputs[t][i]), totals[r][t]);
@@ -46,7 +46,7 @@ SIMD_INLINE void multiply_tile(__attribute__((unused)) const void *context, cria
 }
 
 static void multiply(const cria_chunk *chunk) {
-    for_each_tile(*chunk, TILE_REGS, CHUNK_LEN / STEP_LEN, multiply_tile, NULL);
+    for_each_tile(*chunk, (tile_shape){FLOAT_TILE_REGS, FLOAT_TILE_ROWS}, CHUNK_LEN / STEP_LEN, multiply_tile, NULL);
 }
 
 SIMD_INLINE void stream(cria_type type, const cria_chunk *chunk) {

@@ -138,7 +138,7 @@ SIMD_INLINE void stream(recipe how, unpacker unpack, size_t block_runs, size_t b
 
 #define MULTIPLY(name, ...)                                                                                            \
     static void multiply_##name(const cria_chunk *chunk) {                                                             \
-        for_each_tile(*chunk, tile_regs(name), CHUNK_RUNS, multiply_tile, &(name));                                    \
+        for_each_tile(*chunk, (tile_shape){tile_regs(name), TILE_ROWS}, CHUNK_RUNS, multiply_tile, &(name));           \
     }
 EACH_RECIPE(MULTIPLY)
 

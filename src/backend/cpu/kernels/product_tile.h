@@ -13,7 +13,12 @@ enum {
     /* A tile's sums fill half of the registers. */
     TILE_ROWS = 4,
     TILE_REGS = REG_COUNT / 2 / TILE_ROWS,
+    /* Floats have no partial sums, and so room for more. Eight totals only just hide an fma's latency: on Zen 3,
+     * twelve are a tenth quicker. */
+    FLOAT_TILE_REGS = 4,
+    FLOAT_TILE_ROWS = REG_COUNT > 16 ? TILE_ROWS : 3,
 };
+_Static_assert(TILE_REGS <= FLOAT_TILE_REGS, "tile_floats holds either");
 
 /* Registers of outputs by rows of inputs. Always a constant. */
 typedef struct {
@@ -47,7 +52,7 @@ typedef struct {
     size_t lookahead_bytes; /* To prefetch at each of its steps. */
 } tile;
 
-typedef reg_f32 tile_floats[TILE_REGS][TILE_ROWS];
+typedef reg_f32 tile_floats[FLOAT_TILE_REGS][TILE_ROWS];
 
 SIMD_INLINE void load_totals(const cria_chunk *chunk, tile at, tile_floats totals) {
     const float *corner = chunk->before + at.row * chunk->before_stride + at.reg * REG_LANES;
@@ -68,16 +73,16 @@ SIMD_INLINE void look_ahead(cria_lookahead *next, size_t size_bytes) {
 }
 
 /* Covers the chunk with full tiles, and then single rows. Each is to look ahead `n_steps` times. */
-SIMD_INLINE void for_each_tile(cria_chunk chunk, size_t n_regs, size_t n_steps,
+SIMD_INLINE void for_each_tile(cria_chunk chunk, tile_shape shape, size_t n_steps,
                                void multiply(const void *, cria_chunk *, tile), const void *context) {
-    size_t n_tiles = (chunk.n_rows / TILE_ROWS + chunk.n_rows % TILE_ROWS) * (PANEL_REGS / n_regs);
+    size_t n_tiles = (chunk.n_rows / shape.n_rows + chunk.n_rows % shape.n_rows) * (PANEL_REGS / shape.n_regs);
     size_t step_bytes = (size_t)(chunk.next.end - chunk.next.at) / (n_tiles * n_steps) + 1, row = 0;
-    for (; row + TILE_ROWS <= chunk.n_rows; row += TILE_ROWS)
-        for (size_t reg = 0; reg < PANEL_REGS; reg += n_regs)
-            multiply(context, &chunk, (tile){{n_regs, TILE_ROWS}, reg, row, step_bytes});
+    for (; row + shape.n_rows <= chunk.n_rows; row += shape.n_rows)
+        for (size_t reg = 0; reg < PANEL_REGS; reg += shape.n_regs)
+            multiply(context, &chunk, (tile){shape, reg, row, step_bytes});
     for (; row < chunk.n_rows; row++)
-        for (size_t reg = 0; reg < PANEL_REGS; reg += n_regs)
-            multiply(context, &chunk, (tile){{n_regs, 1}, reg, row, step_bytes});
+        for (size_t reg = 0; reg < PANEL_REGS; reg += shape.n_regs)
+            multiply(context, &chunk, (tile){{shape.n_regs, 1}, reg, row, step_bytes});
 }
 
 SIMD_INLINE void prefetch_span(const uint8_t *at, size_t size_bytes) {
