@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Draw the ratios in the manual's table of prompts and generation.
+"""Draw the ratios in the manual's section on prompts and generation.
 
 chart.py docs/performance.md > docs/performance.svg
 """
@@ -33,7 +33,8 @@ def panel(left: int, title: str, ratios: list[str]) -> list[str]:
 
 
 def chart(page: str) -> str:
-    names, prompts, generation = (list(column) for column in zip(*ROW.findall(page), strict=True))
+    section = page.split("\n## Prompts and generation\n")[1].split("\n## ")[0]
+    names, prompts, generation = (list(column) for column in zip(*ROW.findall(section), strict=True))
     size = f'width="{LABELS + 2 * PANEL}" height="{TOP + LINE * (len(names) + 1)}"'
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">',
