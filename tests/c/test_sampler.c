@@ -68,7 +68,7 @@ TEST(a_wrong_order_is_refused) {
     settings.samplers[2] = (cria_sampler_kind)99;
     CHECK_FAILS(cria_sampler_create(*state, &settings, SHAPE, &sampler, &err), CRIA_ERR_INVALID, "samplers[2]");
     settings.n_samplers = CRIA_MAX_SAMPLERS + 1;
-    CHECK_FAILS(cria_sampler_create(*state, &settings, SHAPE, &sampler, &err), CRIA_ERR_INVALID, "n_samplers");
+    CHECK_FAILS(cria_sampler_create(*state, &settings, SHAPE, &sampler, &err), CRIA_ERR_LIMIT, "n_samplers");
 }
 
 TEST(a_model_with_bad_recommendations_gets_the_defaults) {
