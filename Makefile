@@ -86,7 +86,7 @@ test-cuda: test-tools
 gpu-bundle: test-tools
 	cmake --build build --target gpu_programs
 	rm -rf build/gpu-bundle
-	$(PYTHON) tests/python/gpu_bundle.py build/gpu-bundle
+	$(PYTHON) tests/python/support/gpu_bundle.py build/gpu-bundle
 
 # On a real GPU, with no network and nothing to build.
 check-gpu:

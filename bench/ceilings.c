@@ -1,5 +1,5 @@
 /* Prints this CPU's read bandwidth and rates of multiplication, measured with all cores. */
-#include "cli/ceilings.h"
+#include "cli/commands/bench/ceilings.h"
 #include "support/testing.h"
 
 #include <stdio.h>

@@ -18,7 +18,7 @@ from typing import Any
 from llguidance import LLMatcher, LLTokenizer
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "python"))
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "python" / "support"))
 from grammar_client import Driver  # noqa: E402
 from schema_cases import CASES, INTEGER, STRING, array, record  # noqa: E402
 

@@ -1,7 +1,7 @@
 /* commands.h: the subcommands, each in a file of its name. commands.c lists them. */
 #pragma once
 
-#include "cli/flags.h"
+#include "cli/flags/flags.h"
 
 extern const cli_command cli_run_command;
 extern const cli_command cli_serve_command; /* In server/. */

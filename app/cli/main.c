@@ -1,7 +1,7 @@
 #include "backend/ranks/job.h"
 #include "base/json.h"
 #include "cli/commands.h"
-#include "cli/devices.h"
+#include "cli/flags/devices.h"
 #include "cli/terminal.h"
 
 #include <signal.h>

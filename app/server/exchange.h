@@ -2,8 +2,8 @@
  * Threads: each connection has its own. What they share never changes, or is atomic or locked. */
 #pragma once
 
-#include "cli/model_flags.h"
-#include "cli/sampling_flags.h"
+#include "cli/flags/model_flags.h"
+#include "cli/flags/sampling_flags.h"
 #include "server/fields.h"
 #include "server/settings.h"
 

@@ -3,8 +3,8 @@
 
 #include "base/arena.h"
 #include "base/json.h"
-#include "cli/chat_flags.h"
-#include "cli/vectors.h"
+#include "cli/flags/chat_flags.h"
+#include "cli/flags/vectors.h"
 
 typedef struct {
     const char *host, *alias;

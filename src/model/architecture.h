@@ -1,4 +1,5 @@
-/* architecture.h: what a file of architectures/ provides, and finding one by name. See docs/adding-a-model.md. */
+/* architecture.h: what a file of architectures/ provides, and finding one by name. See
+ * docs/contributing/adding-a-model.md. */
 #pragma once
 
 #include "base/span.h"

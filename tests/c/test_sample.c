@@ -1,4 +1,4 @@
-/* The sampling operator's properties. tests/python/test_sampling.py checks its values. */
+/* The sampling operator's properties. tests/python/engine/test_sampling.py checks its values. */
 #include "backend/cpu/candidates.h"
 #include "backend/cpu/sample.h"
 #include "base/alloc.h"

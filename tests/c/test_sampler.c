@@ -1,4 +1,4 @@
-/* What only the library's callers can do to the sampler. tests/python/test_sampling.py checks its values. */
+/* What only the library's callers can do to the sampler. tests/python/engine/test_sampling.py checks its values. */
 #include "engine/sampler.h"
 #include "load/loaded.h"
 #include "support/testing.h"

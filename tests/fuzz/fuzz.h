@@ -1,4 +1,4 @@
-/* fuzz.h: what the fuzzers share. Each runs in a folder of its own, which tests/python/fuzz_seeds.py fills. */
+/* fuzz.h: what the fuzzers share. Each runs in a folder of its own, which tests/python/support/fuzz_seeds.py fills. */
 #pragma once
 
 #include "base/array.h"

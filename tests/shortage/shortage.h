@@ -1,6 +1,6 @@
 /* shortage.h: in a program that links shortage.c, every demand for heap memory, a mapping or a thread is counted and
  * can be refused, whichever library makes it. With SHORTAGE_FILE set, the state below lives in that file, so that
- * another process can steer it: tests/python/shortage.py does. */
+ * another process can steer it: tests/python/support/shortage.py does. */
 #pragma once
 
 #include <stdatomic.h>

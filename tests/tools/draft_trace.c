@@ -1,5 +1,5 @@
 /* draft_trace: runs requests with a drafter, and prints what each was drafted and what it generated. The job comes as
- * JSON on standard input; tests/python/drafting.py describes it. */
+ * JSON on standard input; tests/python/support/drafting.py describes it. */
 #include "base/json.h"
 #include "engine/engine.h"
 #include "support/testing.h"

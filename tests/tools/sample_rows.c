@@ -9,7 +9,7 @@
 #include "backend/cpu/sample.h"
 #include "base/file.h"
 #include "base/json.h"
-#include "cli/sampling_flags.h"
+#include "cli/flags/sampling_flags.h"
 #include "engine/sampler.h"
 #include "support/testing.h"
 

@@ -1,4 +1,5 @@
-/* matrix.h: weight matrices in panels, and their product with rows of activations. docs/kernels.md has the layouts.
+/* matrix.h: weight matrices in panels, and their product with rows of activations. docs/contributing/kernels.md has the
+ * layouts.
  *
  * A panel holds the weights of 64 outputs. An output's bits depend only on its own weights and its own input row: not
  * on the level, nor on which other panels and rows share the call.

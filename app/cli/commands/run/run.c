@@ -1,0 +1,143 @@
+#include "cli/commands.h"
+#include "cli/commands/run/conversation.h"
+#include "cli/commands/run/stream.h"
+#include "cli/flags/chat_flags.h"
+#include "cli/flags/sampling_flags.h"
+#include "cli/input.h"
+
+#include <unistd.h>
+
+typedef struct {
+    const char *prompt_text, *prompt_path, *system_text, *system_path;
+    bool raw;
+    uint32_t max_tokens;
+    cli_texts stop;
+
+    /* What the flags come to. */
+    bool interactive;
+    cria_buffer prompt, system;
+    cria_engine_options engine;
+    cli_chat_settings chat;
+    cli_sampling sampling;
+} settings;
+
+#define FIELD(name) offsetof(settings, name)
+
+static const cli_flag FLAGS[] = {
+    {"-p, --prompt", "TEXT", cli_parse_text, FIELD(prompt_text), NULL, "Answer this and exit."},
+    {"-f, --file", "FILE", cli_parse_text, FIELD(prompt_path), NULL, "Answer this file's text and exit."},
+    {"-sys, --system-prompt", "TEXT", cli_parse_text, FIELD(system_text), NULL, "Tell the model how to behave."},
+    {"-sysf, --system-prompt-file", "FILE", cli_parse_text, FIELD(system_path), NULL, "The same, from a file."},
+    {"--raw, -no-cnv", NULL, cli_parse_switch, FIELD(raw), NULL, "Continue the text itself, with no chat template."},
+    {"-n, --predict, --n-predict", "N", cli_parse_limit, FIELD(max_tokens), "LLAMA_ARG_N_PREDICT",
+     "The most tokens in a reply. Default: no limit."},
+    {"-r, --stop, --reverse-prompt", "TEXT", cli_parse_texts, FIELD(stop), NULL,
+     "End a reply before this text. Repeatable."},
+
+    {"-st, --single-turn", NULL, cli_ignore, 0, NULL, "-p and -f always answer once"},
+    {"--no-display-prompt", NULL, cli_ignore, 0, NULL, "the prompt is never printed"},
+    {"--context-shift", NULL, cli_refuse, 0, NULL, "cria drops no text unasked; a full chat offers to drop turns"},
+};
+
+static const cli_group GROUP = {"Prompt and reply", FLAGS, CRIA_COUNT(FLAGS)};
+
+static cria_status read_texts(settings *s, cria_error *err) {
+    s->interactive = !s->prompt_text && !s->prompt_path && isatty(STDIN_FILENO);
+    bool has_system = s->system_text || s->system_path;
+    if (s->raw && s->interactive)
+        return cria_fail(err, CRIA_ERR_INVALID, "--raw needs a text to continue; give -p TEXT or -f FILE");
+    if (s->raw && (has_system || s->chat.chat_template.len || s->chat.template_kwargs ||
+                   s->chat.reasoning_budget != CRIA_UNLIMITED))
+        return cria_fail(err, CRIA_ERR_INVALID,
+                         "--raw has no use for -sys, --reasoning-budget or a chat template; leave one side out");
+    if (has_system)
+        CRIA_TRY(cli_read_input(s->system_text, s->system_path, "-sys or -sysf", CLI_MAX_INPUT_BYTES, &s->system, err));
+    if (s->interactive) return CRIA_OK;
+    CRIA_TRY(cli_read_input(s->prompt_text, s->prompt_path, "-p or -f", CLI_MAX_INPUT_BYTES, &s->prompt, err));
+    if (s->prompt.len || s->raw) return CRIA_OK;
+    return cria_fail(err, CRIA_ERR_INVALID, "the prompt is empty; give -p TEXT, or start a chat from a terminal");
+}
+
+/* All that can be checked without the model, which may take minutes to arrive. */
+static cria_status read_settings(settings *s, const cli_line *line, cria_error *err) {
+    CRIA_TRY(cli_read(line, &GROUP, s, err));
+    CRIA_TRY(cli_read_engine_options(line, 1, &s->engine, err));
+    CRIA_TRY(cli_chat_settings_init(&s->chat, line, err));
+    CRIA_TRY(cli_sampling_init(&s->sampling, line, NULL, err));
+    return read_texts(s, err);
+}
+
+static cria_status continue_text(cli_runtime runtime, const settings *s, cria_request_options request,
+                                 cria_error *err) {
+    CRIA_TRY(cria_tokenize(runtime.model, cria_buffer_view(&s->prompt), CRIA_ADD_SPECIAL | CRIA_PARSE_SPECIAL,
+                           &request.prompt, err));
+    cria_finish finish;
+    cria_status status = cli_stream(runtime.engine, &request, NULL, &finish, err);
+    cria_free(request.prompt.data);
+    return status;
+}
+
+static cria_status chat(cli_runtime runtime, const settings *s, cria_request_options request, cria_error *err) {
+    if (cria_model_describe_template(runtime.model)->source.len == 0)
+        return cria_fail(err, CRIA_ERR_UNSUPPORTED,
+                         "this model has no chat template; give --raw to continue a text, or --chat-template-file");
+    cli_conversation conversation = {.runtime = runtime, .request = request, .chat = cli_chat_options(&s->chat)};
+    cria_finish finish;
+    cria_status status = cli_conversation_init(&conversation, cria_buffer_view(&s->system), err);
+    if (status == CRIA_OK)
+        status = s->interactive ? cli_interact(&conversation, err)
+                                : cli_conversation_ask(&conversation, cria_buffer_view(&s->prompt), &finish, err);
+    cli_conversation_deinit(&conversation);
+    return status;
+}
+
+static cria_status generate(cli_runtime runtime, settings *s, const cli_line *line, cria_error *err) {
+    if (!cria_model_describe(runtime.model)->generates)
+        return cria_fail(err, CRIA_ERR_UNSUPPORTED, "this model does not generate text; try 'cria embed'");
+    cli_sampling_deinit(&s->sampling);
+    CRIA_TRY(cli_sampling_init(&s->sampling, line, runtime.model, err));
+    cria_request_options request;
+    cria_request_options_init(&request, sizeof request, runtime.model);
+    request.sampling = &s->sampling.settings;
+    request.max_tokens = s->max_tokens;
+    request.stop = (cria_str_span){s->stop.data, s->stop.len};
+    cria_grammar *grammar; /* A chat replaces it with one that leaves the reasoning free. */
+    CRIA_TRY(cli_compile_grammar(&s->chat, runtime.model, &grammar, err));
+    request.grammar = grammar;
+    cria_status status = s->raw ? continue_text(runtime, s, request, err) : chat(runtime, s, request, err);
+    cria_grammar_destroy(grammar);
+    return status;
+}
+
+static cria_status run(const cli_line *line, cria_error *err) {
+    settings s = {.max_tokens = CRIA_UNLIMITED};
+    cli_runtime runtime = {0};
+    cria_status status = read_settings(&s, line, err);
+    if (status == CRIA_OK)
+        status = cli_runtime_open(&runtime, line, &s.engine, cria_buffer_view(&s.chat.chat_template), err);
+    if (status == CRIA_OK) status = generate(runtime, &s, line, err);
+    cli_runtime_close(&runtime);
+    cli_sampling_deinit(&s.sampling);
+    cli_chat_settings_deinit(&s.chat);
+    cria_buffer_deinit(&s.prompt);
+    cria_buffer_deinit(&s.system);
+    cria_free(s.stop.data);
+    return status;
+}
+
+const cli_command cli_run_command = {
+    .name = "run",
+    .summary = "Chat with a model, or have it answer once",
+    .description =
+        "Opens a chat. Given -p, -f or piped input, it answers once and exits. Only the reply goes to stdout;\n"
+        "reasoning, timings and progress go to stderr.\n\n"
+        "  cria run -hf HuggingFaceTB/SmolLM2-1.7B-Instruct:Q8_0\n"
+        "  cria run -m model.gguf -p 'Why is the sky blue?' --temp 0\n"
+        "  git diff | cria run -m model.gguf -sys 'Write a commit message.'\n"
+        "  cria run -m model.gguf --raw -p 'Once upon a time' -n 100 --seed 1\n"
+        "  cria run -m model.gguf -p 'List three colours as JSON.' -j '{\"type\": \"array\"}'\n",
+    .groups = {&GROUP, &cli_model_group, &cli_engine_group, &cli_device_group, &cli_draft_group, &cli_chat_group,
+               &cli_sampling_group},
+    .run = run,
+    .assist = cli_runtime_assist,
+};

@@ -1,0 +1,246 @@
+#include "cli/flags/model_flags.h"
+
+#include "cli/terminal.h"
+#include "format/mix.h"
+#include "hub/hub.h"
+#include "load/assist.h"
+
+#include <stdlib.h>
+
+/* ---- The model ---- */
+
+static cria_status parse_path(const char *text, void *field, CLI_UNUSED cria_error *err) {
+    cli_model_choice *choice = field;
+    *choice = (cli_model_choice){.path = text, .quant = choice->quant};
+    return CRIA_OK;
+}
+
+static cria_status parse_hub_name(const char *text, void *field, CLI_UNUSED cria_error *err) {
+    cli_model_choice *choice = field;
+    *choice = (cli_model_choice){.hub_name = text, .quant = choice->quant};
+    return CRIA_OK;
+}
+
+static cria_status parse_quant(const char *text, void *field, cria_error *err) {
+    *(const char **)field = text;
+    return cria_mix_check(text, err);
+}
+
+static cria_status parse_offline(const char *text, CLI_UNUSED void *field, cria_error *err) {
+    bool offline;
+    CRIA_TRY(cli_parse_switch(text, &offline, err));
+    return !offline || setenv("HF_HUB_OFFLINE", "1", true) == 0 ? CRIA_OK : cria_no_memory(err);
+}
+
+static cria_status parse_hub_token(const char *text, CLI_UNUSED void *field, cria_error *err) {
+    return setenv("HF_TOKEN", text, true) == 0 ? CRIA_OK : cria_no_memory(err);
+}
+
+static const cli_flag MODEL_FLAGS[] = {
+    {"-m, --model", "PATH", parse_path, 0, "LLAMA_ARG_MODEL", "A GGUF file or a Hugging Face folder."},
+    {"-hf, -hfr, --hf-repo", "OWNER/REPO[:QUANT]", parse_hub_name, 0, "LLAMA_ARG_HF_REPO",
+     "A model on the Hugging Face hub, downloaded once. QUANT picks a GGUF file, or acts as --quant."},
+    {"--quant", "TYPE", parse_quant, offsetof(cli_model_choice, quant), NULL,
+     "Quantise while loading. Q8_0 is close to the original; Q4_K_M and Q4_0 are smaller and faster."},
+    {"--offline", NULL, parse_offline, 0, "LLAMA_ARG_OFFLINE", "Use only what has been downloaded."},
+    {"-hft, --hf-token", "TOKEN", parse_hub_token, 0, NULL, "For private and gated models. Default: HF_TOKEN."},
+
+    {"-hff, --hf-file", "FILE", cli_refuse, 0, "LLAMA_ARG_HF_FILE", "choose the file with -hf OWNER/REPO:QUANT"},
+    {"-mu, --model-url", "URL", cli_refuse, 0, "LLAMA_ARG_MODEL_URL", "download the file and give it to -m"},
+    {"--lora, --lora-scaled", "FILE", cli_refuse, 0, NULL, "merge the adapter into the model first"},
+    {"-mm, --mmproj", "FILE", cli_refuse, 0, "LLAMA_ARG_MMPROJ", "cria takes text only; leave it out"},
+    {"--override-kv", "KEY=VALUE", cli_refuse, 0, NULL, "cria follows the model's file; change the file"},
+    {"--rope-scaling, --rope-scale, --rope-freq-base, --rope-freq-scale, --yarn-orig-ctx", "VALUE", cli_refuse, 0, NULL,
+     "cria follows the model's file; change the file"},
+    {"--no-mmproj", NULL, cli_ignore, 0, NULL, "cria takes text only"},
+    {"--no-mmap, --mmap, --mlock", NULL, cli_ignore, 0, NULL, "cria decides how to hold each tensor"},
+};
+
+const cli_group cli_model_group = {"Model", MODEL_FLAGS, CRIA_COUNT(MODEL_FLAGS)};
+
+/* Sets the path, which may then borrow from `found`, as may the type. */
+static cria_status find_files(cli_model_choice *choice, bool vocab_only, cria_hub_model *found, cria_error *err) {
+    if (!choice->path && !choice->hub_name)
+        return cria_fail(err, CRIA_ERR_INVALID,
+                         "no model was named; give -m PATH, or -hf HuggingFaceTB/SmolLM2-1.7B-Instruct for example");
+    if (!choice->hub_name) return CRIA_OK;
+    cria_hub_options options = {.vocab_only = vocab_only, .progress = cli_progress()};
+    CRIA_TRY(cria_hub_fetch(choice->hub_name, options, found, err));
+    choice->path = found->path;
+    if (!choice->quant && found->quant[0]) choice->quant = found->quant;
+    return CRIA_OK;
+}
+
+cria_status cli_load_choice(cli_model_choice choice, cria_model_options options, cria_model **out, cria_error *err) {
+    *out = NULL;
+    if (options.vocab_only && choice.quant) cli_note("--quant has no effect: no weights are read");
+    cria_hub_model found;
+    CRIA_TRY(find_files(&choice, options.vocab_only, &found, err));
+    options.progress = cli_progress();
+    options.quant = options.vocab_only ? NULL : choice.quant;
+    cria_status status = cria_model_load(choice.path, &options, out, err);
+    cli_progress_end();
+    return status;
+}
+
+cria_status cli_assist_choice(cli_model_choice choice, uint32_t n_threads, cria_error *err) {
+    cria_hub_model found;
+    CRIA_TRY(find_files(&choice, false, &found, err));
+    return cria_model_assist(choice.path, choice.quant, n_threads, err);
+}
+
+static cria_status load_named(const cli_line *line, cria_model_options options, cria_model **out, cria_error *err) {
+    cli_model_choice choice = {0};
+    CRIA_TRY(cli_read(line, &cli_model_group, &choice, err));
+    return cli_load_choice(choice, options, out, err);
+}
+
+cria_status cli_load_vocabulary(const cli_line *line, cria_model **out, cria_error *err) {
+    cria_model_options options;
+    cria_model_options_init(&options, sizeof options);
+    options.vocab_only = true;
+    return load_named(line, options, out, err);
+}
+
+/* ---- The engine ---- */
+
+#define FIELD(name) offsetof(cria_engine_options, name)
+
+static const cli_flag ENGINE_FLAGS[] = {
+    {"-c, --ctx-size", "N", cli_parse_count, FIELD(n_ctx), "LLAMA_ARG_CTX_SIZE",
+     "Tokens of context, over all sequences. Default: the model's own, or what memory allows."},
+    {"-t, --threads", "N", cli_parse_auto, FIELD(n_threads), "LLAMA_ARG_THREADS", "Default: one per physical core."},
+    {"-ub, --ubatch-size", "N", cli_parse_positive, FIELD(n_ubatch), "LLAMA_ARG_UBATCH",
+     "The most tokens in one step. It changes speed and memory, never a result."},
+    {"-np, --parallel", "N", cli_parse_auto, FIELD(n_sequences), "LLAMA_ARG_N_PARALLEL",
+     "Sequences that run at once. Each gets an equal share of the context."},
+    {"-kvu, --kv-unified", NULL, cli_parse_switch, FIELD(kv_unified), "LLAMA_ARG_KV_UNIFIED",
+     "Let each of those use the whole context."},
+    {"-no-kvu, --no-kv-unified", NULL, cli_parse_negation, FIELD(kv_unified), "LLAMA_ARG_NO_KV_UNIFIED",
+     "Undo --kv-unified."},
+    {"-ctk, --cache-type-k", "TYPE", cli_parse_text, FIELD(cache_type_k), "LLAMA_ARG_CACHE_TYPE_K",
+     "How the cache holds keys: f32, f16 (the default) or q8_0."},
+    {"-ctv, --cache-type-v", "TYPE", cli_parse_text, FIELD(cache_type_v), "LLAMA_ARG_CACHE_TYPE_V", "And values."},
+    {"-ctxcp, --ctx-checkpoints", "N", cli_parse_count, FIELD(n_checkpoints), "LLAMA_ARG_CTX_CHECKPOINTS",
+     "Saved states that let a recurrent model reuse a prompt's start."},
+
+    {"-b, --batch-size", "N", cli_ignore, 0, "LLAMA_ARG_BATCH", "-ub alone sets the size of a step"},
+    {"-tb, --threads-batch", "N", cli_ignore, 0, NULL, "-t sets the threads for prompts too"},
+    {"-fa, --flash-attn", "MODE", cli_ignore, 0, "LLAMA_ARG_FLASH_ATTN", "attention is always tiled"},
+    {"--no-warmup", NULL, cli_ignore, 0, NULL, "cria needs no warm-up"},
+};
+
+const cli_group cli_engine_group = {"Engine", ENGINE_FLAGS, CRIA_COUNT(ENGINE_FLAGS)};
+
+cria_status cli_read_engine_options(const cli_line *line, uint32_t n_sequences, cria_engine_options *out,
+                                    cria_error *err) {
+    cria_engine_options_init(out, sizeof *out);
+    out->n_sequences = 0;
+    out->kv_unified = false;
+    CRIA_TRY(cli_read(line, &cli_engine_group, out, err));
+    if (out->n_sequences == 0) {
+        out->n_sequences = n_sequences;
+        out->kv_unified = true;
+    }
+    return CRIA_OK;
+}
+
+/* ---- Drafting ---- */
+
+typedef struct {
+    cria_engine_options options;
+    const char *hub_name;
+} draft_settings;
+
+#define DRAFT_FIELD(name) offsetof(draft_settings, options.name)
+
+static const cli_flag DRAFT_FLAGS[] = {
+    {"--spec-type", "TYPES", cli_parse_text, DRAFT_FIELD(spec_type), "LLAMA_ARG_SPEC_TYPE",
+     "Such as none, ngram or ngram,draft-mtp. Default: n-grams, and the drafter if one is named."},
+    {"-md, --spec-draft-model, --model-draft", "PATH", cli_parse_text, DRAFT_FIELD(draft_path),
+     "LLAMA_ARG_SPEC_DRAFT_MODEL", "A small model with the same vocabulary, or a drafter trained for this model."},
+    {"-hfd, -hfrd, --spec-draft-hf, --hf-repo-draft", "OWNER/REPO[:QUANT]", cli_parse_text,
+     offsetof(draft_settings, hub_name), "LLAMA_ARG_SPEC_DRAFT_HF_REPO", "The same, from the hub."},
+    {"--spec-draft-quant", "TYPE", cli_parse_text, DRAFT_FIELD(draft_quant), NULL,
+     "For a drafter stored as floats: a type as for --quant, or none. Default: Q8_0."},
+    {"--spec-draft-n-max, --draft-max, --draft", "N", cli_parse_limit, DRAFT_FIELD(n_draft_max),
+     "LLAMA_ARG_SPEC_DRAFT_N_MAX", "The longest draft. Below it, the length follows the measured gain."},
+    {"--spec-draft-n-min, --draft-min", "N", cli_parse_count, DRAFT_FIELD(n_draft_min), "LLAMA_ARG_SPEC_DRAFT_N_MIN",
+     "The shortest. Equal to the longest, it fixes the length, and -md then drafts alone."},
+
+    {"--spec-draft-p-min, --draft-p-min", "X", cli_ignore, 0, "LLAMA_ARG_SPEC_DRAFT_P_MIN",
+     "a draft's length follows the measured gain"},
+    {"--spec-draft-p-split, --draft-p-split", "X", cli_ignore, 0, NULL, "drafts do not branch"},
+    {"-ngld, --spec-draft-ngl, --gpu-layers-draft, --n-gpu-layers-draft, -td, --threads-draft, -ctkd, "
+     "--cache-type-k-draft, -ctvd, --cache-type-v-draft",
+     "VALUE", cli_ignore, 0, NULL, "cria sets the drafter up to match the model"},
+    {"--spec-default", NULL, cli_ignore, 0, NULL, "n-gram drafting is on by default"},
+    {"--spec-ngram-simple-size-n, --spec-ngram-simple-size-m, --spec-ngram-simple-min-hits, --spec-ngram-map-k-size-n, "
+     "--spec-ngram-map-k-size-m, --spec-ngram-map-k-min-hits, --spec-ngram-map-k4v-size-n, "
+     "--spec-ngram-map-k4v-size-m, --spec-ngram-map-k4v-min-hits, --spec-ngram-mod-n-match, --spec-ngram-mod-n-min, "
+     "--spec-ngram-mod-n-max",
+     "N", cli_ignore, 0, NULL, "cria has one n-gram drafter, which needs no tuning"},
+};
+
+const cli_group cli_draft_group = {"Drafting (it changes the speed, never the text)", DRAFT_FLAGS,
+                                   CRIA_COUNT(DRAFT_FLAGS)};
+
+/* Afterwards the options may borrow from `found`. */
+static cria_status read_drafting(const cli_line *line, cria_engine_options *options, cria_hub_model *found,
+                                 cria_error *err) {
+    draft_settings settings = {.options = *options};
+    CRIA_TRY(cli_read(line, &cli_draft_group, &settings, err));
+    *options = settings.options;
+    if (!settings.hub_name) return CRIA_OK;
+    if (options->draft_path) return cria_fail(err, CRIA_ERR_INVALID, "-md and -hfd both name a drafter; give only one");
+    CRIA_TRY(cria_hub_fetch(settings.hub_name, (cria_hub_options){.progress = cli_progress()}, found, err));
+    options->draft_path = found->path;
+    if (!options->draft_quant && found->quant[0]) options->draft_quant = found->quant;
+    return CRIA_OK;
+}
+
+/* ---- Running ---- */
+
+cria_status cli_runtime_open(cli_runtime *runtime, const cli_line *line, const cria_engine_options *options,
+                             cria_str chat_template, cria_error *err) {
+    *runtime = (cli_runtime){0};
+    cria_engine_options engine_options = *options;
+    cria_hub_model drafter;
+    CRIA_TRY(read_drafting(line, &engine_options, &drafter, err));
+    cria_model_options model_options;
+    cria_model_options_init(&model_options, sizeof model_options);
+    model_options.n_threads = options->n_threads;
+    model_options.chat_template = chat_template;
+    model_options.engine = &engine_options;
+    cli_devices devices = {0};
+    CRIA_TRY(cli_read(line, &cli_device_group, &devices, err));
+    cli_place(&devices, &model_options);
+    CRIA_TRY(load_named(line, model_options, &runtime->model, err));
+    return cria_engine_create(runtime->model, &engine_options, &runtime->engine, err);
+}
+
+cria_status cli_runtime_assist(const cli_line *line, cria_error *err) {
+    cli_model_choice choice = {0};
+    cria_engine_options options;
+    CRIA_TRY(cli_read(line, &cli_model_group, &choice, err));
+    CRIA_TRY(cli_read_engine_options(line, 1, &options, err));
+    return cli_assist_choice(choice, options.n_threads, err);
+}
+
+void cli_runtime_close(cli_runtime *runtime) {
+    cria_engine_destroy(runtime->engine);
+    cria_model_destroy(runtime->model);
+    *runtime = (cli_runtime){0};
+}
+
+cria_status cli_finish_request(cria_request *request, const char *what, cria_error *err) {
+    const cria_event *event;
+    cria_status status;
+    do {
+        cria_request_stats stats;
+        cria_request_read_stats(request, &stats, sizeof stats);
+        if (what) cli_progress_show(what, stats.n_processed, stats.n_prompt, CLI_TOKENS);
+    } while ((status = cria_request_poll(request, -1, &event, err)) == CRIA_OK);
+    if (what) cli_progress_end();
+    return status == CRIA_DONE ? CRIA_OK : status;
+}

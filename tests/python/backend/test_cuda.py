@@ -1,0 +1,126 @@
+"""The CUDA plug-in's own sources on the emulated GPU of tests/cuda/emulation."""
+
+import json
+
+import pytest
+import tiny_models
+from gpu_cases import ARCHITECTURES, DRAFTERS, EIGHT_BITS, SPLITS, write_case
+from harness import BUILD, cria, tool
+from model.test_drafters import TOLERANCE, error_of
+from serving import serve
+from tiny_drafters import write_pair
+
+pytestmark = pytest.mark.cuda
+
+
+def gpu(**settings):
+    """The environment for a machine with the settings of emulation/machine.h."""
+    own = {f"CRIA_EMULATED_{name.upper()}": str(value) for name, value in settings.items()}
+    return own | {"CRIA_PLUGIN_DIR": str(BUILD / "tests/cuda/emulation")}
+
+
+SMALL_GPU = gpu(shared_bytes=32 << 10)
+
+
+def check(program, *arguments, env):
+    assert b"[       OK ]" in tool(program, *arguments, env=env).stdout
+
+
+def agreement(name, folder, settings, env):
+    lines = tool("gpu_agreement", *write_case(name, folder, settings), env=env).stdout.splitlines()
+    return json.loads(next(line for line in lines if line.startswith(b"{")))
+
+
+def test_the_emulation_reproduces_a_real_gpu(outside_data):
+    recording = outside_data / "warp-primitives.json"
+    if not recording.exists():
+        pytest.skip(f"{recording} is absent")
+    tool("replay_recording", recording)
+
+
+def test_operators_agree_with_the_cpu():
+    check("test_operators", "gpu", env=gpu())
+
+
+def test_the_back_end():
+    check("gpu_checks", env=gpu())
+
+
+@pytest.mark.parametrize("pattern", ["every_type_is_*", "long_rows_*"])
+def test_products_with_turings_instructions(pattern):
+    check("gpu_checks", pattern, env=gpu(capability=75))
+
+
+@pytest.mark.parametrize("pattern", ["products_*", "experts_*"])
+def test_products_with_little_shared_memory(pattern):
+    check("test_operators", "gpu", pattern, env=SMALL_GPU)
+
+
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_each_architecture(name, tmp_path):
+    assert agreement(name, tmp_path, ARCHITECTURES[name], gpu())["device"] == "GPU 0 Emulated GPU"
+
+
+@pytest.mark.parametrize("name", DRAFTERS)
+def test_each_drafter(name, tmp_path):
+    agreement(name, tmp_path, {}, gpu())
+
+
+@pytest.mark.parametrize("name", DRAFTERS)
+def test_a_drafters_logits_match_the_recorded_reference(name, tmp_path, monkeypatch):
+    """A wrong guess changes no reply, so the test above would not notice."""
+    for variable, value in gpu().items():
+        monkeypatch.setenv(variable, value)
+    setup = write_pair(name, tmp_path)
+    on_gpu = error_of(name, setup, n_gpu_layers=99)
+    assert on_gpu < TOLERANCE and on_gpu != error_of(name, setup)
+
+
+def test_a_model_that_drafts_for_itself_is_always_right(tmp_path):
+    settings = {"drafter": tmp_path / "qwen3", "spec_type": "draft-simple"}
+    seen = agreement("qwen3", tmp_path, settings, gpu(capability=75))
+    assert seen["accepted"] >= 0.8 * seen["drafted"]  # The drafter does not see the penalties.
+
+
+@pytest.mark.parametrize("name", SPLITS)
+def test_a_split_between_cpu_and_gpu(name, tmp_path):
+    device = agreement(name, tmp_path, SPLITS[name], gpu())["device"]
+    assert "CPU" in device and "GPU 0" in device
+
+
+@pytest.mark.parametrize("name", ["qwen35moe", "assistant"])
+def test_a_split_between_two_gpus(name, tmp_path):
+    device = agreement(name, tmp_path, {"first_share": 0.4}, gpu(devices=2))["device"]
+    assert "GPU 0" in device and "GPU 1" in device
+
+
+@pytest.mark.parametrize("name", [*ARCHITECTURES, "dflash"])
+def test_a_gpu_with_little_shared_memory_uses_cublas(name, tmp_path):
+    assert "cuBLAS" in agreement(name, tmp_path, {"quant": "Q8_0"} | EIGHT_BITS, SMALL_GPU)["device"]
+
+
+@pytest.fixture
+def llama(tmp_path):
+    return tiny_models.write_folder("llama", tmp_path)
+
+
+def test_the_gpu_is_used_only_when_asked_for(llama):
+    command = ["run", "-m", llama, "--raw", "-p", "a", "-n", 2, "-t", 1, "-c", 64]
+    cria(*command, env=gpu(kernels=0))
+    failed = cria(*command, "-ngl", "all", env=gpu(kernels=0), check=False)
+    assert failed.returncode == 1 and b"emulated fault" in failed.stderr
+
+
+def test_a_model_that_does_not_fit_is_refused_with_the_amounts(llama):
+    done = cria("run", "-m", llama, "-p", "a", "-ngl", "all", env=gpu(memory_bytes=1 << 20), check=False)
+    assert done.returncode == 1 and b"MiB for the weights, and 1.0 of 1.0 MiB are free" in done.stderr
+
+
+def test_a_fault_fails_requests_and_health_but_not_the_server(llama):
+    with serve("-m", llama, "-ngl", "all", "-t", 1, "-c", 128, env=gpu(kernels=300)) as server:
+        assert server.json("/completion", {"prompt": "a", "n_predict": 2})["tokens_predicted"] == 2
+        server.json("/health")
+        for _ in range(2):
+            failed = server.call("/completion", {"prompt": "a", "n_predict": 50, "ignore_eos": True})
+            assert failed.status == 500 and "emulated fault" in failed.text
+            server.json("/health", status=503)

@@ -1,0 +1,155 @@
+"""Published models against transformers in float32.
+
+Run this file, with PYTHONPATH=tests/python/support, to record the likeliest tokens of SmolLM2 again, which let the
+default tests do without PyTorch.
+"""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tiny_reference
+from forward import F32_CACHE, convert, embedding, log_softmax, logits, mean_kl, relative_error
+from harness import RECORDINGS, SMOL, cria, download
+from llama_cpp_peer import Peer
+from tokenizers import Tokenizer
+
+GPL = Path("/usr/share/common-licenses/GPL-3")
+RECORDED = RECORDINGS / "smollm2_reference.npz"
+
+
+def gpl_tokens(folder, count=512):
+    if not GPL.exists():
+        pytest.skip(f"{GPL} is absent")
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer.no_truncation()
+    return tokenizer.encode(GPL.read_text(), add_special_tokens=False).ids[:count]
+
+
+def with_the_rest(logprobs):
+    """One more column, for all the other tokens together."""
+    return np.c_[logprobs, np.log(np.maximum(1 - np.exp(logprobs).sum(axis=1), 1e-7))]
+
+
+def test_smollm2_matches_the_recorded_probabilities(smol):
+    recorded = np.load(RECORDED)
+    got = np.take_along_axis(log_softmax(logits(smol, tokens=gpl_tokens(smol))), recorded["ids"].astype(int), axis=1)
+    assert mean_kl(with_the_rest(recorded["logprobs"].astype(float)), with_the_rest(got)) <= 2e-5
+
+
+@pytest.fixture(scope="module")
+def peer(llama_cpp, tmp_path_factory):
+    return Peer(llama_cpp, tmp_path_factory.mktemp("peer"))
+
+
+@pytest.fixture(scope="module")
+def smol_logits(smol):
+    return tiny_reference.run(smol, gpl_tokens(smol)).logits[0].numpy()
+
+
+@pytest.fixture(scope="module")
+def smol_gguf(smol, peer):
+    path = peer.scratch / "smol.gguf"
+    peer.convert({smol: path})
+    yield path
+    path.unlink()
+
+
+@pytest.mark.full
+def test_smollm2_at_its_own_precision(smol, smol_logits):
+    divergence = mean_kl(smol_logits, logits(smol, tokens=gpl_tokens(smol)))
+    print(f"mean KL divergence {divergence:.2e}")
+    assert divergence <= 2e-5
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("mix", ["Q8_0", "Q4_0", "Q4_K_M"])
+def test_smollm2_quantised_is_as_close_as_in_llama_cpp(mix, smol, smol_logits, smol_gguf, peer):
+    model, tokens = peer.quantise(smol_gguf, peer.scratch / "quantised.gguf", mix), gpl_tokens(smol)
+    ours = mean_kl(smol_logits, logits(model, tokens=tokens))
+    theirs = mean_kl(smol_logits, peer.forward(model, "logits", tokens, cache="f16"))
+    print(f"{mix}: mean KL divergence {ours:.2e}, llama.cpp {theirs:.2e}")
+    assert ours <= 1.15 * theirs
+
+
+MINILM, RERANKER = "sentence-transformers/all-MiniLM-L6-v2", "cross-encoder/ms-marco-MiniLM-L6-v2"
+GENERATORS = [SMOL, "openai-community/gpt2"]
+OTHER_ENCODERS = ["distilbert/distilbert-base-uncased", "FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"]
+
+
+def results(repository, model, tokens):
+    if repository in GENERATORS:
+        return logits(model, "-t", 1, *F32_CACHE, tokens=tokens)
+    return embedding(model, "hidden", tokens)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("repository", [*GENERATORS, MINILM, RERANKER, *OTHER_ENCODERS])
+def test_a_real_model_matches_transformers_from_its_folder_and_its_gguf(repository, tmp_path):
+    folder = download(repository)
+    tokens, converted = gpl_tokens(folder, 150), convert(folder, tmp_path / "model.gguf", "F32")
+    output, got = tiny_reference.run(folder, tokens), results(repository, folder, tokens)
+    error = relative_error(got, (output.logits if repository in GENERATORS else output.hidden_states[-1])[0].numpy())
+    print(repository, error)
+    assert error < 1e-4
+    assert results(repository, converted, tokens).tobytes() == got.tobytes()
+    converted.unlink()
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("repository", [*GENERATORS, MINILM, RERANKER])
+def test_a_real_model_passes_to_and_from_llama_cpp(repository, peer, tmp_path):
+    folder = download(repository)
+    tokens = gpl_tokens(folder, 150)
+    ours, theirs = convert(folder, tmp_path / "ours.gguf", "F32"), tmp_path / "theirs.gguf"
+    peer.convert({folder: theirs})
+    want = results(repository, ours, tokens)
+    assert results(repository, theirs, tokens).tobytes() == want.tobytes()
+    error = relative_error(peer.forward(ours, "logits" if repository in GENERATORS else "hidden", tokens), want)
+    print(repository, "in llama.cpp", error)
+    assert error < (1e-4 if repository == SMOL else 1e-2)  # Its GELU is a table of halves.
+    ours.unlink()
+    theirs.unlink()
+
+
+DOCUMENTS = ["Berlin has 3.5 million inhabitants.", "A cria is a young llama, or a vicuña's [CALF]."]
+
+
+def embed_documents(folder, *flags):
+    return np.array(json.loads(cria("embed", "-m", folder, "-p", "\n".join(DOCUMENTS), *flags, *F32_CACHE).stdout))
+
+
+def encode(folder, *texts):
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer.no_padding()
+    return tokenizer.encode(*texts)
+
+
+@pytest.mark.full
+def test_a_real_embedder_turns_texts_into_unit_means():
+    folder = download(MINILM)
+    for document, got in zip(DOCUMENTS, embed_documents(folder), strict=True):
+        mean = tiny_reference.run(folder, encode(folder, document).ids).hidden_states[-1][0].numpy().mean(axis=0)
+        assert relative_error(got, mean / np.linalg.norm(mean)) < 1e-4
+
+
+@pytest.mark.full
+def test_a_real_reranker_scores_pairs_of_texts():
+    folder, query = download(RERANKER), "How many people live in Berlin?"
+    for document, got in zip(DOCUMENTS, embed_documents(folder, "--query", query), strict=True):
+        pair = encode(folder, query, document)
+        assert (
+            relative_error(got, tiny_reference.run(folder, pair.ids, pair.type_ids.index(1)).logits[0].numpy()) < 1e-4
+        )
+
+
+def record(n_likeliest=8):
+    folder = download(SMOL)
+    logprobs = log_softmax(tiny_reference.run(folder, gpl_tokens(folder)).logits[0].numpy())
+    ids = np.argsort(-logprobs, axis=1)[:, :n_likeliest]
+    np.savez(RECORDED, ids=ids.astype(np.uint16), logprobs=np.take_along_axis(logprobs, ids, 1).astype(np.float32))
+
+
+if __name__ == "__main__":
+    record()

@@ -1,0 +1,63 @@
+"""The shape of the source tree that docs/contributing/architecture.md describes."""
+
+import re
+
+import pytest
+from harness import ROOT
+
+ARCHITECTURE = (ROOT / "docs/contributing/architecture.md").read_text()
+FOLDERS = ["include", *re.findall(r"^\| `(src/\w+|app)` \|", ARCHITECTURE, re.MULTILINE)]
+SOURCES = {
+    file: file.read_text()
+    for folder in FOLDERS
+    for file in (ROOT / folder).rglob("*")
+    if file.suffix in (".c", ".h", ".inc", ".cu", ".cuh")
+}
+
+
+def included_by(file, text):
+    """The project's own headers, from the root, wherever the compiler would find them."""
+    for name in re.findall(r'^\s*#\s*include\s*["<](.+?)[">]', text, re.MULTILINE):
+        paths = [(base / name).resolve() for base in (file.parent, ROOT / "include", ROOT / "src", ROOT / "app")]
+        yield from [path.relative_to(ROOT) for path in paths if path in SOURCES][:1]
+
+
+def rank_of(path):
+    return next(rank for rank, folder in enumerate(FOLDERS) if path.is_relative_to(folder))
+
+
+def included_from_below(file, text):
+    return [str(header) for header in included_by(file, text) if rank_of(header) > rank_of(file.relative_to(ROOT))]
+
+
+def test_the_table_lists_every_folder():
+    assert sorted(FOLDERS) == sorted(["include", "app", *(f"src/{folder.name}" for folder in (ROOT / "src").iterdir())])
+
+
+def test_each_folder_includes_only_those_above_it():
+    assert {str(file): below for file, text in SOURCES.items() if (below := included_from_below(file, text))} == {}
+
+
+@pytest.mark.parametrize(
+    ("file", "line"),
+    [
+        ("src/cache/cache.c", '#include "engine/engine.h"'),
+        ("src/cache/cache.c", "#  include <engine/engine.h>"),
+        ("src/text/chat/chat.c", '#include "../../../src/load/loaded.h"'),
+        ("src/hub/hub.c", '#include "cli/terminal.h"'),
+        ("include/cria.h", '#include "base/span.h"'),
+    ],
+)
+def test_an_include_from_below_would_be_noticed(file, line):
+    assert len(included_from_below(ROOT / file, line)) == 1
+
+
+def test_the_program_generates_only_through_the_public_header():
+    used = {
+        str(header)
+        for file, text in SOURCES.items()
+        if file.is_relative_to(ROOT / "app")
+        for header in included_by(file, text)
+        if header.parts[1] in ("engine", "cache", "graph")
+    }
+    assert used == {"src/engine/profile.h", "src/engine/sampling_settings.h"}

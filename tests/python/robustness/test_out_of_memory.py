@@ -1,0 +1,231 @@
+"""Refusing each demand for memory in turn, those of other libraries too. A quick sweep refuses one demand from each
+chain of callers, and a full one refuses them all."""
+
+import functools
+import http.client
+import json
+import re
+import time
+
+import pytest
+import tiny_drafters
+import tiny_models
+import tokenizer_kit
+from chats import ASK, CONVERSATIONS, FILE, REQUIRED, SYSTEM, TOOLS, calling, say, thinking
+from forward import convert
+from harness import BUILD, tool
+from serving import serve, wait_for
+from shortage import ALL_LATER, Shortage
+from text.test_chat_reply import CALL, FAMILIES, THINK, written_by
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
+
+PROMPT = "Is the café<|im_end|> open at ½ past 9? yes"
+SCHEMA = {
+    "type": "object",
+    "$defs": {"name": {"type": "string", "pattern": "^[a-z]+(-[0-9]{2})?$", "maxLength": 20}},
+    "properties": {
+        "a rather long name": {"$ref": "#/$defs/name"},
+        "size": {"anyOf": [{"type": "number", "minimum": 0.5}, {"enum": ["small", {"x": [1]}]}]},
+        "days": {"type": "array", "items": {"type": "string", "format": "date"}, "minItems": 1},
+    },
+    "required": ["a rather long name"],
+}
+GBNF = 'root ::= (word " "?){2,5} [^a-z]+\nword ::= "yes" | "no" | [a-é]+'
+REQUESTS = {
+    "tools": CONVERSATIONS["calls"] | {"tools": TOOLS[:1], "tool_choice": REQUIRED, "output": CALL},
+    "schema": {"schema": SCHEMA},
+    "chat-schema": {"messages": [SYSTEM, ASK], "response_schema": SCHEMA, "template_kwargs": THINK},
+    "gbnf": {"gbnf": GBNF},
+    "trigger": {"gbnf": "root ::= [a-z] .*", "trigger": "([a-z])"},
+}
+
+
+def sweep(phase, extent, model, **job):
+    as_text = {key: json.dumps(value) for key, value in job.items() if isinstance(value, dict | list)}
+    text = json.dumps({"model": model, "prompt": PROMPT} | job | as_text, default=str)
+    done = tool("starved_library", phase, extent, stdin=text.encode(), timeout=3000, check=False)
+    assert done.returncode == 0, done.stderr.decode()[:3000]
+    counts = json.loads(done.stdout)
+    assert counts["tried"] > 0 or phase == "shutdown"
+    if counts["crashes_in_jansson"]:
+        pytest.xfail(f"all is well but for Jansson's reader: {counts}")
+
+
+def small(name, parent):
+    return tiny_models.write_folder(
+        name, parent, hidden_size=32, intermediate_size=32, num_hidden_layers=1, max_position_embeddings=1024
+    )
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return small("llama", tmp_path_factory.mktemp("model"))
+
+
+@pytest.fixture(params=["quick", pytest.param("all", marks=pytest.mark.full)])
+def extent(request):
+    return request.param
+
+
+def test_loading_a_folder(folder, extent):
+    sweep("load", extent, folder, quant="Q8_0", messages=[ASK])
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize("phase", ["load", "engine", "shutdown"])
+def test_a_gguf_file(folder, tmp_path, phase, extent):
+    sweep(phase, extent, convert(folder, tmp_path / "model.gguf", "Q8_0"), messages=[ASK])
+
+
+@pytest.mark.parametrize("kind", REQUESTS)
+def test_a_request(folder, kind, extent):
+    sweep("request", extent, folder, **REQUESTS[kind])
+
+
+@pytest.mark.sanitized
+def test_an_embedding(tmp_path, extent):
+    sweep("request", extent, small("bert", tmp_path))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", ["mixtral", "qwen35", "gemma4-e2b", "gpt-oss-mxfp4", "bert", "qwen3-reranker"])
+@pytest.mark.parametrize("phase", ["load", "engine", "request"])
+def test_other_architectures(tmp_path, name, phase):
+    sweep(phase, "quick", tiny_models.write_folder(name, tmp_path))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", ["eagle3", "dspark", "mtp"])
+@pytest.mark.parametrize("phase", ["engine", "request"])
+def test_drafters(tmp_path, name, phase):
+    setup = tiny_drafters.write_pair(name, tmp_path)
+    sweep(phase, "quick", setup["target"], draft=setup.get("drafter"), spec_type=setup.get("spec_type"))
+
+
+def word_piece():
+    pieces = ["[UNK]", "is", "the", "caf", "##e", "?"]
+    tokenizer = Tokenizer(models.WordPiece({piece: n for n, piece in enumerate(pieces)}, unk_token="[UNK]"))
+    tokenizer.normalizer, tokenizer.pre_tokenizer = normalizers.BertNormalizer(), pre_tokenizers.BertPreTokenizer()
+    return tokenizer
+
+
+def unigram():
+    tokenizer = Tokenizer(models.Unigram([("<unk>", 0), ("▁", -1.5), ("▁the", -2), ("e", -3), ("é", -4)], 0))
+    tokenizer.normalizer, tokenizer.pre_tokenizer = normalizers.NFKC(), pre_tokenizers.Metaspace()
+    return tokenizer
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("make", [tokenizer_kit.byte_level, tokenizer_kit.llama2, word_piece, unigram])
+@pytest.mark.parametrize("phase", ["load", "request"])
+def test_other_tokenizers(tmp_path, make, phase):
+    sweep(phase, "quick", tokenizer_kit.save(make(), tmp_path), vocab_only=True)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("phase", ["load", "request"])
+def test_a_vocabulary_as_llama_cpp_stores_it(tmp_path, phase):
+    keys = tokenizer_kit.standard_keys(tokenizer_kit.byte_level())
+    path = tokenizer_kit.write_gguf(tmp_path / "vocab.gguf", model="gpt2", pre="qwen2", **keys)
+    sweep(phase, "quick", path, vocab_only=True)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("phase", ["load", "request"])
+def test_published_templates(vocabulary, published, family, phase):
+    source = published(family)
+    output = written_by(source, calling([FILE], **thinking("Hm.")))
+    chat = CONVERSATIONS["calls"] | {"template_kwargs": THINK, "output": output}
+    sweep(phase, "quick", vocabulary.folder, vocab_only=True, template=source, **chat)
+
+
+# ---- The server ----
+
+CHAT = {"max_tokens": 3, "seed": 1, "cache_prompt": False}
+BILLED = "x-anthropic-billing-header: a=1;\nBe brief."
+NATIVE_TOOL = {"name": "ping", "description": "Pings.", "strict": True}
+TEXT_BLOCK = {"type": "text", "text": "Hi"}
+BODIES = {
+    "/v1/chat/completions": CHAT
+    | {"messages": [say("system", BILLED), ASK], "reasoning_effort": "low", "logprobs": True},
+    "/v1/completions": CHAT | {"prompt": "Hi", "echo": True, "logprobs": 2, "stream": True},
+    "/completion": CHAT
+    | {"prompt": [5, 6], "response_fields": ["prompt", "content"], "logit_bias": {"no": 2, "7": -1}},
+    "/v1/embeddings": {"input": ["a", "b"], "dimensions": 4},
+    "/tokenize": {"content": PROMPT, "with_pieces": True},
+    "/props": None,
+    "/v1/messages": CHAT
+    | {
+        "system": "Be brief.",
+        "messages": [
+            say("user", [TEXT_BLOCK]),
+            say("assistant", [{"type": "thinking", "thinking": "Hm"}, {"type": "tool_use", "id": "a", "name": "ping"}]),
+            say("user", [{"type": "tool_result", "tool_use_id": "a", "content": [TEXT_BLOCK]}]),
+        ],
+        "tools": [NATIVE_TOOL | {"input_schema": {"type": "object"}}],
+        "tool_choice": {"type": "any", "disable_parallel_tool_use": True},
+        "thinking": {"type": "disabled"},
+        "stop_sequences": ["never"],
+        "max_tokens": 70,
+    },
+    "/v1/responses": CHAT
+    | {
+        "instructions": "Be brief.",
+        "input": [
+            say("assistant", [TEXT_BLOCK]),
+            {"type": "function_call", "call_id": "a", "name": "ping", "arguments": "{}"},
+            {"type": "function_call_output", "call_id": "a", "output": "pong"},
+        ],
+        "tools": [NATIVE_TOOL | {"type": "function"}],
+        "reasoning": {"effort": "none"},
+        "stream": True,
+    },
+}
+# Shows all that it is given, so that a field that went missing changes the count of tokens.
+TELLING_TEMPLATE = "{{ messages | tojson }}{{ enable_thinking }}{{ reasoning_effort }}"
+VARYING = re.compile(r'"(\w*id|created|\w+_at)":("[^"]*"|\d+)|"timings":\{[^}]*\}')
+
+
+def answer_of(server, route):
+    """None if the server admits that memory ran out, or hangs up."""
+    try:
+        response = server.call(route, BODIES[route])
+    except (http.client.HTTPException, ConnectionError):
+        return None
+    is_error = response.status == 503 or response.headers["Content-Type"] == "text/event-stream"
+    if is_error and "out of memory" in response.text.strip().splitlines()[-1]:
+        return None
+    return response.status, sorted(response.headers), VARYING.sub("", response.text)
+
+
+def starve_server(folder, tmp_path, route, every):
+    shortage = Shortage.at(tmp_path / "shortage")
+    flags = ["-m", folder, "-t", 1, "--pooling", "mean", "--spec-type", "none", "--chat-template", TELLING_TEMPLATE]
+    command, environment = [BUILD / "tests" / "starved_cria", "serve"], {"SHORTAGE_FILE": str(tmp_path / "shortage")}
+    with serve(*flags, command=command, env=environment) as server:
+        ask = functools.partial(answer_of, server, route)
+        usual = ask()
+        assert usual[0] == 200, usual
+        # The C library keeps a few finished threads, so let it have them before anything is counted.
+        for connection in [server.send("/health") for _ in range(8)]:
+            connection.getresponse()
+        time.sleep(0.3)
+        n_held, n_failed = shortage.n_held, 0
+        for demand in shortage.demands_of(ask, every):
+            for n_to_refuse in 1, ALL_LATER:
+                answer = shortage.during(ask, demand, n_to_refuse)
+                assert answer in (usual, None), f"after refusing {n_to_refuse} from demand {demand}"
+                n_failed += answer is None
+        assert n_failed > 20 and ask() == usual
+        wait_for(lambda: shortage.n_held <= n_held, timeout=20)
+
+
+def test_the_server_answers_or_hangs_up_and_lives(folder, tmp_path):
+    starve_server(folder, tmp_path, "/v1/chat/completions", every=False)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("route", BODIES)
+def test_every_demand_of_every_dialect(folder, tmp_path, route):
+    starve_server(folder, tmp_path, route, every=True)

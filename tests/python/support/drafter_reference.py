@@ -1,0 +1,213 @@
+"""What other code computes for the tiny drafters, at each anchor of drafting.py's script. Run this file to record a
+sample of it, so that the default tests need none of that code:
+
+    DEEPSPEC=... DFLASH=... LLAMA_CPP=... python tests/python/support/drafter_reference.py
+
+The variables name checkouts of deepseek-ai/DeepSpec, z-lab/dflash and llama.cpp.
+"""
+
+import os
+import sys
+import tempfile
+from dataclasses import fields
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tiny_drafters
+import tiny_reference
+from drafting import ABSENT, ANCHORS, GUESSES, JOB, TEXT
+from forward import convert
+from harness import RECORDINGS, ROOT, run
+from llama_cpp_peer import build_program
+from tiny_drafters import CONFIGS, DRAFTERS, MASK, VOCABULARY, flattened
+from tiny_models import FULL, N_VOCAB, SLIDING, WINDOW
+
+RECORDED = RECORDINGS / "drafter_reference.npz"
+K = JOB["n_guesses"]
+TRAINERS_OWN = {"max_position_embeddings", "hidden_act", "speculators_model_type", "transformer_layer_config"}
+
+
+def sample(outputs, anchor):
+    """A column that moves along within the draft vocabulary, and the last."""
+    return outputs[:, [VOCABULARY[7 * anchor % len(VOCABULARY)], -1]]
+
+
+def checkout(variable):
+    if variable not in os.environ:
+        pytest.skip(f"{variable} does not name a checkout")
+    return Path(os.environ[variable])
+
+
+class Case:
+    """A drafter's weights, and its target's states over the script's text."""
+
+    def __init__(self, name, setup):
+        import torch
+
+        self.name, self.setup, self.config = name, setup, flattened(CONFIGS[name])
+        self.weights = {key: torch.from_numpy(value) for key, value in tiny_drafters.make_weights(name).items()}
+        self.target = tiny_reference.load(setup["target"])
+        self.embed = self.target.get_input_embeddings()
+        extra = {"return_shared_kv_states": True} if name == "assistant" else {}
+        self.output = self.target(torch.tensor([TEXT]), output_hidden_states=True, **extra)
+        self.states = self.output.hidden_states
+
+    def tokens(self, anchor):
+        """The text up to the anchor, and then the guesses."""
+        import torch
+
+        return torch.tensor([TEXT[: anchor + 1] + GUESSES[anchor + 1 : anchor + 1 + K]])
+
+    def authors_model(self, kind):
+        from transformers import Qwen3Config
+
+        model = kind(Qwen3Config(**CONFIGS[self.name], attn_implementation="eager"))
+        model.load_state_dict(self.weights)
+        return model.eval()
+
+
+def with_confidence(logits, confidence):
+    import torch
+
+    return logits if confidence is None else torch.cat([logits, confidence.sigmoid()[..., None]], dim=-1)
+
+
+def by_trainer(case):
+    import torch
+
+    sys.path.append(str(ROOT / "tools"))
+    from drafter_training.drafters import KINDS, Shape
+
+    taps = [2, 3, 4] if case.name == "eagle3-normed" else tiny_drafters.TAPS
+    given = case.config | {"taps": taps, "n_guesses": K, "mask_token": MASK, "markov_rank": tiny_drafters.RANK}
+    shape, table = Shape(**{field.name: given[field.name] for field in fields(Shape)}), case.embed.weight
+    drafter = KINDS[case.name.split("-")[0]](shape, table, table, torch.from_numpy(VOCABULARY))
+    features = torch.cat([case.states[tap] for tap in taps], dim=-1)
+    if case.name == "eagle3-normed":
+        features = torch.rms_norm(features, features.shape[-1:], case.weights.pop("input_norm.weight"), 1e-5)
+        case.weights = {key.replace("layers.0", "midlayer"): value for key, value in case.weights.items()}
+        norm_before_residual(drafter)
+    else:
+        saved = flattened(drafter.config())
+        assert all(saved[key] == case.config[key] for key in saved.keys() - TRAINERS_OWN), "not the trainer's layout"
+    drafter.load_state_dict(case.weights)
+    for anchor in ANCHORS:
+        guesses = drafter(case.tokens(anchor), features[:, : anchor + K], torch.tensor([[anchor]]))
+        logits = torch.full((1, 1, K, N_VOCAB), float(ABSENT)).index_copy(-1, drafter.vocabulary(), guesses.logits)
+        yield with_confidence(logits, guesses.confidence)[0, 0]
+
+
+def norm_before_residual(drafter):
+    """Adds, to what attention gives, the difference between the normed state and the state."""
+    latest = []
+    drafter.midlayer.hidden_norm.register_forward_hook(lambda _, inputs, normed: latest.append(normed - inputs[0]))
+    drafter.midlayer.self_attn.register_forward_hook(lambda _, __, mixed: mixed + latest[-1])
+
+
+def by_deepspec_eagle3(case):
+    import torch
+    from transformers import DynamicCache
+
+    sys.path.append(str(checkout("DEEPSPEC")))
+    from deepspec.modeling.eagle3.common import extract_eagle3_context_feature
+    from deepspec.modeling.eagle3.qwen3 import Qwen3Eagle3Model
+
+    model = case.authors_model(Qwen3Eagle3Model)
+    features = extract_eagle3_context_feature(case.states, model.target_layer_ids)
+    for anchor in ANCHORS:
+        tokens, cache, positions = case.tokens(anchor), DynamicCache(), torch.arange(anchor + K)[None]
+        context = {"input_ids": tokens[:, 1 : anchor + 1], "position_ids": positions[:, :anchor]}
+        states = [model(features[:, :anchor], **context, past_key_values=cache, attention_mask=torch.ones(1, anchor))]
+        for slot in range(anchor, anchor + K - 1):
+            states.append(model(states[-1][:, -1:], tokens[:, slot + 1, None], positions[:, slot, None], cache))
+        yield model.compute_logits(torch.cat(states, dim=1)[0, -K:])
+
+
+def block_inputs(case, embed, features, anchor, n_rows):
+    import torch
+
+    block = embed(torch.tensor([[TEXT[anchor]] + [MASK] * (n_rows - 1)]))
+    return {"position_ids": torch.arange(anchor + n_rows)[None], "noise_embedding": block}, features[:, :anchor]
+
+
+def by_deepspec_block(case):
+    sys.path.append(str(checkout("DEEPSPEC")))
+    from deepspec.modeling.dspark.common import extract_context_feature
+    from deepspec.modeling.dspark.qwen3 import Qwen3DSparkModel
+
+    model = case.authors_model(Qwen3DSparkModel)
+    features = extract_context_feature(case.states, model.target_layer_ids)
+    for anchor in ANCHORS:
+        inputs, context = block_inputs(case, model.embed_tokens, features, anchor, K)
+        hidden, previous = model._forward_backbone(**inputs, target_hidden_states=context)[0], case.tokens(anchor)[0]
+        step = {"prev_token_ids": previous[anchor:-1], "hidden_states": hidden}
+        _, logits = model.sample_draft_token_step(model.compute_logits(hidden), **step)
+        yield with_confidence(logits, model.predict_confidence_step(**step))
+
+
+def by_z_lab(case):
+    """That code has no window of its own, so it is given the mask that vLLM uses."""
+    import torch
+
+    sys.path.append(str(checkout("DFLASH")))
+    from dflash.model import DFlashDraftModel, extract_context_feature
+
+    model = case.authors_model(DFlashDraftModel)
+    features = extract_context_feature(case.states, model.target_layer_ids)
+    for anchor in ANCHORS:
+        inputs, context = block_inputs(case, case.embed, features, anchor, K + 1)
+        if "sliding_window" in case.config:
+            distance = inputs["position_ids"][0, anchor:, None] - inputs["position_ids"]
+            is_seen = (distance < WINDOW) & ((distance >= 0) | (not case.config.get("causal", True)))
+            inputs["attention_mask"] = torch.where(is_seen, 0, -torch.inf)[None, None]
+        yield case.target.lm_head(model(**inputs, target_hidden=context))[0, 1:]
+
+
+def by_transformers(case):
+    """It is given the keys that the target's own window shows to the anchor."""
+    import torch
+
+    model = tiny_reference.load(case.setup["drafter"])
+    for anchor in ANCHORS:
+        seen = {FULL: slice(0, anchor), SLIDING: slice(anchor - WINDOW + 1, anchor)}
+        cache = {kind: [part[:, :, seen[kind]] for part in both] for kind, both in case.output.shared_kv_states.items()}
+        state, logits = case.states[-1][:, anchor - 1, None], []
+        for token in case.tokens(anchor)[0, anchor:-1]:
+            pair = torch.cat([case.embed(token)[None, None], state], dim=-1)
+            output = model(inputs_embeds=pair, position_ids=torch.tensor([[anchor]]), shared_kv_states=cache)
+            state = output.last_hidden_state
+            logits.append(output.logits[0])
+        yield torch.cat(logits)
+
+
+def by_llama_cpp(target):
+    program = build_program(checkout("LLAMA_CPP"), "llama_cpp_mtp", target)
+    model = convert(target, target / "model.gguf", "F32")
+    done = run(program, model, ANCHORS.start, ANCHORS.stop, K, *TEXT, *GUESSES)
+    return np.frombuffer(done.stdout, np.float32).reshape(len(ANCHORS), K, N_VOCAB)
+
+
+def compute(name, setup):
+    """[anchors, guesses, outputs], as drafting.scripted_outputs arranges them."""
+    if name in tiny_drafters.OWN_HEADS:
+        return by_llama_cpp(setup["target"])
+    import torch
+
+    authors = {"eagle3-deepspec": by_deepspec_eagle3, "-deepspec": by_deepspec_block, "-z-lab": by_z_lab}
+    by_whom = next((by for mark, by in (authors | {"assistant": by_transformers}).items() if mark in name), by_trainer)
+    with torch.no_grad():
+        return torch.stack(list(by_whom(Case(name, setup)))).numpy()
+
+
+def main():
+    recorded = {}
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in DRAFTERS:
+            outputs = compute(name, tiny_drafters.write_pair(name, Path(scratch)))
+            recorded[name] = np.stack(list(map(sample, outputs, ANCHORS)))
+    np.savez(RECORDED, **recorded)
+
+
+if __name__ == "__main__":
+    main()
