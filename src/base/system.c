@@ -1,19 +1,24 @@
 #include "base/system.h"
 
 #include "base/alloc.h"
+#include "base/cgroup.h"
 #include "base/span.h"
+#include "base/system_files.h"
 
-#include <limits.h>
 #include <sched.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/random.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
-enum { HUGE_PAGE_BYTES = 2 << 20, LINE_BYTES = 512 };
+enum {
+    HUGE_PAGE_BYTES = 2 << 20,
+    /* A worker's stack and scratch take about 2 MiB, and most of the memory should be left for the model. */
+    BYTES_FOR_A_THREAD = 8 << 20,
+};
 
 double cria_now_ms(void) {
     struct timespec now;
@@ -26,50 +31,6 @@ uint64_t cria_random_seed(void) {
     return getrandom(&seed, sizeof seed, 0) == sizeof seed ? seed : (uint64_t)(cria_now_ms() * 1e6);
 }
 
-/* What follows `label` on the first line of folder/name that starts with it, or NULL. */
-static char *read_line(const char *folder, const char *name, const char *label, char line[LINE_BYTES]) {
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/%s", folder, name);
-    FILE *file = fopen(path, "re");
-    if (!file) return NULL;
-    char *found = NULL;
-    while (!found && fgets(line, LINE_BYTES, file))
-        if (strncmp(line, label, strlen(label)) == 0) found = line + strlen(label);
-    fclose(file);
-    return found;
-}
-
-static uint64_t read_number(const char *folder, const char *name, const char *label, uint64_t otherwise) {
-    char line[LINE_BYTES], *end, *text = read_line(folder, name, label, line);
-    if (!text) return otherwise;
-    uint64_t number = strtoull(text, &end, 10);
-    return end == text ? otherwise : number;
-}
-
-/* The least that `limit_of` gives for this process's control group and those above it. */
-static uint64_t tightest_limit(uint64_t (*limit_of)(const char *folder)) {
-    static const char root[] = "/sys/fs/cgroup";
-    char line[LINE_BYTES], folder[sizeof root + LINE_BYTES];
-    const char *group = read_line("/proc/self", "cgroup", "0::", line);
-    snprintf(folder, sizeof folder, "%s%.*s", root, group ? (int)strcspn(group, "\n") : 0, group ? group : "");
-    uint64_t limit = UINT64_MAX;
-    for (; strlen(folder) >= sizeof root - 1; *strrchr(folder, '/') = '\0') limit = cria_min(limit, limit_of(folder));
-    return limit;
-}
-
-static uint64_t cpu_limit(const char *folder) {
-    char line[LINE_BYTES], *period_text, *text = read_line(folder, "cpu.max", "", line);
-    if (!text) return UINT64_MAX;
-    uint64_t quota = strtoull(text, &period_text, 10), period = strtoull(period_text, NULL, 10);
-    return quota && period ? cria_ceil_div(quota, period) : UINT64_MAX;
-}
-
-static uint64_t memory_limit(const char *folder) {
-    uint64_t limit = read_number(folder, "memory.max", "", UINT64_MAX);
-    uint64_t used = read_number(folder, "memory.stat", "anon ", 0); /* Cached files give way. */
-    return limit - cria_min(limit, used);
-}
-
 uint32_t cria_usable_cores(void) {
     cpu_set_t allowed, cores;
     if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return (uint32_t)sysconf(_SC_NPROCESSORS_ONLN);
@@ -78,15 +39,37 @@ uint32_t cria_usable_cores(void) {
         if (!CPU_ISSET(cpu, &allowed)) continue;
         char folder[64];
         snprintf(folder, sizeof folder, "/sys/devices/system/cpu/cpu%u/topology", cpu);
-        uint64_t first_sibling = read_number(folder, "thread_siblings_list", "", cpu);
+        uint64_t first_sibling = cria_system_file_number(folder, "thread_siblings_list", "", cpu);
         CPU_SET(first_sibling, &cores);
     }
-    return (uint32_t)cria_max(1, cria_min((size_t)CPU_COUNT(&cores), tightest_limit(cpu_limit)));
+    return (uint32_t)cria_max(1, cria_min((size_t)CPU_COUNT(&cores), cria_cgroup_cores("")));
+}
+
+/* `label` names the line of /proc/self/status that the kernel holds against the limit. */
+static uint64_t room_under(int resource, const char *label) {
+    struct rlimit limit;
+    if (getrlimit(resource, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return UINT64_MAX;
+    return limit.rlim_cur - cria_min(limit.rlim_cur, cria_system_file_number("/proc/self", "status", label, 0) * 1024);
 }
 
 uint64_t cria_available_bytes(void) {
-    uint64_t system_kib = read_number("/proc", "meminfo", "MemAvailable:", UINT64_MAX / 1024);
-    return cria_min(system_kib * 1024, tightest_limit(memory_limit));
+    uint64_t system_kib = cria_system_file_number("/proc", "meminfo", "MemAvailable:", UINT64_MAX / 1024);
+    return cria_min(cria_min(system_kib * 1024, cria_cgroup_free_bytes("")),
+                    cria_min(room_under(RLIMIT_DATA, "VmData:"), room_under(RLIMIT_AS, "VmSize:")));
+}
+
+uint32_t cria_default_threads(void) {
+    return (uint32_t)cria_max(1, cria_min(cria_usable_cores(), cria_available_bytes() / BYTES_FOR_A_THREAD));
+}
+
+int cria_thread_start(pthread_t *thread, size_t stack_bytes, void *(*run)(void *), void *argument) {
+    pthread_attr_t attributes;
+    int failure = pthread_attr_init(&attributes);
+    if (failure) return failure;
+    failure = pthread_attr_setstacksize(&attributes, stack_bytes);
+    if (!failure) failure = pthread_create(thread, &attributes, run, argument);
+    pthread_attr_destroy(&attributes);
+    return failure;
 }
 
 bool cria_region_init(cria_region *region, size_t size_bytes, cria_page_size pages) {

@@ -1,7 +1,9 @@
-/* system.h: what cria asks of the operating system, apart from files and threads. */
+/* system.h: what cria asks of the operating system, apart from files. */
 #pragma once
 
 #include "cria.h"
+
+#include <pthread.h>
 
 /* Milliseconds on a clock that never jumps. */
 double cria_now_ms(void);
@@ -9,8 +11,15 @@ uint64_t cria_random_seed(void);
 
 /* The physical cores that the affinity mask and the control group allow; at least 1. */
 uint32_t cria_usable_cores(void);
-/* The memory that this process could still fill without swapping, within its control group's limit. */
+/* The memory that this process could still fill without swapping, within its control groups' limits and its own on
+ * data and address space. Its own count what is reserved, and the others only what has been written. */
 uint64_t cria_available_bytes(void);
+/* One for each usable core, or fewer if memory is short. */
+uint32_t cria_default_threads(void);
+
+/* Returns 0 or an errno. A stack counts in full against the limits above, and the system's own size is as large as the
+ * main thread's may grow, so each thread states what it needs. */
+int cria_thread_start(pthread_t *thread, size_t stack_bytes, void *(*run)(void *), void *argument);
 
 /* Asks for the use of AMX's registers, which Linux grants to a process only on request. */
 bool cria_request_tile_registers(void);

@@ -14,6 +14,7 @@
 /* The gaps between a step's loops last microseconds, and waking a thread costs tens of them. */
 static const double SPIN_MS = 0.3;
 enum { PAUSES_PER_YIELD = 64 };
+enum { STACK_BYTES = 1 << 20 }; /* Tasks do not recurse, and keep anything large in their scratch. */
 
 /* Where threads sleep until a condition holds. */
 typedef struct {
@@ -134,7 +135,7 @@ cria_status cria_pool_create(size_t n_threads, cria_pool **out, cria_error *err)
     if (n_threads > CRIA_MAX_THREADS)
         return cria_fail(err, CRIA_ERR_LIMIT, "%zu threads were asked for; use at most %d", n_threads,
                          CRIA_MAX_THREADS);
-    if (n_threads == 0) n_threads = cria_usable_cores();
+    if (n_threads == 0) n_threads = cria_default_threads();
     cria_pool *pool = cria_calloc_aligned(1, sizeof *pool + n_threads * sizeof(worker));
     if (!pool) return cria_no_memory(err);
     pool->work = pool->done = (gate){.mutex = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
@@ -142,7 +143,7 @@ cria_status cria_pool_create(size_t n_threads, cria_pool **out, cria_error *err)
     for (pool->n_threads = 1; pool->n_threads < n_threads; pool->n_threads++) {
         worker *next = &pool->workers[pool->n_threads];
         next->pool = pool;
-        int failure = pthread_create(&next->thread, NULL, run_worker, next);
+        int failure = cria_thread_start(&next->thread, STACK_BYTES, run_worker, next);
         if (!failure) continue;
         cria_pool_destroy(pool);
         return cria_fail(err, CRIA_ERR_NO_MEMORY, "cannot start %zu threads (%s); ask for fewer", n_threads,

@@ -2,8 +2,11 @@
 #include "engine/engine.h"
 
 #include "base/options.h"
+#include "base/system.h"
 #include "engine/profile.h"
 #include "engine/sizes.h"
+
+enum { STACK_BYTES = 8 << 20 };
 
 static void copy_page(void *context, cria_page_pool pool, uint32_t from, uint32_t to) {
     cria_engine *engine = context;
@@ -63,7 +66,7 @@ static cria_status init_engine(cria_engine *engine, const cria_engine_options *o
         .spec_type = speculation->types,
     };
     if (!allocate_step(engine, &sizes.executor)) return cria_no_memory(err);
-    int failure = pthread_create(&engine->thread, NULL, cria_engine_run, engine);
+    int failure = cria_thread_start(&engine->thread, STACK_BYTES, cria_engine_run, engine);
     if (failure) return cria_fail(err, CRIA_ERR_NO_MEMORY, "cannot start the engine's thread: %s", strerror(failure));
     engine->has_thread = true;
     return CRIA_OK;

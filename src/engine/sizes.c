@@ -153,7 +153,7 @@ cria_status cria_engine_choose_sizes(const cria_model *model, const cria_engine_
     *sizes = (cria_engine_sizes){
         .n_ctx = options->n_ctx ? options->n_ctx : cria_min(n_contexts * longest_sequence(model), MAX_CONTEXT),
         .cache.tentative = max_draft > 0,
-        .executor.n_threads = options->n_threads ? options->n_threads : cria_usable_cores(),
+        .executor.n_threads = options->n_threads ? options->n_threads : cria_default_threads(),
     };
     CRIA_TRY(check_options(options, &sizes->executor, err));
     uint32_t wanted = context_per_sequence(model, options, sizes->n_ctx);

@@ -73,7 +73,7 @@ static cria_status create_executor(worker *w, const cria_order *order, cria_answ
     if (!added->imports) return cria_no_memory(err);
     cria_executor_options options = order->options;
     options.companion = find(w, order->companion).executor;
-    if (w->n_threads != CRIA_UNLIMITED) options.n_threads = w->n_threads ? w->n_threads : cria_usable_cores();
+    if (w->n_threads != CRIA_UNLIMITED) options.n_threads = w->n_threads ? w->n_threads : cria_default_threads();
     CRIA_TRY(cpu->create_executor(find(w, order->weights).weights, added->graph, options, &added->executor, err));
     cria_executor_info info = cpu->describe(added->executor);
     answer->cache_bytes = info.cache_bytes;
