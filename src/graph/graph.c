@@ -1,6 +1,8 @@
 /* A graph's life: creating it, appending nodes, and working out which rows each node needs. */
 #include "graph/nodes.h"
 
+#include "graph/sampling.h"
+
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -53,6 +55,17 @@ size_t cria_width(const cria_graph *g, cria_value x) {
     return cria_graph_node(g, x)->width;
 }
 
+size_t cria_node_row_bytes(const cria_node *node) {
+    bool gives_samples = cria_traits_of(node->op).result == CRIA_GIVES_SAMPLES;
+    return gives_samples ? sizeof(cria_sample_result) : node->width * sizeof(float);
+}
+
+cria_value cria_node_cache_input(const cria_graph *g, const cria_node *node) {
+    for (size_t i = 0; i < CRIA_MAX_INPUTS; i++)
+        if (cria_traits_of(cria_graph_node(g, node->inputs[i])->op).result == CRIA_GIVES_CACHE) return node->inputs[i];
+    return (cria_value){0};
+}
+
 cria_value cria_graph_append(cria_graph *g, cria_node node) {
     if (cria_graph_failed(g)) return (cria_value){0};
     if (node.width > CRIA_MAX_WIDTH)
@@ -83,12 +96,7 @@ void cria_graph_mark_boundary(cria_graph *g, cria_value x) {
 static void add_reader(cria_graph *g, cria_value x, cria_rows rows) {
     cria_node *node = &g->nodes.data[x.id];
     node->n_readers++;
-    if (node->op != CRIA_OP_CONSTANT && node->rows < rows) node->rows = rows;
-}
-
-/* Later steps depend on what these leave behind, whether or not this step reads their result. */
-static bool keeps_state(cria_op op) {
-    return op == CRIA_OP_CACHE_STORE || op == CRIA_OP_CAUSAL_CONV || op == CRIA_OP_DELTA_RULE;
+    if (cria_traits_of(node->op).result != CRIA_GIVES_CONSTANT && node->rows < rows) node->rows = rows;
 }
 
 cria_status cria_graph_finish(cria_graph *g, cria_error *err) {
@@ -105,8 +113,9 @@ cria_status cria_graph_finish(cria_graph *g, cria_error *err) {
         if (g->outputs[kind].id) add_reader(g, g->outputs[kind], CRIA_ROWS_OUTPUT);
     for (size_t id = g->nodes.len - 1; id > 0; id--) {
         cria_node *node = &g->nodes.data[id];
-        if (node->op == CRIA_OP_SAMPLE) node->rows = CRIA_ROWS_OUTPUT;
-        if (keeps_state(node->op)) node->rows = CRIA_ROWS_ALL;
+        cria_op_traits traits = cria_traits_of(node->op);
+        if (traits.result == CRIA_GIVES_SAMPLES) node->rows = CRIA_ROWS_OUTPUT;
+        if (traits.memory != CRIA_KEEPS_NOTHING) node->rows = CRIA_ROWS_ALL;
         if (node->rows == CRIA_ROWS_NONE) continue;
         for (size_t i = 0; i < CRIA_MAX_INPUTS && node->inputs[i].id; i++)
             add_reader(g, node->inputs[i], node->op == CRIA_OP_MERGE_ROWS && i == 0 ? CRIA_ROWS_OUTPUT : node->rows);

@@ -10,6 +10,7 @@
 #include "base/arena.h"
 #include "base/array.h"
 #include "format/tensor.h"
+#include "graph/traits.h"
 
 typedef struct cria_graph cria_graph;
 
@@ -171,45 +172,13 @@ uint64_t cria_graph_count(void);
 
 /* ---- What back ends read ---- */
 
-/* Inputs and tensors are in the order of the builder function's parameters. */
-typedef enum {
-    CRIA_OP_NONE,
-    CRIA_OP_EMBED,
-    CRIA_OP_CONSTANT,
-    CRIA_OP_IMPORT,
-    CRIA_OP_LINEAR,
-    CRIA_OP_RMS_NORM,
-    CRIA_OP_LAYER_NORM,
-    CRIA_OP_ROPE,
-    CRIA_OP_SLICE,
-    CRIA_OP_CONCAT,
-    CRIA_OP_SPREAD,
-    CRIA_OP_MERGE_ROWS,
-    CRIA_OP_ADD,
-    CRIA_OP_MUL,
-    CRIA_OP_AFFINE,
-    CRIA_OP_CLAMP,
-    CRIA_OP_ACTIVATE,
-    CRIA_OP_SOFTMAX,
-    CRIA_OP_POSITION_SCALE,
-    CRIA_OP_CACHE_STORE,  /* Width 0: its result lies in the cache. */
-    CRIA_OP_CACHE_BORROW, /* Width 0, and nothing to compute. */
-    CRIA_OP_ATTENTION,
-    CRIA_OP_TOP_K, /* Its numbers are uint32_t. */
-    CRIA_OP_PICK,
-    CRIA_OP_EXPERT_LINEAR,
-    CRIA_OP_WEIGHTED_SUM,
-    CRIA_OP_CAUSAL_CONV,
-    CRIA_OP_DELTA_RULE,
-    CRIA_OP_SAMPLE, /* Width 0: it fills the step's sample results. */
-} cria_op;
-
 enum { CRIA_MAX_INPUTS = 5 };
 
+/* Inputs and tensors are in the order of the builder function's parameters. */
 typedef struct {
     cria_op op;
     cria_rows rows;
-    size_t width;
+    size_t width;                       /* 0 for a layer of the cache, and for samples. */
     cria_value inputs[CRIA_MAX_INPUTS]; /* "None" after the last. */
     const cria_tensor *weight, *bias;   /* A table, vector, matrix, kernel, norm's weight or the sinks; a bias. */
     uint32_t n_readers;                 /* Needed nodes that read it, and declarations and exports of it. */
@@ -243,7 +212,7 @@ typedef struct {
         struct {
             size_t offset; /* Of this node's floats within a sequence's state. */
             size_t len;    /* (taps - 1) * channels, or n_value_heads * d_key * d_value. */
-            size_t n_key_heads;
+            size_t n_taps, n_key_heads;
         } state;
     };
 } cria_node;
@@ -274,6 +243,16 @@ struct cria_graph {
 static inline const cria_node *cria_graph_node(const cria_graph *g, cria_value x) {
     return &g->nodes.data[x.id];
 }
+
+/* False if a back end may ignore it. */
+static inline bool cria_node_is_needed(const cria_node *node) {
+    return node->rows != CRIA_ROWS_NONE || node->n_readers > 0;
+}
+
+/* The size of one row of its result. */
+size_t cria_node_row_bytes(const cria_node *node);
+/* The layer of the cache that it reads, or "none". */
+cria_value cria_node_cache_input(const cria_graph *g, const cria_node *node);
 
 /* The layer that a store writes or a borrow names. */
 static inline cria_cache_layer cria_graph_cache_layer(const cria_graph *g, const cria_node *cache) {

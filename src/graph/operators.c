@@ -36,13 +36,13 @@ static bool is_absent_or_vector(cria_graph *g, const cria_tensor *tensor, size_t
     return !tensor || has_shape(g, tensor, len, 1, 1);
 }
 
-static bool is_op(const cria_graph *g, cria_value x, cria_op op) {
-    return cria_graph_node(g, x)->op == op;
+static bool gives(const cria_graph *g, cria_value x, cria_op_result result) {
+    return cria_traits_of(cria_graph_node(g, x)->op).result == result;
 }
 
 /* True if x has floats of its own for each row. */
 static bool is_rows(const cria_graph *g, cria_value x) {
-    return cria_width(g, x) > 0 && !is_op(g, x, CRIA_OP_CONSTANT) && !is_op(g, x, CRIA_OP_TOP_K);
+    return cria_width(g, x) > 0 && gives(g, x, CRIA_GIVES_FLOATS);
 }
 
 /* Appends a node whose first input is x. */
@@ -221,8 +221,7 @@ cria_value cria_cache_borrow(cria_graph *g, const cria_graph *lender, size_t lay
 }
 
 cria_value cria_attention(cria_graph *g, cria_value queries, cria_value cache, cria_attention_options options) {
-    bool is_cache = is_op(g, cache, CRIA_OP_CACHE_STORE) || is_op(g, cache, CRIA_OP_CACHE_BORROW);
-    if (!fits(g, is_cache, "the layers that share a cache")) return NONE;
+    if (!fits(g, gives(g, cache, CRIA_GIVES_CACHE), "the layers that share a cache")) return NONE;
     cria_cache_layer layer = cria_graph_cache_layer(g, cria_graph_node(g, cache));
     size_t n_heads = cria_width(g, queries) / layer.d_key;
     if (!fits(g, divides(layer.d_key * layer.n_heads, cria_width(g, queries)), "the query heads") ||
@@ -245,7 +244,7 @@ cria_value cria_top_k(cria_graph *g, cria_value x, size_t k) {
 
 /* How many there were to choose from; 0 unless `indices` is a choice. */
 static size_t n_candidates(const cria_graph *g, cria_value indices) {
-    return is_op(g, indices, CRIA_OP_TOP_K) ? cria_width(g, cria_graph_node(g, indices)->inputs[0]) : 0;
+    return gives(g, indices, CRIA_GIVES_INDICES) ? cria_width(g, cria_graph_node(g, indices)->inputs[0]) : 0;
 }
 
 cria_value cria_pick(cria_graph *g, cria_value x, cria_value indices) {
@@ -292,7 +291,7 @@ cria_value cria_causal_conv(cria_graph *g, cria_value x, const cria_tensor *kern
     size_t n_channels = cria_width(g, x);
     if (!is_given(g, kernel) || !has_shape(g, kernel, kernel->shape[0], n_channels, 1)) return NONE;
     return apply_with_state(g, x, n_channels, (kernel->shape[0] - 1) * n_channels,
-                            (cria_node){.op = CRIA_OP_CAUSAL_CONV, .weight = kernel});
+                            (cria_node){.op = CRIA_OP_CAUSAL_CONV, .weight = kernel, .state.n_taps = kernel->shape[0]});
 }
 
 cria_value cria_delta_rule(cria_graph *g, cria_delta_inputs inputs) {

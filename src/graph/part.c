@@ -16,7 +16,9 @@ typedef struct {
 
 /* Only floats cross between parts, so a choice of experts is made again wherever it is used. */
 static bool is_copied(cria_op op) {
-    return op == CRIA_OP_CONSTANT || op == CRIA_OP_CACHE_BORROW || op == CRIA_OP_TOP_K;
+    cria_op_traits traits = cria_traits_of(op);
+    bool is_borrowed = traits.result == CRIA_GIVES_CACHE && traits.memory == CRIA_KEEPS_NOTHING;
+    return traits.result == CRIA_GIVES_CONSTANT || traits.result == CRIA_GIVES_INDICES || is_borrowed;
 }
 
 bool cria_node_needs_owner(const cria_node *node) {
@@ -42,14 +44,15 @@ static cria_value import(extraction *e, cria_value x) {
 static void renumber(extraction *e, cria_node *node) {
     cria_graph *g = e->part->graph;
     const cria_graph_part *lender = e->options.lender;
-    if (node->op == CRIA_OP_CACHE_STORE) {
+    cria_op_traits traits = cria_traits_of(node->op);
+    if (traits.memory == CRIA_KEEPS_CACHE) {
         if (g->cache_layers.len == 0) e->part->first_cache_layer = node->cache_layer;
         expect_memory(g, cria_array_push(&g->cache_layers, e->whole->cache_layers.data[node->cache_layer]));
         node->cache_layer = g->cache_layers.len - 1;
-    } else if (node->op == CRIA_OP_CACHE_BORROW) {
+    } else if (traits.result == CRIA_GIVES_CACHE) {
         g->lender = lender ? lender->graph : e->whole->lender;
         node->cache_layer -= lender ? lender->first_cache_layer : 0;
-    } else if (node->op == CRIA_OP_CAUSAL_CONV || node->op == CRIA_OP_DELTA_RULE) {
+    } else if (traits.memory == CRIA_KEEPS_STATE) {
         node->state.offset = cria_graph_add_state(g, node->state.len);
     }
 }
@@ -60,7 +63,7 @@ static cria_value bring(extraction *e, cria_value x) {
     if (local->id || cria_graph_failed(e->part->graph)) return *local;
     cria_node node = *cria_graph_node(e->whole, x);
     bool is_ours = owns(e, x) || is_copied(node.op);
-    if (!is_ours && node.op == CRIA_OP_CACHE_STORE)
+    if (!is_ours && cria_traits_of(node.op).result == CRIA_GIVES_CACHE)
         return cria_graph_fail(e->part->graph, CRIA_ERR_UNSUPPORTED,
                                "layers that share a cache cannot be parted; leave --n-cpu-moe out");
     if (!is_ours || node.op == CRIA_OP_IMPORT) return *local = import(e, x);
@@ -73,7 +76,8 @@ static cria_value bring(extraction *e, cria_value x) {
 
 static void note_outside_reader(extraction *e, cria_value x) {
     const cria_node *node = cria_graph_node(e->whole, x);
-    e->notes[node->op == CRIA_OP_TOP_K ? node->inputs[0].id : x.id].is_read_elsewhere = true;
+    bool is_choice = cria_traits_of(node->op).result == CRIA_GIVES_INDICES;
+    e->notes[is_choice ? node->inputs[0].id : x.id].is_read_elsewhere = true;
 }
 
 static void note_outside_readers(extraction *e) {

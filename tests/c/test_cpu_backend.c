@@ -270,7 +270,7 @@ TEST(panels_stay_within_the_memory) {
     size_t kept_bytes = 0;
     for (size_t id = 1; id < t.g->nodes.len; id++) {
         cria_node_weights found;
-        assert_true(cria_cpu_weights_find(weights, &t.g->nodes.data[id], &found));
+        CHECK_OK(cria_cpu_weights_find(weights, &t.g->nodes.data[id], &found, &err));
         if (found.matrix && found.matrix->panels) kept_bytes += cria_matrix_bytes(found.matrix);
     }
     assert_true(advised);

@@ -29,8 +29,7 @@ static const cria_operator *operator_of(cria_op op) {
     case CRIA_OP_EXPERT_LINEAR: return &cria_cpu_expert_linear;
     case CRIA_OP_CACHE_STORE: return &cria_cpu_cache_store;
     case CRIA_OP_ATTENTION: return &cria_cpu_attention;
-    case CRIA_OP_CAUSAL_CONV: return &cria_cpu_causal_conv;
-    case CRIA_OP_DELTA_RULE: return &cria_cpu_delta_rule;
+    case CRIA_ANY_RECURRENCE: return &cria_cpu_recurrence;
     case CRIA_OP_SAMPLE: return &cria_cpu_sampling;
     }
     return NULL;
@@ -132,11 +131,10 @@ static cria_status lower_node(cria_program *program, const cria_node *node, cons
         .node = node,
         .rows = node->rows,
         .width = node->width,
-        .row_bytes = node->op == CRIA_OP_SAMPLE ? sizeof(cria_sample_result) : node->width * sizeof(float),
+        .row_bytes = cria_node_row_bytes(node),
         .place = node->op == CRIA_OP_CONSTANT ? CRIA_PLACE_CONSTANT : CRIA_PLACE_NONE,
     };
-    if (!cria_cpu_weights_find(weights, node, &instruction.weights))
-        return cria_fail(err, CRIA_ERR_INTERNAL, "the graph uses a tensor that was not uploaded");
+    CRIA_TRY(cria_cpu_weights_find(weights, node, &instruction.weights, err));
     for (size_t i = 0; i < CRIA_MAX_INPUTS; i++) instruction.inputs[i] = lowered[node->inputs[i].id];
     *out = add_inputs(program, &instruction) ? append(program, instruction) : NULL;
     return *out ? CRIA_OK : cria_no_memory(err);
@@ -154,7 +152,7 @@ cria_status cria_program_lower(cria_program *program, const cria_graph *graph, c
     if (!lowered || !program->exports) return cria_no_memory(err);
     for (size_t id = 1; id < graph->nodes.len; id++) {
         const cria_node *node = &graph->nodes.data[id];
-        if (node->rows == CRIA_ROWS_NONE && node->n_readers == 0) continue;
+        if (!cria_node_is_needed(node)) continue;
         CRIA_TRY(lower_node(program, node, weights, lowered, &lowered[id], err));
         if (node->op == CRIA_OP_SAMPLE) program->samples = keep_for_host(lowered[id]);
     }

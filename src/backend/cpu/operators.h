@@ -16,7 +16,7 @@ extern const cria_operator cria_cpu_prepare_input, cria_cpu_linear, cria_cpu_rou
 extern const cria_operator cria_cpu_cache_store, cria_cpu_attention;
 
 /* operators/recurrent.c */
-extern const cria_operator cria_cpu_causal_conv, cria_cpu_delta_rule;
+extern const cria_operator cria_cpu_recurrence;
 
 /* operators/sampling.c */
 extern const cria_operator cria_cpu_sampling;

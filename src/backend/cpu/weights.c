@@ -1,55 +1,30 @@
 #include "backend/cpu/weights.h"
 
 #include "base/log.h"
-#include "base/map.h"
 #include "base/span.h"
 #include "base/system.h"
 #include "base/thread_pool.h"
+#include "graph/tensors.h"
 
 #include <stdatomic.h>
 
-typedef enum { AS_TABLE, AS_MATRIX, AS_FLOATS, AS_TRANSPOSED_FLOATS } tensor_form;
-
-/* Its bytes are the key, so it has no padding. */
+/* What a listed tensor became. A table has neither form. */
 typedef struct {
     const cria_tensor *tensor;
-    uintptr_t form;
-} entry_key;
-
-typedef struct {
-    entry_key key;
+    bool is_matrix;
     cria_matrix matrix;
     float *floats;
 } entry;
 
 struct cria_device_weights {
     cria_cpu_settings settings;
-    CRIA_ARRAY(entry *) entries;
-    cria_map index;
+    cria_tensor_list list;
+    entry *entries; /* One for each of the list's. */
     cria_arena arena;
     cria_region panels;
 };
 
-static tensor_form form_of_weight(const cria_node *node) {
-    switch (node->op) {
-    case CRIA_OP_EMBED: return AS_TABLE;
-    case CRIA_OP_LINEAR:
-    case CRIA_OP_EXPERT_LINEAR: return AS_MATRIX;
-    case CRIA_OP_CAUSAL_CONV: return AS_TRANSPOSED_FLOATS;
-    default: return AS_FLOATS;
-    }
-}
-
-static cria_str key_bytes(const entry_key *key) {
-    return (cria_str){(const char *)key, sizeof *key};
-}
-
-static entry *find_entry(const cria_device_weights *weights, const cria_tensor *tensor, tensor_form form) {
-    uint32_t index = cria_map_get(&weights->index, key_bytes(&(entry_key){tensor, form}));
-    return index == CRIA_MAP_ABSENT ? NULL : weights->entries.data[index];
-}
-
-/* ---- Listing the tensors ---- */
+/* ---- Giving the tensors their forms ---- */
 
 static float *decode(cria_arena *arena, const cria_tensor *tensor, bool transposed) {
     size_t n_rows = cria_tensor_n_rows(tensor), len = tensor->shape[0];
@@ -62,32 +37,20 @@ static float *decode(cria_arena *arena, const cria_tensor *tensor, bool transpos
     return floats;
 }
 
-static cria_status add_entry(cria_device_weights *weights, const cria_tensor *tensor, tensor_form form,
-                             cria_error *err) {
-    if (!tensor || find_entry(weights, tensor, form)) return CRIA_OK;
-    if (!cria_matrix_supports(tensor->type))
-        return cria_fail(err, CRIA_ERR_UNSUPPORTED, "tensor %s has type %s, but weights must be floats or quantised",
-                         tensor->name, cria_type_describe(tensor->type)->name);
-    entry *added = cria_arena_alloc(&weights->arena, 1, sizeof *added);
-    if (!added) return cria_no_memory(err);
-    added->key = (entry_key){tensor, form};
-    if (form == AS_MATRIX) {
-        added->matrix = cria_matrix_describe(tensor);
-    } else if (form != AS_TABLE) {
-        added->floats = decode(&weights->arena, tensor, form == AS_TRANSPOSED_FLOATS);
-        if (!added->floats) return cria_no_memory(err);
-    }
-    bool listed = cria_map_put(&weights->index, key_bytes(&added->key), (uint32_t)weights->entries.len) &&
-                  cria_array_push(&weights->entries, added);
-    return listed ? CRIA_OK : cria_no_memory(err);
-}
-
 static cria_status add_entries(cria_device_weights *weights, const cria_graph *graph, cria_error *err) {
-    for (size_t id = 1; id < graph->nodes.len; id++) {
-        const cria_node *node = &graph->nodes.data[id];
-        if (node->rows == CRIA_ROWS_NONE && node->n_readers == 0) continue;
-        CRIA_TRY(add_entry(weights, node->weight, form_of_weight(node), err));
-        CRIA_TRY(add_entry(weights, node->bias, AS_FLOATS, err));
+    CRIA_TRY(cria_tensor_list_init(&weights->list, graph, err));
+    weights->entries = cria_arena_alloc(&weights->arena, weights->list.entries.len, sizeof *weights->entries);
+    if (!weights->entries) return cria_no_memory(err);
+    for (size_t i = 0; i < weights->list.entries.len; i++) {
+        cria_listed_tensor listed = weights->list.entries.data[i];
+        entry *item = &weights->entries[i];
+        *item = (entry){.tensor = listed.tensor, .is_matrix = listed.form == CRIA_AS_MATRIX};
+        if (item->is_matrix) {
+            item->matrix = cria_matrix_describe(listed.tensor);
+        } else if (listed.form != CRIA_AS_TABLE) {
+            item->floats = decode(&weights->arena, listed.tensor, listed.form == CRIA_AS_TAPS);
+            if (!item->floats) return cria_no_memory(err);
+        }
     }
     return CRIA_OK;
 }
@@ -95,7 +58,7 @@ static cria_status add_entries(cria_device_weights *weights, const cria_graph *g
 /* ---- Choosing what stays in memory ---- */
 
 static size_t entry_panel_bytes(const entry *item) {
-    return item->key.form == AS_MATRIX ? cria_matrix_bytes(&item->matrix) : 0;
+    return item->is_matrix ? cria_matrix_bytes(&item->matrix) : 0;
 }
 
 /* Matrices that do not fit pass through the system's file cache, which then needs its share of the memory. */
@@ -110,15 +73,15 @@ static size_t choose_budget(size_t needed_bytes, uint64_t available_bytes) {
 
 static cria_status place_panels(cria_device_weights *weights, cria_error *err) {
     size_t needed_bytes = 0, used_bytes = 0;
-    for (size_t i = 0; i < weights->entries.len; i++) needed_bytes += entry_panel_bytes(weights->entries.data[i]);
+    for (size_t i = 0; i < weights->list.entries.len; i++) needed_bytes += entry_panel_bytes(&weights->entries[i]);
     size_t budget_bytes = choose_budget(needed_bytes, weights->settings.available_bytes);
     if (!cria_region_init(&weights->panels, budget_bytes, CRIA_HUGE_PAGES))
         return cria_fail(err, CRIA_ERR_NO_MEMORY, "cannot reserve %.1f GB for the weights; try --quant Q4_0",
                          (double)budget_bytes * 1e-9);
     /* Experts come last, as a step reads only a few of them. */
     for (int experts = 0; experts <= 1; experts++)
-        for (size_t i = 0; i < weights->entries.len; i++) {
-            entry *item = weights->entries.data[i];
+        for (size_t i = 0; i < weights->list.entries.len; i++) {
+            entry *item = &weights->entries[i];
             size_t size_bytes = entry_panel_bytes(item);
             if (!size_bytes || (item->matrix.n_slices > 1) != experts || size_bytes > budget_bytes - used_bytes)
                 continue;
@@ -147,8 +110,8 @@ typedef struct {
 } packing;
 
 static bool list_parts(packing *job, const cria_device_weights *weights) {
-    for (size_t i = 0; i < weights->entries.len; i++) {
-        const entry *item = weights->entries.data[i];
+    for (size_t i = 0; i < weights->list.entries.len; i++) {
+        const entry *item = &weights->entries[i];
         if (!item->matrix.panels) continue;
         size_t n_parts = cria_matrix_n_parts(&item->matrix), part_bytes = entry_panel_bytes(item) / n_parts;
         for (size_t part = 0; part < n_parts; part++)
@@ -169,17 +132,16 @@ static void pack_part(void *context, size_t item, size_t thread) {
     if (thread == 0) report_progress(job);
     if (job->cancelled) return;
     matrix_part part = job->parts.data[item];
-    cria_matrix_pack_part(&part.of->matrix, part.of->key.tensor, part.index,
+    cria_matrix_pack_part(&part.of->matrix, part.of->tensor, part.index,
                           job->scratch.data + thread * job->scratch_bytes);
     job->done_bytes += part.size_bytes;
 }
 
 /* What packing one tensor brought back of the one beside it. */
 static void release_packed(const cria_device_weights *weights) {
-    for (size_t i = 0; i < weights->entries.len; i++) {
-        const entry *item = weights->entries.data[i];
-        if (item->matrix.panels)
-            cria_tensor_release(item->key.tensor, 0, item->matrix.n_slices * item->matrix.n_outputs);
+    for (size_t i = 0; i < weights->list.entries.len; i++) {
+        const entry *item = &weights->entries[i];
+        if (item->matrix.panels) cria_tensor_release(item->tensor, 0, item->matrix.n_slices * item->matrix.n_outputs);
     }
 }
 
@@ -224,8 +186,7 @@ void cria_cpu_weights_destroy(cria_device_weights *weights) {
     if (!weights) return;
     cria_region_deinit(&weights->panels);
     cria_arena_deinit(&weights->arena);
-    cria_map_deinit(&weights->index);
-    cria_free(weights->entries.data);
+    cria_tensor_list_deinit(&weights->list);
     cria_free(weights);
 }
 
@@ -233,12 +194,16 @@ cria_cpu_settings cria_cpu_weights_settings(const cria_device_weights *weights) 
     return weights->settings;
 }
 
-bool cria_cpu_weights_find(const cria_device_weights *weights, const cria_node *node, cria_node_weights *out) {
-    const entry *weight = find_entry(weights, node->weight, form_of_weight(node));
-    const entry *bias = find_entry(weights, node->bias, AS_FLOATS);
-    const entry *packed = find_entry(weights, node->weight, AS_MATRIX); /* A table may be tied to a matrix. */
-    *out = (cria_node_weights){.matrix = packed ? &packed->matrix : NULL,
-                               .vector = weight ? weight->floats : NULL,
-                               .bias = bias ? bias->floats : NULL};
-    return (weight || !node->weight) && (bias || !node->bias);
+cria_status cria_cpu_weights_find(const cria_device_weights *weights, const cria_node *node, cria_node_weights *out,
+                                  cria_error *err) {
+    cria_node_entries found;
+    CRIA_TRY(cria_tensor_list_find(&weights->list, node, &found, err));
+    *out = (cria_node_weights){0};
+    if (node->weight) {
+        const entry *weight = &weights->entries[found.weight];
+        out->matrix = weight->is_matrix ? &weight->matrix : NULL;
+        out->vector = weight->floats;
+    }
+    if (node->bias) out->bias = weights->entries[found.bias].floats;
+    return CRIA_OK;
 }

@@ -21,10 +21,11 @@ cria_cpu_settings cria_cpu_weights_settings(const cria_device_weights *weights);
 
 /* What a node's weight and bias became. A part that it does not have is NULL. */
 typedef struct {
-    const cria_matrix *matrix; /* Its `panels` are NULL if it is beyond the budget. */
+    const cria_matrix *matrix; /* Also of a table that is tied to one. Its `panels` are NULL beyond the budget. */
     const float *vector;       /* A convolution's kernel is [tap][channel]. */
     const float *bias;
 } cria_node_weights;
 
-/* False if one of the node's tensors was not uploaded. */
-bool cria_cpu_weights_find(const cria_device_weights *weights, const cria_node *node, cria_node_weights *out);
+/* Fails if one of the node's tensors was not uploaded. */
+cria_status cria_cpu_weights_find(const cria_device_weights *weights, const cria_node *node, cria_node_weights *out,
+                                  cria_error *err);

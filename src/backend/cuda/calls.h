@@ -199,14 +199,14 @@ typedef struct {
 
 enum { CRIA_CUDA_MAX_DELTA_KEY = 256 };
 
-/* A causal convolution or a delta rule. */
+/* An operator that keeps state. */
 typedef struct {
+    cria_node node;
     cria_cuda_value inputs[CRIA_MAX_INPUTS];
-    const float *kernel;
+    const float *weight;
     float *out;
     float *in_first_slot;
     size_t slot_len;
-    int width, n_taps, n_key_heads;
 } cria_cuda_recurrence;
 
 typedef struct {
@@ -228,8 +228,7 @@ typedef enum {
     CRIA_CUDA_ROUTING,
     CRIA_CUDA_PRODUCT,
     CRIA_CUDA_ATTENTION,
-    CRIA_CUDA_CONVOLUTION,
-    CRIA_CUDA_DELTA_RULE,
+    CRIA_CUDA_RECURRENCE,
     CRIA_CUDA_SAMPLING,
 } cria_cuda_call_kind;
 

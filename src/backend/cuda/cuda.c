@@ -100,7 +100,7 @@ static bool reserve_result(const cria_executor *executor, cria_value x, cria_row
     if (!x.id) return true;
     const cria_node *node = cria_graph_node(executor->graph, x);
     out->value = x;
-    out->row_bytes = node->op == CRIA_OP_SAMPLE ? sizeof(cria_sample_result) : node->width * sizeof(float);
+    out->row_bytes = cria_node_row_bytes(node);
     return cria_region_init(&out->on_host, cria_cuda_most_rows(executor, rows) * out->row_bytes, CRIA_SMALL_PAGES);
 }
 

@@ -128,7 +128,7 @@ static cria_status resize(cria_executor *executor, size_t capacity_bytes, cria_e
 
 static void note_pages(cria_executor *executor, const cria_node *node) {
     bool stores = node->op == CRIA_OP_CACHE_STORE;
-    if (!cria_cuda_is_needed(node) || (!stores && node->op != CRIA_OP_ATTENTION)) return;
+    if (!cria_node_is_needed(node) || (!stores && node->op != CRIA_OP_ATTENTION)) return;
     const cria_node *cache = stores ? node : cria_graph_node(executor->graph, node->inputs[1]);
     executor->inputs.uses_pool[cria_cuda_layer_at(executor, cache).pool] = true;
     executor->inputs.reaches_own_positions |= stores || !node->attention.bidirectional;

@@ -42,7 +42,7 @@ static uint32_t write_rows(const lowering *l, void *pointer, cria_rows rows, siz
 }
 
 static void write_result(const lowering *l, void *pointer, const cria_node *node) {
-    size_t row_bytes = node->op == CRIA_OP_SAMPLE ? sizeof(cria_sample_result) : node->width * sizeof(float);
+    size_t row_bytes = cria_node_row_bytes(node);
     if (row_bytes) l->program->buffers[id_of(l, node)] = write_rows(l, pointer, node->rows, row_bytes);
 }
 
@@ -168,7 +168,7 @@ static bool can_join(const cria_cuda_call *call, const cria_node *node) {
 /* The next product from `node` on that has the same inputs as `first`, or NULL. */
 static const cria_node *next_sibling(const lowering *l, const cria_node *first, const cria_node *node) {
     for (; node < l->graph->nodes.data + l->graph->nodes.len; node++)
-        if (node->op == first->op && cria_cuda_is_needed(node) &&
+        if (node->op == first->op && cria_node_is_needed(node) &&
             memcmp(node->inputs, first->inputs, sizeof node->inputs) == 0 &&
             node->weight->shape[0] == first->weight->shape[0])
             return node;
@@ -230,16 +230,12 @@ static void lower_attention(const lowering *l, const cria_node *node) {
 }
 
 static void lower_recurrence(const lowering *l, const cria_node *node) {
-    bool convolves = node->op == CRIA_OP_CAUSAL_CONV;
-    cria_cuda_call_kind kind = convolves ? CRIA_CUDA_CONVOLUTION : CRIA_CUDA_DELTA_RULE;
-    cria_cuda_recurrence *r = &cria_cuda_program_add_call(l->program, kind, node->rows)->recurrence;
-    *r = (cria_cuda_recurrence){.kernel = weights_of(l, node).weight,
+    cria_cuda_recurrence *r = &cria_cuda_program_add_call(l->program, CRIA_CUDA_RECURRENCE, node->rows)->recurrence;
+    *r = (cria_cuda_recurrence){.node = *node,
+                                .weight = weights_of(l, node).weight,
                                 .in_first_slot =
                                     node->state.len ? (float *)l->executor->states + node->state.offset : NULL,
-                                .slot_len = node->state.len ? l->graph->state_len : 0,
-                                .width = (int)node->width,
-                                .n_taps = convolves ? (int)node->weight->shape[0] : 0,
-                                .n_key_heads = (int)node->state.n_key_heads};
+                                .slot_len = node->state.len ? l->graph->state_len : 0};
     for (size_t i = 0; i < CRIA_MAX_INPUTS; i++) read_value(l, &r->inputs[i], node->inputs[i]);
     write_result(l, &r->out, node);
 }
@@ -263,8 +259,7 @@ static void lower_node(const lowering *l, const cria_node *node) {
     case CRIA_OP_LINEAR:
     case CRIA_OP_EXPERT_LINEAR: lower_products(l, node); break;
     case CRIA_OP_ATTENTION: lower_attention(l, node); break;
-    case CRIA_OP_CAUSAL_CONV:
-    case CRIA_OP_DELTA_RULE: lower_recurrence(l, node); break;
+    case CRIA_ANY_RECURRENCE: lower_recurrence(l, node); break;
     case CRIA_OP_SAMPLE: lower_sampling(l, node); break;
     case CRIA_OP_RMS_NORM:
     case CRIA_OP_LAYER_NORM:
@@ -311,16 +306,15 @@ cria_status cria_cuda_lower(cria_executor *executor, const cria_device_weights *
 
     for (uint32_t id = 1; id < graph->nodes.len; id++) {
         const cria_node *node = &graph->nodes.data[id];
-        if (!cria_cuda_is_needed(node)) continue;
+        if (!cria_node_is_needed(node)) continue;
         CRIA_TRY(check_limits(graph, node, err));
-        if (!cria_cuda_weights_find(weights, node, &l.states[id].weights))
-            return cria_fail(err, CRIA_ERR_INTERNAL, "the graph uses a tensor that was not uploaded");
+        CRIA_TRY(cria_cuda_weights_find(weights, node, &l.states[id].weights, err));
         if (node->op != CRIA_OP_IMPORT) continue;
         write_result(&l, NULL, node);
         if (!cria_array_push(&executor->imports, (cria_value){id})) return cria_no_memory(err);
     }
     for (size_t id = 1; id < graph->nodes.len; id++)
-        if (cria_cuda_is_needed(&graph->nodes.data[id]) && !l.states[id].is_lowered)
+        if (cria_node_is_needed(&graph->nodes.data[id]) && !l.states[id].is_lowered)
             lower_node(&l, &graph->nodes.data[id]);
     for (size_t kind = 0; kind < CRIA_OUTPUT_COUNT; kind++)
         if (graph->outputs[kind].id) cria_cuda_program_keep_longer(program, program->buffers[graph->outputs[kind].id]);

@@ -5,6 +5,7 @@
 #include "backend/cuda/layout.h"
 #include "base/span.h"
 #include "base/thread_pool.h"
+#include "graph/tensors.h"
 
 enum { ALIGNMENT = 256, STAGING_BYTES = 16 << 20 };
 
@@ -15,61 +16,38 @@ typedef struct {
 
 struct cria_device_weights {
     cria_cuda_link link;
-    CRIA_ARRAY(entry) entries;
+    cria_tensor_list list;
+    entry *entries; /* One for each of the list's. */
     uint8_t *memory;
     size_t size_bytes;
 };
 
-/* ---- Listing the tensors ---- */
+/* ---- Giving the tensors their places ---- */
 
-static bool takes_floats(const cria_node *node) {
-    return node->op != CRIA_OP_EMBED && node->op != CRIA_OP_LINEAR && node->op != CRIA_OP_EXPERT_LINEAR;
-}
-
-static const entry *find_entry(const cria_device_weights *weights, const cria_tensor *tensor, bool as_floats) {
-    for (size_t i = 0; tensor && i < weights->entries.len; i++) {
-        const entry *item = &weights->entries.data[i];
-        if (item->packing.tensor == tensor && item->packing.as_floats == as_floats) return item;
+static cria_status add_entries(cria_device_weights *weights, const cria_graph *graph, cria_error *err) {
+    CRIA_TRY(cria_tensor_list_init(&weights->list, graph, err));
+    weights->entries = cria_calloc(weights->list.entries.len, sizeof *weights->entries);
+    if (!weights->entries) return cria_no_memory(err);
+    for (size_t i = 0; i < weights->list.entries.len; i++) {
+        cria_listed_tensor listed = weights->list.entries.data[i];
+        bool as_floats = listed.form != CRIA_AS_TABLE && listed.form != CRIA_AS_MATRIX;
+        cria_cuda_packing packing = cria_cuda_packing_of(listed.tensor, as_floats);
+        weights->entries[i] = (entry){packing, weights->size_bytes};
+        weights->size_bytes += cria_round_up(packing.header_bytes + packing.n_parts * packing.part_bytes, ALIGNMENT);
     }
-    return NULL;
+    return CRIA_OK;
 }
 
-static bool add_entry(cria_device_weights *weights, const cria_tensor *tensor, bool as_floats) {
-    if (!tensor || find_entry(weights, tensor, as_floats)) return true;
-    entry added = {cria_cuda_packing_of(tensor, as_floats), weights->size_bytes};
-    size_t size_bytes = added.packing.header_bytes + added.packing.n_parts * added.packing.part_bytes;
-    weights->size_bytes += cria_round_up(size_bytes, ALIGNMENT);
-    return cria_array_push(&weights->entries, added);
-}
-
-/* False when memory runs out. */
-static bool add_entries(cria_device_weights *weights, const cria_graph *graph) {
-    for (size_t id = 1; id < graph->nodes.len; id++) {
-        const cria_node *node = &graph->nodes.data[id];
-        if (!cria_cuda_is_needed(node)) continue;
-        if (!add_entry(weights, node->weight, takes_floats(node)) || !add_entry(weights, node->bias, true))
-            return false;
-    }
-    return true;
+static void free_entries(cria_device_weights *weights) {
+    cria_free(weights->entries);
+    cria_tensor_list_deinit(&weights->list);
 }
 
 uint64_t cria_cuda_weight_bytes(const cria_graph *graph) {
     cria_device_weights weights = {0};
-    bool is_listed = add_entries(&weights, graph);
-    cria_free(weights.entries.data);
+    bool is_listed = add_entries(&weights, graph, NULL) == CRIA_OK;
+    free_entries(&weights);
     return is_listed ? weights.size_bytes : UINT64_MAX / 2; /* What cannot even be listed does not fit. */
-}
-
-static cria_status check_types(const cria_device_weights *weights, cria_error *err) {
-    for (size_t i = 0; i < weights->entries.len; i++) {
-        const cria_tensor *tensor = weights->entries.data[i].packing.tensor;
-        const cria_type_info *type = cria_type_describe(tensor->type);
-        if (type->block_len == 1 && tensor->type != CRIA_TYPE_F32 && !cria_cuda_has_panels(tensor->type))
-            return cria_fail(err, CRIA_ERR_UNSUPPORTED,
-                             "tensor %s has type %s, but weights must be floats or quantised", tensor->name,
-                             type->name);
-    }
-    return CRIA_OK;
 }
 
 /* ---- Uploading: the threads pack as many parts as the staging memory holds, and then these cross the bus ---- */
@@ -120,16 +98,16 @@ static cria_status upload_entry(upload *job, const entry *item, cria_error *err)
 static cria_status upload_entries(const cria_device_weights *weights, cria_upload_options options, cria_error *err) {
     upload job = {weights, options.progress, .staging_bytes = cria_min(STAGING_BYTES, weights->size_bytes)};
     CRIA_TRY(cria_pool_create(options.n_threads, &job.pool, err));
-    for (size_t i = 0; i < weights->entries.len; i++) {
-        const cria_cuda_packing *packing = &weights->entries.data[i].packing;
+    for (size_t i = 0; i < weights->list.entries.len; i++) {
+        const cria_cuda_packing *packing = &weights->entries[i].packing;
         job.staging_bytes = cria_max(job.staging_bytes, packing->part_bytes);
         job.scratch_bytes = cria_max(job.scratch_bytes, cria_round_up(cria_tensor_row_bytes(packing->tensor), 64));
     }
     job.staging = cria_malloc(job.staging_bytes, 1);
     job.scratch = cria_malloc(cria_pool_size(job.pool), job.scratch_bytes);
     cria_status status = job.staging && job.scratch ? CRIA_OK : cria_no_memory(err);
-    for (size_t i = 0; status == CRIA_OK && i < weights->entries.len; i++)
-        status = upload_entry(&job, &weights->entries.data[i], err);
+    for (size_t i = 0; status == CRIA_OK && i < weights->list.entries.len; i++)
+        status = upload_entry(&job, &weights->entries[i], err);
     if (status == CRIA_OK) status = report_progress(&job, weights->size_bytes, err);
     cria_free(job.scratch);
     cria_free(job.staging);
@@ -141,8 +119,7 @@ static cria_status upload_entries(const cria_device_weights *weights, cria_uploa
 
 static cria_status init_weights(cria_device_weights *weights, const cria_graph *graph, cria_upload_options options,
                                 cria_error *err) {
-    if (!add_entries(weights, graph)) return cria_no_memory(err);
-    CRIA_TRY(check_types(weights, err));
+    CRIA_TRY(add_entries(weights, graph, err));
     CRIA_TRY(cria_cuda_link_open(&weights->link, options.device, err));
     CRIA_TRY(cria_cuda_allocate(&weights->link, weights->size_bytes, "the weights",
                                 "put fewer layers on it (-ngl), or use a smaller type", &weights->memory, err));
@@ -166,7 +143,7 @@ void cria_cuda_weights_destroy(cria_device_weights *weights) {
     if (!weights) return;
     cria_cuda_release(&weights->link, weights->memory);
     cria_cuda_link_close(&weights->link);
-    cria_free(weights->entries.data);
+    free_entries(weights);
     cria_free(weights);
 }
 
@@ -174,10 +151,12 @@ uint32_t cria_cuda_weights_device(const cria_device_weights *weights) {
     return weights->link.device;
 }
 
-bool cria_cuda_weights_find(const cria_device_weights *weights, const cria_node *node, cria_cuda_node_weights *out) {
-    const entry *weight = find_entry(weights, node->weight, takes_floats(node));
-    const entry *bias = find_entry(weights, node->bias, true);
-    *out = (cria_cuda_node_weights){weight ? weights->memory + weight->offset : NULL,
-                                    bias ? (const float *)(weights->memory + bias->offset) : NULL};
-    return (weight || !node->weight) && (bias || !node->bias);
+cria_status cria_cuda_weights_find(const cria_device_weights *weights, const cria_node *node,
+                                   cria_cuda_node_weights *out, cria_error *err) {
+    cria_node_entries found;
+    CRIA_TRY(cria_tensor_list_find(&weights->list, node, &found, err));
+    *out = (cria_cuda_node_weights){0};
+    if (node->weight) out->weight = weights->memory + weights->entries[found.weight].offset;
+    if (node->bias) out->bias = (const float *)(weights->memory + weights->entries[found.bias].offset);
+    return CRIA_OK;
 }

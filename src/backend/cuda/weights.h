@@ -14,9 +14,6 @@ typedef struct {
     const float *bias;
 } cria_cuda_node_weights;
 
-/* False if one of the node's tensors was not uploaded. */
-bool cria_cuda_weights_find(const cria_device_weights *weights, const cria_node *node, cria_cuda_node_weights *out);
-
-static inline bool cria_cuda_is_needed(const cria_node *node) {
-    return node->rows != CRIA_ROWS_NONE || node->n_readers > 0;
-}
+/* Fails if one of the node's tensors was not uploaded. */
+cria_status cria_cuda_weights_find(const cria_device_weights *weights, const cria_node *node,
+                                   cria_cuda_node_weights *out, cria_error *err);

@@ -37,7 +37,7 @@ cria_greeting cria_greeting_of(uint64_t model_hash) {
     cria_greeting greeting = {.model_hash = model_hash};
     /* The sizes tell most builds apart that lie between two releases. */
     snprintf(greeting.build, sizeof greeting.build, "%s (layout %zu.%zu.%zu.%d)", cria_version(), sizeof(cria_graph),
-             sizeof(cria_node), sizeof(cria_order), CRIA_OP_SAMPLE);
+             sizeof(cria_node), sizeof(cria_order), CRIA_OP_COUNT);
     return greeting;
 }
 

@@ -5,7 +5,7 @@
 
 /* The target's stage whose cache a drafter's node reads, or NULL. */
 static const cria_stage *find_lender(const cria_graph *graph, const cria_node *node, const cria_pipeline *target) {
-    const cria_node *cache = cria_graph_node(graph, node->inputs[1]);
+    const cria_node *cache = cria_graph_node(graph, cria_node_cache_input(graph, node));
     if (!target || cache->op != CRIA_OP_CACHE_BORROW) return NULL;
     const cria_stage *stage = target->stages.data;
     while (cache->cache_layer >= stage->part.first_cache_layer + stage->part.graph->cache_layers.len) stage++;

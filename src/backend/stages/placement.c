@@ -16,8 +16,10 @@ static uint32_t first_node(const cria_graph *graph, uint32_t layer) {
 
 static bool can_cut_before(const cria_graph *graph, uint32_t layer) {
     uint32_t cut = first_node(graph, layer);
-    for (size_t id = cut; id < graph->nodes.len; id++)
-        if (graph->nodes.data[id].op == CRIA_OP_ATTENTION && graph->nodes.data[id].inputs[1].id < cut) return false;
+    for (size_t id = cut; id < graph->nodes.len; id++) {
+        cria_value cache = cria_node_cache_input(graph, &graph->nodes.data[id]);
+        if (cache.id && cache.id < cut) return false;
+    }
     return true;
 }
 
@@ -119,7 +121,7 @@ double cria_placement_cache_bytes(const cria_placement *placement, const cria_gr
         const cria_node *node = &graph->nodes.data[id];
         if (node->op == CRIA_OP_CACHE_STORE && own.cache_layers.len++ == 0)
             own.cache_layers.data = &graph->cache_layers.data[node->cache_layer];
-        if (node->op == CRIA_OP_CAUSAL_CONV || node->op == CRIA_OP_DELTA_RULE)
+        if (cria_traits_of(node->op).memory == CRIA_KEEPS_STATE)
             bytes += (double)options->n_state_slots * (double)node->state.len * sizeof(float);
     }
     for (cria_page_pool pool = 0; pool < CRIA_POOL_COUNT; pool++)

@@ -16,7 +16,7 @@ typedef struct {
 } cria_row_call;
 
 typedef struct {
-    void (*by_op[CRIA_OP_SAMPLE])(const cria_row_call *call);
+    void (*by_op[CRIA_OP_COUNT])(const cria_row_call *call);
 } cria_row_kernels;
 
 CRIA_DECLARE_KERNELS(cria_row_kernels);

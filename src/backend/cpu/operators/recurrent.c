@@ -38,7 +38,7 @@ enum { PART_CHANNELS = 512 };
 static void convolve_part(const recurrent_job *job, const cria_run *run, size_t part, float *state) {
     const cria_instruction *self = job->self;
     size_t first = part * PART_CHANNELS;
-    cria_conv_call call = {.n_taps = self->node->weight->shape[0],
+    cria_conv_call call = {.n_taps = self->node->state.n_taps,
                            .len = cria_min(PART_CHANNELS, self->width - first),
                            .stride = self->width,
                            .kernel = self->weights.vector + first,
@@ -55,8 +55,6 @@ static void convolve_part(const recurrent_job *job, const cria_run *run, size_t 
 static void run_causal_conv(const cria_executor *executor, const cria_instruction *self) {
     run_job((recurrent_job){executor, self, cria_ceil_div(self->width, PART_CHANNELS), convolve_part});
 }
-
-const cria_operator cria_cpu_causal_conv = {CRIA_REACH_STEP, .run_step = run_causal_conv};
 
 /* ---- The delta rule. A part is a range of one head's columns, and its state is contiguous. ---- */
 
@@ -92,4 +90,12 @@ static void run_delta_rule(const cria_executor *executor, const cria_instruction
     run_job((recurrent_job){executor, self, n_heads * parts_per_head, update_part});
 }
 
-const cria_operator cria_cpu_delta_rule = {CRIA_REACH_STEP, .run_step = run_delta_rule};
+/* ---- Any of them ---- */
+
+static void run_recurrence(const cria_executor *executor, const cria_instruction *self) {
+#define RUN(each, weight, run)                                                                                         \
+    if (self->node->op == (each)) run(executor, self);
+    CRIA_RECURRENCES(RUN)
+}
+
+const cria_operator cria_cpu_recurrence = {CRIA_REACH_STEP, .run_step = run_recurrence};

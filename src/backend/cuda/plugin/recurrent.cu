@@ -17,31 +17,38 @@ template <class Use> __device__ void each_run(const Recurrence &r, const cria_cu
 
 /* A thread for each channel. The state is [tap][channel]. */
 __global__ void convolve(const __grid_constant__ Recurrence r, const __grid_constant__ cria_cuda_step step) {
-    int channel = blockIdx.x * blockDim.x + threadIdx.x, n_kept = r.n_taps - 1;
-    if (channel >= r.width) return;
-    const float *kernel = r.kernel + (size_t)channel * r.n_taps;
+    int width = r.node.width, n_taps = r.node.state.n_taps;
+    int channel = blockIdx.x * blockDim.x + threadIdx.x, n_kept = n_taps - 1;
+    if (channel >= width) return;
+    const float *kernel = r.weight + (size_t)channel * n_taps;
     each_run(r, step, [&](cria_run run, float *state) {
         /* The kept inputs, followed by the run's. */
         auto input = [&](int i) -> float {
             if (i >= n_kept) return row_of(r.inputs[0], run.first_row + i - n_kept)[channel];
-            return run.first_position > 0 ? state[i * r.width + channel] : 0;
+            return run.first_position > 0 ? state[i * width + channel] : 0;
         };
         for (int i = 0; i < (int)run.n_rows; i++) {
             float sum = 0;
-            for (int tap = 0; tap < r.n_taps; tap++) sum = fmaf(kernel[tap], input(i + tap), sum);
-            r.out[(size_t)(run.first_row + i) * r.width + channel] = sum;
+            for (int tap = 0; tap < n_taps; tap++) sum = fmaf(kernel[tap], input(i + tap), sum);
+            r.out[(size_t)(run.first_row + i) * width + channel] = sum;
         }
-        for (int i = 0; i < n_kept; i++) state[i * r.width + channel] = input(run.n_rows + i);
+        for (int i = 0; i < n_kept; i++) state[i * width + channel] = input(run.n_rows + i);
     });
+}
+
+void run_causal_conv(const Launcher &launch, const Recurrence &r) {
+    dim3 grid(ceil_div((int)r.node.width, N_WARPS * WARP), launch.step.n_runs);
+    launch(convolve, grid, N_WARPS * WARP, 0, r, launch.step);
 }
 
 /* A warp for each column, which stays in its registers for the whole run. The state is [column][key feature]. */
 __global__ void apply_delta_rule(const __grid_constant__ Recurrence r, const __grid_constant__ cria_cuda_step step) {
     enum { QUERY, KEY, VALUE, BETA, LOG_DECAY };
     constexpr int PER_LANE = CRIA_CUDA_MAX_DELTA_KEY / WARP;
-    int column = blockIdx.x * N_WARPS + this_warp(), d_key = r.inputs[KEY].width / r.n_key_heads;
-    if (column >= r.width) return;
-    int head = column / (r.width / r.inputs[BETA].width), first_key = head % r.n_key_heads * d_key;
+    int width = r.node.width, n_key_heads = r.node.state.n_key_heads;
+    int column = blockIdx.x * N_WARPS + this_warp(), d_key = r.inputs[KEY].width / n_key_heads;
+    if (column >= width) return;
+    int head = column / (width / r.inputs[BETA].width), first_key = head % n_key_heads * d_key;
     auto load = [&](const float *from, int i) {
         return i * WARP + this_lane() < d_key ? from[i * WARP + this_lane()] : 0;
     };
@@ -62,19 +69,22 @@ __global__ void apply_delta_rule(const __grid_constant__ Recurrence r, const __g
                 out = fmaf(s[i], load(row_of(r.inputs[QUERY], row) + first_key, i), out);
             }
             out = reduce_lanes(out, Sum());
-            if (this_lane() == 0) r.out[(size_t)row * r.width + column] = out;
+            if (this_lane() == 0) r.out[(size_t)row * width + column] = out;
         }
         UNROLLED (i, PER_LANE)
             if (i * WARP + this_lane() < d_key) stored[i * WARP + this_lane()] = s[i];
     });
 }
 
-} // namespace
-
-void run_convolution(const Launcher &launch, const cria_cuda_recurrence &r) {
-    launch(convolve, dim3(ceil_div(r.width, N_WARPS * WARP), launch.step.n_runs), N_WARPS * WARP, 0, r, launch.step);
+void run_delta_rule(const Launcher &launch, const Recurrence &r) {
+    dim3 grid(ceil_div((int)r.node.width, N_WARPS), launch.step.n_runs);
+    launch(apply_delta_rule, grid, N_WARPS * WARP, 0, r, launch.step);
 }
 
-void run_delta_rule(const Launcher &launch, const cria_cuda_recurrence &r) {
-    launch(apply_delta_rule, dim3(ceil_div(r.width, N_WARPS), launch.step.n_runs), N_WARPS * WARP, 0, r, launch.step);
+} // namespace
+
+void run_recurrence(const Launcher &launch, const cria_cuda_recurrence &r) {
+#define RUN(each, weight, run)                                                                                         \
+    if (r.node.op == (each)) run(launch, r);
+    CRIA_RECURRENCES(RUN)
 }
