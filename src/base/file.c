@@ -5,7 +5,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -52,39 +51,6 @@ bool cria_descriptor_write(int descriptor, const void *data, size_t size_bytes) 
         if (written > 0) done += (size_t)written;
     }
     return true;
-}
-
-static cria_status map_descriptor(cria_mapping *mapping, int descriptor, const char *path, cria_error *err) {
-    struct stat info;
-    if (fstat(descriptor, &info) != 0) return cria_file_failure("read", path, err);
-    if (!S_ISREG(info.st_mode))
-        return cria_fail(err, CRIA_ERR_INVALID, "%.300s is %s; name an ordinary file", path,
-                         S_ISDIR(info.st_mode) ? "a folder" : "a pipe or a device");
-    if (info.st_size == 0) return CRIA_OK;
-    void *data = mmap(NULL, (size_t)info.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-    if (data == MAP_FAILED) return cria_file_failure("map", path, err);
-    *mapping = (cria_mapping){data, (size_t)info.st_size};
-    return CRIA_OK;
-}
-
-cria_status cria_mapping_open(cria_mapping *mapping, const char *path, cria_error *err) {
-    *mapping = (cria_mapping){0};
-    /* Without O_NONBLOCK, opening a pipe would wait for a writer. */
-    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (descriptor < 0) return cria_file_failure("read", path, err);
-    cria_status status = map_descriptor(mapping, descriptor, path, err);
-    close(descriptor);
-    return status;
-}
-
-void cria_mapping_close(cria_mapping *mapping) {
-    if (mapping->data) munmap((void *)mapping->data, mapping->size_bytes);
-    *mapping = (cria_mapping){0};
-}
-
-void cria_mapping_release(const void *data, size_t size_bytes) {
-    size_t into_page = (uintptr_t)data % (size_t)getpagesize();
-    if (size_bytes) madvise((char *)data - into_page, into_page + size_bytes, MADV_DONTNEED);
 }
 
 static const char *name_of(const char *path) {

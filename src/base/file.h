@@ -13,17 +13,6 @@ cria_status cria_file_failure(const char *action, const char *path, cria_error *
 /* Writes all of `data` to an open file. False, with errno set, if that fails. */
 bool cria_descriptor_write(int descriptor, const void *data, size_t size_bytes);
 
-/* A whole file, mapped for reading. A zeroed mapping is closed. */
-typedef struct {
-    const uint8_t *data;
-    size_t size_bytes;
-} cria_mapping;
-
-cria_status cria_mapping_open(cria_mapping *mapping, const char *path, cria_error *err);
-void cria_mapping_close(cria_mapping *mapping);
-/* Stops counting part of a mapping against this process's memory. It stays readable. */
-void cria_mapping_release(const void *data, size_t size_bytes);
-
 /* Appends the file's bytes; a NULL path is standard input. Pipes work too. */
 cria_status cria_file_read(const char *path, size_t max_bytes, cria_buffer *out, cria_error *err);
 /* The same for a file that a person saved, into an empty buffer: no byte order mark, LF for CRLF, and an error that

@@ -50,6 +50,7 @@ static cria_status write_batch(writer *w, const cria_tensor *tensor, size_t firs
     size_t row_bytes = cria_tensor_row_bytes(tensor);
     batch b = {tensor, first_row, n_rows, cria_ceil_div(TASK_BYTES, row_bytes), w->scratch, false};
     cria_pool_run(w->pool, cria_ceil_div(n_rows, b.rows_per_task), prepare_rows, &b);
+    CRIA_TRY(cria_tensor_check(tensor, err));
     if (b.not_finite)
         return cria_fail(err, CRIA_ERR_NOT_FINITE,
                          "tensor %.200s holds NaN, infinity or a value too large for %s; download the model again, or "
@@ -57,7 +58,6 @@ static cria_status write_batch(writer *w, const cria_tensor *tensor, size_t firs
                          tensor->name, cria_type_describe(tensor->type)->name);
     const uint8_t *rows = tensor->data ? tensor->data + first_row * row_bytes : w->scratch;
     CRIA_TRY(cria_output_write(w->output, rows, n_rows * row_bytes, err));
-    cria_tensor_release(tensor, first_row, n_rows);
     w->done_bytes += n_rows * row_bytes;
     if (w->progress.report && !w->progress.report(w->progress.user, "converting", w->done_bytes, w->total_bytes))
         return cria_fail(err, CRIA_ERR_CANCELLED, "the conversion was cancelled");

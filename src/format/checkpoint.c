@@ -3,7 +3,7 @@
 #include "base/span.h"
 
 void cria_checkpoint_close(cria_checkpoint *checkpoint) {
-    for (size_t i = 0; i < checkpoint->files.len; i++) cria_mapping_close(&checkpoint->files.data[i]);
+    for (size_t i = 0; i < checkpoint->files.len; i++) cria_pinned_close(checkpoint->files.data[i]);
     cria_free(checkpoint->files.data);
     cria_free(checkpoint->tensors.data);
     cria_map_deinit(&checkpoint->index);
@@ -29,9 +29,10 @@ cria_status cria_checkpoint_add(cria_checkpoint *checkpoint, cria_tensor tensor,
     return CRIA_OK;
 }
 
-cria_status cria_checkpoint_map(cria_checkpoint *checkpoint, const char *path, cria_mapping *out, cria_error *err) {
+cria_status cria_checkpoint_pin(cria_checkpoint *checkpoint, const char *path, cria_pinned_file **out,
+                                cria_error *err) {
     if (!cria_array_reserve(&checkpoint->files, 1)) return cria_no_memory(err);
-    CRIA_TRY(cria_mapping_open(out, path, err));
+    CRIA_TRY(cria_pinned_open(path, out, err));
     checkpoint->files.data[checkpoint->files.len++] = *out;
     return CRIA_OK;
 }

@@ -1,4 +1,4 @@
-/* checkpoint.h: a model as stored: metadata and named tensors, with the files behind them mapped.
+/* checkpoint.h: a model as stored: metadata and named tensors, with the files behind them pinned.
  * Ownership: zeroed means empty; close releases everything, also after a failed open.
  * Threads:   any number of readers, or one writer. */
 #pragma once
@@ -12,7 +12,7 @@ typedef struct {
     CRIA_ARRAY(const cria_tensor *) tensors; /* In file order. Each stays at its address. */
     cria_map index;
     cria_arena arena; /* Tensors, names, and the state of derivations. */
-    CRIA_ARRAY(cria_mapping) files;
+    CRIA_ARRAY(cria_pinned_file *) files;
 } cria_checkpoint;
 
 /* Reads a GGUF file; for a split one, `path` is the first part. Every tensor is checked to lie inside its file. */
@@ -26,8 +26,8 @@ void cria_checkpoint_close(cria_checkpoint *checkpoint);
 const cria_tensor *cria_checkpoint_find(const cria_checkpoint *checkpoint, const char *name);
 /* Copies the description and its name. Refuses a name that is taken. */
 cria_status cria_checkpoint_add(cria_checkpoint *checkpoint, cria_tensor tensor, cria_error *err);
-/* Maps a file until the checkpoint closes. */
-cria_status cria_checkpoint_map(cria_checkpoint *checkpoint, const char *path, cria_mapping *out, cria_error *err);
+/* Keeps a file open until the checkpoint closes. */
+cria_status cria_checkpoint_pin(cria_checkpoint *checkpoint, const char *path, cria_pinned_file **out, cria_error *err);
 
 typedef struct {
     size_t n_values, size_bytes;

@@ -8,7 +8,7 @@
 enum { MAX_NAME_BYTES = 1024, MAX_KEYS = 1 << 16, MAX_TENSORS = 1 << 20 };
 
 typedef struct {
-    cria_mapping file;
+    cria_header *header;
     size_t at;
     cria_error *err;
 } reader;
@@ -20,13 +20,12 @@ static cria_status expect(const reader *r, uint64_t count, size_t size) {
                          "a length of %" PRIu64 " before byte %zu passes the header's limit of %d MiB; the file is "
                          "damaged, download it again",
                          count, r->at, CRIA_MAX_HEADER_BYTES >> 20);
-    size_t end = r->at + count * size;
-    return end <= r->file.size_bytes ? CRIA_OK : cria_fail_cut_short(r->file, end, r->err);
+    return cria_header_read_to(r->header, r->at + count * size, r->err);
 }
 
 static cria_status take(reader *r, uint64_t count, size_t size, const void **out) {
     CRIA_TRY(expect(r, count, size));
-    *out = r->file.data + r->at;
+    *out = r->header->data + r->at;
     r->at += count * size;
     return CRIA_OK;
 }
@@ -61,6 +60,8 @@ static cria_status read_name(reader *r, char name[static MAX_NAME_BYTES + 1]) {
 
 static cria_status read_strings(reader *r, cria_meta_entry entry, cria_metadata *metadata) {
     CRIA_TRY(expect(r, entry.len, sizeof(uint64_t)));
+    reader ahead = *r; /* It brings them all in, so that the header does not move while they are listed. */
+    for (size_t i = 0; i < entry.len; i++) CRIA_TRY(read_string(&ahead, &(cria_str){0}));
     cria_str *strings = cria_malloc(entry.len, sizeof *strings);
     if (!strings) return cria_no_memory(r->err);
     cria_status status = CRIA_OK;
@@ -99,7 +100,7 @@ static cria_status read_tensor(reader *r, uint32_t alignment, size_t *end, char 
                                cria_tensor *tensor) {
     uint32_t rank, type;
     uint64_t offset;
-    *tensor = (cria_tensor){.name = name, .shape = {1, 1, 1, 1}, .mapped = true};
+    *tensor = (cria_tensor){.name = name, .shape = {1, 1, 1, 1}};
     CRIA_TRY(read_name(r, name));
     CRIA_TRY(read_number(r, &rank, sizeof rank));
     if (rank > CRIA_MAX_RANK)
@@ -132,19 +133,20 @@ static cria_status read_tensors(reader *r, size_t n_tensors, uint32_t alignment,
     size_t data_bytes = 0, end = 0;
     for (size_t i = 0; i < n_tensors; i++) CRIA_TRY(read_tensor(&ahead, alignment, &data_bytes, name, &tensor));
     size_t data_start = cria_round_up(ahead.at, alignment);
-    if (n_tensors && data_start + data_bytes > r->file.size_bytes)
-        return cria_fail_cut_short(r->file, data_start + data_bytes, r->err);
+    if (n_tensors && data_start + data_bytes > r->header->file_bytes)
+        return cria_fail_cut_short(r->header, data_start + data_bytes, r->err);
     for (size_t i = 0; i < n_tensors; i++) {
         CRIA_TRY(read_tensor(r, alignment, &end, name, &tensor));
-        tensor.data = r->file.data + data_start + end - cria_tensor_bytes(&tensor);
+        size_t size_bytes = cria_tensor_bytes(&tensor);
+        tensor.in_file = (cria_file_span){r->header->file, data_start + end - size_bytes, size_bytes};
         CRIA_TRY(cria_checkpoint_add(checkpoint, tensor, r->err));
     }
     return CRIA_OK;
 }
 
 static cria_status read_signature(reader *r) {
-    cria_str content = {(const char *)r->file.data, r->file.size_bytes}, magic = CRIA_STR(CRIA_GGUF_MAGIC);
-    if (!cria_str_starts_with(content, magic)) return cria_fail_wrong_format(r->file, "GGUF", r->err);
+    cria_str content = {(const char *)r->header->data, r->header->len}, magic = CRIA_STR(CRIA_GGUF_MAGIC);
+    if (!cria_str_starts_with(content, magic)) return cria_fail_wrong_format(r->header, "GGUF", r->err);
     r->at = magic.len;
     uint32_t version;
     CRIA_TRY(read_number(r, &version, sizeof version));
@@ -189,13 +191,11 @@ static cria_status check_part(const cria_metadata *metadata, const char *path, u
 
 static cria_status read_part(cria_checkpoint *checkpoint, const char *path, uint32_t number, cria_metadata *metadata,
                              cria_error *err) {
-    reader r = {.err = err};
-    CRIA_TRY(cria_checkpoint_map(checkpoint, path, &r.file, err));
-    cria_status status = read_content(&r, checkpoint, metadata);
+    cria_header header;
+    CRIA_TRY(cria_header_open(&header, checkpoint, path, err));
+    cria_status status = read_content(&(reader){&header, .err = err}, checkpoint, metadata);
     if (status == CRIA_OK) status = check_part(metadata, path, number, err);
-    if (status != CRIA_OK) cria_error_prefix(err, "%s", path);
-    cria_mapping_release(r.file.data, r.at);
-    return status;
+    return cria_header_close(&header, path, status, err);
 }
 
 cria_status cria_checkpoint_open_gguf(cria_checkpoint *checkpoint, const char *path, cria_error *err) {

@@ -183,15 +183,15 @@ static void read_encoded(const cria_tensor *tensor, size_t row, size_t first, si
     }
 }
 
-static void release_original(const cria_tensor *tensor, size_t first_row, size_t n_rows) {
-    cria_tensor_release(tensor->state, first_row, n_rows);
+static const cria_tensor *original_source(const cria_tensor *tensor, size_t index) {
+    return index == 0 ? tensor->state : NULL;
 }
 
 static cria_tensor encoded(const cria_tensor *original, cria_type type) {
-    static const cria_derivation encoding = {read_encoded, release_original};
+    static const cria_derivation encoding = {read_encoded, original_source};
     if (type == original->type) return *original;
-    cria_tensor tensor = {original->name, type, original->rank, .derivation = &encoding, .state = original};
-    memcpy(tensor.shape, original->shape, sizeof tensor.shape);
+    cria_tensor tensor = cria_tensor_like(original, &encoding, original);
+    tensor.type = type;
     return tensor;
 }
 

@@ -48,10 +48,10 @@ static cria_status read_shape(const json_t *shape, cria_tensor *tensor, cria_err
     return cria_tensor_check_shape(tensor, err);
 }
 
-/* Leaves tensor->data unset. */
+/* Leaves tensor->in_file unset. */
 static cria_status read_tensor(const char *name, const json_t *entry, cria_tensor *tensor, size_t *offset,
                                cria_error *err) {
-    *tensor = (cria_tensor){.name = name, .shape = {1, 1, 1, 1}, .mapped = true};
+    *tensor = (cria_tensor){.name = name, .shape = {1, 1, 1, 1}};
     CRIA_TRY(read_type(json_object_get(entry, "dtype"), tensor, err));
     CRIA_TRY(read_shape(json_object_get(entry, "shape"), tensor, err));
     const json_t *offsets = json_object_get(entry, "data_offsets");
@@ -61,56 +61,54 @@ static cria_status read_tensor(const char *name, const json_t *entry, cria_tenso
     return CRIA_OK;
 }
 
-static cria_status add_tensors(cria_checkpoint *checkpoint, cria_mapping file, size_t data_start, json_t *header,
-                               cria_error *err) {
+static cria_status add_tensors(cria_checkpoint *checkpoint, const cria_header *header, size_t data_start,
+                               json_t *entries, cria_error *err) {
     size_t end = 0, used_bytes = 0;
     const char *name;
     const json_t *entry;
-    json_object_del(header, "__metadata__");
-    json_object_foreach(header, name, entry) {
+    json_object_del(entries, "__metadata__");
+    json_object_foreach(entries, name, entry) {
         cria_tensor tensor;
         size_t offset;
         CRIA_TRY(read_tensor(name, entry, &tensor, &offset, err));
         end = cria_max(end, offset + cria_tensor_bytes(&tensor));
         used_bytes += cria_tensor_bytes(&tensor);
-        if (data_start + end > file.size_bytes) continue; /* The rest only tell how long the file should be. */
-        tensor.data = file.data + data_start + offset;
+        if (data_start + end > header->file_bytes) continue; /* The rest only tell how long the file should be. */
+        tensor.in_file = (cria_file_span){header->file, data_start + offset, cria_tensor_bytes(&tensor)};
         CRIA_TRY(cria_checkpoint_add(checkpoint, tensor, err));
     }
-    if (data_start + end > file.size_bytes) return cria_fail_cut_short(file, data_start + end, err);
+    if (data_start + end > header->file_bytes) return cria_fail_cut_short(header, data_start + end, err);
     if (used_bytes == end) return CRIA_OK;
     return cria_fail(err, CRIA_ERR_CORRUPT,
                      "its tensors overlap or leave gaps; the file is damaged, download it again");
 }
 
-static cria_status read_content(cria_checkpoint *checkpoint, cria_mapping file, cria_error *err) {
+static cria_status read_content(cria_checkpoint *checkpoint, cria_header *header, cria_error *err) {
     uint64_t header_bytes;
-    if (file.size_bytes <= sizeof header_bytes || file.data[sizeof header_bytes] != '{')
-        return cria_fail_wrong_format(file, "safetensors", err);
-    memcpy(&header_bytes, file.data, sizeof header_bytes);
+    if (header->file_bytes <= sizeof header_bytes || header->data[sizeof header_bytes] != '{')
+        return cria_fail_wrong_format(header, "safetensors", err);
+    memcpy(&header_bytes, header->data, sizeof header_bytes);
     if (header_bytes > CRIA_MAX_HEADER_BYTES)
         return cria_fail(err, CRIA_ERR_LIMIT, "its header claims %zu bytes, and the limit is %d MiB",
                          (size_t)header_bytes, CRIA_MAX_HEADER_BYTES >> 20);
     size_t data_start = sizeof header_bytes + header_bytes;
-    if (data_start > file.size_bytes) return cria_fail_cut_short(file, data_start, err);
-    json_t *header;
+    CRIA_TRY(cria_header_read_to(header, data_start, err));
+    json_t *entries;
     cria_error cause;
     cria_status status =
-        cria_json_parse((cria_str){(const char *)file.data + sizeof header_bytes, header_bytes}, &header, &cause);
+        cria_json_parse((cria_str){(const char *)header->data + sizeof header_bytes, header_bytes}, &entries, &cause);
     if (status == CRIA_ERR_NO_MEMORY) return cria_no_memory(err);
     if (status != CRIA_OK)
         return cria_fail(err, CRIA_ERR_CORRUPT, "its header is damaged (%.250s); download it again", cause.message);
-    status = add_tensors(checkpoint, file, data_start, header, err);
-    json_decref(header);
+    status = add_tensors(checkpoint, header, data_start, entries, err);
+    json_decref(entries);
     return status;
 }
 
 static cria_status read_file(cria_checkpoint *checkpoint, const char *path, cria_error *err) {
-    cria_mapping file;
-    CRIA_TRY(cria_checkpoint_map(checkpoint, path, &file, err));
-    cria_status status = read_content(checkpoint, file, err);
-    if (status != CRIA_OK) cria_error_prefix(err, "%s", path);
-    return status;
+    cria_header header;
+    CRIA_TRY(cria_header_open(&header, checkpoint, path, err));
+    return cria_header_close(&header, path, read_content(checkpoint, &header, err), err);
 }
 
 /* The weight map gives each tensor's file, so a tensor that is still unknown names the next file to read. */

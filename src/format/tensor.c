@@ -1,7 +1,7 @@
 #include "format/tensor.h"
 
-#include "base/file.h"
 #include "base/span.h"
+#include "base/status.h"
 
 /* Far above any model, and low enough that sums of sizes in bytes cannot overflow. */
 #define MAX_VALUES ((size_t)1 << 40)
@@ -19,31 +19,58 @@ cria_status cria_tensor_check_shape(const cria_tensor *tensor, cria_error *err) 
     return CRIA_OK;
 }
 
+cria_tensor cria_tensor_like(const cria_tensor *other, const cria_derivation *derivation, const void *state) {
+    cria_tensor tensor = {other->name, other->type, other->rank, .derivation = derivation, .state = state};
+    memcpy(tensor.shape, other->shape, sizeof tensor.shape);
+    return tensor;
+}
+
+/* ---- Reading ---- */
+
+void cria_tensor_read(const cria_tensor *tensor, size_t row, size_t first, size_t len, void *out) {
+    if (tensor->derivation) {
+        tensor->derivation->read(tensor, row, first, len, out);
+        return;
+    }
+    size_t offset = row * cria_tensor_row_bytes(tensor) + cria_type_bytes(tensor->type, first);
+    size_t size_bytes = cria_type_bytes(tensor->type, len);
+    if (tensor->data)
+        memcpy(out, tensor->data + offset, size_bytes);
+    else
+        cria_pinned_read((cria_file_span){tensor->in_file.file, tensor->in_file.offset + offset, size_bytes}, out);
+}
+
 const void *cria_tensor_rows(const cria_tensor *tensor, size_t first_row, size_t n_rows, void *scratch) {
-    size_t row_bytes = cria_tensor_row_bytes(tensor);
+    size_t row_bytes = cria_tensor_row_bytes(tensor), at_once = tensor->derivation ? 1 : n_rows;
     if (tensor->data) return tensor->data + first_row * row_bytes;
-    for (size_t i = 0; i < n_rows; i++)
-        tensor->derivation->read(tensor, first_row + i, 0, tensor->shape[0], (uint8_t *)scratch + i * row_bytes);
+    for (size_t i = 0; i < n_rows; i += at_once)
+        cria_tensor_read(tensor, first_row + i, 0, at_once * tensor->shape[0], (uint8_t *)scratch + i * row_bytes);
     return scratch;
 }
 
 void cria_tensor_decode(const cria_tensor *tensor, size_t row, size_t first, size_t len, float *out) {
-    if (tensor->data) {
-        const uint8_t *stored = cria_tensor_rows(tensor, row, 1, NULL);
-        cria_type_decode(tensor->type, stored + cria_type_bytes(tensor->type, first), len, out);
-        return;
-    }
     double blocks[CRIA_TENSOR_PIECE]; /* No type is wider. */
     for (size_t done = 0; done < len; done += CRIA_TENSOR_PIECE) {
         size_t n = cria_min(len - done, CRIA_TENSOR_PIECE);
-        tensor->derivation->read(tensor, row, first + done, n, blocks);
+        cria_tensor_read(tensor, row, first + done, n, blocks);
         cria_type_decode(tensor->type, blocks, n, out + done);
     }
 }
 
-void cria_tensor_release(const cria_tensor *tensor, size_t first_row, size_t n_rows) {
-    if (tensor->data && tensor->mapped)
-        cria_mapping_release(cria_tensor_rows(tensor, first_row, n_rows, NULL), n_rows * cria_tensor_row_bytes(tensor));
-    else if (!tensor->data && tensor->derivation->release)
-        tensor->derivation->release(tensor, first_row, n_rows);
+/* ---- Files that change ---- */
+
+static cria_status visit_spans(const cria_tensor *tensor, cria_status (*visit)(cria_file_span, cria_error *),
+                               cria_error *err) {
+    if (!tensor->derivation) return tensor->in_file.file ? visit(tensor->in_file, err) : CRIA_OK;
+    const cria_tensor *source;
+    for (size_t i = 0; (source = tensor->derivation->source(tensor, i)); i++) CRIA_TRY(visit_spans(source, visit, err));
+    return CRIA_OK;
+}
+
+cria_status cria_tensor_check(const cria_tensor *tensor, cria_error *err) {
+    return visit_spans(tensor, cria_pinned_check, err);
+}
+
+cria_status cria_tensor_keep(const cria_tensor *tensor, cria_error *err) {
+    return visit_spans(tensor, cria_pinned_keep, err);
 }

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/log.h"
+#include "base/pinned_file.h"
 #include "base/span.h"
 
 #include <ctype.h>
@@ -45,21 +46,23 @@ static cria_status report(const hub_file *file, const char *what, uint64_t done_
 
 /* ---- Checking ---- */
 
-static cria_status digest_content(const hub_file *file, cria_mapping content, EVP_MD_CTX *digest, cria_error *err) {
+static cria_status digest_content(const hub_file *file, cria_file_span content, EVP_MD_CTX *digest, cria_error *err) {
     enum { STEP_BYTES = 32 << 20 };
     bool is_git_blob = file->hash.len == SHA1_DIGITS;
     if (!digest || !EVP_DigestInit(digest, is_git_blob ? EVP_sha1() : EVP_sha256())) return cria_no_memory(err);
     cria_path header = cria_path_printf("blob %zu", content.size_bytes);
     if (is_git_blob) EVP_DigestUpdate(digest, header.text, strlen(header.text) + 1);
     cria_path what = cria_path_printf("checking %s", file->name);
+    uint8_t piece[64 << 10];
     for (size_t done = 0; done < content.size_bytes;) {
-        size_t len = cria_min(STEP_BYTES, content.size_bytes - done);
-        EVP_DigestUpdate(digest, content.data + done, len);
-        cria_mapping_release(content.data + done, len);
+        size_t len = cria_min(sizeof piece, content.size_bytes - done);
+        cria_pinned_read((cria_file_span){content.file, done, len}, piece);
+        EVP_DigestUpdate(digest, piece, len);
         done += len;
-        if (content.size_bytes > STEP_BYTES) CRIA_TRY(report(file, what.text, done, err));
+        bool ends_step = done % STEP_BYTES == 0 || done == content.size_bytes;
+        if (ends_step && content.size_bytes > STEP_BYTES) CRIA_TRY(report(file, what.text, done, err));
     }
-    return CRIA_OK;
+    return cria_pinned_check(content, err);
 }
 
 static cria_status compare_digest(const hub_file *file, EVP_MD_CTX *digest, cria_error *err) {
@@ -76,13 +79,13 @@ static cria_status compare_digest(const hub_file *file, EVP_MD_CTX *digest, cria
 
 /* Reads back what reached the disk. CRIA_ERR_CORRUPT if that is not the file. */
 static cria_status check_hash(const hub_file *file, const char *path, cria_error *err) {
-    cria_mapping content;
-    CRIA_TRY(cria_mapping_open(&content, path, err));
+    cria_pinned_file *content;
+    CRIA_TRY(cria_pinned_open(path, &content, err));
     EVP_MD_CTX *digest = EVP_MD_CTX_new();
-    cria_status status = digest_content(file, content, digest, err);
+    cria_status status = digest_content(file, cria_pinned_whole(content), digest, err);
     if (status == CRIA_OK) status = compare_digest(file, digest, err);
     EVP_MD_CTX_free(digest);
-    cria_mapping_close(&content);
+    cria_pinned_close(content);
     return status;
 }
 

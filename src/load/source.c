@@ -120,12 +120,13 @@ void cria_source_close(cria_source *source) {
 
 /* ---- Telling models apart ---- */
 
-static uint64_t hash_file(uint64_t hash, cria_mapping file) {
-    enum { PIECE_BYTES = 8 << 20 }; /* Only this much of the file counts against the process at a time. */
-    for (size_t at = 0; at < file.size_bytes; at += PIECE_BYTES) {
-        size_t size_bytes = cria_min(PIECE_BYTES, file.size_bytes - at);
-        hash = XXH3_64bits_withSeed(file.data + at, size_bytes, hash);
-        cria_mapping_release(file.data + at, size_bytes);
+/* Needs no check: if the file has changed, no weights will be taken from it. */
+static uint64_t hash_file(uint64_t hash, cria_pinned_file *file) {
+    uint8_t piece[32 << 10];
+    for (size_t at = 0, end = cria_pinned_whole(file).size_bytes; at < end; at += sizeof piece) {
+        cria_file_span span = {file, at, cria_min(sizeof piece, end - at)};
+        cria_pinned_read(span, piece);
+        hash = XXH3_64bits_withSeed(piece, span.size_bytes, hash);
     }
     return hash;
 }

@@ -119,6 +119,17 @@ const cria_tensor *cria_weight(cria_builder *b, const char *name, const char *su
     return tensor;
 }
 
+void cria_keep_vector(cria_builder *b, const cria_tensor *tensor) {
+    cria_error err;
+    if (tensor && cria_tensor_keep(tensor, &err) != CRIA_OK) cria_graph_fail(b->g, err.status, "%s", err.message);
+}
+
+void cria_read_vector(cria_builder *b, const cria_tensor *tensor, float *out) {
+    cria_error err;
+    cria_tensor_decode(tensor, 0, 0, tensor->shape[0], out);
+    if (cria_tensor_check(tensor, &err) != CRIA_OK) cria_graph_fail(b->g, err.status, "%s", err.message);
+}
+
 /* ---- The builder's life ---- */
 
 static void read_sizes(cria_builder *b) {

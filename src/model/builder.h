@@ -55,3 +55,9 @@ const cria_tensor *cria_weight(cria_builder *b, const char *name, const char *su
 const cria_tensor *cria_optional_weight(cria_builder *b, const char *name, const char *suffix);
 /* The same for a tensor of the whole model, from inside a layer. */
 const cria_tensor *cria_optional_shared_weight(cria_builder *b, const char *name);
+
+/* For a small tensor whose values shape the graph. Each engine builds its own graph, so a tensor that any of them may
+ * read is kept, which lets it outlast a change of the file. Accepts NULL. */
+void cria_keep_vector(cria_builder *b, const cria_tensor *tensor);
+/* Its first row. */
+void cria_read_vector(cria_builder *b, const cria_tensor *tensor, float *out);

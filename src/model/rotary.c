@@ -39,6 +39,9 @@ static void divide_by_stored_factors(cria_builder *b, cria_rotary *rotary) {
     const cria_tensor *factors = cria_optional_shared_weight(b, "rope_freqs.weight");
     const cria_tensor *for_long = cria_optional_shared_weight(b, "rope_factors_long.weight");
     const cria_tensor *for_short = cria_optional_shared_weight(b, "rope_factors_short.weight");
+    cria_keep_vector(b, factors);
+    cria_keep_vector(b, for_long);
+    cria_keep_vector(b, for_short);
     if (!factors) factors = b->n_ctx > cria_original_context(b) ? for_long : for_short;
     if (!factors) return;
     if (factors->shape[0] != rotary->n_pairs || cria_tensor_n_rows(factors) != 1) {
@@ -47,7 +50,7 @@ static void divide_by_stored_factors(cria_builder *b, cria_rotary *rotary) {
         return;
     }
     float divisors[CRIA_COUNT(rotary->frequencies)];
-    cria_tensor_decode(factors, 0, 0, rotary->n_pairs, divisors);
+    cria_read_vector(b, factors, divisors);
     for (size_t i = 0; i < rotary->n_pairs; i++)
         rotary->frequencies[i] = divisors[i] >= CRIA_STILL_PAIR ? 0 : rotary->frequencies[i] / divisors[i];
 }

@@ -62,7 +62,7 @@ static cria_status open_bytes(size_t format, cria_str bytes) {
     CHECK(status == CRIA_OK || (err.status == status && strstr(err.message, FORMATS[format].file)), "%s", err.message);
     for (size_t i = 0; status == CRIA_OK && i < checkpoint.tensors.len; i++) {
         const cria_tensor *tensor = checkpoint.tensors.data[i];
-        size_t offset = (size_t)(tensor->data - checkpoint.files.data[0].data);
+        size_t offset = tensor->in_file.offset;
         CHECK(offset <= bytes.len && cria_tensor_bytes(tensor) <= bytes.len - offset, "%s is outside", tensor->name);
     }
     cria_checkpoint_close(&checkpoint);

@@ -67,18 +67,11 @@ TEST(outputs_that_cannot_be_written) {
     cria_output_close(output);
 }
 
-TEST(mapping_a_pipe_does_not_wait) {
-    cria_mapping mapping;
-    assert_true(mkfifo("pipe", 0600) == 0);
-    CHECK_FAILS(cria_mapping_open(&mapping, "pipe", &err), CRIA_ERR_INVALID, "is a pipe");
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(text_as_people_save_it),
         cmocka_unit_test(an_output_appears_only_when_committed),
         cmocka_unit_test(outputs_that_cannot_be_written),
-        cmocka_unit_test(mapping_a_pipe_does_not_wait),
     };
     return cmocka_run_group_tests(tests, test_enter_scratch, test_leave_scratch);
 }

@@ -2,11 +2,14 @@
  * what the models compute. */
 #include "base/alloc.h"
 #include "base/buffer.h"
+#include "convert/convert.h"
+#include "load/source.h"
 #include "support/scratch.h"
 #include "support/testing.h"
 
 #include <stdio.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 /* Experts and Llama 3's rope, so that its tensors are stacked, permuted, widened and made up. */
 #define FOLDER "models--someone--Tiny-MoE/snapshots/0123"
@@ -33,6 +36,7 @@ static void write_zero_weights(void) {
     static const char *const norms[] = {"norm", "layers.0.input_layernorm", "layers.0.post_attention_layernorm"};
     cria_buffer header = {0}, file = {0};
     char name[64];
+    n_stored_values = 0;
     list_tensor(&header, "embed_tokens", N_VOCAB);
     list_tensor(&header, "layers.0.block_sparse_moe.gate", N_EXPERTS);
     for (size_t i = 0; i < CRIA_COUNT(norms); i++) list_tensor(&header, norms[i], 0);
@@ -130,6 +134,32 @@ TEST(progress_reaches_its_total_and_any_report_can_cancel) {
     }
 }
 
+static bool cut_weights_at_report(__attribute__((unused)) void *user, __attribute__((unused)) const char *what,
+                                  __attribute__((unused)) uint64_t done, __attribute__((unused)) uint64_t total) {
+    return truncate(FOLDER "/model.safetensors", 0) == 0;
+}
+
+TEST(a_file_that_changes_fails_a_load_by_name_and_spares_a_loaded_model) {
+    cria_model *model;
+    cria_model_options options = options_with(NULL);
+    options.progress.report = cut_weights_at_report;
+    options.n_threads = 1;
+    CHECK_FAILS(cria_model_load(FOLDER, &options, &model, &err), CRIA_ERR_IO, "model.safetensors changed");
+    write_zero_weights();
+
+    /* Converted, the rope's factors are in the file, and each engine reads them for its graph. */
+    cria_source source = {0};
+    CHECK_OK(cria_source_open(&source, FOLDER, (cria_source_options){0}, &err));
+    CHECK_OK(cria_convert(source.checkpoint, "model.gguf", (cria_convert_options){.n_threads = 1}, &err));
+    cria_source_close(&source);
+    CHECK_OK(cria_model_load("model.gguf", NULL, &model, &err));
+    assert_int_equal(truncate("model.gguf", 0), 0);
+    cria_engine *engine;
+    CHECK_OK(cria_engine_create(model, NULL, &engine, &err));
+    cria_engine_destroy(engine);
+    cria_model_destroy(model);
+}
+
 TEST(any_allocation_may_fail) {
     cria_model_options options = options_with("Q4_0");
     cria_model *model;
@@ -190,6 +220,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(two_models_describe_themselves),
         cmocka_unit_test(progress_reaches_its_total_and_any_report_can_cancel),
+        cmocka_unit_test(a_file_that_changes_fails_a_load_by_name_and_spares_a_loaded_model),
         cmocka_unit_test(any_allocation_may_fail),
         cmocka_unit_test(wrong_arguments_are_named),
         cmocka_unit_test(a_value_past_a_limit_has_its_own_status),

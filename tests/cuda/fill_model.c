@@ -42,7 +42,7 @@ int main(int argc, char **argv) {
         const cria_tensor *tensor = checkpoint.tensors.data[i];
         uint8_t **stretch = &stretches[tensor->type][tensor->rank == 1];
         if (!*stretch) *stretch = make_stretch(tensor->type, tensor->rank == 1, &random);
-        end = cria_max(end, fill(file, tensor->data - checkpoint.files.data[0].data, tensor, *stretch, &random));
+        end = cria_max(end, fill(file, tensor->in_file.offset, tensor, *stretch, &random));
     }
     cria_checkpoint_close(&checkpoint);
     for (size_t i = 0; i < 2 * CRIA_TYPE_COUNT; i++) cria_free(stretches[i / 2][i % 2]);

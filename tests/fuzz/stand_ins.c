@@ -29,28 +29,6 @@ cria_status wrapped_cria_cpu_level_choose(cria_cpu_level *out, __attribute__((un
     return CRIA_OK;
 }
 
-/* ---- Mapped files lie on the heap, where the sanitizer knows their ends. ---- */
-
-WRAP(cria_mapping_open);
-WRAP(cria_mapping_close);
-WRAP(cria_mapping_release);
-
-cria_status wrapped_cria_mapping_open(cria_mapping *mapping, const char *path, cria_error *err) {
-    cria_mapping file = *mapping = (cria_mapping){0};
-    CRIA_TRY(real_cria_mapping_open(&file, path, err));
-    if (file.data) *mapping = (cria_mapping){cria_memdup(file.data, file.size_bytes, 1), file.size_bytes};
-    real_cria_mapping_close(&file);
-    return CRIA_OK;
-}
-
-void wrapped_cria_mapping_close(cria_mapping *mapping) {
-    cria_free(mapping->data);
-    *mapping = (cria_mapping){0};
-}
-
-void wrapped_cria_mapping_release(__attribute__((unused)) const void *data, __attribute__((unused)) size_t size_bytes) {
-}
-
 /* ---- Counted work is charged many times over. So limits are met at once, and a slow input shows uncounted work. ----
  */
 

@@ -85,6 +85,7 @@ static cria_status create_executor(const cria_device_weights *weights, const cri
     cria_executor *executor = cria_calloc(1, sizeof *executor);
     if (!executor) return cria_no_memory(err);
     executor->graph = graph;
+    executor->weights = weights;
     executor->options = options;
     executor->level = cria_cpu_weights_settings(weights).level;
     snprintf(executor->device, sizeof executor->device, "CPU %s", cria_cpu_level_name(executor->level));
@@ -159,9 +160,7 @@ static void submit(cria_executor *executor, const cria_batch *batch) {
 }
 
 static cria_status wait_for_step(cria_executor *executor, cria_error *err) {
-    (void)executor;
-    (void)err;
-    return CRIA_OK;
+    return cria_cpu_weights_check(executor->weights, err);
 }
 
 static cria_f32_span read_output(cria_executor *executor, cria_output_kind kind, uint32_t row) {

@@ -9,6 +9,7 @@
 
 struct cria_executor {
     const cria_graph *graph;
+    const cria_device_weights *weights;
     cria_executor_options options;
     cria_cpu_level level;
     char device[32];

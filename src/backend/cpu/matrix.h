@@ -48,7 +48,7 @@ size_t cria_matrix_scratch_bytes(const cria_matrix *matrix);
 /* Writes some panels of one slice to `out`, one after another. */
 void cria_matrix_pack_range(const cria_tensor *tensor, size_t slice, size_t first_panel, size_t n_panels, void *scratch,
                             uint8_t *out);
-/* Filling `panels` is split into parts of about 2 MiB, for a thread pool. Each releases the file's pages behind it. */
+/* Filling `panels` is split into parts of about 2 MiB, for a thread pool. */
 size_t cria_matrix_n_parts(const cria_matrix *matrix);
 void cria_matrix_pack_part(const cria_matrix *matrix, const cria_tensor *tensor, size_t part, void *scratch);
 

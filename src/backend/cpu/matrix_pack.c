@@ -99,11 +99,6 @@ void cria_matrix_pack_part(const cria_matrix *matrix, const cria_tensor *tensor,
     size_t slice = part / parts_per_slice, first = part % parts_per_slice * most;
     cria_matrix_pack_range(tensor, slice, first, cria_min(most, matrix->n_panels - first), scratch,
                            cria_matrix_panel(matrix, slice, first));
-    size_t first_row = first * CRIA_PANEL_ROWS;
-    size_t n_rows = cria_min(most * CRIA_PANEL_ROWS, matrix->n_outputs - first_row);
-    /* Reading a page maps its neighbours too, and so brings back some of the part before. */
-    size_t row = slice * matrix->n_outputs + first_row, n_before = cria_min(row, most * CRIA_PANEL_ROWS);
-    cria_tensor_release(tensor, row - n_before, n_before + n_rows);
 }
 
 void cria_matrix_gather(const cria_matrix *matrix, size_t output, float *out) {

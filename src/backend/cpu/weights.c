@@ -22,6 +22,7 @@ struct cria_device_weights {
     entry *entries; /* One for each of the list's. */
     cria_arena arena;
     cria_region panels;
+    CRIA_ARRAY(const cria_tensor *) in_files; /* Those that steps read. */
 };
 
 /* ---- Giving the tensors their forms ---- */
@@ -137,14 +138,6 @@ static void pack_part(void *context, size_t item, size_t thread) {
     job->done_bytes += part.size_bytes;
 }
 
-/* What packing one tensor brought back of the one beside it. */
-static void release_packed(const cria_device_weights *weights) {
-    for (size_t i = 0; i < weights->list.entries.len; i++) {
-        const entry *item = &weights->entries[i];
-        if (item->matrix.panels) cria_tensor_release(item->tensor, 0, item->matrix.n_slices * item->matrix.n_outputs);
-    }
-}
-
 static cria_status pack_panels(const cria_device_weights *weights, cria_upload_options options, cria_error *err) {
     cria_pool *pool;
     CRIA_TRY(cria_pool_create(options.n_threads, &pool, err));
@@ -153,7 +146,6 @@ static cria_status pack_panels(const cria_device_weights *weights, cria_upload_o
                  cria_region_init(&job.scratch, cria_pool_size(pool) * job.scratch_bytes, CRIA_SMALL_PAGES);
     if (ready) {
         cria_pool_run(pool, job.parts.len, pack_part, &job);
-        release_packed(weights);
         report_progress(&job);
     }
     cria_region_deinit(&job.scratch);
@@ -161,6 +153,25 @@ static cria_status pack_panels(const cria_device_weights *weights, cria_upload_o
     cria_pool_destroy(pool);
     if (!ready) return cria_no_memory(err);
     return job.cancelled ? cria_fail(err, CRIA_ERR_CANCELLED, "loading was cancelled") : CRIA_OK;
+}
+
+/* ---- What stays in the files ---- */
+
+/* Tables are kept from writers. Matrices beyond the budget have no room to be. */
+static cria_status settle_with_files(cria_device_weights *weights, cria_error *err) {
+    for (size_t i = 0; i < weights->list.entries.len; i++) {
+        const entry *item = &weights->entries[i];
+        bool stays = !item->floats && !item->matrix.panels;
+        if (stays && !item->is_matrix) CRIA_TRY(cria_tensor_keep(item->tensor, err));
+        if (stays && !cria_array_push(&weights->in_files, item->tensor)) return cria_no_memory(err);
+        CRIA_TRY(cria_tensor_check(item->tensor, err));
+    }
+    return CRIA_OK;
+}
+
+cria_status cria_cpu_weights_check(const cria_device_weights *weights, cria_error *err) {
+    for (size_t i = 0; i < weights->in_files.len; i++) CRIA_TRY(cria_tensor_check(weights->in_files.data[i], err));
+    return CRIA_OK;
 }
 
 /* ---- The interface ---- */
@@ -174,6 +185,7 @@ cria_status cria_cpu_weights_create(const cria_graph *graph, cria_upload_options
     cria_status status = add_entries(weights, graph, err);
     if (status == CRIA_OK) status = place_panels(weights, err);
     if (status == CRIA_OK) status = pack_panels(weights, options, err);
+    if (status == CRIA_OK) status = settle_with_files(weights, err);
     if (status != CRIA_OK) {
         cria_cpu_weights_destroy(weights);
         return status;
@@ -187,6 +199,7 @@ void cria_cpu_weights_destroy(cria_device_weights *weights) {
     cria_region_deinit(&weights->panels);
     cria_arena_deinit(&weights->arena);
     cria_tensor_list_deinit(&weights->list);
+    cria_free(weights->in_files.data);
     cria_free(weights);
 }
 

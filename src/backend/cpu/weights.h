@@ -18,6 +18,8 @@ cria_status cria_cpu_weights_create(const cria_graph *graph, cria_upload_options
                                     cria_device_weights **out, cria_error *err);
 void cria_cpu_weights_destroy(cria_device_weights *weights);
 cria_cpu_settings cria_cpu_weights_settings(const cria_device_weights *weights);
+/* After a step: fails, naming the file, if what the step read from one may not be what was loaded. */
+cria_status cria_cpu_weights_check(const cria_device_weights *weights, cria_error *err);
 
 /* What a node's weight and bias became. A part that it does not have is NULL. */
 typedef struct {

@@ -91,8 +91,8 @@ static cria_status upload_entry(upload *job, const entry *item, cria_error *err)
         cria_pool_run(job->pool, n_parts, pack_part, job);
         link->driver->write(link->queue, job->weights->memory + offset, job->staging, n_parts * packing->part_bytes);
     }
-    cria_tensor_release(packing->tensor, 0, cria_tensor_n_rows(packing->tensor));
-    return cria_cuda_link_wait(link, err);
+    CRIA_TRY(cria_cuda_link_wait(link, err));
+    return cria_tensor_check(packing->tensor, err);
 }
 
 static cria_status upload_entries(const cria_device_weights *weights, cria_upload_options options, cria_error *err) {

@@ -85,16 +85,18 @@ cria_value cria_draft_logits(cria_draft_builder *d, cria_value hidden) {
     return cria_logits(lender(d), hidden);
 }
 
-static cria_value spread_by(cria_graph *g, cria_value logits, const cria_tensor *d2t, size_t n_vocab) {
+static cria_value spread_by(cria_builder *b, cria_value logits, const cria_tensor *d2t, size_t n_vocab) {
+    cria_graph *g = b->g;
     size_t len = cria_width(g, logits);
     if (d2t->shape[0] != len || cria_type_describe(d2t->type)->block_len != 1)
         return cria_graph_fail(g, CRIA_ERR_CORRUPT, "tensor d2t must have a token for each of the head's %zu", len);
     uint32_t *tokens = cria_arena_alloc(&g->arena, len, sizeof *tokens);
     bool *is_taken = cria_arena_alloc(&g->arena, n_vocab, sizeof *is_taken);
-    if (!tokens || !is_taken) return cria_graph_fail(g, CRIA_ERR_NO_MEMORY, "out of memory");
+    float *listed = cria_arena_alloc(&g->arena, len, sizeof *listed);
+    if (!tokens || !is_taken || !listed) return cria_graph_fail(g, CRIA_ERR_NO_MEMORY, "out of memory");
+    cria_read_vector(b, d2t, listed);
     for (size_t i = 0; i < len; i++) {
-        float token;
-        cria_tensor_decode(d2t, 0, i, 1, &token);
+        float token = listed[i];
         if (!(token >= 0 && token < (float)n_vocab))
             return cria_graph_fail(g, CRIA_ERR_INVALID, "tensor d2t gives token %.0f, and the target has %zu tokens",
                                    token, n_vocab);
@@ -109,7 +111,7 @@ static cria_value spread_by(cria_graph *g, cria_value logits, const cria_tensor 
 void cria_draft_declare_logits(cria_draft_builder *d, cria_value logits) {
     cria_graph *g = d->own.g;
     const cria_tensor *d2t = cria_optional_shared_weight(&d->own, "d2t");
-    if (d2t) logits = spread_by(g, logits, d2t, d->target.n_vocab);
+    if (d2t) logits = spread_by(&d->own, logits, d2t, d->target.n_vocab);
     cria_draft_expect_size(d, "vocabulary", cria_width(g, logits), d->target.n_vocab);
     cria_graph_declare(g, CRIA_OUTPUT_LOGITS, logits);
 }
@@ -153,7 +155,9 @@ static void import_vocabulary(cria_importer *im) {
         cria_import_fail(im, CRIA_ERR_CORRUPT, "tensor d2t must be a list of 64-bit integers");
     uint64_t *tokens = offsets ? cria_import_alloc(im, offsets->shape[0], sizeof *tokens) : NULL;
     if (!tokens) return;
-    memcpy(tokens, offsets->data, cria_tensor_bytes(offsets));
+    cria_tensor_read(offsets, 0, 0, offsets->shape[0], tokens);
+    im->error.status = cria_tensor_check(offsets, &im->error);
+    if (cria_import_failed(im)) return;
     for (size_t i = 0; i < offsets->shape[0]; i++) tokens[i] += i;
     cria_tensor d2t = {"d2t", CRIA_TYPE_I64, 1, {offsets->shape[0], 1, 1, 1}, .data = (const uint8_t *)tokens};
     im->error.status = cria_checkpoint_add(im->out, d2t, &im->error);

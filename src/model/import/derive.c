@@ -19,11 +19,7 @@ static derived *derive(cria_importer *im, const cria_tensor *source, const cria_
     derived *d = cria_import_alloc(im, 1, sizeof *d);
     if (!d) return NULL;
     d->source = source;
-    d->tensor = *source;
-    d->tensor.data = NULL;
-    d->tensor.mapped = false;
-    d->tensor.derivation = derivation;
-    d->tensor.state = d;
+    d->tensor = cria_tensor_like(source, derivation, d);
     return d;
 }
 
@@ -35,18 +31,8 @@ static bool shape_allows(cria_importer *im, const cria_tensor *tensor, bool cond
     return condition;
 }
 
-static void read_values(const cria_tensor *tensor, size_t row, size_t first, size_t len, void *out) {
-    if (!tensor->data) {
-        tensor->derivation->read(tensor, row, first, len, out);
-        return;
-    }
-    const uint8_t *row_data = tensor->data + row * cria_tensor_row_bytes(tensor);
-    memcpy(out, row_data + cria_type_bytes(tensor->type, first), cria_type_bytes(tensor->type, len));
-}
-
-static void release_same_rows(const cria_tensor *tensor, size_t first_row, size_t n_rows) {
-    const derived *d = tensor->state;
-    cria_tensor_release(d->source, first_row, n_rows);
+static const cria_tensor *only_source(const cria_tensor *tensor, size_t index) {
+    return index == 0 ? ((const derived *)tensor->state)->source : NULL;
 }
 
 /* ---- Choosing and ordering entries ---- */
@@ -58,32 +44,31 @@ static size_t gathered_row(const derived *d, size_t row) {
 
 static void read_gathered_rows(const cria_tensor *tensor, size_t row, size_t first, size_t len, void *out) {
     const derived *d = tensor->state;
-    read_values(d->source, gathered_row(d, row), first, len, out);
+    cria_tensor_read(d->source, gathered_row(d, row), first, len, out);
 }
 
-static void release_gathered_rows(const cria_tensor *tensor, size_t first_row, size_t n_rows) {
-    const derived *d = tensor->state;
-    size_t low = SIZE_MAX, high = 0;
-    for (size_t row = first_row; row < first_row + n_rows; row++) {
-        low = cria_min(low, gathered_row(d, row));
-        high = cria_max(high, gathered_row(d, row));
-    }
-    if (n_rows) cria_tensor_release(d->source, low, high + 1 - low);
-}
-
+/* The source is read in pieces, since a system call for each run of neighbours would cost far more. */
 static void read_gathered_values(const cria_tensor *tensor, size_t row, size_t first, size_t len, void *out) {
     const derived *d = tensor->state;
     const size_t *indices = d->indices + first;
+    double piece[CRIA_TENSOR_PIECE]; /* No type is wider. */
+    size_t value_bytes = cria_type_bytes(tensor->type, 1), begin = 0, end = 0;
     for (size_t i = 0, run; i < len; i += run) {
-        for (run = 1; i + run < len && indices[i + run] == indices[i] + run;) run++;
-        read_values(d->source, row, indices[i], run, (uint8_t *)out + cria_type_bytes(tensor->type, i));
+        if (indices[i] < begin || indices[i] >= end) {
+            begin = indices[i] / CRIA_TENSOR_PIECE * CRIA_TENSOR_PIECE;
+            end = cria_min(begin + CRIA_TENSOR_PIECE, d->source->shape[0]);
+            cria_tensor_read(d->source, row, begin, end - begin, piece);
+        }
+        for (run = 1; i + run < len && indices[i + run] == indices[i] + run && indices[i + run] < end;) run++;
+        memcpy((uint8_t *)out + i * value_bytes, (uint8_t *)piece + (indices[i] - begin) * value_bytes,
+               run * value_bytes);
     }
 }
 
 const cria_tensor *cria_gather(cria_importer *im, const cria_tensor *source, cria_axis axis, const size_t *indices,
                                size_t len) {
-    static const cria_derivation by_axis[] = {[CRIA_ALONG_ROW] = {read_gathered_values, release_same_rows},
-                                              [CRIA_ACROSS_ROWS] = {read_gathered_rows, release_gathered_rows}};
+    static const cria_derivation by_axis[] = {
+        [CRIA_ALONG_ROW] = {read_gathered_values, only_source}, [CRIA_ACROSS_ROWS] = {read_gathered_rows, only_source}};
     derived *d = derive(im, source, &by_axis[axis]);
     if (!d) return source;
     bool fits = len > 0 && (axis == CRIA_ACROSS_ROWS || cria_type_describe(source->type)->block_len == 1);
@@ -134,32 +119,6 @@ const cria_tensor *cria_interleave(cria_importer *im, const cria_tensor *source,
 
 /* ---- Changing the shape ---- */
 
-static void read_transposed(const cria_tensor *tensor, size_t row, size_t first, size_t len, void *out) {
-    const cria_tensor *source = ((const derived *)tensor->state)->source;
-    size_t value_bytes = cria_type_bytes(source->type, 1), stride = cria_tensor_row_bytes(source);
-    size_t matrix = row / source->shape[0], column = row % source->shape[0];
-    const uint8_t *from = source->data + (matrix * source->shape[1] + first) * stride + column * value_bytes;
-    uint8_t *to = out;
-    for (size_t i = 0; i < len; i++)
-        for (size_t byte = 0; byte < value_bytes; byte++) *to++ = from[i * stride + byte];
-}
-
-/* Every row draws on the whole of a stored matrix, which is therefore let go with the last of them. */
-static void release_transposed(const cria_tensor *tensor, size_t first_row, size_t n_rows) {
-    const cria_tensor *source = ((const derived *)tensor->state)->source;
-    size_t first_matrix = first_row / source->shape[0], end_matrix = (first_row + n_rows) / source->shape[0];
-    cria_tensor_release(source, first_matrix * source->shape[1], (end_matrix - first_matrix) * source->shape[1]);
-}
-
-const cria_tensor *cria_transpose(cria_importer *im, const cria_tensor *stored) {
-    static const cria_derivation transposed = {read_transposed, release_transposed};
-    derived *d = stored->rank > 1 ? derive(im, stored, &transposed) : NULL;
-    if (!d) return stored;
-    d->tensor.shape[0] = stored->shape[1];
-    d->tensor.shape[1] = stored->shape[0];
-    return &d->tensor;
-}
-
 const cria_tensor *cria_squeeze(cria_importer *im, const cria_tensor *stored) {
     cria_tensor *matrix = cria_import_alloc(im, 1, sizeof *matrix);
     if (!matrix) return stored;
@@ -172,20 +131,16 @@ const cria_tensor *cria_squeeze(cria_importer *im, const cria_tensor *stored) {
 
 static void read_stacked(const cria_tensor *tensor, size_t row, size_t first, size_t len, void *out) {
     const derived *d = tensor->state;
-    read_values(d->matrices[row / tensor->shape[1]], row % tensor->shape[1], first, len, out);
+    cria_tensor_read(d->matrices[row / tensor->shape[1]], row % tensor->shape[1], first, len, out);
 }
 
-static void release_stacked(const cria_tensor *tensor, size_t first_row, size_t n_rows) {
+static const cria_tensor *stacked_source(const cria_tensor *tensor, size_t index) {
     const derived *d = tensor->state;
-    for (size_t row = first_row, end = first_row + n_rows, len; row < end; row += len) {
-        size_t within = row % tensor->shape[1];
-        len = cria_min(tensor->shape[1] - within, end - row);
-        cria_tensor_release(d->matrices[row / tensor->shape[1]], within, len);
-    }
+    return index < tensor->shape[2] ? d->matrices[index] : NULL;
 }
 
 const cria_tensor *cria_stack(cria_importer *im, const cria_tensor *const *matrices, size_t n_matrices) {
-    static const cria_derivation stacked = {read_stacked, release_stacked};
+    static const cria_derivation stacked = {read_stacked, stacked_source};
     const cria_tensor *first = matrices[0];
     for (size_t i = 0; i < n_matrices; i++) {
         const cria_tensor *other = matrices[i];
@@ -205,11 +160,10 @@ const cria_tensor *cria_stack(cria_importer *im, const cria_tensor *const *matri
 /* ---- Changing the values ---- */
 
 static void read_mapped(const cria_tensor *tensor, size_t row, size_t first, size_t len, void *out) {
-    enum { CHUNK_LEN = 256 }; /* `out` need not be aligned for floats. */
     const derived *d = tensor->state;
-    for (size_t done = 0; done < len; done += CHUNK_LEN) {
-        float values[CHUNK_LEN];
-        size_t n_values = cria_min(CHUNK_LEN, len - done);
+    for (size_t done = 0; done < len; done += CRIA_TENSOR_PIECE) {
+        float values[CRIA_TENSOR_PIECE]; /* `out` need not be aligned for floats. */
+        size_t n_values = cria_min(CRIA_TENSOR_PIECE, len - done);
         cria_tensor_decode(d->source, row, first + done, n_values, values);
         for (size_t i = 0; d->function && i < n_values; i++) values[i] = d->function(values[i]);
         memcpy((uint8_t *)out + done * sizeof(float), values, n_values * sizeof(float));
@@ -217,7 +171,7 @@ static void read_mapped(const cria_tensor *tensor, size_t row, size_t first, siz
 }
 
 const cria_tensor *cria_map_values(cria_importer *im, const cria_tensor *source, float (*function)(float)) {
-    static const cria_derivation mapped = {read_mapped, release_same_rows};
+    static const cria_derivation mapped = {read_mapped, only_source};
     derived *d = derive(im, source, &mapped);
     if (!d || !shape_allows(im, source, cria_type_describe(source->type)->block_len == 1)) return source;
     d->function = function;
@@ -247,30 +201,35 @@ const cria_tensor *cria_vector_of(cria_importer *im, const float *values, size_t
 enum { MXFP4_LEN = 32, MXFP4_CODE_BYTES = MXFP4_LEN / 2 };
 
 /* A stored byte holds two neighbouring codes; GGUF's byte j holds codes j and j + 16, and follows the scale. */
-static void read_mxfp4(const cria_tensor *tensor, size_t row, size_t first, size_t len, void *out) {
+static void join_blocks(const uint8_t *codes, const uint8_t *scales, size_t n_blocks, uint8_t *out) {
     enum { HALF = MXFP4_CODE_BYTES / 2 };
-    const derived *d = tensor->state;
-    size_t first_block = (row * tensor->shape[0] + first) / MXFP4_LEN;
-    uint8_t *to = out;
-    for (size_t block = first_block; block < first_block + len / MXFP4_LEN; block++) {
-        const uint8_t *codes = d->source->data + block * MXFP4_CODE_BYTES;
-        *to++ = d->scales->data[block];
+    for (size_t block = 0; block < n_blocks; block++, codes += MXFP4_CODE_BYTES) {
+        *out++ = scales[block];
         for (size_t i = 0; i < HALF; i++) {
-            *to++ = (uint8_t)((codes[i] & 0x0F) | codes[HALF + i] << 4);
-            *to++ = (uint8_t)(codes[i] >> 4 | (codes[HALF + i] & 0xF0));
+            *out++ = (uint8_t)((codes[i] & 0x0F) | codes[HALF + i] << 4);
+            *out++ = (uint8_t)(codes[i] >> 4 | (codes[HALF + i] & 0xF0));
         }
     }
 }
 
-static void release_mxfp4(const cria_tensor *tensor, size_t first_row, size_t n_rows) {
+static void read_mxfp4(const cria_tensor *tensor, size_t row, size_t first, size_t len, void *out) {
     const derived *d = tensor->state;
-    size_t blocks_per_row = tensor->shape[0] / MXFP4_LEN;
-    cria_tensor_release(d->source, first_row * blocks_per_row, n_rows * blocks_per_row);
-    cria_tensor_release(d->scales, first_row, n_rows);
+    uint8_t codes[CRIA_TENSOR_PIECE / 2], scales[CRIA_TENSOR_PIECE / MXFP4_LEN];
+    for (size_t done = 0; done < len; done += CRIA_TENSOR_PIECE) {
+        size_t block = (first + done) / MXFP4_LEN, n_blocks = cria_min(CRIA_TENSOR_PIECE, len - done) / MXFP4_LEN;
+        cria_tensor_read(d->source, row * d->scales->shape[0] + block, 0, n_blocks * MXFP4_CODE_BYTES, codes);
+        cria_tensor_read(d->scales, row, block, n_blocks, scales);
+        join_blocks(codes, scales, n_blocks, (uint8_t *)out + cria_type_bytes(tensor->type, done));
+    }
+}
+
+static const cria_tensor *mxfp4_source(const cria_tensor *tensor, size_t index) {
+    const derived *d = tensor->state;
+    return index == 0 ? d->source : index == 1 ? d->scales : NULL;
 }
 
 const cria_tensor *cria_join_mxfp4(cria_importer *im, const cria_tensor *blocks) {
-    static const cria_derivation joined = {read_mxfp4, release_mxfp4};
+    static const cria_derivation joined = {read_mxfp4, mxfp4_source};
     char scales_name[256];
     snprintf(scales_name, sizeof scales_name, "%.*sscales", (int)(strlen(blocks->name) - strlen("blocks")),
              blocks->name);

@@ -31,7 +31,7 @@ typedef struct {
 const cria_tensor *cria_interleave(cria_importer *im, const cria_tensor *source, cria_axis axis,
                                    cria_interleaving pattern);
 
-/* Transposes each matrix of a stored tensor. A vector stays as it is. */
+/* Transposes each matrix of a stored tensor (transpose.c). A vector stays as it is. */
 const cria_tensor *cria_transpose(cria_importer *im, const cria_tensor *stored);
 /* The same rows as one matrix. */
 const cria_tensor *cria_squeeze(cria_importer *im, const cria_tensor *stored);

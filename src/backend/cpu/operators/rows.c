@@ -35,7 +35,7 @@ static void run_embed(const cria_executor *executor, const cria_instruction *sel
     cria_view out = cria_tile_view(executor, tile, self);
     for (size_t i = 0; i < tile->n_rows; i++) {
         size_t index = indices[tile->first_row + i];
-        /* Reading the file instead would bring a second copy of the table into memory. */
+        /* Reading the file instead would bring a second copy of the table into its cache. */
         if (tied && tied->panels)
             cria_matrix_gather(tied, index, cria_view_row(out, i));
         else
