@@ -135,6 +135,7 @@ typedef struct cria_model_info {
     bool generates;             /* False for encoders, which only embed or rank. */
     cria_pooling pooling;       /* What the model was trained for. */
     cria_token_span suppressed; /* Never drawn, whatever the biases. Raw logits do not show it. */
+    bool adds_bos;              /* CRIA_ADD_SPECIAL begins a text with BOS. */
 } cria_model_info;
 
 CRIA_API void cria_model_options_init(cria_model_options *options, size_t size);
@@ -172,6 +173,10 @@ typedef enum cria_special {
 /* The caller frees out->data with cria_free. */
 CRIA_API cria_status cria_tokenize(const cria_model *model, cria_str text, unsigned flags, cria_token_span *out,
                                    cria_error *err);
+/* A query and a document, as a reranker reads them. `second_segment` is for the request's option of that name. The
+ * caller frees out->data with cria_free. */
+CRIA_API cria_status cria_tokenize_pair(const cria_model *model, cria_str first, cria_str second, cria_token_span *out,
+                                        uint32_t *second_segment, cria_error *err);
 /* Yields valid UTF-8, with control tokens spelled out. The caller frees out->data with cria_free. */
 CRIA_API cria_status cria_detokenize(const cria_model *model, cria_token_span tokens, cria_str *out, cria_error *err);
 /* The bytes that a token stands for, which may end inside a character. Empty outside the vocabulary. */
@@ -196,6 +201,7 @@ typedef enum cria_sampler_kind {
 } cria_sampler_kind;
 
 #define CRIA_MAX_SAMPLERS 16
+#define CRIA_MAX_BIASES (1 << 19)
 #define CRIA_FRESH_SEED UINT64_MAX
 
 typedef struct cria_bias {
@@ -245,6 +251,10 @@ typedef struct cria_sampling {
 
 /* The model's recommended settings, and llama.cpp's defaults where it has none or `model` is NULL. */
 CRIA_API void cria_sampling_init(cria_sampling *sampling, size_t size, const cria_model *model);
+/* Such as "top_k". NULL for a number that is no sampler's. */
+CRIA_API const char *cria_sampler_name(cria_sampler_kind kind);
+/* `name` is any of llama.cpp's names for a sampler, or its one letter. False if there is no such sampler. */
+CRIA_API bool cria_sampler_find(cria_str name, cria_sampler_kind *out);
 
 /* ---- Grammars ---- */
 

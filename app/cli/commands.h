@@ -4,7 +4,7 @@
 #include "cli/flags/flags.h"
 
 extern const cli_command cli_run_command;
-extern const cli_command cli_serve_command; /* In server/. */
+extern const cli_command cli_serve_command;
 extern const cli_command cli_embed_command;
 extern const cli_command cli_pull_command;
 extern const cli_command cli_convert_command;

@@ -4,7 +4,7 @@
 typedef struct {
     cria_chat_options options;
     cria_buffer messages, tools, kwargs, schema;
-    cli_texts allowed_tools;
+    CRIA_ARRAY(cria_str) allowed_tools;
 } chat_request;
 
 /* ---- Messages ---- */
@@ -130,36 +130,25 @@ static void read_reasoning(exchange *x, chat_request *request) {
     if (budget != CRIA_UNLIMITED) options->reasoning_budget = budget;
     read_variables(x, budget != CRIA_UNLIMITED && budget > 0, request);
 
-    options->reasoning_format = x->server->settings.reasoning_format;
     cria_str format = field_text(x->in, "reasoning_format");
     if (format.len == 0 || x->error.status != CRIA_OK) return;
-    if (server_parse_reasoning_format(format.data, &options->reasoning_format, &x->error) != CRIA_OK)
+    if (parse_reasoning_format(format.data, &options->reasoning_format, &x->error) != CRIA_OK)
         cria_error_prefix(&x->error, "reasoning_format");
 }
 
 cria_status read_chat(exchange *x, cria_chat **out) {
-    chat_request request = {.options = cli_chat_options(&x->server->settings.chat)};
+    chat_request request = {.options = x->server->settings.chat};
     read_messages(x, &request);
     read_tools(x, &request);
     read_reasoning(x, &request);
     read_constraint(x, &request.options.response_gbnf, &request.schema);
     request.options.response_schema = cria_buffer_view(&request.schema);
     if (request.messages.failed || request.tools.failed || request.kwargs.failed) (void)cria_no_memory(&x->error);
-    if (x->error.status == CRIA_OK) cria_chat_create(x->server->runtime.model, &request.options, out, &x->error);
+    if (x->error.status == CRIA_OK) cria_chat_create(x->served->model, &request.options, out, &x->error);
     cria_buffer_deinit(&request.messages);
     cria_buffer_deinit(&request.tools);
     cria_buffer_deinit(&request.kwargs);
     cria_buffer_deinit(&request.schema);
     cria_free(request.allowed_tools.data);
     return x->error.status;
-}
-
-cria_status run_chat(exchange *x, const dialect *d) {
-    generation *g = generation_create(x, d);
-    if (!g) return x->error.status;
-    CRIA_TRY(read_chat(x, &g->chat));
-    cria_chat_fill_request(g->chat, &g->options);
-    cria_token_array *prompt = prompt_list_add(x, &g->prompts);
-    if (prompt) append_tokens(x, cria_chat_tokens(g->chat), prompt);
-    return generation_run(g);
 }

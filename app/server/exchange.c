@@ -1,7 +1,6 @@
 #include "server/exchange.h"
 
-#include "server/generation.h"
-#include "server/output.h"
+#include "server/values.h"
 
 #include <microhttpd.h>
 #include <poll.h>
@@ -54,7 +53,6 @@ cria_status exchange_finish_reading(exchange *x) {
 }
 
 void exchange_deinit(exchange *x) {
-    generation_destroy(x->generation);
     json_decref(x->in.object);
     json_decref(x->in.unread);
     cria_buffer_deinit(&x->out);
@@ -74,7 +72,7 @@ cria_status exchange_become_job(exchange *x) {
 }
 
 cria_status exchange_submit(exchange *x, const cria_request_options *options, cria_request **out) {
-    cria_status status = cria_request_submit(x->server->runtime.engine, options, out, &x->error);
+    cria_status status = cria_request_submit(x->served->engine, options, out, &x->error);
     if (status != CRIA_ERR_CONTEXT_FULL) return status;
     /* Clients shorten their conversation when they see the words that llama.cpp, OpenAI or Anthropic use. */
     size_t n_prompt = x->n_refused_tokens = options->prompt.len, n_ctx = exchange_engine_info(x)->n_ctx_per_sequence;

@@ -1,37 +1,12 @@
-/* exchange.h: the server, and one HTTP request with its response, as a route's handler sees them.
- * Threads: each connection has its own. What they share never changes, or is atomic or locked. */
+/* exchange.h: one HTTP request with its response, as a route's handler sees them. Each stays on one thread. */
 #pragma once
 
-#include "cli/flags/model_flags.h"
-#include "cli/flags/sampling_flags.h"
 #include "server/fields.h"
-#include "server/settings.h"
-
-#include <pthread.h>
-#include <stdatomic.h>
-
-typedef struct generation generation;
-
-typedef struct {
-    server_settings settings;
-    bool is_on_loopback;
-    int64_t start_time;
-
-    atomic_bool is_ready; /* The next three are valid from then on. */
-    cli_runtime runtime;
-    cli_sampling sampling;
-    const char *model_name;
-
-    atomic_bool is_draining, is_aborting;
-    atomic_size_t n_connections, n_exchanges, n_jobs, n_body_bytes;
-
-    pthread_mutex_t mutex;
-    generation *generations; /* Those in progress, newest first. */
-    uint64_t n_generations;
-} server;
+#include "server/server.h"
 
 typedef struct {
     server *server;
+    const served_model *served;        /* Set unless the route is public. */
     struct MHD_Connection *connection; /* NULL if there is no client, as in tests. */
     const char *path;                  /* Without --api-prefix. */
     fields in;                         /* The body, for a POST. */
@@ -44,7 +19,7 @@ typedef struct {
     const char *location;     /* For a redirection. */
     cria_buffer out;
     size_t n_streamed;      /* Of its bytes. It is emptied once all have gone. */
-    generation *generation; /* The exchange owns it. If it streams, it goes on filling `out`. */
+    generation *generation; /* Destroy it before the exchange. If it streams, it goes on filling `out`. */
 } exchange;
 
 /* A failure's message goes in x->error. */
@@ -73,9 +48,9 @@ cria_status exchange_refuse(exchange *x, unsigned status, const char *format, ..
 json_t *exchange_describe_error(exchange *x);
 
 static inline const cria_model_info *exchange_model_info(const exchange *x) {
-    return cria_model_describe(x->server->runtime.model);
+    return cria_model_describe(x->served->model);
 }
 
 static inline const cria_engine_info *exchange_engine_info(const exchange *x) {
-    return cria_engine_describe(x->server->runtime.engine);
+    return cria_engine_describe(x->served->engine);
 }

@@ -1,6 +1,6 @@
 #include "server/fields.h"
 
-#include "cli/terminal.h"
+#include "base/log.h"
 
 #include <math.h>
 #include <pthread.h>
@@ -124,7 +124,7 @@ void note_ignored(const char *what, cria_str name) {
     while (i < n_noted && noted[i] != hash) i++;
     if (i == n_noted && i < MAX_NOTES) {
         noted[n_noted++] = hash;
-        cli_note("ignoring %s \"%.*s\", in this request and in later ones", what, CRIA_STR_ARG(name));
+        cria_log(CRIA_LOG_INFO, "ignoring %s \"%.*s\", in this request and in later ones", what, CRIA_STR_ARG(name));
     }
     pthread_mutex_unlock(&mutex);
 }

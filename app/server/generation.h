@@ -1,5 +1,5 @@
-/* generation.h: the one kind of request that every dialect translates to. It submits prompts to the engine and gathers
- * each choice's text, scores and parts, and a dialect says how to write those, whole or as a stream. */
+/* generation.h: the one kind of request that every dialect translates to. It gathers each choice's text, scores and
+ * parts, and a dialect says how to write those, whole or as a stream. generate.h runs it. */
 #pragma once
 
 #include "server/output.h"
@@ -74,13 +74,3 @@ struct generation {
     uint64_t number;
     generation *next; /* In the server's list. */
 };
-
-/* Gives the exchange a generation with the fields that all dialects share. NULL, with the error in x, on failure. */
-generation *generation_create(exchange *x, const dialect *d);
-/* Cancels what still runs. Accepts NULL. */
-void generation_destroy(generation *g);
-
-/* Once the prompts or the chat are set: submits them, and then writes the whole response or begins the stream. */
-cria_status generation_run(generation *g);
-/* Waits a moment and writes what has happened. For use until `has_ended`. */
-void generation_stream(generation *g);

@@ -17,8 +17,8 @@ void read_constraint(exchange *x, cria_str *gbnf, cria_buffer *schema) {
     *gbnf = field_text(x->in, "grammar");
     if (gbnf->len && schema->len) field_fail(x->in, "grammar", "cannot be given together with a JSON Schema");
     if (gbnf->len == 0 && schema->len == 0) {
-        *gbnf = cria_buffer_view(&x->server->settings.chat.gbnf);
-        cria_buffer_append(schema, cria_buffer_view(&x->server->settings.chat.schema));
+        *gbnf = x->server->settings.chat.response_gbnf;
+        cria_buffer_append(schema, x->server->settings.chat.response_schema);
     }
     if (schema->failed) (void)cria_no_memory(&x->error);
 }
@@ -41,7 +41,7 @@ static cria_trigger_span read_triggers(generation *g) {
 
 void read_grammar(generation *g) {
     exchange *x = g->x;
-    const cria_model *model = x->server->runtime.model;
+    const cria_model *model = x->served->model;
     cria_str gbnf;
     cria_buffer schema = {0};
     bool is_lazy = false;

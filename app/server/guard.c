@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <strings.h>
 
-static bool is_listed(const cli_texts *list, cria_str name) {
+static bool is_listed(const cria_str_span *list, cria_str name) {
     for (size_t i = 0; i < list->len; i++)
         if (cria_str_is(list->data[i], "*") ||
             (list->data[i].len == name.len && strncasecmp(list->data[i].data, name.data, name.len) == 0))
@@ -53,7 +53,7 @@ cria_status guard_check_caller(exchange *x) {
 }
 
 /* Comparing digests takes the same time whatever the keys' lengths, and wherever they differ. */
-static bool is_known_key(const cli_texts *keys, const char *offered) {
+static bool is_known_key(const cria_str_span *keys, const char *offered) {
     if (!offered) return false;
     if (strncasecmp(offered, "Bearer ", strlen("Bearer ")) == 0) offered += strlen("Bearer ");
     uint8_t theirs[SHA256_DIGEST_LENGTH], ours[SHA256_DIGEST_LENGTH];
@@ -66,7 +66,7 @@ static bool is_known_key(const cli_texts *keys, const char *offered) {
 }
 
 cria_status guard_check_key(exchange *x) {
-    const cli_texts *keys = &x->server->settings.keys;
+    const cria_str_span *keys = &x->server->settings.keys;
     if (keys->len == 0 || is_known_key(keys, exchange_header(x, "Authorization")) ||
         is_known_key(keys, exchange_header(x, "X-Api-Key")))
         return CRIA_OK;

@@ -1,8 +1,8 @@
 #include "server/http.h"
 
 #include "base/alloc.h"
-#include "cli/terminal.h"
-#include "server/generation.h"
+#include "base/log.h"
+#include "server/generate.h"
 #include "server/guard.h"
 #include "server/output.h"
 #include "server/routes.h"
@@ -32,7 +32,7 @@ static void run_idle_clock(const exchange *x, bool runs) {
 
 /* ---- Responses ---- */
 
-static ssize_t read_stream(void *context, CLI_UNUSED uint64_t offset, char *out, size_t max_len) {
+static ssize_t read_stream(void *context, CRIA_UNUSED uint64_t offset, char *out, size_t max_len) {
     exchange *x = context;
     run_idle_clock(x, false);
     while (x->out.len == 0 && !x->out.failed && !x->generation->has_ended) generation_stream(x->generation);
@@ -73,7 +73,8 @@ static enum MHD_Result respond(exchange *x, const char *method, const char *path
         cria_buffer_deinit(&x->out);
         x->content_type = NULL;
         send_json(x, exchange_describe_error(x));
-        if (strcmp(method, "POST") == 0) cli_note("%u for %.100s: %s", x->status, path, x->error.message);
+        if (strcmp(method, "POST") == 0)
+            cria_log(CRIA_LOG_INFO, "%u for %.100s: %s", x->status, path, x->error.message);
     }
     if (x->out.failed) return MHD_NO; /* There is no memory even to say so. */
     if (is_stream) x->content_type = "text/event-stream";
@@ -109,7 +110,9 @@ static cria_status check_head(call *c, const char *method, const char *path) {
     c->route = route_find(x, method, path);
     if (!c->route || c->route->is_public) return x->error.status;
     CRIA_TRY(guard_check_key(x));
-    return x->server->is_ready ? CRIA_OK : exchange_refuse(x, MHD_HTTP_SERVICE_UNAVAILABLE, "Loading model");
+    if (!x->server->is_ready) return exchange_refuse(x, MHD_HTTP_SERVICE_UNAVAILABLE, "Loading model");
+    x->served = &x->server->served;
+    return CRIA_OK;
 }
 
 static void take_piece(call *c, cria_str piece) {
@@ -141,7 +144,7 @@ static void run_route(call *c) {
 
 /* Called with the headers, then with each piece of the body, then once more. */
 static enum MHD_Result on_request(void *context, struct MHD_Connection *connection, const char *path,
-                                  const char *method, CLI_UNUSED const char *version, const char *piece,
+                                  const char *method, CRIA_UNUSED const char *version, const char *piece,
                                   size_t *piece_len, void **state) {
     call *c = *state;
     if (!c) {
@@ -162,10 +165,11 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
     return respond(&c->x, method, path);
 }
 
-static void on_completed(CLI_UNUSED void *context, CLI_UNUSED struct MHD_Connection *connection, void **state,
-                         CLI_UNUSED enum MHD_RequestTerminationCode code) {
+static void on_completed(CRIA_UNUSED void *context, CRIA_UNUSED struct MHD_Connection *connection, void **state,
+                         CRIA_UNUSED enum MHD_RequestTerminationCode code) {
     call *c = *state;
     if (!c) return;
+    generation_destroy(c->x.generation);
     exchange_deinit(&c->x);
     release_body(c);
     c->x.server->n_exchanges--;
@@ -176,14 +180,15 @@ static void on_completed(CLI_UNUSED void *context, CLI_UNUSED struct MHD_Connect
 /* ---- Listening ---- */
 
 /* libmicrohttpd closes a connection past the limit without a word, so the log gives the cause, once. */
-static void on_connection(void *context, CLI_UNUSED struct MHD_Connection *connection, CLI_UNUSED void **state,
+static void on_connection(void *context, CRIA_UNUSED struct MHD_Connection *connection, CRIA_UNUSED void **state,
                           enum MHD_ConnectionNotificationCode code) {
     static atomic_bool is_noted;
     server *s = context;
     if (code == MHD_CONNECTION_NOTIFY_CLOSED)
         s->n_connections--;
     else if (++s->n_connections == HTTP_MAX_CONNECTIONS && !atomic_exchange(&is_noted, true))
-        cli_note("the limit of %d connections is reached; whenever it is, new ones are closed", HTTP_MAX_CONNECTIONS);
+        cria_log(CRIA_LOG_INFO, "the limit of %d connections is reached; whenever it is, new ones are closed",
+                 HTTP_MAX_CONNECTIONS);
 }
 
 /* Binds here, not in libmicrohttpd, to be able to say why it failed. -1 then, with errno set. */

@@ -1,7 +1,4 @@
-/* Fill-in-the-middle prompts (Bavarian et al. 2022), with other files before them as Qwen2.5-Coder was trained. */
-#include "server/generation.h"
-
-#include "load/loaded.h"
+#include "server/infill.h"
 
 #include <microhttpd.h>
 
@@ -10,7 +7,7 @@ typedef struct {
 } pieces;
 
 static cria_token special(const exchange *x, cria_special role) {
-    return cria_token_special(x->server->runtime.model, role);
+    return cria_token_special(x->served->model, role);
 }
 
 static void append_special(exchange *x, cria_special role, cria_token_array *out) {
@@ -50,16 +47,17 @@ static void append_side(exchange *x, cria_special role, cria_token_span tokens, 
 }
 
 /* An editor sends all the text that it has, and expects the part nearest the cursor to be used. */
-static void assemble(exchange *x, const pieces *p, uint32_t max_tokens, cria_token_array *out) {
+static void assemble(generation *g, const pieces *p, cria_token_array *out) {
     enum { N_MARKERS = 4 };
+    exchange *x = g->x;
     size_t room = exchange_engine_info(x)->n_ctx_per_sequence;
-    room -= cria_min(room, N_MARKERS + cria_min(max_tokens, room / 4));
+    room -= cria_min(room, N_MARKERS + cria_min(g->options.max_tokens, room / 4));
     cria_token_span suffix = {p->suffix.data, cria_min(p->suffix.len, room - cria_min(p->prefix.len, room / 4 * 3))};
     cria_token_span prefix = last(p->prefix, room - suffix.len), extra = last(p->extra, room - suffix.len - prefix.len);
-    x->generation->is_truncated = extra.len + prefix.len + suffix.len < p->extra.len + p->prefix.len + p->suffix.len;
+    g->is_truncated = extra.len + prefix.len + suffix.len < p->extra.len + p->prefix.len + p->suffix.len;
 
     append_tokens(x, extra, out);
-    if (cria_tokenizer_adds_bos(x->server->runtime.model->tokenizer)) append_special(x, CRIA_SPECIAL_BOS, out);
+    if (exchange_model_info(x)->adds_bos) append_special(x, CRIA_SPECIAL_BOS, out);
     bool suffix_first = x->server->settings.suffix_first;
     if (suffix_first) append_side(x, CRIA_SPECIAL_FIM_SUFFIX, suffix, out);
     append_side(x, CRIA_SPECIAL_FIM_PREFIX, prefix, out);
@@ -67,7 +65,8 @@ static void assemble(exchange *x, const pieces *p, uint32_t max_tokens, cria_tok
     append_special(x, CRIA_SPECIAL_FIM_MIDDLE, out);
 }
 
-cria_status read_infill_prompt(exchange *x, uint32_t max_tokens, cria_token_array *out) {
+cria_status read_infill_prompt(generation *g, cria_token_array *out) {
+    exchange *x = g->x;
     for (cria_special role = CRIA_SPECIAL_FIM_PREFIX; role <= CRIA_SPECIAL_FIM_MIDDLE; role++)
         if (special(x, role) == CRIA_NO_TOKEN)
             return exchange_refuse(x, MHD_HTTP_NOT_IMPLEMENTED,
@@ -77,7 +76,7 @@ cria_status read_infill_prompt(exchange *x, uint32_t max_tokens, cria_token_arra
     append_prompt(x, "input_prefix", field_any(x->in, "input_prefix"), 0, &p.prefix);
     append_text(x, field_text(x->in, "prompt"), CRIA_PARSE_SPECIAL, &p.prefix);
     append_prompt(x, "input_suffix", field_any(x->in, "input_suffix"), 0, &p.suffix);
-    assemble(x, &p, max_tokens, out);
+    assemble(g, &p, out);
     cria_free(p.extra.data);
     cria_free(p.prefix.data);
     cria_free(p.suffix.data);

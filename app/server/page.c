@@ -1,7 +1,6 @@
 #include "server/page.h"
 
 #include "server/output.h"
-#include "server/routes.h"
 
 #include <microhttpd.h>
 

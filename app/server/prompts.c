@@ -20,7 +20,7 @@ cria_status append_tokens(exchange *x, cria_token_span tokens, cria_token_array 
 
 cria_status append_text(exchange *x, cria_str text, unsigned flags, cria_token_array *out) {
     cria_token_span tokens;
-    CRIA_TRY(cria_tokenize(x->server->runtime.model, text, flags, &tokens, &x->error));
+    CRIA_TRY(cria_tokenize(x->served->model, text, flags, &tokens, &x->error));
     cria_status status = append_tokens(x, tokens, out);
     cria_free(tokens.data);
     return status;

@@ -1,6 +1,7 @@
 /* prompts.h: from a request's text and ids to tokens. Mistakes go to x->error. */
 #pragma once
 
+#include "base/array.h"
 #include "server/exchange.h"
 
 typedef CRIA_ARRAY(cria_token_array) prompt_list;
@@ -15,6 +16,3 @@ cria_status append_text(exchange *x, cria_str text, unsigned flags, cria_token_a
 cria_status append_prompt(exchange *x, const char *key, const json_t *prompt, unsigned flags, cria_token_array *out);
 /* The field holds one such prompt, or an array of at most max_prompts. */
 cria_status read_prompts(exchange *x, const char *key, size_t max_prompts, prompt_list *out);
-
-/* The fields of /infill, as one fill-in-the-middle prompt that leaves room for a reply of max_tokens. */
-cria_status read_infill_prompt(exchange *x, uint32_t max_tokens, cria_token_array *out);

@@ -40,7 +40,7 @@ const char *finish_reason(const choice_state *c) {
 
 json_t *openai_envelope(const generation *g, const char *object, json_t *choices) {
     return OBJECT(PAIR("id", g->id.text), PAIR("object", object), PAIR("created", g->created),
-                  PAIR("model", g->x->server->model_name), PAIR("system_fingerprint", "cria-" CRIA_VERSION),
+                  PAIR("model", g->x->served->name), PAIR("system_fingerprint", "cria-" CRIA_VERSION),
                   PAIR("seed", request_stats(g->choices).seed), PAIR("choices", choices));
 }
 
@@ -80,7 +80,7 @@ json_t *progress_json(const choice_state *c) {
 
 static json_t *scored_token_json(const generation *g, cria_token token, const float *logprob) {
     const float impossible = -9999; /* JSON has no infinity. */
-    cria_str bytes = cria_token_bytes(g->x->server->runtime.model, token);
+    cria_str bytes = cria_token_bytes(g->x->served->model, token);
     return OBJECT(PAIR("id", token), PAIR("token", bytes), PAIR("bytes", bytes_json(bytes)),
                   PAIR("logprob", logprob ? json_real(fmaxf(*logprob, impossible)) : json_null()),
                   PAIR_IF(logprob && g->options.post_sampling_logprobs, "prob", expf(*logprob)));

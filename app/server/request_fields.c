@@ -17,7 +17,7 @@ void read_request_fields(generation *g) {
     const server *s = g->x->server;
     fields in = g->x->in;
     cria_request_options *options = &g->options;
-    cria_request_options_init(options, sizeof *options, s->runtime.model);
+    cria_request_options_init(options, sizeof *options, g->x->served->model);
     options->sampling = &g->sampling;
     options->max_tokens = s->settings.max_tokens;
     options->reuse_prefix = s->settings.reuse_prefix;

@@ -23,5 +23,3 @@ void read_grammar(generation *g);
 
 /* An OpenAI chat request's messages, tools and format. */
 cria_status read_chat(exchange *x, cria_chat **out);
-/* Reads the whole of such a request, and answers it in the dialect. */
-cria_status run_chat(exchange *x, const dialect *d);

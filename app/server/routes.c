@@ -1,5 +1,6 @@
 #include "server/routes.h"
 
+#include "server/dialects/handlers.h"
 #include "server/page.h"
 
 #include <microhttpd.h>

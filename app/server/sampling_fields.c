@@ -1,10 +1,48 @@
 /* The samplers' settings, under llama.cpp's names. */
 #include "server/request_fields.h"
 
-#include "engine/sampling_settings.h"
-
 #include <math.h>
 #include <stdlib.h>
+
+/* A field of cria_sampling that is one number. */
+typedef struct {
+    const char *name;
+    size_t offset;
+    bool is_real;
+    uint32_t if_negative; /* For a count. */
+} sampling_number;
+
+// clang-format off
+#define REAL(field) {#field, offsetof(cria_sampling, field), true, 0}
+#define COUNT(field, if_negative) {#field, offsetof(cria_sampling, field), false, if_negative}
+// clang-format on
+
+static const sampling_number NUMBERS[] = {
+    REAL(temperature),
+    REAL(dynatemp_range),
+    REAL(dynatemp_exponent),
+    COUNT(top_k, 0),
+    REAL(top_p),
+    REAL(min_p),
+    REAL(typical_p),
+    REAL(top_n_sigma),
+    COUNT(min_keep, 0),
+    REAL(xtc_probability),
+    REAL(xtc_threshold),
+    COUNT(repeat_last_n, CRIA_UNLIMITED),
+    REAL(repeat_penalty),
+    REAL(frequency_penalty),
+    REAL(presence_penalty),
+    REAL(dry_multiplier),
+    REAL(dry_base),
+    COUNT(dry_allowed_length, 0),
+    COUNT(dry_penalty_last_n, CRIA_UNLIMITED),
+    COUNT(mirostat, 0),
+    REAL(mirostat_tau),
+    REAL(mirostat_eta),
+    REAL(adaptive_target),
+    REAL(adaptive_decay),
+};
 
 /* llama-server mends these values, and its clients count on that. The engine refuses other nonsense. */
 static void move_into_range(const cria_sampling *defaults, cria_sampling *s) {
@@ -20,12 +58,12 @@ static void move_into_range(const cria_sampling *defaults, cria_sampling *s) {
 }
 
 static void read_numbers(fields in, cria_sampling *sampling) {
-    for (const cria_sampling_number *number = cria_sampling_numbers; number->name; number++) {
+    for (const sampling_number *number = NUMBERS; number < NUMBERS + CRIA_COUNT(NUMBERS); number++) {
         void *field = (char *)sampling + number->offset;
-        if (number->kind == CRIA_REAL)
+        if (number->is_real)
             field_real(in, number->name, field);
         else
-            field_count_or(in, number->name, cria_sampling_if_negative(number), field);
+            field_count_or(in, number->name, number->if_negative, field);
     }
 }
 
@@ -43,14 +81,13 @@ static void read_seed(fields in, uint64_t *seed) {
 
 /* Clients still list samplers that llama.cpp has dropped, such as tfs_z, and llama-server passes over them. */
 static void add_sampler(fields in, cria_str name, bool is_letter, cria_sampling *sampling) {
-    cria_sampling named = {0};
-    (is_letter ? cria_sampling_order_by_letters : cria_sampling_order_by_names)(&named, name, NULL);
-    if (named.n_samplers != 1)
+    cria_sampler_kind kind;
+    if (is_letter != (name.len == 1) || !cria_sampler_find(name, &kind))
         note_ignored("the unknown sampler", name);
     else if (sampling->n_samplers == CRIA_MAX_SAMPLERS)
         field_fail(in, "samplers", "lists more than the limit of %d", CRIA_MAX_SAMPLERS);
     else
-        sampling->samplers[sampling->n_samplers++] = named.samplers[0];
+        sampling->samplers[sampling->n_samplers++] = kind;
 }
 
 /* The flag's spelling, "top_k;min_p", would otherwise be passed over as one name, or be read letter by letter. */
@@ -124,7 +161,7 @@ static void read_biases(generation *g) {
 
 void read_sampling(generation *g) {
     fields in = g->x->in;
-    const cria_sampling *defaults = &g->x->server->sampling.settings;
+    const cria_sampling *defaults = &g->x->served->sampling;
     g->sampling = *defaults;
     read_numbers(in, &g->sampling);
     move_into_range(defaults, &g->sampling);
@@ -143,10 +180,10 @@ json_t *sampling_json(const cria_sampling *sampling, uint32_t max_tokens) {
     json_t *out = OBJECT(PAIR("seed", (int64_t)sampling->seed), PAIR("n_predict", (int32_t)max_tokens),
                          PAIR("max_tokens", (int32_t)max_tokens),
                          PAIR("ignore_eos", json_boolean(sampling->ignore_eos)), PAIR("samplers", order));
-    for (const cria_sampling_number *number = cria_sampling_numbers; number->name; number++) {
+    for (const sampling_number *number = NUMBERS; number < NUMBERS + CRIA_COUNT(NUMBERS); number++) {
         const void *field = (const char *)sampling + number->offset;
-        out = EXTENDED(out, number->kind == CRIA_REAL ? PAIR(number->name, *(const float *)field)
-                                                      : PAIR(number->name, *(const int32_t *)field));
+        out = EXTENDED(out, number->is_real ? PAIR(number->name, *(const float *)field)
+                                            : PAIR(number->name, *(const int32_t *)field));
     }
     return out;
 }

@@ -1,33 +1,29 @@
-/* settings.h: what the flags of `cria serve` say. They never change once the server runs. */
+/* settings.h: how the server is to behave. All that they point to is borrowed, and nothing changes once it runs. */
 #pragma once
 
-#include "base/arena.h"
 #include "base/json.h"
-#include "cli/flags/chat_flags.h"
-#include "cli/flags/vectors.h"
 
 typedef struct {
-    const char *host, *alias;
+    const char *host;
     const char *api_prefix, *page_path; /* The same path, without and with a slash at its end. */
     uint32_t port, idle_s, keep_alive_s, max_waiting;
-    cli_texts keys, origins, hosts;
+    cria_str_span keys, origins, hosts;
     bool has_page, has_slots;
 
+    /* What a request gets unless it says otherwise. */
     uint32_t max_tokens;
     bool reuse_prefix, continues_assistant, suffix_first;
-    cria_reasoning_format reasoning_format;
     const char *reasoning_effort;
     enum { THINKING_AUTO, THINKING_ON, THINKING_OFF } thinking;
-    cli_chat_settings chat;
-    json_t *variables; /* Of --chat-template-kwargs. NULL without it. */
-    cli_vector_settings vectors;
-    cria_arena arena;
+    cria_chat_options chat; /* Its grammar or schema holds for raw prompts too. */
+    json_t *variables;      /* For the template. May be NULL. */
+    bool has_pooling;
+    cria_pooling pooling;
+    uint32_t norm;
+
+    /* Writes a line about a request that was served. Notes go to the library's log. Any thread. */
+    void (*say)(const char *format, ...) CRIA_PRINTF(1);
 } server_settings;
 
-extern const cli_group server_network_group, server_reply_group, server_foreign_group;
-
-cli_parser server_parse_reasoning_format; /* cria_reasoning_format */
-
-/* Deinit after a failure too. */
-cria_status server_settings_init(server_settings *settings, const cli_line *line, cria_error *err);
-void server_settings_deinit(server_settings *settings);
+/* Reads llama.cpp's name for a way to return reasoning. */
+cria_status parse_reasoning_format(const char *text, cria_reasoning_format *out, cria_error *err);

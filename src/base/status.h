@@ -4,6 +4,7 @@
 
 #include "cria.h"
 
+#define CRIA_UNUSED __attribute__((unused))
 #define CRIA_PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 
 /* Both accept a NULL err, and replace control characters so that a file's or a user's text cannot break the line. */

@@ -27,10 +27,20 @@ static const struct {
     [CRIA_SAMPLER_ADAPTIVE_P] = {'a', {"adaptive_p"}},
 };
 
+/* A field of cria_sampling that is one number. */
+typedef struct {
+    const char *name;
+    size_t offset;
+    /* A float; or a uint32_t, for which a negative number in a file means 0, or else CRIA_UNLIMITED. */
+    enum { CRIA_REAL, CRIA_COUNT_OR_OFF, CRIA_COUNT_OR_ALL } kind;
+    float usual, low, high; /* The default, and the range outside which it is refused. */
+    const char *key;        /* Optional: where a GGUF file recommends a value. */
+} sampling_number;
+
 #define NAMED(field) #field, offsetof(cria_sampling, field)
 #define ANY -INFINITY, INFINITY
 
-const cria_sampling_number cria_sampling_numbers[] = {
+static const sampling_number NUMBERS[] = {
     {NAMED(temperature), CRIA_REAL, 0.8F, ANY, "general.sampling.temp"},
     {NAMED(dynatemp_range), CRIA_REAL, 0, ANY, NULL},
     {NAMED(dynatemp_exponent), CRIA_REAL, 1, 0, INFINITY, NULL},
@@ -110,7 +120,7 @@ cria_sample_chain cria_sampling_chain(const cria_sampling *s) {
 /* ---- Names ---- */
 
 const char *cria_sampler_name(cria_sampler_kind kind) {
-    return SAMPLERS[kind].names[0];
+    return (size_t)kind < CRIA_COUNT(SAMPLERS) ? SAMPLERS[kind].names[0] : NULL;
 }
 
 /* Case, hyphens, underscores and spaces do not count. */
@@ -131,6 +141,15 @@ static bool is_named(size_t kind, cria_str text) {
     return false;
 }
 
+bool cria_sampler_find(cria_str name, cria_sampler_kind *out) {
+    for (size_t kind = 0; kind < CRIA_COUNT(SAMPLERS); kind++) {
+        if (name.len == 1 ? name.data[0] != SAMPLERS[kind].letter : !is_named(kind, name)) continue;
+        *out = (cria_sampler_kind)kind;
+        return true;
+    }
+    return false;
+}
+
 static cria_status no_such_sampler(cria_str name, cria_error *err) {
     cria_buffer known = {0};
     for (size_t kind = 0; kind < CRIA_COUNT(SAMPLERS); kind++)
@@ -141,10 +160,10 @@ static cria_status no_such_sampler(cria_str name, cria_error *err) {
     return CRIA_ERR_INVALID;
 }
 
-static cria_status append_sampler(cria_sampling *sampling, size_t kind, cria_error *err) {
+static cria_status append_sampler(cria_sampling *sampling, cria_sampler_kind kind, cria_error *err) {
     if (sampling->n_samplers == CRIA_MAX_SAMPLERS)
         return cria_fail(err, CRIA_ERR_LIMIT, "samplers: at most %d can be listed", CRIA_MAX_SAMPLERS);
-    sampling->samplers[sampling->n_samplers++] = (cria_sampler_kind)kind;
+    sampling->samplers[sampling->n_samplers++] = kind;
     return CRIA_OK;
 }
 
@@ -155,9 +174,8 @@ cria_status cria_sampling_order_by_names(cria_sampling *sampling, cria_str names
         while (end < names.len && names.data[end] != ';' && names.data[end] != ',') end++;
         cria_str name = cria_str_slice(names, begin, end);
         if (name.len == 0) continue;
-        size_t kind = 0;
-        while (kind < CRIA_COUNT(SAMPLERS) && !is_named(kind, name)) kind++;
-        if (kind == CRIA_COUNT(SAMPLERS)) return no_such_sampler(name, err);
+        cria_sampler_kind kind;
+        if (name.len == 1 || !cria_sampler_find(name, &kind)) return no_such_sampler(name, err);
         CRIA_TRY(append_sampler(&changed, kind, err));
     }
     *sampling = changed;
@@ -168,9 +186,9 @@ cria_status cria_sampling_order_by_letters(cria_sampling *sampling, cria_str let
     cria_sampling changed = *sampling;
     changed.n_samplers = 0;
     for (size_t i = 0; i < letters.len; i++) {
-        size_t kind = 0;
-        while (kind < CRIA_COUNT(SAMPLERS) && SAMPLERS[kind].letter != letters.data[i]) kind++;
-        if (kind == CRIA_COUNT(SAMPLERS)) return no_such_sampler(cria_str_slice(letters, i, i + 1), err);
+        cria_str letter = cria_str_slice(letters, i, i + 1);
+        cria_sampler_kind kind;
+        if (!cria_sampler_find(letter, &kind)) return no_such_sampler(letter, err);
         CRIA_TRY(append_sampler(&changed, kind, err));
     }
     *sampling = changed;
@@ -179,7 +197,7 @@ cria_status cria_sampling_order_by_letters(cria_sampling *sampling, cria_str let
 
 /* ---- Checks ---- */
 
-static cria_status check_number(const cria_sampling *s, const cria_sampling_number *number, cria_error *err) {
+static cria_status check_number(const cria_sampling *s, const sampling_number *number, cria_error *err) {
     const char *name = number->name;
     const void *field = (const char *)s + number->offset;
     double value = number->kind == CRIA_REAL ? (double)*(const float *)field : *(const uint32_t *)field;
@@ -192,8 +210,7 @@ static cria_status check_number(const cria_sampling *s, const cria_sampling_numb
 }
 
 static cria_status check_numbers(const cria_sampling *s, cria_error *err) {
-    for (const cria_sampling_number *number = cria_sampling_numbers; number->name; number++)
-        CRIA_TRY(check_number(s, number, err));
+    for (const sampling_number *number = NUMBERS; number->name; number++) CRIA_TRY(check_number(s, number, err));
     if (s->repeat_penalty <= 0)
         return cria_fail(err, CRIA_ERR_INVALID, "repeat_penalty is %g, but must be above 0; 1 turns it off",
                          s->repeat_penalty);
@@ -253,7 +270,7 @@ static cria_sampling defaults(void) {
         .n_samplers = 9,
         .dry_sequence_breakers = {DEFAULT_BREAKERS, CRIA_COUNT(DEFAULT_BREAKERS)},
     };
-    for (const cria_sampling_number *number = cria_sampling_numbers; number->name; number++) {
+    for (const sampling_number *number = NUMBERS; number->name; number++) {
         void *field = (char *)&s + number->offset;
         if (number->kind == CRIA_REAL)
             *(float *)field = number->usual;
@@ -263,7 +280,7 @@ static cria_sampling defaults(void) {
     return s;
 }
 
-static cria_status read_number(const cria_metadata *metadata, const cria_sampling_number *number, cria_sampling *s,
+static cria_status read_number(const cria_metadata *metadata, const sampling_number *number, cria_sampling *s,
                                cria_error *err) {
     void *field = (char *)s + number->offset;
     if (number->kind == CRIA_REAL) return cria_metadata_f32(metadata, number->key, field, err);
@@ -271,7 +288,7 @@ static cria_status read_number(const cria_metadata *metadata, const cria_samplin
     int64_t value;
     if (!entry || entry->is_array || !cria_meta_entry_integer(entry, 0, &value) || value >= 0)
         return cria_metadata_u32(metadata, number->key, field, err);
-    *(uint32_t *)field = cria_sampling_if_negative(number);
+    *(uint32_t *)field = number->kind == CRIA_COUNT_OR_ALL ? CRIA_UNLIMITED : 0;
     return CRIA_OK;
 }
 
@@ -279,7 +296,7 @@ static cria_status read_recommended(const cria_metadata *metadata, cria_sampling
     cria_str order = {0};
     CRIA_TRY(cria_metadata_string(metadata, "general.sampling.sequence", &order, err));
     if (order.len) CRIA_TRY(cria_sampling_order_by_names(s, order, err));
-    for (const cria_sampling_number *number = cria_sampling_numbers; number->name; number++)
+    for (const sampling_number *number = NUMBERS; number->name; number++)
         if (number->key) CRIA_TRY(read_number(metadata, number, s, err));
     return check_numbers(s, err);
 }

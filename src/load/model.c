@@ -45,6 +45,7 @@ static cria_status load_text(cria_model *model, cria_str chat_template, cria_err
     const cria_metadata *metadata = &model->source.checkpoint->metadata;
     CRIA_TRY(cria_tokenizer_create(metadata, &model->tokenizer, err));
     model->info.n_vocab = (uint32_t)cria_tokenizer_n_vocab(model->tokenizer);
+    model->info.adds_bos = cria_tokenizer_adds_bos(model->tokenizer);
     model->info.suppressed = cria_tokenizer_suppressed(model->tokenizer);
     CRIA_TRY(cria_chat_templates_create(metadata, model->tokenizer, chat_template, &model->chat_templates, err));
     return cria_vocabulary_create(model->tokenizer, &model->vocabulary, err);

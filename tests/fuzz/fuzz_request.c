@@ -2,36 +2,47 @@
 #include "fuzz/fuzz.h"
 
 #include "cli/commands.h"
-#include "server/generation.h"
+#include "cli/commands/serve/serve_flags.h"
+#include "cli/flags/model_flags.h"
+#include "cli/flags/sampling_flags.h"
+#include "server/generate.h"
 #include "server/routes.h"
 
-static server *start(cli_line *line, char *model) {
-    server *s = cria_calloc(1, sizeof *s);
-    REQUIRE(s);
+typedef struct {
+    cli_line line;
+    cli_serve_settings settings;
+    cli_runtime runtime;
+    cli_sampling sampling;
+    server server;
+} fixture;
+
+static void start(fixture *f, char *model) {
+    cli_line *line = &f->line;
     char *arguments[] = {"-m", model,  "-t",     "1", "-c",          "4096", "-np",
                          "2",  "-kvu", "--seed", "1", "--spec-type", "none"};
     cria_engine_options options;
     cria_error err;
     if (cli_line_init(line, &cli_serve_command, CRIA_COUNT(arguments), arguments, &err) != CRIA_OK ||
-        server_settings_init(&s->settings, line, &err) != CRIA_OK ||
+        cli_serve_settings_init(&f->settings, line, &err) != CRIA_OK ||
         cli_read_engine_options(line, 1, &options, &err) != CRIA_OK ||
-        cli_runtime_open(&s->runtime, line, &options, cria_str_of(""), &err) != CRIA_OK ||
-        cli_sampling_init(&s->sampling, line, s->runtime.model, &err) != CRIA_OK)
+        cli_runtime_open(&f->runtime, line, &options, cria_str_of(""), &err) != CRIA_OK ||
+        cli_sampling_init(&f->sampling, line, f->runtime.model, &err) != CRIA_OK)
         fuzz_fail("%s", err.message);
-    pthread_mutex_init(&s->mutex, NULL);
-    s->model_name = model;
-    s->is_ready = true;
-    return s;
+    f->server = (server){
+        .settings = f->settings.server,
+        .is_ready = true,
+        .served = {model, f->runtime.model, f->runtime.engine, f->sampling.settings},
+        .mutex = PTHREAD_MUTEX_INITIALIZER,
+    };
 }
 
 /* One whose model suits the route. */
 static server *server_for(const char *path) {
     static char *const models[] = {"generator", "embedder", "reranker"};
-    static server *servers[CRIA_COUNT(models)];
-    static cli_line lines[CRIA_COUNT(models)];
+    static fixture fixtures[CRIA_COUNT(models)];
     size_t index = strstr(path, "embed") ? 1 : strstr(path, "rank") ? 2 : 0;
-    if (!servers[index]) servers[index] = start(&lines[index], models[index]);
-    return servers[index];
+    if (!fixtures[index].server.is_ready) start(&fixtures[index], models[index]);
+    return &fixtures[index].server;
 }
 
 static void require_json_events(cria_str stream) {
@@ -64,9 +75,11 @@ void fuzz_one(const cria_str parts[FUZZ_MAX_PARTS]) {
     char *path = cria_strdup(parts[0]);
     REQUIRE(path);
     exchange x = {.server = server_for(path)};
+    x.served = &x.server->served;
     const route *found = route_find(&x, "POST", path);
     if (found && exchange_read_body(&x, parts[1]) == CRIA_OK) found->handle(&x);
     check_response(&x);
+    generation_destroy(x.generation);
     exchange_deinit(&x);
     REQUIRE(x.server->n_jobs == 0 && !x.server->generations);
     cria_free(path);

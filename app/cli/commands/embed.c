@@ -1,10 +1,10 @@
+#include "base/norm.h"
 #include "cli/commands.h"
 #include "cli/flags/model_flags.h"
 #include "cli/flags/vectors.h"
 #include "cli/input.h"
 #include "cli/npy.h"
 #include "cli/terminal.h"
-#include "load/loaded.h"
 
 #include <stdio.h>
 
@@ -41,16 +41,11 @@ static cria_status submit(cli_runtime runtime, const settings *s, cria_str text,
     options.embed = true;
     options.pooling = s->vectors.pooling;
     options.max_tokens = 0;
-    cria_token_array tokens = {0};
-    const cria_tokenizer *tokenizer = runtime.model->tokenizer;
-    cria_status status =
-        s->query
-            ? cria_tokenizer_encode_pair(tokenizer, cria_str_of(s->query), text, &tokens, &options.second_segment, err)
-            : cria_tokenizer_encode(tokenizer, (cria_encode_input){.text = text, .flags = CRIA_ADD_SPECIAL}, &tokens,
-                                    err);
-    options.prompt = (cria_token_span){tokens.data, tokens.len};
+    cria_status status = s->query ? cria_tokenize_pair(runtime.model, cria_str_of(s->query), text, &options.prompt,
+                                                       &options.second_segment, err)
+                                  : cria_tokenize(runtime.model, text, CRIA_ADD_SPECIAL, &options.prompt, err);
     if (status == CRIA_OK) status = cria_request_submit(runtime.engine, &options, out, err);
-    cria_free(tokens.data);
+    cria_free(options.prompt.data);
     return status;
 }
 
@@ -65,7 +60,7 @@ static cria_status collect(cria_request *request, const settings *s, embeddings 
         for (size_t i = 0; i < vector.len; i++)
             if (!cria_array_push(&out->numbers, vector.data[i])) return cria_no_memory(err);
         float *copy = out->numbers.data + (out->numbers.len - vector.len);
-        if (s->vectors.pooling != CRIA_POOLING_RANK) cli_normalise(copy, vector.len, s->vectors.norm);
+        if (s->vectors.pooling != CRIA_POOLING_RANK) cria_normalise(copy, vector.len, s->vectors.norm);
         out->width = vector.len;
     }
     return cria_array_push(&out->rows_per_text, n_rows) ? CRIA_OK : cria_no_memory(err);

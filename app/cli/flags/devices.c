@@ -40,7 +40,7 @@ static cria_status parse_shares(const char *text, void *field, cria_error *err) 
     return cria_fail(err, CRIA_ERR_LIMIT, "at most %d shares can be given", CLI_MAX_SHARES);
 }
 
-static cria_status parse_split_mode(const char *text, CLI_UNUSED void *field, cria_error *err) {
+static cria_status parse_split_mode(const char *text, CRIA_UNUSED void *field, cria_error *err) {
     if (strcmp(text, "layer") == 0) return CRIA_OK;
     return cria_fail(err, CRIA_ERR_UNSUPPORTED, "cria splits by layer, not by \"%.200s\"; for one GPU give -ts 1",
                      text);

@@ -44,12 +44,12 @@ cria_status cli_parse_switch(const char *text, void *field, cria_error *err) {
     return CRIA_OK;
 }
 
-cria_status cli_parse_negation(CLI_UNUSED const char *text, void *field, CLI_UNUSED cria_error *err) {
+cria_status cli_parse_negation(CRIA_UNUSED const char *text, void *field, CRIA_UNUSED cria_error *err) {
     *(bool *)field = false;
     return CRIA_OK;
 }
 
-cria_status cli_parse_text(const char *text, void *field, CLI_UNUSED cria_error *err) {
+cria_status cli_parse_text(const char *text, void *field, CRIA_UNUSED cria_error *err) {
     *(const char **)field = text;
     return CRIA_OK;
 }
@@ -90,10 +90,10 @@ cria_status cli_parse_real(const char *text, void *field, cria_error *err) {
     return CRIA_OK;
 }
 
-cria_status cli_ignore(CLI_UNUSED const char *text, CLI_UNUSED void *field, CLI_UNUSED cria_error *err) {
+cria_status cli_ignore(CRIA_UNUSED const char *text, CRIA_UNUSED void *field, CRIA_UNUSED cria_error *err) {
     return CRIA_OK;
 }
 
-cria_status cli_refuse(CLI_UNUSED const char *text, CLI_UNUSED void *field, cria_error *err) {
+cria_status cli_refuse(CRIA_UNUSED const char *text, CRIA_UNUSED void *field, cria_error *err) {
     return cria_fail(err, CRIA_ERR_UNSUPPORTED, "not supported");
 }

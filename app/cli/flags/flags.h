@@ -9,8 +9,6 @@
 #include "base/span.h"
 #include "base/status.h"
 
-#define CLI_UNUSED __attribute__((unused))
-
 /* Stores what `text` means in `field`. The caller puts the flag's name before an error's message. */
 typedef cria_status cli_parser(const char *text, void *field, cria_error *err);
 

@@ -9,13 +9,13 @@
 
 /* ---- The model ---- */
 
-static cria_status parse_path(const char *text, void *field, CLI_UNUSED cria_error *err) {
+static cria_status parse_path(const char *text, void *field, CRIA_UNUSED cria_error *err) {
     cli_model_choice *choice = field;
     *choice = (cli_model_choice){.path = text, .quant = choice->quant};
     return CRIA_OK;
 }
 
-static cria_status parse_hub_name(const char *text, void *field, CLI_UNUSED cria_error *err) {
+static cria_status parse_hub_name(const char *text, void *field, CRIA_UNUSED cria_error *err) {
     cli_model_choice *choice = field;
     *choice = (cli_model_choice){.hub_name = text, .quant = choice->quant};
     return CRIA_OK;
@@ -26,13 +26,13 @@ static cria_status parse_quant(const char *text, void *field, cria_error *err) {
     return cria_mix_check(text, err);
 }
 
-static cria_status parse_offline(const char *text, CLI_UNUSED void *field, cria_error *err) {
+static cria_status parse_offline(const char *text, CRIA_UNUSED void *field, cria_error *err) {
     bool offline;
     CRIA_TRY(cli_parse_switch(text, &offline, err));
     return !offline || setenv("HF_HUB_OFFLINE", "1", true) == 0 ? CRIA_OK : cria_no_memory(err);
 }
 
-static cria_status parse_hub_token(const char *text, CLI_UNUSED void *field, cria_error *err) {
+static cria_status parse_hub_token(const char *text, CRIA_UNUSED void *field, cria_error *err) {
     return setenv("HF_TOKEN", text, true) == 0 ? CRIA_OK : cria_no_memory(err);
 }
 

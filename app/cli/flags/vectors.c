@@ -1,7 +1,5 @@
 #include "cli/flags/vectors.h"
 
-#include <math.h>
-
 static cria_status parse_pooling(const char *text, void *field, cria_error *err) {
     cli_vector_settings *s = field;
     size_t index;
@@ -23,14 +21,4 @@ const cli_group cli_vector_group = {"Embeddings", FLAGS, CRIA_COUNT(FLAGS)};
 cria_status cli_read_vector_settings(const cli_line *line, cli_vector_settings *out, cria_error *err) {
     *out = (cli_vector_settings){.norm = 2};
     return cli_read(line, &cli_vector_group, out, err);
-}
-
-void cli_normalise(float *vector, size_t len, uint32_t norm) {
-    if (norm == CRIA_UNLIMITED) return;
-    double largest = 0, sum = 0;
-    for (size_t i = 0; i < len; i++) largest = fmax(largest, fabsf(vector[i]));
-    if (largest == 0) return;
-    for (size_t i = 0; i < len; i++) sum += pow(fabsf(vector[i]) / largest, norm);
-    double size = norm == 0 ? largest / 32760 : largest * pow(sum, 1.0 / norm);
-    for (size_t i = 0; i < len; i++) vector[i] = (float)(vector[i] / size);
 }

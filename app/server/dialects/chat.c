@@ -1,7 +1,8 @@
 /* OpenAI's chat completions. */
+#include "server/dialects/handlers.h"
+#include "server/generate.h"
 #include "server/reports.h"
 #include "server/request_fields.h"
-#include "server/routes.h"
 
 static const char CHUNK[] = "chat.completion.chunk";
 
@@ -69,7 +70,7 @@ static json_t *delta_json(const choice_state *c, const cria_delta *delta) {
     return OBJECT(PAIR("tool_calls", array_of(call)));
 }
 
-static void send_delta(generation *g, const choice_state *c, const cria_delta *delta, CLI_UNUSED bool begins_part) {
+static void send_delta(generation *g, const choice_state *c, const cria_delta *delta, CRIA_UNUSED bool begins_part) {
     send_data(g->x, delta_chunk_json(g, c, delta_json(c, delta)));
 }
 

@@ -1,8 +1,9 @@
 /* OpenAI's text completions. With `echo` and `logprobs` they score a prompt, as evaluation harnesses need. */
 #include "base/utf8.h"
+#include "server/dialects/handlers.h"
+#include "server/generate.h"
 #include "server/reports.h"
 #include "server/request_fields.h"
-#include "server/routes.h"
 
 static const char KIND[] = "text_completion";
 
@@ -56,7 +57,7 @@ static const json_t *given_text(const generation *g, const choice_state *c) {
 static void echo_text(const generation *g, const choice_state *c, cria_buffer *out) {
     cria_str spelled = {0};
     const json_t *given = given_text(g, c);
-    if (!given) out->failed |= cria_detokenize(g->x->server->runtime.model, c->prompt, &spelled, NULL) != CRIA_OK;
+    if (!given) out->failed |= cria_detokenize(g->x->served->model, c->prompt, &spelled, NULL) != CRIA_OK;
     cria_buffer_append(out, given ? cria_json_str(given) : spelled);
     cria_free(spelled.data);
 }
@@ -69,7 +70,7 @@ static json_t *echo_scores(const generation *g, const choice_state *c) {
         add_item(&scores, token_score_json(g, c->prompt.data[position], is_scored ? &score : NULL));
     }
     /* A BOS that the tokenizer added is not in the text, and must not shift the offsets. */
-    const cria_model *model = g->x->server->runtime.model;
+    const cria_model *model = g->x->served->model;
     cria_token bos = cria_token_special(model, CRIA_SPECIAL_BOS);
     const json_t *given = given_text(g, c);
     json_t *first = json_array_get(scores, 0);

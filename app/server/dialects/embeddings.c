@@ -1,9 +1,9 @@
 /* Embeddings in OpenAI's and llama.cpp's shapes, and reranking in Jina's and TEI's. */
 #include "base/alloc.h"
-#include "load/loaded.h"
+#include "base/norm.h"
+#include "server/dialects/handlers.h"
 #include "server/output.h"
 #include "server/prompts.h"
-#include "server/routes.h"
 
 #include <microhttpd.h>
 #include <openssl/evp.h>
@@ -55,7 +55,7 @@ static cria_status collect(job *j, cria_request *request, size_t n_tokens) {
         size_t len = cria_min(vector.len, j->max_width);
         float *copy = cria_memdup(vector.data, len, sizeof *copy);
         if (!copy) return cria_no_memory(err);
-        cli_normalise(copy, len, j->norm);
+        cria_normalise(copy, len, j->norm);
         int failed = json_array_append_new(rows, numbers_json(j, copy, len));
         cria_free(copy);
         if (failed) return cria_no_memory(err);
@@ -66,7 +66,7 @@ static cria_status collect(job *j, cria_request *request, size_t n_tokens) {
 
 static cria_status submit(job *j, size_t index, cria_request **out) {
     cria_request_options options;
-    cria_request_options_init(&options, sizeof options, j->x->server->runtime.model);
+    cria_request_options_init(&options, sizeof options, j->x->served->model);
     options.prompt = (cria_token_span){j->prompts.data[index].data, j->prompts.data[index].len};
     options.embed = true;
     options.max_tokens = 0;
@@ -109,15 +109,14 @@ static json_t *first_vector(const job *j, size_t index) {
 
 static json_t *list_json(const job *j, const char *key, json_t *items) {
     json_t *usage = OBJECT(PAIR("prompt_tokens", j->n_tokens), PAIR("total_tokens", j->n_tokens));
-    return OBJECT(PAIR("object", "list"), PAIR("model", j->x->server->model_name), PAIR(key, items),
-                  PAIR("usage", usage));
+    return OBJECT(PAIR("object", "list"), PAIR("model", j->x->served->name), PAIR(key, items), PAIR("usage", usage));
 }
 
 /* ---- Embeddings ---- */
 
 static cria_status read_embedding_job(job *j, bool is_native) {
     exchange *x = j->x;
-    const cli_vector_settings *settings = &x->server->settings.vectors;
+    const server_settings *settings = &x->server->settings;
     CRIA_TRY(exchange_become_job(x));
     j->pooling = settings->has_pooling ? settings->pooling : exchange_model_info(x)->pooling;
     if (j->pooling == CRIA_POOLING_NONE && !is_native)
@@ -190,8 +189,11 @@ static cria_status read_pairs(job *j, const char *key) {
         if (!json_is_string(document)) field_fail(x->in, key, "must hold strings");
         cria_token_array *tokens = prompt_list_add(x, &j->prompts);
         if (!tokens || !cria_array_push(&j->second_segments, 0)) return cria_no_memory(&x->error);
-        CRIA_TRY(cria_tokenizer_encode_pair(x->server->runtime.model->tokenizer, query, cria_json_str(document), tokens,
-                                            &j->second_segments.data[i], &x->error));
+        cria_token_span pair;
+        CRIA_TRY(cria_tokenize_pair(x->served->model, query, cria_json_str(document), &pair,
+                                    &j->second_segments.data[i], &x->error));
+        append_tokens(x, pair, tokens);
+        cria_free(pair.data);
         /* Every pair repeats the query, so stop at the first that will be refused. */
         if (tokens->len > exchange_engine_info(x)->n_ctx_per_sequence) break;
     }

@@ -1,8 +1,10 @@
 /* llama.cpp's own routes: completion, infill and tokenising. */
 #include "base/utf8.h"
+#include "server/dialects/handlers.h"
+#include "server/generate.h"
+#include "server/infill.h"
 #include "server/reports.h"
 #include "server/request_fields.h"
-#include "server/routes.h"
 
 enum { MAX_RESPONSE_FIELDS = 64, MAX_PIECES = 1 << 20 };
 
@@ -46,10 +48,10 @@ static const char *stop_type(const choice_state *c) {
 /* Takes the last piece, and adds how the choice ended. */
 static json_t *final_json(const generation *g, const choice_state *c, json_t *piece) {
     cria_str prompt = {0};
-    bool is_spelled = cria_detokenize(g->x->server->runtime.model, c->prompt, &prompt, NULL) == CRIA_OK;
+    bool is_spelled = cria_detokenize(g->x->served->model, c->prompt, &prompt, NULL) == CRIA_OK;
     cria_sampling sampling = g->sampling;
     sampling.seed = request_stats(c).seed;
-    piece = EXTENDED(piece, PAIR("model", g->x->server->model_name),
+    piece = EXTENDED(piece, PAIR("model", g->x->served->name),
                      PAIR("generation_settings", sampling_json(&sampling, g->options.max_tokens)),
                      PAIR("prompt", is_spelled ? text_json(prompt) : NULL),
                      PAIR("has_new_line", json_boolean(c->n_lines > 0)),
@@ -106,14 +108,14 @@ cria_status handle_infill(exchange *x) {
     generation *g = create_generation(x);
     cria_token_array *prompt = g ? prompt_list_add(x, &g->prompts) : NULL;
     if (!prompt) return x->error.status;
-    read_infill_prompt(x, g->options.max_tokens, prompt);
+    read_infill_prompt(g, prompt);
     return generation_run(g);
 }
 
 /* ---- Tokens ---- */
 
 static json_t *spelled_token_json(const exchange *x, cria_token token) {
-    cria_str bytes = cria_token_bytes(x->server->runtime.model, token);
+    cria_str bytes = cria_token_bytes(x->served->model, token);
     return OBJECT(PAIR("id", token),
                   PAIR("piece", cria_utf8_valid_len(bytes) == bytes.len ? text_json(bytes) : bytes_json(bytes)));
 }
@@ -148,7 +150,7 @@ cria_status handle_detokenize(exchange *x) {
     cria_str text = {0};
     append_prompt(x, "tokens", field_array(x->in, "tokens"), 0, &tokens);
     if (exchange_finish_reading(x) == CRIA_OK)
-        cria_detokenize(x->server->runtime.model, (cria_token_span){tokens.data, tokens.len}, &text, &x->error);
+        cria_detokenize(x->served->model, (cria_token_span){tokens.data, tokens.len}, &text, &x->error);
     if (x->error.status == CRIA_OK) send_json(x, OBJECT(PAIR("content", text)));
     cria_free(tokens.data);
     cria_free(text.data);

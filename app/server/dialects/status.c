@@ -1,20 +1,20 @@
 /* What the server says about itself: health, the model, its settings, its work and its metrics. */
+#include "server/dialects/handlers.h"
 #include "server/reports.h"
 #include "server/request_fields.h"
-#include "server/routes.h"
 
 #include <microhttpd.h>
 
-static cria_engine_stats engine_stats(const exchange *x) {
+static cria_engine_stats engine_stats(const served_model *served) {
     cria_engine_stats stats;
-    cria_engine_read_stats(x->server->runtime.engine, &stats, sizeof stats);
+    cria_engine_read_stats(served->engine, &stats, sizeof stats);
     return stats;
 }
 
 cria_status handle_health(exchange *x) {
     if (!x->server->is_ready) return exchange_refuse(x, MHD_HTTP_SERVICE_UNAVAILABLE, "Loading model");
     if (x->server->is_draining) return exchange_refuse(x, MHD_HTTP_SERVICE_UNAVAILABLE, "the server is stopping");
-    if (engine_stats(x).last_step_failed)
+    if (engine_stats(&x->server->served).last_step_failed)
         return exchange_refuse(x, MHD_HTTP_SERVICE_UNAVAILABLE, "the device failed in its last step");
     return send_json(x, OBJECT(PAIR("status", "ok")));
 }
@@ -22,7 +22,7 @@ cria_status handle_health(exchange *x) {
 /* `data` is for OpenAI's clients, and `models` for Ollama's. */
 cria_status handle_models(exchange *x) {
     const cria_model_info *model = exchange_model_info(x);
-    const char *name = x->server->model_name;
+    const char *name = x->served->name;
     json_t *meta =
         OBJECT(PAIR("n_vocab", model->n_vocab), PAIR("n_ctx", exchange_engine_info(x)->n_ctx_per_sequence),
                PAIR("n_ctx_train", model->n_ctx_train), PAIR("n_embd", model->d_model),
@@ -55,16 +55,16 @@ static json_t *with_template(json_t *props, const cria_model *model) {
 cria_status handle_props(exchange *x) {
     const server *s = x->server;
     const cria_engine_info *engine = exchange_engine_info(x);
-    json_t *defaults = OBJECT(PAIR("params", sampling_json(&s->sampling.settings, s->settings.max_tokens)),
+    json_t *defaults = OBJECT(PAIR("params", sampling_json(&x->served->sampling, s->settings.max_tokens)),
                               PAIR("n_ctx", engine->n_ctx_per_sequence));
     json_t *modalities = OBJECT(PAIR("vision", json_false()), PAIR("video", json_false()), PAIR("audio", json_false()));
     json_t *props = OBJECT(PAIR("default_generation_settings", defaults), PAIR("total_slots", engine->n_sequences),
-                           PAIR("model_alias", s->model_name), PAIR("model_path", exchange_model_info(x)->name),
+                           PAIR("model_alias", x->served->name), PAIR("model_path", exchange_model_info(x)->name),
                            PAIR("model_ftype", exchange_model_info(x)->quant), PAIR("modalities", modalities),
                            PAIR("endpoint_slots", json_boolean(s->settings.has_slots)),
                            PAIR("endpoint_metrics", json_true()), PAIR("is_sleeping", json_false()),
                            PAIR("build_info", "cria-" CRIA_VERSION), PAIR("device", engine->device));
-    return send_json(x, with_template(props, s->runtime.model));
+    return send_json(x, with_template(props, x->served->model));
 }
 
 static json_t *slot_json(const exchange *x, size_t id, bool is_busy) {
@@ -87,7 +87,7 @@ cria_status handle_slots(exchange *x) {
     if (!s->settings.has_slots)
         return exchange_refuse(x, MHD_HTTP_NOT_IMPLEMENTED, "the server was started with --no-slots");
     const cria_engine_info *engine = exchange_engine_info(x);
-    uint32_t n_running = engine_stats(x).n_running;
+    uint32_t n_running = engine_stats(x->served).n_running;
     if (exchange_query(x, "fail_on_no_slot") && n_running == engine->n_sequences)
         return exchange_refuse(x, MHD_HTTP_SERVICE_UNAVAILABLE, "no slot is free");
     json_t *slots = json_array();
@@ -103,7 +103,7 @@ cria_status handle_slots(exchange *x) {
 }
 
 cria_status handle_metrics(exchange *x) {
-    cria_engine_stats stats = engine_stats(x);
+    cria_engine_stats stats = engine_stats(x->served);
     double prompt_s = stats.prompt_ms / 1000, generation_s = stats.generation_ms / 1000;
     const struct {
         const char *name;

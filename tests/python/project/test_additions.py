@@ -34,6 +34,7 @@ def test_a_sampler_has_a_name_a_row_in_the_manual_and_cases():
     [
         ("src/engine/sampling_settings.c", "{{NAMED({}),"),
         ("app/cli/flags/sampling_flags.c", "FIELD({})"),
+        ("app/server/sampling_fields.c", "({}"),
         ("docs/sampling.md", "`{}`"),
     ],
 )

@@ -52,12 +52,18 @@ def test_an_include_from_below_would_be_noticed(file, line):
     assert len(included_from_below(ROOT / file, line)) == 1
 
 
+def headers_used_in(folder):
+    files = {file: text for file, text in SOURCES.items() if file.is_relative_to(ROOT / folder)}
+    assert files
+    return {str(header) for file, text in files.items() for header in included_by(file, text)}
+
+
 def test_the_program_generates_only_through_the_public_header():
-    used = {
-        str(header)
-        for file, text in SOURCES.items()
-        if file.is_relative_to(ROOT / "app")
-        for header in included_by(file, text)
-        if header.parts[1] in ("engine", "cache", "graph")
-    }
+    inner = ("src/engine/", "src/cache/", "src/graph/", "src/load/loaded.h")
+    used = {header for header in headers_used_in("app") if header.startswith(inner)}
     assert used == {"src/engine/profile.h", "src/engine/sampling_settings.h"}
+
+
+def test_the_server_knows_the_library_by_its_public_header_and_nothing_of_the_command_line():
+    allowed = ("include/cria.h", "src/base/", "src/hub/", "app/server/", "src/text/grammar/matcher.h")
+    assert {header for header in headers_used_in("app/server") if not header.startswith(allowed)} == set()

@@ -1,5 +1,5 @@
 /* The flags of llama-server that cria makes needless or cannot honour, each with the reason that the user is given. */
-#include "server/settings.h"
+#include "cli/commands/serve/serve_flags.h"
 
 static const char PLAIN_LOG[] = "the log is plain; -v shows more";
 static const char ONE_CACHE[] = "all requests share one cache, which -c sizes";
@@ -56,4 +56,4 @@ static const cli_flag FLAGS[] = {
     {"--models-preset", "FILE", cli_refuse, 0, "LLAMA_ARG_MODELS_PRESET", ONE_MODEL},
 };
 
-const cli_group server_foreign_group = {"", FLAGS, CRIA_COUNT(FLAGS)};
+const cli_group cli_foreign_group = {"", FLAGS, CRIA_COUNT(FLAGS)};

@@ -1,6 +1,10 @@
 /* `cria serve`: listen, load, answer until a signal comes, and drain. */
 #include "backend/ranks/job.h"
 #include "cli/commands.h"
+#include "cli/commands/serve/serve_flags.h"
+#include "cli/flags/model_flags.h"
+#include "cli/flags/sampling_flags.h"
+#include "cli/flags/vectors.h"
 #include "cli/terminal.h"
 #include "server/http.h"
 
@@ -11,6 +15,13 @@
 #include <unistd.h>
 
 enum { N_SEQUENCES = 4 };
+
+/* What the server borrows. */
+typedef struct {
+    cli_serve_settings settings;
+    cli_runtime runtime;
+    cli_sampling sampling;
+} holdings;
 
 static server the_server = {.mutex = PTHREAD_MUTEX_INITIALIZER};
 static sem_t signalled;
@@ -31,10 +42,10 @@ static void catch_signals(void) {
     signal(SIGPIPE, SIG_IGN);
 }
 
-static void print_memory_plan(const server *s) {
-    const cria_model_info *model = cria_model_describe(s->runtime.model);
-    const cria_engine_info *engine = cria_engine_describe(s->runtime.engine);
-    cli_say("model    %s (%s, %s) on %s with %u thread%s; drafting: %s", s->model_name, model->architecture,
+static void print_memory_plan(const served_model *served) {
+    const cria_model_info *model = cria_model_describe(served->model);
+    const cria_engine_info *engine = cria_engine_describe(served->engine);
+    cli_say("model    %s (%s, %s) on %s with %u thread%s; drafting: %s", served->name, model->architecture,
             model->quant, engine->device, engine->n_threads, engine->n_threads == 1 ? "" : "s", engine->spec_type);
     cli_say("context  %u tokens, for %u requests at once of up to %u each", engine->n_ctx, engine->n_sequences,
             engine->n_ctx_per_sequence);
@@ -42,15 +53,18 @@ static void print_memory_plan(const server *s) {
             cli_format_bytes(engine->cache_bytes).text, cli_format_bytes(engine->compute_bytes).text);
 }
 
-static cria_status load(server *s, const cli_line *line, const cria_engine_options *options, cria_error *err) {
-    CRIA_TRY(cli_runtime_open(&s->runtime, line, options, cria_buffer_view(&s->settings.chat.chat_template), err));
-    cli_sampling_deinit(&s->sampling);
-    CRIA_TRY(cli_sampling_init(&s->sampling, line, s->runtime.model, err));
+static cria_status load(holdings *h, const cli_line *line, const cria_engine_options *options, served_model *out,
+                        cria_error *err) {
+    CRIA_TRY(cli_runtime_open(&h->runtime, line, options, cria_buffer_view(&h->settings.chat.chat_template), err));
+    const cria_model *model = h->runtime.model;
+    cli_sampling_deinit(&h->sampling);
+    CRIA_TRY(cli_sampling_init(&h->sampling, line, model, err));
     cria_grammar *grammar; /* A mistake in it should stop the start, not every request. */
-    CRIA_TRY(cli_compile_grammar(&s->settings.chat, s->runtime.model, &grammar, err));
+    CRIA_TRY(cli_compile_grammar(&h->settings.chat, model, &grammar, err));
     cria_grammar_destroy(grammar);
-    s->model_name = s->settings.alias ? s->settings.alias : cria_model_describe(s->runtime.model)->name;
-    print_memory_plan(s);
+    const char *name = h->settings.alias ? h->settings.alias : cria_model_describe(model)->name;
+    *out = (served_model){name, model, h->runtime.engine, h->sampling.settings};
+    print_memory_plan(out);
     return CRIA_OK;
 }
 
@@ -64,16 +78,17 @@ static void drain(const server *s) {
     }
 }
 
-static cria_status serve(server *s, listener *l, const cli_line *line, cria_error *err) {
+static cria_status serve(server *s, listener *l, holdings *h, const cli_line *line, cria_error *err) {
     cria_engine_options options;
     cli_note_unknown_variables(line->command);
-    CRIA_TRY(server_settings_init(&s->settings, line, err));
+    CRIA_TRY(cli_serve_settings_init(&h->settings, line, err));
+    s->settings = h->settings.server;
     CRIA_TRY(cli_read_engine_options(line, N_SEQUENCES, &options, err));
-    CRIA_TRY(cli_sampling_init(&s->sampling, line, NULL, err));
+    CRIA_TRY(cli_sampling_init(&h->sampling, line, NULL, err));
     s->start_time = time(NULL);
     catch_signals();
     CRIA_TRY(listener_open(l, s, err));
-    CRIA_TRY(load(s, line, &options, err));
+    CRIA_TRY(load(h, line, &options, &s->served, err));
     s->is_ready = true;
     if (!s->is_on_loopback && s->settings.keys.len == 0)
         cli_note("anyone who can reach this machine can use the server; --api-key prevents that");
@@ -87,13 +102,14 @@ static cria_status serve(server *s, listener *l, const cli_line *line, cria_erro
 static cria_status run(const cli_line *line, cria_error *err) {
     server *s = &the_server;
     listener l = {0};
+    holdings h = {0};
     if (!line->verbose) cli_show_log(CRIA_LOG_INFO);
-    cria_status status = serve(s, &l, line, err);
+    cria_status status = serve(s, &l, &h, line, err);
     s->is_aborting = true;
     listener_close(&l);
-    cli_sampling_deinit(&s->sampling);
-    cli_runtime_close(&s->runtime);
-    server_settings_deinit(&s->settings);
+    cli_sampling_deinit(&h.sampling);
+    cli_runtime_close(&h.runtime);
+    cli_serve_settings_deinit(&h.settings);
     return status;
 }
 
@@ -106,8 +122,8 @@ const cli_command cli_serve_command = {
         "  cria serve -hf HuggingFaceTB/SmolLM2-1.7B-Instruct:Q8_0\n"
         "  cria serve -m model.gguf --host 0.0.0.0 --api-key SECRET\n"
         "  curl localhost:8080/v1/chat/completions -d '{\"messages\": [{\"role\": \"user\", \"content\": \"Hi\"}]}'\n",
-    .groups = {&server_network_group, &cli_model_group, &cli_engine_group, &cli_device_group, &cli_draft_group,
-               &server_reply_group, &cli_chat_group, &cli_vector_group, &cli_sampling_group, &server_foreign_group},
+    .groups = {&cli_network_group, &cli_model_group, &cli_engine_group, &cli_device_group, &cli_draft_group,
+               &cli_reply_group, &cli_chat_group, &cli_vector_group, &cli_sampling_group, &cli_foreign_group},
     .run = run,
     .assist = cli_runtime_assist,
 };

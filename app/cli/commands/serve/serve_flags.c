@@ -1,6 +1,8 @@
-#include "server/settings.h"
+#include "cli/commands/serve/serve_flags.h"
 
 #include "base/file.h"
+#include "cli/flags/vectors.h"
+#include "cli/terminal.h"
 
 enum { MAX_KEY_FILE_BYTES = 1 << 20 };
 
@@ -15,7 +17,7 @@ static cria_status parse_list(const char *text, void *field, cria_error *err) {
 }
 
 static cria_status parse_key_file(const char *path, void *field, cria_error *err) {
-    server_settings *settings = field;
+    cli_serve_settings *settings = field;
     cria_buffer file = {0};
     cria_status status = cria_file_read_text(path, MAX_KEY_FILE_BYTES, &file, err);
     char *lines = cria_arena_strdup(&settings->arena, cria_buffer_view(&file));
@@ -40,43 +42,41 @@ static cria_status parse_port(const char *text, void *field, cria_error *err) {
 }
 
 static cria_status parse_prefix(const char *text, void *field, cria_error *err) {
-    server_settings *settings = field;
+    cli_serve_settings *settings = field;
     if (*text && *text != '/') return cria_fail(err, CRIA_ERR_INVALID, "it must begin with a slash");
     cria_str prefix = cria_str_of(text);
     while (cria_str_ends_with(prefix, cria_str_of("/"))) prefix.len--;
-    settings->api_prefix = cria_arena_strdup(&settings->arena, prefix);
-    settings->page_path = cria_arena_printf(&settings->arena, "%.*s/", (int)prefix.len, text);
-    return settings->api_prefix && settings->page_path ? CRIA_OK : cria_no_memory(err);
+    settings->server.api_prefix = cria_arena_strdup(&settings->arena, prefix);
+    settings->server.page_path = cria_arena_printf(&settings->arena, "%.*s/", (int)prefix.len, text);
+    return settings->server.api_prefix && settings->server.page_path ? CRIA_OK : cria_no_memory(err);
 }
 
-cria_status server_parse_reasoning_format(const char *text, void *field, cria_error *err) {
-    size_t index;
-    CRIA_TRY(cli_to_choice(text, "none, deepseek-legacy, deepseek, auto", &index, err));
-    *(cria_reasoning_format *)field = index < 2 ? CRIA_REASONING_INLINE : CRIA_REASONING_SEPARATE;
-    return CRIA_OK;
+static cria_status parse_reasoning(const char *text, void *field, cria_error *err) {
+    return parse_reasoning_format(text, field, err);
 }
 
 static cria_status parse_thinking(const char *text, void *field, cria_error *err) {
     size_t index;
     CRIA_TRY(cli_to_choice(text, "auto, on, off", &index, err));
-    ((server_settings *)field)->thinking = index;
+    ((cli_serve_settings *)field)->server.thinking = index;
     return CRIA_OK;
 }
 
-#define FIELD(name) offsetof(server_settings, name)
+#define FIELD(name) offsetof(cli_serve_settings, server.name)
+#define OWN_FIELD(name) offsetof(cli_serve_settings, name)
 
 static const cli_flag NETWORK_FLAGS[] = {
     {"--host", "ADDRESS", cli_parse_text, FIELD(host), "LLAMA_ARG_HOST",
      "Where to listen (127.0.0.1). 0.0.0.0 is every interface."},
     {"--port", "N", parse_port, FIELD(port), "LLAMA_ARG_PORT", "The port (8080). 0 takes a free one."},
-    {"-a, --alias", "NAME", cli_parse_text, FIELD(alias), "LLAMA_ARG_ALIAS",
+    {"-a, --alias", "NAME", cli_parse_text, OWN_FIELD(alias), "LLAMA_ARG_ALIAS",
      "What replies call the model. Default: its own name."},
-    {"--api-key", "KEYS", parse_list, FIELD(keys), "LLAMA_API_KEY",
+    {"--api-key", "KEYS", parse_list, OWN_FIELD(keys), "LLAMA_API_KEY",
      "Demand one of these, separated by commas, on all but /health and the page."},
     {"--api-key-file", "FILE", parse_key_file, 0, "LLAMA_ARG_API_KEY_FILE", "The same, with a key on each line."},
-    {"--cors-origins", "ORIGINS", parse_list, FIELD(origins), "LLAMA_ARG_CORS_ORIGINS",
+    {"--cors-origins", "ORIGINS", parse_list, OWN_FIELD(origins), "LLAMA_ARG_CORS_ORIGINS",
      "Web pages that may call the server, such as https://example.com, or *. Default: none."},
-    {"--allowed-hosts", "NAMES", parse_list, FIELD(hosts), NULL,
+    {"--allowed-hosts", "NAMES", parse_list, OWN_FIELD(hosts), NULL,
      "Names other than localhost by which a server on loopback may be called, or *."},
     {"--api-prefix", "PATH", parse_prefix, 0, "LLAMA_ARG_API_PREFIX", "Put this before every route."},
     {"--max-waiting", "N", cli_parse_count, FIELD(max_waiting), NULL,
@@ -91,12 +91,12 @@ static const cli_flag NETWORK_FLAGS[] = {
     {"--no-slots", NULL, cli_parse_negation, FIELD(has_slots), "LLAMA_ARG_NO_ENDPOINT_SLOTS", "Do not."},
 };
 
-const cli_group server_network_group = {"Server", NETWORK_FLAGS, CRIA_COUNT(NETWORK_FLAGS)};
+const cli_group cli_network_group = {"Server", NETWORK_FLAGS, CRIA_COUNT(NETWORK_FLAGS)};
 
 static const cli_flag REPLY_FLAGS[] = {
     {"-n, --predict, --n-predict", "N", cli_parse_limit, FIELD(max_tokens), "LLAMA_ARG_N_PREDICT",
      "The most tokens in a reply whose request sets no limit. Default: until the context is full."},
-    {"--reasoning-format", "FORMAT", server_parse_reasoning_format, FIELD(reasoning_format), "LLAMA_ARG_THINK",
+    {"--reasoning-format", "FORMAT", parse_reasoning, FIELD(chat.reasoning_format), "LLAMA_ARG_THINK",
      "deepseek or auto (the default) gives reasoning a field of its own; none leaves it in the content."},
     {"-rea, --reasoning", "MODE", parse_thinking, 0, "LLAMA_ARG_REASONING",
      "on, off, or auto to leave it to the template."},
@@ -113,8 +113,8 @@ static const cli_flag REPLY_FLAGS[] = {
      "In /infill, put the suffix before the prefix."},
 };
 
-const cli_group server_reply_group = {"Replies (a request can override these, and the sampling flags)", REPLY_FLAGS,
-                                      CRIA_COUNT(REPLY_FLAGS)};
+const cli_group cli_reply_group = {"Replies (a request can override these, and the sampling flags)", REPLY_FLAGS,
+                                   CRIA_COUNT(REPLY_FLAGS)};
 
 static cria_status parse_variables(const char *text, json_t **out, cria_error *err) {
     cria_status status = text ? cria_json_parse(cria_str_of(text), out, err) : CRIA_OK;
@@ -123,8 +123,14 @@ static cria_status parse_variables(const char *text, json_t **out, cria_error *e
     return status;
 }
 
-cria_status server_settings_init(server_settings *settings, const cli_line *line, cria_error *err) {
-    *settings = (server_settings){
+static cria_str_span span_of(cli_texts texts) {
+    return (cria_str_span){texts.data, texts.len};
+}
+
+cria_status cli_serve_settings_init(cli_serve_settings *settings, const cli_line *line, cria_error *err) {
+    *settings = (cli_serve_settings){0};
+    server_settings *server = &settings->server;
+    *server = (server_settings){
         .host = "127.0.0.1",
         .port = 8080,
         .api_prefix = "",
@@ -137,19 +143,30 @@ cria_status server_settings_init(server_settings *settings, const cli_line *line
         .max_tokens = CRIA_UNLIMITED,
         .reuse_prefix = true,
         .continues_assistant = true,
+        .say = cli_say,
     };
-    CRIA_TRY(cli_read(line, &server_network_group, settings, err));
-    CRIA_TRY(cli_read(line, &server_reply_group, settings, err));
-    CRIA_TRY(cli_read_vector_settings(line, &settings->vectors, err));
+    CRIA_TRY(cli_read(line, &cli_network_group, settings, err));
+    server->keys = span_of(settings->keys);
+    server->origins = span_of(settings->origins);
+    server->hosts = span_of(settings->hosts);
+
+    cli_vector_settings vectors;
+    CRIA_TRY(cli_read_vector_settings(line, &vectors, err));
+    server->has_pooling = vectors.has_pooling;
+    server->pooling = vectors.pooling;
+    server->norm = vectors.norm;
+
     CRIA_TRY(cli_chat_settings_init(&settings->chat, line, err));
-    return parse_variables(settings->chat.template_kwargs, &settings->variables, err);
+    server->chat = cli_chat_options(&settings->chat);
+    CRIA_TRY(cli_read(line, &cli_reply_group, settings, err));
+    return parse_variables(settings->chat.template_kwargs, &settings->server.variables, err);
 }
 
-void server_settings_deinit(server_settings *settings) {
+void cli_serve_settings_deinit(cli_serve_settings *settings) {
     cria_free(settings->keys.data);
     cria_free(settings->origins.data);
     cria_free(settings->hosts.data);
-    json_decref(settings->variables);
+    json_decref(settings->server.variables);
     cli_chat_settings_deinit(&settings->chat);
     cria_arena_deinit(&settings->arena);
 }

@@ -1,8 +1,8 @@
-#include "server/generation.h"
+#include "server/generate.h"
 
 #include "base/alloc.h"
+#include "base/log.h"
 #include "base/system.h"
-#include "cli/terminal.h"
 #include "server/reports.h"
 #include "server/request_fields.h"
 #include "text/grammar/matcher.h"
@@ -125,7 +125,7 @@ void generation_stream(generation *g) {
     exchange *x = g->x;
     if (advance(g) != CRIA_OK) {
         g->has_ended = true;
-        cli_note("request %llu: %s", (unsigned long long)g->number, x->error.message);
+        cria_log(CRIA_LOG_INFO, "request %llu: %s", (unsigned long long)g->number, x->error.message);
         if (g->dialect->error)
             g->dialect->error(g);
         else
@@ -210,11 +210,22 @@ cria_status generation_run(generation *g) {
     return g->dialect->whole(g);
 }
 
+cria_status run_chat(exchange *x, const dialect *d) {
+    generation *g = generation_create(x, d);
+    if (!g) return x->error.status;
+    CRIA_TRY(read_chat(x, &g->chat));
+    cria_chat_fill_request(g->chat, &g->options);
+    cria_token_array *prompt = prompt_list_add(x, &g->prompts);
+    if (prompt) append_tokens(x, cria_chat_tokens(g->chat), prompt);
+    return generation_run(g);
+}
+
 static void log_outcome(const generation *g) {
     cria_request_stats stats = request_stats(g->choices);
-    cli_say("request %llu: %u prompt tokens (%u cached) in %.2f s, %u generated in %.2f s%s",
-            (unsigned long long)g->number, stats.n_prompt, stats.n_cached, stats.prompt_ms / 1000, stats.n_generated,
-            stats.generation_ms / 1000, g->n_finished_prompts < g->prompts.len ? ", cut short" : "");
+    g->x->server->settings.say("request %llu: %u prompt tokens (%u cached) in %.2f s, %u generated in %.2f s%s",
+                               (unsigned long long)g->number, stats.n_prompt, stats.n_cached, stats.prompt_ms / 1000,
+                               stats.n_generated, stats.generation_ms / 1000,
+                               g->n_finished_prompts < g->prompts.len ? ", cut short" : "");
 }
 
 static void deinit_choice(choice_state *c) {

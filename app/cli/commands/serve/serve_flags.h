@@ -1,0 +1,20 @@
+/* serve_flags.h: from the flags of `cria serve` to the server's settings. */
+#pragma once
+
+#include "base/arena.h"
+#include "cli/flags/chat_flags.h"
+#include "server/settings.h"
+
+typedef struct {
+    server_settings server; /* Borrows from the rest. */
+    const char *alias;
+    cli_texts keys, origins, hosts;
+    cli_chat_settings chat;
+    cria_arena arena;
+} cli_serve_settings;
+
+extern const cli_group cli_network_group, cli_reply_group, cli_foreign_group;
+
+/* Deinit after a failure too. */
+cria_status cli_serve_settings_init(cli_serve_settings *settings, const cli_line *line, cria_error *err);
+void cli_serve_settings_deinit(cli_serve_settings *settings);
