@@ -297,7 +297,7 @@ typedef struct cria_engine cria_engine;
 typedef struct cria_engine_options {
     size_t size;
     uint32_t n_ctx;           /* Tokens in the cache, over all sequences. 0: the model's own, or what memory allows. */
-    uint32_t n_sequences;     /* How many run at once; the others wait. */
+    uint32_t n_sequences;     /* How many run at once; the others wait or take turns. */
     bool kv_unified;          /* True: a sequence may use all of n_ctx. False: only its share, n_ctx / n_sequences. */
     uint32_t n_ubatch;        /* The most rows in one step. */
     uint32_t n_threads;       /* 0: one per physical core. */
@@ -377,7 +377,7 @@ typedef struct cria_request_options {
     cria_str_span stop; /* The text ends before the first of these. */
     cria_reasoning_budget reasoning;
     bool show_control;           /* Spell control tokens out in the text, but for the one that ends generation. */
-    bool reuse_prefix;           /* Start from cached work where there is some. It never changes a result. */
+    bool reuse_prefix;           /* Start from cached work, and leave some for others. It never changes a result. */
     bool logprobs;               /* Report each generated token's log-probability. */
     bool prompt_logprobs;        /* And each prompt token's, but for the first. */
     bool post_sampling_logprobs; /* Of the distribution drawn from, in place of the raw one. */
@@ -386,6 +386,8 @@ typedef struct cria_request_options {
     uint32_t logits_from;    /* Keep the raw logits of the first choice from this position on. CRIA_UNLIMITED: none. */
     cria_pooling pooling;    /* For `embed`. */
     uint32_t second_segment; /* Where the second text of a reranker's pair begins. CRIA_UNLIMITED: there is none. */
+    cria_str cache_salt;     /* Requests share cached work only if theirs are equal. Any bytes, up to 1,024. */
+    uint64_t group;          /* If not 0, the requests with this number get one share of the engine between them. */
 } cria_request_options;
 
 typedef enum cria_event_kind {
@@ -440,6 +442,7 @@ typedef struct cria_request_stats {
     uint32_t n_steps;     /* That yielded tokens, summed over the choices. */
     double prompt_ms;     /* From leaving the queue to the end of the prompt, which yields the first token. */
     double generation_ms; /* From there to the latest token. */
+    uint64_t held_bytes;  /* The memory that it takes while it waits, without its grammar. */
 } cria_request_stats;
 
 CRIA_API void cria_request_options_init(cria_request_options *options, size_t size, const cria_model *model);

@@ -5,7 +5,6 @@
 #include "base/system.h"
 #include "server/reports.h"
 #include "server/request_fields.h"
-#include "text/grammar/matcher.h"
 
 #include <time.h>
 
@@ -195,7 +194,6 @@ cria_status generation_run(generation *g) {
     if (n_choices > GENERATION_MAX_CHOICES)
         return cria_fail(&x->error, CRIA_ERR_LIMIT, "%zu prompts times n make %zu replies; the limit is %d",
                          g->prompts.len, n_choices, GENERATION_MAX_CHOICES);
-    CRIA_TRY(cria_matcher_check_count(g->options.grammar, n_choices, &x->error));
     g->choices = cria_arena_alloc(&g->arena, n_choices, sizeof *g->choices);
     if (!g->choices) return cria_no_memory(&x->error);
     for (size_t i = 0; i < g->prompts.len; i++)

@@ -15,6 +15,7 @@ struct cria_cache {
     cria_windows windows;
     cria_snapshots states;
     cria_cache_sequence *sequences;
+    uint32_t *spare_path; /* For looking up. */
     cria_arena arena;
 };
 
@@ -27,8 +28,8 @@ static uint32_t first_visible_page(const cria_cache *cache, uint32_t position) {
     return (position - cria_min(position, cache->shape.window - 1)) / CRIA_PAGE_LEN;
 }
 
-static cria_token_span prefix_of(const cria_cache_sequence *sequence, uint32_t len) {
-    return (cria_token_span){sequence->history, len};
+static cria_prefix prefix_of(const cria_cache_sequence *sequence, uint32_t len) {
+    return (cria_prefix){sequence->root, {sequence->history, len}};
 }
 
 /* ---- The cache as a whole ---- */
@@ -49,7 +50,8 @@ static bool allocate_sequences(cria_cache *cache) {
     size_t n_sequences = cache->shape.n_sequences, table_len = pages_for(cache->shape.max_positions);
     cache->sequences = cria_arena_alloc(&cache->arena, n_sequences, sizeof *cache->sequences);
     uint32_t *tables = cria_arena_alloc(&cache->arena, n_sequences * CRIA_POOL_COUNT, table_len * sizeof *tables);
-    if (!cache->sequences || !tables) return false;
+    cache->spare_path = cria_arena_alloc(&cache->arena, table_len, sizeof *tables);
+    if (!cache->sequences || !tables || !cache->spare_path) return false;
     for (uint32_t i = 0; i < n_sequences; i++) {
         cache->sequences[i].index = i;
         for (size_t pool = 0; pool < CRIA_POOL_COUNT; pool++, tables += table_len)
@@ -81,6 +83,10 @@ void cria_cache_destroy(cria_cache *cache) {
     cria_snapshots_deinit(&cache->states);
     cria_arena_deinit(&cache->arena);
     cria_free(cache);
+}
+
+uint32_t cria_cache_n_pages(const cria_cache *cache) {
+    return cache->pages.n_items;
 }
 
 uint32_t cria_cache_n_pages_in_use(const cria_cache *cache) {
@@ -154,15 +160,15 @@ static void switch_to_twin(cria_cache *cache, cria_cache_sequence *sequence, uin
 /* Enters the positions from the sequence's end up to `len` in the tree. */
 static void advance(cria_cache *cache, cria_cache_sequence *sequence, uint32_t len) {
     const uint32_t *path = sequence->pages[CRIA_POOL_FULL];
-    for (uint32_t index = sequence->len / CRIA_PAGE_LEN; cache->shape.shareable && index < pages_for(len); index++) {
+    for (uint32_t index = sequence->len / CRIA_PAGE_LEN; index < pages_for(len); index++) {
         uint32_t first = index * CRIA_PAGE_LEN, parent = cria_prefix_tree_parent(&cache->tree, path, index), n_common;
-        cria_token_span tokens = {sequence->history + first,
-                                  cria_min(len - first, CRIA_PAGE_LEN) + cache->tree.n_ahead};
-        uint32_t twin = cria_prefix_tree_best_child(&cache->tree, parent, tokens, &n_common);
+        cria_prefix piece = {sequence->root,
+                             {sequence->history + first, cria_min(len - first, CRIA_PAGE_LEN) + cache->tree.n_ahead}};
+        uint32_t twin = cria_prefix_tree_best_child(&cache->tree, parent, piece, &n_common);
         if (n_common == CRIA_PAGE_LEN)
             switch_to_twin(cache, sequence, index, twin);
         else
-            cria_prefix_tree_extend(&cache->tree, parent, path[index], tokens);
+            cria_prefix_tree_extend(&cache->tree, parent, path[index], piece);
     }
     sequence->len = len;
 }
@@ -212,25 +218,43 @@ static bool has_window_at(const cria_cache *cache, const uint32_t *path, uint32_
     return true;
 }
 
-/* The longest part of a matched prefix for which every kind of layer has what it needs. */
-static uint32_t resumable_len(const cria_cache *cache, const cria_cache_sequence *sequence, uint32_t len,
-                              uint32_t *snapshot_slot) {
-    const uint32_t *path = sequence->pages[CRIA_POOL_FULL];
-    for (; len > 0; len = (len - 1) / CRIA_PAGE_LEN * CRIA_PAGE_LEN) {
+/* What the cache has of a text. */
+typedef struct {
+    uint32_t n_matched;
+    uint32_t n_reused; /* The longest part of those for which every kind of layer has what it needs. */
+    uint32_t snapshot_slot;
+} finding;
+
+static finding find(const cria_cache *cache, cria_cache_text text, uint32_t *path) {
+    cria_prefix prefix = {text.root, {text.history.data, text.max_reused + cache->tree.n_ahead}};
+    finding found = {.n_matched = cria_prefix_tree_match(&cache->tree, prefix, path)};
+    for (uint32_t len = found.n_matched; len > 0; len = (len - 1) / CRIA_PAGE_LEN * CRIA_PAGE_LEN) {
         if (cache->shape.recurrent) {
-            *snapshot_slot = cria_snapshots_find(&cache->states, prefix_of(sequence, len), path);
-            if (*snapshot_slot == CRIA_NO_ITEM) return 0;
-            len = cache->states.snapshots[*snapshot_slot].len;
+            prefix.tokens.len = len;
+            found.snapshot_slot = cria_snapshots_find(&cache->states, prefix, path);
+            if (found.snapshot_slot == CRIA_NO_ITEM) break;
+            len = cache->states.snapshots[found.snapshot_slot].len;
         }
-        if (has_window_at(cache, path, len)) break;
+        if (!has_window_at(cache, path, len)) continue;
+        found.n_reused = len;
+        break;
     }
-    return len;
+    return found;
 }
 
-static void share_full_pages(cria_cache *cache, cria_cache_sequence *sequence, uint32_t len) {
+/* A page that nobody uses, and whose positions are all reused, can simply be filled further. */
+static bool can_fill_last_page(const cria_cache *cache, const uint32_t *path, uint32_t len) {
+    if (len % CRIA_PAGE_LEN == 0) return false;
+    uint32_t page = path[len / CRIA_PAGE_LEN];
+    return !cria_lru_in_use(&cache->pages, page) &&
+           cache->tree.nodes[page].len == len % CRIA_PAGE_LEN + cache->tree.n_ahead;
+}
+
+/* Takes up those pages of the first `len` positions that need no copy. */
+static void retain_pages(cria_cache *cache, cria_cache_sequence *sequence, uint32_t len) {
     const uint32_t *path = sequence->pages[CRIA_POOL_FULL];
-    sequence->n_pages = len / CRIA_PAGE_LEN;
-    sequence->len = sequence->n_pages * CRIA_PAGE_LEN;
+    sequence->len = can_fill_last_page(cache, path, len) ? len : len / CRIA_PAGE_LEN * CRIA_PAGE_LEN;
+    sequence->n_pages = pages_for(sequence->len);
     for (uint32_t index = 0; index < sequence->n_pages; index++) cria_lru_retain(&cache->pages, path[index]);
     if (!cache->shape.window) return;
     sequence->window_begin = first_visible_page(cache, len);
@@ -260,46 +284,58 @@ static bool has_room(const cria_cache *cache, const uint32_t *path, uint32_t n_r
     return n_needed <= cache->pages.n_unused;
 }
 
-cria_cache_sequence *cria_cache_open(cria_cache *cache, cria_token_span history, uint32_t max_reused,
-                                     uint32_t max_rest) {
+cria_cache_offer cria_cache_look_up(cria_cache *cache, cria_cache_text text) {
+    uint32_t n_reused = find(cache, text, cache->spare_path).n_reused;
+    return (cria_cache_offer){n_reused, has_room(cache, cache->spare_path, n_reused, text.history.len)};
+}
+
+/* A slot that has just been freed is the next to be taken, so a sequence's own snapshot is not copied. */
+static uint32_t resume_state(cria_cache *cache, finding found, uint32_t n_prompt) {
+    if (found.n_reused == 0) return cria_snapshots_take_slot(&cache->states);
+    cria_lru_requeue(&cache->states.slots, found.snapshot_slot,
+                     found.n_reused >= n_prompt ? CRIA_LRU_FREE : CRIA_LRU_KEEP);
+    return copy_of_state(cache, found.snapshot_slot);
+}
+
+cria_cache_sequence *cria_cache_open(cria_cache *cache, cria_cache_text text) {
     cria_cache_sequence *place = cache->sequences;
     while (place->history)
         if (++place == cache->sequences + cache->shape.n_sequences) return NULL;
-    cria_cache_sequence opened = {.index = place->index, .history = history.data, .backup_slot = CRIA_NO_ITEM};
+    cria_cache_sequence opened = {
+        .index = place->index, .root = text.root, .history = text.history.data, .backup_slot = CRIA_NO_ITEM};
     memcpy(opened.pages, place->pages, sizeof opened.pages);
 
-    uint32_t *path = opened.pages[CRIA_POOL_FULL], snapshot_slot = CRIA_NO_ITEM;
-    uint32_t n_matched =
-        cria_prefix_tree_match(&cache->tree, prefix_of(&opened, max_reused + cache->tree.n_ahead), path);
-    uint32_t n_reused = resumable_len(cache, &opened, n_matched, &snapshot_slot);
-    if (history.len - n_reused > max_rest || !has_room(cache, path, n_reused, history.len)) return NULL;
-
-    if (cache->shape.recurrent) {
-        if (n_reused) cria_lru_requeue(&cache->states.slots, snapshot_slot, CRIA_LRU_KEEP);
-        opened.state_slot = n_reused ? copy_of_state(cache, snapshot_slot) : cria_snapshots_take_slot(&cache->states);
-    }
-    share_full_pages(cache, &opened, n_reused);
-    if (n_reused % CRIA_PAGE_LEN) copy_partial_page(cache, &opened, n_reused);
-    cria_cache_reserve(cache, &opened, history.len);
+    finding found = find(cache, text, opened.pages[CRIA_POOL_FULL]);
+    if (!has_room(cache, opened.pages[CRIA_POOL_FULL], found.n_reused, text.history.len)) return NULL;
+    if (cache->shape.recurrent) opened.state_slot = resume_state(cache, found, text.n_prompt);
+    retain_pages(cache, &opened, found.n_reused);
+    if (opened.len < found.n_reused) copy_partial_page(cache, &opened, found.n_reused);
+    cria_cache_reserve(cache, &opened, text.history.len);
     /* Where two sequences have parted, a third is likely to. */
-    if (n_matched > n_reused) cria_cache_mark(&opened, n_matched);
-    opened.step_end = n_reused;
+    if (found.n_matched > found.n_reused && found.n_matched < text.n_prompt) cria_cache_mark(&opened, found.n_matched);
+    opened.step_end = found.n_reused;
     *place = opened;
     return place;
 }
 
-void cria_cache_close(cria_cache *cache, cria_cache_sequence *sequence) {
+static void release_page(cria_cache *cache, uint32_t page, bool is_wanted) {
+    const cria_prefix_node *node = &cache->tree.nodes[page];
+    cria_lru_release(&cache->pages, page, CRIA_LRU_KEEP);
+    if (cria_lru_in_use(&cache->pages, page) || (node->len > 0 && (is_wanted || node->first_child != CRIA_NO_ITEM)))
+        return;
+    forget_page(cache, page);
+    cria_lru_requeue(&cache->pages, page, CRIA_LRU_FREE);
+}
+
+void cria_cache_close(cria_cache *cache, cria_cache_sequence *sequence, bool is_wanted) {
     const uint32_t *path = sequence->pages[CRIA_POOL_FULL];
     if (cache->shape.recurrent) {
-        uint32_t len = sequence->step_end == sequence->len ? sequence->len : 0; /* A failed step spoils the state. */
-        cria_snapshots_keep(&cache->states, sequence->state_slot, prefix_of(sequence, len), path);
+        bool keeps_state = is_wanted && sequence->step_end == sequence->len; /* A failed step spoils it. */
+        cria_snapshots_keep(&cache->states, sequence->state_slot, prefix_of(sequence, keeps_state ? sequence->len : 0),
+                            path);
     }
     for (uint32_t index = sequence->window_begin; index < sequence->window_end; index++)
         cria_lru_release(&cache->windows.pages, sequence->pages[CRIA_POOL_WINDOW][index], CRIA_LRU_KEEP);
-    for (uint32_t index = sequence->n_pages; index-- > 0;) {
-        bool is_empty = cache->tree.nodes[path[index]].len == 0;
-        if (is_empty) forget_page(cache, path[index]);
-        cria_lru_release(&cache->pages, path[index], is_empty ? CRIA_LRU_FREE : CRIA_LRU_KEEP);
-    }
+    for (uint32_t index = sequence->n_pages; index-- > 0;) release_page(cache, path[index], is_wanted);
     sequence->history = NULL;
 }

@@ -17,8 +17,7 @@ typedef struct {
     uint32_t window;        /* 0: no layer has one. */
     bool recurrent;
     bool tentative;   /* Steps may run rows that are not committed. */
-    bool shareable;   /* What a position holds depends only on the tokens up to it. */
-    bool looks_ahead; /* And on the one after it, so a history must have a token past those committed. */
+    bool looks_ahead; /* A position depends on the next token too, so a history must have one past those committed. */
 } cria_cache_shape;
 
 /* What the back end must provide for that shape. */
@@ -37,6 +36,7 @@ enum { CRIA_CACHE_MAX_MARKS = 4 };
 typedef struct {
     uint32_t index; /* Below n_sequences, and no other open sequence's. */
     uint32_t len;   /* Positions committed. */
+    uint64_t root;
     uint32_t *pages[CRIA_POOL_COUNT];
     uint32_t state_slot;
 
@@ -49,15 +49,29 @@ typedef struct {
 
 cria_status cria_cache_create(cria_cache_shape shape, cria_cache_storage storage, cria_cache **out, cria_error *err);
 void cria_cache_destroy(cria_cache *cache);
+uint32_t cria_cache_n_pages(const cria_cache *cache);
 uint32_t cria_cache_n_pages_in_use(const cria_cache *cache);
 
-/* Starts a sequence from as much as is cached of its first max_reused tokens, and reserves the rest of `history`.
- * NULL, with nothing changed, if there is no room or the rest is longer than max_rest. The history is borrowed until
- * close, and may grow in place. */
-cria_cache_sequence *cria_cache_open(cria_cache *cache, cria_token_span history, uint32_t max_reused,
-                                     uint32_t max_rest);
-/* What was committed stays for later sequences, until its room is needed. */
-void cria_cache_close(cria_cache *cache, cria_cache_sequence *sequence);
+/* A sequence that is to be opened. */
+typedef struct {
+    uint64_t root;           /* See roots.h. */
+    cria_token_span history; /* Borrowed from open until close. It may grow in place. */
+    uint32_t max_reused;
+    uint32_t n_prompt; /* A state saved past this many tokens is its own, from a pause, and need not be kept again. */
+} cria_cache_text;
+
+typedef struct {
+    uint32_t n_reused;
+    bool has_room; /* For the pages of its whole history. */
+} cria_cache_offer;
+
+/* What opening would give. Nothing changes. */
+cria_cache_offer cria_cache_look_up(cria_cache *cache, cria_cache_text text);
+/* Starts a sequence from as much of it as is cached, and reserves the rest of its history. NULL, with nothing changed,
+ * if there is no room. */
+cria_cache_sequence *cria_cache_open(cria_cache *cache, cria_cache_text text);
+/* What was committed stays until its room is needed, if a later sequence may want it. */
+void cria_cache_close(cria_cache *cache, cria_cache_sequence *sequence, bool is_wanted);
 
 /* Says that a later sequence is likely to branch off after `len` tokens. Full layers can resume anywhere; the others
  * keep a checkpoint there. */

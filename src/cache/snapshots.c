@@ -26,24 +26,25 @@ static void drop(cria_snapshots *states, uint32_t slot) {
     cria_lru_requeue(&states->slots, slot, CRIA_LRU_FREE);
 }
 
-void cria_snapshots_keep(cria_snapshots *states, uint32_t slot, cria_token_span prefix, const uint32_t *path) {
-    uint32_t earlier = cria_snapshots_find(states, prefix, path), n_tail = prefix.len % CRIA_PAGE_LEN;
-    if (earlier != CRIA_NO_ITEM && states->snapshots[earlier].len == prefix.len) drop(states, earlier);
+void cria_snapshots_keep(cria_snapshots *states, uint32_t slot, cria_prefix prefix, const uint32_t *path) {
+    uint32_t earlier = cria_snapshots_find(states, prefix, path), n_tail = prefix.tokens.len % CRIA_PAGE_LEN;
+    if (earlier != CRIA_NO_ITEM && states->snapshots[earlier].len == prefix.tokens.len) drop(states, earlier);
     cria_snapshot *snapshot = &states->snapshots[slot];
-    snapshot->len = prefix.len;
-    snapshot->last_full_page = cria_prefix_tree_parent(states->tree, path, prefix.len / CRIA_PAGE_LEN);
-    memcpy(snapshot->tail, prefix.data + prefix.len - n_tail, n_tail * sizeof(cria_token));
-    cria_lru_release(&states->slots, slot, prefix.len ? CRIA_LRU_KEEP : CRIA_LRU_FREE);
+    snapshot->root = prefix.root;
+    snapshot->len = prefix.tokens.len;
+    snapshot->last_full_page = cria_prefix_tree_parent(states->tree, path, prefix.tokens.len / CRIA_PAGE_LEN);
+    memcpy(snapshot->tail, prefix.tokens.data + prefix.tokens.len - n_tail, n_tail * sizeof(cria_token));
+    cria_lru_release(&states->slots, slot, prefix.tokens.len ? CRIA_LRU_KEEP : CRIA_LRU_FREE);
 }
 
-uint32_t cria_snapshots_find(const cria_snapshots *states, cria_token_span prefix, const uint32_t *path) {
+uint32_t cria_snapshots_find(const cria_snapshots *states, cria_prefix prefix, const uint32_t *path) {
     uint32_t best = CRIA_NO_ITEM, best_len = 0;
     for (uint32_t slot = 0; slot < states->slots.n_items; slot++) {
         const cria_snapshot *snapshot = &states->snapshots[slot];
         uint32_t len = snapshot->len, n_tail = len % CRIA_PAGE_LEN;
-        if (len <= best_len || len > prefix.len ||
+        if (len <= best_len || len > prefix.tokens.len || snapshot->root != prefix.root ||
             snapshot->last_full_page != cria_prefix_tree_parent(states->tree, path, len / CRIA_PAGE_LEN) ||
-            memcmp(snapshot->tail, prefix.data + len - n_tail, n_tail * sizeof(cria_token)) != 0)
+            memcmp(snapshot->tail, prefix.tokens.data + len - n_tail, n_tail * sizeof(cria_token)) != 0)
             continue;
         best = slot;
         best_len = len;

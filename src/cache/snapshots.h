@@ -6,6 +6,7 @@
 
 /* A prefix, as its last full page in the tree and the tokens after that. */
 typedef struct {
+    uint64_t root;
     uint32_t len; /* 0: none. */
     uint32_t last_full_page;
     cria_token tail[CRIA_PAGE_LEN];
@@ -24,8 +25,8 @@ void cria_snapshots_deinit(cria_snapshots *states);
 /* Needs an unused slot; the oldest snapshot gives way. */
 uint32_t cria_snapshots_take_slot(cria_snapshots *states);
 /* Releases a slot that holds the state after `prefix`, whose pages are `path`, and keeps it as a snapshot. */
-void cria_snapshots_keep(cria_snapshots *states, uint32_t slot, cria_token_span prefix, const uint32_t *path);
+void cria_snapshots_keep(cria_snapshots *states, uint32_t slot, cria_prefix prefix, const uint32_t *path);
 /* The slot of the longest snapshot within `prefix`, or CRIA_NO_ITEM. */
-uint32_t cria_snapshots_find(const cria_snapshots *states, cria_token_span prefix, const uint32_t *path);
+uint32_t cria_snapshots_find(const cria_snapshots *states, cria_prefix prefix, const uint32_t *path);
 /* Frees the snapshots that follow a page which is leaving the tree. */
 void cria_snapshots_forget(cria_snapshots *states, uint32_t page);

@@ -39,6 +39,14 @@ static bool allocate_step(cria_engine *engine, const cria_executor_options *limi
            step->positions && step->segments && step->samples && step->masks;
 }
 
+static bool allocate_queue(cria_engine *engine) {
+    cria_queue *queue = &engine->queue;
+    queue->max_taken = engine->info.n_sequences + CRIA_N_EXTRA_GROUPS;
+    queue->taken = cria_arena_alloc(&engine->arena, queue->max_taken, sizeof *queue->taken);
+    queue->order = cria_arena_alloc(&engine->arena, queue->max_taken, sizeof *queue->order);
+    return queue->taken && queue->order;
+}
+
 static cria_status init_engine(cria_engine *engine, const cria_engine_options *options, bool poison, cria_error *err) {
     const cria_model *model = engine->model;
     cria_speculation *speculation = &engine->speculation;
@@ -65,7 +73,7 @@ static cria_status init_engine(cria_engine *engine, const cria_engine_options *o
         .compute_bytes = device.compute_bytes,
         .spec_type = speculation->types,
     };
-    if (!allocate_step(engine, &sizes.executor)) return cria_no_memory(err);
+    if (!allocate_step(engine, &sizes.executor) || !allocate_queue(engine)) return cria_no_memory(err);
     int failure = cria_thread_start(&engine->thread, STACK_BYTES, cria_engine_run, engine);
     if (failure) return cria_fail(err, CRIA_ERR_NO_MEMORY, "cannot start the engine's thread: %s", strerror(failure));
     engine->has_thread = true;
@@ -84,10 +92,9 @@ static cria_status create_engine(const cria_model *model, const cria_engine_opti
     cria_engine *engine = cria_malloc(1, sizeof *engine);
     if (!engine) return cria_no_memory(err);
     *engine = (cria_engine){.model = model,
-
                             .mutex = PTHREAD_MUTEX_INITIALIZER,
                             .has_work = PTHREAD_COND_INITIALIZER,
-                            .queue = TAILQ_HEAD_INITIALIZER(engine->queue)};
+                            .queue.line = TAILQ_HEAD_INITIALIZER(engine->queue.line)};
     cria_status status = init_engine(engine, &given, poison, err);
     if (status == CRIA_OK)
         *out = engine;
@@ -113,6 +120,7 @@ void cria_engine_destroy(cria_engine *engine) {
     pthread_cond_signal(&engine->has_work);
     pthread_mutex_unlock(&engine->mutex);
     if (engine->has_thread) pthread_join(engine->thread, NULL);
+    cria_roots_deinit(&engine->roots);
     cria_cache_destroy(engine->cache);
     cria_speculation_deinit(&engine->speculation);
     if (engine->executor) engine->model->backend->destroy_executor(engine->executor);

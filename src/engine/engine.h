@@ -3,13 +3,17 @@
  */
 #pragma once
 
+#include "cache/roots.h"
+#include "engine/chunks.h"
 #include "engine/draft/speculation.h"
-#include "engine/request.h"
+#include "engine/queue.h"
 #include "load/loaded.h"
 
 typedef struct {
     cria_sequence *sequence;
     cria_part_rows rows;
+    bool is_prompt; /* Or rows that are being recomputed, and not just a reply's next token. */
+    bool is_last;   /* It reaches the sequence's end. */
 } cria_step_part;
 
 /* Storage for the largest step, reused by every one. */
@@ -42,16 +46,17 @@ struct cria_engine {
     cria_executor *executor;
     cria_cache *cache;
     cria_speculation speculation;
-    cria_request *active;    /* Oldest first, and no more than there are sequences. */
+    cria_chunk_timer chunk_timer;
     cria_sequence **running; /* In the order in which they were admitted. */
     uint32_t n_running;
     cria_step step;
     cria_engine_stats stats;
 
+    cria_queue queue; /* In part the thread's, and in part guarded. */
+
     pthread_mutex_t mutex; /* Guards the rest, and what requests publish. */
     pthread_cond_t has_work;
-    TAILQ_HEAD(, cria_request) queue; /* Requests that are not yet active, oldest first. */
-    uint32_t n_queued;                /* Their sequences. */
+    cria_roots roots;
     bool is_stopping;
     cria_engine_stats published;
 };
@@ -60,17 +65,19 @@ struct cria_engine {
 cria_status cria_engine_create_poisoned(const cria_model *model, const cria_engine_options *options, cria_engine **out,
                                         cria_error *err);
 
-/* The engine's thread. */
-void *cria_engine_run(void *engine);
+/* cria_request_submit, for a prompt with spans. They are in order, and do not overlap. */
+cria_status cria_request_submit_with_spans(cria_engine *engine, const cria_request_options *options,
+                                           cria_position_spans spans, cria_request **out, cria_error *err);
 
-/* Chooses the step's parts, admitting and pre-empting sequences as the pool allows. */
+/* The engine's thread. */
+void *cria_engine_run(void *argument);
+
+/* Chooses the step's parts, admitting and pausing sequences. */
 void cria_step_schedule(cria_engine *engine);
 /* Turns the parts into the batch. */
 void cria_step_bind(cria_engine *engine);
 /* Takes a part's results row by row, and notes how many of its positions to commit. */
 void cria_step_accept(cria_engine *engine, cria_step_part *part);
-/* Takes the sequences that have ended off the running list. */
-void cria_retire_ended(cria_engine *engine);
 
 static inline cria_output_kind cria_pooled_output(cria_pooling pooling) {
     return pooling == CRIA_POOLING_RANK ? CRIA_OUTPUT_SCORES : CRIA_OUTPUT_HIDDEN;

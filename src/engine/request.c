@@ -1,4 +1,4 @@
-/* Checking a request and giving it its memory, on the caller's thread. */
+/* Checking a request, and giving it and its sequences their memory. */
 #include "engine/engine.h"
 
 #include "base/options.h"
@@ -80,6 +80,26 @@ static cria_status check_grammar(const cria_engine *engine, const cria_grammar *
                      "the grammar or the chat was made for another cria_model than the engine's");
 }
 
+static cria_status check_salt(cria_str salt, cria_error *err) {
+    if (salt.len <= CRIA_MAX_SALT_BYTES) return CRIA_OK;
+    return cria_fail(err, CRIA_ERR_LIMIT, "cache_salt has %zu bytes; the limit is %d", salt.len, CRIA_MAX_SALT_BYTES);
+}
+
+/* A span must fit into a step beside the other sequences' replies, or it could wait for ever. */
+static cria_status check_spans(const cria_engine *engine, cria_position_spans spans, size_t n_prompt, cria_error *err) {
+    uint32_t max_len = cria_min(engine->info.n_ubatch, engine->max_outputs);
+    if (engine->model->info.generates) max_len -= cria_min(engine->info.n_sequences - 1, max_len / 2);
+    for (size_t i = 0; i < spans.len; i++) {
+        cria_position_span span = spans.data[i];
+        if (span.begin < (i ? spans.data[i - 1].end : 0) || span.end <= span.begin || span.end > n_prompt)
+            return cria_fail(err, CRIA_ERR_INVALID, "span %zu is empty, out of order, or past the prompt's end", i);
+        if (span.end - span.begin > max_len)
+            return cria_fail(err, CRIA_ERR_LIMIT, "a span has %" PRIu32 " tokens, but a step has room for %" PRIu32,
+                             span.end - span.begin, max_len);
+    }
+    return CRIA_OK;
+}
+
 /* ---- Memory ---- */
 
 static bool copy_tokens(cria_arena *arena, cria_token_span *tokens) {
@@ -125,63 +145,95 @@ static uint32_t first_output(const cria_request *request) {
     return cria_min(options->prompt.len - needs_last, options->logits_from);
 }
 
-static cria_status init_choice(cria_request *request, uint32_t choice, const cria_sampling *sampling,
-                               const cria_grammar *grammar, cria_error *err) {
-    const cria_engine *engine = request->engine;
-    cria_token_span prompt = request->options.prompt;
-    size_t max_generated = request->max_len - prompt.len;
-    cria_sequence *sequence = &request->choices[choice];
-    *sequence = (cria_sequence){
-        .request = request,
-        /* One more, for a drafter that reads the token after the last. */
-        .tokens = cria_arena_alloc(&request->arena, request->max_len + 1, sizeof *sequence->tokens),
-        .len = prompt.len,
-        .next_output = choice == 0 ? first_output(request) : prompt.len - cria_request_generates(request),
-        .reasoning.is_open = request->options.reasoning.open,
-        .n_safe_bytes = cria_arena_alloc(&request->arena, max_generated, sizeof *sequence->n_safe_bytes),
-    };
+cria_status cria_sequence_begin(cria_sequence *sequence, cria_error *err) {
+    cria_request *request = sequence->request;
+    const cria_request_options *options = &request->options;
+    size_t max_generated = request->max_len - options->prompt.len;
+    /* One more, for a drafter that reads the token after the last. */
+    sequence->tokens = cria_arena_alloc(&request->arena, request->max_len + 1, sizeof *sequence->tokens);
+    sequence->n_safe_bytes = cria_arena_alloc(&request->arena, max_generated, sizeof *sequence->n_safe_bytes);
     if (!sequence->tokens || !sequence->n_safe_bytes ||
         !cria_stop_search_init(&sequence->stop, request->stops, &request->arena) ||
-        (request->options.logprobs && !allocate_scores(request, &sequence->scores, max_generated)))
+        (options->logprobs && !allocate_scores(request, &sequence->scores, max_generated)))
         return cria_no_memory(err);
-    memcpy(sequence->tokens, prompt.data, prompt.len * sizeof *prompt.data);
+    memcpy(sequence->tokens, options->prompt.data, options->prompt.len * sizeof *sequence->tokens);
     if (!cria_request_generates(request)) return CRIA_OK;
 
-    cria_sampler_shape shape = {choice, request->max_len, .max_rows = 1 + engine->speculation.max_len};
-    CRIA_TRY(cria_sampler_create(engine->model, sampling, shape, &sequence->sampler, err));
-    return grammar ? cria_matcher_create(grammar, &sequence->matcher, err) : CRIA_OK;
+    cria_sampler_shape shape = {sequence - request->choices, request->max_len,
+                                .max_rows = 1 + request->engine->speculation.max_len};
+    CRIA_TRY(cria_sampler_create(request->engine->model, options->sampling, shape, &sequence->sampler, err));
+    return request->grammar ? cria_matcher_create(request->grammar, &sequence->matcher, err) : CRIA_OK;
 }
 
-static cria_status init_request(cria_request *request, const cria_request_options *given, cria_error *err) {
-    cria_sampling sampling;
-    cria_sampling_init(&sampling, sizeof sampling, request->engine->model);
-    CRIA_TRY(cria_options_import(&sampling, sizeof sampling, given->sampling, "cria_sampling", err));
+void cria_sequence_end(cria_sequence *sequence) {
+    cria_sampler_destroy(sequence->sampler);
+    cria_matcher_destroy(sequence->matcher);
+    sequence->sampler = NULL;
+    sequence->matcher = NULL;
+}
+
+/* ---- A request as a whole ---- */
+
+static cria_status copy_sampling(cria_request *request, cria_error *err) {
+    const cria_model *model = request->engine->model;
+    cria_sampling *sampling = cria_arena_alloc(&request->arena, 1, sizeof *sampling);
+    if (!sampling) return cria_no_memory(err);
+    cria_sampling_init(sampling, sizeof *sampling, model);
+    CRIA_TRY(cria_options_import(sampling, sizeof *sampling, request->options.sampling, "cria_sampling", err));
     /* 31 bits, so that any client can send it back as it came. */
-    if (sampling.seed == CRIA_FRESH_SEED) sampling.seed = cria_random_seed() & INT32_MAX;
+    if (sampling->seed == CRIA_FRESH_SEED) sampling->seed = cria_random_seed() & INT32_MAX;
+    request->stats.seed = sampling->seed;
+    request->options.sampling = cria_request_generates(request) ? sampling : NULL;
+    return request->options.sampling ? cria_sampler_settle(model, sampling, &request->arena, err) : CRIA_OK;
+}
 
-    cria_request_options *options = &request->options;
-    *options = *given;
-    options->sampling = NULL;
-    options->grammar = NULL;
-    options->stop = (cria_str_span){0};
-    request->max_len = cria_min(given->prompt.len + given->max_tokens, request->engine->info.n_ctx_per_sequence);
-    request->stats = request->published.stats =
-        (cria_request_stats){.seed = sampling.seed, .n_prompt = given->prompt.len};
-
+static bool copy_views(cria_request *request, cria_position_spans spans) {
     cria_arena *arena = &request->arena;
-    request->choices = cria_arena_alloc(arena, given->n_choices, sizeof *request->choices);
-    if (!request->choices || !copy_tokens(arena, &options->prompt) || !copy_tokens(arena, &options->reasoning.start) ||
-        !copy_tokens(arena, &options->reasoning.end) || !copy_tokens(arena, &options->reasoning.forced))
-        return cria_no_memory(err);
-    CRIA_TRY(cria_stops_init(&request->stops, given->stop, arena, err));
+    cria_request_options *options = &request->options;
+    options->cache_salt.data = cria_arena_strdup(arena, options->cache_salt);
+    request->spans =
+        (cria_position_spans){cria_arena_copy(arena, spans.data, spans.len, sizeof *spans.data), spans.len};
+    return options->cache_salt.data && request->spans.data && copy_tokens(arena, &options->prompt) &&
+           copy_tokens(arena, &options->reasoning.start) && copy_tokens(arena, &options->reasoning.end) &&
+           copy_tokens(arena, &options->reasoning.forced);
+}
+
+static bool init_choices(cria_request *request) {
+    const cria_request_options *options = &request->options;
+    request->choices = cria_arena_alloc(&request->arena, options->n_choices, sizeof *request->choices);
+    for (uint32_t choice = 0; request->choices && choice < options->n_choices; choice++)
+        request->choices[choice] = (cria_sequence){
+            .request = request,
+            .len = options->prompt.len,
+            .next_output = choice == 0 ? first_output(request) : options->prompt.len - cria_request_generates(request),
+            .reasoning.is_open = options->reasoning.open,
+        };
+    return request->choices;
+}
+
+static cria_status init_request(cria_request *request, const cria_request_options *given, cria_position_spans spans,
+                                cria_error *err) {
+    request->options = *given;
+    request->options.grammar = NULL;
+    request->options.stop = (cria_str_span){0};
+    request->grammar = given->grammar ? cria_grammar_share(given->grammar) : NULL;
+    request->max_len = cria_min(given->prompt.len + given->max_tokens, request->engine->info.n_ctx_per_sequence);
+    request->stats.n_prompt = given->prompt.len;
+    /* The tree knows only tokens, and these would give the same tokens other values. */
+    bool has_segments = given->second_segment < request->max_len && request->engine->graph->n_segments != SIZE_MAX;
+    request->is_shared = given->reuse_prefix && spans.len == 0 && !has_segments;
+
+    if (!copy_views(request, spans) || !init_choices(request)) return cria_no_memory(err);
+    CRIA_TRY(copy_sampling(request, err));
+    CRIA_TRY(cria_stops_init(&request->stops, given->stop, &request->arena, err));
     CRIA_TRY(allocate_results(request, err));
-    for (uint32_t choice = 0; choice < given->n_choices; choice++)
-        CRIA_TRY(init_choice(request, choice, &sampling, given->grammar, err));
+    request->stats.held_bytes = sizeof *request + request->arena.size_bytes;
+    request->published.stats = request->stats;
     return CRIA_OK;
 }
 
-cria_status cria_request_create(cria_engine *engine, const cria_request_options *options, cria_request **out,
-                                cria_error *err) {
+cria_status cria_request_create(cria_engine *engine, const cria_request_options *options, cria_position_spans spans,
+                                cria_request **out, cria_error *err) {
     *out = NULL;
     cria_request_options given;
     cria_request_options_init(&given, sizeof given, engine->model);
@@ -189,14 +241,17 @@ cria_status cria_request_create(cria_engine *engine, const cria_request_options 
     CRIA_TRY(check_outputs(engine, &given, err));
     CRIA_TRY(check_prompt(engine, &given, err));
     CRIA_TRY(check_reasoning(engine, &given.reasoning, err));
-    CRIA_TRY(cria_matcher_check_count(given.grammar, given.n_choices, err));
+    CRIA_TRY(check_salt(given.cache_salt, err));
+    cria_position_span whole = {0, given.prompt.len};
+    if (engine->graph->bidirectional) spans = (cria_position_spans){&whole, 1};
+    CRIA_TRY(check_spans(engine, spans, given.prompt.len, err));
     CRIA_TRY(check_grammar(engine, given.grammar, err));
 
     cria_request *request = cria_calloc(1, sizeof *request);
     if (!request) return cria_no_memory(err);
     request->engine = engine;
     request->has_news = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
-    cria_status status = init_request(request, &given, err);
+    cria_status status = init_request(request, &given, spans, err);
     if (status == CRIA_OK)
         *out = request;
     else
@@ -208,14 +263,21 @@ void cria_request_free(cria_request *request) {
     if (!request) return;
     for (uint32_t choice = 0; request->choices && choice < request->options.n_choices; choice++) {
         cria_sequence *sequence = &request->choices[choice];
-        cria_sampler_destroy(sequence->sampler);
-        cria_matcher_destroy(sequence->matcher);
+        cria_sequence_end(sequence);
         cria_buffer_deinit(&sequence->reader.held);
     }
+    cria_grammar_destroy(request->grammar);
     pthread_cond_destroy(&request->has_news);
     cria_buffer_deinit(&request->reader.text);
     cria_arena_deinit(&request->arena);
     cria_free(request);
+}
+
+cria_position_span cria_request_span_at(const cria_request *request, uint32_t position) {
+    const cria_position_span *spans = request->spans.data;
+    for (size_t i = 0; i < request->spans.len && spans[i].begin <= position; i++)
+        if (position < spans[i].end) return spans[i];
+    return (cria_position_span){position, position + 1};
 }
 
 cria_str cria_request_token_text(const cria_request *request, cria_token token) {

@@ -1,6 +1,6 @@
 /* request.h: a request and its sequences, one for each choice.
  *
- * Threads: submit allocates all that a request can ever need. From then on the engine's thread owns it, except for
+ * Threads: from its submission on, the engine's thread owns a request, except for
  * the parts named `published`, which the engine's mutex guards, and `reader`, which are the polling thread's. Results
  * are only ever appended, so those within the published counts can be read without the mutex. */
 #pragma once
@@ -16,7 +16,21 @@
 #include <stdatomic.h>
 #include <sys/queue.h>
 
-enum { CRIA_MAX_CHOICES = 128 };
+enum { CRIA_MAX_CHOICES = 128, CRIA_MAX_SALT_BYTES = 1024 };
+/* After a wrong guess a recurrent model has some rows to run again. So many count as part of generating. */
+enum { CRIA_MOST_REPLAYED = 16 };
+
+typedef struct cria_group cria_group;
+
+/* Positions of a prompt whose rows all see each other, so that one step must take them together. */
+typedef struct {
+    uint32_t begin, end;
+} cria_position_span;
+
+typedef struct {
+    const cria_position_span *data;
+    size_t len;
+} cria_position_spans;
 
 /* The log-probabilities of a run of tokens. Zeroed if they were not asked for. */
 typedef struct {
@@ -31,11 +45,15 @@ typedef struct {
 
 typedef struct {
     cria_request *request;
-    cria_token *tokens; /* The prompt, what has been generated, and during a step the draft. */
+    cria_token *tokens; /* The prompt, what has been generated, and during a step the draft. NULL until it begins. */
     uint32_t len;
     uint32_t next_output;        /* The first position whose logits or hidden state the request still needs. */
     cria_cache_sequence *cached; /* NULL unless the sequence is running. */
     cria_finish finish;
+
+    uint64_t last_step;    /* The latest that gave it rows, counting from 1. */
+    uint32_t n_turn_steps; /* In which it has generated since it was admitted. */
+    uint32_t n_evaluated;  /* When it was last paused. */
 
     cria_sampler *sampler;
     cria_matcher *matcher; /* NULL without a grammar. */
@@ -63,9 +81,14 @@ struct cria_request {
     cria_engine *engine;
     bool is_queued; /* The engine's mutex guards this and the next. */
     TAILQ_ENTRY(cria_request) in_queue;
-    cria_request *next; /* In the engine's list of active requests. */
+    cria_group *group;  /* Until the request has ended. */
+    cria_request *next; /* In the group's list of active requests. */
     cria_arena arena;
-    cria_request_options options; /* Its views point into the arena; `sampling`, `grammar` and `stop` are unset. */
+    cria_request_options options; /* Its views point into the arena; `grammar` and `stop` are unset. */
+    cria_grammar *grammar;
+    cria_position_spans spans;
+    bool is_shared; /* Its work may come from other requests, and go to them. If not, its root is its own. */
+    uint64_t root;
     cria_stops stops;
     uint32_t max_len; /* Of a sequence. */
     cria_sequence *choices;
@@ -89,10 +112,18 @@ struct cria_request {
 };
 
 /* Checks the options and copies them. The request is not yet known to the engine. */
-cria_status cria_request_create(cria_engine *engine, const cria_request_options *options, cria_request **out,
-                                cria_error *err);
+cria_status cria_request_create(cria_engine *engine, const cria_request_options *options, cria_position_spans spans,
+                                cria_request **out, cria_error *err);
 /* Accepts NULL and half-built requests. */
 void cria_request_free(cria_request *request);
+
+/* Gives a sequence its memory, when it first runs: a request that waits holds little. */
+cria_status cria_sequence_begin(cria_sequence *sequence, cria_error *err);
+/* Releases all but its results. */
+void cria_sequence_end(cria_sequence *sequence);
+
+/* The span that holds a position, or else just that position. */
+cria_position_span cria_request_span_at(const cria_request *request, uint32_t position);
 
 /* What a generated token adds to the text. */
 cria_str cria_request_token_text(const cria_request *request, cria_token token);
@@ -107,6 +138,21 @@ static inline bool cria_sequence_has_ended(const cria_sequence *sequence) {
 
 static inline bool cria_sequence_is_first(const cria_sequence *sequence) {
     return sequence == sequence->request->choices;
+}
+
+/* Of a running sequence. */
+static inline uint32_t cria_sequence_n_pending(const cria_sequence *sequence) {
+    return sequence->len - sequence->cached->len;
+}
+
+/* With so many rows still to run. */
+static inline bool cria_sequence_only_awaits_token(const cria_sequence *sequence, uint32_t n_pending) {
+    bool is_past_prompt = sequence->len - n_pending >= sequence->request->stats.n_prompt;
+    return n_pending <= 1 + (is_past_prompt ? CRIA_MOST_REPLAYED : 0);
+}
+
+static inline bool cria_sequence_is_generating(const cria_sequence *sequence) {
+    return cria_sequence_only_awaits_token(sequence, cria_sequence_n_pending(sequence));
 }
 
 /* The token that the reasoning budget demands next, or CRIA_NO_TOKEN. */

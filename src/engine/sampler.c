@@ -31,52 +31,71 @@ struct cria_sampler {
     double probability_sum, n_summed; /* Adaptive-p's decaying average of the drawn tokens' probabilities. */
 };
 
-/* ---- Setting up ---- */
-
-static bool has_stage(const cria_sampler *sampler, cria_sampler_kind kind) {
-    return memchr(sampler->row.chain.stages, (int)kind, sampler->row.chain.n_stages) != NULL;
-}
+/* ---- Settling a request's settings ---- */
 
 static void ban_all(float *sums, cria_token_span tokens) {
     for (size_t i = 0; i < tokens.len; i++) sums[tokens.data[i]] = -INFINITY;
 }
 
 /* Leaves each token's sum in `sums`, which has the vocabulary's size. A ban outweighs any other bias. */
-static void sum_biases(const cria_sampler *sampler, cria_token_span suppressed, float *sums) {
-    cria_bias_span biases = sampler->settings.logit_bias;
+static void sum_biases(const cria_tokenizer *tokenizer, const cria_sampling *settings, float *sums) {
+    cria_bias_span biases = settings->logit_bias;
     for (size_t i = 0; i < biases.len; i++) {
         float *sum = &sums[biases.data[i].token], bias = biases.data[i].bias;
         *sum = isinf(*sum) || isinf(bias) ? -INFINITY : fmaxf(fminf(*sum + bias, FLT_MAX), -FLT_MAX);
     }
-    ban_all(sums, suppressed);
-    if (sampler->settings.ignore_eos) ban_all(sums, cria_tokenizer_end_tokens(sampler->tokenizer));
+    ban_all(sums, cria_tokenizer_suppressed(tokenizer));
+    if (settings->ignore_eos) ban_all(sums, cria_tokenizer_end_tokens(tokenizer));
 }
 
-static cria_status list_biases(cria_sampler *sampler, const float *sums, cria_error *err) {
+static cria_status list_biases(cria_f32_span sums, cria_arena *arena, cria_bias_span *out, cria_error *err) {
     size_t len = 0, n_banned = 0;
-    for (size_t token = 0; token < sampler->n_vocab; token++) {
-        len += sums[token] != 0;
-        n_banned += sums[token] == -INFINITY;
+    for (size_t token = 0; token < sums.len; token++) {
+        len += sums.data[token] != 0;
+        n_banned += sums.data[token] == -INFINITY;
     }
-    if (n_banned == sampler->n_vocab)
+    if (n_banned == sums.len)
         return cria_fail(err, CRIA_ERR_INVALID, "logit_bias leaves no token to draw; allow at least one");
-    cria_bias *biases = cria_arena_alloc(&sampler->arena, len, sizeof *biases);
+    cria_bias *biases = cria_arena_alloc(arena, len, sizeof *biases);
     if (!biases) return cria_no_memory(err);
-    sampler->row.biases = (cria_bias_span){biases, len};
-    for (cria_token token = 0; token < sampler->n_vocab; token++)
-        if (sums[token] != 0) *biases++ = (cria_bias){token, sums[token]};
+    *out = (cria_bias_span){biases, len};
+    for (cria_token token = 0; token < sums.len; token++)
+        if (sums.data[token] != 0) *biases++ = (cria_bias){token, sums.data[token]};
     return CRIA_OK;
 }
 
-static cria_status merge_biases(cria_sampler *sampler, cria_error *err) {
-    cria_token_span suppressed = cria_tokenizer_suppressed(sampler->tokenizer);
-    if (!sampler->settings.logit_bias.len && !suppressed.len && !sampler->settings.ignore_eos) return CRIA_OK;
-    float *sums = cria_calloc(sampler->n_vocab, sizeof *sums);
+static cria_status merge_biases(const cria_model *model, cria_sampling *settings, cria_arena *arena, cria_error *err) {
+    if (!settings->logit_bias.len && !cria_tokenizer_suppressed(model->tokenizer).len && !settings->ignore_eos)
+        return CRIA_OK;
+    float *sums = cria_calloc(model->info.n_vocab, sizeof *sums);
     if (!sums) return cria_no_memory(err);
-    sum_biases(sampler, suppressed, sums);
-    cria_status status = list_biases(sampler, sums, err);
+    sum_biases(model->tokenizer, settings, sums);
+    cria_status status = list_biases((cria_f32_span){sums, model->info.n_vocab}, arena, &settings->logit_bias, err);
     cria_free(sums);
     return status;
+}
+
+static bool copy_breakers(cria_str_span *breakers, cria_arena *arena) {
+    cria_str *copies = cria_arena_alloc(arena, breakers->len, sizeof *copies);
+    if (!copies) return false;
+    for (size_t i = 0; i < breakers->len; i++) {
+        copies[i] = (cria_str){cria_arena_strdup(arena, breakers->data[i]), breakers->data[i].len};
+        if (!copies[i].data) return false;
+    }
+    breakers->data = copies;
+    return true;
+}
+
+cria_status cria_sampler_settle(const cria_model *model, cria_sampling *settings, cria_arena *arena, cria_error *err) {
+    CRIA_TRY(cria_sampling_check(settings, model->info.n_vocab, err));
+    CRIA_TRY(merge_biases(model, settings, arena, err));
+    return copy_breakers(&settings->dry_sequence_breakers, arena) ? CRIA_OK : cria_no_memory(err);
+}
+
+/* ---- Setting up ---- */
+
+static bool has_stage(const cria_sampler *sampler, cria_sampler_kind kind) {
+    return memchr(sampler->row.chain.stages, (int)kind, sampler->row.chain.n_stages) != NULL;
 }
 
 static bool init_lookback(cria_sampler *sampler, lookback *back, size_t last_n, cria_sampler_shape shape) {
@@ -88,14 +107,6 @@ static bool init_lookback(cria_sampler *sampler, lookback *back, size_t last_n, 
 }
 
 static bool init_dry(cria_sampler *sampler, cria_sampler_shape shape) {
-    cria_str_span *breakers = &sampler->settings.dry_sequence_breakers;
-    cria_str *copies = cria_arena_alloc(&sampler->arena, breakers->len, sizeof *copies);
-    if (!copies) return false;
-    for (size_t i = 0; i < breakers->len; i++) {
-        copies[i] = (cria_str){cria_arena_strdup(&sampler->arena, breakers->data[i]), breakers->data[i].len};
-        if (!copies[i].data) return false;
-    }
-    breakers->data = copies;
     if (!init_lookback(sampler, &sampler->dry, sampler->settings.dry_penalty_last_n, shape)) return false;
     sampler->dry_matches = cria_arena_alloc(&sampler->arena, sampler->dry.max_len, sizeof(uint32_t));
     return sampler->dry_matches != NULL;
@@ -124,13 +135,12 @@ static bool init_infill(cria_sampler *sampler) {
 
 static cria_status init_sampler(cria_sampler *sampler, cria_sampler_shape shape, cria_error *err) {
     const cria_sampling *settings = &sampler->settings;
-    CRIA_TRY(cria_sampling_check(settings, sampler->n_vocab, err));
-    sampler->row = (cria_sample_row){.mode = CRIA_SAMPLE_DRAW, .chain = cria_sampling_chain(settings)};
+    sampler->row = (cria_sample_row){
+        .mode = CRIA_SAMPLE_DRAW, .chain = cria_sampling_chain(settings), .biases = settings->logit_bias};
     sampler->mu = 2.0 * settings->mirostat_tau;
     sampler->n_summed = 1 / (1.0 - settings->adaptive_decay);
     sampler->probability_sum = settings->adaptive_target * sampler->n_summed;
 
-    CRIA_TRY(merge_biases(sampler, err));
     if (has_stage(sampler, CRIA_SAMPLER_PENALTIES) &&
         !init_lookback(sampler, &sampler->penalties, settings->repeat_last_n, shape))
         return cria_no_memory(err);

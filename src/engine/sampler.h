@@ -1,8 +1,9 @@
 /* sampler.h: the host's half of sampling for one sequence. It turns a request's settings and the sequence's history
  * into rows for the sampling operator.
- * Threads: one at a time. Only create allocates. */
+ * Threads: one at a time. Rows allocate nothing. */
 #pragma once
 
+#include "base/arena.h"
 #include "graph/sampling.h"
 
 typedef struct cria_sampler cria_sampler;
@@ -13,7 +14,11 @@ typedef struct {
     uint32_t max_rows;    /* The most rows that are filled for one step: 1, plus the longest draft. */
 } cria_sampler_shape;
 
-/* Checks and copies the settings, whose seed is already chosen. An error names the field. */
+/* Checks settings, and moves what they point to into `arena`, with one bias for each token that has any. An error names
+ * the field. */
+cria_status cria_sampler_settle(const cria_model *model, cria_sampling *settings, cria_arena *arena, cria_error *err);
+
+/* The settings are settled, and their seed is chosen. What they point to must outlive the sampler. */
 cria_status cria_sampler_create(const cria_model *model, const cria_sampling *settings, cria_sampler_shape shape,
                                 cria_sampler **out, cria_error *err);
 void cria_sampler_destroy(cria_sampler *sampler);

@@ -67,7 +67,6 @@ static void derive_sizes(const cria_model *model, const cria_graph *graph, const
     cache->n_checkpoints = options->n_checkpoints;
     cache->window = cria_min(graph->window, MAX_CONTEXT);
     cache->recurrent = graph->state_len > 0;
-    cache->shareable = !graph->bidirectional && graph->n_segments == SIZE_MAX;
 
     cria_executor_options *executor = &sizes->executor;
     size_t logits_bytes = cria_width(graph, graph->outputs[CRIA_OUTPUT_LOGITS]) * sizeof(float);

@@ -1,6 +1,7 @@
 /* Drives the cache at random against a stand-in for the back end, in which a position's "keys" are a hash of the
- * tokens up to it. Whatever a row may see must hold the hash that its own history gives. */
+ * root and the tokens up to it. Whatever a row may see must hold the hash that its own history gives. */
 #include "cache/cache.h"
+#include "cache/roots.h"
 #include "graph/sampling.h"
 #include "support/testing.h"
 
@@ -8,7 +9,8 @@ enum { N_SEQUENCES = 3, MAX_LEN = 9 * CRIA_PAGE_LEN, MAX_PAGES = 128, MAX_SLOTS 
 
 typedef struct {
     cria_token tokens[MAX_LEN];
-    uint32_t len;
+    uint32_t len, n_prompt;
+    uint64_t root;
     cria_cache_sequence *cached;
 } text;
 
@@ -32,8 +34,8 @@ static void copy_state(void *context, uint32_t from, uint32_t to) {
 static world *create_world(uint32_t n_pages, uint32_t window, bool recurrent, uint32_t n_checkpoints) {
     world *w = calloc(1, sizeof *w);
     CHECK(w, "out of memory");
-    w->shape = (cria_cache_shape){n_pages, N_SEQUENCES, MAX_LEN, MAX_ROWS, n_checkpoints,
-                                  window,  recurrent,   true,    true,     false};
+    w->shape =
+        (cria_cache_shape){n_pages, N_SEQUENCES, MAX_LEN, MAX_ROWS, n_checkpoints, window, recurrent, true, false};
     CHECK_OK(cria_cache_create(w->shape, (cria_cache_storage){copy_page, copy_state, w}, &w->cache, &err));
     return w;
 }
@@ -53,7 +55,7 @@ static uint64_t *slot(world *w, const text *t, cria_page_pool pool, uint32_t pos
 static void step(world *w, text *t, uint32_t end, uint32_t n_kept) {
     uint32_t begin = t->cached->len, window = w->shape.window;
     cria_cache_prepare(w->cache, t->cached, end, n_kept < end);
-    uint64_t hash = 0;
+    uint64_t hash = t->root;
     for (uint32_t position = 0; position < end; position++) {
         if (w->shape.recurrent && position == begin && begin > 0) assert_true(w->states[t->cached->state_slot] == hash);
         hash = cria_noise(hash, position < n_kept ? t->tokens[position] : 999);
@@ -67,12 +69,15 @@ static void step(world *w, text *t, uint32_t end, uint32_t n_kept) {
 }
 
 static bool open_text(world *w, text *t) {
-    t->cached = cria_cache_open(w->cache, (cria_token_span){t->tokens, t->len}, t->len - 1, UINT32_MAX);
+    cria_cache_text wanted = {t->root, {t->tokens, t->len}, t->len - 1, t->n_prompt};
+    cria_cache_offer offer = cria_cache_look_up(w->cache, wanted);
+    t->cached = cria_cache_open(w->cache, wanted);
+    assert_true(t->cached ? offer.has_room && t->cached->len == offer.n_reused : !offer.has_room);
     return t->cached;
 }
 
-static void close_text(world *w, text *t) {
-    cria_cache_close(w->cache, t->cached);
+static void close_text(world *w, text *t, bool is_wanted) {
+    cria_cache_close(w->cache, t->cached, is_wanted);
     t->cached = NULL;
 }
 
@@ -89,6 +94,8 @@ static uint32_t act_at_random(world *w, test_random *random) {
         memmove(t->tokens, other->tokens, n_shared * sizeof(cria_token));
         t->len = cria_min(MAX_LEN - 8, n_shared + 1 + test_random_below(random, 150));
         for (uint32_t i = n_shared; i < t->len; i++) t->tokens[i] = test_random_below(random, 40) == 0;
+        t->n_prompt = test_random_below(random, t->len + 1);
+        t->root = test_random_below(random, 4) == 0;
         if (!open_text(w, t)) return 0;
         cria_cache_mark(t->cached, test_random_below(random, t->len));
         return t->cached->len;
@@ -97,7 +104,7 @@ static uint32_t act_at_random(world *w, test_random *random) {
     uint32_t n_wrong = end == t->len ? test_random_below(random, 4) : 0;
     if (test_random_below(random, 12) == 0 || end + 4 > MAX_LEN ||
         !cria_cache_reserve(w->cache, t->cached, end + n_wrong)) {
-        close_text(w, t);
+        close_text(w, t, test_random_below(random, 4) > 0);
         return 0;
     }
     step(w, t, end + n_wrong, end);
@@ -113,7 +120,7 @@ TEST(every_row_sees_its_own_history) {
         uint64_t n_reused = 0;
         for (int i = 0; i < 3000; i++) n_reused += act_at_random(w, &random);
         for (text *t = w->texts; t < w->texts + N_SEQUENCES; t++)
-            if (t->cached) close_text(w, t);
+            if (t->cached) close_text(w, t, true);
         CHECK(n_reused > 0 && cria_cache_n_pages_in_use(w->cache) == 0, "seed %d: no reuse, or a leak", (int)seed);
         destroy_world(w);
     }
@@ -125,11 +132,12 @@ static uint32_t evaluate(world *w, uint32_t n_common, uint32_t len, uint32_t mar
     text *t = w->texts;
     other++;
     for (t->len = 0; t->len < len; t->len++) t->tokens[t->len] = t->len < n_common ? t->len : other;
+    t->n_prompt = len;
     CHECK(open_text(w, t), "no room");
     uint32_t n_reused = t->cached->len;
     cria_cache_mark(t->cached, mark);
     while (t->cached->len < len) step(w, t, next_end(w, t, MAX_ROWS), next_end(w, t, MAX_ROWS));
-    close_text(w, t);
+    close_text(w, t, true);
     return n_reused;
 }
 
@@ -159,12 +167,39 @@ TEST(a_window_holds_few_pages_and_resumes_at_a_mark) {
     destroy_world(w);
 }
 
+TEST(no_kind_of_layer_is_reused_under_another_root) {
+    for (uint32_t len = 30; len < 300; len += 100) {
+        world *w = create_world(MAX_PAGES, 20, true, 4);
+        evaluate(w, len, len, 0);
+        w->texts[0].root = 1;
+        assert_int_equal(evaluate(w, len, len + 5, 0), 0);
+        w->texts[0].root = 0;
+        assert_int_equal(evaluate(w, len, len + 5, 0), len);
+        destroy_world(w);
+    }
+}
+
+TEST(a_name_keeps_its_root_until_too_many_others_have_come) {
+    cria_roots roots = {0};
+    uint64_t first, second, root;
+    assert_true(cria_roots_find(&roots, (cria_str){"a\0b", 3}, &first));
+    assert_true(cria_roots_find(&roots, (cria_str){"a\0c", 3}, &second) && second != first);
+    assert_true(cria_roots_find(&roots, (cria_str){"a\0b", 3}, &root) && root == first);
+    for (uint32_t i = 0; i < CRIA_MAX_ROOT_NAMES - 1; i++)
+        assert_true(cria_roots_find(&roots, (cria_str){(char *)&i, sizeof i}, &root) && root > second);
+    assert_true(cria_roots_find(&roots, (cria_str){"a\0b", 3}, &root) && root == first);
+    assert_true(cria_roots_find(&roots, (cria_str){"a\0c", 3}, &root) && root > CRIA_MAX_ROOT_NAMES);
+    cria_roots_deinit(&roots);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_row_sees_its_own_history),
         cmocka_unit_test(full_layers_resume_at_any_token_even_in_a_full_pool),
         cmocka_unit_test(recurrent_layers_resume_at_marks_ends_and_earlier_partings),
         cmocka_unit_test(a_window_holds_few_pages_and_resumes_at_a_mark),
+        cmocka_unit_test(no_kind_of_layer_is_reused_under_another_root),
+        cmocka_unit_test(a_name_keeps_its_root_until_too_many_others_have_come),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

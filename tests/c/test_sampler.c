@@ -56,19 +56,17 @@ TEST(a_number_that_is_not_finite_is_refused_by_name) {
     for (size_t i = 0; i < 3 * CRIA_COUNT(fields); i++) {
         cria_sampling settings = everything_on();
         memcpy((char *)&settings + fields[i / 3].offset, &faults[i % 3], sizeof(float));
-        cria_sampler *sampler;
-        CHECK_FAILS(cria_sampler_create(*state, &settings, SHAPE, &sampler, &err), CRIA_ERR_INVALID,
+        CHECK_FAILS(cria_sampler_settle(*state, &settings, &(cria_arena){0}, &err), CRIA_ERR_INVALID,
                     fields[i / 3].name);
     }
 }
 
 TEST(a_wrong_order_is_refused) {
     cria_sampling settings = everything_on();
-    cria_sampler *sampler;
     settings.samplers[2] = (cria_sampler_kind)99;
-    CHECK_FAILS(cria_sampler_create(*state, &settings, SHAPE, &sampler, &err), CRIA_ERR_INVALID, "samplers[2]");
+    CHECK_FAILS(cria_sampler_settle(*state, &settings, &(cria_arena){0}, &err), CRIA_ERR_INVALID, "samplers[2]");
     settings.n_samplers = CRIA_MAX_SAMPLERS + 1;
-    CHECK_FAILS(cria_sampler_create(*state, &settings, SHAPE, &sampler, &err), CRIA_ERR_LIMIT, "n_samplers");
+    CHECK_FAILS(cria_sampler_settle(*state, &settings, &(cria_arena){0}, &err), CRIA_ERR_LIMIT, "n_samplers");
 }
 
 TEST(a_model_with_bad_recommendations_gets_the_defaults) {
@@ -82,17 +80,21 @@ TEST(a_model_with_bad_recommendations_gets_the_defaults) {
 }
 
 TEST(creating_survives_any_allocation_failing) {
-    cria_sampling settings = everything_on();
+    cria_arena arena = {0};
     cria_sampler *sampler = NULL;
     uint64_t n_permitted = 0;
     for (; !sampler; n_permitted++) {
         cria_alloc_fail_after(n_permitted);
-        cria_status status = cria_sampler_create(*state, &settings, SHAPE, &sampler, NULL);
+        cria_arena_deinit(&arena);
+        cria_sampling settings = everything_on();
+        cria_status status = cria_sampler_settle(*state, &settings, &arena, NULL);
+        if (status == CRIA_OK) status = cria_sampler_create(*state, &settings, SHAPE, &sampler, NULL);
         CHECK(status == (sampler ? CRIA_OK : CRIA_ERR_NO_MEMORY), "status %d after %lu", status, n_permitted);
     }
     cria_alloc_stop_failing();
     CHECK(n_permitted > 3, "only %lu allocations", n_permitted);
     cria_sampler_destroy(sampler);
+    cria_arena_deinit(&arena);
 }
 
 TEST(the_rows_of_a_step_keep_their_own_penalties_and_allocate_nothing) {

@@ -79,8 +79,9 @@ static cria_sample_result_span scripted_samples(cria_executor *executor) {
 static void (*real_propose)(cria_drafter *, cria_draft *, size_t, const cria_pacer *);
 
 static void note_draft(const cria_draft *draft, size_t n_drafts) {
+    const cria_request *request = engine->step.parts[engine->step.part_indices[draft->cached->index]].sequence->request;
     size_t index = 0;
-    while (!requests[index] || requests[index]->choices[0].tokens != draft->tokens) index++;
+    while (requests[index] != request) index++;
     json_t *logits = json_array();
     for (uint32_t i = 0; i < draft->len; i++)
         json_array_append(logits, json_array_get(logits_by_position, draft->history_len + i));

@@ -99,6 +99,32 @@ TEST(choices_and_later_requests_reuse_a_prompt) {
     cria_engine_destroy(engine);
 }
 
+static uint32_t count_cached(cria_engine *engine, size_t first, const char *salt, bool reuses) {
+    cria_request_options options = request_for(first, 100, 2);
+    options.cache_salt = cria_str_of(salt);
+    options.reuse_prefix = reuses;
+    transcript t = transcript_run(engine, &options);
+    uint32_t n_cached = t.stats.n_cached;
+    transcript_deinit(&t);
+    return n_cached;
+}
+
+TEST(work_is_shared_only_under_one_salt_and_by_those_who_reuse) {
+    cria_engine *engine = create_engine(model, 4);
+    assert_int_equal(count_cached(engine, 0, "ours", true), 0);
+    assert_int_equal(count_cached(engine, 0, "theirs", true), 0);
+    assert_int_equal(count_cached(engine, 0, "", true), 0);
+    assert_int_equal(count_cached(engine, 0, "ours", true), 99);
+    assert_int_equal(count_cached(engine, 1, "ours", false), 0);
+    assert_int_equal(count_cached(engine, 1, "ours", true), 0);
+
+    cria_request_options options = request_for(0, 5, 1);
+    options.cache_salt = (cria_str){(const char *)prompt, 1025};
+    cria_request *request;
+    CHECK_FAILS(cria_request_submit(engine, &options, &request, &err), CRIA_ERR_LIMIT, "cache_salt has 1025");
+    cria_engine_destroy(engine);
+}
+
 static void guess_the_first_token(__attribute__((unused)) cria_drafter *drafter, cria_draft *drafts, size_t n_drafts,
                                   __attribute__((unused)) const cria_pacer *pacer) {
     for (cria_draft *draft = drafts; draft < drafts + n_drafts; draft++)
@@ -302,6 +328,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(eight_requests_from_eight_threads_get_the_bytes_that_they_get_alone_on_another_copy),
         cmocka_unit_test(choices_and_later_requests_reuse_a_prompt),
+        cmocka_unit_test(work_is_shared_only_under_one_salt_and_by_those_who_reuse),
         cmocka_unit_test(choices_follow_one_that_ends_at_once_on_a_wrong_guess),
         cmocka_unit_test(text_ends_before_a_stop_string_that_spans_tokens),
         cmocka_unit_test(a_full_context_and_rows_not_asked_for_are_reported),

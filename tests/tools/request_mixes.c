@@ -84,6 +84,9 @@ static size_t choose_prompt(job *j, test_random *random) {
 static void choose_job(job *j, test_random *random) {
     cria_request_options_init(&j->options, sizeof j->options, model);
     j->options.prompt = (cria_token_span){j->prompt, choose_prompt(j, random)};
+    j->options.group = test_random_below(random, 3);
+    j->options.cache_salt = cria_str_of(one_in(random, 4) ? "salt" : "");
+    j->options.reuse_prefix = !one_in(random, 6);
     j->options.embed = !model->info.generates || one_in(random, 10);
     if (!j->options.embed) {
         choose_generation(j, random);

@@ -79,8 +79,10 @@ static json_t *run_case(const cria_model *model, const json_t *test) {
     cria_arena arena = {0};
     cria_status status = cli_line_init(&line, &command, (int)json_array_size(flags), arguments, &err);
     if (status == CRIA_OK) status = cli_sampling_init(&sampling, &line, model, &err);
-    if (status == CRIA_OK) status = cria_sampler_create(model, &sampling.settings, shape, &sampler, &err);
-    cli_sampling_deinit(&sampling); /* The sampler must have copied what it needs. */
+    cria_sampling settings = sampling.settings;
+    if (status == CRIA_OK) status = cria_sampler_settle(model, &settings, &arena, &err);
+    if (status == CRIA_OK) status = cria_sampler_create(model, &settings, shape, &sampler, &err);
+    cli_sampling_deinit(&sampling); /* Settling must have copied what the sampler needs. */
     json_t *result = status == CRIA_OK ? draw_all(sampler, test, &arena) : json_string(err.message);
     cria_arena_deinit(&arena);
     cria_sampler_destroy(sampler);

@@ -1,5 +1,5 @@
 /* step_allocations MODEL [DRAFTER]: prints, as JSON, how many heap allocations and graphs the process makes while an
- * engine works off requests that join, leave and differ in their settings. It counts at the C library too. */
+ * engine works off requests that take turns, leave and differ in their settings. It counts at the C library too. */
 #include "engine/engine.h"
 #include "support/testing.h"
 
@@ -31,10 +31,18 @@ enum { N_REQUESTS = 8 };
 
 static const cria_backend *backend;
 static atomic_bool may_run;
+static cria_request *requests[N_REQUESTS];
+static unsigned long before, n_own; /* The counts when the last request began. */
 
-/* Holds the first step back until every request has been submitted, which does allocate. */
+/* Submitting a request allocates, and so does beginning it. */
 static void submit_when_allowed(cria_executor *executor, const cria_batch *batch) {
     while (!may_run) usleep(100);
+    bool have_begun = true;
+    for (size_t i = 0; i < N_REQUESTS; i++) have_begun &= requests[i]->choices->tokens != NULL;
+    if (have_begun && !before) {
+        before = n_allocations;
+        n_own = cria_alloc_count();
+    }
     backend->submit(executor, batch);
 }
 
@@ -51,8 +59,8 @@ static cria_request *submit(cria_engine *engine, uint32_t variant) {
     sampling.mirostat = variant == 5 ? 2 : 0;
     cria_request_options options;
     cria_request_options_init(&options, sizeof options, engine->model);
-    options.prompt = (cria_token_span){prompt, 10 + 11 * variant};
-    options.max_tokens = 4 + variant;
+    options.prompt = (cria_token_span){prompt, 10 + 9 * variant};
+    options.max_tokens = 40 + variant;
     options.sampling = &sampling;
     options.stop = (cria_str_span){&stop, 1};
     options.logprobs = variant % 2;
@@ -77,9 +85,8 @@ int main(int argc, char **argv) {
     CHECK_OK(cria_engine_create(model, &options, &engine, &err));
 
     unsigned long before_submitting = n_allocations;
-    cria_request *requests[N_REQUESTS];
     for (uint32_t i = 0; i < N_REQUESTS; i++) requests[i] = submit(engine, i);
-    unsigned long before = n_allocations, n_own = cria_alloc_count(), n_graphs = cria_graph_count();
+    unsigned long n_graphs = cria_graph_count();
     may_run = true;
     cria_engine_stats stats;
     do {

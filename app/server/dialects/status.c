@@ -116,7 +116,7 @@ cria_status handle_metrics(exchange *x) {
         {"tokens_predicted_total", (double)stats.n_generated_tokens, "Tokens generated."},
         {"tokens_predicted_seconds_total", generation_s, "Time spent generating."},
         {"n_decode_total", (double)stats.n_steps, "Steps run."},
-        {"preemptions_total", (double)stats.n_preemptions, "Times that a sequence gave way for lack of cache."},
+        {"preemptions_total", (double)stats.n_preemptions, "Times that a sequence paused for another."},
         {"spec_decode_num_drafts_total", (double)stats.n_drafts, "Drafts checked."},
         {"spec_decode_num_draft_tokens_total", (double)stats.n_drafted_tokens, "Tokens drafted."},
         {"spec_decode_num_accepted_tokens_total", (double)stats.n_accepted_tokens, "Drafted tokens accepted."},

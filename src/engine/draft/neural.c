@@ -20,6 +20,7 @@ enum { USUAL_BACKLOG = 8 };
 typedef struct {
     cria_backlog backlog;
     cria_track_record record;
+    uint64_t root;  /* Whose texts the record is of. It must tell nothing of them to another. */
     bool has_drawn; /* The last step drew the last token, so the backlog ends with the features that it came from. */
     uint32_t n_idle_steps;
     uint32_t max_len; /* That the draft being made can still reach. */
@@ -253,6 +254,7 @@ static void propose(cria_drafter *drafter, cria_draft *drafts, size_t n_drafts, 
 static void observe(cria_drafter *drafter, const cria_cache_sequence *cached, const cria_part_rows *rows) {
     neural_drafter *self = (neural_drafter *)drafter;
     lane *l = &self->lanes[cached->index];
+    if (l->root != cached->root) *l = (lane){l->backlog, .root = cached->root};
     bool was_reading = !l->has_drawn;
     l->has_drawn = rows->kept_end > rows->first_output;
     cria_track_record_judge(&l->record, (cria_token_span){cached->history, rows->kept_end + l->has_drawn});

@@ -14,24 +14,37 @@ typedef struct {
     uint32_t next, len;
 } match;
 
+/* For one of the engine's sequences, and the next ones in its place while they have the same root. Under another, the
+ * counts of drafted tokens would tell something of its text. */
 typedef struct {
-    cria_drafter drafter;
+    uint64_t root;
     /* How often a match of each class has gone on. Every lookup is scored, drafted or not, so learning costs nothing.
      */
     struct {
         float n_right, n_scored;
     } classes[N_CLASSES];
-    match latest[]; /* For each sequence, until it is scored. */
+    match latest; /* Until it is scored. */
+} lane;
+
+typedef struct {
+    cria_drafter drafter;
+    lane lanes[];
 } ngram_drafter;
+
+static lane *lane_of(cria_drafter *drafter, const cria_cache_sequence *cached) {
+    lane *l = &((ngram_drafter *)drafter)->lanes[cached->index];
+    if (l->root != cached->root) *l = (lane){.root = cached->root};
+    return l;
+}
 
 static uint32_t class_of(uint32_t match_len) {
     return 32 - __builtin_clz(cria_min(match_len, LONGEST_MATCH));
 }
 
-static float chance_of(const ngram_drafter *self, uint32_t match_len) {
+static float chance_of(const lane *l, uint32_t match_len) {
     uint32_t class = class_of(match_len);
     float shortest = (float)(1 << class) / 2, prior = shortest / (shortest + 3);
-    return (self->classes[class].n_right + PRIOR_WEIGHT * prior) / (self->classes[class].n_scored + PRIOR_WEIGHT);
+    return (l->classes[class].n_right + PRIOR_WEIGHT * prior) / (l->classes[class].n_scored + PRIOR_WEIGHT);
 }
 
 /* The longest match, and of those the latest. A scan costs a thousandth of attending to the same tokens, so there is
@@ -47,33 +60,33 @@ static match find_match(const cria_token *tokens, uint32_t len) {
 }
 
 static void propose(cria_drafter *drafter, cria_draft *drafts, size_t n_drafts, const cria_pacer *pacer) {
-    ngram_drafter *self = (ngram_drafter *)drafter;
     for (cria_draft *draft = drafts; draft < drafts + n_drafts; draft++) {
-        match found = self->latest[draft->cached->index] = find_match(draft->tokens, draft->history_len);
+        lane *l = lane_of(drafter, draft->cached);
+        match found = l->latest = find_match(draft->tokens, draft->history_len);
         for (; found.len > 0 && draft->len < draft->max_len; draft->len++) {
             draft->tokens[draft->history_len + draft->len] = draft->tokens[found.next + draft->len];
-            draft->chances[draft->len] = chance_of(self, found.len + draft->len);
+            draft->chances[draft->len] = chance_of(l, found.len + draft->len);
         }
     }
     cria_pacer_trim(pacer, drafts, n_drafts, (cria_draft_price){0});
 }
 
 static void observe(cria_drafter *drafter, const cria_cache_sequence *cached, const cria_part_rows *rows) {
-    ngram_drafter *self = (ngram_drafter *)drafter;
-    match found = self->latest[cached->index];
-    self->latest[cached->index] = (match){0};
+    lane *l = lane_of(drafter, cached);
+    match found = l->latest;
+    l->latest = (match){0};
     bool is_right = found.len > 0;
     for (uint32_t i = 0; is_right && rows->first_output + i < rows->kept_end; i++) {
         is_right = cached->history[found.next + i] == cached->history[rows->first_output + 1 + i];
         uint32_t class = class_of(found.len + i);
-        self->classes[class].n_right = FADING * self->classes[class].n_right + (float)is_right;
-        self->classes[class].n_scored = FADING * self->classes[class].n_scored + 1;
+        l->classes[class].n_right = FADING * l->classes[class].n_right + (float)is_right;
+        l->classes[class].n_scored = FADING * l->classes[class].n_scored + 1;
     }
 }
 
 /* A step that failed was never observed. */
 static void release(cria_drafter *drafter, const cria_cache_sequence *cached) {
-    ((ngram_drafter *)drafter)->latest[cached->index] = (match){0};
+    lane_of(drafter, cached)->latest = (match){0};
 }
 
 static void destroy(cria_drafter *drafter) {
@@ -81,7 +94,7 @@ static void destroy(cria_drafter *drafter) {
 }
 
 cria_status cria_ngram_drafter_create(uint32_t n_sequences, cria_drafter **out, cria_error *err) {
-    ngram_drafter *self = cria_calloc(1, sizeof *self + n_sequences * sizeof(match));
+    ngram_drafter *self = cria_calloc(1, sizeof *self + n_sequences * sizeof(lane));
     if (!self) return cria_no_memory(err);
     self->drafter = (cria_drafter){.propose = propose, .observe = observe, .release = release, .destroy = destroy};
     *out = &self->drafter;

@@ -14,6 +14,3 @@ struct cria_grammar {
     const cria_tries *tries;
     cria_triggers *triggers; /* NULL unless the grammar is lazy. */
 };
-
-/* Adds an owner, who calls cria_grammar_destroy. */
-cria_grammar *cria_grammar_share(const cria_grammar *grammar);

@@ -25,6 +25,8 @@ void cria_rules_destroy(cria_rules *rules);
 cria_status cria_rules_finish(cria_rules *rules, cria_rule root, cria_grammar **out, cria_error *err);
 /* Leaves output free until a trigger fires. Call it once at most, before anything else uses the grammar. */
 cria_status cria_grammar_make_lazy(cria_grammar *grammar, cria_trigger_span triggers, cria_error *err);
+/* Adds an owner, who calls cria_grammar_destroy. */
+cria_grammar *cria_grammar_share(const cria_grammar *grammar);
 /* The one that it was compiled for. */
 const cria_vocabulary *cria_grammar_vocabulary(const cria_grammar *grammar);
 

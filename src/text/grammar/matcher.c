@@ -5,7 +5,7 @@
 #include "text/grammar/compiled.h"
 #include "text/grammar/derive.h"
 
-enum { HISTORY = CRIA_MATCHER_MAX_ROLLBACK + 1, MAX_COPIED_NODES = 4 * CRIA_MAX_NODES };
+enum { HISTORY = CRIA_MATCHER_MAX_ROLLBACK + 1 };
 
 /* Stands for a lazy grammar's state before its trigger. No state that a matcher reaches is this rule. */
 #define WAITING CRIA_RULE_NOTHING
@@ -41,13 +41,6 @@ cria_status cria_matcher_create(const cria_grammar *grammar, cria_matcher **out,
     else
         cria_matcher_destroy(matcher);
     return status;
-}
-
-cria_status cria_matcher_check_count(const cria_grammar *grammar, size_t n_matchers, cria_error *err) {
-    if (!grammar || n_matchers * grammar->rules->nodes.len <= MAX_COPIED_NODES) return CRIA_OK;
-    return cria_fail(err, CRIA_ERR_LIMIT,
-                     "%zu replies times the grammar's %zu parts pass the limit of %d; ask for fewer replies",
-                     n_matchers, grammar->rules->nodes.len, MAX_COPIED_NODES);
 }
 
 void cria_matcher_destroy(cria_matcher *matcher) {

@@ -9,8 +9,6 @@ typedef struct cria_matcher cria_matcher;
 
 cria_status cria_matcher_create(const cria_grammar *grammar, cria_matcher **out, cria_error *err);
 void cria_matcher_destroy(cria_matcher *matcher);
-/* Each matcher copies its grammar, so one request may have only so many of a large one. `grammar` may be NULL. */
-cria_status cria_matcher_check_count(const cria_grammar *grammar, size_t n_matchers, cria_error *err);
 
 /* Bit t % 64 of word t / 64 is set if token t is allowed; tokens that end generation are, where the grammar may end.
  * *mask is NULL when all are allowed, as before a lazy grammar's trigger. It is valid until the matcher next changes.

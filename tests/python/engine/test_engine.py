@@ -44,6 +44,12 @@ def test_the_librarys_promises(name, tmp_path):
     tool("library_checks", tiny_models.write_folder(name, tmp_path))
 
 
+@pytest.mark.sanitized
+@pytest.mark.parametrize("name", ONE_OF_EACH_CACHE)
+def test_requests_get_fair_shares(name, tmp_path):
+    tool("fair_shares", tiny_models.write_folder(name, tmp_path, max_position_embeddings=32768))
+
+
 def test_the_librarys_promises_on_a_real_model(smol):
     tool("library_checks", smol)
 
@@ -52,7 +58,7 @@ def test_the_librarys_promises_on_a_real_model(smol):
 def test_steps_allocate_nothing_and_build_no_graph(name, tmp_path):
     counts = json.loads(tool("step_allocations", tiny_models.write_folder(name, tmp_path)).stdout)
     assert counts["submitting"] > 0, "the counter does not work"
-    assert (counts["allocations"], counts["graphs"], counts["tokens"]) == (0, 0, sum(range(4, 12)))
+    assert (counts["allocations"], counts["graphs"], counts["tokens"]) == (0, 0, sum(range(40, 48)))
 
 
 def test_the_example_streams_two_answers(smol):

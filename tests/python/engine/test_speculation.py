@@ -145,8 +145,11 @@ def test_drafts_do_not_depend_on_chunks_reuse_or_preemption(name, setup_of):
     crowded = trace(setup, prompts[2:], at_once=2, n_ctx=256, **options)
     assert crowded[0]["preemptions"] > 0
     for got, want, prompt in zip(crowded, alone[2:], prompts[2:], strict=True):
-        (other_steps,) = trace(setup, [prompt + want["tokens"][:1]], **options | {"max_tokens": 39})
-        expected = dict(drafts_of(want) + drafts_of(other_steps))
+        expected = dict(drafts_of(want))
+        for at, _ in drafts_of(got):
+            if at not in expected:  # Its steps fell elsewhere.
+                longer = prompt + want["tokens"][: at - len(prompt)]
+                expected |= drafts_of(trace(setup, [longer], **options | {"max_tokens": 140 - len(longer)})[0])
         assert max(dict(drafts_of(got))) > 128 and all(expected[at] == draft for at, draft in drafts_of(got))
 
 

@@ -309,7 +309,6 @@ REQUESTS = {
     "tool's name": (lambda: chat(tools=[tool("a" * 257)]), "1 to 256 bytes"),
     "parentheses": (lambda: gbnf("(" * 201), "200 deep"),
     "parts": (lambda: gbnf('"' + "a" * 2 * MIB + '"'), "1048576 parts"),
-    "parts times replies": (lambda: gbnf(choices(20000), prompt=["a"] * 2, n=128), "limit of 4194304"),
     "work to compile": (lambda: gbnf(". " * 4 * MIB), WORK),
     "rules at one place": (
         lambda: gbnf("r0" + "".join(f'\nr{i} ::= r{i + 1} "a"' for i in range(1001)) + '\nr1001 ::= "a"'),

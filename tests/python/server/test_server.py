@@ -295,14 +295,16 @@ def test_limits_on_size(server):
 
 
 def test_a_full_queue_refuses_and_keeps_its_own_alive(model):
-    with serve("-m", model, "-np", 1, "-t", 1, "--max-waiting", 4, "--timeout", 1) as server:
-        with contextlib.closing(server.send("/completion", ENDLESS)):
-            wait_for(lambda: server.metric("requests_processing") == 1)
+    with serve("-m", model, "-np", 1, "-t", 1, "--max-waiting", 16, "--timeout", 1) as server:
+        with contextlib.ExitStack() as taking_turns:
+            for _ in range(13):
+                taking_turns.enter_context(contextlib.closing(server.send("/completion", ENDLESS)))
+            wait_for(lambda: server.metric("requests_deferred") == 12)
             waiting = [server.send("/completion", ENDLESS | {"n_predict": 1, "stream": s}) for s in (False, True)]
             pinged = {"stream": True, "sse_ping_interval": 1, "max_tokens": 1}
             messages = server.send("/v1/messages", HELLO | pinged)
             responses = server.send("/v1/responses", {"input": "Hi"} | pinged)
-            wait_for(lambda: server.metric("requests_deferred") == 4)
+            wait_for(lambda: server.metric("requests_deferred") == 16)
             server.json("/completion", ENDLESS, status=429)
             server.json("/slots?fail_on_no_slot=1", status=503)
             for _ in range(2):

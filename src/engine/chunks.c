@@ -1,0 +1,31 @@
+#include "engine/chunks.h"
+
+#include <math.h>
+
+static const double LONGEST_GAP_MS = 250, LONGEST_GAP_STEPS = 5;
+/* Charging a whole step to its prompt rows errs by at most one ordinary step, when chunks shrink. The rest is for
+ * noise. */
+static const double SHARE_OF_GAP = 0.75;
+/* So many cost less than as many ordinary steps, whatever was measured. */
+static const double FEWEST_ROWS = 3;
+/* A row's products cost at least as much as attending to this many positions, in any model. */
+static const double PRODUCTS_AS_POSITIONS = 512;
+
+void cria_chunk_timer_measure(cria_chunk_timer *timer, uint32_t n_prompt_rows, double position, double step_ms) {
+    if (n_prompt_rows > 0) {
+        timer->row_ms = step_ms / n_prompt_rows;
+        timer->position = position;
+    } else if (timer->ordinary_ms == 0 || step_ms < timer->ordinary_ms) {
+        timer->ordinary_ms = step_ms; /* Delays only ever add, so a faster step is believed at once. */
+    } else {
+        timer->ordinary_ms += fmin(step_ms - timer->ordinary_ms, timer->ordinary_ms) / 4;
+    }
+}
+
+uint32_t cria_chunk_timer_max_rows(const cria_chunk_timer *timer, uint32_t position) {
+    if (timer->ordinary_ms == 0) return 0;
+    double gap_ms = fmax(LONGEST_GAP_MS, LONGEST_GAP_STEPS * timer->ordinary_ms);
+    double deepening = fmax(1, (position + PRODUCTS_AS_POSITIONS) / (timer->position + PRODUCTS_AS_POSITIONS));
+    double n_rows = timer->row_ms > 0 ? SHARE_OF_GAP * gap_ms / (timer->row_ms * deepening) : 0;
+    return (uint32_t)fmin(fmax(n_rows, FEWEST_ROWS), UINT32_MAX);
+}

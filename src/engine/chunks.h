@@ -1,0 +1,18 @@
+/* chunks.h: how many rows of prompts a step may take while replies are being generated. Those wait for the whole step,
+ * which should last no longer than five ordinary ones or a quarter of a second, whichever is more. */
+#pragma once
+
+#include "cria.h"
+
+/* Zeroed means that nothing has been measured. */
+typedef struct {
+    double ordinary_ms; /* A step without rows of prompts. */
+    double row_ms;      /* The last step with some, divided by their number. */
+    double position;    /* Where its chunks began, on average. */
+} cria_chunk_timer;
+
+/* `position` is unused if there were no rows of prompts. */
+void cria_chunk_timer_measure(cria_chunk_timer *timer, uint32_t n_prompt_rows, double position, double step_ms);
+
+/* The most rows for a step with one chunk, which begins at `position`. 0 until an ordinary step has been measured. */
+uint32_t cria_chunk_timer_max_rows(const cria_chunk_timer *timer, uint32_t position);
