@@ -1,14 +1,7 @@
 /* The translation of a folder, from start to end: config.json, the tokenizer, pooling, then the architecture's part. */
-#include "model/import/importer.h"
+#include "model/drafters/kinds.h"
 #include "model/model.h"
 #include "text/tokenizer/tokenizer.h"
-
-void *cria_import_alloc(cria_importer *im, size_t count, size_t size) {
-    if (cria_import_failed(im)) return NULL;
-    void *memory = cria_arena_alloc(&im->out->arena, count, size);
-    if (!memory) cria_import_fail(im, CRIA_ERR_NO_MEMORY, "out of memory");
-    return memory;
-}
 
 /* NULL after a failure, or if an optional file is absent. */
 static json_t *read_json(cria_importer *im, const char *subfolder, const char *name, bool required) {

@@ -4,6 +4,7 @@
 #include "model/rotary.h"
 
 #include <math.h>
+#include <stdio.h>
 
 /* ---- Equations ---- */
 
@@ -44,8 +45,10 @@ static void build(cria_builder *b) {
 
 /* Experts come as MXFP4 in two tensors of bytes, or as floats with their axes the other way round. */
 static const cria_tensor *matrices(cria_importer *im, const cria_tensor *stored) {
-    bool is_packed = cria_str_ends_with(cria_str_of(stored->name), cria_str_of("_blocks"));
-    return is_packed ? cria_join_mxfp4(im, stored) : cria_transpose(im, stored);
+    if (!cria_str_ends_with(cria_str_of(stored->name), cria_str_of("_blocks"))) return cria_transpose(im, stored);
+    char scales[256];
+    snprintf(scales, sizeof scales, "%.*sscales", (int)(strlen(stored->name) - strlen("blocks")), stored->name);
+    return cria_join_mxfp4(im, stored, cria_import_claim(im, scales));
 }
 
 /* The gate's outputs alternate with the up projection's. */

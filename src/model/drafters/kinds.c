@@ -1,4 +1,6 @@
 /* Telling from a file which kind of drafter it holds, if any, and building that. */
+#include "model/drafters/kinds.h"
+
 #include "model/drafters/kit.h"
 
 static const cria_drafter_kind *const KINDS[] = {&cria_eagle3, &cria_dflash, &cria_gemma4_assistant};

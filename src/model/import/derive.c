@@ -1,7 +1,5 @@
 #include "model/import/derive.h"
 
-#include <stdio.h>
-
 /* A derived tensor, with room for what any derivation needs. */
 typedef struct {
     cria_tensor tensor;
@@ -228,12 +226,8 @@ static const cria_tensor *mxfp4_source(const cria_tensor *tensor, size_t index) 
     return index == 0 ? d->source : index == 1 ? d->scales : NULL;
 }
 
-const cria_tensor *cria_join_mxfp4(cria_importer *im, const cria_tensor *blocks) {
+const cria_tensor *cria_join_mxfp4(cria_importer *im, const cria_tensor *blocks, const cria_tensor *scales) {
     static const cria_derivation joined = {read_mxfp4, mxfp4_source};
-    char scales_name[256];
-    snprintf(scales_name, sizeof scales_name, "%.*sscales", (int)(strlen(blocks->name) - strlen("blocks")),
-             blocks->name);
-    const cria_tensor *scales = cria_import_claim(im, scales_name);
     derived *d = derive(im, blocks, &joined);
     if (!d) return blocks;
     bool fits = blocks->type == CRIA_TYPE_I8 && scales->type == CRIA_TYPE_I8 && scales->rank == 3 &&

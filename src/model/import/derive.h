@@ -46,4 +46,4 @@ const cria_tensor *cria_plus_one(cria_importer *im, const cria_tensor *source);
 const cria_tensor *cria_vector_of(cria_importer *im, const float *values, size_t len);
 
 /* Joins the stored tensors NAME_blocks and NAME_scales into GGUF's MXFP4, without loss. */
-const cria_tensor *cria_join_mxfp4(cria_importer *im, const cria_tensor *blocks);
+const cria_tensor *cria_join_mxfp4(cria_importer *im, const cria_tensor *blocks, const cria_tensor *scales);

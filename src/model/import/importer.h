@@ -105,8 +105,3 @@ void cria_import_ignore(cria_importer *im, const char *part);
 /* The driver calls these before and after the architecture's import. The second refuses a tensor that is left over. */
 void cria_import_index_weights(cria_importer *im);
 void cria_import_check_weights(cria_importer *im);
-
-/* ---- Drafters (drafters/kinds.c) ---- */
-
-/* NULL unless config.json is a drafter's, whose nested settings are then moved to its top level. */
-const cria_architecture *cria_recognise_drafter(cria_importer *im, json_t *root);

@@ -67,3 +67,13 @@ def test_the_program_generates_only_through_the_public_header():
 def test_the_server_knows_the_library_by_its_public_header_and_nothing_of_the_command_line():
     allowed = ("include/cria.h", "src/base/", "src/hub/", "app/server/", "src/text/grammar/matcher.h")
     assert {header for header in headers_used_in("app/server") if not header.startswith(allowed)} == set()
+
+
+def test_the_importer_calls_nothing_that_is_built_on_it():
+    def functions_in(folder, pattern):
+        texts = [text for file, text in SOURCES.items() if file.is_relative_to(ROOT / folder) and file.suffix == ".c"]
+        return {name for text in texts for name in re.findall(pattern, text, re.MULTILINE)}
+
+    definition, call = r"^\w[^(\n]*\b(cria_\w+)\(", r"\b(cria_\w+)\("
+    above = [functions_in(f"src/model/{part}", definition) for part in ("drafters", "architectures", "folder.c")]
+    assert all(above) and functions_in("src/model/import", call) & set().union(*above) == set()
