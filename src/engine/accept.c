@@ -30,7 +30,7 @@ static cria_status pool(cria_request *request, uint32_t position, cria_f32_span 
     case CRIA_POOLING_NONE: out += position * values.len; break;
     case CRIA_POOLING_FIRST: is_kept = is_first; break;
     case CRIA_POOLING_LAST: is_kept = is_last; break;
-    case CRIA_POOLING_RANK: is_kept = request->engine->graph->bidirectional ? is_first : is_last; break;
+    case CRIA_POOLING_RANK: is_kept = request->engine->graph->is_encoder ? is_first : is_last; break;
     case CRIA_POOLING_MEAN:
         for (size_t i = 0; i < values.len; i++) out[i] = (out[i] + values.data[i]) / (is_last ? (float)len : 1);
         return CRIA_OK;

@@ -41,15 +41,15 @@ static cria_sample_row draw_row(cria_sequence *sequence, uint32_t n_drafted, con
 static void bind_draws(cria_step *step, cria_step_part *part, uint32_t row) {
     cria_sequence *sequence = part->sequence;
     const cria_token *draft = sequence->tokens + sequence->len;
-    step->samples[row] = draw_row(sequence, 0, keep_mask(step, sequence, row, &sequence->request->error));
+    step->batch.samples[row] = draw_row(sequence, 0, keep_mask(step, sequence, row, &sequence->request->error));
     uint32_t n_kept = 0, n_walked = 0;
-    while (n_kept < part->rows.n_drafted && allows(step->samples[row].allowed, draft[n_kept])) {
+    while (n_kept < part->rows.n_drafted && allows(step->batch.samples[row].allowed, draft[n_kept])) {
         cria_error error = {0};
         if (sequence->matcher && cria_matcher_accept(sequence->matcher, draft[n_kept], NULL) != CRIA_OK) break;
         n_walked++;
         const uint64_t *allowed = keep_mask(step, sequence, ++row, &error);
         if (error.status != CRIA_OK) break;
-        step->samples[row] = draw_row(sequence, ++n_kept, allowed);
+        step->batch.samples[row] = draw_row(sequence, ++n_kept, allowed);
     }
     if (sequence->matcher) cria_matcher_rollback(sequence->matcher, n_walked);
     part->rows.end -= part->rows.n_drafted - n_kept;
@@ -61,56 +61,46 @@ static void bind_samples(cria_step *step, cria_step_part *part) {
     const cria_request *request = sequence->request;
     uint32_t row = part->rows.first_output_row, position = part->rows.first_output;
     for (; position < part->rows.end && position + 1 < sequence->len; position++)
-        step->samples[row++] =
+        step->batch.samples[row++] =
             score_row(&request->options, sequence->tokens[position + 1], request->options.prompt_logprobs);
     if (position == part->rows.end) return;
     if (cria_request_generates(request))
         bind_draws(step, part, row);
     else
-        step->samples[row] = (cria_sample_row){.mode = CRIA_SAMPLE_SKIP};
+        step->batch.samples[row] = (cria_sample_row){.mode = CRIA_SAMPLE_SKIP};
 }
 
-/* Adds a run for the positions from `begin` up to `end`, and returns how many they are. */
-static uint32_t bind_run(cria_engine *engine, const cria_step_part *part, uint32_t begin, uint32_t end,
-                         uint32_t first_row) {
-    if (begin == end) return 0;
-    cria_step *step = &engine->step;
-    const cria_sequence *sequence = part->sequence;
+/* Adds a run for the positions from `begin` up to `end`, and returns its first row. */
+static uint32_t bind_run(cria_batch *batch, const cria_sequence *sequence, uint32_t begin, uint32_t end,
+                         bool is_output) {
     const cria_cache_sequence *cached = sequence->cached;
-    step->runs[step->batch.n_runs++] = (cria_run){
-        .first_row = first_row,
-        .n_rows = end - begin,
-        .first_position = begin,
-        .sequence_len = part->rows.end,
-        .pages = {cached->pages[CRIA_POOL_FULL], cached->pages[CRIA_POOL_WINDOW]},
-        .state_slot = cached->state_slot,
-    };
+    cria_run run = {.n_rows = end - begin,
+                    .first_slot = begin,
+                    .pages = {cached->pages[CRIA_POOL_FULL], cached->pages[CRIA_POOL_WINDOW]},
+                    .state_slot = cached->state_slot};
+    uint32_t first_row = cria_batch_add_run(batch, run, is_output);
     for (uint32_t position = begin, row = first_row; position < end; position++, row++) {
-        step->tokens[row] = sequence->tokens[position];
-        step->positions[row] = position;
-        step->segments[row] = position >= sequence->request->options.second_segment && engine->graph->n_segments > 1;
+        batch->rows[row].token = sequence->tokens[position];
+        batch->rows[row].segment =
+            position >= sequence->request->options.second_segment && batch->graph->n_segments > 1;
+        cria_batch_set_horizon(batch, row, cria_request_span_at(sequence->request, position).end);
     }
-    return end - begin;
+    return first_row;
 }
 
 void cria_step_bind(cria_engine *engine) {
     cria_step *step = &engine->step;
-    cria_batch *batch = &step->batch;
-    *batch = (cria_batch){.runs = step->runs,
-                          .tokens = step->tokens,
-                          .positions = step->positions,
-                          .segments = step->segments,
-                          .samples = step->samples};
+    uint32_t n_outputs = 0;
     for (cria_step_part *part = step->parts; part < step->parts + step->n_parts; part++) {
-        part->rows.first_output_row = batch->n_outputs;
+        part->rows.first_output_row = n_outputs;
         bind_samples(step, part);
-        batch->n_outputs += part->rows.end - part->rows.first_output;
+        n_outputs += part->rows.end - part->rows.first_output;
     }
-    batch->n_rows = batch->n_outputs;
+    cria_batch_begin(&step->batch, n_outputs);
     for (cria_step_part *part = step->parts; part < step->parts + step->n_parts; part++) {
-        cria_cache_prepare(engine->cache, part->sequence->cached, part->rows.end, part->rows.n_drafted > 0);
-        part->rows.first_row = batch->n_rows;
-        batch->n_rows += bind_run(engine, part, part->rows.begin, part->rows.first_output, part->rows.first_row);
-        bind_run(engine, part, part->rows.first_output, part->rows.end, part->rows.first_output_row);
+        cria_part_rows *rows = &part->rows;
+        cria_cache_prepare(engine->cache, part->sequence->cached, rows->end, rows->n_drafted > 0);
+        rows->first_row = bind_run(&step->batch, part->sequence, rows->begin, rows->first_output, false);
+        bind_run(&step->batch, part->sequence, rows->first_output, rows->end, true);
     }
 }

@@ -28,15 +28,10 @@ static bool allocate_step(cria_engine *engine, const cria_executor_options *limi
     step->parts = cria_arena_alloc(arena, n_sequences, sizeof *step->parts);
     step->part_indices = cria_arena_alloc(arena, n_sequences, sizeof *step->part_indices);
     step->drafts = cria_arena_alloc(arena, n_sequences, sizeof *step->drafts);
-    step->runs = cria_arena_alloc(arena, limits->max_runs, sizeof *step->runs);
-    step->tokens = cria_arena_alloc(arena, limits->max_rows, sizeof *step->tokens);
-    step->positions = cria_arena_alloc(arena, limits->max_rows, sizeof *step->positions);
-    step->segments = cria_arena_alloc(arena, limits->max_rows, sizeof *step->segments);
-    step->samples = cria_arena_alloc(arena, limits->max_outputs, sizeof *step->samples);
     step->mask_len = cria_ceil_div(engine->model->info.n_vocab, 64);
     step->masks = cria_arena_alloc(arena, limits->max_outputs, step->mask_len * sizeof *step->masks);
-    return engine->running && step->parts && step->part_indices && step->drafts && step->runs && step->tokens &&
-           step->positions && step->segments && step->samples && step->masks;
+    return engine->running && step->parts && step->part_indices && step->drafts && step->masks &&
+           cria_batch_init(&step->batch, engine->graph, cria_batch_limits_of(limits), arena);
 }
 
 static bool allocate_queue(cria_engine *engine) {

@@ -23,11 +23,7 @@ typedef struct {
     uint32_t *part_indices; /* By a cache sequence's index. Stale unless that part is the sequence's. */
     cria_draft *drafts;
 
-    cria_batch batch; /* Points into the arrays below. */
-    cria_run *runs;
-    cria_token *tokens;
-    uint32_t *positions, *segments;
-    cria_sample_row *samples;
+    cria_batch batch;
     uint64_t *masks; /* mask_len words for each output row. */
     size_t mask_len;
 } cria_step;

@@ -243,7 +243,7 @@ cria_status cria_request_create(cria_engine *engine, const cria_request_options 
     CRIA_TRY(check_reasoning(engine, &given.reasoning, err));
     CRIA_TRY(check_salt(given.cache_salt, err));
     cria_position_span whole = {0, given.prompt.len};
-    if (engine->graph->bidirectional) spans = (cria_position_spans){&whole, 1};
+    if (engine->graph->is_encoder) spans = (cria_position_spans){&whole, 1};
     CRIA_TRY(check_spans(engine, spans, given.prompt.len, err));
     CRIA_TRY(check_grammar(engine, given.grammar, err));
 

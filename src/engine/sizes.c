@@ -63,16 +63,15 @@ static void derive_sizes(const cria_model *model, const cria_graph *graph, const
     cache->n_pages = options->kv_unified ? cria_ceil_div(sizes->n_ctx, CRIA_PAGE_LEN)
                                          : options->n_sequences * cria_ceil_div(cache->max_positions, CRIA_PAGE_LEN);
     cache->n_sequences = options->n_sequences;
-    cache->max_rows = graph->bidirectional ? cria_max(options->n_ubatch, cache->max_positions) : options->n_ubatch;
+    cache->max_rows = graph->is_encoder ? cria_max(options->n_ubatch, cache->max_positions) : options->n_ubatch;
     cache->n_checkpoints = options->n_checkpoints;
     cache->window = cria_min(graph->window, MAX_CONTEXT);
     cache->recurrent = graph->state_len > 0;
 
     cria_executor_options *executor = &sizes->executor;
     size_t logits_bytes = cria_width(graph, graph->outputs[CRIA_OUTPUT_LOGITS]) * sizeof(float);
-    size_t max_outputs = logits_bytes && !graph->bidirectional
-                             ? cria_max(MAX_LOGITS_BYTES / logits_bytes, options->n_sequences)
-                             : SIZE_MAX;
+    size_t max_outputs =
+        logits_bytes && !graph->is_encoder ? cria_max(MAX_LOGITS_BYTES / logits_bytes, options->n_sequences) : SIZE_MAX;
     executor->max_rows = cache->max_rows;
     executor->max_outputs = cria_min(cache->max_rows, max_outputs);
     executor->max_runs = 2 * options->n_sequences;

@@ -30,6 +30,14 @@ typedef struct {
     cria_executor *companion;
 } cria_executor_options;
 
+static inline cria_batch_limits cria_batch_limits_of(const cria_executor_options *options) {
+    return (cria_batch_limits){options->max_rows, options->max_outputs, options->max_runs, options->max_positions};
+}
+
+static inline size_t cria_most_rows(const cria_executor_options *options, cria_rows rows) {
+    return cria_count_rows(rows, options->max_rows, options->max_outputs);
+}
+
 typedef struct {
     const char *device; /* For people, such as "CPU avx2". */
     uint64_t cache_bytes, compute_bytes;
@@ -54,7 +62,8 @@ typedef struct {
     void (*copy_page)(cria_executor *executor, cria_page_pool pool, uint32_t from, uint32_t to);
     void (*copy_state)(cria_executor *executor, uint32_t from_slot, uint32_t to_slot);
 
-    /* One step. Neither allocates. The batch stays as it is until wait returns. */
+    /* One step. Neither allocates. The batch was filled for the executor's graph, or for the one that it is a part of,
+     * and stays as it is until wait returns. */
     void (*submit)(cria_executor *executor, const cria_batch *batch);
     cria_status (*wait)(cria_executor *executor, cria_error *err);
 

@@ -31,6 +31,7 @@ void cria_graph_destroy(cria_graph *graph) {
     cria_free(graph->nodes.data);
     cria_free(graph->cache_layers.data);
     cria_free(graph->exports.data);
+    cria_free(graph->imports.data);
     cria_free(graph->boundaries.data);
     cria_arena_deinit(&graph->arena);
     cria_free(graph);

@@ -62,12 +62,13 @@ typedef struct {
 /* A layer's keys and values in the cache. */
 typedef struct {
     size_t n_heads, d_key, d_value;
-    size_t window; /* Position p sees j if p - j < window. 0: no window. A graph has at most one other size. */
+    size_t window; /* Row p sees j only if p - j < window. 0: no window. A graph has at most one other size. */
 } cria_cache_layer;
 
+/* A row sees its sequence up to itself. One within a span, such as an encoder's text, sees up to the span's end. */
 typedef struct {
     float scale;              /* Multiplies q . k. */
-    bool bidirectional;       /* A row sees its sequence up to the step's last position, not only up to itself. */
+    bool ignores_spans;       /* No row sees past itself. */
     const cria_tensor *sinks; /* Optional: one more score per head, unscaled, that has no value. */
 } cria_attention_options;
 
@@ -172,7 +173,13 @@ uint64_t cria_graph_count(void);
 
 /* ---- What back ends read ---- */
 
-enum { CRIA_MAX_INPUTS = 5 };
+/* A kind of attention, by what its rows see. A batch turns each into a range for each row. */
+typedef struct {
+    size_t window;
+    bool ignores_spans;
+} cria_mask;
+
+enum { CRIA_MAX_MASKS = 4, CRIA_MAX_INPUTS = 5 };
 
 /* Inputs and tensors are in the order of the builder function's parameters. */
 typedef struct {
@@ -207,7 +214,7 @@ typedef struct {
         struct {
             size_t n_heads;
             float scale;
-            bool bidirectional;
+            uint32_t mask; /* Its index in the graph's. */
         } attention;
         struct {
             size_t offset; /* Of this node's floats within a sequence's state. */
@@ -230,11 +237,13 @@ struct cria_graph {
     size_t n_tokens;      /* The length of the shortest table of tokens. */
     size_t max_positions; /* The length of a table of positions; SIZE_MAX if there is none. */
     size_t n_segments;    /* The length of a table of segments; SIZE_MAX if there is none. */
-    bool bidirectional;   /* Some attention is, so a prompt must go through in one step. */
+    bool is_encoder;      /* A whole prompt is one span, so nothing can be generated after it. */
+    cria_mask masks[CRIA_MAX_MASKS];
+    size_t n_masks;
     cria_value outputs[CRIA_OUTPUT_COUNT];
     CRIA_ARRAY(cria_export) exports;
     CRIA_ARRAY(cria_value) boundaries; /* One more than there are layers. */
-    size_t n_imports;
+    CRIA_ARRAY(cria_value) imports;
     const cria_graph *lender; /* Of the cache layers that it borrows, if any. */
     cria_arena arena;
     cria_error error;

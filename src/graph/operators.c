@@ -75,7 +75,9 @@ cria_value cria_constant(cria_graph *g, const cria_tensor *vector) {
 
 cria_value cria_import(cria_graph *g, size_t width) {
     if (!fits(g, width > 0, "an input")) return NONE;
-    return cria_graph_append(g, (cria_node){.op = CRIA_OP_IMPORT, .width = width, .import_index = g->n_imports++});
+    cria_value x =
+        cria_graph_append(g, (cria_node){.op = CRIA_OP_IMPORT, .width = width, .import_index = g->imports.len});
+    return cria_array_push(&g->imports, x) ? x : cria_graph_fail(g, CRIA_ERR_NO_MEMORY, "out of memory");
 }
 
 cria_value cria_linear(cria_graph *g, cria_value x, const cria_tensor *weight) {
@@ -220,6 +222,16 @@ cria_value cria_cache_borrow(cria_graph *g, const cria_graph *lender, size_t lay
     return cria_graph_append(g, (cria_node){.op = CRIA_OP_CACHE_BORROW, .cache_layer = layer});
 }
 
+/* Adds it if it is new. */
+static uint32_t find_mask(cria_graph *g, cria_mask mask) {
+    for (uint32_t i = 0; i < CRIA_MAX_MASKS; i++) {
+        if (i == g->n_masks) g->masks[g->n_masks++] = mask;
+        if (g->masks[i].window == mask.window && g->masks[i].ignores_spans == mask.ignores_spans) return i;
+    }
+    cria_graph_fail(g, CRIA_ERR_INTERNAL, "the model has more than %d kinds of attention mask", CRIA_MAX_MASKS);
+    return 0;
+}
+
 cria_value cria_attention(cria_graph *g, cria_value queries, cria_value cache, cria_attention_options options) {
     if (!fits(g, gives(g, cache, CRIA_GIVES_CACHE), "the layers that share a cache")) return NONE;
     cria_cache_layer layer = cria_graph_cache_layer(g, cria_graph_node(g, cache));
@@ -227,12 +239,12 @@ cria_value cria_attention(cria_graph *g, cria_value queries, cria_value cache, c
     if (!fits(g, divides(layer.d_key * layer.n_heads, cria_width(g, queries)), "the query heads") ||
         !is_absent_or_vector(g, options.sinks, n_heads))
         return NONE;
-    g->bidirectional |= options.bidirectional;
+    uint32_t mask = find_mask(g, (cria_mask){layer.window, options.ignores_spans});
     return apply(g, queries, n_heads * layer.d_value,
                  (cria_node){.op = CRIA_OP_ATTENTION,
                              .inputs[1] = cache,
                              .weight = options.sinks,
-                             .attention = {n_heads, options.scale, options.bidirectional}});
+                             .attention = {n_heads, options.scale, mask}});
 }
 
 /* ---- Experts ---- */

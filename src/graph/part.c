@@ -2,6 +2,8 @@
 
 #include "graph/nodes.h"
 
+#include <string.h>
+
 typedef struct {
     cria_value local; /* Its name in the part, once it has one. */
     bool is_read_elsewhere;
@@ -85,7 +87,8 @@ static void note_outside_readers(extraction *e) {
     for (cria_value x = {1}; x.id < whole->nodes.len; x.id++) {
         const cria_node *node = cria_graph_node(whole, x);
         if (!cria_node_needs_owner(node) || owns(e, x)) continue;
-        for (size_t i = 0; i < CRIA_MAX_INPUTS; i++) note_outside_reader(e, node->inputs[i]);
+        for (size_t i = 0; i < CRIA_MAX_INPUTS; i++) /* Each part takes the whole's imports straight from the host. */
+            if (cria_graph_node(whole, node->inputs[i])->op != CRIA_OP_IMPORT) note_outside_reader(e, node->inputs[i]);
     }
     for (size_t i = 0; i < whole->exports.len; i++) note_outside_reader(e, whole->exports.data[i].value);
     for (size_t kind = 0; e->options.owner != e->options.output_owner && kind < CRIA_OUTPUT_COUNT; kind++)
@@ -99,7 +102,8 @@ static void extract(extraction *e) {
     g->n_tokens = whole->n_tokens;
     g->max_positions = whole->max_positions;
     g->n_segments = whole->n_segments;
-    g->bidirectional = whole->bidirectional;
+    memcpy(g->masks, whole->masks, sizeof g->masks); /* All of them, since it runs on the whole's batches. */
+    g->n_masks = whole->n_masks;
     note_outside_readers(e);
     for (cria_value x = {1}; x.id < whole->nodes.len; x.id++) {
         if (!owns(e, x)) continue;

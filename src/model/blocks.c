@@ -59,7 +59,7 @@ cria_value cria_logits(cria_builder *b, cria_value hidden) {
 void cria_language_head(cria_builder *b, cria_value hidden) {
     cria_value logits = cria_logits(b, hidden);
     cria_graph_declare(b->g, CRIA_OUTPUT_HIDDEN, hidden);
-    if (!b->g->bidirectional) cria_graph_declare(b->g, CRIA_OUTPUT_LOGITS, logits);
+    if (!b->g->is_encoder) cria_graph_declare(b->g, CRIA_OUTPUT_LOGITS, logits);
 }
 
 /* ---- Attention ---- */
@@ -83,8 +83,7 @@ cria_heads cria_read_heads(cria_builder *b) {
         heads.width = 1;
     }
     heads.options.scale = cria_real_or(b, "attention.scale", 1 / sqrtf((float)heads.width));
-    heads.options.bidirectional = !cria_flag_or(b, "attention.causal", true);
-    if (heads.window && heads.options.bidirectional)
+    if (heads.window && b->g->is_encoder)
         cria_graph_fail(b->g, CRIA_ERR_UNSUPPORTED, "cria has no sliding window for attention that is not causal");
     return heads;
 }

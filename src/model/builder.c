@@ -239,6 +239,7 @@ cria_status cria_model_build_graph(const cria_checkpoint *checkpoint, uint32_t n
     cria_builder b;
     cria_status status = cria_builder_init(&b, checkpoint, n_ctx, err);
     if (status == CRIA_OK) {
+        b.g->is_encoder = !cria_flag_or(&b, "attention.causal", true);
         b.architecture->build(&b);
         status = cria_builder_finish(&b, out, err);
     }

@@ -79,12 +79,10 @@ TEST(a_layer_is_ten_tasks) {
 TEST(only_output_rows_are_read_and_sampled) {
     engine e = {.graph = llama(2)};
     CHECK_OK(start(&e, OPTIONS, &err));
-    const uint32_t pages[] = {2}, positions[MAX_ROWS] = {2, 3, 0, 1}, segments[MAX_ROWS] = {0};
-    const cria_token tokens[MAX_ROWS] = {5, 0, 7, 8};
-    const cria_run runs[] = {{2, 2, 0, 4, {pages}, 0}, {0, 2, 2, 4, {pages}, 0}};
-    const cria_sample_row samples[] = {{.mode = CRIA_SAMPLE_SCORE, .token = 9}, {.mode = CRIA_SAMPLE_SKIP}};
-    cria_cpu_backend.submit(e.executor,
-                            &(cria_batch){MAX_ROWS, 2, 2, runs, tokens, positions, segments, .samples = samples});
+    cria_batch batch = test_batch(&e.graph, (cria_run){MAX_ROWS, .pages = {(const uint32_t[]){2}}}, 2);
+    batch.samples[0] = (cria_sample_row){.mode = CRIA_SAMPLE_SCORE, .token = 9};
+    batch.rows[1].token = 0;
+    cria_cpu_backend.submit(e.executor, &batch);
     CHECK_OK(cria_cpu_backend.wait(e.executor, &err));
 
     assert_int_equal(cria_cpu_backend.read_output(e.executor, CRIA_OUTPUT_LOGITS, 1).len, TEST_VOCAB);
@@ -118,8 +116,8 @@ TEST(imports_are_merged_and_exported) {
 
     const float block_rows[] = {2, 1}, context_rows[] = {3, 4, 5, 6, 8, 7};
     const float *imports[] = {block_rows, context_rows};
-    const cria_run runs[] = {{.first_row = 1, .n_rows = 2}, {.n_rows = 1, .first_position = 2}};
-    cria_batch batch = {3, 1, 2, runs, .positions = (const uint32_t[]){2, 0, 1}, .imports = imports};
+    cria_batch batch = test_batch(&e.graph, (cria_run){.n_rows = 3}, 1);
+    batch.imports = imports;
     cria_cpu_backend.submit(e.executor, &batch);
     check_export(&e, 0, (const float[]){20, 10, 5, 6, 8, 7}, 6);
     check_export(&e, 1, context_rows, 2);
@@ -147,8 +145,7 @@ TEST(a_companion_lends_its_cache) {
     cria_value query = cria_import(g, 1);
     for (size_t layer = 0; layer < 2; layer++) {
         cria_value cache = cria_cache_borrow(g, lender.graph.g, layer);
-        cria_graph_export(g, cria_attention(g, query, cache, (cria_attention_options){1, .bidirectional = true}),
-                          CRIA_ROWS_ALL);
+        cria_graph_export(g, cria_attention(g, query, cache, (cria_attention_options){.scale = 1}), CRIA_ROWS_ALL);
     }
     CHECK_OK(cria_graph_finish(g, &err));
 
@@ -163,14 +160,14 @@ TEST(a_companion_lends_its_cache) {
     CHECK_OK(start(&borrower, options, &err));
     assert_ptr_equal(borrower.executor->pool, lender.executor->pool);
 
-    const uint32_t pages[] = {2}, positions[] = {0, 1, 2, 3, 4, 5, 6};
-    const float *imports[] = {(const float[]){1, 2, 3, 6}};
-    cria_run run = {0, 4, 0, 4, {pages, pages}, 0};
-    cria_cpu_backend.submit(lender.executor, &(cria_batch){4, 0, 1, &run, .positions = positions, .imports = imports});
-    imports[0] = (const float[3]){0};
-    run = (cria_run){0, 3, 4, 4, {pages, pages}, 0};
-    cria_cpu_backend.submit(borrower.executor,
-                            &(cria_batch){3, 3, 1, &run, .positions = positions + 4, .imports = imports});
+    const uint32_t pages[] = {2};
+    cria_batch store = test_batch(&lender.graph, (cria_run){4, .pages = {pages, pages}}, 0);
+    store.imports = (const float *[]){(const float[]){1, 2, 3, 6}};
+    cria_cpu_backend.submit(lender.executor, &store);
+    cria_batch probe = test_batch(&borrower.graph, (cria_run){3, .first_slot = 4, .pages = {pages, pages}}, 3);
+    probe.imports = (const float *[]){(const float[3]){0}};
+    for (uint32_t row = 0; row < 3; row++) cria_batch_set_horizon(&probe, row, 4);
+    cria_cpu_backend.submit(borrower.executor, &probe);
     check_export(&borrower, 0, (const float[]){3, 3, 3}, 3);
     check_export(&borrower, 1, (const float[]){45, 60, 0}, 3);
     stop(&borrower);

@@ -215,7 +215,8 @@ TEST(the_delta_rule_remembers) {
 typedef struct {
     const char *name;
     size_t n_heads, n_cache_heads, d_key, d_value, len, window;
-    bool has_sinks, bidirectional;
+    size_t longest_span;
+    bool has_sinks, is_encoder;
 } attention_case;
 
 static void check_attention(attention_case shape, cria_type key_type, cria_type value_type) {
@@ -223,10 +224,13 @@ static void check_attention(attention_case shape, cria_type key_type, cria_type 
     cria_value cache =
         cria_cache_store(t.g, test_input(&t, shape.n_cache_heads * shape.d_key),
                          test_input(&t, shape.n_cache_heads * shape.d_value), shape.n_cache_heads, shape.window);
-    cria_attention_options options = {8 / sqrtf((float)shape.d_key), shape.bidirectional,
-                                      shape.has_sinks ? test_tensor(&t, CRIA_TYPE_F32, 8, shape.n_heads, 1, 1) : NULL};
+    cria_attention_options options = {8 / sqrtf((float)shape.d_key),
+                                      .sinks = shape.has_sinks ? test_tensor(&t, CRIA_TYPE_F32, 8, shape.n_heads, 1, 1)
+                                                               : NULL};
+    t.g->is_encoder = shape.is_encoder;
     cria_value heads = cria_attention(t.g, test_input(&t, shape.n_heads * shape.d_key), cache, options);
-    check_graph(&t, heads, (graph_check_options){shape.name, shape.len, key_type, value_type, 1e-5});
+    check_graph(&t, heads,
+                (graph_check_options){shape.name, shape.len, key_type, value_type, 1e-5, shape.longest_span});
 }
 
 TEST(attention_is_computed) {
@@ -240,7 +244,9 @@ TEST(attention_is_computed) {
         {"a window of one", 2, 2, 8, 8, 70, .window = 1},
         {"a window narrower than a tile", 1, 1, 8, 20, 300, .window = 3},
         {"a window across spans, and sinks", 6, 2, 8, 12, 560, .window = 270, .has_sinks = true},
-        {"bidirectional", 2, 2, 32, 32, 270, .bidirectional = true},
+        {"an encoder", 2, 2, 32, 32, 270, .is_encoder = true},
+        {"short spans", 4, 2, 8, 8, 280, .longest_span = 5},
+        {"spans wider than the window", 2, 1, 8, 8, 300, .window = 20, .longest_span = 90},
     };
     for (size_t i = 0; i < CRIA_COUNT(cases); i++) {
         check_attention(cases[i], CRIA_TYPE_F32, CRIA_TYPE_F32);
@@ -265,6 +271,19 @@ TEST(layers_share_pages) {
         x = cria_add(g, x, linear(&t, heads, CRIA_TYPE_F32, 32));
     }
     check_graph(&t, x, (graph_check_options){"four layers", .len = 150});
+}
+
+/* As with Gemma 4's images, some layers see the whole of a span and others ignore it, with a window or without. */
+TEST(each_layer_has_its_own_mask) {
+    test_graph t = test_graph_begin(1);
+    cria_value x = test_input(&t, 16);
+    for (size_t layer = 0; layer < CRIA_MAX_MASKS; layer++) {
+        cria_value cache = cria_cache_store(t.g, linear(&t, x, CRIA_TYPE_F32, 16), x, 2, layer / 2 * 20);
+        cria_attention_options options = {.scale = 0.5F, .ignores_spans = layer % 2};
+        x = cria_add(t.g, x, cria_attention(t.g, x, cache, options));
+    }
+    assert_int_equal(t.g->n_masks, CRIA_MAX_MASKS);
+    check_graph(&t, x, (graph_check_options){"four masks", .len = 150, .longest_span = 30});
 }
 
 /* Its queries are the first to need the quantised input and the angles, but only its keys need them for all rows. */
@@ -294,6 +313,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(the_delta_rule_remembers),
         cmocka_unit_test(attention_is_computed),
         cmocka_unit_test(layers_share_pages),
+        cmocka_unit_test(each_layer_has_its_own_mask),
         cmocka_unit_test(a_last_layer_still_stores_every_row),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -5,15 +5,15 @@
 
 #include <math.h>
 
-enum { WIDTH = 32, MAX_ROWS = 128, N_PAGES = 8 };
+enum { WIDTH = 32, MAX_ROWS = 128, N_PAGES = 8, N_SEQUENCES = 4 };
 
-/* The layers from `n_own_caches` on read the cache of the one before them. */
+/* Each layer takes the same import. Those from `n_own_caches` on read the cache of the one before them. */
 static test_graph make_model(uint32_t n_layers, uint32_t n_own_caches) {
     test_graph t = test_graph_begin(1);
-    cria_value x = test_input(&t, WIDTH), cache = {0};
+    cria_value x = test_input(&t, WIDTH), imported = cria_import(t.g, WIDTH), cache = {0};
     for (uint32_t layer = 0; layer < n_layers; layer++) {
         cria_graph_mark_boundary(t.g, x);
-        cria_value h = cria_linear(t.g, x, test_matrix(&t, CRIA_TYPE_F32, WIDTH, WIDTH, 1));
+        cria_value h = cria_linear(t.g, cria_add(t.g, x, imported), test_matrix(&t, CRIA_TYPE_F32, WIDTH, WIDTH, 1));
         if (layer < n_own_caches) cache = cria_cache_store(t.g, h, h, 1, 0);
         x = cria_add(t.g, x, cria_attention(t.g, h, cache, (cria_attention_options){.scale = 0.1F}));
     }
@@ -65,6 +65,8 @@ typedef struct {
     const cria_backend *backend;
     cria_device_weights *weights;
     cria_executor *executor;
+    cria_batch batch;
+    cria_arena arena;
 } runner;
 
 static cria_status open_runner(runner *r, const cria_graph *graph, bool is_staged, cria_error *err) {
@@ -83,38 +85,52 @@ static cria_status open_runner(runner *r, const cria_graph *graph, bool is_stage
                        : r->backend->upload(graph, upload, &r->weights, err));
     cria_executor_options options = {.max_rows = MAX_ROWS,
                                      .max_outputs = MAX_ROWS,
-                                     .max_runs = 1,
+                                     .max_runs = 2 * N_SEQUENCES,
                                      .max_positions = N_PAGES * CRIA_PAGE_LEN,
                                      .n_pages = {N_PAGES},
                                      .key_type = CRIA_TYPE_F32,
                                      .value_type = CRIA_TYPE_F32,
                                      .n_threads = 1,
                                      .poison = true};
+    if (!cria_batch_init(&r->batch, graph, cria_batch_limits_of(&options), &r->arena)) return cria_no_memory(err);
     return r->backend->create_executor(r->weights, graph, options, &r->executor, err);
 }
 
 static void close_runner(runner *r) {
     r->backend->destroy_executor(r->executor);
     r->backend->destroy_weights(r->weights);
+    cria_arena_deinit(&r->arena);
 }
 
-/* Overwrites its batch afterwards, as the engine does. */
-static cria_status run_step(runner *r, uint32_t first, uint32_t n_rows, bool has_outputs, cria_error *err) {
-    static struct {
-        uint32_t tokens[MAX_ROWS], positions[MAX_ROWS], pages[N_PAGES];
-        cria_run run;
-    } in;
-    for (uint32_t row = 0; row < n_rows; row++) {
-        in.positions[row] = first + row;
-        in.tokens[row] = 1 + (first + row) * 7 % (TEST_VOCAB - 1);
+/* What a batch borrows. */
+static struct {
+    uint32_t pages[N_PAGES];
+    float numbers[MAX_ROWS * WIDTH];
+    const float *imports[1];
+} lent;
+
+/* Fills in the tokens and what the batch borrows. It overwrites all of that afterwards, as the engine does. */
+static cria_status run_batch(runner *r, cria_error *err) {
+    cria_batch *batch = &r->batch;
+    for (uint32_t page = 0; page < N_PAGES; page++) lent.pages[page] = page;
+    for (uint32_t row = 0; row < batch->n_rows; row++) {
+        batch->rows[row].token = 1 + (batch->rows[row].slot * 7 + batch->rows[row].run) % (TEST_VOCAB - 1);
+        for (size_t i = 0; i < WIDTH; i++) lent.numbers[row * WIDTH + i] = sinf((float)(row * WIDTH + i));
     }
-    for (uint32_t page = 0; page < N_PAGES; page++) in.pages[page] = page;
-    in.run = (cria_run){0, n_rows, first, first + n_rows, .pages = {in.pages, in.pages}};
-    cria_batch batch = {n_rows, has_outputs ? n_rows : 0, 1, &in.run, in.tokens, in.positions, .segments = in.tokens};
-    r->backend->submit(r->executor, &batch);
+    lent.imports[0] = lent.numbers;
+    batch->imports = lent.imports;
+    r->backend->submit(r->executor, batch);
     cria_status status = r->backend->wait(r->executor, err);
-    memset(&in, 0xFF, sizeof in);
+    memset(&lent, 0xFF, sizeof lent);
+    memset(batch->rows, 0xFF, batch->n_rows * sizeof *batch->rows);
+    memset(batch->runs, 0xFF, batch->n_runs * sizeof *batch->runs);
     return status;
+}
+
+static cria_status run_step(runner *r, uint32_t first, uint32_t n_rows, bool has_outputs, cria_error *err) {
+    cria_batch_begin(&r->batch, has_outputs ? n_rows : 0);
+    cria_batch_add_run(&r->batch, (cria_run){n_rows, first, .pages = {lent.pages}}, has_outputs);
+    return run_batch(r, err);
 }
 
 static void check_same_outputs(runner *a, runner *b, uint32_t n_rows) {
@@ -141,6 +157,72 @@ TEST(a_large_step_and_a_train_of_steps_keep_all_stages_busy) {
         close_runner(&runners[0]);
         close_runner(&runners[1]);
     }
+    test_graph_end(&t);
+}
+
+/* Each sequence's next rows, in spans of up to `longest_span`, which may begin before its output rows and end among
+ * them. Sequences have two pages each. */
+static uint32_t run_spans(runner *r, test_random *random, uint32_t *lens, uint32_t longest_span, bool has_outputs) {
+    enum { MOST_ROWS = MAX_ROWS / N_SEQUENCES };
+    uint32_t n_rows[N_SEQUENCES], n_outputs[N_SEQUENCES], all_outputs = 0;
+    for (size_t i = 0; i < N_SEQUENCES; i++) {
+        n_rows[i] = 1 + test_random_below(random, MOST_ROWS);
+        n_outputs[i] = test_random_below(random, 2) ? n_rows[i] : test_random_below(random, n_rows[i] + 1);
+        all_outputs += n_outputs[i] *= has_outputs;
+    }
+    cria_batch_begin(&r->batch, all_outputs);
+    for (size_t i = 0; i < N_SEQUENCES; i++) {
+        const uint32_t *pages = lent.pages + 2 * i, n_others = n_rows[i] - n_outputs[i];
+        uint32_t others = cria_batch_add_run(&r->batch, (cria_run){n_others, lens[i], .pages = {pages}}, false);
+        uint32_t outputs =
+            cria_batch_add_run(&r->batch, (cria_run){n_outputs[i], lens[i] + n_others, .pages = {pages}}, true);
+        for (uint32_t j = 0, end = 0; j < n_rows[i]; j++) {
+            if (j == end) end = cria_min(j + 1 + test_random_below(random, longest_span), n_rows[i]);
+            cria_batch_set_horizon(&r->batch, j < n_others ? others + j : outputs + j - n_others, lens[i] + end);
+        }
+        lens[i] += n_rows[i];
+    }
+    CHECK_OK(run_batch(r, &err));
+    return all_outputs;
+}
+
+TEST(chunks_keep_spans_whole_and_take_their_imports_along) {
+    test_graph t = make_model(3, 3);
+    for (uint64_t seed = 0; seed < 60; seed++) {
+        runner runners[2];
+        test_random randoms[2] = {{seed}, {seed}};
+        uint32_t lens[2][N_SEQUENCES] = {0}, longest_span = (uint32_t[]){1, 6, 100}[seed % 3], n_outputs = 0;
+        for (int is_staged = 0; is_staged <= 1; is_staged++)
+            CHECK_OK(open_runner(&runners[is_staged], t.g, is_staged, &err));
+        for (int step = 0; step < 4; step++) {
+            for (int i = 0; i < 2; i++)
+                n_outputs = run_spans(&runners[i], &randoms[i], lens[i], longest_span, step != 1);
+            check_same_outputs(&runners[0], &runners[1], n_outputs);
+        }
+        close_runner(&runners[0]);
+        close_runner(&runners[1]);
+    }
+    test_graph_end(&t);
+}
+
+TEST(an_encoders_texts_keep_all_stages_busy) {
+    enum { LEN = MAX_ROWS / N_SEQUENCES };
+    test_graph t = make_model(3, 3);
+    t.g->is_encoder = true;
+    runner runners[2];
+    for (int is_staged = 0; is_staged <= 1; is_staged++) {
+        runner *r = &runners[is_staged];
+        CHECK_OK(open_runner(r, t.g, is_staged, &err));
+        cria_batch_begin(&r->batch, MAX_ROWS);
+        for (size_t i = 0; i < N_SEQUENCES; i++)
+            cria_batch_add_run(&r->batch, (cria_run){LEN, .pages = {lent.pages + i}}, true);
+        for (uint32_t row = 0; row < MAX_ROWS; row++) cria_batch_set_horizon(&r->batch, row, LEN);
+        CHECK_OK(run_batch(r, &err));
+    }
+    check_same_outputs(&runners[0], &runners[1], MAX_ROWS);
+    assert_true(watch.most_busy == 3 && watch.n_submitted == 3 * N_SEQUENCES);
+    close_runner(&runners[0]);
+    close_runner(&runners[1]);
     test_graph_end(&t);
 }
 
@@ -194,6 +276,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(layers_follow_the_shares_and_stay_with_their_cache),
         cmocka_unit_test(a_large_step_and_a_train_of_steps_keep_all_stages_busy),
+        cmocka_unit_test(chunks_keep_spans_whole_and_take_their_imports_along),
+        cmocka_unit_test(an_encoders_texts_keep_all_stages_busy),
         cmocka_unit_test(a_small_step_stays_whole),
         cmocka_unit_test(a_failure_lasts_only_if_it_hits_a_step_that_was_thought_done),
         cmocka_unit_test(each_allocation_may_fail),

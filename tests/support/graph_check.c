@@ -53,10 +53,29 @@ cria_value test_input(test_graph *t, size_t width) {
     return cria_embed(t->g, table, CRIA_BY_TOKEN);
 }
 
+/* Adds the run's rows, of which the last `n_outputs` are outputs. */
+static void add_sequence(cria_batch *batch, cria_run run, uint32_t n_outputs) {
+    run.n_rows -= n_outputs;
+    cria_batch_add_run(batch, run, false);
+    run.first_slot += run.n_rows;
+    run.n_rows = n_outputs;
+    cria_batch_add_run(batch, run, true);
+}
+
+cria_batch test_batch(test_graph *t, cria_run run, uint32_t n_outputs) {
+    cria_batch batch;
+    CHECK(cria_batch_init(&batch, t->g, (cria_batch_limits){run.n_rows, n_outputs, .max_runs = 2}, &t->arena),
+          "out of memory");
+    cria_batch_begin(&batch, n_outputs);
+    add_sequence(&batch, run, n_outputs);
+    for (cria_row *row = batch.rows; row < batch.rows + batch.n_rows; row++) row->token = row->slot + 1;
+    return batch;
+}
+
 /* ---- Running sequences ---- */
 
 typedef struct {
-    cria_token tokens[MAX_LEN];
+    reference_row rows[MAX_LEN];
     size_t len, n_finite; /* The rest are token 0. */
     float *expected;
     size_t n_done;
@@ -78,30 +97,34 @@ typedef struct {
     uint32_t spare_page, spare_slot;
 
     cria_batch batch;
-    cria_run runs[2 * N_SEQUENCES];
-    cria_token tokens[MAX_ROWS];
-    uint32_t positions[MAX_ROWS], segments[MAX_ROWS];
-    sequence *owners[MAX_ROWS];
+    const sequence *owners[2 * N_SEQUENCES]; /* Of each run. */
 } trial;
 
-static void add_run(trial *t, sequence *s, size_t first_row, size_t n_rows, size_t sequence_len) {
-    if (n_rows == 0) return;
-    t->runs[t->batch.n_runs++] =
-        (cria_run){first_row, n_rows, s->n_done, sequence_len, {s->pages, s->visible_pages}, s->state_slot};
-    for (size_t row = first_row; row < first_row + n_rows; row++, s->n_done++) {
-        t->tokens[row] = s->tokens[s->n_done];
-        t->positions[row] = s->n_done;
-        t->segments[row] = s->n_done % 2;
-        t->owners[row] = s;
+static void add_rows(trial *t, sequence *s, size_t n_rows, size_t n_outputs) {
+    cria_batch *batch = &t->batch;
+    uint32_t first_run = batch->n_runs;
+    add_sequence(batch, (cria_run){n_rows, s->n_done, {s->pages, s->visible_pages}, .state_slot = s->state_slot},
+                 n_outputs);
+    s->n_done += n_rows;
+    for (uint32_t i = first_run; i < batch->n_runs; i++) {
+        t->owners[i] = s;
+        for (uint32_t index = batch->runs[i].first_row, end = index + batch->runs[i].n_rows; index < end; index++) {
+            cria_row *row = &batch->rows[index];
+            reference_row facts = s->rows[row->slot];
+            row->token = facts.token;
+            row->position = facts.position;
+            row->segment = facts.segment;
+            if (facts.span_end > row->slot + 1) cria_batch_set_horizon(batch, index, facts.span_end);
+        }
     }
 }
 
 /* Takes n_rows[i] rows of sequence i, of which the last n_outputs[i] are outputs. */
 static void run_step(trial *t, sequence *sequences, const size_t *n_rows, const size_t *n_outputs) {
-    t->batch = (cria_batch){.runs = t->runs, .tokens = t->tokens, .positions = t->positions, .segments = t->segments};
-    for (size_t i = 0; i < N_SEQUENCES; i++) t->batch.n_outputs += n_outputs[i];
-    t->batch.n_rows = t->batch.n_outputs;
-    for (size_t i = 0, output_row = 0; i < N_SEQUENCES; output_row += n_outputs[i++]) {
+    size_t all_outputs = 0;
+    for (size_t i = 0; i < N_SEQUENCES; i++) all_outputs += n_outputs[i];
+    cria_batch_begin(&t->batch, all_outputs);
+    for (size_t i = 0; i < N_SEQUENCES; i++) {
         if (n_rows[i] == 0) continue;
         sequence *s = &sequences[i];
         size_t end = s->n_done + n_rows[i];
@@ -110,9 +133,7 @@ static void run_step(trial *t, sequence *sequences, const size_t *n_rows, const 
             bool is_seen = last + t->graph->g->window > s->n_done && page * CRIA_PAGE_LEN < end;
             s->visible_pages[page] = is_seen ? s->pages[page] : UINT32_MAX;
         }
-        add_run(t, s, t->batch.n_rows, n_rows[i] - n_outputs[i], end);
-        add_run(t, s, output_row, n_outputs[i], end);
-        t->batch.n_rows += n_rows[i] - n_outputs[i];
+        add_rows(t, s, n_rows[i], n_outputs[i]);
     }
     uint64_t n_allocations = cria_alloc_count();
     t->backend->submit(t->executor, &t->batch);
@@ -202,8 +223,7 @@ static void run_plainly(trial *t) {
     start_trial(t);
     for (sequence *s = t->sequences; s < t->sequences + N_SEQUENCES; s++) {
         run_alone(t, s);
-        double *truth = reference_run(t->graph->g, (cria_token_span){s->tokens, s->n_finite}, t->options.key_type,
-                                      t->options.value_type);
+        double *truth = reference_run(t->graph->g, s->rows, s->n_finite, t->options.key_type, t->options.value_type);
         compare(t, s, truth, t->options.tolerance > 0 ? t->options.tolerance : 2e-6);
         free(truth);
     }
@@ -263,7 +283,7 @@ static bool run_random_step(trial *t) {
     for (size_t i = 0; i < N_SEQUENCES; i++) {
         sequence *s = &t->sequences[i];
         n_rows[i] = cria_min(s->len - s->n_done, test_random_below(random, limit + 1));
-        if (n_rows[i] && t->graph->g->bidirectional) n_rows[i] = s->len;
+        if (n_rows[i]) n_rows[i] = s->rows[s->n_done + n_rows[i] - 1].span_end - s->n_done;
         n_outputs[i] = test_random_below(random, 4) ? n_rows[i] : test_random_below(random, n_rows[i] + 1);
         if (s->n_done > 0 && test_random_below(random, 8) == 0) relocate(t, s);
         n_left += s->len - s->n_done;
@@ -272,8 +292,8 @@ static bool run_random_step(trial *t) {
     if (n_taken == 0) return n_left > 0;
     run_step(t, t->sequences, n_rows, n_outputs);
     for (size_t row = 0; row < t->batch.n_outputs; row++) {
-        const sequence *s = t->owners[row];
-        size_t position = t->positions[row];
+        const sequence *s = t->owners[t->batch.rows[row].run];
+        size_t position = t->batch.rows[row].slot;
         CHECK(position >= s->n_finite ||
                   memcmp(output_of(t, row), s->expected + position * t->width, t->width * sizeof(float)) == 0,
               "%s: position %zu differs on %s with %u threads, as row %zu of %u", t->options.name, position,
@@ -290,6 +310,21 @@ static void run_randomly(trial *t, cria_cpu_level level, uint32_t n_threads, uin
     end_trial(t);
 }
 
+static void make_rows(trial *t, sequence *s) {
+    test_random *random = &t->graph->random;
+    bool is_encoder = t->graph->g->is_encoder;
+    s->n_finite = is_encoder ? s->len : s->len - 1;
+    for (uint32_t slot = 0, span_end = is_encoder ? s->len : 0; slot < s->len; slot++) {
+        bool is_finite = slot < s->n_finite, starts_span = is_finite && t->options.longest_span;
+        if (slot == span_end)
+            span_end = starts_span
+                           ? cria_min(slot + 1 + test_random_below(random, t->options.longest_span), s->n_finite)
+                           : slot + 1;
+        cria_token token = is_finite ? 1 + test_random_below(random, TEST_VOCAB - 1) : 0;
+        s->rows[slot] = (reference_row){token, slot - slot / 8, slot % 2, span_end};
+    }
+}
+
 void check_graph(test_graph *graph, cria_value result, graph_check_options options) {
     cria_graph_declare(graph->g, CRIA_OUTPUT_HIDDEN, result);
     CHECK_OK(cria_graph_finish(graph->g, &err));
@@ -297,11 +332,12 @@ void check_graph(test_graph *graph, cria_value result, graph_check_options optio
     t->graph = graph;
     t->options = options;
     t->width = cria_width(graph->g, result);
+    cria_batch_limits limits = {MAX_ROWS, .max_runs = 2 * N_SEQUENCES};
+    CHECK(cria_batch_init(&t->batch, graph->g, limits, &graph->arena), "out of memory");
     for (size_t i = 0; i < N_SEQUENCES; i++) {
         sequence *s = &t->sequences[i];
         s->len = i == 0 ? options.len : 2 + test_random_below(&graph->random, options.len / 3);
-        s->n_finite = graph->g->bidirectional ? s->len : s->len - 1;
-        for (size_t j = 0; j < s->n_finite; j++) s->tokens[j] = 1 + test_random_below(&graph->random, TEST_VOCAB - 1);
+        make_rows(t, s);
         s->expected = allocate(graph, s->len * t->width, sizeof(float));
     }
     run_plainly(t);

@@ -9,9 +9,10 @@
 typedef struct {
     const cria_graph *graph;
     const cria_node *node;
-    double **results; /* By node, then [position][width]. */
+    double **results; /* By node, then [row][width]. */
     double *weight, *bias, *state;
-    cria_token_span tokens;
+    const reference_row *rows;
+    size_t n_rows;
 } context;
 
 static double *zeros(size_t count) {
@@ -24,12 +25,12 @@ static double *decode(const cria_tensor *tensor) {
     if (!tensor) return zeros(0);
     size_t len = tensor->shape[0];
     double *numbers = zeros(cria_tensor_n_rows(tensor) * len);
-    float *row = (float *)zeros(len);
+    float *decoded = (float *)zeros(len);
     for (size_t r = 0; r < cria_tensor_n_rows(tensor); r++) {
-        cria_tensor_decode(tensor, r, 0, len, row);
-        for (size_t i = 0; i < len; i++) numbers[r * len + i] = row[i];
+        cria_tensor_decode(tensor, r, 0, len, decoded);
+        for (size_t i = 0; i < len; i++) numbers[r * len + i] = decoded[i];
     }
-    free(row);
+    free(decoded);
     return numbers;
 }
 
@@ -37,8 +38,8 @@ static size_t input_width(const context *c, size_t input) {
     return cria_width(c->graph, c->node->inputs[input]);
 }
 
-static double *row_of(const context *c, cria_value x, size_t position) {
-    return c->results[x.id] + position * cria_width(c->graph, x);
+static double *row_of(const context *c, cria_value x, size_t row) {
+    return c->results[x.id] + row * cria_width(c->graph, x);
 }
 
 static double dot(const double *a, const double *b, size_t len) {
@@ -113,44 +114,44 @@ static double weighted_sum(const context *c, const double *x, const double *weig
     return sum;
 }
 
-static double causal_conv(const context *c, size_t position, size_t channel) {
+static double causal_conv(const context *c, size_t row, size_t channel) {
     size_t n_taps = c->node->weight->shape[0];
     double sum = 0;
-    for (size_t age = 0; age < n_taps && age <= position; age++)
-        sum += c->weight[channel * n_taps + n_taps - 1 - age] * row_of(c, c->node->inputs[0], position - age)[channel];
+    for (size_t age = 0; age < n_taps && age <= row; age++)
+        sum += c->weight[channel * n_taps + n_taps - 1 - age] * row_of(c, c->node->inputs[0], row - age)[channel];
     return sum;
 }
 
-/* Positions must come in order. */
-static double delta_rule(const context *c, size_t position, size_t i) {
+/* Rows must come in order. */
+static double delta_rule(const context *c, size_t row, size_t i) {
     const cria_value *inputs = c->node->inputs;
     size_t n_key_heads = c->node->state.n_key_heads, d_key = input_width(c, 0) / n_key_heads;
     size_t head = i / (c->node->width / input_width(c, 3));
-    const double *query = row_of(c, inputs[0], position) + head % n_key_heads * d_key;
-    const double *key = row_of(c, inputs[1], position) + head % n_key_heads * d_key;
-    double *column = c->state + i * d_key, decay = exp(row_of(c, inputs[4], position)[head]);
+    const double *query = row_of(c, inputs[0], row) + head % n_key_heads * d_key;
+    const double *key = row_of(c, inputs[1], row) + head % n_key_heads * d_key;
+    double *column = c->state + i * d_key, decay = exp(row_of(c, inputs[4], row)[head]);
     for (size_t j = 0; j < d_key; j++) column[j] *= decay;
-    double error = row_of(c, inputs[2], position)[i] - dot(column, key, d_key);
-    for (size_t j = 0; j < d_key; j++) column[j] += key[j] * row_of(c, inputs[3], position)[head] * error;
+    double error = row_of(c, inputs[2], row)[i] - dot(column, key, d_key);
+    for (size_t j = 0; j < d_key; j++) column[j] += key[j] * row_of(c, inputs[3], row)[head] * error;
     return dot(column, query, d_key);
 }
 
-/* Number i of the node's result at a position. */
-static double element(const context *c, size_t position, size_t i) {
+/* Number i of the node's result in a row. */
+static double element(const context *c, size_t row, size_t i) {
     const cria_node *node = c->node;
-    const double *x = row_of(c, node->inputs[0], position), *y = row_of(c, node->inputs[1], position);
+    reference_row facts = c->rows[row];
+    const double *x = row_of(c, node->inputs[0], row), *y = row_of(c, node->inputs[1], row);
     switch (node->op) {
     case CRIA_OP_EMBED: {
-        size_t rows[] = {[CRIA_BY_TOKEN] = c->tokens.data[position],
-                         [CRIA_BY_POSITION] = position,
-                         [CRIA_BY_SEGMENT] = position % 2};
+        size_t rows[] = {
+            [CRIA_BY_TOKEN] = facts.token, [CRIA_BY_POSITION] = facts.position, [CRIA_BY_SEGMENT] = facts.segment};
         return c->weight[rows[node->index] * node->width + i];
     }
     case CRIA_OP_CONSTANT: return c->weight[i];
     case CRIA_OP_LINEAR: return dot(c->weight + i * input_width(c, 0), x, input_width(c, 0));
     case CRIA_OP_RMS_NORM:
     case CRIA_OP_LAYER_NORM: return norm(c, x, i);
-    case CRIA_OP_ROPE: return rope(node->rope, position, x, i);
+    case CRIA_OP_ROPE: return rope(node->rope, facts.position, x, i);
     case CRIA_OP_SLICE:
         return x[i / node->slice.width * node->slice.group_width + node->slice.first + i % node->slice.width];
     case CRIA_OP_CONCAT: return i < input_width(c, 0) ? x[i] : y[i - input_width(c, 0)];
@@ -163,13 +164,13 @@ static double element(const context *c, size_t position, size_t i) {
     case CRIA_OP_SOFTMAX: return softmax(x, node->width, i);
     case CRIA_OP_POSITION_SCALE:
         return x[i] * (1 + node->position_scale.strength *
-                               log1p(floor((double)position / (double)node->position_scale.period)));
+                               log1p(floor((double)facts.position / (double)node->position_scale.period)));
     case CRIA_OP_TOP_K: return index_of_rank(x, input_width(c, 0), i);
     case CRIA_OP_PICK: return x[(size_t)y[i]];
     case CRIA_OP_EXPERT_LINEAR: return expert_linear(c, x, y, i);
     case CRIA_OP_WEIGHTED_SUM: return weighted_sum(c, x, y, i);
-    case CRIA_OP_CAUSAL_CONV: return causal_conv(c, position, i);
-    case CRIA_OP_DELTA_RULE: return delta_rule(c, position, i);
+    case CRIA_OP_CAUSAL_CONV: return causal_conv(c, row, i);
+    case CRIA_OP_DELTA_RULE: return delta_rule(c, row, i);
     default: return NAN;
     }
 }
@@ -180,7 +181,7 @@ static double round_to_half(float x) {
 
 /* A copy of a value as the cache holds it. */
 static double *as_cached(const context *c, cria_value x, size_t d_head, cria_type type) {
-    size_t len = c->tokens.len * cria_width(c->graph, x);
+    size_t len = c->n_rows * cria_width(c->graph, x);
     const double *exact = c->results[x.id];
     double *cached = zeros(len);
     for (size_t i = 0; i < len; i++) {
@@ -198,13 +199,14 @@ static double *as_cached(const context *c, cria_value x, size_t d_head, cria_typ
 static void attention(const context *c, cria_type key_type, cria_type value_type, double *out) {
     const cria_node *node = c->node, *store = cria_graph_node(c->graph, node->inputs[1]);
     cria_cache_layer layer = c->graph->cache_layers.data[store->cache_layer];
+    bool ignores_spans = c->graph->masks[node->attention.mask].ignores_spans;
     double *keys = as_cached(c, store->inputs[0], layer.d_key, key_type);
     double *values = as_cached(c, store->inputs[1], layer.d_value, value_type);
-    for (size_t p = 0; p < c->tokens.len; p++)
+    for (size_t p = 0; p < c->n_rows; p++)
         for (size_t h = 0; h < node->attention.n_heads; h++, out += layer.d_value) {
             const double *query = row_of(c, node->inputs[0], p) + h * layer.d_key;
             double total = c->node->weight ? exp(c->weight[h]) : 0;
-            for (size_t j = 0; j < (node->attention.bidirectional ? c->tokens.len : p + 1); j++) {
+            for (size_t j = 0; j < (ignores_spans ? p + 1 : c->rows[p].span_end); j++) {
                 if (layer.window && j + layer.window <= p) continue;
                 size_t head = j * layer.n_heads + h / (node->attention.n_heads / layer.n_heads);
                 double weight = exp(node->attention.scale * dot(query, keys + head * layer.d_key, layer.d_key));
@@ -217,16 +219,18 @@ static void attention(const context *c, cria_type key_type, cria_type value_type
     free(values);
 }
 
-double *reference_run(const cria_graph *graph, cria_token_span tokens, cria_type key_type, cria_type value_type) {
+double *reference_run(const cria_graph *graph, const reference_row *rows, size_t n_rows, cria_type key_type,
+                      cria_type value_type) {
     double **results = (double **)zeros(graph->nodes.len);
     for (size_t id = 0; id < graph->nodes.len; id++) {
         const cria_node *node = &graph->nodes.data[id];
-        context c = {graph, node, results, decode(node->weight), decode(node->bias), zeros(graph->state_len), tokens};
-        results[id] = zeros(tokens.len * node->width);
+        context c = {graph, node,  results, decode(node->weight), decode(node->bias), zeros(graph->state_len),
+                     rows,  n_rows};
+        results[id] = zeros(n_rows * node->width);
         if (node->op == CRIA_OP_ATTENTION)
             attention(&c, key_type, value_type, results[id]);
         else
-            for (size_t i = 0; i < tokens.len * node->width; i++)
+            for (size_t i = 0; i < n_rows * node->width; i++)
                 results[id][i] = element(&c, i / node->width, i % node->width);
         free(c.weight);
         free(c.bias);

@@ -128,7 +128,8 @@ static void propose(__attribute__((unused)) cria_drafter *drafter, cria_draft *d
 static void watch_submit(cria_executor *executor, const cria_batch *batch) {
     bool has_several = false, has_few = false;
     for (const cria_run *run = batch->runs; run < batch->runs + batch->n_runs; run++) {
-        if (run->first_position + run->n_rows < run->sequence_len) continue;
+        bool is_last = run + 1 == batch->runs + batch->n_runs;
+        if (!is_last && memcmp(run[0].pages, run[1].pages, sizeof run->pages) == 0) continue; /* Its outputs follow. */
         *(run->first_row < batch->n_outputs && run->n_rows > 1 ? &has_several : &has_few) = true;
     }
     seen.ragged_steps += has_several && has_few;

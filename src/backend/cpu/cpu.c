@@ -58,10 +58,8 @@ static cria_status compile(cria_executor *executor, const cria_device_weights *w
     CRIA_TRY(cria_program_place(program, executor, err));
     CRIA_TRY(reserve(&executor->buffers, 1, program->buffer_bytes, CRIA_HUGE_PAGES,
                      "a step's values; try a smaller batch (-ub)", err));
-    CRIA_TRY(reserve(&executor->scratch, executor->options.n_threads, program->scratch_bytes, CRIA_HUGE_PAGES,
-                     "the threads' scratch memory; try fewer threads (-t)", err));
-    executor->row_runs = cria_calloc(executor->options.max_rows, sizeof *executor->row_runs);
-    return executor->row_runs ? CRIA_OK : cria_no_memory(err);
+    return reserve(&executor->scratch, executor->options.n_threads, program->scratch_bytes, CRIA_HUGE_PAGES,
+                   "the threads' scratch memory; try fewer threads (-t)", err);
 }
 
 static void destroy_executor(cria_executor *executor) {
@@ -73,7 +71,6 @@ static void destroy_executor(cria_executor *executor) {
     for (size_t pool = 0; pool < CRIA_POOL_COUNT; pool++) cria_region_deinit(&executor->pages[pool]);
     cria_region_deinit(&executor->states);
     cria_free(executor->layers);
-    cria_free(executor->row_runs);
     cria_free(executor);
 }
 
@@ -127,7 +124,8 @@ static void copy_state(cria_executor *executor, uint32_t from_slot, uint32_t to_
 
 static void poison(const cria_executor *executor, const cria_instruction *result) {
     if (result->place != CRIA_PLACE_BUFFER) return;
-    memset(cria_buffer_row(executor, result, 0), 0xFF, cria_step_rows(executor, result->rows) * result->row_bytes);
+    memset(cria_buffer_row(executor, result, 0), 0xFF,
+           cria_batch_count(&executor->batch, result->rows) * result->row_bytes);
 }
 
 /* Makes NaN of what the task is about to write, and afterwards of what it was the last to read. */
@@ -149,8 +147,6 @@ static void run_poisoned(const cria_executor *executor, const cria_cpu_task *tas
 /* The caller's thread is one of the workers, so the step is over when this returns. */
 static void submit(cria_executor *executor, const cria_batch *batch) {
     executor->batch = *batch;
-    for (const cria_run *run = batch->runs; run < batch->runs + batch->n_runs; run++)
-        for (size_t i = 0; i < run->n_rows; i++) executor->row_runs[run->first_row + i] = run;
     for (size_t i = 0; i < executor->program.tasks.len; i++) {
         const cria_cpu_task *task = &executor->program.tasks.data[i];
         double start_ms = executor->profile ? cria_now_ms() : 0;
@@ -172,7 +168,7 @@ static cria_f32_span read_output(cria_executor *executor, cria_output_kind kind,
 static cria_f32_span read_export(cria_executor *executor, size_t index) {
     if (index >= executor->graph->exports.len) return (cria_f32_span){0};
     const cria_instruction *result = executor->program.exports[index];
-    size_t n_rows = cria_step_rows(executor, executor->graph->exports.data[index].rows);
+    size_t n_rows = cria_batch_count(&executor->batch, executor->graph->exports.data[index].rows);
     return (cria_f32_span){cria_buffer_row(executor, result, 0), n_rows * result->width};
 }
 

@@ -21,9 +21,8 @@ struct cria_executor {
     size_t page_bytes[CRIA_POOL_COUNT];
     cria_region pages[CRIA_POOL_COUNT], states;
 
-    cria_batch batch;          /* The step in progress, or the last. */
-    const cria_run **row_runs; /* The run of each of its rows. */
-    cria_profile *profile;     /* Optional. */
+    cria_batch batch;      /* The step in progress, or the last. */
+    cria_profile *profile; /* Optional. */
 };
 
 /* A task with products is cut into tiles of rows and columns. Other instructions then go over a tile in strips of a
@@ -69,14 +68,6 @@ static inline void *cria_thread_scratch(const cria_executor *executor, size_t th
 /* A row of a result that lies in a buffer, as every result that crosses from one task to another does. */
 static inline void *cria_buffer_row(const cria_executor *executor, const cria_instruction *result, size_t row) {
     return executor->buffers.data + result->offset + row * result->row_bytes;
-}
-
-static inline size_t cria_step_rows(const cria_executor *executor, cria_rows rows) {
-    return rows == CRIA_ROWS_ALL ? executor->batch.n_rows : executor->batch.n_outputs;
-}
-
-static inline size_t cria_most_rows(const cria_executor *executor, cria_rows rows) {
-    return rows == CRIA_ROWS_ALL ? executor->options.max_rows : executor->options.max_outputs;
 }
 
 static inline size_t cria_strip_rows(size_t width) {

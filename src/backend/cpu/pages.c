@@ -9,7 +9,7 @@ static size_t features_bytes(cria_type type, size_t n_features) {
 
 cria_layer_layout cria_cpu_page_add_layer(size_t page_bytes[CRIA_POOL_COUNT], cria_cache_layer layer,
                                           cria_type key_type, cria_type value_type) {
-    cria_layer_layout layout = {.pool = layer.window ? CRIA_POOL_WINDOW : CRIA_POOL_FULL,
+    cria_layer_layout layout = {.pool = cria_pool_for_window(layer.window),
                                 .key_type = key_type,
                                 .value_type = value_type,
                                 .n_heads = layer.n_heads,

@@ -35,7 +35,7 @@ static size_t plan_task(cria_plan *plan, const cria_executor *executor, cria_cpu
 
         instruction->place = choose_place(task, index);
         if (instruction->place == CRIA_PLACE_BUFFER) {
-            size_t size_bytes = cria_most_rows(executor, instruction->rows) * instruction->row_bytes;
+            size_t size_bytes = cria_most_rows(&executor->options, instruction->rows) * instruction->row_bytes;
             instruction->offset = add_written_buffer(plan, instruction, size_bytes, instruction->is_output);
         } else if (instruction->place != CRIA_PLACE_NONE) {
             instruction->offset = task->local_bytes;

@@ -19,7 +19,7 @@ static const char *plain_name(const cria_cpu_task *task) {
 }
 
 void cria_cpu_task_profile(const cria_executor *executor, const cria_cpu_task *task, double ms) {
-    if (cria_step_rows(executor, task->rows) == 0) return;
+    if (cria_batch_count(&executor->batch, task->rows) == 0) return;
     cria_profile_line work = {0};
     for (size_t i = task->n_instructions; i-- > 0;) {
         const cria_instruction *instruction = task->instructions[i];

@@ -44,7 +44,7 @@ static void run_instructions(const cria_executor *executor, const cria_tile *til
         const cria_instruction *instruction = tile->task->instructions[i];
         cria_tile part = *tile;
         if (!tile->choices) {
-            size_t n_rows = cria_step_rows(executor, instruction->rows);
+            size_t n_rows = cria_batch_count(&executor->batch, instruction->rows);
             if (tile->first_row >= n_rows || (tile->stride && tile->first_column >= instruction->width)) continue;
             part.n_rows = cria_min(tile->n_rows, n_rows - tile->first_row);
             part.n_columns = cria_min(tile->n_columns, instruction->width - tile->first_column);
@@ -129,7 +129,7 @@ static size_t cut_experts(grid *cut) {
 }
 
 void cria_cpu_task_run(const cria_executor *executor, const cria_cpu_task *task) {
-    grid cut = {executor, task, .n_rows = cria_step_rows(executor, task->rows), .width = task->width};
+    grid cut = {executor, task, .n_rows = cria_batch_count(&executor->batch, task->rows), .width = task->width};
     if (cut.n_rows == 0) return;
     if (task->reach == CRIA_REACH_STEP) {
         task->instructions[0]->op->run_step(executor, task->instructions[0]);

@@ -7,18 +7,13 @@
 
 /* ---- A step ---- */
 
-typedef struct {
-    uint32_t indices[3]; /* By cria_row_index. */
-    uint32_t run;
-} cria_cuda_row;
-
 /* Attention sums each span of positions alone, then merges the spans in order. */
 enum { CRIA_CUDA_SPAN_LEN = 4 * CRIA_PAGE_LEN };
 
 /* All that a launch depends on, so two equal steps can be one CUDA graph. It has no padding. */
 typedef struct {
     const void *workspace; /* Where the calls' buffers are. */
-    const cria_cuda_row *rows;
+    const cria_row *rows;
     const cria_run *runs;
     const cria_sample_row *samples;
     int n_rows, n_outputs, n_runs;
@@ -28,7 +23,7 @@ typedef struct {
 } cria_cuda_step;
 
 CRIA_ANY_DEVICE static inline int cria_cuda_step_rows(const cria_cuda_step *step, cria_rows rows) {
-    return rows == CRIA_ROWS_ALL ? step->n_rows : step->n_outputs;
+    return (int)cria_count_rows(rows, step->n_rows, step->n_outputs);
 }
 
 /* ---- Matrices and their inputs ---- */
@@ -84,7 +79,6 @@ typedef struct {
     cria_cuda_plane keys, values;
     cria_page_pool pool;
     int n_heads;
-    uint32_t window;
 } cria_cuda_layer;
 
 /* ---- Calls ---- */
@@ -192,7 +186,7 @@ typedef struct {
     float *out;
     int n_heads;
     float scale;
-    bool bidirectional;
+    uint32_t mask;
     float *partials;  /* [row][span][head][the values, their largest score and their weight] */
     int max_partials; /* Rows times spans. */
 } cria_cuda_attention;

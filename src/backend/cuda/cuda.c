@@ -101,7 +101,7 @@ static bool reserve_result(const cria_executor *executor, cria_value x, cria_row
     const cria_node *node = cria_graph_node(executor->graph, x);
     out->value = x;
     out->row_bytes = cria_node_row_bytes(node);
-    return cria_region_init(&out->on_host, cria_cuda_most_rows(executor, rows) * out->row_bytes, CRIA_SMALL_PAGES);
+    return cria_region_init(&out->on_host, cria_most_rows(&executor->options, rows) * out->row_bytes, CRIA_SMALL_PAGES);
 }
 
 /* False when memory runs out. */
@@ -132,7 +132,6 @@ static void destroy_executor(cria_executor *executor) {
     cria_region_deinit(&executor->samples.on_host);
     cria_cuda_program_deinit(&executor->program);
     cria_free(executor->exports);
-    cria_free(executor->imports.data);
     cria_free(executor->layers);
     cria_free(executor);
 }
@@ -200,11 +199,12 @@ static cria_status start_step(cria_executor *executor, const cria_batch *batch, 
     /* The lender may still be copying pages. */
     if (executor->graph->lender) CRIA_TRY(cria_cuda_link_wait(&executor->options.companion->link, err));
     if (executor->options.poison) link->driver->fill(link->queue, program->workspace, 0xFF, program->plan.size_bytes);
-    for (size_t i = 0; i < executor->imports.len; i++) {
-        const cria_node *node = cria_graph_node(executor->graph, executor->imports.data[i]);
-        link->driver->write(link->queue, buffer_of(executor, executor->imports.data[i]),
-                            batch->imports[node->import_index],
-                            cria_cuda_step_rows(&executor->step, node->rows) * node->width * sizeof(float));
+    for (size_t i = 0; i < executor->graph->imports.len; i++) {
+        cria_value x = executor->graph->imports.data[i];
+        const cria_node *node = cria_graph_node(executor->graph, x);
+        if (cria_node_is_needed(node))
+            link->driver->write(link->queue, buffer_of(executor, x), batch->imports[i],
+                                cria_batch_count(batch, node->rows) * cria_node_row_bytes(node));
     }
     link->driver->run(link->queue, program->calls.data, program->calls.len, &executor->step);
     return CRIA_OK;

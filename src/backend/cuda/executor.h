@@ -17,8 +17,6 @@ typedef struct {
 typedef struct {
     uint8_t *on_host, *on_device;
     size_t capacity_bytes;
-    bool uses_pool[CRIA_POOL_COUNT];
-    bool reaches_own_positions; /* Some operator needs the pages of the rows themselves. */
 } cria_cuda_inputs;
 
 typedef struct {
@@ -41,16 +39,11 @@ struct cria_executor {
     cria_cuda_workspace *workspace, own_workspace; /* The first is the companion's, if that is on the same device. */
     size_t added_bytes;                            /* What this executor made the workspace grow by. */
     cria_cuda_inputs inputs;
-    CRIA_ARRAY(cria_value) imports;
     cria_cuda_result outputs[CRIA_OUTPUT_COUNT], *exports, samples;
 
     cria_cuda_step step; /* The one in progress, or the last. */
     cria_error refusal;  /* Why it was not started. */
 };
-
-static inline size_t cria_cuda_most_rows(const cria_executor *executor, cria_rows rows) {
-    return rows == CRIA_ROWS_ALL ? executor->options.max_rows : executor->options.max_outputs;
-}
 
 /* The layer that a store writes or a borrow names. */
 static inline cria_cuda_layer cria_cuda_layer_at(const cria_executor *executor, const cria_node *cache) {

@@ -152,9 +152,7 @@ static cria_cuda_plane add_plane(size_t *head_bytes, cria_type type, size_t len)
 }
 
 cria_cuda_layer cria_cuda_layer_of(cria_cache_layer layer, cria_type key_type, cria_type value_type) {
-    cria_cuda_layer laid = {.pool = layer.window ? CRIA_POOL_WINDOW : CRIA_POOL_FULL,
-                            .n_heads = (int)layer.n_heads,
-                            .window = (uint32_t)cria_min(layer.window, UINT32_MAX)};
+    cria_cuda_layer laid = {.pool = cria_pool_for_window(layer.window), .n_heads = (int)layer.n_heads};
     laid.keys = add_plane(&laid.head_bytes, key_type, layer.d_key);
     laid.values = add_plane(&laid.head_bytes, value_type, layer.d_value);
     return laid;

@@ -38,7 +38,7 @@ static cria_cuda_node_weights weights_of(const lowering *l, const cria_node *nod
 }
 
 static uint32_t write_rows(const lowering *l, void *pointer, cria_rows rows, size_t row_bytes) {
-    return cria_cuda_program_write(l->program, pointer, cria_cuda_most_rows(l->executor, rows) * row_bytes);
+    return cria_cuda_program_write(l->program, pointer, cria_most_rows(&l->executor->options, rows) * row_bytes);
 }
 
 static void write_result(const lowering *l, void *pointer, const cria_node *node) {
@@ -129,7 +129,7 @@ static void route(const lowering *l, const cria_node *product) {
     if (product->op != CRIA_OP_EXPERT_LINEAR || buffers->exists) return;
     cria_cuda_routing *r = &cria_cuda_program_add_call(l->program, CRIA_CUDA_ROUTING, product->rows)->routing;
     *r = routing_shape_of(l, product);
-    size_t n_pairs = cria_cuda_most_rows(l->executor, product->rows) * r->k;
+    size_t n_pairs = cria_most_rows(&l->executor->options, product->rows) * r->k;
     size_t n_groups = cria_cuda_most_groups((int)n_pairs, r->n_experts);
     cria_cuda_program_read(l->program, &r->choices, l->program->buffers[product->inputs[1].id]);
     buffers->groups = cria_cuda_program_write(l->program, &r->groups, n_groups * sizeof *r->groups);
@@ -217,12 +217,12 @@ static void lower_attention(const lowering *l, const cria_node *node) {
                                .sinks = weights_of(l, node).weight,
                                .n_heads = (int)node->attention.n_heads,
                                .scale = node->attention.scale,
-                               .bidirectional = node->attention.bidirectional};
+                               .mask = node->attention.mask};
     cria_cuda_program_read(l->program, &a->queries, queries);
     write_result(l, &a->out, node);
 
     size_t n_spans = cria_ceil_div(l->executor->options.max_positions, CRIA_CUDA_SPAN_LEN);
-    size_t n_rows = cria_min(cria_cuda_most_rows(l->executor, node->rows), CRIA_CUDA_MAX_SPLIT_ROWS);
+    size_t n_rows = cria_min(cria_most_rows(&l->executor->options, node->rows), CRIA_CUDA_MAX_SPLIT_ROWS);
     if (in_floats || n_spans == 1) return;
     a->max_partials = (int)cria_min(n_rows * n_spans, MAX_PARTIALS);
     cria_cuda_program_write(l->program, &a->partials,
@@ -309,9 +309,7 @@ cria_status cria_cuda_lower(cria_executor *executor, const cria_device_weights *
         if (!cria_node_is_needed(node)) continue;
         CRIA_TRY(check_limits(graph, node, err));
         CRIA_TRY(cria_cuda_weights_find(weights, node, &l.states[id].weights, err));
-        if (node->op != CRIA_OP_IMPORT) continue;
-        write_result(&l, NULL, node);
-        if (!cria_array_push(&executor->imports, (cria_value){id})) return cria_no_memory(err);
+        if (node->op == CRIA_OP_IMPORT) write_result(&l, NULL, node);
     }
     for (size_t id = 1; id < graph->nodes.len; id++)
         if (cria_node_is_needed(&graph->nodes.data[id]) && !l.states[id].is_lowered)

@@ -1,6 +1,6 @@
 #include "backend/ranks/packet.h"
 
-#include "backend/stages/chunk.h"
+#include "base/span.h"
 #include "graph/nodes.h"
 
 #include <stdio.h>
@@ -36,8 +36,8 @@ void *cria_packet_get(cria_packet *packet, size_t count, size_t size) {
 cria_greeting cria_greeting_of(uint64_t model_hash) {
     cria_greeting greeting = {.model_hash = model_hash};
     /* The sizes tell most builds apart that lie between two releases. */
-    snprintf(greeting.build, sizeof greeting.build, "%s (layout %zu.%zu.%zu.%d)", cria_version(), sizeof(cria_graph),
-             sizeof(cria_node), sizeof(cria_order), CRIA_OP_COUNT);
+    snprintf(greeting.build, sizeof greeting.build, "%s (layout %zu.%zu.%zu.%zu.%d)", cria_version(),
+             sizeof(cria_graph), sizeof(cria_node), sizeof(cria_row), sizeof(cria_order), CRIA_OP_COUNT);
     return greeting;
 }
 
@@ -58,6 +58,7 @@ void cria_packet_put_graph(cria_packet *packet, const cria_graph *graph) {
     cria_packet_put(packet, graph, 1, sizeof *graph);
     cria_packet_put(packet, graph->nodes.data, graph->nodes.len, sizeof *graph->nodes.data);
     cria_packet_put(packet, graph->cache_layers.data, graph->cache_layers.len, sizeof *graph->cache_layers.data);
+    cria_packet_put(packet, graph->imports.data, graph->imports.len, sizeof *graph->imports.data);
     cria_packet_put(packet, graph->exports.data, graph->exports.len, sizeof *graph->exports.data);
     for (const cria_node *node = graph->nodes.data; node < graph->nodes.data + graph->nodes.len; node++) {
         put_tensor(packet, node->weight);
@@ -100,55 +101,38 @@ cria_status cria_packet_get_graph(cria_packet *packet, const cria_checkpoint *ch
     const cria_graph *sent = cria_packet_get(packet, 1, sizeof *sent);
     cria_node *nodes = cria_packet_get(packet, sent->nodes.len, sizeof *nodes);
     const cria_cache_layer *layers = cria_packet_get(packet, sent->cache_layers.len, sizeof *layers);
+    const cria_value *imports = cria_packet_get(packet, sent->imports.len, sizeof *imports);
     const cria_export *exports = cria_packet_get(packet, sent->exports.len, sizeof *exports);
     g->window = sent->window;
+    memcpy(g->masks, sent->masks, sizeof g->masks);
+    g->n_masks = sent->n_masks;
     g->state_len = sent->state_len;
-    g->bidirectional = sent->bidirectional;
-    g->n_imports = sent->n_imports;
     g->lender = sent->lender ? lender : NULL;
     for (size_t id = 1; id < sent->nodes.len; id++)
         if (!get_node_data(packet, checkpoint, g, &nodes[id]) || !cria_array_push(&g->nodes, nodes[id]))
             return cria_no_memory(err);
     for (size_t i = 0; i < sent->cache_layers.len; i++)
         if (!cria_array_push(&g->cache_layers, layers[i])) return cria_no_memory(err);
+    for (size_t i = 0; i < sent->imports.len; i++)
+        if (!cria_array_push(&g->imports, imports[i])) return cria_no_memory(err);
     for (size_t i = 0; i < sent->exports.len; i++) cria_graph_export(g, exports[i].value, exports[i].rows);
     return cria_graph_finish(g, err);
 }
 
 /* ---- Batches ---- */
 
-static size_t import_len(const cria_node *node, const cria_batch *batch) {
-    return node->width * (node->rows == CRIA_ROWS_ALL ? batch->n_rows : batch->n_outputs);
+void cria_packet_put_batch(cria_packet *packet, const cria_batch *batch, const cria_graph *graph,
+                           cria_batch_limits limits) {
+    packet->failed = packet->failed || !cria_array_reserve(&packet->bytes, cria_batch_most_packed_bytes(limits, graph));
+    if (packet->failed) return;
+    cria_packed_batch *packed = (cria_packed_batch *)(packet->bytes.data + packet->bytes.len);
+    cria_batch_pack(batch, cria_batch_whole(batch), graph, packed);
+    packet->bytes.len += packed->size_bytes;
 }
 
-void cria_packet_put_batch(cria_packet *packet, const cria_batch *batch, const cria_graph *graph) {
-    cria_packet_put(packet, batch, 1, sizeof *batch);
-    cria_packet_put(packet, batch->tokens, batch->n_rows, sizeof *batch->tokens);
-    cria_packet_put(packet, batch->positions, batch->n_rows, sizeof *batch->positions);
-    cria_packet_put(packet, batch->segments, batch->n_rows, sizeof *batch->segments);
-    cria_packet_put(packet, batch->runs, batch->n_runs, sizeof *batch->runs);
-    for (const cria_run *run = batch->runs; run < batch->runs + batch->n_runs; run++)
-        for (size_t pool = 0; pool < CRIA_POOL_COUNT; pool++)
-            cria_packet_put(packet, run->pages[pool], cria_run_n_pages(run), sizeof(uint32_t));
-    for (const cria_node *node = graph->nodes.data; node < graph->nodes.data + graph->nodes.len; node++)
-        if (node->op == CRIA_OP_IMPORT)
-            cria_packet_put(packet, batch->imports[node->import_index], import_len(node, batch), sizeof(float));
-}
-
-cria_batch cria_packet_get_batch(cria_packet *packet, const cria_graph *graph, const float **imports) {
-    const cria_batch *sent = cria_packet_get(packet, 1, sizeof *sent);
-    cria_batch batch = {.n_rows = sent->n_rows, .n_outputs = sent->n_outputs, .n_runs = sent->n_runs};
-    batch.tokens = cria_packet_get(packet, batch.n_rows, sizeof *batch.tokens);
-    batch.positions = cria_packet_get(packet, batch.n_rows, sizeof *batch.positions);
-    batch.segments = cria_packet_get(packet, batch.n_rows, sizeof *batch.segments);
-    cria_run *runs = cria_packet_get(packet, batch.n_runs, sizeof *runs);
-    for (cria_run *run = runs; run < runs + batch.n_runs; run++)
-        for (size_t pool = 0; pool < CRIA_POOL_COUNT; pool++)
-            run->pages[pool] = cria_packet_get(packet, cria_run_n_pages(run), sizeof(uint32_t));
-    for (const cria_node *node = graph->nodes.data; node < graph->nodes.data + graph->nodes.len; node++)
-        if (node->op == CRIA_OP_IMPORT)
-            imports[node->import_index] = cria_packet_get(packet, import_len(node, &batch), sizeof(float));
-    batch.runs = runs;
-    batch.imports = imports;
-    return batch;
+const cria_batch *cria_packet_get_batch(cria_packet *packet) {
+    cria_packed_batch *packed = (cria_packed_batch *)(packet->bytes.data + packet->n_read);
+    packet->n_read += packed->size_bytes;
+    cria_batch_relocate(packed, packed);
+    return &packed->batch;
 }

@@ -23,9 +23,10 @@ void cria_packet_put_graph(cria_packet *packet, const cria_graph *graph);
 cria_status cria_packet_get_graph(cria_packet *packet, const cria_checkpoint *checkpoint, const cria_graph *lender,
                                   cria_graph **out, cria_error *err);
 
-/* Sampling rows stay behind. The result points into the packet, and into `imports`, which has room for the graph's. */
-void cria_packet_put_batch(cria_packet *packet, const cria_batch *batch, const cria_graph *graph);
-cria_batch cria_packet_get_batch(cria_packet *packet, const cria_graph *graph, const float **imports);
+/* Sampling rows stay behind. The result lies in the packet. */
+void cria_packet_put_batch(cria_packet *packet, const cria_batch *batch, const cria_graph *graph,
+                           cria_batch_limits limits);
+const cria_batch *cria_packet_get_batch(cria_packet *packet);
 
 /* A rank's first packet. */
 typedef struct {

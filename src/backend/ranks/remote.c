@@ -13,6 +13,7 @@ typedef struct {
     cria_packet packet; /* The last order, or its answer. */
     /* An executor's: */
     const cria_graph *graph;
+    cria_batch_limits limits;
     cria_executor_info info;
     char name[16];
     cria_f32_span exports[];
@@ -127,6 +128,7 @@ static cria_status create_executor(const cria_device_weights *weights, const cri
         return status;
     }
     executor->graph = graph;
+    executor->limits = cria_batch_limits_of(&options);
     snprintf(executor->name, sizeof executor->name, "rank %u", executor->rank);
     executor->info = (cria_executor_info){executor->name, answer.cache_bytes, answer.compute_bytes};
     *out = (cria_executor *)executor;
@@ -154,7 +156,7 @@ static void copy_state(cria_executor *executor, uint32_t from_slot, uint32_t to_
 static void submit(cria_executor *opaque, const cria_batch *batch) {
     stand_in *executor = (stand_in *)opaque;
     begin_order(executor, (cria_order){.kind = CRIA_ORDER_STEP});
-    cria_packet_put_batch(&executor->packet, batch, executor->graph);
+    cria_packet_put_batch(&executor->packet, batch, executor->graph, executor->limits);
     cria_job_send(executor->rank, &executor->packet, NULL);
 }
 

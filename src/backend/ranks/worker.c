@@ -13,7 +13,6 @@ typedef struct {
     cria_graph *graph;
     cria_device_weights *weights;
     cria_executor *executor;
-    const float **imports;
 } object;
 
 typedef struct {
@@ -35,7 +34,6 @@ static void release(object *known) {
     cpu->destroy_executor(known->executor);
     cpu->destroy_weights(known->weights);
     cria_graph_destroy(known->graph);
-    cria_free(known->imports);
 }
 
 static void destroy(worker *w, uintptr_t name) {
@@ -69,8 +67,6 @@ static cria_status create_executor(worker *w, const cria_order *order, cria_answ
     CRIA_TRY(err->status);
     object *added;
     CRIA_TRY(add_object(w, order, &added, err));
-    added->imports = cria_calloc(added->graph->n_imports, sizeof *added->imports);
-    if (!added->imports) return cria_no_memory(err);
     cria_executor_options options = order->options;
     options.companion = find(w, order->companion).executor;
     if (w->n_threads != CRIA_UNLIMITED) options.n_threads = w->n_threads ? w->n_threads : cria_default_threads();
@@ -83,8 +79,7 @@ static cria_status create_executor(worker *w, const cria_order *order, cria_answ
 
 static void run_step(worker *w, object stage) {
     cria_answer answer = {0};
-    cria_batch batch = cria_packet_get_batch(&w->order, stage.graph, stage.imports);
-    cpu->submit(stage.executor, &batch);
+    cpu->submit(stage.executor, cria_packet_get_batch(&w->order));
     cpu->wait(stage.executor, &answer.error);
     cria_packet_put(&w->answer, &answer, 1, sizeof answer);
     for (size_t i = 0; i < stage.graph->exports.len; i++) {

@@ -52,9 +52,8 @@ static cria_status make_stage(cria_pipeline *pipeline, uint32_t index, const uin
 
 /* A device works on one stage at a time. The host may still have several, as its submit returns when it is done. */
 static void survey_devices(cria_pipeline *pipeline) {
-    const cria_graph *graph = pipeline->graph;
     bool is_used[CRIA_MAX_DEVICES] = {0};
-    pipeline->overlaps = !pipeline->weights->is_drafter && !graph->bidirectional && graph->n_imports == 0;
+    pipeline->overlaps = !pipeline->weights->is_drafter;
     for (size_t i = 0; i < pipeline->stages.len; i++) {
         uint32_t device = pipeline->stages.data[i].device;
         if (is_used[device] && device != CRIA_HOST) pipeline->overlaps = false;
@@ -72,7 +71,7 @@ static bool reserve_slots(cria_pipeline *pipeline, const uint32_t *owners) {
         for (size_t i = 0; i < part->imports.len; i++) {
             cria_value x = part->imports.data[i];
             cria_crossing *crossing = &pipeline->crossings[x.id];
-            if (crossing->slots) continue;
+            if (crossing->slots || cria_graph_node(pipeline->graph, x)->op == CRIA_OP_IMPORT) continue;
             crossing->n_slots = reader - owners[x.id];
             crossing->slots = cria_arena_alloc(&pipeline->arena, crossing->n_slots * pipeline->options.max_rows,
                                                cria_width(pipeline->graph, x) * sizeof(float));

@@ -8,6 +8,8 @@
  * Each stage sees the rows in their order, so its cache is always as if it ran alone. */
 #include "backend/stages/pipeline.h"
 
+#include "base/span.h"
+
 #include <math.h>
 
 static cria_chunk *chunk_at(const cria_pipeline *pipeline, uint64_t number) {
@@ -28,14 +30,18 @@ static float *slot_of(const cria_pipeline *pipeline, cria_value x, uint64_t numb
 
 /* ---- One chunk in one stage ---- */
 
+static const float *find_input(const cria_pipeline *pipeline, cria_value x, uint64_t number) {
+    const cria_node *node = cria_graph_node(pipeline->graph, x);
+    if (node->op == CRIA_OP_IMPORT) return chunk_at(pipeline, number)->batch.imports[node->import_index];
+    return pipeline->overlaps ? slot_of(pipeline, x, number) : pipeline->crossings[x.id].view;
+}
+
 static void start(const cria_pipeline *pipeline, cria_stage *stage, uint64_t number) {
-    for (size_t i = 0; i < stage->part.imports.len; i++) {
-        cria_value x = stage->part.imports.data[i];
-        stage->imports[i] = pipeline->overlaps ? slot_of(pipeline, x, number) : pipeline->crossings[x.id].view;
-    }
-    cria_batch *batch = &chunk_at(pipeline, number)->batch;
-    batch->imports = stage->imports;
-    stage->backend->submit(stage->executor, batch);
+    for (size_t i = 0; i < stage->part.imports.len; i++)
+        stage->imports[i] = find_input(pipeline, stage->part.imports.data[i], number);
+    stage->batch = chunk_at(pipeline, number)->batch;
+    stage->batch.imports = stage->imports;
+    stage->backend->submit(stage->executor, &stage->batch);
 }
 
 static void pass_on_exports(cria_pipeline *pipeline, const cria_stage *stage, uint64_t number) {
@@ -48,26 +54,26 @@ static void pass_on_exports(cria_pipeline *pipeline, const cria_stage *stage, ui
         pipeline->crossings[x.id].view = rows.data;
         for (size_t j = 0; j < graph->exports.len; j++)
             if (graph->exports.data[j].value.id == x.id)
-                cria_chunk_scatter(chunk_at(pipeline, number), graph->exports.data[j].rows,
+                cria_batch_scatter(chunk_at(pipeline, number)->slice, graph->exports.data[j].rows,
                                    cria_width(graph, x) * sizeof(float), rows.data, pipeline->exports[j]);
     }
 }
 
 /* The outputs of a step's last chunk stay on their device, since the host seldom reads them. */
 static void keep_results(cria_pipeline *pipeline, const cria_stage *stage, const cria_chunk *chunk) {
-    cria_row_range rows = chunk->outputs;
+    cria_range rows = chunk->slice.outputs;
     if (pipeline->samples)
-        cria_chunk_scatter(chunk, CRIA_ROWS_OUTPUT, sizeof *pipeline->samples,
+        cria_batch_scatter(chunk->slice, CRIA_ROWS_OUTPUT, sizeof *pipeline->samples,
                            stage->backend->read_samples(stage->executor).data, pipeline->samples);
-    if (rows.first + rows.len == pipeline->n_outputs) return;
+    if (rows.end == pipeline->n_outputs) return;
     for (cria_output_kind kind = 0; kind < CRIA_OUTPUT_COUNT; kind++)
-        for (uint32_t row = 0; pipeline->outputs[kind] && row < rows.len; row++) {
+        for (uint32_t row = 0; pipeline->outputs[kind] && row < chunk->batch.n_outputs; row++) {
             cria_f32_span values = stage->backend->read_output(stage->executor, kind, row);
             if (values.len)
-                memcpy(pipeline->outputs[kind] + (rows.first + row) * values.len, values.data,
+                memcpy(pipeline->outputs[kind] + (rows.begin + row) * values.len, values.data,
                        values.len * sizeof(float));
         }
-    pipeline->n_kept_outputs = rows.first + rows.len;
+    pipeline->n_kept_outputs = rows.end;
 }
 
 /* ---- A beat ---- */
@@ -103,7 +109,7 @@ static void beat(cria_pipeline *pipeline) {
         const cria_stage *stage = stage_of(pipeline, chunk);
         if (stage) pass_on_exports(pipeline, stage, number);
         if (++chunk->stage < pipeline->stages.len) continue;
-        if (chunk->outputs.len) keep_results(pipeline, cria_pipeline_last_stage(pipeline), chunk);
+        if (chunk->batch.n_outputs) keep_results(pipeline, cria_pipeline_last_stage(pipeline), chunk);
         pipeline->n_left++;
     }
 }
@@ -132,6 +138,14 @@ static uint32_t count_chunks(const cria_pipeline *pipeline, uint32_t n_rows) {
     return cria_max(1, cria_min((size_t)best, n_rows));
 }
 
+static void enter(cria_pipeline *pipeline, const cria_batch *step, cria_batch_slice slice) {
+    cria_chunk *chunk = chunk_at(pipeline, pipeline->n_entered++);
+    if (chunk->copy) cria_batch_pack(step, slice, pipeline->graph, chunk->copy);
+    chunk->batch = chunk->copy ? chunk->copy->batch : *step;
+    chunk->slice = slice;
+    chunk->stage = 0;
+}
+
 void cria_pipeline_run(cria_pipeline *pipeline, const cria_batch *step) {
     const cria_graph *graph = pipeline->graph;
     if (pipeline->is_broken) return;
@@ -140,17 +154,18 @@ void cria_pipeline_run(cria_pipeline *pipeline, const cria_batch *step) {
     pipeline->n_rows = step->n_rows;
     pipeline->n_outputs = step->n_outputs;
     pipeline->n_kept_outputs = 0;
-    for (size_t id = 1; graph->n_imports && id < graph->nodes.len; id++)
-        if (graph->nodes.data[id].op == CRIA_OP_IMPORT)
-            pipeline->crossings[id].view = step->imports[graph->nodes.data[id].import_index];
 
     /* A step that nobody waits for is one chunk, and the next step follows it closely. The last of such a train is
      * one too, as beats stay long until those before it have left. */
     bool may_linger = pipeline->overlaps && !has_results(graph, step);
     bool is_cut = pipeline->overlaps && !may_linger && pipeline->n_left == pipeline->n_entered;
     uint32_t n_chunks = is_cut ? count_chunks(pipeline, step->n_rows) : 1;
-    for (uint32_t index = 0; index < n_chunks && !has_failed(pipeline); index++) {
-        cria_chunk_take(chunk_at(pipeline, pipeline->n_entered++), step, index, n_chunks);
+    for (uint32_t share = 1, begin = 0; share <= n_chunks && !has_failed(pipeline); share++) {
+        uint32_t end = (uint64_t)step->n_rows * share / n_chunks;
+        if (end <= begin) continue; /* A span took the chunk before it past this share. */
+        cria_batch_slice slice = cria_batch_cut(step, begin, end);
+        begin += cria_batch_slice_len(slice);
+        enter(pipeline, step, slice);
         beat(pipeline);
     }
     if (!may_linger) drain(pipeline);

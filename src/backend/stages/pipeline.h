@@ -1,7 +1,6 @@
 /* pipeline.h: the weights and the executor of the back end that drives others. Private to this folder. */
 #pragma once
 
-#include "backend/stages/chunk.h"
 #include "backend/stages/placement.h"
 
 typedef struct {
@@ -19,10 +18,19 @@ struct cria_stage {
     bool needs_all_rows; /* If not, it has nothing to do for a chunk without outputs. */
     const cria_backend *backend;
     cria_executor *executor;
+    cria_batch batch; /* Of the chunk that it is working on, with these imports: */
     const float **imports;
 };
 
-/* A value that later stages read. */
+/* Some of a step's rows on their way through the stages. */
+typedef struct {
+    cria_batch_slice slice; /* Where they lie in the step. */
+    cria_batch batch;
+    cria_packed_batch *copy; /* If chunks overlap: what the batch points to, so that it can outlive its step. */
+    size_t stage;            /* The next that it goes through. */
+} cria_chunk;
+
+/* A value that later stages read, unless it is an import, which each chunk has with it. */
 typedef struct {
     size_t n_slots;    /* The most chunks that hold one at a time. 0 if chunks do not overlap. */
     float *slots;      /* Each has room for the largest step. */

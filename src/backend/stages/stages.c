@@ -4,6 +4,7 @@
 #include "backend/stages/pipeline.h"
 
 #include <stdio.h>
+#include <string.h>
 
 /* ---- Weights ---- */
 
@@ -78,7 +79,7 @@ static cria_status start_stage(cria_pipeline *pipeline, cria_stage *stage, const
 }
 
 static float *allocate_rows(cria_pipeline *pipeline, cria_value x, cria_rows rows) {
-    size_t n_rows = rows == CRIA_ROWS_ALL ? pipeline->options.max_rows : pipeline->options.max_outputs;
+    size_t n_rows = cria_most_rows(&pipeline->options, rows);
     return cria_arena_alloc(&pipeline->arena, n_rows, cria_width(pipeline->graph, x) * sizeof(float));
 }
 
@@ -103,8 +104,11 @@ static bool allocate_results(cria_pipeline *pipeline) {
 static bool allocate_chunks(cria_pipeline *pipeline) {
     pipeline->ring_len = pipeline->overlaps ? pipeline->stages.len : 1;
     pipeline->chunks = cria_arena_alloc(&pipeline->arena, pipeline->ring_len, sizeof *pipeline->chunks);
-    for (size_t i = 0; pipeline->chunks && i < pipeline->ring_len; i++)
-        if (!cria_chunk_init(&pipeline->chunks[i], &pipeline->options, &pipeline->arena)) return false;
+    size_t copy_bytes = cria_batch_most_packed_bytes(cria_batch_limits_of(&pipeline->options), pipeline->graph);
+    for (size_t i = 0; pipeline->chunks && pipeline->overlaps && i < pipeline->ring_len; i++) {
+        pipeline->chunks[i].copy = cria_arena_alloc(&pipeline->arena, copy_bytes, 1);
+        if (!pipeline->chunks[i].copy) return false;
+    }
     return pipeline->chunks != NULL;
 }
 
@@ -209,7 +213,7 @@ static cria_f32_span read_export(cria_executor *executor, size_t index) {
     const cria_pipeline *pipeline = (cria_pipeline *)executor;
     if (index >= pipeline->graph->exports.len) return (cria_f32_span){0};
     cria_export export = pipeline->graph->exports.data[index];
-    size_t n_rows = export.rows == CRIA_ROWS_ALL ? pipeline->n_rows : pipeline->n_outputs;
+    size_t n_rows = cria_count_rows(export.rows, pipeline->n_rows, pipeline->n_outputs);
     return (cria_f32_span){pipeline->exports[index], n_rows * cria_width(pipeline->graph, export.value)};
 }
 

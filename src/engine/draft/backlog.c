@@ -14,12 +14,11 @@ void cria_backlog_feed(const cria_backlog *backlog, uint32_t position, cria_draf
 void cria_backlog_hand_over(cria_backlog *backlog, cria_draft_pass *pass, cria_run next) {
     cria_draft_method method = pass->model->parts.method;
     cria_run run = next;
-    run.first_position =
-        method == CRIA_DRAFT_BY_PROBING ? next.first_position : cria_min(backlog->begin, next.first_position);
-    run.n_rows = next.first_position - run.first_position;
+    run.first_slot = method == CRIA_DRAFT_BY_PROBING ? next.first_slot : cria_min(backlog->begin, next.first_slot);
+    run.n_rows = next.first_slot - run.first_slot;
     uint32_t row = cria_draft_pass_add(pass, backlog->cached, run, false);
-    for (uint32_t position = run.first_position; position < next.first_position; position++, row++) {
-        pass->tokens[row] = backlog->cached->history[position + (method == CRIA_DRAFT_BY_FEATURES)];
+    for (uint32_t position = run.first_slot; position < next.first_slot; position++, row++) {
+        pass->batch.rows[row].token = backlog->cached->history[position + (method == CRIA_DRAFT_BY_FEATURES)];
         cria_backlog_feed(backlog, position, pass, row);
     }
     backlog->begin = backlog->end;
@@ -27,11 +26,9 @@ void cria_backlog_hand_over(cria_backlog *backlog, cria_draft_pass *pass, cria_r
 
 void cria_backlog_catch_up(cria_backlog *backlog, cria_draft_pass *pass) {
     if (!backlog->cached) return;
-    cria_draft_pass_begin(pass, 0);
+    cria_batch_begin(&pass->batch, 0);
     cria_backlog_hand_over(backlog, pass,
-                           (cria_run){.first_position = backlog->end,
-                                      .sequence_len = backlog->end,
-                                      .state_slot = backlog->cached->state_slot});
+                           (cria_run){.first_slot = backlog->end, .state_slot = backlog->cached->state_slot});
     if (pass->batch.n_rows > 0) cria_draft_pass_run(pass, CRIA_DRAFT_DECODER, true);
 }
 

@@ -151,29 +151,31 @@ static void feed_export(neural_drafter *self, uint32_t from, uint32_t row) {
 }
 
 /* The decoder's row that yields a guess, for the methods that make one at a time. */
-static void add_chain_row(neural_drafter *self, const cria_draft *draft, uint32_t guess) {
+static uint32_t add_chain_row(neural_drafter *self, const cria_draft *draft, uint32_t guess) {
     cria_draft_pass *pass = &self->pass;
     lane *l = lane_of(self, draft);
-    uint32_t n = draft->history_len - 1, position = n + guess - (self->parts->method == CRIA_DRAFT_BY_FEATURES);
-    cria_run run = {
-        .n_rows = 1, .first_position = position, .sequence_len = position + 1, .state_slot = scratch_slot(self, draft)};
-    if (self->parts->method == CRIA_DRAFT_BY_PROBING) run.first_position = run.sequence_len = n;
+    bool probes = self->parts->method == CRIA_DRAFT_BY_PROBING;
+    uint32_t n = draft->history_len - 1;
+    uint32_t slot = probes ? n : n + guess - (self->parts->method == CRIA_DRAFT_BY_FEATURES);
+    cria_run run = {.n_rows = 1, .first_slot = slot, .state_slot = scratch_slot(self, draft)};
     if (guess == 0) cria_backlog_hand_over(&l->backlog, pass, run);
     if (guess == 0 && self->is_recurrent)
         pass->model->backend->copy_state(pass->executors[CRIA_DRAFT_DECODER], draft->cached->state_slot,
                                          run.state_slot);
     uint32_t row = cria_draft_pass_add(pass, draft->cached, run, true);
+    if (probes) cria_batch_set_horizon(&pass->batch, row, n); /* The target's cache ends one short of the row. */
     if (guess == 0)
         cria_backlog_feed(&l->backlog, n - 1, pass, row);
     else
         feed_export(self, l->row, row);
-    l->row = row;
+    return l->row = row;
 }
 
 /* The refiner's row that yields a guess. */
-static void add_refiner_row(neural_drafter *self, const cria_draft *draft, uint32_t guess) {
-    uint32_t row = cria_draft_pass_add(&self->pass, draft->cached, (cria_run){.n_rows = 1, .sequence_len = 1}, true);
+static uint32_t add_refiner_row(neural_drafter *self, const cria_draft *draft, uint32_t guess) {
+    uint32_t row = cria_draft_pass_add(&self->pass, draft->cached, (cria_run){.n_rows = 1}, true);
     feed_export(self, lane_of(self, draft)->row + guess + !self->parts->guesses_ahead, row);
+    return row;
 }
 
 /* Makes guesses one after another, with one pass of the graph for all sequences' next, while more are worth it. */
@@ -181,12 +183,12 @@ static void guess_in_turn(neural_drafter *self, cria_draft_graph_role role, cria
                           const cria_pacer *pacer) {
     cria_draft_pass *pass = &self->pass;
     for (uint32_t guess = 0, n_rows; (n_rows = count_longer(drafts, n_drafts, guess)) > 0; guess++) {
-        cria_draft_pass_begin(pass, n_rows);
+        cria_batch_begin(&pass->batch, n_rows);
         for (cria_draft *draft = drafts; draft < drafts + n_drafts; draft++) {
             if (draft->len <= guess) continue;
-            pass->tokens[pass->n_outputs_added] = draft->tokens[draft->history_len - 1 + guess];
-            pass->samples[pass->n_outputs_added] = row_for_guess(draft, guess);
-            (role == CRIA_DRAFT_REFINER ? add_refiner_row : add_chain_row)(self, draft, guess);
+            uint32_t row = (role == CRIA_DRAFT_REFINER ? add_refiner_row : add_chain_row)(self, draft, guess);
+            pass->batch.rows[row].token = draft->tokens[draft->history_len - 1 + guess];
+            pass->batch.samples[row] = row_for_guess(draft, guess);
         }
         run_timed(self, role, role == CRIA_DRAFT_DECODER && guess == 0);
         uint32_t row = 0;
@@ -201,29 +203,27 @@ static void guess_in_turn(neural_drafter *self, cria_draft_graph_role role, cria
     }
 }
 
-/* A block's rows see each other, so it keeps its size however many guesses are wanted from it. */
+/* A block is a span, so it keeps its size however many guesses are wanted from it. */
 static void add_block(neural_drafter *self, cria_draft *draft) {
     cria_draft_pass *pass = &self->pass;
     lane *l = lane_of(self, draft);
     uint32_t n = draft->history_len - 1;
-    cria_run run = {.n_rows = self->block_rows,
-                    .first_position = n,
-                    .sequence_len = n + self->block_rows,
-                    .state_slot = scratch_slot(self, draft)};
+    cria_run run = {.n_rows = self->block_rows, .first_slot = n, .state_slot = scratch_slot(self, draft)};
     cria_backlog_hand_over(&l->backlog, pass, run);
     l->row = cria_draft_pass_add(pass, draft->cached, run, true);
     for (uint32_t i = 0; i < run.n_rows; i++) {
-        pass->tokens[l->row + i] = i == 0 ? draft->tokens[n] : self->parts->mask_token;
-        pass->samples[l->row + i] = (cria_sample_row){.mode = CRIA_SAMPLE_SKIP};
+        cria_batch_set_horizon(&pass->batch, l->row + i, n + run.n_rows);
+        pass->batch.rows[l->row + i].token = i == 0 ? draft->tokens[n] : self->parts->mask_token;
+        pass->batch.samples[l->row + i] = (cria_sample_row){.mode = CRIA_SAMPLE_SKIP};
     }
     for (uint32_t guess = 0; guess < l->max_len; guess++) {
-        pass->samples[l->row + guess + !self->parts->guesses_ahead] = row_for_guess(draft, guess);
+        pass->batch.samples[l->row + guess + !self->parts->guesses_ahead] = row_for_guess(draft, guess);
         draft->tokens[draft->history_len + guess] = self->parts->mask_token; /* What the next row's penalties see. */
     }
 }
 
 static void guess_in_blocks(neural_drafter *self, cria_draft *drafts, size_t n_drafts, const cria_pacer *pacer) {
-    cria_draft_pass_begin(&self->pass, count_longer(drafts, n_drafts, 0) * self->block_rows);
+    cria_batch_begin(&self->pass.batch, count_longer(drafts, n_drafts, 0) * self->block_rows);
     for (cria_draft *draft = drafts; draft < drafts + n_drafts; draft++)
         if (draft->len > 0) add_block(self, draft);
     run_timed(self, CRIA_DRAFT_DECODER, true);

@@ -10,17 +10,11 @@ cria_status cria_draft_pass_init(cria_draft_pass *pass, const cria_draft_model *
         if (model->parts.graphs[role])
             CRIA_TRY(model->backend->create_executor(model->weights[role], model->parts.graphs[role], options,
                                                      &pass->executors[role], err));
-    cria_arena *arena = &pass->arena;
-    pass->runs = cria_arena_alloc(arena, options.max_runs, sizeof *pass->runs);
-    pass->tokens = cria_arena_alloc(arena, options.max_rows, sizeof *pass->tokens);
-    pass->positions = cria_arena_alloc(arena, options.max_rows, sizeof *pass->positions);
-    pass->segments = cria_arena_alloc(arena, options.max_rows, sizeof *pass->segments);
-    pass->samples = cria_arena_alloc(arena, options.max_outputs, sizeof *pass->samples);
     size_t n_fed_back = options.max_outputs * cria_draft_export_width(model, CRIA_DRAFT_DECODER);
-    pass->inputs = cria_arena_alloc(arena, cria_max(options.max_rows * d_features, n_fed_back), sizeof(float));
-    return pass->runs && pass->tokens && pass->positions && pass->segments && pass->samples && pass->inputs
-               ? CRIA_OK
-               : cria_no_memory(err);
+    pass->inputs = cria_arena_alloc(&pass->arena, cria_max(options.max_rows * d_features, n_fed_back), sizeof(float));
+    bool has_batch = cria_batch_init(&pass->batch, model->parts.graphs[CRIA_DRAFT_DECODER],
+                                     cria_batch_limits_of(&options), &pass->arena);
+    return pass->inputs && has_batch ? CRIA_OK : cria_no_memory(err);
 }
 
 void cria_draft_pass_deinit(cria_draft_pass *pass) {
@@ -30,35 +24,19 @@ void cria_draft_pass_deinit(cria_draft_pass *pass) {
     *pass = (cria_draft_pass){0};
 }
 
-void cria_draft_pass_begin(cria_draft_pass *pass, uint32_t n_outputs) {
-    pass->n_outputs_added = 0;
-    pass->batch = (cria_batch){.n_rows = n_outputs,
-                               .n_outputs = n_outputs,
-                               .runs = pass->runs,
-                               .tokens = pass->tokens,
-                               .positions = pass->positions,
-                               .segments = pass->segments,
-                               .samples = pass->samples};
-}
-
 uint32_t cria_draft_pass_add(cria_draft_pass *pass, const cria_cache_sequence *cached, cria_run run, bool is_output) {
-    uint32_t *n_added = is_output ? &pass->n_outputs_added : &pass->batch.n_rows;
-    run.first_row = *n_added;
-    *n_added += run.n_rows;
     /* The drafter's own windows need not be the target's, so they follow the full pool. */
     run.pages[CRIA_POOL_FULL] = cached->pages[CRIA_POOL_FULL];
     run.pages[CRIA_POOL_WINDOW] =
         cached->pages[pass->model->parts.method == CRIA_DRAFT_BY_PROBING ? CRIA_POOL_WINDOW : CRIA_POOL_FULL];
-    for (uint32_t i = 0; i < run.n_rows; i++) pass->positions[run.first_row + i] = run.first_position + i;
-    if (run.n_rows > 0) pass->runs[pass->batch.n_runs++] = run;
-    return run.first_row;
+    return cria_batch_add_run(&pass->batch, run, is_output);
 }
 
 static bool run_graph(cria_draft_pass *pass, cria_draft_graph_role role, const float *inputs) {
     const cria_backend *backend = pass->model->backend;
     /* A smaller vocabulary lacks some of the target's padding. */
-    for (uint32_t row = 0; row < pass->batch.n_rows; row++)
-        if (pass->tokens[row] >= pass->model->parts.graphs[role]->n_tokens) pass->tokens[row] = 0;
+    for (cria_row *row = pass->batch.rows; row < pass->batch.rows + pass->batch.n_rows; row++)
+        if (row->token >= pass->model->parts.graphs[role]->n_tokens) row->token = 0;
     cria_batch batch = pass->batch;
     batch.imports = &inputs;
     backend->submit(pass->executors[role], &batch);

@@ -11,14 +11,9 @@ typedef struct {
     cria_executor *executors[CRIA_DRAFT_GRAPH_COUNT];
     cria_arena arena;
 
-    cria_batch batch;
-    uint32_t n_outputs_added;
-    bool has_failed; /* The last run did, with a warning in the log. */
-    cria_run *runs;
-    cria_token *tokens;
-    uint32_t *positions, *segments;
-    cria_sample_row *samples;
-    float *inputs; /* What the rows import, one after another. */
+    cria_batch batch; /* For the decoder. The other graphs have no attention, and take it as it is. */
+    bool has_failed;  /* The last run did, with a warning in the log. */
+    float *inputs;    /* What the rows import, one after another. */
 } cria_draft_pass;
 
 /* Deinit after a failure too. */
@@ -26,9 +21,7 @@ cria_status cria_draft_pass_init(cria_draft_pass *pass, const cria_draft_model *
                                  size_t d_features, cria_error *err);
 void cria_draft_pass_deinit(cria_draft_pass *pass);
 
-void cria_draft_pass_begin(cria_draft_pass *pass, uint32_t n_outputs);
-/* Sets the run's first_row and pages, and returns the former. The caller fills in the rows' tokens, inputs and samples.
- */
+/* As cria_batch_add_run, with the sequence's pages. The caller fills in the rows' tokens, inputs and samples. */
 uint32_t cria_draft_pass_add(cria_draft_pass *pass, const cria_cache_sequence *cached, cria_run run, bool is_output);
 /* Runs the graph, after the encoder if the inputs are features. */
 void cria_draft_pass_run(cria_draft_pass *pass, cria_draft_graph_role role, bool has_features);

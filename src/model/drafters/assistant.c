@@ -20,7 +20,6 @@ static cria_value attention(cria_draft_builder *d, cria_value x) {
     cria_builder *b = &d->own;
     cria_heads heads = cria_read_heads(b);
     cria_rotary rotary = cria_read_local_or_global_rotary(b, heads);
-    heads.options.bidirectional = true; /* So that it ends with the cache, one short of the row's own position. */
     cria_value q = cria_project(b, x, "attn_q", heads.n_query, heads.width);
     q = cria_rotate(b, cria_norm_heads(b, q, heads.width, "attn_q_norm"), &rotary);
     return cria_dense(b, cria_attention(b->g, q, borrow_cache(d, heads), heads.options), "attn_output");

@@ -19,7 +19,7 @@ static cria_value import_features(cria_draft_builder *d) {
 
 static cria_value attention(cria_builder *b, cria_value block, cria_value context) {
     cria_heads heads = cria_read_heads(b);
-    heads.options.bidirectional = !cria_flag_or(b, "attention.causal_in_block", heads.window > 0);
+    heads.options.ignores_spans = cria_flag_or(b, "attention.causal_in_block", heads.window > 0);
     cria_value both = cria_merge_rows(b->g, block, context);
     cria_qkv p;
     p.q = cria_project(b, block, "attn_q", heads.n_query, heads.width);

@@ -19,6 +19,8 @@ typedef struct {
     const cria_backend *backend;
     cria_device_weights *weights;
     cria_executor *executor;
+    cria_batch batch; /* Room for its largest step. */
+    cria_arena arena;
 } engine;
 
 /* Finishes the graph, uploads it and makes an executor. Call stop whether or not that worked. */

@@ -17,8 +17,8 @@ TEST(imports_are_merged_and_exported) {
     CHECK_OK(start(&e, t.g, OPTIONS, &err));
 
     const float block_rows[] = {2, 1}, context_rows[] = {3, 4, 5, 6, 8, 7}, *imports[] = {block_rows, context_rows};
-    const cria_run runs[] = {{.first_row = 1, .n_rows = 2}, {.n_rows = 1, .first_position = 2}};
-    cria_batch batch = {3, 1, 2, runs, .imports = imports};
+    cria_batch batch = test_batch(&t, (cria_run){.n_rows = 3}, 1);
+    batch.imports = imports;
     CHECK_OK(step(&e, &batch, &err));
     check_numbers(gpu->read_export(e.executor, 0), (const float[]){20, 10, 5, 6, 8, 7}, 6);
     check_numbers(gpu->read_export(e.executor, 1), context_rows, 2);
@@ -49,13 +49,14 @@ TEST(a_companion_lends_its_cache_and_its_workspace) {
     cria_value query = cria_import(borrower.g, 1);
     for (size_t layer = 0; layer < 2; layer++) {
         cria_value cache = cria_cache_borrow(borrower.g, lender.g, layer);
-        cria_value mean = cria_attention(borrower.g, query, cache, (cria_attention_options){1, .bidirectional = true});
+        cria_value mean = cria_attention(borrower.g, query, cache, (cria_attention_options){.scale = 1});
         cria_graph_export(borrower.g, mean, CRIA_ROWS_ALL);
     }
 
-    const uint32_t written[] = {2}, copied[] = {1}, positions[] = {0, 1, 2, 3, 4, 5, 6};
+    const uint32_t written[] = {2}, copied[] = {1};
     const float *numbers = (const float[]){1, 2, 3, 6}, *zeros = (const float[3]){0};
-    cria_batch store = {4, 4, 1, &(cria_run){0, 4, 0, 4, {written, written}, 0}, NULL, positions, .imports = &numbers};
+    cria_batch store = test_batch(&lender, (cria_run){4, .pages = {written, written}}, 4);
+    store.imports = &numbers;
     for (int i = 0; i < 2; i++) CHECK_OK(step(&first, &store, &err));
     cria_executor_options options = OPTIONS;
     CHECK_FAILS(start(&second, borrower.g, options, &err), CRIA_ERR_INTERNAL, "companion");
@@ -65,7 +66,9 @@ TEST(a_companion_lends_its_cache_and_its_workspace) {
     CHECK_OK(step(&first, &store, &err));
 
     for (cria_page_pool pool = 0; pool < CRIA_POOL_COUNT; pool++) gpu->copy_page(first.executor, pool, 2, 1);
-    cria_batch probe = {3, 3, 1, &(cria_run){0, 3, 4, 4, {copied, copied}, 0}, NULL, positions + 4, .imports = &zeros};
+    cria_batch probe = test_batch(&borrower, (cria_run){3, .first_slot = 4, .pages = {copied, copied}}, 3);
+    probe.imports = &zeros;
+    for (uint32_t row = 0; row < 3; row++) cria_batch_set_horizon(&probe, row, 4);
     CHECK_OK(step(&second, &probe, &err));
     check_numbers(gpu->read_export(second.executor, 0), (const float[]){3, 3, 3}, 3);
     check_numbers(gpu->read_export(second.executor, 1), (const float[]){45, 60, 0}, 3);

@@ -27,11 +27,13 @@ const cria_executor_options OPTIONS = {.max_rows = MAX_ROWS,
 
 cria_status start(engine *e, cria_graph *g, cria_executor_options options, cria_error *err) {
     CRIA_TRY(cria_graph_finish(g, err));
+    if (!cria_batch_init(&e->batch, g, cria_batch_limits_of(&options), &e->arena)) return cria_no_memory(err);
     CRIA_TRY(e->backend->upload(g, (cria_upload_options){.n_threads = 1}, &e->weights, err));
     return e->backend->create_executor(e->weights, g, options, &e->executor, err);
 }
 
 void stop(engine *e) {
+    cria_arena_deinit(&e->arena);
     e->backend->destroy_executor(e->executor);
     e->backend->destroy_weights(e->weights);
     *e = (engine){.backend = e->backend};

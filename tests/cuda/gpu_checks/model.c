@@ -35,13 +35,11 @@ static test_graph llama(size_t n_layers, size_t n_vocab) {
 static cria_status generate(const engine *e, uint32_t n_steps, cria_error *err) {
     const uint32_t pages[] = {1, 0};
     for (uint32_t position = 0; position < n_steps; position++) {
-        cria_batch batch = {1,
-                            1,
-                            1,
-                            &(cria_run){0, 1, position, position + 1, {pages}, 0},
-                            &(cria_token){1 + position},
-                            &position,
-                            .samples = &(cria_sample_row){.mode = CRIA_SAMPLE_DRAW}};
+        cria_batch batch = e->batch;
+        cria_batch_begin(&batch, 1);
+        cria_batch_add_run(&batch, (cria_run){1, position, .pages = {pages}}, true);
+        batch.rows[0].token = 1 + position;
+        batch.samples[0] = (cria_sample_row){.mode = CRIA_SAMPLE_DRAW};
         CRIA_TRY(step(e, &batch, err));
         CHECK(gpu->read_samples(e->executor).data->outcome == CRIA_SAMPLED, "a step went wrong without a word");
     }

@@ -32,9 +32,11 @@ static test_graph start_samplers(engine engines[2], size_t n_vocab) {
 }
 
 static void check_samples(const engine engines[2], const float *logits, const cria_sample_row *rows, uint64_t seed) {
-    const uint32_t positions[MAX_ROWS] = {0};
-    cria_batch batch = {MAX_ROWS,        MAX_ROWS,          1, &(cria_run){.n_rows = MAX_ROWS}, .positions = positions,
-                        .samples = rows, .imports = &logits};
+    cria_batch batch = engines[0].batch;
+    cria_batch_begin(&batch, MAX_ROWS);
+    cria_batch_add_run(&batch, (cria_run){.n_rows = MAX_ROWS}, true);
+    memcpy(batch.samples, rows, MAX_ROWS * sizeof *rows);
+    batch.imports = &logits;
     for (size_t i = 0; i < 2; i++) CHECK_OK(step(&engines[i], &batch, &err));
     const cria_sample_result *want = cria_cpu_backend.read_samples(engines[0].executor).data;
     const cria_sample_result *got = gpu->read_samples(engines[1].executor).data;
@@ -81,7 +83,9 @@ TEST(more_rows_than_are_sampled_at_once) {
     engine e = {.backend = gpu};
     CHECK_OK(start(&e, t.g, (cria_executor_options){N_ROWS, N_ROWS, 1, .poison = true}, &err));
     const float *imports[] = {logits};
-    cria_batch batch = {N_ROWS, N_ROWS, 1, &(cria_run){.n_rows = N_ROWS}, .samples = rows, .imports = imports};
+    cria_batch batch = test_batch(&t, (cria_run){.n_rows = N_ROWS}, N_ROWS);
+    batch.samples = rows;
+    batch.imports = imports;
     CHECK_OK(step(&e, &batch, &err));
     for (size_t i = 0; i < N_ROWS; i++) assert_int_equal(gpu->read_samples(e.executor).data[i].token, i % N_VOCAB);
     stop(&e);

@@ -121,7 +121,9 @@ TEST(a_matrix_can_be_larger_than_a_slab) {
     engine e = {.backend = gpu};
     CHECK_OK(start(&e, t.g, OPTIONS, &err));
     const float *inputs = (const float *)test_vector(&t, 2 * N_INPUTS)->data;
-    CHECK_OK(step(&e, &(cria_batch){2, 0, 1, &(cria_run){.n_rows = 2}, .imports = &inputs}, &err));
+    cria_batch batch = test_batch(&t, (cria_run){.n_rows = 2}, 0);
+    batch.imports = &inputs;
+    CHECK_OK(step(&e, &batch, &err));
     const float *want = gpu->read_export(e.executor, 0).data, *got = gpu->read_export(e.executor, 1).data;
     for (size_t i = 0; i < 2 * N_OUTPUTS; i++)
         CHECK(fabsf(got[i] - want[i / N_OUTPUTS * PERIOD + i % N_OUTPUTS % PERIOD]) < 0.01F, "result %zu", i);

@@ -13,10 +13,6 @@
 enum { CRIA_SPAN_LEN = 4 * CRIA_PAGE_LEN };
 
 typedef struct {
-    uint32_t begin, end;
-} cria_range;
-
-typedef struct {
     _Alignas(64) float largest;
     float sum;                   /* 0 if the query sees nothing of the span. */
     _Alignas(64) float values[]; /* The layout's value_stride of them. */

@@ -24,6 +24,10 @@ static const cria_layer_layout *layout_of(const cria_executor *executor, const c
     return &owner_of(executor, cache)->layers[cache->node->cache_layer];
 }
 
+static const cria_run *run_of(const cria_executor *executor, size_t row) {
+    return &executor->batch.runs[executor->batch.rows[row].run];
+}
+
 static cria_cache_head find_head(const cria_executor *executor, const cria_instruction *cache, size_t row,
                                  size_t head) {
     const cria_executor *owner = owner_of(executor, cache);
@@ -32,7 +36,7 @@ static cria_cache_head find_head(const cria_executor *executor, const cria_instr
         .layout = layout,
         .in_first_page = owner->pages[layout->pool].data + layout->offset + head * layout->head_bytes,
         .page_bytes = owner->page_bytes[layout->pool],
-        .pages = executor->row_runs[row]->pages[layout->pool],
+        .pages = run_of(executor, row)->pages[layout->pool],
     };
 }
 
@@ -44,7 +48,7 @@ static void run_cache_store(const cria_executor *executor, const cria_instructio
     for (size_t i = 0; i < tile->n_rows; i++)
         for (size_t h = 0; h < layout->n_heads; h++) {
             cria_cache_head head = find_head(executor, self, tile->first_row + i, h);
-            kernels->store(&head, executor->batch.positions[tile->first_row + i],
+            kernels->store(&head, executor->batch.rows[tile->first_row + i].slot,
                            (const float *)cria_view_row(keys, i) + h * layout->d_key,
                            (const float *)cria_view_row(values, i) + h * layout->d_value);
         }
@@ -100,8 +104,8 @@ static size_t block_list_bytes(const cria_executor *executor) {
 static cria_needs attention_needs(const cria_executor *executor, const cria_instruction *self) {
     attention_job job = describe_job(executor, self);
     size_t most_seen = owner_of(executor, self->inputs[1])->options.max_positions;
-    if (job.layout->window && !self->node->attention.bidirectional)
-        most_seen = cria_min(most_seen, job.layout->window + MAX_SPLIT_ROWS);
+    /* The cache holds a window before a step's rows, and nothing after them. */
+    if (job.layout->window) most_seen = cria_min(most_seen, job.layout->window + MAX_SPLIT_ROWS);
     size_t n_partials = MAX_SPLIT_ROWS * self->node->attention.n_heads * (most_seen / CRIA_SPAN_LEN + 2);
     return (cria_needs){.scratch_bytes = map_scratch(&job).end,
                         .shared_bytes = block_list_bytes(executor) + n_partials * cria_partial_bytes(job.layout)};
@@ -109,11 +113,8 @@ static cria_needs attention_needs(const cria_executor *executor, const cria_inst
 
 /* ---- What rows see ---- */
 
-/* It can be empty, for a bidirectional row that lies past its sequence's end. */
 static cria_range visible_to(const attention_job *job, size_t row) {
-    size_t next = job->executor->batch.positions[row] + 1, window = job->layout->window;
-    size_t end = job->self->node->attention.bidirectional ? job->executor->row_runs[row]->sequence_len : next;
-    return (cria_range){window && next > window ? cria_min(next - window, end) : 0, end};
+    return job->executor->batch.rows[row].visible[job->self->node->attention.mask];
 }
 
 static cria_range spans_of(const attention_job *job, cria_range rows) {
@@ -125,7 +126,7 @@ static cria_range spans_of(const attention_job *job, cria_range rows) {
 static size_t list_blocks(attention_job *job, size_t n_rows) {
     size_t n_pairs = 0;
     for (size_t row = 0; row < n_rows; row = job->blocks[job->n_blocks++].end) {
-        const cria_run *run = job->executor->row_runs[row];
+        const cria_run *run = run_of(job->executor, row);
         cria_range rows = {row, cria_min(row + job->block_rows, run->first_row + run->n_rows)};
         cria_range spans = spans_of(job, rows), seen = visible_to(job, row);
         job->blocks[job->n_blocks] = rows;
@@ -239,7 +240,7 @@ static void run_attention(const cria_executor *executor, const cria_instruction 
     attention_job job = describe_job(executor, self);
     job.blocks = (cria_range *)(executor->buffers.data + self->shared_offset);
     job.span_partials = (uint8_t *)job.blocks + block_list_bytes(executor);
-    size_t n_rows = cria_step_rows(executor, self->rows), n_threads = executor->options.n_threads;
+    size_t n_rows = cria_batch_count(&executor->batch, self->rows), n_threads = executor->options.n_threads;
     size_t work = list_blocks(&job, n_rows) * (self->inputs[0]->width + self->width);
     size_t n_items = job.n_blocks * job.layout->n_heads;
     if (n_threads == 1 || work < MIN_SHARED_MULTIPLICATIONS) {
@@ -255,10 +256,10 @@ static void run_attention(const cria_executor *executor, const cria_instruction 
 static void count_attention(const cria_executor *executor, const cria_instruction *self, cria_profile_line *line) {
     attention_job job = describe_job(executor, self);
     size_t n_pairs = 0, n_positions = 0;
-    for (size_t row = 0; row < cria_step_rows(executor, self->rows); row++) {
+    for (size_t row = 0; row < cria_batch_count(&executor->batch, self->rows); row++) {
         cria_range seen = visible_to(&job, row);
         n_pairs += seen.end - seen.begin;
-        n_positions += row == executor->row_runs[row]->first_row ? seen.end - seen.begin : 1;
+        n_positions += row == run_of(executor, row)->first_row ? seen.end - seen.begin : 1;
     }
     snprintf(line->name, sizeof line->name, "attention");
     line->n_bytes += (double)(n_positions * job.layout->n_heads * job.layout->head_bytes) / CRIA_PAGE_LEN;

@@ -78,7 +78,7 @@ static void count_product(const char *kind, const cria_matrix *matrix, size_t n_
 }
 
 static void count_linear(const cria_executor *executor, const cria_instruction *self, cria_profile_line *line) {
-    size_t n_rows = cria_step_rows(executor, self->rows);
+    size_t n_rows = cria_batch_count(&executor->batch, self->rows);
     count_product("products", self->weights.matrix, n_rows > 0, n_rows, line);
 }
 
@@ -92,7 +92,7 @@ size_t cria_routing_row_bytes(size_t k) {
 }
 
 cria_routing cria_routing_of(const cria_executor *executor, const cria_instruction *route) {
-    size_t n_choices = cria_step_rows(executor, route->rows) * route->width;
+    size_t n_choices = cria_batch_count(&executor->batch, route->rows) * route->width;
     uint32_t *words = cria_buffer_row(executor, route, 0);
     return (cria_routing){.n_groups = words,
                           .choices = words + 1,
@@ -106,7 +106,8 @@ static size_t count_experts(const cria_instruction *route) {
 
 /* A counting sort. */
 static void run_route(const cria_executor *executor, const cria_instruction *self) {
-    size_t k = self->width, n_choices = cria_step_rows(executor, self->rows) * k, n_experts = count_experts(self);
+    size_t k = self->width, n_choices = cria_batch_count(&executor->batch, self->rows) * k,
+           n_experts = count_experts(self);
     const uint32_t *experts = cria_buffer_row(executor, self->inputs[0], 0);
     cria_routing routing = cria_routing_of(executor, self);
     uint32_t *next = memset(cria_thread_scratch(executor, 0), 0, n_experts * sizeof(uint32_t));
@@ -170,7 +171,7 @@ static cria_needs expert_linear_needs(const cria_executor *executor, const cria_
 
 static void count_experts_work(const cria_executor *executor, const cria_instruction *self, cria_profile_line *line) {
     cria_routing routing = cria_routing_of(executor, self->inputs[1]);
-    size_t n_choices = cria_step_rows(executor, self->rows) * self->inputs[1]->width, n_used = 0;
+    size_t n_choices = cria_batch_count(&executor->batch, self->rows) * self->inputs[1]->width, n_used = 0;
     for (size_t i = 0; i < *routing.n_groups; i++)
         n_used += i == 0 || routing.groups[i].expert != routing.groups[i - 1].expert;
     count_product("experts", self->weights.matrix, n_used, n_choices, line);

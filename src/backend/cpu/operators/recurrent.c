@@ -43,7 +43,7 @@ static void convolve_part(const recurrent_job *job, const cria_run *run, size_t 
                            .stride = self->width,
                            .kernel = self->weights.vector + first,
                            .history = state + first};
-    for (size_t tap = 0; run->first_position == 0 && tap + 1 < call.n_taps; tap++)
+    for (size_t tap = 0; run->first_slot == 0 && tap + 1 < call.n_taps; tap++)
         memset(call.history + tap * call.stride, 0, call.len * sizeof(float));
     for (size_t row = run->first_row; row < run->first_row + run->n_rows; row++) {
         call.x = input_row(job, 0, row) + first;
@@ -73,7 +73,7 @@ static void update_part(const recurrent_job *job, const cria_run *run, size_t pa
     cria_delta_call call = {.d_key = d_key,
                             .n_columns = cria_min(CRIA_DELTA_COLUMNS, d_value - column),
                             .state = state + value_offset * d_key};
-    if (run->first_position == 0) memset(call.state, 0, d_key * call.n_columns * sizeof(float));
+    if (run->first_slot == 0) memset(call.state, 0, d_key * call.n_columns * sizeof(float));
     for (size_t row = run->first_row; row < run->first_row + run->n_rows; row++) {
         call.query = input_row(job, QUERY, row) + key_offset;
         call.key = input_row(job, KEY, row) + key_offset;

@@ -18,7 +18,7 @@ static void run_row_kernel(const cria_executor *executor, const cria_instruction
         call.x = cria_view_row(x, i);
         call.y = cria_view_row(y, i);
         call.out = cria_view_row(out, i);
-        if (!tile->choices) call.position = executor->batch.positions[tile->first_row + i];
+        if (!tile->choices) call.position = executor->batch.rows[tile->first_row + i].position;
         kernel(&call);
     }
 }
@@ -27,14 +27,10 @@ const cria_operator cria_cpu_elementwise = {CRIA_REACH_ELEMENT, .run_tile = run_
 const cria_operator cria_cpu_rowwise = {CRIA_REACH_ROW, .run_tile = run_row_kernel};
 
 static void run_embed(const cria_executor *executor, const cria_instruction *self, const cria_tile *tile) {
-    const cria_batch *batch = &executor->batch;
-    const uint32_t *indices = self->node->index == CRIA_BY_TOKEN      ? batch->tokens
-                              : self->node->index == CRIA_BY_POSITION ? batch->positions
-                                                                      : batch->segments;
     const cria_matrix *tied = self->weights.matrix;
     cria_view out = cria_tile_view(executor, tile, self);
     for (size_t i = 0; i < tile->n_rows; i++) {
-        size_t index = indices[tile->first_row + i];
+        size_t index = cria_row_select(&executor->batch.rows[tile->first_row + i], self->node->index);
         /* Reading the file instead would bring a second copy of the table into its cache. */
         if (tied && tied->panels)
             cria_matrix_gather(tied, index, cria_view_row(out, i));
@@ -81,7 +77,7 @@ static void write_angles(const cria_rope_options *rope, uint32_t position, float
 static void run_rope_angles(const cria_executor *executor, const cria_instruction *self, const cria_tile *tile) {
     cria_view out = cria_tile_view(executor, tile, self);
     for (size_t i = 0; i < tile->n_rows; i++)
-        write_angles(&self->node->rope, executor->batch.positions[tile->first_row + i], cria_view_row(out, i));
+        write_angles(&self->node->rope, executor->batch.rows[tile->first_row + i].position, cria_view_row(out, i));
 }
 
 const cria_operator cria_cpu_rope_angles = {CRIA_REACH_ROW, .run_tile = run_rope_angles};

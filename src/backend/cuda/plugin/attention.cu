@@ -16,11 +16,9 @@ struct Range {
     int begin, end;
 };
 
-/* It can be empty, for a bidirectional row that lies past its sequence's end. */
-__device__ Range visible_to(const Attention &a, const cria_run &run, int row) {
-    uint32_t next = run.first_position + (row - run.first_row) + 1, window = a.layer.window;
-    uint32_t end = a.bidirectional ? run.sequence_len : next;
-    return {(int)(window && next > window ? min(next - window, end) : 0), (int)end};
+__device__ Range visible_to(const Attention &a, const cria_cuda_step &step, int row) {
+    cria_range visible = step.rows[row].visible[a.mask];
+    return {(int)visible.begin, (int)visible.end};
 }
 
 /* At least one. */
@@ -187,11 +185,11 @@ __global__ void __launch_bounds__(MAX_WARPS *WARP)
     UNROLLED (i, 2) {
         int index = first_query + this_quad() + 8 * i, row = row_of_query(index);
         int head = cache_head * group + index % group;
-        queries[i] = {row, head, visible_to(a, run, row)};
+        queries[i] = {row, head, visible_to(a, step, row)};
         totals[i].start_with_sink(a, head);
     }
-    Range visible = {visible_to(a, run, row_of_query(first_query)).begin,
-                     visible_to(a, run, row_of_query(first_query + TILE_QUERIES - 1)).end};
+    Range visible = {visible_to(a, step, row_of_query(first_query)).begin,
+                     visible_to(a, step, row_of_query(first_query + TILE_QUERIES - 1)).end};
     Range spans = spans_of(visible);
     int split = blockIdx.x % n_splits;
     if (n_splits > 1) spans = {max(spans.begin, split), min(spans.end, split + 1)};
@@ -223,7 +221,7 @@ __global__ void __launch_bounds__(MAX_WARPS *WARP)
 /* Grid (row, head). */
 __global__ void merge_spans(const __grid_constant__ Attention a, const __grid_constant__ cria_cuda_step step) {
     int row = blockIdx.x, head = blockIdx.y, d_value = a.layer.values.len;
-    Range spans = spans_of(visible_to(a, step.runs[step.rows[row].run], row));
+    Range spans = spans_of(visible_to(a, step, row));
     for (int feature = threadIdx.x; feature < d_value; feature += blockDim.x) {
         Softmax total;
         total.start_with_sink(a, head);
@@ -251,7 +249,7 @@ __global__ void attend_in_floats(const __grid_constant__ Attention a, const __gr
     const cria_run &run = step.runs[step.rows[row].run];
     const float *query = static_cast<const float *>(a.queries) + ((size_t)row * a.n_heads + head) * d_key;
     float *out = output_of(a, row, head), *weights = shared<PageWeights>().of;
-    Range visible = visible_to(a, run, row);
+    Range visible = visible_to(a, step, row);
     Softmax total;
     total.start_with_sink(a, head);
     for (int i = this_lane(); i < d_value; i += WARP) out[i] = 0;

@@ -34,8 +34,8 @@ namespace {
 constexpr int PANEL = CRIA_CUDA_PANEL_LEN, BLOCK = CRIA_CUDA_BLOCK_LEN;
 
 /* Grid (row, block), of one warp. */
-template <class Type> __global__ void gather_rows(cria_cuda_gather gather, const cria_cuda_row *rows) {
-    uint32_t index = rows[blockIdx.x].indices[gather.index];
+template <class Type> __global__ void gather_rows(cria_cuda_gather gather, const cria_row *rows) {
+    uint32_t index = cria_row_select(&rows[blockIdx.x], gather.index);
     auto *panel = static_cast<const typename Type::Block *>(gather.table) + (size_t)(index / PANEL) * gridDim.y;
     float *out = gather.out + (size_t)blockIdx.x * gather.width;
     int first = blockIdx.y * BLOCK, output = index % PANEL;
@@ -58,8 +58,8 @@ template <class Type> void gather_by_type(const Launcher &launch, const cria_cud
 }
 
 /* The same two for a matrix without panels: grid (row, block) and (output, block), of one warp. */
-__global__ void gather_plain_rows(cria_cuda_gather gather, const cria_cuda_row *rows) {
-    PlainRow weights(gather.table, rows[blockIdx.x].indices[gather.index]);
+__global__ void gather_plain_rows(cria_cuda_gather gather, const cria_row *rows) {
+    PlainRow weights(gather.table, cria_row_select(&rows[blockIdx.x], gather.index));
     for (int i = blockIdx.y * BLOCK + threadIdx.x; i < min(gather.width, (int)(blockIdx.y + 1) * BLOCK); i += WARP)
         gather.out[(size_t)blockIdx.x * gather.width + i] = weights[i];
 }

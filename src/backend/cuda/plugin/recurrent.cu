@@ -25,7 +25,7 @@ __global__ void convolve(const __grid_constant__ Recurrence r, const __grid_cons
         /* The kept inputs, followed by the run's. */
         auto input = [&](int i) -> float {
             if (i >= n_kept) return row_of(r.inputs[0], run.first_row + i - n_kept)[channel];
-            return run.first_position > 0 ? state[i * width + channel] : 0;
+            return run.first_slot > 0 ? state[i * width + channel] : 0;
         };
         for (int i = 0; i < (int)run.n_rows; i++) {
             float sum = 0;
@@ -54,7 +54,7 @@ __global__ void apply_delta_rule(const __grid_constant__ Recurrence r, const __g
     };
     each_run(r, step, [&](cria_run run, float *state) {
         float *stored = state + (size_t)column * d_key, s[PER_LANE], key[PER_LANE];
-        UNROLLED (i, PER_LANE) s[i] = run.first_position > 0 ? load(stored, i) : 0;
+        UNROLLED (i, PER_LANE) s[i] = run.first_slot > 0 ? load(stored, i) : 0;
         for (uint32_t row = run.first_row; row < run.first_row + run.n_rows; row++) {
             float decay = expf(row_of(r.inputs[LOG_DECAY], row)[head]), recalled = 0, out = 0;
             UNROLLED (i, PER_LANE) {

@@ -23,7 +23,7 @@ struct Call {
     float *out;
 
     __device__ uint32_t position() const {
-        return step.rows[row].indices[CRIA_BY_POSITION];
+        return step.rows[row].position;
     }
 
     /* out[i] = f(i). A thread reads for several before it writes, so that it waits for memory only once. */
@@ -181,8 +181,9 @@ __device__ void spread(const Call &c) {
 /* A warp for each head. */
 __device__ void store_in_cache(const Call &c) {
     const cria_cuda_layer &layer = c.op.layer;
-    uint32_t page = c.step.runs[c.step.rows[c.row].run].pages[layer.pool][c.position() / PAGE];
-    int slot = c.position() % PAGE;
+    const cria_row &row = c.step.rows[c.row];
+    uint32_t page = c.step.runs[row.run].pages[layer.pool][row.slot / PAGE];
+    int slot = row.slot % PAGE;
     float limit = layer.values.type == CRIA_TYPE_F32 ? FLT_MAX : 65000; /* Q8_0 can round a number up. */
     for (int head = this_warp(); head < layer.n_heads; head += count_warps()) {
         Plane keys(layer, layer.keys, page, head), values(layer, layer.values, page, head);
