@@ -16,7 +16,7 @@ typedef struct {
     uint32_t arrival, n_prompt, max_tokens, n_choices, n_prompts;
     uint32_t n_common; /* Its first tokens, which all jobs have alike. */
 
-    cria_request **requests;
+    cria_request *requests[MAX_COPIES];
     uint32_t n_tokens, first_token, last_token, longest_gap; /* The last three are steps after its arrival. */
 } job;
 
@@ -35,7 +35,6 @@ static struct {
 
 static void submit_job(job *j) {
     static cria_token prompt[N_CTX];
-    j->requests = calloc(MAX_COPIES, sizeof *j->requests);
     for (uint32_t copy = 0; copy < cria_max(j->n_prompts, 1); copy++) {
         test_random random = {(j - scene.jobs) * MAX_COPIES + copy};
         for (uint32_t i = 0; i < j->n_prompt; i++)
@@ -132,10 +131,10 @@ static void play(uint32_t n_ctx, job *jobs, size_t n_jobs) {
     scene.longest_ms = 0;
     while (scene.n_arrived < n_jobs) run_until_idle();
     for (job *j = jobs; j < jobs + n_jobs; j++) {
+        CHECK(j->requests[0], "a job has not arrived");
         watch_job(j);
         assert_int_equal(j->n_tokens, j->max_tokens * cria_max(j->n_choices, 1) * cria_max(j->n_prompts, 1));
         for (uint32_t copy = 0; copy < MAX_COPIES; copy++) cria_request_destroy(j->requests[copy]);
-        free(j->requests);
     }
     cria_engine_destroy(scene.engine);
 }
