@@ -75,14 +75,15 @@ static bool layer_slides(cria_builder *b) {
 cria_heads cria_read_heads(cria_builder *b) {
     cria_heads heads = {.n_query = cria_count(b, "attention.head_count")};
     heads.n_kv = cria_count_or(b, "attention.head_count_kv", heads.n_query);
-    heads.window = layer_slides(b) ? cria_count_or(b, "attention.sliding_window", 0) : 0;
+    heads.window = cria_count_or(b, "attention.sliding_window", 0);
+    if (heads.window && !layer_slides(b)) heads.window = 0;
     heads.width = cria_count_or(b, "attention.key_length", cria_max(1, b->d_model / heads.n_query));
     if (heads.window) heads.width = cria_count_or(b, "attention.key_length_swa", heads.width);
     if (heads.width > CRIA_MAX_HEAD_WIDTH) {
         cria_graph_fail(b->g, CRIA_ERR_LIMIT, "a head is %zu wide; the limit is %d", heads.width, CRIA_MAX_HEAD_WIDTH);
         heads.width = 1;
     }
-    heads.options.scale = cria_real_or(b, "attention.scale", 1 / sqrtf((float)heads.width));
+    heads.options.scale = 1 / sqrtf((float)heads.width);
     if (heads.window && b->g->is_encoder)
         cria_graph_fail(b->g, CRIA_ERR_UNSUPPORTED, "cria has no sliding window for attention that is not causal");
     return heads;

@@ -1,6 +1,7 @@
 #include "model/builder.h"
 
 #include "model/model.h"
+#include "text/tokenizer/pipeline.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -19,7 +20,16 @@ static full_name full_key(const cria_builder *b, const char *key) {
     return full;
 }
 
+/* Shared code reads these, but they mean something only in the families whose defaults list them. Converters write some
+ * for other families too, where llama.cpp ignores them: Devstral 2 is a llama with a yarn_log_multiplier. */
+static const char *const FAMILY_KEYS[] = {
+    "attention.sliding_window", "attention.temperature_scale", "expert_weights_norm",
+    "final_logit_softcapping",  "nextn_predict_layers",        "rope.scaling.yarn_log_multiplier",
+};
+
 static const cria_meta_entry *find_setting(const cria_builder *b, const char *key) {
+    for (size_t i = 0; i < CRIA_COUNT(FAMILY_KEYS); i++)
+        if (strcmp(key, FAMILY_KEYS[i]) == 0 && !cria_architecture_default(b->architecture, key)) return NULL;
     return cria_metadata_find(&b->checkpoint->metadata, full_key(b, key).text);
 }
 
@@ -62,7 +72,8 @@ bool cria_flag_or(cria_builder *b, const char *key, bool fallback) {
 float cria_real_or(cria_builder *b, const char *key, float fallback) {
     float value = (float)default_or(b, key, fallback);
     cria_error err;
-    if (cria_metadata_f32(&b->checkpoint->metadata, full_key(b, key).text, &value, &err) != CRIA_OK)
+    if (find_setting(b, key) &&
+        cria_metadata_f32(&b->checkpoint->metadata, full_key(b, key).text, &value, &err) != CRIA_OK)
         cria_graph_fail(b->g, err.status, "%s", err.message);
     if (value < 0)
         cria_graph_fail(b->g, CRIA_ERR_CORRUPT, "%s is %g, but cannot be negative", full_key(b, key).text, value);
@@ -85,6 +96,10 @@ cria_str cria_word_or(cria_builder *b, const char *key, const char *fallback) {
 bool cria_is_per_layer(const cria_builder *b, const char *key) {
     const cria_meta_entry *entry = find_setting(b, key);
     return entry && entry->is_array;
+}
+
+bool cria_may_be_lost(const cria_builder *b, const char *key) {
+    return !find_setting(b, key) && !cria_metadata_find(&b->checkpoint->metadata, CRIA_KEY_PIPELINE);
 }
 
 /* ---- Weights ---- */
@@ -137,7 +152,7 @@ static void read_sizes(cria_builder *b) {
     b->n_vocab = tokens ? tokens->len : cria_count(b, "vocab_size");
     b->d_model = cria_count(b, "embedding_length");
     b->n_blocks = cria_count(b, "block_count");
-    size_t n_draft_blocks = b->architecture->build ? cria_count_or(b, "nextn_predict_layers", 0) : 0;
+    size_t n_draft_blocks = cria_count_or(b, "nextn_predict_layers", 0);
     if (b->n_blocks > CRIA_MAX_LAYERS)
         cria_graph_fail(b->g, CRIA_ERR_LIMIT, "block_count is %zu; the limit is %d", b->n_blocks, CRIA_MAX_LAYERS);
     if (n_draft_blocks >= b->n_blocks)

@@ -36,7 +36,8 @@ cria_status cria_builder_finish(cria_builder *b, cria_graph **out, cria_error *e
 bool cria_next_layer(cria_builder *b, cria_value x);
 
 /* ---- Settings. A key is GGUF's, without the architecture's name. If it is absent, the architecture's default applies,
- * and then the fallback; where there is no fallback, that is an error. ---- */
+ * and then the fallback; where there is no fallback, that is an error. A few keys count only in an architecture that
+ * has a default for them (builder.c). ---- */
 
 size_t cria_count(cria_builder *b, const char *key);
 /* A count can be 0 only if its fallback is. */
@@ -46,6 +47,8 @@ float cria_real_or(cria_builder *b, const char *key, float fallback);
 bool cria_flag_or(cria_builder *b, const char *key, bool fallback);
 cria_str cria_word_or(cria_builder *b, const char *key, const char *fallback);
 bool cria_is_per_layer(const cria_builder *b, const char *key);
+/* True if the key is absent and the file does not come from cria, which leaves out only what a model does not have. */
+bool cria_may_be_lost(const cria_builder *b, const char *key);
 
 /* ---- Weights, such as ("attn_q", ".bias") ---- */
 

@@ -61,6 +61,15 @@ static double pair_turning(cria_builder *b, const cria_rotary *rotary, double ba
            cria_ln(base);
 }
 
+/* llama.cpp's converter stores transformers' attention_factor, which replaces the usual magnitude, under the same key
+ * as attn_factor, which transformers ignores. Models give that one to cancel the usual magnitude, which tells them
+ * apart. */
+static double read_yarn_magnitude(cria_builder *b, double factor) {
+    double usual = cria_yarn_magnitude(factor, 1), stated = cria_real_or(b, "rope.scaling.yarn_attn_factor", 0);
+    if (stated > 0 && fabs(stated * usual - 1) > 1e-4) return stated;
+    return usual / cria_yarn_magnitude(factor, cria_real_or(b, "rope.scaling.yarn_log_multiplier", 0));
+}
+
 /* YaRN (Peng et al. 2023): fast pairs keep their frequency, slow ones are divided by the factor, with a ramp between.
  */
 static void stretch_by_yarn(cria_builder *b, cria_rotary *rotary, double base, double factor) {
@@ -76,8 +85,7 @@ static void stretch_by_yarn(cria_builder *b, cria_rotary *rotary, double base, d
         double ramp = high == low ? (double)i > low : fmin(fmax(((double)i - low) / (high - low), 0), 1);
         rotary->frequencies[i] *= 1 - ramp + ramp / factor;
     }
-    double undone = cria_yarn_magnitude(factor, cria_real_or(b, "rope.scaling.yarn_log_multiplier", 0));
-    rotary->magnitude *= (float)(cria_yarn_magnitude(factor, 1) / undone);
+    rotary->magnitude *= (float)read_yarn_magnitude(b, factor);
 }
 
 cria_rotary cria_read_rotary(cria_builder *b, cria_heads heads, cria_rope_pairing pairing) {

@@ -24,14 +24,17 @@ static cria_value attention(cria_builder *b, cria_value x) {
     return cria_dense(b, cria_attend(b, cria_project_qkv(b, x, heads), heads), "attn_output");
 }
 
-/* A file may have either stage alone. */
+/* llama.cpp's converter drops BERT's pooler, and does not say that DistilBERT, which alone has no segments, uses ReLU.
+ */
 static cria_value classify(cria_builder *b, cria_value x) {
-    if (cria_has_weight(b, "cls", ".weight")) {
-        x = cria_dense(b, x, "cls");
-        x = cria_flag_or(b, "classifier.relu", false) ? cria_clamp(b->g, x, 0, INFINITY)
-                                                      : cria_activate(b->g, x, CRIA_TANH);
-    }
-    return cria_has_weight(b, "cls.output", ".weight") ? cria_dense(b, x, "cls.output") : x;
+    if (!cria_has_weight(b, "cls", ".weight") || !cria_has_weight(b, "cls.output", ".weight"))
+        return cria_graph_fail(b->g, CRIA_ERR_CORRUPT,
+                               "this reranker lacks its pooler, so its scores would be wrong (llama.cpp's converter "
+                               "drops it); use the original model's folder, or convert that with cria");
+    x = cria_dense(b, x, "cls");
+    bool has_relu = cria_flag_or(b, "classifier.relu", !cria_has_weight(b, "token_types", ".weight"));
+    x = has_relu ? cria_clamp(b->g, x, 0, INFINITY) : cria_activate(b->g, x, CRIA_TANH);
+    return cria_dense(b, x, "cls.output");
 }
 
 static void build(cria_builder *b) {

@@ -51,7 +51,9 @@ static void import(cria_importer *im) {
     cria_config_expect(im, "attn_logit_softcapping", "");
     cria_config_expect(im, "use_bidirectional_attention", "false");
     cria_import_decoder_settings(im);
-    cria_import_window(im);
+    size_t period = cria_config_count_or(im, "sliding_window_pattern", 0);
+    if (cria_import_window(im) && !cria_import_sliding_layers(im) && period)
+        cria_set_count(im, "attention.sliding_window_pattern", period);
     cria_import_local_rope(im);
     cria_set_real(im, "attention.scale", 1 / sqrt(cria_config_real(im, "query_pre_attn_scalar")));
     cria_set_real(im, "final_logit_softcapping", cria_config_real_or(im, "final_logit_softcapping", 0));
@@ -73,6 +75,8 @@ static const cria_default DEFAULTS[] = {
     {"rms_norm_eps", 1e-6},
     {"rope_theta", 1e6},
     {"sliding_window", 4096},
+    {"final_logit_softcapping", 0},
+    {"attention.sliding_window", 0},
     {"attention.sliding_window_pattern", 6},
     {0},
 };

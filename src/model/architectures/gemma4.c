@@ -23,6 +23,7 @@ static cria_value cache_keys_and_values(cria_builder *b, cria_value x, cria_head
 
 static cria_value attention(cria_builder *b, cria_value x, latest_caches *caches) {
     cria_heads heads = cria_read_heads(b);
+    heads.options.scale = 1;
     cria_rotary rotary = cria_read_local_or_global_rotary(b, heads);
     cria_value *cache = heads.window ? &caches->sliding : &caches->global;
     cria_value q = cria_project(b, x, "attn_q", heads.n_query, heads.width);
@@ -157,7 +158,7 @@ static void import(cria_importer *im) {
     global_heads global = read_global_heads(im);
     cria_import_decoder_sizes(im);
     cria_import_heads_and_rope(im, global.d_head);
-    cria_import_window(im);
+    if (cria_import_window(im)) cria_import_sliding_layers(im);
     cria_import_local_rope(im);
     import_layer_sizes(im, global.n_kv);
     cria_set_count(im, "attention.key_length_swa", cria_config_head_width(im));
@@ -171,9 +172,14 @@ static void import(cria_importer *im) {
     cria_import_weights(im, cria_decoder_names);
 }
 
-static const cria_default DEFAULTS[] = {
-    {"head_dim", 256},      {"global_head_dim", 512}, {"hidden_size_per_layer_input", 256},
-    {"rms_norm_eps", 1e-6}, {"attention.scale", 1},   {0}};
+static const cria_default DEFAULTS[] = {{"head_dim", 256},
+                                        {"global_head_dim", 512},
+                                        {"hidden_size_per_layer_input", 256},
+                                        {"rms_norm_eps", 1e-6},
+                                        {"partial_rotary_factor", 1},
+                                        {"final_logit_softcapping", 0},
+                                        {"attention.sliding_window", 0},
+                                        {0}};
 
 const cria_architecture cria_gemma4[] = {
     {"gemma4", "gemma4_text", DEFAULTS, import, build},

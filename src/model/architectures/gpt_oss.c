@@ -89,7 +89,7 @@ static void import(cria_importer *im) {
     cria_config_expect(im, "swiglu_limit", "7");
     if (!im->rope) cria_import_fail(im, CRIA_ERR_CORRUPT, "config.json lacks rope_parameters");
     cria_import_decoder_settings(im);
-    cria_import_window(im);
+    if (cria_import_window(im)) cria_import_sliding_layers(im);
     cria_set_count(im, "expert_feed_forward_length", cria_config_count(im, "intermediate_size"));
     cria_import_weights(im, NAMES);
     cria_import_weights(im, cria_decoder_names);
@@ -100,6 +100,7 @@ static const cria_default DEFAULTS[] = {
     {"rms_norm_eps", 1e-5},
     {"rope_theta", 150000},
     {"sliding_window", 128},
+    {"attention.sliding_window", 0},
     {"attention.sliding_window_pattern", 2},
     {"rope.scaling.yarn_truncate", false}, /* As published; llama.cpp's files do not say. */
     {0},

@@ -5,8 +5,15 @@
 
 /* ---- Equations ---- */
 
+/* The first files of Phi-3-mini-4k and Phi-3-medium-4k were converted without it. */
+static bool has_lost_its_window(cria_builder *b) {
+    return cria_may_be_lost(b, "attention.sliding_window") && (b->n_layers == 32 || b->n_layers == 40) &&
+           cria_count(b, "context_length") == 4096;
+}
+
 static cria_value attention(cria_builder *b, cria_value x) {
     cria_heads heads = cria_read_heads(b);
+    if (has_lost_its_window(b)) heads.window = 2047;
     cria_rotary rotary = cria_read_rotary(b, heads, CRIA_ROPE_HALVES);
     cria_qkv p = cria_rotate_qk(b, cria_project_qkv(b, x, heads), &rotary);
     return cria_dense(b, cria_attend(b, p, heads), "attn_output");
@@ -46,6 +53,7 @@ static void import(cria_importer *im) {
 }
 
 static const cria_default DEFAULTS[] = {
-    {"rms_norm_eps", 1e-5}, {"rope_theta", 1e4}, {"original_max_position_embeddings", 4096}, {0}};
+    {"rms_norm_eps", 1e-5},          {"rope_theta", 1e4},          {"original_max_position_embeddings", 4096},
+    {"attention.sliding_window", 0}, {"partial_rotary_factor", 1}, {0}};
 
 const cria_architecture cria_phi3[] = {{"phi3", "phi3", DEFAULTS, import, build}, {0}};

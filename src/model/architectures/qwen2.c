@@ -25,11 +25,12 @@ static void build(cria_builder *b) {
 static void import(cria_importer *im) {
     cria_config_expect(im, "hidden_act", "silu");
     cria_import_decoder_settings(im);
-    cria_import_window(im);
+    cria_import_qwen_window(im);
     cria_import_weights(im, cria_decoder_names);
 }
 
-static const cria_default DEFAULTS[] = {
-    {"rms_norm_eps", 1e-6}, {"rope_theta", 1e4}, {"use_sliding_window", false}, {"max_window_layers", 28}, {0}};
+static const cria_default DEFAULTS[] = {{"rms_norm_eps", 1e-6},          {"rope_theta", 1e4},
+                                        {"use_sliding_window", false},   {"max_window_layers", 28},
+                                        {"attention.sliding_window", 0}, {0}};
 
 const cria_architecture cria_qwen2[] = {{"qwen2", "qwen2", DEFAULTS, import, build}, {0}};

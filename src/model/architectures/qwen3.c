@@ -86,7 +86,7 @@ static void import_reranker(cria_importer *im) {
 static void import_dense(cria_importer *im) {
     cria_config_expect(im, "hidden_act", "silu");
     cria_import_decoder_settings(im);
-    cria_import_window(im);
+    cria_import_qwen_window(im);
     import_reranker(im);
     cria_import_weights(im, cria_decoder_names);
 }
@@ -97,10 +97,15 @@ static void import_mixture(cria_importer *im) {
     cria_set_flag(im, "expert_weights_norm", cria_config_flag_or(im, "norm_topk_prob", false));
 }
 
-static const cria_default DENSE[] = {{"head_dim", 128},         {"rms_norm_eps", 1e-6},
-                                     {"rope_theta", 1e4},       {"use_sliding_window", false},
-                                     {"max_window_layers", 28}, {0}};
-static const cria_default MIXTURE[] = {{"rms_norm_eps", 1e-6}, {"rope_theta", 1e4}, {"use_sliding_window", false}, {0}};
+static const cria_default DENSE[] = {{"head_dim", 128},
+                                     {"rms_norm_eps", 1e-6},
+                                     {"rope_theta", 1e4},
+                                     {"use_sliding_window", false},
+                                     {"max_window_layers", 28},
+                                     {"attention.sliding_window", 0},
+                                     {0}};
+static const cria_default MIXTURE[] = {
+    {"rms_norm_eps", 1e-6}, {"rope_theta", 1e4}, {"use_sliding_window", false}, {"expert_weights_norm", true}, {0}};
 
 const cria_architecture cria_qwen3[] = {
     {"qwen3", "qwen3", DENSE, import_dense, build},

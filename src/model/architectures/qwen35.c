@@ -195,6 +195,7 @@ static const cria_default DEFAULTS[] = {{"head_dim", 256},
                                         {"rope_theta", 1e4},
                                         {"partial_rotary_factor", 0.25},
                                         {"full_attention_interval", 4},
+                                        {"nextn_predict_layers", 0},
                                         {0}};
 
 const cria_architecture cria_qwen35[] = {

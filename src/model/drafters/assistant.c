@@ -20,6 +20,7 @@ static cria_value attention(cria_draft_builder *d, cria_value x) {
     cria_builder *b = &d->own;
     cria_heads heads = cria_read_heads(b);
     cria_rotary rotary = cria_read_local_or_global_rotary(b, heads);
+    heads.options.scale = 1;
     cria_value q = cria_project(b, x, "attn_q", heads.n_query, heads.width);
     q = cria_rotate(b, cria_norm_heads(b, q, heads.width, "attn_q_norm"), &rotary);
     return cria_dense(b, cria_attention(b->g, q, borrow_cache(d, heads), heads.options), "attn_output");
@@ -61,8 +62,12 @@ static void import(cria_importer *im) {
     cria_import_ignore(im, "masked_embedding.");
 }
 
-static const cria_default DEFAULTS[] = {
-    {"head_dim", 256}, {"global_head_dim", 512}, {"rms_norm_eps", 1e-6}, {"attention.scale", 1}, {0}};
+static const cria_default DEFAULTS[] = {{"head_dim", 256},
+                                        {"global_head_dim", 512},
+                                        {"rms_norm_eps", 1e-6},
+                                        {"partial_rotary_factor", 1},
+                                        {"attention.sliding_window", 0},
+                                        {0}};
 
 const cria_drafter_kind cria_gemma4_assistant = {
     {"gemma4-assistant", .defaults = DEFAULTS, .import = import},

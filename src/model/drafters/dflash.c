@@ -75,7 +75,7 @@ static void import_attention(cria_importer *im) {
     cria_config_expect(im, "use_swa", "false");
     cria_config_expect(im, "attention_sink_bias", "false");
     cria_config_expect(im, "attention_value_scale", "1");
-    cria_import_window(im);
+    cria_import_qwen_window(im);
     if (cria_config_flag_or(im, "sliding_window_non_causal", false))
         cria_set_flag(im, "attention.causal_in_block", false);
     const char *key = cria_config_find(im, "causal") ? "causal" : "is_causal";
@@ -100,8 +100,13 @@ static void import(cria_importer *im) {
     cria_import_drafter(im);
 }
 
-static const cria_default DEFAULTS[] = {
-    {"block_size", 16}, {"max_position_embeddings", 32768}, {"rms_norm_eps", 1e-6}, {"rope_theta", 1e4}, {0}};
+static const cria_default DEFAULTS[] = {{"block_size", 16},
+                                        {"max_position_embeddings", 32768},
+                                        {"rms_norm_eps", 1e-6},
+                                        {"rope_theta", 1e4},
+                                        {"partial_rotary_factor", 1},
+                                        {"attention.sliding_window", 0},
+                                        {0}};
 
 const cria_drafter_kind cria_dflash = {
     {"dflash", .defaults = DEFAULTS, .import = import},

@@ -58,8 +58,9 @@ static void import(cria_importer *im) {
 }
 
 /* llama.cpp's converter reorders queries and keys as it does Llama's. */
-static const cria_default DEFAULTS[] = {
-    {"rope.pairs_neighbours", 1}, {"max_position_embeddings", 2048}, {"rms_norm_eps", 1e-6}, {"rope_theta", 1e4}, {0}};
+static const cria_default DEFAULTS[] = {{"rope.pairs_neighbours", 1}, {"max_position_embeddings", 2048},
+                                        {"rms_norm_eps", 1e-6},       {"rope_theta", 1e4},
+                                        {"partial_rotary_factor", 1}, {0}};
 
 const cria_drafter_kind cria_eagle3 = {
     {"eagle3", .defaults = DEFAULTS, .import = import},

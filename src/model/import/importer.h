@@ -64,14 +64,18 @@ void cria_import_decoder_sizes(cria_importer *im);
 void cria_import_heads_and_rope(cria_importer *im, size_t d_head);
 /* Flags the layers whose entry in layer_types is `type`; the others must be "full_attention". False without a list. */
 bool cria_config_layers_of_type(cria_importer *im, const char *type, bool flags[CRIA_MAX_LAYERS]);
-/* The sliding window, if there is one, and the layers that use it. */
-void cria_import_window(cria_importer *im);
+/* The size of the sliding window, which all layers then use. False if there is none. */
+bool cria_import_window(cria_importer *im);
+/* For a family whose layer_types says which layers use it. False without that list. */
+bool cria_import_sliding_layers(cria_importer *im);
+/* Both, as Qwen spells them: with a switch, and with max_window_layers in place of a list. */
+void cria_import_qwen_window(cria_importer *im);
 /* The names of a classifier's outputs, once cls.output is there. */
 void cria_import_labels(cria_importer *im);
 
 /* ---- The rope (rope.c) ---- */
 
-/* Base, width and scaling. */
+/* Base, width and scaling. Only an architecture with a default for partial_rotary_factor turns part of a head. */
 void cria_import_rope(cria_importer *im, size_t d_head);
 /* The base of the sliding layers, for a model that gives them their own. */
 void cria_import_local_rope(cria_importer *im);

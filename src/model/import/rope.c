@@ -84,6 +84,8 @@ void cria_import_rope(cria_importer *im, size_t d_head) {
     if (d_head > CRIA_MAX_HEAD_WIDTH)
         cria_import_fail(im, CRIA_ERR_LIMIT, "a head is %zu wide; the limit is %d", d_head, CRIA_MAX_HEAD_WIDTH);
     if (base <= 1) cria_import_fail(im, CRIA_ERR_CORRUPT, "config.json: rope_theta is %g, but must be above 1", base);
+    if (!cria_architecture_default(im->architecture, "partial_rotary_factor"))
+        cria_config_expect(im, "partial_rotary_factor", "1");
     if (share > 1) cria_import_fail(im, CRIA_ERR_CORRUPT, "config.json: partial_rotary_factor is above 1");
     if (cria_import_failed(im)) return;
 

@@ -98,21 +98,31 @@ bool cria_config_layers_of_type(cria_importer *im, const char *type, bool flags[
     return true;
 }
 
-void cria_import_window(cria_importer *im) {
-    static const char pattern_key[] = "attention.sliding_window_pattern";
+bool cria_import_window(cria_importer *im) {
     size_t window = cria_config_count_or(im, "sliding_window", 0);
-    if (window == 0 || !cria_config_flag_or(im, "use_sliding_window", true)) return;
-    cria_set_count(im, "attention.sliding_window", window);
+    if (window) cria_set_count(im, "attention.sliding_window", window);
+    return window > 0;
+}
 
+static void set_sliding_layers(cria_importer *im, const bool *slides) {
+    cria_set_array(im, "attention.sliding_window_pattern", CRIA_META_BOOL, slides, im->n_blocks);
+}
+
+bool cria_import_sliding_layers(cria_importer *im) {
     bool slides[CRIA_MAX_LAYERS] = {0};
-    if (!cria_config_layers_of_type(im, "sliding_attention", slides)) {
-        size_t period = cria_config_count_or(im, "sliding_window_pattern", 0);
-        size_t first = cria_config_count_or(im, "max_window_layers", 0);
-        if (period) cria_set_count(im, pattern_key, period);
-        if (first == 0) return;
-        for (size_t layer = first; layer < im->n_blocks; layer++) slides[layer] = true;
-    }
-    cria_set_array(im, pattern_key, CRIA_META_BOOL, slides, im->n_blocks);
+    bool is_listed = cria_config_layers_of_type(im, "sliding_attention", slides);
+    if (is_listed) set_sliding_layers(im, slides);
+    return is_listed;
+}
+
+void cria_import_qwen_window(cria_importer *im) {
+    if (!cria_config_flag_or(im, "use_sliding_window", true) || !cria_import_window(im) ||
+        cria_import_sliding_layers(im))
+        return;
+    bool slides[CRIA_MAX_LAYERS] = {0};
+    size_t first = cria_config_count_or(im, "max_window_layers", 0);
+    for (size_t layer = first; layer < im->n_blocks; layer++) slides[layer] = true;
+    if (first > 0) set_sliding_layers(im, slides);
 }
 
 void cria_import_labels(cria_importer *im) {

@@ -5,8 +5,9 @@ import random
 
 import numpy as np
 import pytest
+from files import rewrite
 from forward import convert, logits
-from gguf import GGUFReader, GGUFValueType, GGUFWriter
+from gguf import GGUFReader, GGUFValueType
 from harness import cria
 from tiny_models import CONFIGS, write_folder, write_json
 from tiny_weights import make_weights
@@ -22,25 +23,6 @@ def attempt(model, *flags):
     assert done.returncode in (0, 1), f"exited with {done.returncode}: {message}"
     assert done.returncode == 0 or message.count("\n") == 1, message
     return message if done.returncode else None
-
-
-def rewrite(source, path, keys=None, tensors=None):
-    """Copies a GGUF file of floats with some keys and tensors changed. None removes one."""
-    reader = GGUFReader(source)
-    values = {key: field.contents() for key, field in reader.fields.items() if not key.startswith("GGUF.")}
-    values |= keys or {}
-    writer = GGUFWriter(path, values.pop("general.architecture"))
-    for key, value in values.items():
-        if value is not None and value != []:
-            writer.add_key_value(key, value, GGUFValueType.get_type(value))
-    for name, tensor in ({tensor.name: tensor.data for tensor in reader.tensors} | (tensors or {})).items():
-        if tensor is not None:
-            writer.add_tensor(name, tensor)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return path
 
 
 def ones(*shape):
@@ -63,6 +45,7 @@ def ones(*shape):
         ("llama", {"num_attention_heads": "four"}, "num_attention_heads must be a number"),
         ("llama", {"vocab_size": 10**8}, "vocab_size is 100000000"),
         ("llama", {"tie_word_embeddings": False}, "lm_head.weight is missing"),
+        ("qwen2", {"partial_rotary_factor": 0.5}, "partial_rotary_factor is 0.5"),
         ("gemma3", {"attn_logit_softcapping": 50.0}, "attn_logit_softcapping is 50"),
         ("gemma4-12b", {"use_bidirectional_attention": "all"}, "use_bidirectional_attention is all"),
         ("gemma4-31b", {"per_layer_config": {"2": {"sliding_window": 8}}}, "cannot vary sliding_window by layer"),

@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+from files import assert_refused
 from forward import convert, outputs, relative_error
 from gguf import GGUFReader, dequantize
+from harness import cria
 from llama_cpp_peer import Peer
 from tiny_models import CONFIGS, N_VOCAB, TOKENS, VARIANTS, make_tokenizer, stretched, write_folder
 from tiny_reference import RECORDED, compute, sample
@@ -42,7 +44,6 @@ AS_LLAMA_CPP_RUNS = {
     "gpt-oss-mxfp4": ROUNDED_RAMP,
 }
 AS_ITS_CONVERTER_WRITES = {
-    "llama-yarn-tuned": stretched("yarn", beta_fast=4.0, beta_slow=0.5),
     "mistral": NO_WINDOW,
     "qwen2-window": NO_WINDOW,
     "gemma3-rescaled": {"query_pre_attn_scalar": 64, "sliding_window_pattern": 6},
@@ -96,11 +97,10 @@ def tensor_shapes(path):
 def test_the_converter_of_llama_cpp_writes_the_same_model(name, converted, tmp_path):
     ours = convert(write_folder(name, tmp_path, **AS_ITS_CONVERTER_WRITES.get(name, {})), tmp_path / "ours.gguf", "F32")
     theirs = convert(converted[name], tmp_path / "theirs.gguf", "F32") if name.endswith("mxfp4") else converted[name]
-    got, expected, shapes = outputs(name, theirs), outputs(name, ours), tensor_shapes(ours)
-    if name in ("bert-reranker", "distilbert-reranker"):  # It drops the pooler of one, and the other's ReLU.
-        del expected["scores"]
     if name == "bert-reranker":
-        del shapes["cls.weight"], shapes["cls.bias"]
+        assert_refused(cria("embed", "-m", theirs, "--query", "a", "-p", "b", check=False), "pooler")
+        return
+    got, expected, shapes = outputs(name, theirs), outputs(name, ours), tensor_shapes(ours)
     assert tensor_shapes(theirs) == shapes
     for kind, want in expected.items():
         print(name, kind, relative_error(got[kind], want))

@@ -31,6 +31,25 @@ def read_tensors(path):
     return {tensor.name: tensor for tensor in gguf.GGUFReader(path).tensors}
 
 
+def rewrite(source, path, keys=None, tensors=None):
+    """Copies a GGUF file of floats with some keys and tensors changed. None removes one."""
+    reader = gguf.GGUFReader(source)
+    values = {key: field.contents() for key, field in reader.fields.items() if not key.startswith("GGUF.")}
+    values |= keys or {}
+    writer = gguf.GGUFWriter(path, values.pop("general.architecture"))
+    for key, value in values.items():
+        if value is not None and value != []:
+            writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
+    for name, tensor in ({tensor.name: tensor.data for tensor in reader.tensors} | (tensors or {})).items():
+        if tensor is not None:
+            writer.add_tensor(name, tensor)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
+
+
 def stored(path):
     """Each tensor's type, shape and bytes."""
     return {name: (t.tensor_type, list(t.shape), t.data.tobytes()) for name, t in read_tensors(path).items()}
