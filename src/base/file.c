@@ -17,10 +17,19 @@ bool cria_path_is_folder(const char *path) {
     return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
 }
 
-bool cria_path_is_same(const char *a, const char *b) {
-    struct stat first, second;
-    return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
-           first.st_ino == second.st_ino;
+static struct stat output_file; /* Zeroed unless there is one. */
+
+void cria_file_declare_output(const char *path) {
+    if (stat(path, &output_file) != 0 || !S_ISREG(output_file.st_mode)) output_file = (struct stat){0};
+}
+
+cria_status cria_file_check_input(int descriptor, const char *name, cria_error *err) {
+    struct stat input;
+    if (!output_file.st_mode || fstat(descriptor, &input) != 0 || input.st_dev != output_file.st_dev ||
+        input.st_ino != output_file.st_ino)
+        return CRIA_OK;
+    return cria_fail(err, CRIA_ERR_INVALID, "the output would replace the input %.300s; give the output another name",
+                     name);
 }
 
 static const char *fix_for(int cause) {
@@ -59,6 +68,7 @@ static const char *name_of(const char *path) {
 
 static cria_status read_descriptor(int descriptor, const char *name, size_t max_bytes, cria_buffer *out,
                                    cria_error *err) {
+    CRIA_TRY(cria_file_check_input(descriptor, name, err));
     char chunk[1 << 15];
     for (size_t total = 0;;) {
         ssize_t len = read(descriptor, chunk, sizeof chunk);

@@ -5,8 +5,12 @@
 
 bool cria_path_exists(const char *path);
 bool cria_path_is_folder(const char *path);
-/* True if both lead to one file that exists. */
-bool cria_path_is_same(const char *a, const char *b);
+
+/* For a program that will write `path`, before it reads anything or starts a thread. Whatever then tries to read that
+ * file, by any name, is refused: a model's part, a folder's setting, standard input. */
+void cria_file_declare_output(const char *path);
+/* That refusal, for every reader to ask. */
+cria_status cria_file_check_input(int descriptor, const char *name, cria_error *err);
 
 /* Reports that `action` ("read", "write") failed on `path`, with errno's cause and the usual fix. */
 cria_status cria_file_failure(const char *action, const char *path, cria_error *err);

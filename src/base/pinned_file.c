@@ -161,7 +161,7 @@ static cria_status open_descriptor(cria_pinned_file *file, cria_error *err) {
         return cria_fail(err, CRIA_ERR_INVALID, "%.300s is %s; name an ordinary file", file->path,
                          S_ISDIR(file->opened.st_mode) ? "a folder" : "a pipe or a device");
     file->sample = take_sample(file);
-    return CRIA_OK;
+    return cria_file_check_input(file->descriptor, file->path, err);
 }
 
 cria_status cria_pinned_open(const char *path, cria_pinned_file **out, cria_error *err) {

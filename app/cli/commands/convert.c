@@ -29,9 +29,7 @@ static cria_status run(const cli_line *line, cria_error *err) {
     settings chosen = {0};
     CRIA_TRY(cli_read(line, &GROUP, &chosen, err));
     if (chosen.quant) CRIA_TRY(cria_mix_check(chosen.quant, err));
-    if (cria_path_is_same(input, output))
-        return cria_fail(err, CRIA_ERR_INVALID, "%.300s is the model to convert; give the new file another name",
-                         output);
+    cria_file_declare_output(output);
     cria_source source = {0};
     cria_status status = cria_source_open(&source, input, (cria_source_options){.quant = chosen.quant}, err);
     if (status == CRIA_OK) status = convert(source.checkpoint, output, chosen.n_threads, err);

@@ -158,6 +158,7 @@ static cria_status run(const cli_line *line, cria_error *err) {
     settings s = {.separator = "\n"};
     CRIA_TRY(cli_read(line, &GROUP, &s, err));
     CRIA_TRY(cli_read_vector_settings(line, &s.vectors, err));
+    if (s.output_path) cria_file_declare_output(s.output_path);
     cria_buffer input = {0};
     cli_texts texts = {0};
     cria_status status = cli_read_input(s.text, s.path, "-p or -f", CLI_MAX_CORPUS_BYTES, &input, err);

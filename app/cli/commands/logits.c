@@ -71,6 +71,7 @@ static cria_status run(const cli_line *line, cria_error *err) {
     CRIA_TRY(cli_read(line, &GROUP, &chosen, err));
     CRIA_TRY(cli_read_engine_options(line, 1, &options, err));
     if (!chosen.path) return cria_fail(err, CRIA_ERR_INVALID, "no output was named; give -o logits.npy for example");
+    cria_file_declare_output(chosen.path);
 
     cria_token_array tokens = {0};
     cria_output *output = NULL;

@@ -6,9 +6,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
-import gguf
 import pytest
-from files import assert_refused
+from files import assert_refused, split
 from forward import convert
 from harness import CRIA
 from serving import serve
@@ -25,21 +24,6 @@ def two_folders(name, parent, **settings):
     return write_folder(name, parent / "served", weights, **settings), write_folder(
         name, parent / "other", others, **settings
     )
-
-
-def split(path):
-    reader = gguf.GGUFReader(path)
-    writer = gguf.GGUFWriter(path, "llama", split_max_tensors=8)
-    for key, field in reader.fields.items():
-        if not key.startswith("GGUF.") and key != "general.architecture":
-            writer.add_key_value(key, field.contents(), field.types[0], sub_type=field.types[-1])
-    for tensor in reversed(reader.tensors):  # The table is not in the first part.
-        writer.add_tensor(tensor.name, tensor.data)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return sorted(path.parent.glob("model-0*.gguf"))
 
 
 def stored_as(form, folder):

@@ -50,6 +50,22 @@ def rewrite(source, path, keys=None, tensors=None):
     return path
 
 
+def split(path):
+    """Writes a llama's model.gguf in parts beside it."""
+    reader = gguf.GGUFReader(path)
+    writer = gguf.GGUFWriter(path, "llama", split_max_tensors=8)
+    for key, field in reader.fields.items():
+        if not key.startswith("GGUF.") and key != "general.architecture":
+            writer.add_key_value(key, field.contents(), field.types[0], sub_type=field.types[-1])
+    for tensor in reversed(reader.tensors):  # The table is not in the first part.
+        writer.add_tensor(tensor.name, tensor.data)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return sorted(path.parent.glob("model-0*.gguf"))
+
+
 def stored(path):
     """Each tensor's type, shape and bytes."""
     return {name: (t.tensor_type, list(t.shape), t.data.tobytes()) for name, t in read_tensors(path).items()}
