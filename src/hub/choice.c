@@ -3,6 +3,7 @@
 #include "base/span.h"
 #include "format/gguf.h"
 #include "format/mix.h"
+#include "hub/gguf_roles.h"
 
 #include <fnmatch.h>
 
@@ -27,17 +28,6 @@ bool cria_hub_is_setting(const char *name) {
     return matches_any(name, settings, CRIA_COUNT(settings));
 }
 
-/* Drafters and importance matrices are published beside the model that they serve. */
-typedef enum { NOT_A_MODEL, COMPANION, MODEL } gguf_kind;
-
-static gguf_kind kind_of(const char *name) {
-    static const char *const companions[] = {"*imatrix*", "*mtp-*", "*eagle3-*", "*dflash-*", "*dspark-*"};
-    const char *file = basename(name);
-    if (fnmatch("*.gguf", file, 0) != 0 || strstr(file, "mmproj") || cria_gguf_part_of(name).number != 1)
-        return NOT_A_MODEL;
-    return matches_any(file, companions, CRIA_COUNT(companions)) ? COMPANION : MODEL;
-}
-
 /* As a whole word, so that F16 is not found in BF16, nor Q6_K in Q6_K_L. */
 static bool mentions(const char *name, const char *quant) {
     for (const char *at = name; (at = strcasestr(at, quant)); at++)
@@ -45,24 +35,30 @@ static bool mentions(const char *name, const char *quant) {
     return false;
 }
 
-/* The first such name in alphabetical order, so the order of the listing does not matter. */
-static const char *find_gguf(json_t *files, gguf_kind kind, const char *quant) {
+/* The plainest name, and then the first in alphabetical order, so the order of the listing does not matter. */
+static bool is_preferred(const char *name, const char *other) {
+    size_t n_words = cria_count_drafter_words(name), n_others = cria_count_drafter_words(other);
+    return n_words != n_others ? n_words < n_others : strcmp(name, other) < 0;
+}
+
+static const char *find_gguf(cria_gguf_roles roles, cria_gguf_role role, const char *quant) {
     const char *name, *first = NULL;
     const json_t *entry;
-    json_object_foreach(files, name, entry) {
-        if (kind_of(name) == kind && mentions(name, quant ? quant : "gguf") && (!first || strcmp(name, first) < 0))
+    json_object_foreach(roles.files, name, entry) {
+        if (cria_gguf_role_of(roles, name) == role && mentions(name, quant ? quant : "gguf") &&
+            (!first || is_preferred(name, first)))
             first = name;
     }
     return first;
 }
 
-static cria_status no_such_quant(const cria_repository *repository, json_t *files, gguf_kind kind, const char *quant,
-                                 cria_error *err) {
+static cria_status no_such_quant(const cria_repository *repository, cria_gguf_roles roles, cria_gguf_role role,
+                                 const char *quant, cria_error *err) {
     cria_buffer labels = {0};
     const char *name;
     const json_t *entry;
-    json_object_foreach(files, name, entry) {
-        if (kind_of(name) != kind || labels.len > sizeof err->message) continue;
+    json_object_foreach(roles.files, name, entry) {
+        if (cria_gguf_role_of(roles, name) != role || labels.len > sizeof err->message) continue;
         size_t end = cria_min(cria_gguf_part_of(name).stem_len, strlen(name) - strlen(".gguf")), begin = end;
         while (begin > 0 && !strchr("-./", name[begin - 1])) begin--;
         cria_buffer_printf(&labels, "%s%.*s", labels.len ? ", " : "",
@@ -74,21 +70,32 @@ static cria_status no_such_quant(const cria_repository *repository, json_t *file
     return CRIA_ERR_NOT_FOUND;
 }
 
+static bool has_folder(json_t *files, bool vocab_only) {
+    bool has_weights = json_object_get(files, CRIA_HUB_WEIGHTS) || json_object_get(files, CRIA_HUB_WEIGHT_INDEX);
+    return json_object_get(files, "tokenizer.json") &&
+           (vocab_only || (has_weights && json_object_get(files, "config.json")));
+}
+
+static cria_gguf_role wanted_role(cria_gguf_roles roles, const char *quant, cria_hub_options options) {
+    bool has_model = find_gguf(roles, CRIA_GGUF_MODEL, NULL) || has_folder(roles.files, options.vocab_only);
+    bool is_named = cria_count_drafter_words(quant) && find_gguf(roles, CRIA_GGUF_DRAFTER, quant);
+    bool is_wanted = options.wants_drafter && find_gguf(roles, CRIA_GGUF_DRAFTER, NULL);
+    return !has_model || is_named || is_wanted ? CRIA_GGUF_DRAFTER : CRIA_GGUF_MODEL;
+}
+
 cria_status cria_hub_choose(const cria_repository *repository, const cria_revision *revision, const char *quant,
-                            bool vocab_only, const char **gguf, cria_error *err) {
-    json_t *files = revision->files;
-    gguf_kind kind = find_gguf(files, MODEL, NULL) ? MODEL : COMPANION;
-    *gguf = find_gguf(files, kind, *quant ? quant : "Q4_K_M");
-    if (!*gguf && !*quant) *gguf = find_gguf(files, kind, "Q8_0");
+                            cria_hub_options options, const char **gguf, cria_error *err) {
+    cria_gguf_roles roles = cria_gguf_roles_of(revision->files);
+    cria_gguf_role role = wanted_role(roles, quant, options);
+    *gguf = find_gguf(roles, role, *quant ? quant : "Q4_K_M");
+    if (!*gguf && !*quant) *gguf = find_gguf(roles, role, "Q8_0");
     if (*gguf) return CRIA_OK;
 
-    bool has_weights = json_object_get(files, CRIA_HUB_WEIGHTS) || json_object_get(files, CRIA_HUB_WEIGHT_INDEX);
-    if (json_object_get(files, "tokenizer.json") &&
-        (vocab_only || (has_weights && json_object_get(files, "config.json"))))
+    if (role == CRIA_GGUF_MODEL && has_folder(roles.files, options.vocab_only))
         return *quant ? cria_mix_check(quant, err) : CRIA_OK;
 
-    *gguf = find_gguf(files, kind, NULL);
-    if (*gguf) return *quant ? no_such_quant(repository, files, kind, quant, err) : CRIA_OK;
+    *gguf = find_gguf(roles, role, NULL);
+    if (*gguf) return *quant ? no_such_quant(repository, roles, role, quant, err) : CRIA_OK;
     return cria_fail(err, CRIA_ERR_NOT_FOUND,
                      "%s has neither a GGUF file nor safetensors weights with config.json and tokenizer.json; look for "
                      "a GGUF release of the model",

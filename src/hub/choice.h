@@ -2,6 +2,7 @@
 #pragma once
 
 #include "hub/cache.h"
+#include "hub/hub.h"
 
 #define CRIA_HUB_WEIGHTS "model.safetensors"
 #define CRIA_HUB_WEIGHT_INDEX "model.safetensors.index.json"
@@ -9,7 +10,7 @@
 /* Gives the name of a GGUF file or of its first part, or NULL for the repository's safetensors folder. `quant` may be
  * empty. The name lives as long as the revision. */
 cria_status cria_hub_choose(const cria_repository *repository, const cria_revision *revision, const char *quant,
-                            bool vocab_only, const char **gguf, cria_error *err);
+                            cria_hub_options options, const char **gguf, cria_error *err);
 
 /* True for the files of a safetensors folder that cria reads, apart from the weights. */
 bool cria_hub_is_setting(const char *name);

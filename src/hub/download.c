@@ -17,6 +17,8 @@
 #include <unistd.h>
 
 enum { SHA1_DIGITS = 40, SHA256_DIGITS = 64 };
+/* The hub's storage answers 400 to a request for some tens of gigabytes. Each range costs two round trips. */
+enum { USUAL_RANGE_BYTES = 1 << 30 };
 
 typedef struct {
     const cria_download *download;
@@ -128,7 +130,13 @@ static cria_status receive_from(hub_file *file, uint64_t offset, cria_error *err
                        download->revision->commit);
     for (const unsigned char *c = (const unsigned char *)file->name; *c; c++)
         cria_buffer_printf(&url, isalnum(*c) || strchr("/-_.", *c) ? "%c" : "%%%02X", *c);
-    cria_http_request request = {url.data, file->name, offset, receive, .user = file};
+    cria_http_request request = {url.data,
+                                 file->name,
+                                 offset,
+                                 receive,
+                                 .user = file,
+                                 .size_bytes = file->size_bytes,
+                                 .range_bytes = download->range_bytes ? download->range_bytes : USUAL_RANGE_BYTES};
     cria_status status = url.failed ? cria_no_memory(err) : cria_http_get(download->http, request, err);
     cria_buffer_deinit(&url);
     /* A connection can break after the last byte, and a server refuses to send the empty rest. */

@@ -11,6 +11,7 @@ typedef struct {
     cria_http *http; /* NULL: only what the cache already holds will do. */
     bool recheck;    /* Hash files that are already there, and replace damaged ones. */
     cria_progress progress;
+    uint64_t range_bytes; /* As in cria_hub_options. */
 } cria_download;
 
 /* CRIA_ERR_NOT_FOUND if the revision has no such file, or if it takes a download and there is no `http`. */

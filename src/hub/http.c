@@ -1,6 +1,7 @@
 #include "hub/http.h"
 
 #include "base/file.h"
+#include "base/log.h"
 #include "base/span.h"
 
 #include <ctype.h>
@@ -11,6 +12,7 @@
 #include <unistd.h>
 
 enum { MAX_REDIRECTS = 10, MAX_FRUITLESS_ATTEMPTS = 4, FIRST_WAIT_MS = 250, PATIENCE_S = 60, MAX_TOKEN_BYTES = 4096 };
+enum { MAX_WAIT_S = 600 }; /* The hub counts requests in windows of five minutes. */
 
 static bool has_prefix(const char *text, const char *prefix) {
     return strncasecmp(text, prefix, strlen(prefix)) == 0;
@@ -88,6 +90,7 @@ typedef struct {
     uint64_t offset;     /* Of the next byte to arrive. */
     long code;           /* Of the answer that is arriving. */
     size_t body_bytes;   /* Of that answer so far. */
+    uint64_t reset_s;    /* When that answer says that a spent rate limit is renewed. */
     cria_status stopped; /* By the receiver. */
     bool worth_retrying;
     cria_error *err;
@@ -106,12 +109,28 @@ static void note_next_page(cria_str header, cria_buffer *next_url) {
     cria_buffer_append(next_url, cria_str_slice(header, (size_t)(begin + 1 - header.data), end));
 }
 
+/* RateLimit: "api";r=0;t=55 gives, for each policy, the requests that remain and the seconds until there are more. */
+static void note_rate_limit(cria_str header, uint64_t *reset_s) {
+    char text[512], *rest;
+    snprintf(text, sizeof text, "%.*s", (int)cria_min(header.len, sizeof text), header.data);
+    for (char *policy = strtok_r(text, ",", &rest); policy; policy = strtok_r(NULL, ",", &rest)) {
+        uint64_t n_remaining = 0, seconds = 0;
+        for (const char *at = policy; (at = strchr(at, ';'));) {
+            at += 1 + strspn(at + 1, " ");
+            if (has_prefix(at, "r=")) n_remaining = strtoull(at + 2, NULL, 10);
+            if (has_prefix(at, "t=")) seconds = strtoull(at + 2, NULL, 10);
+        }
+        if (n_remaining == 0) *reset_s = cria_max(*reset_s, seconds);
+    }
+}
+
 static size_t on_header(char *data, size_t size, size_t count, void *user) {
     transfer *t = user;
     cria_str line = {data, size * count};
     curl_easy_getinfo(t->http->curl, CURLINFO_RESPONSE_CODE, &t->code);
     if (t->request.next_url && is_success(t->code) && line.len > strlen("Link:") && has_prefix(data, "Link:"))
         note_next_page(line, t->request.next_url);
+    if (line.len > strlen("RateLimit:") && has_prefix(data, "RateLimit:")) note_rate_limit(line, &t->reset_s);
     return line.len;
 }
 
@@ -143,14 +162,25 @@ static bool is_at_hub(const transfer *t) {
     return cria_str_equal(origin_of(t->url.data), origin_of(t->http->endpoint.data));
 }
 
+static bool sends_token(const transfer *t) {
+    return t->http->authorization.len && !t->http->token_is_refused && is_at_hub(t);
+}
+
+static bool goes_by_ranges(const transfer *t) {
+    return t->request.size_bytes > t->request.range_bytes && t->offset < t->request.size_bytes;
+}
+
 static CURLcode perform(transfer *t) {
     CURL *curl = t->http->curl;
-    char range[32];
-    snprintf(range, sizeof range, "%" PRIu64 "-", t->offset);
+    char range[48];
+    int len = snprintf(range, sizeof range, "%" PRIu64 "-", t->offset);
+    if (goes_by_ranges(t))
+        snprintf(range + len, sizeof range - (size_t)len, "%" PRIu64,
+                 cria_min(t->offset + t->request.range_bytes, t->request.size_bytes) - 1);
     struct curl_slist authorization = {.data = t->http->authorization.data};
     curl_easy_setopt(curl, CURLOPT_URL, t->url.data);
-    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, authorization.data && is_at_hub(t) ? &authorization : NULL);
-    curl_easy_setopt(curl, CURLOPT_RANGE, t->offset ? range : NULL);
+    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, sends_token(t) ? &authorization : NULL);
+    curl_easy_setopt(curl, CURLOPT_RANGE, t->offset || goes_by_ranges(t) ? range : NULL);
     curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_header);
     curl_easy_setopt(curl, CURLOPT_HEADERDATA, t);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_body);
@@ -159,6 +189,7 @@ static CURLcode perform(transfer *t) {
     curl_easy_setopt(curl, CURLOPT_XFERINFODATA, t);
     t->code = 0;
     t->body_bytes = 0;
+    t->reset_s = 0;
     return curl_easy_perform(curl);
 }
 
@@ -172,7 +203,20 @@ static cria_status connection_failure(transfer *t, CURLcode result) {
                      untrusted ? "name your certificates in SSL_CERT_FILE" : "check the network and run it again");
 }
 
+static uint64_t asked_wait_s(const transfer *t) {
+    curl_off_t retry_after_s = 0;
+    curl_easy_getinfo(t->http->curl, CURLINFO_RETRY_AFTER, &retry_after_s);
+    return cria_max(t->reset_s, retry_after_s > 0 ? (uint64_t)retry_after_s : 0);
+}
+
 static cria_status refusal(transfer *t) {
+    t->worth_retrying = t->code == 429 || t->code >= 500;
+    if (t->worth_retrying && asked_wait_s(t) > MAX_WAIT_S) {
+        t->worth_retrying = false;
+        return cria_fail(t->err, CRIA_ERR_IO,
+                         "cannot get %.200s: %.*s answered HTTP %ld; try again in %" PRIu64 " minutes",
+                         t->request.subject, CRIA_STR_ARG(host_of(t->url.data)), t->code, asked_wait_s(t) / 60 + 1);
+    }
     /* The hub answers alike for what does not exist and for what is private. */
     bool denied = t->code == 401 || t->code == 403, absent = denied || t->code == 404;
     const char *fix = "try again later";
@@ -181,7 +225,6 @@ static cria_status refusal(transfer *t) {
         fix = "check the name, that your token is valid, and that you have accepted the model's terms";
     else if (denied)
         fix = "check the name, and set HF_TOKEN if the model is private or gated";
-    t->worth_retrying = t->code == 429 || t->code >= 500;
     return cria_fail(t->err, absent ? CRIA_ERR_NOT_FOUND : CRIA_ERR_IO, "cannot get %.200s: %.*s answered HTTP %ld; %s",
                      t->request.subject, CRIA_STR_ARG(host_of(t->url.data)), t->code, fix);
 }
@@ -215,28 +258,48 @@ static cria_status attempt(transfer *t) {
                      t->request.subject, MAX_REDIRECTS);
 }
 
+/* The hub refuses a token that has expired or was revoked even where it needs none. */
+static cria_status attempt_with_or_without_token(transfer *t) {
+    cria_status status = attempt(t);
+    if (status == CRIA_OK || t->code != 401 || !sends_token(t)) return status;
+    t->http->token_is_refused = true;
+    status = attempt(t);
+    if (status == CRIA_OK || t->worth_retrying)
+        cria_log(CRIA_LOG_WARNING,
+                 "the hub refuses your access token, so cria goes on without it; set HF_TOKEN or log in again");
+    return status;
+}
+
 /* Waits twice as long each time, or as long as the server asks. */
 static cria_status back_off(transfer *t, int n_failures) {
     enum { TICK_MS = 50 };
-    curl_off_t asked_s = 0;
-    curl_easy_getinfo(t->http->curl, CURLINFO_RETRY_AFTER, &asked_s);
-    size_t wait_ms = cria_max(n_failures ? FIRST_WAIT_MS << (n_failures - 1) : 0,
-                              asked_s > 0 ? 1000 * cria_min((size_t)asked_s, PATIENCE_S) : 0);
+    uint64_t asked_s = is_success(t->code) ? 0 : cria_min(asked_wait_s(t), MAX_WAIT_S);
+    if (asked_s)
+        cria_log(CRIA_LOG_WARNING, "%.*s %s; waiting %" PRIu64 " s, as it asks", CRIA_STR_ARG(host_of(t->url.data)),
+                 t->code == 429 ? "has had too many requests" : "is busy", asked_s);
+    size_t wait_ms = cria_max(n_failures ? FIRST_WAIT_MS << (n_failures - 1) : 0, 1000 * asked_s);
     for (size_t waited_ms = 0; waited_ms < wait_ms && report_silence(t) == CRIA_OK; waited_ms += TICK_MS)
         usleep(1000 * TICK_MS);
     return t->stopped;
 }
 
+/* The next range, or else all that is left. */
+static cria_status get_with_retries(transfer *t) {
+    uint64_t furthest = t->offset;
+    cria_status status;
+    for (int n_fruitless = 0; (status = attempt_with_or_without_token(t)) != CRIA_OK && t->worth_retrying;) {
+        n_fruitless = t->offset > furthest ? 0 : n_fruitless + 1;
+        furthest = cria_max(furthest, t->offset);
+        if (n_fruitless == MAX_FRUITLESS_ATTEMPTS || (status = back_off(t, n_fruitless)) != CRIA_OK) break;
+    }
+    return status;
+}
+
 cria_status cria_http_get(cria_http *http, cria_http_request request, cria_error *err) {
     transfer t = {http, request, .offset = request.offset, .err = err};
     if (request.next_url) cria_buffer_truncate(request.next_url, 0);
-    uint64_t furthest = t.offset;
-    cria_status status;
-    for (int n_fruitless = 0; (status = attempt(&t)) != CRIA_OK && t.worth_retrying;) {
-        n_fruitless = t.offset > furthest ? 0 : n_fruitless + 1;
-        furthest = cria_max(furthest, t.offset);
-        if (n_fruitless == MAX_FRUITLESS_ATTEMPTS || (status = back_off(&t, n_fruitless)) != CRIA_OK) break;
-    }
+    cria_status status = get_with_retries(&t);
+    while (status == CRIA_OK && t.code == 206 && t.body_bytes > 0 && goes_by_ranges(&t)) status = get_with_retries(&t);
     cria_buffer_deinit(&t.url);
     return status;
 }

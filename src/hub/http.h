@@ -8,6 +8,7 @@ typedef struct {
     void *curl;
     cria_buffer endpoint;      /* Without a final slash. */
     cria_buffer authorization; /* A header line, or empty. */
+    bool token_is_refused;     /* The hub answered 401 to it, so it is sent no more. */
 } cria_http;
 
 /* Reads the endpoint and the token from the environment. `token_path` may name no file. */
@@ -22,8 +23,11 @@ typedef struct {
     cria_status (*receive)(void *user, uint64_t offset, cria_str bytes, cria_error *err);
     void *user;
     cria_buffer *next_url; /* Optional: gets the link to the answer's next page, or is emptied. */
+    /* Optional: a body of this size is asked for in ranges, if it is longer than one. */
+    uint64_t size_bytes, range_bytes;
 } cria_http_request;
 
 /* Follows redirects. When the connection breaks or the server is busy, it asks again for the rest, and gives up with
- * CRIA_ERR_IO after a few attempts that bring nothing new. */
+ * CRIA_ERR_IO after a few attempts that bring nothing new. It waits out a rate limit, and goes on without a token that
+ * the hub refuses; the user is told of both. */
 cria_status cria_http_get(cria_http *http, cria_http_request request, cria_error *err);

@@ -63,9 +63,10 @@ static cria_status gather_folder(const cria_download *download, bool vocab_only,
 
 /* Makes the snapshot hold the whole model. Without `http` that succeeds only if the cache has it all. */
 static cria_status gather(const fetch *f, const cria_revision *revision, cria_http *http, cria_error *err) {
-    cria_download download = {&f->repository, revision, http, http && f->options.refresh, f->options.progress};
+    cria_download download = {&f->repository,        revision, http, http && f->options.refresh, f->options.progress,
+                              f->options.range_bytes};
     const char *gguf;
-    CRIA_TRY(cria_hub_choose(&f->repository, revision, f->quant, f->options.vocab_only, &gguf, err));
+    CRIA_TRY(cria_hub_choose(&f->repository, revision, f->quant, f->options, &gguf, err));
     CRIA_TRY(gguf ? gather_gguf(&download, gguf, err) : gather_folder(&download, f->options.vocab_only, err));
     cria_path path = cria_snapshot_path(&f->repository, revision, gguf ? gguf : "");
     snprintf(f->out->path, sizeof f->out->path, "%s", path.text);

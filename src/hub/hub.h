@@ -8,6 +8,8 @@
 typedef struct {
     bool vocab_only;        /* Leave a safetensors model's weights on the hub. */
     bool refresh;           /* Ask the hub for its latest revision, and check cached files against their hashes. */
+    bool wants_drafter;     /* Take a drafter that is published beside a model, if there is one. */
+    uint64_t range_bytes;   /* The most to ask for in one request. 0: 1 GiB. */
     cria_progress progress; /* `what` is the name of the file that is arriving. */
 } cria_hub_options;
 

@@ -185,6 +185,13 @@ static const cli_flag DRAFT_FLAGS[] = {
 const cli_group cli_draft_group = {"Drafting (it changes the speed, never the text)", DRAFT_FLAGS,
                                    CRIA_COUNT(DRAFT_FLAGS)};
 
+/* Another repository's model may itself be meant as the drafter, although it has one beside it. */
+static bool wants_drafter_beside_model(const char *name, const char *targets_name, const char *spec_type) {
+    if (spec_type && strstr(spec_type, "draft-")) return !strstr(spec_type, "draft-simple");
+    size_t len = strcspn(name, ":");
+    return targets_name && strcspn(targets_name, ":") == len && strncmp(name, targets_name, len) == 0;
+}
+
 /* Afterwards the options may borrow from `found`. */
 static cria_status read_drafting(const cli_line *line, cria_engine_options *options, cria_hub_model *found,
                                  cria_error *err) {
@@ -193,7 +200,12 @@ static cria_status read_drafting(const cli_line *line, cria_engine_options *opti
     *options = settings.options;
     if (!settings.hub_name) return CRIA_OK;
     if (options->draft_path) return cria_fail(err, CRIA_ERR_INVALID, "-md and -hfd both name a drafter; give only one");
-    CRIA_TRY(cria_hub_fetch(settings.hub_name, (cria_hub_options){.progress = cli_progress()}, found, err));
+    cli_model_choice target = {0};
+    CRIA_TRY(cli_read(line, &cli_model_group, &target, err));
+    cria_hub_options fetching = {.wants_drafter =
+                                     wants_drafter_beside_model(settings.hub_name, target.hub_name, options->spec_type),
+                                 .progress = cli_progress()};
+    CRIA_TRY(cria_hub_fetch(settings.hub_name, fetching, found, err));
     options->draft_path = found->path;
     if (!options->draft_quant && found->quant[0]) options->draft_quant = found->quant;
     return CRIA_OK;

@@ -11,8 +11,10 @@ from pathlib import Path
 import huggingface_hub
 import pytest
 from files import assert_refused, limit_file_size, run_on_small_disk
+from forward import convert
 from harness import CRIA, SMOL, cria, tool
-from mock_hub import REPO, Fault, MockHub
+from mock_hub import REPO, STALE_TOKEN, Fault, MockHub
+from tiny_drafters import write_pair
 from tiny_models import write_folder
 
 WEIGHTS = random.Random(1).randbytes(300_000)
@@ -105,6 +107,42 @@ def test_a_folder_gets_what_cria_reads_and_no_more(hub):
 def test_choosing_a_gguf_file(hub, names, quant, chosen):
     hub.files = {name: name.encode() for name in names}
     assert content_of(fetch(REPO + quant).parent) == {chosen: chosen.encode()}
+
+
+# Sizes are in proportion to published ones.
+BESIDE = {"N-Q4_0.gguf": 700, "N-Q8_0.gguf": 1270, "MTP/N-Q8_0-MTP.gguf": 46, "MTP/N-Q4_K_M-MTP.gguf": 30}
+WITHIN = {"N-mtp-IQ1_S.gguf": 350, "N-mtp-Q4_K_M.gguf": 740, "N-mtp-Q8_0.gguf": 1270}
+IN_PARTS = {"N-MTP-Q8_0-00001-of-00002.gguf": 1, "N-MTP-Q8_0-00002-of-00002.gguf": 1270}
+
+
+@pytest.mark.parametrize(
+    "sizes, quant, model, drafter",
+    [
+        (BESIDE, "", "N-Q8_0.gguf", "N-Q4_K_M-MTP.gguf"),
+        (BESIDE, ":Q8_0", "N-Q8_0.gguf", "N-Q8_0-MTP.gguf"),
+        (BESIDE, ":Q8_0-MTP", "N-Q8_0-MTP.gguf", "N-Q8_0-MTP.gguf"),
+        ({"N-Q4_0.gguf": 700, "N-Q8_0-MTP.gguf": 300}, "", "N-Q4_0.gguf", "N-Q8_0-MTP.gguf"),
+        ({"N-Q8_0.gguf": 1270, "N-DFlash-Q8_0.gguf": 150}, "", "N-Q8_0.gguf", "N-DFlash-Q8_0.gguf"),
+        (WITHIN | {"MTP/N-mtp-Q4_K_M.gguf": 30}, "", "N-mtp-Q4_K_M.gguf", "N-mtp-Q4_K_M.gguf"),
+        (WITHIN | {"N-mtp-Q8_0-head.gguf": 300}, ":Q8_0", "N-mtp-Q8_0.gguf", "N-mtp-Q8_0-head.gguf"),
+        ({"q-mtp-Q8_0.gguf": 1270, "mtp-q-mtp-Q8_0.gguf": 46}, "", "q-mtp-Q8_0.gguf", "mtp-q-mtp-Q8_0.gguf"),
+        (IN_PARTS | {"N-Q4_0.gguf": 700}, ":Q8_0", min(IN_PARTS), min(IN_PARTS)),
+        ({"N-MTP-Q8_0.gguf": 1300, "N-Q8_0.gguf": 1270}, "", "N-Q8_0.gguf", "N-Q8_0.gguf"),
+        ({"N.imatrix.gguf": 2, "z-imatrix-Q2_K.gguf": 400}, "", "z-imatrix-Q2_K.gguf", "z-imatrix-Q2_K.gguf"),
+    ],
+)
+def test_a_drafter_is_not_taken_for_the_model(hub, sizes, quant, model, drafter):
+    hub.files = {name: bytes(size) for name, size in sizes.items()}
+    path = fetch(REPO + quant)
+    assert (path.name, fetch(REPO + quant, "drafter").name) == (model, drafter)
+    assert path.stat().st_size == sizes.get(model, 46)
+
+
+def test_nor_is_it_for_a_type_that_only_it_has_or_beside_a_folder(hub):
+    hub.files = {name: bytes(size) for name, size in BESIDE.items()}
+    refused("no Q4_K_M file", "Q4_0, Q8_0", name=REPO + ":Q4_K_M")
+    hub.commit, hub.files = "b" * 40, SETTINGS | {"model.safetensors": WEIGHTS, "mtp-N-Q8_0.gguf": b"head"}
+    assert pull().is_dir()
 
 
 def test_all_parts_of_a_split_file(hub):
@@ -206,6 +244,57 @@ def test_a_cut_after_the_last_byte_loses_nothing(hub):
 def test_a_server_that_is_busy_and_ignores_ranges(hub):
     hub.faults = [Fault(cut_after=40_000), Fault(status=503), Fault(ignore_range=True)]
     assert pull().read_bytes() == WEIGHTS and len(hub.ranges()) == 3
+
+
+@pytest.mark.parametrize(
+    "status, headers",
+    [
+        (429, {"RateLimit": '"api";r=0;t=2'}),
+        (429, {"ratelimit": '"pages";r=7;t=200, "api"; t=2; r=0', "RateLimit-Policy": '"api";q=500;w=300'}),
+        (503, {"Retry-After": "2", "RateLimit": '"api";r=499;t=200'}),
+    ],
+)
+def test_a_wait_that_the_hub_asks_for_is_kept_and_announced(hub, status, headers):
+    hub.refusals, start = [(status, headers)], time.monotonic()
+    done = cria("pull", REPO, timeout=60)
+    assert time.monotonic() - start >= 2 and b"waiting 2 s" in done.stderr
+
+
+def test_a_wait_past_the_limit_is_left_to_the_user(hub):
+    hub.refusals = [(429, {"RateLimit": '"api";r=0;t=3590'})]
+    refused("429", "try again in 60 minutes", timeout=60)
+    assert len(hub.requests) == 1
+
+
+def test_a_file_too_large_for_one_answer_comes_in_ranges(hub):
+    hub.most_bytes, hub.faults = 120_000, [Fault(), Fault(cut_after=30_000), Fault(status=503)]
+    assert fetch(REPO, 120_000).read_bytes() == WEIGHTS
+    starts_and_ends = [(0, 119_999), (120_000, 239_999), (150_000, 269_999), (150_000, 269_999), (270_000, 299_999)]
+    assert hub.ranges() == [f"bytes={start}-{end}" for start, end in starts_and_ends]
+
+
+def test_or_whole_from_a_server_that_ignores_them(hub):
+    hub.faults = [Fault(), Fault(ignore_range=True)]
+    assert fetch(REPO, 120_000).read_bytes() == WEIGHTS and len(hub.ranges()) == 2
+
+
+def test_a_range_is_a_gibibyte(hub):
+    entry = hub.describe("m.gguf") | {"size": 2**30 + 1}
+    hub.overrides[f"/api/models/{REPO}/tree/{hub.commit}"] = 200, json.dumps([entry]).encode(), {}
+    hub.faults = [Fault(status=404)]
+    refused("m.gguf", "404")
+    assert hub.ranges() == [f"bytes=0-{2**30 - 1}"]
+
+
+def test_a_stale_token_does_not_stand_in_the_way_of_a_public_model(hub, cache):
+    cache.mkdir(parents=True)
+    (cache.parent / "token").write_text(STALE_TOKEN)
+    done = cria("pull", REPO)
+    assert Path(done.stdout.decode().strip()).read_bytes() == WEIGHTS
+    assert done.stderr.count(b"refuses your access token") == 1 and STALE_TOKEN.encode() not in done.stderr
+    assert sum("Authorization" in request.headers for request in hub.requests) == 1
+    hub.token = "hf_secret"
+    refused("401", "your token is valid")
 
 
 def test_a_failed_download_leaves_no_model_and_continues_later(hub, cache):
@@ -401,3 +490,16 @@ def test_a_drafter_comes_from_the_hub_too(hub, tmp_path):
     flags = ["run", "-m", folder, "--raw", "-p", "abc", "-n", 12, "--seed", 1, "--ignore-eos"]
     drafted = cria(*flags, "-hfd", REPO, "--spec-draft-n-min", 2, "--spec-draft-n-max", 2)
     assert drafted.stdout == cria(*flags, "--spec-type", "none").stdout and b"7 of 7 drafted" in drafted.stderr
+
+
+def test_a_repository_gives_both_a_model_and_the_drafter_beside_it(hub, tmp_path):
+    pair = write_pair("eagle3", tmp_path)
+    names = {"target": "N-Q8_0.gguf", "drafter": "EAGLE3/N-Q8_0.gguf"}
+    hub.files = {name: convert(pair[part], tmp_path / part, "Q8_0").read_bytes() for part, name in names.items()}
+    flags = ["--raw", "-p", "abc", "-n", 8, "--ignore-eos", "--spec-draft-n-min", 2, "--spec-draft-n-max", 2]
+    cria("run", "-hf", REPO, "-hfd", f"{REPO}:Q8_0", *flags)
+    assert [
+        name
+        for name in names.values()
+        if any(request.path.endswith(f"{hub.commit}/{name}") for request in hub.requests)
+    ] == list(names.values())

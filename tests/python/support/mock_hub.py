@@ -10,6 +10,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 REPO = "owner/model"
 PAGE_LEN = 3
+STALE_TOKEN = "hf_stale"
 
 
 def is_large(name):
@@ -50,6 +51,11 @@ class Handler(BaseHTTPRequestHandler):
             self.send_file(hub.files[hub.links.pop(path)], hub.faults.pop(0) if hub.faults else Fault())
         elif path.startswith(("/old/name/", "/api/models/old/name/")):
             self.answer(307, Location=self.path.replace("old/name", REPO))
+        elif hub.refusals:
+            status, headers = hub.refusals.pop(0)
+            self.answer(status, b"later", **headers)
+        elif self.headers["Authorization"] == f"Bearer {STALE_TOKEN}":
+            self.answer(401, b"Invalid credentials")
         elif REPO not in path or (hub.token and self.headers["Authorization"] != f"Bearer {hub.token}"):
             self.answer(401, b"no")
         elif path in hub.overrides:
@@ -96,15 +102,19 @@ class Handler(BaseHTTPRequestHandler):
     def send_file(self, content, fault):
         if fault.status:
             return self.answer(fault.status, b"busy")
-        start = 0 if fault.ignore_range else int(self.headers.get("Range", "bytes=0-")[6:-1])
         content = content if fault.content is None else fault.content
+        asked = None if fault.ignore_range else self.headers["Range"]
+        first, last = (asked or "bytes=0-")[6:].split("-")
+        start, end = int(first), min(int(last or len(content)) + 1, len(content))
         if start and start >= len(content):
             return self.answer(416)
-        headers = {"Content-Range": f"bytes {start}-{len(content) - 1}/{len(content)}"} if start else {}
-        self.answer(206 if start else 200, content[start:], fault.pause_after or fault.cut_after, **headers)
+        if end - start > self.server.hub.most_bytes and not fault.ignore_range:
+            return self.answer(400, b"<h1>400</h1>")
+        headers = {"Content-Range": f"bytes {start}-{end - 1}/{len(content)}"} if asked else {}
+        self.answer(206 if asked else 200, content[start:end], fault.pause_after or fault.cut_after, **headers)
         if fault.pause_after:
             self.server.hub.resume.wait(30)
-            self.wfile.write(content[start + fault.pause_after :])
+            self.wfile.write(content[start + fault.pause_after : end])
 
 
 class Server(ThreadingHTTPServer):
@@ -122,6 +132,8 @@ class MockHub:
         self.files, self.links, self.overrides = {}, {}, {}
         self.faults, self.requests = [], []
         self.cut_once = []  # For each of these, the next answer whose path has it ends halfway.
+        self.refusals = []  # The status and the headers of the next answers of the hub itself.
+        self.most_bytes = 1 << 40  # That the storage sends in one answer.
         self.commit, self.token = "a" * 40, None
         self.resume = threading.Event()
         self.api, self.storage = Server(self), Server(self)
