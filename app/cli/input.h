@@ -11,7 +11,15 @@ enum {
 /* Call it before reading standard input, so that waiting for a terminal does not look like a hang. */
 void cli_announce_reading(void);
 
-/* Fills an empty buffer with `text`, or else with the file at `path`, or else with standard input. A file loses its
- * byte order mark, its carriage returns and one final newline. Refuses both `text` and `path`, naming `flags`. */
-cria_status cli_read_input(const char *text, const char *path, const char *flags, size_t max_bytes, cria_buffer *out,
-                           cria_error *err);
+typedef struct {
+    const char *text, *path; /* At most one of them. With neither, standard input is read. */
+    const char *flags;       /* Those that set the two, for messages. */
+    const char *joint;       /* If set, text that is piped in beside either follows it, after this. */
+    bool is_list;            /* Of lines, so every carriage return ends one. */
+    size_t max_bytes;
+} cli_input;
+
+/* Fills an empty buffer. A file loses its byte order mark and one final line end, and its line ends become LF. */
+cria_status cli_read_input(cli_input input, cria_buffer *out, cria_error *err);
+/* Turns CRLF and a lone CR into LF. */
+void cli_unify_line_ends(cria_buffer *text);

@@ -161,7 +161,13 @@ static cria_status run(const cli_line *line, cria_error *err) {
     if (s.output_path) cria_file_declare_output(s.output_path);
     cria_buffer input = {0};
     cli_texts texts = {0};
-    cria_status status = cli_read_input(s.text, s.path, "-p or -f", CLI_MAX_CORPUS_BYTES, &input, err);
+    cli_input source = {s.text,
+                        s.path,
+                        "-p or -f",
+                        .joint = *s.separator ? s.separator : "\n\n",
+                        .is_list = strchr(s.separator, '\n') && !strchr(s.separator, '\r'),
+                        .max_bytes = CLI_MAX_CORPUS_BYTES};
+    cria_status status = cli_read_input(source, &input, err);
     if (status == CRIA_OK) status = split_texts(cria_buffer_view(&input), cria_str_of(s.separator), &texts, err);
     if (status == CRIA_OK) status = embed_and_write(line, &s, (cria_str_span){texts.data, texts.len}, err);
     cria_free(texts.data);

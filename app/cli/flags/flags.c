@@ -2,6 +2,7 @@
 
 #include "cli/terminal.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -72,10 +73,27 @@ void cli_note_unknown_variables(const cli_command *command) {
     }
 }
 
+static cria_str spelling_in(const char *argument) {
+    return (cria_str){argument, strncmp(argument, "--", 2) == 0 ? strcspn(argument, "=") : strlen(argument)};
+}
+
+/* As opposed to a negative number. */
+static bool looks_like_a_flag(const char *argument) {
+    return argument[0] == '-' && (argument[1] == '-' || isalpha((unsigned char)argument[1]));
+}
+
+static cria_str long_name_of(const cli_flag *flag) {
+    cria_str rest = cria_str_of(flag->names), name = rest;
+    while (cli_next_item(&rest, &name))
+        if (cria_str_starts_with(name, cria_str_of("--"))) break;
+    return name;
+}
+
 /* Moves *index on to the flag's value, if that is an argument of its own. */
 static cria_status match_flag(cli_line *line, int argc, char **argv, int *index, cria_error *err) {
-    const char *argument = argv[*index], *equals = argument[1] == '-' ? strchr(argument, '=') : NULL;
-    cria_str spelling = {argument, equals ? (size_t)(equals - argument) : strlen(argument)};
+    const char *argument = argv[*index], *next = *index + 1 < argc ? argv[*index + 1] : NULL;
+    cria_str spelling = spelling_in(argument);
+    const char *equals = argument[spelling.len] ? argument + spelling.len : NULL;
     const cli_flag *flag = find_flag(line->command, spelling);
     if (!flag)
         return cria_fail(err, CRIA_ERR_INVALID, "%.*s is not a flag of this command; 'cria %s --help' lists them",
@@ -83,8 +101,15 @@ static cria_status match_flag(cli_line *line, int argc, char **argv, int *index,
     if (equals && (flag->parse == cli_parse_negation || !flag->parse))
         return cria_fail(err, CRIA_ERR_INVALID, "%.*s takes no value", CRIA_STR_ARG(spelling));
     if (equals || !flag->value) return add_match(line, (cli_match){flag, spelling, equals ? equals + 1 : "on"}, err);
-    if (*index + 1 == argc)
+    /* Some of llama.cpp's flags, such as -fa, take a value in one of its releases and none in another. */
+    if (!cli_is_offered(flag) && (!next || looks_like_a_flag(next)))
+        return add_match(line, (cli_match){flag, spelling, "on"}, err);
+    if (!next)
         return cria_fail(err, CRIA_ERR_INVALID, "%s needs a value, as in %s %s", argument, argument, flag->value);
+    if (find_flag(line->command, spelling_in(next)))
+        return cria_fail(err, CRIA_ERR_INVALID,
+                         "%s needs a value, but the flag %.200s follows it; if that is the value, write %.*s=%.200s",
+                         argument, next, CRIA_STR_ARG(long_name_of(flag)), next);
     return add_match(line, (cli_match){flag, spelling, argv[++*index]}, err);
 }
 

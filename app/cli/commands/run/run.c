@@ -1,3 +1,4 @@
+#include "base/file.h"
 #include "cli/commands.h"
 #include "cli/commands/run/conversation.h"
 #include "cli/commands/run/stream.h"
@@ -24,7 +25,8 @@ typedef struct {
 #define FIELD(name) offsetof(settings, name)
 
 static const cli_flag FLAGS[] = {
-    {"-p, --prompt", "TEXT", cli_parse_text, FIELD(prompt_text), NULL, "Answer this and exit."},
+    {"-p, --prompt", "TEXT", cli_parse_text, FIELD(prompt_text), NULL,
+     "Answer this and exit. Piped text follows it, after a blank line."},
     {"-f, --file", "FILE", cli_parse_text, FIELD(prompt_path), NULL, "Answer this file's text and exit."},
     {"-sys, --system-prompt", "TEXT", cli_parse_text, FIELD(system_text), NULL, "Tell the model how to behave."},
     {"-sysf, --system-prompt-file", "FILE", cli_parse_text, FIELD(system_path), NULL, "The same, from a file."},
@@ -50,10 +52,12 @@ static cria_status read_texts(settings *s, cria_error *err) {
                    s->chat.reasoning_budget != CRIA_UNLIMITED))
         return cria_fail(err, CRIA_ERR_INVALID,
                          "--raw has no use for -sys, --reasoning-budget or a chat template; leave one side out");
-    if (has_system)
-        CRIA_TRY(cli_read_input(s->system_text, s->system_path, "-sys or -sysf", CLI_MAX_INPUT_BYTES, &s->system, err));
+    cli_input system = {s->system_text, s->system_path, "-sys or -sysf", .max_bytes = CLI_MAX_INPUT_BYTES};
+    if (has_system) CRIA_TRY(cli_read_input(system, &s->system, err));
     if (s->interactive) return CRIA_OK;
-    CRIA_TRY(cli_read_input(s->prompt_text, s->prompt_path, "-p or -f", CLI_MAX_INPUT_BYTES, &s->prompt, err));
+    cli_input prompt = {s->prompt_text, s->prompt_path, "-p or -f", .max_bytes = CLI_MAX_INPUT_BYTES};
+    if (!s->system_path || !cria_path_is_same(s->system_path, "/dev/stdin")) prompt.joint = "\n\n";
+    CRIA_TRY(cli_read_input(prompt, &s->prompt, err));
     if (s->prompt.len || s->raw) return CRIA_OK;
     return cria_fail(err, CRIA_ERR_INVALID, "the prompt is empty; give -p TEXT, or start a chat from a terminal");
 }
@@ -133,7 +137,7 @@ const cli_command cli_run_command = {
         "reasoning, timings and progress go to stderr.\n\n"
         "  cria run -hf HuggingFaceTB/SmolLM2-1.7B-Instruct:Q8_0\n"
         "  cria run -m model.gguf -p 'Why is the sky blue?' --temp 0\n"
-        "  git diff | cria run -m model.gguf -sys 'Write a commit message.'\n"
+        "  git diff | cria run -m model.gguf -p 'Write a commit message.'\n"
         "  cria run -m model.gguf --raw -p 'Once upon a time' -n 100 --seed 1\n"
         "  cria run -m model.gguf -p 'List three colours as JSON.' -j '{\"type\": \"array\"}'\n",
     .groups = {&GROUP, &cli_model_group, &cli_engine_group, &cli_device_group, &cli_draft_group, &cli_chat_group,

@@ -80,8 +80,8 @@ static void drain(const server *s) {
 
 static cria_status serve(server *s, listener *l, holdings *h, const cli_line *line, cria_error *err) {
     cria_engine_options options;
-    cli_note_unknown_variables(line->command);
     CRIA_TRY(cli_serve_settings_init(&h->settings, line, err));
+    cli_note_unknown_variables(line->command);
     s->settings = h->settings.server;
     CRIA_TRY(cli_read_engine_options(line, N_SEQUENCES, &options, err));
     CRIA_TRY(cli_sampling_init(&h->sampling, line, NULL, err));

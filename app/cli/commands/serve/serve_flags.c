@@ -1,10 +1,8 @@
 #include "cli/commands/serve/serve_flags.h"
 
-#include "base/file.h"
+#include "cli/commands/serve/keys.h"
 #include "cli/flags/vectors.h"
 #include "cli/terminal.h"
-
-enum { MAX_KEY_FILE_BYTES = 1 << 20 };
 
 static cria_status parse_list(const char *text, void *field, cria_error *err) {
     cli_texts *items = field;
@@ -18,20 +16,7 @@ static cria_status parse_list(const char *text, void *field, cria_error *err) {
 
 static cria_status parse_key_file(const char *path, void *field, cria_error *err) {
     cli_serve_settings *settings = field;
-    cria_buffer file = {0};
-    cria_status status = cria_file_read_text(path, MAX_KEY_FILE_BYTES, &file, err);
-    char *lines = cria_arena_strdup(&settings->arena, cria_buffer_view(&file));
-    cria_buffer_deinit(&file);
-    CRIA_TRY(status);
-    if (!lines) return cria_no_memory(err);
-    size_t old_len = settings->keys.len;
-    for (char *key; (key = strsep(&lines, "\n"));) {
-        key += strspn(key, " \t");
-        if (*key && *key != '#') CRIA_TRY(parse_list(key, &settings->keys, err));
-    }
-    return settings->keys.len > old_len
-               ? CRIA_OK
-               : cria_fail(err, CRIA_ERR_INVALID, "%s holds no key; put one on each line", path);
+    return cli_read_key_file(path, &settings->arena, &settings->keys, err);
 }
 
 static cria_status parse_port(const char *text, void *field, cria_error *err) {
@@ -73,7 +58,8 @@ static const cli_flag NETWORK_FLAGS[] = {
      "What replies call the model. Default: its own name."},
     {"--api-key", "KEYS", parse_list, OWN_FIELD(keys), "LLAMA_API_KEY",
      "Demand one of these, separated by commas, on all but /health and the page."},
-    {"--api-key-file", "FILE", parse_key_file, 0, "LLAMA_ARG_API_KEY_FILE", "The same, with a key on each line."},
+    {"--api-key-file", "FILE", parse_key_file, 0, "LLAMA_ARG_API_KEY_FILE",
+     "The same, with one key on each line. # begins a comment."},
     {"--cors-origins", "ORIGINS", parse_list, OWN_FIELD(origins), "LLAMA_ARG_CORS_ORIGINS",
      "Web pages that may call the server, such as https://example.com, or *. Default: none."},
     {"--allowed-hosts", "NAMES", parse_list, OWN_FIELD(hosts), NULL,
@@ -146,6 +132,7 @@ cria_status cli_serve_settings_init(cli_serve_settings *settings, const cli_line
         .say = cli_say,
     };
     CRIA_TRY(cli_read(line, &cli_network_group, settings, err));
+    if (settings->keys.len == 0) CRIA_TRY(cli_check_no_key_was_meant(err));
     server->keys = span_of(settings->keys);
     server->origins = span_of(settings->origins);
     server->hosts = span_of(settings->hosts);
