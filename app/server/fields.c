@@ -93,11 +93,29 @@ void field_count(fields f, const char *key, uint32_t *out) {
     field_count_or(f, key, *out, out);
 }
 
+static bool asks_for_something(const json_t *value) {
+    return json_is_true(value) || json_number_value(value) != 0 || json_string_length(value) ||
+           json_array_size(value) || json_object_size(value);
+}
+
 void field_refuse(fields f, const char *key, const char *reason) {
-    const json_t *value = field_any(f, key);
-    if (json_is_true(value) || json_number_value(value) != 0 || json_string_length(value) || json_array_size(value) ||
-        json_object_size(value))
-        field_fail(f, key, "is not supported: %s", reason);
+    if (asks_for_something(field_any(f, key))) field_fail(f, key, "is not supported: %s", reason);
+}
+
+bool fields_have_any(fields f) {
+    for (void *field = json_object_iter(f.object); field; field = json_object_iter_next(f.object, field))
+        if (asks_for_something(json_object_iter_value(field))) return true;
+    return false;
+}
+
+void fields_note_others(fields f, const char *keys) {
+    for (void *field = json_object_iter(f.object); field; field = json_object_iter_next(f.object, field)) {
+        cria_str key = cria_str_of(json_object_iter_key(field));
+        if (cria_str_is_among(key, keys) || !asks_for_something(json_object_iter_value(field))) continue;
+        char name[256];
+        snprintf(name, sizeof name, "%s%s", f.path, key.data);
+        note_ignored("the unknown field", cria_str_of(name));
+    }
 }
 
 void fields_skip(fields f, const char *keys) {

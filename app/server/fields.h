@@ -36,6 +36,10 @@ void field_fail(fields f, const char *key, const char *format, ...) CRIA_PRINTF(
 void field_refuse(fields f, const char *key, const char *reason);
 /* For fields that change nothing here. `keys` is such as "user metadata". */
 void fields_skip(fields f, const char *keys);
+/* For an object inside the request: logs the fields that ask for something, but for these. */
+void fields_note_others(fields f, const char *keys);
+/* True if any field asks for something. */
+bool fields_have_any(fields f);
 
 /* For rewriting a request. Both take the value, and report to `f` when memory runs out, as a NULL argument means. */
 void put_member(fields f, json_t *object, const char *key, json_t *value);

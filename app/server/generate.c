@@ -16,6 +16,26 @@ static bool begins_part(const choice_state *c, const cria_delta *delta) {
            c->parts.data[c->parts.len - 1].kind != delta->kind;
 }
 
+/* Markup that only led up to a part is no token of it, so a new part takes the last tokens that its text needs. */
+static size_t first_score_within(const json_t *scores, size_t n_bytes) {
+    size_t first = json_array_size(scores);
+    for (size_t n_covered = 0; first > 0 && n_covered < n_bytes;)
+        n_covered += json_array_size(json_object_get(json_array_get(scores, --first), "bytes"));
+    return first;
+}
+
+static cria_status move_scores(generation *g, choice_state *c, reply_part *part, bool is_new) {
+    if (part->kind == CRIA_DELTA_CONTENT) {
+        if (is_new) part->scores = json_array();
+        part->n_earlier_scores = json_array_size(part->scores);
+        for (size_t i = is_new ? first_score_within(c->scores, part->text.len) : 0; i < json_array_size(c->scores); i++)
+            add_item(&part->scores, json_incref(json_array_get(c->scores, i)));
+        if (!part->scores) return cria_no_memory(&g->x->error);
+    }
+    json_array_clear(c->scores);
+    return CRIA_OK;
+}
+
 static cria_status take_delta(generation *g, choice_state *c, const cria_delta *delta) {
     bool is_new = begins_part(c, delta), is_call = delta->kind == CRIA_DELTA_TOOL_CALL;
     const char *prefix = is_call ? "call_" : delta->kind == CRIA_DELTA_REASONING ? "rs_" : "msg_";
@@ -24,8 +44,13 @@ static cria_status take_delta(generation *g, choice_state *c, const cria_delta *
     reply_part *part = &c->parts.data[c->parts.len - 1];
     cria_buffer_append(is_call ? &part->name : &part->text, delta->text);
     c->n_calls += is_call;
+    if (g->dialect->scores_content) CRIA_TRY(move_scores(g, c, part, is_new));
     if (g->is_stream) g->dialect->delta(g, c, delta, is_new);
     return part->name.failed || part->text.failed ? cria_no_memory(&g->x->error) : CRIA_OK;
+}
+
+static bool keeps_scores(const generation *g) {
+    return !g->is_stream || g->dialect->scores_content;
 }
 
 static cria_status count_scores(generation *g, size_t n_tokens) {
@@ -40,7 +65,7 @@ static cria_status count_scores(generation *g, size_t n_tokens) {
 static cria_status take_token(generation *g, choice_state *c, const cria_event *event) {
     if (!cria_array_push(&c->tokens, event->token)) return cria_no_memory(&g->x->error);
     if (!g->options.logprobs) return CRIA_OK;
-    if (!g->is_stream) CRIA_TRY(count_scores(g, 1));
+    if (keeps_scores(g)) CRIA_TRY(count_scores(g, 1));
     add_item(&c->scores, token_score_json(g, event->token, &event->score));
     return c->scores ? CRIA_OK : cria_no_memory(&g->x->error);
 }
@@ -48,7 +73,7 @@ static cria_status take_token(generation *g, choice_state *c, const cria_event *
 static cria_status take_event(generation *g, choice_state *c, const cria_event *event) {
     cria_error *err = &g->x->error;
     cria_buffer_append(&c->text, event->text);
-    if (g->is_stream) json_array_clear(c->scores);
+    if (!keeps_scores(g)) json_array_clear(c->scores);
     if (event->kind == CRIA_EVENT_FINISH) {
         c->finish = event->finish;
         cria_buffer_append(&c->stop, event->stop);
@@ -230,6 +255,7 @@ static void deinit_choice(choice_state *c) {
     for (size_t i = 0; i < c->parts.len; i++) {
         cria_buffer_deinit(&c->parts.data[i].text);
         cria_buffer_deinit(&c->parts.data[i].name);
+        json_decref(c->parts.data[i].scores);
     }
     cria_free(c->parts.data);
     cria_reply_destroy(c->reply);

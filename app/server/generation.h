@@ -15,6 +15,8 @@ typedef struct {
     cria_delta_kind kind; /* Never CRIA_DELTA_ARGUMENTS: a call's text is its arguments. */
     cria_buffer text, name;
     random_id id;
+    json_t *scores;          /* Of its tokens, if it is content and the dialect wants them. Else NULL. */
+    size_t n_earlier_scores; /* Those from before the latest delta. */
 } reply_part;
 
 typedef struct {
@@ -46,6 +48,7 @@ typedef struct {
     void (*keep_alive)(generation *g); /* By default it is a comment. */
     void (*error)(generation *g);      /* By default the exchange's error is sent as data. */
     const char *id_prefix;
+    bool scores_content; /* Scores go from the choice to the part whose text their tokens became. */
 } dialect;
 
 struct generation {

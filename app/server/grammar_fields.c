@@ -1,19 +1,46 @@
 /* The fields that constrain a reply: grammars, schemas and response formats. */
 #include "server/request_fields.h"
 
-void read_constraint(exchange *x, cria_str *gbnf, cria_buffer *schema) {
-    fields format = fields_within(x->in, field_any(x->in, "response_format"), "response_format.");
-    cria_str type = field_text(format, "type");
-    const json_t *wanted = field_any(x->in, "json_schema");
-    if (cria_str_is(type, "json_schema") || cria_str_is(type, "json_object")) {
-        fields nested = fields_within(format, field_any(format, "json_schema"), "response_format.json_schema.");
-        wanted = field_object(field_any(nested, "schema") ? nested : format, "schema");
-        if (!wanted && cria_str_is(type, "json_schema")) field_fail(format, "json_schema.schema", "is required");
-        if (json_object_size(wanted) == 0) cria_buffer_append(schema, cria_str_of("{\"type\": \"object\"}"));
-    } else if (type.len && !cria_str_is(type, "text")) {
-        field_fail(format, "type", "must be text, json_object or json_schema");
+static bool is_empty_schema(const json_t *schema) {
+    return json_is_object(schema) && json_object_size(schema) == 0;
+}
+
+/* Clients put a schema in one of three places. Two that differ cannot both be followed. */
+static json_t *find_schema(fields in, fields format, fields nested) {
+    json_t *places[] = {field_any(in, "json_schema"), field_object(format, "schema"), field_object(nested, "schema")};
+    json_t *found = NULL;
+    for (size_t i = 0; i < CRIA_COUNT(places); i++) {
+        if (!places[i] || (found && is_empty_schema(places[i]))) continue;
+        if (found && !is_empty_schema(found) && !json_equal(found, places[i]))
+            field_fail(in, "response_format", "gives a schema, and the request holds another; give only one");
+        found = places[i];
     }
-    if (schema->len == 0) dump_json(wanted, schema);
+    return found;
+}
+
+static void read_schema(fields in, cria_buffer *out) {
+    fields format = fields_within(in, field_any(in, "response_format"), "response_format.");
+    fields nested = fields_within(format, field_any(format, "json_schema"), "response_format.json_schema.");
+    cria_str type = field_text(format, "type");
+    const json_t *schema = find_schema(in, format, nested);
+    bool has_own_schema = field_any(format, "schema") || json_object_size(nested.object);
+    bool is_json =
+        cria_str_is(type, "json_schema") || cria_str_is(type, "json_object") || (!type.len && has_own_schema);
+    if (!is_json && !cria_str_is(type, "text") && fields_have_any(format))
+        field_fail(format, "type", "must be text, json_object or json_schema");
+    if (!is_json && has_own_schema) field_fail(format, "type", "is text, which follows no schema; use json_schema");
+    if (!schema && (cria_str_is(type, "json_schema") || has_own_schema))
+        field_fail(format, "json_schema.schema", "is required");
+    fields_note_others(format, "type schema json_schema name strict");
+    fields_note_others(nested, "schema name strict");
+    if (is_json && (!schema || is_empty_schema(schema)))
+        cria_buffer_append(out, cria_str_of("{\"type\": \"object\"}"));
+    else
+        dump_json(schema, out);
+}
+
+void read_constraint(exchange *x, cria_str *gbnf, cria_buffer *schema) {
+    read_schema(x->in, schema);
     *gbnf = field_text(x->in, "grammar");
     if (gbnf->len && schema->len) field_fail(x->in, "grammar", "cannot be given together with a JSON Schema");
     if (gbnf->len == 0 && schema->len == 0) {
@@ -48,6 +75,8 @@ void read_grammar(generation *g) {
     read_constraint(x, &gbnf, &schema);
     field_bool(x->in, "grammar_lazy", &is_lazy);
     cria_trigger_span triggers = read_triggers(g);
+    if (is_lazy && schema.len) field_fail(x->in, "grammar_lazy", "is for a grammar, not a JSON Schema");
+    if (triggers.len && !is_lazy) note_ignored("triggers without grammar_lazy, in", cria_str_of("grammar_triggers"));
     g->options.show_control = json_array_size(field_array(x->in, "preserved_tokens")) > 0;
     if (x->error.status == CRIA_OK && schema.len)
         cria_grammar_from_schema(model, cria_buffer_view(&schema), &g->grammar, &x->error);

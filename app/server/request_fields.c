@@ -32,7 +32,9 @@ void read_request_fields(generation *g) {
     field_bool(in, "cache_prompt", &options->reuse_prefix);
 
     field_bool(in, "stream", &g->is_stream);
-    field_bool(fields_within(in, field_any(in, "stream_options"), "stream_options."), "include_usage", &g->wants_usage);
+    fields streaming = fields_within(in, field_any(in, "stream_options"), "stream_options.");
+    field_bool(streaming, "include_usage", &g->wants_usage);
+    fields_note_others(streaming, "include_usage");
     field_bool(in, "return_progress", &g->wants_progress);
     field_bool(in, "timings_per_token", &g->wants_timings);
     field_count_or(in, "sse_ping_interval", 0, &g->keep_alive_s);

@@ -53,6 +53,13 @@ static inline bool cria_str_is(cria_str text, const char *other) {
     return cria_str_equal(text, cria_str_of(other));
 }
 
+/* `words` are separated by spaces. */
+static inline bool cria_str_is_among(cria_str text, const char *words) {
+    for (size_t len; *words; words += len + (words[len] == ' '))
+        if (cria_str_equal(text, (cria_str){words, len = strcspn(words, " ")})) return true;
+    return false;
+}
+
 static inline bool cria_str_starts_with(cria_str text, cria_str prefix) {
     return text.len >= prefix.len && cria_str_equal((cria_str){text.data, prefix.len}, prefix);
 }

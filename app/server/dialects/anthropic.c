@@ -20,14 +20,14 @@ static json_t *arguments_of(fields tool_use) {
 static void translate_message(fields given, json_t *messages) {
     cria_str role = field_text(given, "role");
     const json_t *blocks = field_any(given, "content");
-    if (!json_is_array(blocks)) add_message(given, messages, role, content_of(given, "content"));
-    json_t *message = NULL;
+    json_t *message = json_is_array(blocks) ? NULL : add_message(given, messages, role, content_of(given, "content"));
     for (size_t i = 0; i < json_array_size(blocks); i++) {
         fields block = fields_within(given, json_array_get(blocks, i), "messages[].content[].");
         cria_str type = field_text(block, "type");
         if (cria_str_is(type, "tool_result")) {
-            put_member(given, add_message(given, messages, cria_str_of("tool"), content_of(block, "content")),
-                       "tool_call_id", text_json(field_text(block, "tool_use_id")));
+            json_t *result = add_message(given, messages, cria_str_of("tool"), content_of(block, "content"));
+            put_member(given, result, "tool_call_id", text_json(field_text(block, "tool_use_id")));
+            pass_on_others(block, "type role content tool_use_id cache_control", result);
             message = NULL;
             continue;
         }
@@ -39,6 +39,10 @@ static void translate_message(fields given, json_t *messages) {
         else
             add_to_list(given, message, "content", content_part(block));
     }
+    if (message)
+        pass_on_others(given, "role content", message);
+    else
+        fields_note_others(given, "role content");
 }
 
 static void translate_tools(fields in, json_t *chat) {
@@ -69,8 +73,12 @@ static void translate_output(fields in, json_t *chat) {
     else
         set_if_given(in, chat, "reasoning_budget_tokens", field_any(thinking, "budget_tokens"));
     fields config = fields_within(in, field_any(in, "output_config"), "output_config.");
-    json_t *format = field_any(in, "output_format");
-    set_if_given(in, chat, "response_format", format ? format : field_any(config, "format"));
+    json_t *format = field_any(config, "format"), *older_format = field_any(in, "output_format");
+    if (format && older_format && !json_equal(format, older_format))
+        field_fail(in, "output_format", "differs from output_config.format; give only one");
+    set_if_given(in, chat, "response_format", format ? format : older_format);
+    fields_note_others(thinking, "type budget_tokens");
+    fields_note_others(config, "format effort");
     set_if_given(in, chat, "reasoning_effort", field_any(config, "effort"));
     set_if_given(in, chat, "stop", field_array(in, "stop_sequences"));
 }
@@ -87,6 +95,8 @@ static cria_status translate(exchange *x) {
     translate_tools(in, chat);
     translate_output(in, chat);
     field_refuse(in, "mcp_servers", "the server has no tools of its own");
+    const char *scoring[] = {"logprobs", "top_logprobs", "n_probs"};
+    for (size_t i = 0; i < CRIA_COUNT(scoring); i++) field_refuse(in, scoring[i], "use /v1/chat/completions");
     fields_skip(in, "cache_control");
     return continue_as_chat(x, chat);
 }

@@ -25,13 +25,15 @@ static void add_assistant_text(fields item, json_t *message, json_t *content) {
 }
 
 static void translate_item(fields item, json_t *messages) {
+    static const char MESSAGE_FIELDS[] = "type id status phase role content";
     cria_str type = field_text(item, "type"), role = field_text(item, "role");
     if (cria_str_is(type, "function_call")) {
         add_tool_call(item, assistant_turn(item, messages), field_text(item, "call_id"), field_text(item, "name"),
                       text_json(field_text(item, "arguments")));
     } else if (cria_str_is(type, "function_call_output")) {
-        put_member(item, add_message(item, messages, cria_str_of("tool"), content_of(item, "output")), "tool_call_id",
-                   text_json(field_text(item, "call_id")));
+        json_t *result = add_message(item, messages, cria_str_of("tool"), content_of(item, "output"));
+        put_member(item, result, "tool_call_id", text_json(field_text(item, "call_id")));
+        if (!field_any(item, "output")) field_fail(item, "output", "is required");
     } else if (cria_str_is(type, "reasoning")) {
         const json_t *parts = field_array(item, "content");
         for (size_t i = 0; i < json_array_size(parts); i++)
@@ -42,9 +44,11 @@ static void translate_item(fields item, json_t *messages) {
                    "\"%.*s\" is not supported: use message, reasoning, function_call or function_call_output",
                    CRIA_STR_ARG(type));
     } else if (cria_str_is(role, "assistant")) {
-        add_assistant_text(item, assistant_turn(item, messages), content_of(item, "content"));
+        json_t *message = assistant_turn(item, messages);
+        add_assistant_text(item, message, content_of(item, "content"));
+        pass_on_others(item, MESSAGE_FIELDS, message);
     } else {
-        add_message(item, messages, role, content_of(item, "content"));
+        pass_on_others(item, MESSAGE_FIELDS, add_message(item, messages, role, content_of(item, "content")));
     }
 }
 
@@ -69,6 +73,17 @@ static void translate_tools(fields in, json_t *chat) {
     }
 }
 
+static void translate_include(fields in, json_t *chat) {
+    const json_t *names = field_array(in, "include");
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        cria_str name = cria_json_str(json_array_get(names, i));
+        if (cria_str_is(name, "message.output_text.logprobs"))
+            put_member(in, chat, "logprobs", json_true());
+        else
+            note_ignored("the wish to include", name);
+    }
+}
+
 static cria_status translate(exchange *x) {
     fields in = x->in;
     json_t *messages = json_array();
@@ -86,7 +101,9 @@ static cria_status translate(exchange *x) {
         field_refuse(in, stateful[i], "the server stores nothing, so send the whole conversation as input");
     if (cria_str_is(field_text(in, "truncation"), "auto"))
         field_fail(in, "truncation", "must be disabled: cria never drops input");
-    fields_skip(in, "include");
+    fields_note_others(text, "format");
+    fields_note_others(reasoning, "effort");
+    translate_include(in, chat);
     return continue_as_chat(x, chat);
 }
 
@@ -97,10 +114,20 @@ static const char *status_of(const choice_state *c) {
     return is_cut_short(c) ? "incomplete" : "completed";
 }
 
-static json_t *text_part_json(const reply_part *part, cria_str text) {
+/* Those of its tokens from `first` on. */
+static json_t *logprobs_json(const reply_part *part, size_t first) {
+    json_t *scores = json_array();
+    for (size_t i = first; i < json_array_size(part->scores); i++)
+        add_item(&scores, json_incref(json_array_get(part->scores, i)));
+    return scores;
+}
+
+/* As it opens, or with all its text. */
+static json_t *text_part_json(const reply_part *part, bool is_whole) {
+    cria_str text = is_whole ? cria_buffer_view(&part->text) : cria_str_of("");
     if (part->kind == CRIA_DELTA_REASONING) return OBJECT(PAIR("type", "reasoning_text"), PAIR("text", text));
     return OBJECT(PAIR("type", "output_text"), PAIR("text", text), PAIR("annotations", json_array()),
-                  PAIR("logprobs", json_array()));
+                  PAIR("logprobs", is_whole ? logprobs_json(part, 0) : json_array()));
 }
 
 /* An item as it opens, or with all its text. */
@@ -112,7 +139,7 @@ static json_t *item_json(const choice_state *c, size_t index, bool is_whole) {
     if (part->kind == CRIA_DELTA_TOOL_CALL)
         return EXTENDED(item, PAIR("type", "function_call"), PAIR("call_id", part->id.text), PAIR("name", part->name),
                         PAIR("arguments", text));
-    json_t *content = is_whole ? array_of(text_part_json(part, text)) : json_array();
+    json_t *content = is_whole ? array_of(text_part_json(part, true)) : json_array();
     if (part->kind == CRIA_DELTA_REASONING)
         return EXTENDED(item, PAIR("type", "reasoning"), PAIR("summary", json_array()), PAIR("content", content));
     return EXTENDED(item, PAIR("type", "message"), PAIR("role", "assistant"), PAIR("content", content));
@@ -184,7 +211,7 @@ static void open_item(generation *g, size_t index) {
     const reply_part *part = &g->choices->parts.data[index];
     send_about_item(g, index, "added", item_json(g->choices, index, false));
     if (part->kind == CRIA_DELTA_TOOL_CALL) return;
-    send_about_text(g, index, "content_part", "added", OBJECT(PAIR("part", text_part_json(part, cria_str_of("")))));
+    send_about_text(g, index, "content_part", "added", OBJECT(PAIR("part", text_part_json(part, false))));
 }
 
 static void close_item(generation *g, size_t index) {
@@ -193,8 +220,9 @@ static void close_item(generation *g, size_t index) {
     if (part->kind == CRIA_DELTA_TOOL_CALL) {
         send_about_text(g, index, subject_of(part), "done", OBJECT(PAIR("name", part->name), PAIR("arguments", text)));
     } else {
-        send_about_text(g, index, subject_of(part), "done", OBJECT(PAIR("text", text), PAIR("logprobs", json_array())));
-        send_about_text(g, index, "content_part", "done", OBJECT(PAIR("part", text_part_json(part, text))));
+        send_about_text(g, index, subject_of(part), "done",
+                        OBJECT(PAIR("text", text), PAIR("logprobs", logprobs_json(part, 0))));
+        send_about_text(g, index, "content_part", "done", OBJECT(PAIR("part", text_part_json(part, true))));
     }
     send_about_item(g, index, "done", item_json(g->choices, index, true));
 }
@@ -214,8 +242,9 @@ static void send_delta(generation *g, const choice_state *c, const cria_delta *d
     if (begins_part && index > 0) close_item(g, index - 1);
     if (begins_part) open_item(g, index);
     if (delta->kind == CRIA_DELTA_TOOL_CALL) return;
-    json_t *event = OBJECT(PAIR("delta", delta->text), PAIR("logprobs", json_array()));
-    send_about_text(g, index, subject_of(&c->parts.data[index]), "delta", event);
+    const reply_part *part = &c->parts.data[index];
+    json_t *event = OBJECT(PAIR("delta", delta->text), PAIR("logprobs", logprobs_json(part, part->n_earlier_scores)));
+    send_about_text(g, index, subject_of(part), "delta", event);
 }
 
 static void send_end(generation *g) {
@@ -237,6 +266,7 @@ static const dialect RESPONSES = {
     .keep_alive = send_in_progress,
     .error = send_error,
     .id_prefix = "resp_",
+    .scores_content = true,
 };
 
 cria_status handle_responses(exchange *x) {

@@ -13,6 +13,14 @@ json_t *add_message(fields f, json_t *messages, cria_str role, json_t *content) 
     return NULL;
 }
 
+void pass_on_others(fields given, const char *keys, json_t *message) {
+    const char *key;
+    json_t *value;
+    json_object_foreach(given.object, key, value) {
+        if (!cria_str_is_among(cria_str_of(key), keys)) put_member(given, message, key, json_incref(value));
+    }
+}
+
 void add_to_list(fields f, json_t *message, const char *key, json_t *item) {
     if (!json_object_get(message, key)) put_member(f, message, key, json_array());
     push_item(f, json_object_get(message, key), item);
@@ -41,7 +49,9 @@ void add_tool_call(fields f, json_t *message, cria_str id, cria_str name, json_t
 json_t *content_part(fields block) {
     cria_str type = field_text(block, "type");
     bool is_text = cria_str_is(type, "text") || cria_str_is(type, "input_text") || cria_str_is(type, "output_text");
-    return OBJECT(PAIR("type", is_text ? cria_str_of("text") : type), PAIR("text", field_text(block, "text")));
+    if (cria_str_is(type, "refusal")) return OBJECT(PAIR("type", "text"), PAIR("text", field_text(block, "refusal")));
+    return OBJECT(PAIR("type", is_text ? cria_str_of("text") : type),
+                  PAIR_IF(field_any(block, "text"), "text", field_text(block, "text")));
 }
 
 json_t *content_of(fields f, const char *key) {
@@ -67,14 +77,15 @@ cria_status continue_as_chat(exchange *x, json_t *translated) {
     field_count(x->in, "n", &n_choices);
     field_count(x->in, "n_cmpl", &n_choices);
     if (n_choices != 1) field_fail(x->in, "n", "must be 1, since this route's reply has room for one choice");
-    const char *scoring[] = {"logprobs", "top_logprobs", "n_probs"};
-    for (size_t i = 0; i < CRIA_COUNT(scoring); i++) field_refuse(x->in, scoring[i], "use /v1/chat/completions");
     const json_t *messages = json_object_get(translated, "messages");
     for (size_t i = 0; i < json_array_size(messages); i++) join_reasoning(x, json_array_get(messages, i));
     const char *key;
     json_t *value;
     json_object_foreach(x->in.unread, key, value) {
-        if (!json_object_get(translated, key)) put_member(x->in, translated, key, json_incref(value));
+        if (!json_object_get(translated, key))
+            put_member(x->in, translated, key, json_incref(value));
+        else if (!json_is_null(value))
+            note_ignored("a field for which the route has its own,", cria_str_of(key));
     }
     return exchange_replace_body(x, translated);
 }

@@ -8,6 +8,8 @@
 void set_if_given(fields f, json_t *object, const char *key, json_t *value);
 /* Appends a message and returns it, borrowed. Takes `content`. */
 json_t *add_message(fields f, json_t *messages, cria_str role, json_t *content);
+/* Gives the message all of a client's fields but these, so that the chat reads or refuses them. */
+void pass_on_others(fields given, const char *keys, json_t *message);
 /* Takes the item. */
 void add_to_list(fields f, json_t *message, const char *key, json_t *item);
 void add_reasoning(fields f, json_t *message, cria_str text);

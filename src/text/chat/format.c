@@ -127,7 +127,7 @@ static const cria_reasoning_syntax *find_reasoning_syntax(cria_str source) {
 
 cria_status cria_chat_format_init(cria_chat_format *format, cria_str source, const cria_tokenizer *tokenizer,
                                   cria_error *err) {
-    *format = (cria_chat_format){.tokenizer = tokenizer};
+    *format = (cria_chat_format){.tokenizer = tokenizer, .source = source};
     if (cria_template_create(source, &format->template, &format->problem) == CRIA_ERR_NO_MEMORY)
         return cria_no_memory(err);
     if (!format->template) return CRIA_OK;

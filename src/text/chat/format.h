@@ -7,6 +7,7 @@
 
 typedef struct {
     const cria_tokenizer *tokenizer;
+    cria_str source;                        /* Borrowed. */
     cria_template *template;                /* NULL if it does not compile, */
     cria_error problem;                     /* and why. */
     const cria_reasoning_syntax *reasoning; /* NULL if it has none. */

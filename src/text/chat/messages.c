@@ -4,6 +4,8 @@
 #include "base/span.h"
 #include "text/chat/edit.h"
 
+#include <stdio.h>
+
 /* Clients send null for what they mean to leave out, and templates would print it. */
 static void drop_nulls(json_t *message) {
     const char *key;
@@ -39,6 +41,23 @@ static cria_status read_content(json_t *message, bool *failed, cria_error *err) 
     cria_status status = join_parts(content, &text, err);
     cria_json_put(message, "content", cria_json_take_text(&text), failed);
     return status;
+}
+
+static bool is_filled(const json_t *value) {
+    return json_string_length(value) || json_array_size(value) || json_object_size(value);
+}
+
+/* Some clients give what was said under another name. */
+static cria_status read_other_text(json_t *message, bool *failed, cria_error *err) {
+    static const char *const names[] = {"text", "refusal"};
+    for (size_t i = 0; i < CRIA_COUNT(names); i++) {
+        json_t *text = json_object_get(message, names[i]), *content = json_object_get(message, "content");
+        if (!is_filled(text) || json_equal(text, content)) continue;
+        if (is_filled(content) || !json_is_string(text))
+            return cria_fail(err, CRIA_ERR_INVALID, "%s would be lost; put all that was said in content", names[i]);
+        cria_json_put(message, "content", json_incref(text), failed);
+    }
+    return CRIA_OK;
 }
 
 /* Clients and templates have three names for it. As `transformers` does, fill the two that templates read. */
@@ -85,23 +104,53 @@ static cria_status read_calls(json_t *message, bool *failed, cria_error *err) {
     return CRIA_OK;
 }
 
-static cria_status read_message(json_t *message, cria_error *err) {
+/* As in message.tools or message['tools']. */
+static bool is_read_by(cria_str template_source, cria_str key) {
+    for (const char *before = ".'\""; *before; before++) {
+        char access[64];
+        snprintf(access, sizeof access, "%c%s", *before, key.data);
+        if (cria_str_find(template_source, cria_str_of(access)) != SIZE_MAX) return true;
+    }
+    return false;
+}
+
+/* Beside content, a member that nobody reads is a client's own note. In place of content, it is what was said. */
+static cria_status refuse_what_would_be_lost(json_t *message, cria_str template_source, cria_error *err) {
+    bool is_empty = !is_filled(json_object_get(message, "content")) && !json_object_get(message, "tool_calls") &&
+                    !is_filled(json_object_get(message, "reasoning_content"));
+    for (void *member = json_object_iter(message); member; member = json_object_iter_next(message, member)) {
+        cria_str key = cria_str_of(json_object_iter_key(member));
+        if (!is_filled(json_object_iter_value(member))) continue;
+        if (cria_str_is_among(key, "images image image_url audio audios video videos files attachments"))
+            return cria_fail(err, CRIA_ERR_UNSUPPORTED, "it has %s, and cria reads only text in content", key.data);
+        if (cria_str_is(key, "function_call") && !json_object_get(message, "tool_calls"))
+            return cria_fail(err, CRIA_ERR_UNSUPPORTED, "function_call is not read; use tool_calls");
+        if (is_empty && !cria_str_is_among(key, "role name id type status tool_call_id tool_name cache_control") &&
+            !is_read_by(template_source, key))
+            return cria_fail(err, CRIA_ERR_INVALID,
+                             "it has no content, and \"%.*s\" is not read; put the text in content", CRIA_STR_ARG(key));
+    }
+    return CRIA_OK;
+}
+
+static cria_status read_message(json_t *message, cria_str template_source, cria_error *err) {
     cria_str role = cria_json_text_at(message, "role");
     if (role.len == 0) return cria_fail(err, CRIA_ERR_INVALID, "it must be an object with a role, such as \"user\"");
     bool failed = false;
     if (cria_str_is(role, "developer")) cria_json_put(message, "role", json_string("system"), &failed);
     drop_nulls(message);
     CRIA_TRY(read_content(message, &failed, err));
+    CRIA_TRY(read_other_text(message, &failed, err));
     CRIA_TRY(read_reasoning(message, &failed, err));
     CRIA_TRY(read_calls(message, &failed, err));
-    return failed ? cria_no_memory(err) : CRIA_OK;
+    return failed ? cria_no_memory(err) : refuse_what_would_be_lost(message, template_source, err);
 }
 
-cria_status cria_messages_read(cria_str text, json_t **out, cria_error *err) {
+cria_status cria_messages_read(cria_str text, cria_str template_source, json_t **out, cria_error *err) {
     CRIA_TRY(cria_json_parse_option("messages", text, JSON_ARRAY, out, err));
     if (json_array_size(*out) == 0) return cria_fail(err, CRIA_ERR_INVALID, "messages must hold at least one message");
     for (size_t i = 0; i < json_array_size(*out); i++) {
-        cria_status status = read_message(json_array_get(*out, i), err);
+        cria_status status = read_message(json_array_get(*out, i), template_source, err);
         if (status == CRIA_OK) continue;
         cria_error_prefix(err, "messages[%zu]", i);
         return status;

@@ -85,7 +85,7 @@ static cria_status render(cria_chat *chat, json_t *variables, cria_error *err) {
 cria_status cria_chat_write_prompt(cria_chat *chat, const cria_chat_options *options, cria_error *err) {
     bool continues = options->ending == CRIA_CHAT_CONTINUE;
     json_t *messages = NULL, *variables = NULL;
-    cria_status status = cria_messages_read(options->messages, &messages, err);
+    cria_status status = cria_messages_read(options->messages, chat->format->source, &messages, err);
     if (status == CRIA_OK && continues) status = mark_last_message(chat, messages, err);
     if (status == CRIA_OK) status = cria_messages_adapt(&messages, chat->tools.declared, chat->format, err);
     if (status == CRIA_OK) status = gather_variables(chat, options, messages, &variables, err);

@@ -25,7 +25,7 @@ static cria_status compile(cria_str source, const cria_tokenizer *tokenizer, cri
     *copy = (cria_str){cria_strdup(source), source.len};
     if (!copy->data) return cria_no_memory(err);
     if (cria_str_find(source, cria_str_of("{")) != SIZE_MAX)
-        return cria_chat_format_init(format, source, tokenizer, err);
+        return cria_chat_format_init(format, *copy, tokenizer, err);
     cria_error_set(&format->problem, CRIA_ERR_INVALID, "\"%.*s\" is neither Jinja nor \"chatml\"",
                    CRIA_STR_ARG(source));
     return CRIA_OK;

@@ -249,9 +249,9 @@ def test_a_bad_model_gives_one_line_and_no_file(llama, llama_gguf, tmp_path, mon
     for name, (content, _) in damaged.items():
         (tmp_path / name).write_bytes(content)
     for name, (_, words) in (damaged | {"absent.gguf": (None, "absent.gguf")}).items():
-        check_fails(cria(command, "-m", name, *USES[command], stdin=TEXT.encode(), check=False), words)
+        check_fails(cria(command, "-m", name, *USES[command], stdin=b"1,2", check=False), words)
     offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "hub")}
-    check_fails(cria(command, "-hf", "no/such", *USES[command], stdin=b"x", env=offline, check=False), "no/such")
+    check_fails(cria(command, "-hf", "no/such", *USES[command], stdin=b"1", env=offline, check=False), "no/such")
     assert {path.name for path in tmp_path.iterdir() if path.is_file()} == set(damaged)
 
 

@@ -176,7 +176,7 @@ def test_infill_orders_its_pieces_and_keeps_what_is_near_the_cursor(tmp_path):
         ("/v1/completions", ENDLESS | {"suffix": "x"}, "suffix"),
         ("/v1/completions", {"prompt": "a" * 5000, "echo": True, "logprobs": 256}, "log-probabilities"),
         ("/embedding", {"content": ["a" * 100] * 2000}, "numbers"),
-        ("/v1/responses", {"input": "Hi", "top_logprobs": 2}, "top_logprobs"),
+        ("/v1/messages", HELLO | {"top_logprobs": 2}, "top_logprobs"),
         ("/v1/messages", HELLO | {"n": 2}, "one choice"),
         ("/v1/chat/completions", HELLO | {"response_format": {"type": "json_object", "schema": "x"}}, "schema"),
         ("/v1/chat/completions", {"messages": [1]}, "messages"),
