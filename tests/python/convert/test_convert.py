@@ -22,6 +22,8 @@ from files import (
 )
 from forward import logits, mean_kl
 from harness import CRIA, cria, download, run
+from safetensors.numpy import load_file
+from tiny_models import FULL, write_folder
 
 TYPE = gguf.GGMLQuantizationType
 MIXES = ["F32", "F16", "BF16", "Q8_0", "Q6_K", "Q5_K_M", "Q4_K_M", "Q4_0"]
@@ -246,3 +248,25 @@ def test_the_search_loses_no_more_than_llama_quantize(llama_cpp, gpt2, exact_log
     ratio, noise = np.array([ours.mean(), np.std(ours - theirs, ddof=1) / len(ours) ** 0.5]) / theirs.mean()
     print(f"{mix}, {widened=}: {ours.mean():.4f} against {theirs.mean():.4f}, ratio {ratio:.3f} ± {noise:.3f}")
     assert ratio <= 1.05
+
+
+@pytest.mark.parametrize("name", ["gpt-oss", "gpt-oss-mxfp4"])
+def test_experts_larger_than_the_pieces_that_are_read_at_once(tmp_path, name):
+    """Rows pass 4,096 values, and a transposed matrix takes three bands of columns."""
+    settings = {"intermediate_size": 4224, "num_local_experts": 3, "num_hidden_layers": 1, "layer_types": [FULL]}
+    folder = write_folder(name, tmp_path, **settings)
+    cria("convert", folder, tmp_path / "m.gguf", "--quant", "F32", "-t", 2)
+    got, given = read_tensors(tmp_path / "m.gguf"), load_file(folder / "model.safetensors")
+
+    def matrices(part):
+        at = f"model.layers.0.mlp.experts.{part}"
+        if at in given:
+            return given[at].transpose(0, 2, 1)
+        codes = np.stack([given[f"{at}_blocks"] & 15, given[f"{at}_blocks"] >> 4], -1)
+        values = np.where(codes & 8, -1, 1) * np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6])[codes & 7]
+        return (values * 2.0 ** (given[f"{at}_scales"][..., None, None] - 127.0)).reshape(*codes.shape[:2], -1)
+
+    assert np.array_equal(got["blk.0.ffn_up_exps.weight"].data, matrices("gate_up_proj")[:, 1::2])
+    assert np.array_equal(got["blk.0.ffn_down_exps.weight"].data, matrices("down_proj"))
+    biases = given["model.layers.0.mlp.experts.gate_up_proj_bias"]
+    assert np.array_equal(got["blk.0.ffn_up_exps.bias"].data, biases[:, 1::2])
