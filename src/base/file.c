@@ -17,6 +17,12 @@ bool cria_path_is_folder(const char *path) {
     return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
 }
 
+bool cria_path_is_same(const char *a, const char *b) {
+    struct stat first, second;
+    return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
 static struct stat output_file; /* Zeroed unless there is one. */
 
 void cria_file_declare_output(const char *path) {

@@ -5,6 +5,8 @@
 
 bool cria_path_exists(const char *path);
 bool cria_path_is_folder(const char *path);
+/* True if both lead to one file that exists. */
+bool cria_path_is_same(const char *a, const char *b);
 
 /* For a program that will write `path`, before it reads anything or starts a thread. Whatever then tries to read that
  * file, by any name, is refused: a model's part, a folder's setting, standard input. */
