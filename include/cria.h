@@ -93,6 +93,20 @@ typedef struct cria_progress {
     void *user;
 } cria_progress;
 
+/* ---- Devices ---- */
+
+typedef struct cria_device_info {
+    size_t size;
+    char name[16];         /* Such as "CPU" or "CUDA0". */
+    char description[256]; /* For people, such as "8 cores". */
+    uint64_t total_bytes;
+    uint64_t free_bytes; /* To this process, within its limits. */
+} cria_device_info;
+
+/* Device 0 is the CPU, and the GPUs follow. Past the last one the status is CRIA_ERR_NOT_FOUND, and the message says
+ * why there are no more. Any other failure is a GPU that cannot be used, of which only the name is set. */
+CRIA_API cria_status cria_device_describe(uint32_t index, cria_device_info *info, size_t size, cria_error *err);
+
 /* ---- Models ---- */
 
 typedef struct cria_model cria_model;
@@ -111,7 +125,7 @@ typedef struct cria_model_options {
     uint32_t n_gpu_layers;      /* The last layers, the head counting as one. CRIA_UNLIMITED: all. Or CRIA_WHAT_FITS. */
     uint32_t n_cpu_moe;         /* The experts of this many first layers stay on the CPU. */
     cria_f32_span tensor_split; /* Each GPU's share of the layers. Empty: in proportion to free memory. */
-    const struct cria_engine_options *engine; /* Optional: CRIA_WHAT_FITS leaves room for its cache and drafter. */
+    const struct cria_engine_options *engine; /* Optional: the engine for which the weights are to leave room. */
 } cria_model_options;
 
 typedef enum cria_pooling {

@@ -5,6 +5,7 @@
 #define ENDS_WITH(type, field)                                                                                         \
     _Static_assert(offsetof(type, field) + sizeof(((type *)0)->field) == sizeof(type), #type " must end with " #field)
 
+ENDS_WITH(cria_device_info, free_bytes);
 ENDS_WITH(cria_sampling, logit_bias);
 ENDS_WITH(cria_engine_options, n_draft_min);
 ENDS_WITH(cria_engine_stats, n_accepted_tokens);

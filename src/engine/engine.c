@@ -4,7 +4,7 @@
 #include "base/options.h"
 #include "base/system.h"
 #include "engine/profile.h"
-#include "engine/sizes.h"
+#include "load/fit.h"
 
 enum { STACK_BYTES = 8 << 20 };
 
@@ -44,31 +44,31 @@ static bool allocate_queue(cria_engine *engine) {
 
 static cria_status init_engine(cria_engine *engine, const cria_engine_options *options, bool poison, cria_error *err) {
     const cria_model *model = engine->model;
-    cria_speculation *speculation = &engine->speculation;
-    cria_engine_sizes sizes;
-    CRIA_TRY(cria_speculation_read_options(speculation, model, options, err));
-    CRIA_TRY(cria_engine_choose_sizes(model, options, speculation->max_len, &sizes, &engine->graph, err));
-    sizes.executor.poison = poison;
-    CRIA_TRY(cria_speculation_load(speculation, model, options, engine->graph, &sizes, err));
-    CRIA_TRY(model->backend->create_executor(model->weights, engine->graph, sizes.executor, &engine->executor, err));
-    cria_draft_target target = {model->backend, engine->graph, engine->executor, sizes.executor, options->n_sequences};
-    CRIA_TRY(cria_speculation_start(speculation, target, err));
-    CRIA_TRY(cria_cache_create(sizes.cache, (cria_cache_storage){copy_page, copy_state, engine}, &engine->cache, err));
+    cria_blueprint *blueprint = &engine->blueprint;
+    CRIA_TRY(cria_blueprint_init(blueprint, model, options, err));
+    CRIA_TRY(cria_fit_engine(blueprint, err));
+    blueprint->executor.poison = poison;
+    engine->graph = blueprint->graph;
+    CRIA_TRY(
+        model->backend->create_executor(model->weights, engine->graph, blueprint->executor, &engine->executor, err));
+    CRIA_TRY(cria_speculation_init(&engine->speculation, blueprint, engine->executor, err));
+    CRIA_TRY(
+        cria_cache_create(blueprint->cache, (cria_cache_storage){copy_page, copy_state, engine}, &engine->cache, err));
 
     cria_executor_info device = model->backend->describe(engine->executor);
-    engine->max_outputs = sizes.executor.max_outputs;
+    engine->max_outputs = blueprint->executor.max_outputs;
     engine->info = (cria_engine_info){
         .device = device.device,
-        .n_ctx = sizes.n_ctx,
-        .n_ctx_per_sequence = sizes.cache.max_positions,
-        .n_sequences = options->n_sequences,
-        .n_ubatch = sizes.executor.max_rows,
-        .n_threads = sizes.executor.n_threads,
+        .n_ctx = blueprint->n_ctx,
+        .n_ctx_per_sequence = blueprint->cache.max_positions,
+        .n_sequences = blueprint->cache.n_sequences,
+        .n_ubatch = blueprint->executor.max_rows,
+        .n_threads = blueprint->executor.n_threads,
         .cache_bytes = device.cache_bytes,
         .compute_bytes = device.compute_bytes,
-        .spec_type = speculation->types,
+        .spec_type = engine->speculation.types,
     };
-    if (!allocate_step(engine, &sizes.executor) || !allocate_queue(engine)) return cria_no_memory(err);
+    if (!allocate_step(engine, &blueprint->executor) || !allocate_queue(engine)) return cria_no_memory(err);
     int failure = cria_thread_start(&engine->thread, STACK_BYTES, cria_engine_run, engine);
     if (failure) return cria_fail(err, CRIA_ERR_NO_MEMORY, "cannot start the engine's thread: %s", strerror(failure));
     engine->has_thread = true;
@@ -80,17 +80,13 @@ static cria_status create_engine(const cria_model *model, const cria_engine_opti
     *out = NULL;
     if (!model->weights)
         return cria_fail(err, CRIA_ERR_INVALID, "only this model's vocabulary was loaded, so it cannot run");
-    cria_engine_options given;
-    cria_engine_options_init(&given, sizeof given);
-    CRIA_TRY(cria_options_import(&given, sizeof given, options, "cria_engine_options", err));
-
     cria_engine *engine = cria_malloc(1, sizeof *engine);
     if (!engine) return cria_no_memory(err);
     *engine = (cria_engine){.model = model,
                             .mutex = PTHREAD_MUTEX_INITIALIZER,
                             .has_work = PTHREAD_COND_INITIALIZER,
                             .queue.line = TAILQ_HEAD_INITIALIZER(engine->queue.line)};
-    cria_status status = init_engine(engine, &given, poison, err);
+    cria_status status = init_engine(engine, options, poison, err);
     if (status == CRIA_OK)
         *out = engine;
     else
@@ -119,7 +115,7 @@ void cria_engine_destroy(cria_engine *engine) {
     cria_cache_destroy(engine->cache);
     cria_speculation_deinit(&engine->speculation);
     if (engine->executor) engine->model->backend->destroy_executor(engine->executor);
-    cria_graph_destroy(engine->graph);
+    cria_blueprint_deinit(&engine->blueprint);
     cria_arena_deinit(&engine->arena);
     cria_free(engine);
 }

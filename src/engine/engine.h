@@ -32,7 +32,8 @@ struct cria_engine {
     /* These never change. */
     const cria_model *model;
     cria_engine_info info;
-    cria_graph *graph;
+    cria_blueprint blueprint;
+    const cria_graph *graph; /* The blueprint's. */
     uint32_t max_outputs;
     cria_arena arena;
     pthread_t thread;

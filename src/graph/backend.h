@@ -15,6 +15,10 @@ typedef struct {
     cria_progress progress;
     /* For a drafter: its target's weights. A back end that drives several devices finds the place from them. */
     const cria_device_weights *target;
+    uint64_t spare_bytes; /* For the CPU, which can leave weights in their file: the memory that must stay free. */
+    /* Reads no tensor. The executors of such weights are planned in full but reserve nothing, so they cannot run: they
+     * are there to be described. */
+    bool is_rehearsal;
 } cria_upload_options;
 
 typedef struct {
@@ -41,16 +45,19 @@ static inline size_t cria_most_rows(const cria_executor_options *options, cria_r
 typedef struct {
     const char *device; /* For people, such as "CPU avx2". */
     uint64_t cache_bytes, compute_bytes;
+    uint64_t weight_bytes; /* Of the weights that it was made from, if all are in memory. */
 } cria_executor_info;
 
 typedef struct {
+    /* These two are for back ends that have devices of their own. Both say why they fail: the first if there is none,
+     * and the second, which still gives the name, if that one cannot be used. */
+    cria_status (*count_devices)(uint32_t *out, cria_error *err);
+    cria_status (*describe_device)(uint32_t index, cria_device_info *out, cria_error *err);
+
     /* Takes in the tensors of the graph's needed nodes. They must outlive the weights; the graph need not. */
     cria_status (*upload)(const cria_graph *graph, cria_upload_options options, cria_device_weights **out,
                           cria_error *err);
     void (*destroy_weights)(cria_device_weights *weights);
-
-    /* The bytes of one page of a pool; 0 if no layer uses the pool. */
-    size_t (*page_bytes)(const cria_graph *graph, cria_page_pool pool, cria_type key_type, cria_type value_type);
 
     /* Plans and reserves all that any step can need; memory is committed on first use. The graph uses no tensor that
      * was not uploaded, and it and the weights outlive the executor. */

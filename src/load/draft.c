@@ -115,13 +115,19 @@ cria_status cria_draft_model_open(cria_draft_model *draft, const cria_model *tar
     else if (!asks_for(options, "draft-mtp") || !cria_has_mtp_head(target->source.checkpoint))
         return cria_fail(err, CRIA_ERR_INVALID, "the model has no %s of its own; name one with -md or -hfd",
                          options.type);
-    draft->backend = target->backend;
     cria_status status = describe(draft, target, target_graph, options, err);
-    cria_upload_options upload = {cria_model_head_device(target), options.n_threads, .target = target->weights};
+    if (status != CRIA_OK) cria_error_prefix(err, "the drafter %s", options.path ? options.path : "in the model");
+    return status;
+}
+
+cria_status cria_draft_model_upload(cria_draft_model *draft, const cria_backend *backend, cria_upload_options options,
+                                    cria_error *err) {
+    draft->backend = backend;
+    cria_status status = CRIA_OK;
     for (size_t role = 0; status == CRIA_OK && role < CRIA_DRAFT_GRAPH_COUNT; role++)
         if (draft->parts.graphs[role])
-            status = draft->backend->upload(draft->parts.graphs[role], upload, &draft->weights[role], err);
-    if (status != CRIA_OK) cria_error_prefix(err, "the drafter %s", options.path ? options.path : "in the model");
+            status = backend->upload(draft->parts.graphs[role], options, &draft->weights[role], err);
+    if (status != CRIA_OK) cria_error_prefix(err, "the drafter");
     return status;
 }
 

@@ -18,8 +18,3 @@ struct cria_model {
     const cria_backend *backend;  /* That of its one device, or the one that drives several. */
     cria_device_weights *weights; /* NULL if only the vocabulary was loaded. */
 };
-
-/* For an upload's options. */
-static inline uint32_t cria_model_head_device(const cria_model *model) {
-    return model->placement.devices[model->placement.head].index;
-}

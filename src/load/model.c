@@ -5,26 +5,13 @@
 #include "backend/stages/stages.h"
 #include "base/options.h"
 #include "format/mix.h"
+#include "load/fit.h"
 #include "load/place.h"
 #include "model/drafter.h"
 #include "model/model.h"
 
 void cria_model_options_init(cria_model_options *options, size_t size) {
     cria_model_options defaults = {0};
-    cria_options_export(options, size, &defaults, sizeof defaults);
-}
-
-/* Here, since placing a model leaves room for the engine that will run it. */
-void cria_engine_options_init(cria_engine_options *options, size_t size) {
-    cria_engine_options defaults = {
-        .n_sequences = 4,
-        .kv_unified = true,
-        .n_ubatch = 512,
-        .cache_type_k = "f16",
-        .cache_type_v = "f16",
-        .n_checkpoints = 8,
-        .n_draft_max = CRIA_UNLIMITED,
-    };
     cria_options_export(options, size, &defaults, sizeof defaults);
 }
 
@@ -69,10 +56,9 @@ static cria_status build_graph(cria_model *model, cria_graph **out, cria_error *
 static cria_status load_weights(cria_model *model, const cria_graph *graph, const cria_model_options *options,
                                 cria_error *err) {
     CRIA_TRY(cria_model_place(model, graph, options, err));
-    cria_upload_options upload = {cria_model_head_device(model), options->n_threads, .progress = options->progress};
-    if (model->backend == &cria_stages_backend)
-        return cria_stages_upload(&model->placement, graph, upload, &model->weights, err);
-    return model->backend->upload(graph, upload, &model->weights, err);
+    cria_upload_options upload = {.n_threads = options->n_threads, .progress = options->progress};
+    CRIA_TRY(cria_fit_spare_bytes(model, options->engine, &upload.spare_bytes, err));
+    return cria_placement_upload(&model->placement, graph, upload, &model->weights, err);
 }
 
 static cria_status load(cria_model *model, const char *path, const cria_model_options *options, cria_error *err) {

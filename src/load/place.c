@@ -1,13 +1,13 @@
 #include "load/place.h"
 
 #include "backend/cpu/cpu.h"
-#include "backend/cuda/cuda.h"
+#include "backend/devices.h"
 #include "backend/ranks/job.h"
 #include "backend/ranks/ranks.h"
 #include "backend/stages/stages.h"
 #include "base/log.h"
 #include "base/span.h"
-#include "load/gpu_fit.h"
+#include "load/fit.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -22,18 +22,17 @@ static uint64_t host_free_bytes(uint32_t index) {
     return cria_job_free_bytes();
 }
 
-/* Less some for a step's values, which a GPU must hold in full from the start. */
+/* Less some for what the driver takes later: kernels, recorded steps, cuBLAS. */
 static uint64_t gpu_free_bytes(uint32_t index) {
     enum { SPARE_BYTES = 1 << 30 };
-    cria_cuda_device gpu;
-    if (cria_cuda_describe_device(index, &gpu, NULL) != CRIA_OK) return 0;
+    cria_device_info gpu;
+    if (cria_gpu_backend->describe_device(index, &gpu, NULL) != CRIA_OK) return 0;
     return gpu.free_bytes - cria_min(SPARE_BYTES, gpu.free_bytes / 4);
 }
 
 static const cria_device HOST = {&cria_cpu_backend, 0, "CPU", host_free_bytes, .overhead_rows = CPU_OVERHEAD_ROWS};
 static const cria_device RANK = {&cria_rank_backend, 0, "rank ", cria_rank_free_bytes,
                                  .overhead_rows = CPU_OVERHEAD_ROWS};
-static const cria_device GPU = {&cria_cuda_backend, 0, "CUDA", gpu_free_bytes, .overhead_rows = GPU_OVERHEAD_ROWS};
 
 static void add_device(cria_placement *placement, const cria_device *kind, uint32_t index) {
     cria_device *device = &placement->devices[placement->n_devices++];
@@ -45,13 +44,14 @@ static void add_device(cria_placement *placement, const cria_device *kind, uint3
 /* Fails, saying why, unless at least one can be used. The others are listed too, so that numbers keep their meaning. */
 static cria_status add_gpus(cria_placement *placement, cria_error *err) {
     uint32_t n_gpus;
-    CRIA_TRY(cria_cuda_count_devices(&n_gpus, err));
+    CRIA_TRY(cria_gpu_backend->count_devices(&n_gpus, err));
     n_gpus = cria_min(n_gpus, CRIA_MAX_DEVICES - 1);
-    cria_cuda_device gpu;
+    cria_device_info gpu;
     cria_status status = CRIA_ERR_NOT_FOUND;
     for (uint32_t index = 0; index < n_gpus && status != CRIA_OK; index++)
-        status = cria_cuda_describe_device(index, &gpu, err);
-    for (uint32_t index = 0; index < n_gpus && status == CRIA_OK; index++) add_device(placement, &GPU, index);
+        status = cria_gpu_backend->describe_device(index, &gpu, err);
+    cria_device kind = {cria_gpu_backend, 0, "CUDA", gpu_free_bytes, .overhead_rows = GPU_OVERHEAD_ROWS};
+    for (uint32_t index = 0; index < n_gpus && status == CRIA_OK; index++) add_device(placement, &kind, index);
     return status;
 }
 
@@ -92,7 +92,7 @@ static cria_status place_on_gpus(cria_model *model, const cria_graph *graph, con
     for (uint32_t device = 0; device < placement->n_devices; device++)
         if (shares[device] > 0) placement->head = device;
     placement->n_cpu_moe = options->n_cpu_moe;
-    if (options->n_gpu_layers == CRIA_WHAT_FITS) return cria_fit_on_gpus(model, graph, shares, options->engine, err);
+    if (options->n_gpu_layers == CRIA_WHAT_FITS) return cria_fit_layers(model, options->engine, shares, placement, err);
     uint32_t n_with_head = model->info.n_layers + 1;
     cria_placement_deal(placement, graph, n_with_head - cria_min(options->n_gpu_layers, n_with_head), shares);
     return CRIA_OK;
@@ -150,7 +150,6 @@ cria_status cria_model_place(cria_model *model, const cria_graph *graph, const c
     const cria_placement *placement = &model->placement;
     CRIA_TRY(choose_placement(model, graph, options, err));
     log_placement(placement);
-    model->backend =
-        cria_placement_is_whole(placement, graph) ? placement->devices[placement->head].backend : &cria_stages_backend;
+    model->backend = cria_placement_backend(placement, graph);
     return CRIA_OK;
 }

@@ -179,8 +179,6 @@ TEST(a_companion_lends_its_cache) {
 TEST(pages_are_as_small_as_their_types) {
     engine e = {.graph = llama(2)};
     size_t page_bytes = 2 * CRIA_PAGE_LEN * (2 * D_HEAD + D_HEAD + 2);
-    assert_int_equal(cria_cpu_backend.page_bytes(e.graph.g, CRIA_POOL_FULL, CRIA_TYPE_F16, CRIA_TYPE_Q8_0), page_bytes);
-    assert_int_equal(cria_cpu_backend.page_bytes(e.graph.g, CRIA_POOL_WINDOW, CRIA_TYPE_F16, CRIA_TYPE_Q8_0), 0);
     CHECK_OK(start(&e, OPTIONS, &err));
     assert_int_equal(cria_cpu_backend.describe(e.executor).cache_bytes, 3 * page_bytes);
     stop(&e);

@@ -81,7 +81,7 @@ static cria_status open_runner(runner *r, const cria_graph *graph, bool is_stage
 
     *r = (runner){.backend = is_staged ? &cria_stages_backend : &cria_cpu_backend};
     cria_upload_options upload = {.n_threads = 1};
-    CRIA_TRY(is_staged ? cria_stages_upload(&placement, graph, upload, &r->weights, err)
+    CRIA_TRY(is_staged ? cria_placement_upload(&placement, graph, upload, &r->weights, err)
                        : r->backend->upload(graph, upload, &r->weights, err));
     cria_executor_options options = {.max_rows = MAX_ROWS,
                                      .max_outputs = MAX_ROWS,

@@ -42,8 +42,8 @@ cria_model test_split(const cria_model *model) {
     if (setting) pretend(&split.placement, graph, setting);
     require(!cria_placement_is_whole(&split.placement, graph), "the model was not split");
     split.backend = &cria_stages_backend;
-    require(cria_stages_upload(&split.placement, graph, (cria_upload_options){.n_threads = 1}, &split.weights, &err) ==
-                CRIA_OK,
+    require(cria_placement_upload(&split.placement, graph, (cria_upload_options){.n_threads = 1}, &split.weights,
+                                  &err) == CRIA_OK,
             err.message);
     cria_graph_destroy(graph);
     return split;

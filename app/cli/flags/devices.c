@@ -1,8 +1,5 @@
 #include "cli/flags/devices.h"
 
-#include "backend/cuda/cuda.h"
-#include "base/system.h"
-
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -75,20 +72,19 @@ void cli_place(const cli_devices *devices, cria_model_options *options) {
 }
 
 void cli_list_devices(void) {
-    printf("Available devices:\n  CPU: %u cores (%.0f MiB free)\n", cria_usable_cores(),
-           (double)cria_available_bytes() * 0x1p-20);
-    uint32_t n_gpus;
-    cria_error why_not;
-    if (cria_cuda_count_devices(&n_gpus, &why_not) != CRIA_OK) {
-        printf("No GPU can be used: %s\n", why_not.message);
-        return;
-    }
-    for (uint32_t index = 0; index < n_gpus; index++) {
-        cria_cuda_device gpu;
-        if (cria_cuda_describe_device(index, &gpu, &why_not) == CRIA_OK)
-            printf("  CUDA%u: %s (%.0f MiB, %.0f MiB free)\n", index, gpu.name, (double)gpu.total_bytes * 0x1p-20,
-                   (double)gpu.free_bytes * 0x1p-20);
+    printf("Available devices:\n");
+    for (uint32_t index = 0;; index++) {
+        cria_device_info device;
+        cria_error why_not;
+        cria_status status = cria_device_describe(index, &device, sizeof device, &why_not);
+        if (status == CRIA_ERR_NOT_FOUND) {
+            if (index == 1) printf("No GPU can be used: %s\n", why_not.message);
+            return;
+        }
+        if (status == CRIA_OK)
+            printf("  %s: %s (%.0f MiB, %.0f MiB free)\n", device.name, device.description,
+                   (double)device.total_bytes * 0x1p-20, (double)device.free_bytes * 0x1p-20);
         else
-            printf("  CUDA%u cannot be used: %s\n", index, why_not.message);
+            printf("  %s cannot be used: %s\n", device.name, why_not.message);
     }
 }

@@ -4,11 +4,30 @@
 #include "backend/cpu/executor.h"
 
 #include <stdio.h>
+#include <unistd.h>
+
+static cria_status count_devices(uint32_t *out, cria_error *err) {
+    (void)err;
+    *out = 1;
+    return CRIA_OK;
+}
+
+static cria_status describe_device(uint32_t index, cria_device_info *out, cria_error *err) {
+    (void)index;
+    (void)err;
+    *out = (cria_device_info){.name = "CPU",
+                              .total_bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE),
+                              .free_bytes = cria_available_bytes()};
+    uint32_t n_cores = cria_usable_cores();
+    snprintf(out->description, sizeof out->description, "%u core%s", n_cores, n_cores == 1 ? "" : "s");
+    return CRIA_OK;
+}
 
 static cria_status upload(const cria_graph *graph, cria_upload_options options, cria_device_weights **out,
                           cria_error *err) {
     *out = NULL;
-    cria_cpu_settings settings = {.available_bytes = cria_available_bytes()};
+    uint64_t available_bytes = options.is_rehearsal ? 0 : cria_available_bytes();
+    cria_cpu_settings settings = {.available_bytes = available_bytes - cria_min(available_bytes, options.spare_bytes)};
     CRIA_TRY(cria_cpu_level_choose(&settings.level, err));
     return cria_cpu_weights_create(graph, options, settings, out, err);
 }
@@ -28,15 +47,7 @@ static size_t state_bytes(const cria_executor *executor) {
     return executor->graph->state_len * sizeof(float);
 }
 
-static cria_status find_threads(cria_executor *executor, cria_error *err) {
-    const cria_executor *companion = executor->options.companion;
-    if (!companion) return cria_pool_create(executor->options.n_threads, &executor->pool, err);
-    executor->pool = companion->pool;
-    executor->options.n_threads = companion->options.n_threads;
-    return CRIA_OK;
-}
-
-static cria_status reserve_cache(cria_executor *executor, cria_error *err) {
+static cria_status plan(cria_executor *executor, const cria_device_weights *weights, cria_error *err) {
     const cria_graph *graph = executor->graph;
     const cria_executor_options *options = &executor->options;
     executor->layers = cria_calloc(graph->cache_layers.len, sizeof *executor->layers);
@@ -44,21 +55,26 @@ static cria_status reserve_cache(cria_executor *executor, cria_error *err) {
     for (size_t i = 0; i < graph->cache_layers.len; i++)
         executor->layers[i] = cria_cpu_page_add_layer(executor->page_bytes, graph->cache_layers.data[i],
                                                       options->key_type, options->value_type);
+    cria_program *program = &executor->program;
+    CRIA_TRY(cria_program_lower(program, graph, weights, err));
+    CRIA_TRY(cria_program_schedule(program, cria_cpu_weights_settings(weights).unfused, err));
+    return cria_program_place(program, executor, err);
+}
+
+static cria_status reserve_all(cria_executor *executor, cria_error *err) {
+    const cria_executor_options *options = &executor->options;
+    if (options->companion)
+        executor->pool = options->companion->pool;
+    else
+        CRIA_TRY(cria_pool_create(options->n_threads, &executor->pool, err));
     for (size_t pool = 0; pool < CRIA_POOL_COUNT; pool++)
         CRIA_TRY(reserve(&executor->pages[pool], options->n_pages[pool], executor->page_bytes[pool], CRIA_HUGE_PAGES,
                          "the cache; try a shorter context (-c)", err));
-    return reserve(&executor->states, options->n_state_slots, state_bytes(executor), CRIA_HUGE_PAGES,
-                   "recurrent state; try fewer requests at once (-np)", err);
-}
-
-static cria_status compile(cria_executor *executor, const cria_device_weights *weights, cria_error *err) {
-    cria_program *program = &executor->program;
-    CRIA_TRY(cria_program_lower(program, executor->graph, weights, err));
-    CRIA_TRY(cria_program_schedule(program, cria_cpu_weights_settings(weights).unfused, err));
-    CRIA_TRY(cria_program_place(program, executor, err));
-    CRIA_TRY(reserve(&executor->buffers, 1, program->buffer_bytes, CRIA_HUGE_PAGES,
+    CRIA_TRY(reserve(&executor->states, options->n_state_slots, state_bytes(executor), CRIA_HUGE_PAGES,
+                     "recurrent state; try fewer requests at once (-np)", err));
+    CRIA_TRY(reserve(&executor->buffers, 1, executor->program.buffer_bytes, CRIA_HUGE_PAGES,
                      "a step's values; try a smaller batch (-ub)", err));
-    return reserve(&executor->scratch, executor->options.n_threads, program->scratch_bytes, CRIA_HUGE_PAGES,
+    return reserve(&executor->scratch, options->n_threads, executor->program.scratch_bytes, CRIA_HUGE_PAGES,
                    "the threads' scratch memory; try fewer threads (-t)", err);
 }
 
@@ -84,11 +100,11 @@ static cria_status create_executor(const cria_device_weights *weights, const cri
     executor->graph = graph;
     executor->weights = weights;
     executor->options = options;
+    if (options.companion) executor->options.n_threads = options.companion->options.n_threads;
     executor->level = cria_cpu_weights_settings(weights).level;
     snprintf(executor->device, sizeof executor->device, "CPU %s", cria_cpu_level_name(executor->level));
-    cria_status status = find_threads(executor, err);
-    if (status == CRIA_OK) status = reserve_cache(executor, err);
-    if (status == CRIA_OK) status = compile(executor, weights, err);
+    cria_status status = plan(executor, weights, err);
+    if (status == CRIA_OK && !cria_cpu_weights_are_rehearsal(weights)) status = reserve_all(executor, err);
     if (status != CRIA_OK) {
         destroy_executor(executor);
         return status;
@@ -98,9 +114,12 @@ static cria_status create_executor(const cria_device_weights *weights, const cri
 }
 
 static cria_executor_info describe(const cria_executor *executor) {
+    const cria_program *program = &executor->program;
     cria_executor_info info = {.device = executor->device,
                                .cache_bytes = executor->options.n_state_slots * state_bytes(executor),
-                               .compute_bytes = executor->buffers.size_bytes + executor->scratch.size_bytes};
+                               .compute_bytes =
+                                   program->buffer_bytes + executor->options.n_threads * program->scratch_bytes,
+                               .weight_bytes = cria_cpu_weights_bytes(executor->weights)};
     for (size_t pool = 0; pool < CRIA_POOL_COUNT; pool++)
         info.cache_bytes += executor->options.n_pages[pool] * executor->page_bytes[pool];
     return info;
@@ -183,9 +202,10 @@ static void set_profile(cria_executor *executor, cria_profile *profile) {
 }
 
 const cria_backend cria_cpu_backend = {
+    .count_devices = count_devices,
+    .describe_device = describe_device,
     .upload = upload,
     .destroy_weights = cria_cpu_weights_destroy,
-    .page_bytes = cria_cpu_page_bytes,
     .create_executor = create_executor,
     .destroy_executor = destroy_executor,
     .describe = describe,

@@ -23,10 +23,3 @@ cria_layer_layout cria_cpu_page_add_layer(size_t page_bytes[CRIA_POOL_COUNT], cr
     page_bytes[layout.pool] += layer.n_heads * layout.head_bytes;
     return layout;
 }
-
-size_t cria_cpu_page_bytes(const cria_graph *graph, cria_page_pool pool, cria_type key_type, cria_type value_type) {
-    size_t page_bytes[CRIA_POOL_COUNT] = {0};
-    for (size_t i = 0; i < graph->cache_layers.len; i++)
-        cria_cpu_page_add_layer(page_bytes, graph->cache_layers.data[i], key_type, value_type);
-    return page_bytes[pool];
-}

@@ -24,4 +24,3 @@ typedef struct {
 /* Puts a layer at the end of its pool's page, whose size grows by it. */
 cria_layer_layout cria_cpu_page_add_layer(size_t page_bytes[CRIA_POOL_COUNT], cria_cache_layer layer,
                                           cria_type key_type, cria_type value_type);
-size_t cria_cpu_page_bytes(const cria_graph *graph, cria_page_pool pool, cria_type key_type, cria_type value_type);

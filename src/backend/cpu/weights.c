@@ -18,6 +18,8 @@ typedef struct {
 
 struct cria_device_weights {
     cria_cpu_settings settings;
+    bool is_rehearsal;
+    uint64_t panel_bytes, float_bytes;
     cria_tensor_list list;
     entry *entries; /* One for each of the list's. */
     cria_arena arena;
@@ -48,7 +50,10 @@ static cria_status add_entries(cria_device_weights *weights, const cria_graph *g
         *item = (entry){.tensor = listed.tensor, .is_matrix = listed.form == CRIA_AS_MATRIX};
         if (item->is_matrix) {
             item->matrix = cria_matrix_describe(listed.tensor);
+            weights->panel_bytes += cria_matrix_bytes(&item->matrix);
         } else if (listed.form != CRIA_AS_TABLE) {
+            weights->float_bytes += cria_tensor_n_rows(listed.tensor) * listed.tensor->shape[0] * sizeof(float);
+            if (weights->is_rehearsal) continue;
             item->floats = decode(&weights->arena, listed.tensor, listed.form == CRIA_AS_TAPS);
             if (!item->floats) return cria_no_memory(err);
         }
@@ -73,9 +78,7 @@ static size_t choose_budget(size_t needed_bytes, uint64_t available_bytes) {
 }
 
 static cria_status place_panels(cria_device_weights *weights, cria_error *err) {
-    size_t needed_bytes = 0, used_bytes = 0;
-    for (size_t i = 0; i < weights->list.entries.len; i++) needed_bytes += entry_panel_bytes(&weights->entries[i]);
-    size_t budget_bytes = choose_budget(needed_bytes, weights->settings.available_bytes);
+    size_t budget_bytes = choose_budget(weights->panel_bytes, weights->settings.available_bytes), used_bytes = 0;
     if (!cria_region_init(&weights->panels, budget_bytes, CRIA_HUGE_PAGES))
         return cria_fail(err, CRIA_ERR_NO_MEMORY, "cannot reserve %.1f GB for the weights; try --quant Q4_0",
                          (double)budget_bytes * 1e-9);
@@ -176,16 +179,21 @@ cria_status cria_cpu_weights_check(const cria_device_weights *weights, cria_erro
 
 /* ---- The interface ---- */
 
+static cria_status take_in(cria_device_weights *weights, cria_upload_options options, cria_error *err) {
+    CRIA_TRY(place_panels(weights, err));
+    CRIA_TRY(pack_panels(weights, options, err));
+    return settle_with_files(weights, err);
+}
+
 cria_status cria_cpu_weights_create(const cria_graph *graph, cria_upload_options options, cria_cpu_settings settings,
                                     cria_device_weights **out, cria_error *err) {
     *out = NULL;
     cria_device_weights *weights = cria_calloc(1, sizeof *weights);
     if (!weights) return cria_no_memory(err);
     weights->settings = settings;
+    weights->is_rehearsal = options.is_rehearsal;
     cria_status status = add_entries(weights, graph, err);
-    if (status == CRIA_OK) status = place_panels(weights, err);
-    if (status == CRIA_OK) status = pack_panels(weights, options, err);
-    if (status == CRIA_OK) status = settle_with_files(weights, err);
+    if (status == CRIA_OK && !options.is_rehearsal) status = take_in(weights, options, err);
     if (status != CRIA_OK) {
         cria_cpu_weights_destroy(weights);
         return status;
@@ -205,6 +213,14 @@ void cria_cpu_weights_destroy(cria_device_weights *weights) {
 
 cria_cpu_settings cria_cpu_weights_settings(const cria_device_weights *weights) {
     return weights->settings;
+}
+
+bool cria_cpu_weights_are_rehearsal(const cria_device_weights *weights) {
+    return weights->is_rehearsal;
+}
+
+uint64_t cria_cpu_weights_bytes(const cria_device_weights *weights) {
+    return weights->panel_bytes + weights->float_bytes;
 }
 
 cria_status cria_cpu_weights_find(const cria_device_weights *weights, const cria_node *node, cria_node_weights *out,

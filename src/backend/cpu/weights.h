@@ -20,6 +20,9 @@ void cria_cpu_weights_destroy(cria_device_weights *weights);
 cria_cpu_settings cria_cpu_weights_settings(const cria_device_weights *weights);
 /* After a step: fails, naming the file, if what the step read from one may not be what was loaded. */
 cria_status cria_cpu_weights_check(const cria_device_weights *weights, cria_error *err);
+bool cria_cpu_weights_are_rehearsal(const cria_device_weights *weights);
+/* With the matrices that are beyond the budget. */
+uint64_t cria_cpu_weights_bytes(const cria_device_weights *weights);
 
 /* What a node's weight and bias became. A part that it does not have is NULL. */
 typedef struct {

@@ -36,10 +36,10 @@ static cria_status reserve_cache(cria_executor *executor, cria_error *err) {
         offsets[pool] = add_to_cache(executor, options->n_pages[pool], executor->page_bytes[pool]);
     }
     size_t states_offset = add_to_cache(executor, options->n_state_slots, state_bytes(executor));
-    CRIA_TRY(cria_cuda_allocate(&executor->link, executor->cache_bytes, "the cache",
-                                "try a shorter context (-c) or fewer layers (-ngl)", &executor->cache, err));
+    CRIA_TRY(cria_cuda_executor_allocate(executor, executor->cache_bytes, "the cache",
+                                         "try a shorter context (-c) or fewer layers (-ngl)", &executor->cache, err));
     /* plugin/pages.cuh says why. */
-    executor->link.driver->fill(executor->link.queue, executor->cache, 0, executor->cache_bytes);
+    if (executor->cache) executor->link.driver->fill(executor->link.queue, executor->cache, 0, executor->cache_bytes);
     executor->states = at(executor->cache, states_offset);
     for (cria_page_pool pool = 0; pool < CRIA_POOL_COUNT; pool++)
         executor->pages[pool] = at(executor->cache, offsets[pool]);
@@ -69,7 +69,7 @@ static cria_status reserve_workspace(cria_executor *executor, cria_error *err) {
     cria_cuda_workspace *workspace = executor->workspace = &keeper_of(executor)->own_workspace;
     cria_cuda_workspace larger = {.size_bytes = executor->program.plan.size_bytes};
     if (larger.size_bytes <= workspace->size_bytes) return CRIA_OK;
-    CRIA_TRY(cria_cuda_allocate(&executor->link, larger.size_bytes, VALUES, FEWER_VALUES, &larger.memory, err));
+    CRIA_TRY(cria_cuda_executor_allocate(executor, larger.size_bytes, VALUES, FEWER_VALUES, &larger.memory, err));
     cria_cuda_release(&executor->link, workspace->memory);
     executor->added_bytes = larger.size_bytes - workspace->size_bytes;
     *workspace = larger;
@@ -82,6 +82,7 @@ static cria_status compile(cria_executor *executor, const cria_device_weights *w
     CRIA_TRY(cria_cuda_lower(executor, weights, err));
     CRIA_TRY(cria_plan_place(&program->plan, err));
     CRIA_TRY(reserve_workspace(executor, err));
+    if (executor->weights.is_rehearsal) return CRIA_OK;
     CRIA_TRY(cria_cuda_allocate(link, program->own_bytes, VALUES, FEWER_VALUES, &program->own_block, err));
     cria_cuda_program_bind(program, executor->workspace->memory);
     for (size_t i = 0; i < program->lasting.len; i++) {
@@ -137,18 +138,20 @@ static void destroy_executor(cria_executor *executor) {
 }
 
 static cria_status init_executor(cria_executor *executor, const cria_device_weights *weights, cria_error *err) {
-    uint32_t device = cria_cuda_weights_device(weights);
+    executor->weights = cria_cuda_weights_describe(weights);
+    uint32_t device = executor->weights.device;
+    bool is_rehearsal = executor->weights.is_rehearsal;
     const cria_graph *lender = executor->graph->lender;
     const cria_executor *companion = executor->options.companion;
     if (lender && (!companion || companion->graph != lender || companion->link.device != device))
         return cria_fail(err, CRIA_ERR_INTERNAL, "the graph borrows cache layers that no companion on its GPU lends");
-    CRIA_TRY(cria_cuda_link_open(&executor->link, device, err));
+    CRIA_TRY((is_rehearsal ? cria_cuda_link_find : cria_cuda_link_open)(&executor->link, device, err));
     CRIA_TRY(reserve_cache(executor, err));
     CRIA_TRY(compile(executor, weights, err));
     CRIA_TRY(cria_cuda_inputs_init(executor, err));
     snprintf(executor->device, sizeof executor->device, "GPU %" PRIu32 " %s%s", device, executor->link.properties.name,
              executor->program.uses_cublas ? " with cuBLAS" : "");
-    return reserve_results(executor) ? CRIA_OK : cria_no_memory(err);
+    return is_rehearsal || reserve_results(executor) ? CRIA_OK : cria_no_memory(err);
 }
 
 static cria_status create_executor(const cria_device_weights *weights, const cria_graph *graph,
@@ -170,7 +173,8 @@ static cria_executor_info describe(const cria_executor *executor) {
     return (cria_executor_info){.device = executor->device,
                                 .cache_bytes = executor->cache_bytes,
                                 .compute_bytes = executor->added_bytes + executor->program.own_bytes +
-                                                 executor->inputs.capacity_bytes};
+                                                 executor->inputs.capacity_bytes,
+                                .weight_bytes = executor->weights.size_bytes};
 }
 
 /* ---- The cache ---- */
@@ -261,9 +265,10 @@ static cria_sample_result_span read_samples(cria_executor *executor) {
 }
 
 const cria_backend cria_cuda_backend = {
+    .count_devices = cria_cuda_count_devices,
+    .describe_device = cria_cuda_describe_device,
     .upload = cria_cuda_weights_create,
     .destroy_weights = cria_cuda_weights_destroy,
-    .page_bytes = cria_cuda_page_bytes,
     .create_executor = create_executor,
     .destroy_executor = destroy_executor,
     .describe = describe,

@@ -1,6 +1,5 @@
 #include "backend/cuda/device.h"
 
-#include "backend/cuda/cuda.h"
 #include "backend/cuda/layout.h"
 #include "base/plugin.h"
 #include "base/span.h"
@@ -31,8 +30,7 @@ static cria_status gpu_failure(uint32_t device, const char *reason, cria_error *
     return cria_fail(err, CRIA_ERR_INTERNAL, "GPU %" PRIu32 ": %s", device, reason);
 }
 
-/* Fills in all but the queue. */
-static cria_status find_device(cria_cuda_link *link, uint32_t device, cria_error *err) {
+cria_status cria_cuda_link_find(cria_cuda_link *link, uint32_t device, cria_error *err) {
     *link = (cria_cuda_link){.device = device};
     uint32_t count;
     CRIA_TRY(load_driver(&link->driver, err));
@@ -55,16 +53,19 @@ cria_status cria_cuda_count_devices(uint32_t *out, cria_error *err) {
     return count_devices(driver, out, err);
 }
 
-cria_status cria_cuda_describe_device(uint32_t index, cria_cuda_device *out, cria_error *err) {
+cria_status cria_cuda_describe_device(uint32_t index, cria_device_info *out, cria_error *err) {
+    *out = (cria_device_info){0};
+    snprintf(out->name, sizeof out->name, "CUDA%" PRIu32, index);
     cria_cuda_link link;
-    CRIA_TRY(find_device(&link, index, err));
-    *out = (cria_cuda_device){.free_bytes = link.properties.free_bytes, .total_bytes = link.properties.total_bytes};
-    snprintf(out->name, sizeof out->name, "%s", link.properties.name);
+    CRIA_TRY(cria_cuda_link_find(&link, index, err));
+    snprintf(out->description, sizeof out->description, "%s", link.properties.name);
+    out->total_bytes = link.properties.total_bytes;
+    out->free_bytes = link.properties.free_bytes;
     return CRIA_OK;
 }
 
 cria_status cria_cuda_link_open(cria_cuda_link *link, uint32_t device, cria_error *err) {
-    CRIA_TRY(find_device(link, device, err));
+    CRIA_TRY(cria_cuda_link_find(link, device, err));
     const char *failure = link->driver->open((int)device, &link->queue);
     return failure ? gpu_failure(device, failure, err) : CRIA_OK;
 }

@@ -12,6 +12,11 @@ typedef struct {
     cria_cuda_properties properties;
 } cria_cuda_link;
 
+cria_status cria_cuda_count_devices(uint32_t *out, cria_error *err);
+cria_status cria_cuda_describe_device(uint32_t index, cria_device_info *out, cria_error *err);
+
+/* Fills in all but the queue, which is enough for planning. */
+cria_status cria_cuda_link_find(cria_cuda_link *link, uint32_t device, cria_error *err);
 cria_status cria_cuda_link_open(cria_cuda_link *link, uint32_t device, cria_error *err);
 void cria_cuda_link_close(cria_cuda_link *link);
 /* Ends when the queue's work has, and reports its first failure. */

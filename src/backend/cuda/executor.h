@@ -27,6 +27,7 @@ typedef struct {
 struct cria_executor {
     const cria_graph *graph;
     cria_executor_options options;
+    cria_cuda_weights_info weights;
     cria_cuda_link link;
     char device[288];
 
@@ -48,6 +49,14 @@ struct cria_executor {
 /* The layer that a store writes or a borrow names. */
 static inline cria_cuda_layer cria_cuda_layer_at(const cria_executor *executor, const cria_node *cache) {
     return (cache->op == CRIA_OP_CACHE_BORROW ? executor->options.companion : executor)->layers[cache->cache_layer];
+}
+
+/* As cria_cuda_allocate, but a rehearsal gets NULL. */
+static inline cria_status cria_cuda_executor_allocate(const cria_executor *executor, uint64_t size_bytes,
+                                                      const char *purpose, const char *advice, uint8_t **out,
+                                                      cria_error *err) {
+    return cria_cuda_allocate(&executor->link, executor->weights.is_rehearsal ? 0 : size_bytes, purpose, advice, out,
+                              err);
 }
 
 /* lower.c: builds the program, all but its places. The cache must exist. */

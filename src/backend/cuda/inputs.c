@@ -91,8 +91,8 @@ static size_t pack(cria_executor *executor, const cria_batch *batch) {
 static cria_status resize(cria_executor *executor, size_t capacity_bytes, cria_error *err) {
     uint8_t *on_host = cria_malloc(capacity_bytes, 1), *on_device;
     if (!on_host) return cria_no_memory(err);
-    cria_status status = cria_cuda_allocate(&executor->link, capacity_bytes, "a step's inputs",
-                                            "try a shorter context (-c)", &on_device, err);
+    cria_status status = cria_cuda_executor_allocate(executor, capacity_bytes, "a step's inputs",
+                                                     "try a shorter context (-c)", &on_device, err);
     if (status != CRIA_OK) {
         cria_free(on_host);
         return status;

@@ -233,8 +233,9 @@ static void lower_recurrence(const lowering *l, const cria_node *node) {
     cria_cuda_recurrence *r = &cria_cuda_program_add_call(l->program, CRIA_CUDA_RECURRENCE, node->rows)->recurrence;
     *r = (cria_cuda_recurrence){.node = *node,
                                 .weight = weights_of(l, node).weight,
-                                .in_first_slot =
-                                    node->state.len ? (float *)l->executor->states + node->state.offset : NULL,
+                                .in_first_slot = node->state.len && l->executor->states
+                                                     ? (float *)l->executor->states + node->state.offset
+                                                     : NULL,
                                 .slot_len = node->state.len ? l->graph->state_len : 0};
     for (size_t i = 0; i < CRIA_MAX_INPUTS; i++) read_value(l, &r->inputs[i], node->inputs[i]);
     write_result(l, &r->out, node);

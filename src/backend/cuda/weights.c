@@ -1,6 +1,5 @@
 #include "backend/cuda/weights.h"
 
-#include "backend/cuda/cuda.h"
 #include "backend/cuda/device.h"
 #include "backend/cuda/layout.h"
 #include "base/span.h"
@@ -20,6 +19,7 @@ struct cria_device_weights {
     entry *entries; /* One for each of the list's. */
     uint8_t *memory;
     size_t size_bytes;
+    bool is_rehearsal;
 };
 
 /* ---- Giving the tensors their places ---- */
@@ -36,18 +36,6 @@ static cria_status add_entries(cria_device_weights *weights, const cria_graph *g
         weights->size_bytes += cria_round_up(packing.header_bytes + packing.n_parts * packing.part_bytes, ALIGNMENT);
     }
     return CRIA_OK;
-}
-
-static void free_entries(cria_device_weights *weights) {
-    cria_free(weights->entries);
-    cria_tensor_list_deinit(&weights->list);
-}
-
-uint64_t cria_cuda_weight_bytes(const cria_graph *graph) {
-    cria_device_weights weights = {0};
-    bool is_listed = add_entries(&weights, graph, NULL) == CRIA_OK;
-    free_entries(&weights);
-    return is_listed ? weights.size_bytes : UINT64_MAX / 2; /* What cannot even be listed does not fit. */
 }
 
 /* ---- Uploading: the threads pack as many parts as the staging memory holds, and then these cross the bus ---- */
@@ -120,6 +108,8 @@ static cria_status upload_entries(const cria_device_weights *weights, cria_uploa
 static cria_status init_weights(cria_device_weights *weights, const cria_graph *graph, cria_upload_options options,
                                 cria_error *err) {
     CRIA_TRY(add_entries(weights, graph, err));
+    weights->is_rehearsal = options.is_rehearsal;
+    if (options.is_rehearsal) return cria_cuda_link_find(&weights->link, options.device, err);
     CRIA_TRY(cria_cuda_link_open(&weights->link, options.device, err));
     CRIA_TRY(cria_cuda_allocate(&weights->link, weights->size_bytes, "the weights",
                                 "put fewer layers on it (-ngl), or use a smaller type", &weights->memory, err));
@@ -143,12 +133,13 @@ void cria_cuda_weights_destroy(cria_device_weights *weights) {
     if (!weights) return;
     cria_cuda_release(&weights->link, weights->memory);
     cria_cuda_link_close(&weights->link);
-    free_entries(weights);
+    cria_free(weights->entries);
+    cria_tensor_list_deinit(&weights->list);
     cria_free(weights);
 }
 
-uint32_t cria_cuda_weights_device(const cria_device_weights *weights) {
-    return weights->link.device;
+cria_cuda_weights_info cria_cuda_weights_describe(const cria_device_weights *weights) {
+    return (cria_cuda_weights_info){weights->link.device, weights->size_bytes, weights->is_rehearsal};
 }
 
 cria_status cria_cuda_weights_find(const cria_device_weights *weights, const cria_node *node,
@@ -156,6 +147,7 @@ cria_status cria_cuda_weights_find(const cria_device_weights *weights, const cri
     cria_node_entries found;
     CRIA_TRY(cria_tensor_list_find(&weights->list, node, &found, err));
     *out = (cria_cuda_node_weights){0};
+    if (weights->is_rehearsal) return CRIA_OK;
     if (node->weight) out->weight = weights->memory + weights->entries[found.weight].offset;
     if (node->bias) out->bias = (const float *)(weights->memory + weights->entries[found.bias].offset);
     return CRIA_OK;

@@ -51,6 +51,7 @@ typedef enum {
 typedef struct {
     cria_order_kind kind;
     uintptr_t object, weights, companion; /* Named by the addresses of their stand-ins on rank 0. */
+    bool is_rehearsal;
     cria_executor_options options;
     cria_page_pool pool;
     uint32_t from, to;
@@ -58,5 +59,5 @@ typedef struct {
 
 typedef struct {
     cria_error error; /* That of an earlier order too, if it had no answer. */
-    uint64_t free_bytes, cache_bytes, compute_bytes;
+    uint64_t free_bytes, cache_bytes, compute_bytes, weight_bytes;
 } cria_answer;

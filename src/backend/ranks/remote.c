@@ -1,7 +1,6 @@
 /* Rank 0's side: each function of the back end becomes an order. */
 #include "backend/ranks/ranks.h"
 
-#include "backend/cpu/cpu.h"
 #include "backend/ranks/job.h"
 
 #include <stdio.h>
@@ -108,7 +107,8 @@ static cria_status create(uint32_t rank, cria_order order, const cria_graph *gra
 static cria_status upload(const cria_graph *graph, cria_upload_options options, cria_device_weights **out,
                           cria_error *err) {
     stand_in *weights;
-    cria_status status = create(options.device, (cria_order){.kind = CRIA_ORDER_UPLOAD}, graph, &weights, err);
+    cria_order order = {CRIA_ORDER_UPLOAD, .is_rehearsal = options.is_rehearsal};
+    cria_status status = create(options.device, order, graph, &weights, err);
     *out = status == CRIA_OK ? (cria_device_weights *)weights : NULL;
     if (status != CRIA_OK) destroy(weights);
     return status;
@@ -130,13 +130,10 @@ static cria_status create_executor(const cria_device_weights *weights, const cri
     executor->graph = graph;
     executor->limits = cria_batch_limits_of(&options);
     snprintf(executor->name, sizeof executor->name, "rank %u", executor->rank);
-    executor->info = (cria_executor_info){executor->name, answer.cache_bytes, answer.compute_bytes};
+    executor->info =
+        (cria_executor_info){executor->name, answer.cache_bytes, answer.compute_bytes, answer.weight_bytes};
     *out = (cria_executor *)executor;
     return CRIA_OK;
-}
-
-static size_t page_bytes(const cria_graph *graph, cria_page_pool pool, cria_type key_type, cria_type value_type) {
-    return cria_cpu_backend.page_bytes(graph, pool, key_type, value_type);
 }
 
 static cria_executor_info describe(const cria_executor *executor) {
@@ -178,7 +175,6 @@ static cria_f32_span read_export(cria_executor *executor, size_t index) {
 const cria_backend cria_rank_backend = {
     .upload = upload,
     .destroy_weights = destroy_weights,
-    .page_bytes = page_bytes,
     .create_executor = create_executor,
     .destroy_executor = destroy_executor,
     .describe = describe,

@@ -58,7 +58,8 @@ static cria_status add_object(worker *w, const cria_order *order, object **out, 
 static cria_status upload(worker *w, const cria_order *order, cria_error *err) {
     object *added;
     CRIA_TRY(add_object(w, order, &added, err));
-    cria_upload_options options = {.n_threads = w->n_threads == CRIA_UNLIMITED ? 0 : w->n_threads};
+    cria_upload_options options = {.n_threads = w->n_threads == CRIA_UNLIMITED ? 0 : w->n_threads,
+                                   .is_rehearsal = order->is_rehearsal};
     return cpu->upload(added->graph, options, &added->weights, err);
 }
 
@@ -74,6 +75,7 @@ static cria_status create_executor(worker *w, const cria_order *order, cria_answ
     cria_executor_info info = cpu->describe(added->executor);
     answer->cache_bytes = info.cache_bytes;
     answer->compute_bytes = info.compute_bytes;
+    answer->weight_bytes = info.weight_bytes;
     return CRIA_OK;
 }
 

@@ -64,6 +64,14 @@ static void survey_devices(cria_pipeline *pipeline) {
     }
 }
 
+bool cria_pipeline_allocate_rows(cria_pipeline *pipeline, cria_value x, size_t n_rows, float **out) {
+    size_t row_bytes = cria_width(pipeline->graph, x) * sizeof(float);
+    pipeline->row_bytes += n_rows * row_bytes;
+    if (pipeline->weights->is_rehearsal) return true;
+    *out = cria_arena_alloc(&pipeline->arena, n_rows, row_bytes);
+    return *out != NULL;
+}
+
 /* Chunks advance together, so a value needs a slot for each stage between its own and its last reader's. */
 static bool reserve_slots(cria_pipeline *pipeline, const uint32_t *owners) {
     for (size_t reader = pipeline->stages.len; reader-- > 0;) {
@@ -71,11 +79,11 @@ static bool reserve_slots(cria_pipeline *pipeline, const uint32_t *owners) {
         for (size_t i = 0; i < part->imports.len; i++) {
             cria_value x = part->imports.data[i];
             cria_crossing *crossing = &pipeline->crossings[x.id];
-            if (crossing->slots || cria_graph_node(pipeline->graph, x)->op == CRIA_OP_IMPORT) continue;
+            if (crossing->n_slots || cria_graph_node(pipeline->graph, x)->op == CRIA_OP_IMPORT) continue;
             crossing->n_slots = reader - owners[x.id];
-            crossing->slots = cria_arena_alloc(&pipeline->arena, crossing->n_slots * pipeline->options.max_rows,
-                                               cria_width(pipeline->graph, x) * sizeof(float));
-            if (!crossing->slots) return false;
+            if (!cria_pipeline_allocate_rows(pipeline, x, crossing->n_slots * pipeline->options.max_rows,
+                                             &crossing->slots))
+                return false;
         }
     }
     return true;

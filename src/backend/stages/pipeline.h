@@ -5,7 +5,7 @@
 
 typedef struct {
     cria_placement placement;
-    bool is_drafter;
+    bool is_drafter, is_rehearsal;
     cria_device_weights *on_device[CRIA_MAX_DEVICES]; /* NULL where a device has nothing to run. */
 } cria_placed_weights;
 
@@ -42,6 +42,7 @@ typedef struct {
     const cria_graph *graph;
     cria_executor_options options;
     cria_arena arena;
+    uint64_t row_bytes; /* Of the rows that the host keeps between stages and after them. */
     char device[256];
 
     CRIA_ARRAY(cria_stage) stages; /* The last one has the outputs. */
@@ -65,6 +66,9 @@ typedef struct {
 
 /* Makes the stages, all but their executors, and the crossings. `target` is optional. */
 cria_status cria_pipeline_cut(cria_pipeline *pipeline, const cria_pipeline *target, cria_error *err);
+
+/* Room on the host for rows of a value, which a rehearsal only counts. False when memory runs out. */
+bool cria_pipeline_allocate_rows(cria_pipeline *pipeline, cria_value x, size_t n_rows, float **out);
 
 /* Sends a step through the stages. Both leave any failure in `error`. */
 void cria_pipeline_run(cria_pipeline *pipeline, const cria_batch *step);

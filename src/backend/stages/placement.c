@@ -93,39 +93,3 @@ bool cria_placement_is_whole(const cria_placement *placement, const cria_graph *
         if (graph->nodes.data[id].op == CRIA_OP_EXPERT_LINEAR) return false;
     return true;
 }
-
-/* As if all the values of a layer were alive at once. That also covers the copies which products make of their inputs.
- */
-double cria_placement_large_step_bytes(const cria_placement *placement, const cria_graph *graph, uint32_t device,
-                                       size_t n_rows) {
-    enum { USUAL_ROWS = 512 };
-    if (device == CRIA_HOST || n_rows <= USUAL_ROWS) return 0;
-    size_t widest = 0;
-    for (uint32_t layer = cria_placement_first_layer(placement, device); layer < placement->devices[device].end_layer;
-         layer++) {
-        size_t width = 0;
-        for (uint32_t id = first_node(graph, layer); id < first_node(graph, layer + 1); id++)
-            width += graph->nodes.data[id].width;
-        widest = cria_max(widest, width);
-    }
-    return (double)(n_rows - USUAL_ROWS) * (double)widest * sizeof(float);
-}
-
-double cria_placement_cache_bytes(const cria_placement *placement, const cria_graph *graph, uint32_t device,
-                                  const cria_executor_options *options) {
-    const cria_device *owner = &placement->devices[device];
-    cria_graph own = {.window = graph->window}; /* Just enough of one to ask for the size of a page. */
-    double bytes = 0;
-    for (uint32_t id = first_node(graph, cria_placement_first_layer(placement, device));
-         id < first_node(graph, owner->end_layer); id++) {
-        const cria_node *node = &graph->nodes.data[id];
-        if (node->op == CRIA_OP_CACHE_STORE && own.cache_layers.len++ == 0)
-            own.cache_layers.data = &graph->cache_layers.data[node->cache_layer];
-        if (cria_traits_of(node->op).memory == CRIA_KEEPS_STATE)
-            bytes += (double)options->n_state_slots * (double)node->state.len * sizeof(float);
-    }
-    for (cria_page_pool pool = 0; pool < CRIA_POOL_COUNT; pool++)
-        bytes += (double)options->n_pages[pool] *
-                 (double)owner->backend->page_bytes(&own, pool, options->key_type, options->value_type);
-    return bytes;
-}

@@ -10,7 +10,7 @@ typedef struct {
     const cria_backend *backend;
     uint32_t index;                         /* Among its back end's. */
     char name[16];                          /* Such as "CPU", "CUDA0" or "rank 1". */
-    uint64_t (*free_bytes)(uint32_t index); /* For weights and cache. */
+    uint64_t (*free_bytes)(uint32_t index); /* For weights and engines. */
     /* What a step costs however few rows it has, which is mostly reading the weights, as a number of rows. */
     uint32_t overhead_rows;
     uint32_t end_layer; /* Its layers begin where those of the device before it end. */
@@ -32,6 +32,11 @@ static inline uint32_t cria_placement_first_layer(const cria_placement *placemen
     return device == CRIA_HOST ? 0 : placement->devices[device - 1].end_layer;
 }
 
+/* For an upload's options. */
+static inline uint32_t cria_placement_head_index(const cria_placement *placement) {
+    return placement->devices[placement->head].index;
+}
+
 /* Sets the device of each node. */
 void cria_placement_assign(const cria_placement *placement, const cria_graph *graph, uint32_t *devices);
 /* All that one device runs. Deinit after a failure too. */
@@ -39,9 +44,3 @@ cria_status cria_placement_part(const cria_placement *placement, const cria_grap
                                 cria_graph_part *out, cria_error *err);
 /* True if the head's device runs everything. */
 bool cria_placement_is_whole(const cria_placement *placement, const cria_graph *graph);
-/* No less than a GPU needs for a step's values, beyond what its free_bytes keeps back for a step of the usual size. */
-double cria_placement_large_step_bytes(const cria_placement *placement, const cria_graph *graph, uint32_t device,
-                                       size_t n_rows);
-/* What the pages and recurrent states of one device's layers take. */
-double cria_placement_cache_bytes(const cria_placement *placement, const cria_graph *graph, uint32_t device,
-                                  const cria_executor_options *options);

@@ -37,13 +37,14 @@ static cria_status upload_parts(cria_placed_weights *weights, const cria_graph *
     return status;
 }
 
-cria_status cria_stages_upload(const cria_placement *placement, const cria_graph *graph, cria_upload_options options,
-                               cria_device_weights **out, cria_error *err) {
+static cria_status upload_placed(const cria_placement *placement, const cria_graph *graph, cria_upload_options options,
+                                 cria_device_weights **out, cria_error *err) {
     *out = NULL;
     cria_placed_weights *weights = cria_calloc(1, sizeof *weights);
     if (!weights) return cria_no_memory(err);
     weights->placement = *placement;
     weights->is_drafter = options.target != NULL;
+    weights->is_rehearsal = options.is_rehearsal;
     cria_status status = weights->is_drafter ? upload_to(weights, placement->head, graph, options, err)
                                              : upload_parts(weights, graph, options, err);
     if (status == CRIA_OK)
@@ -55,7 +56,20 @@ cria_status cria_stages_upload(const cria_placement *placement, const cria_graph
 
 static cria_status upload(const cria_graph *graph, cria_upload_options options, cria_device_weights **out,
                           cria_error *err) {
-    return cria_stages_upload(&((const cria_placed_weights *)options.target)->placement, graph, options, out, err);
+    return upload_placed(&((const cria_placed_weights *)options.target)->placement, graph, options, out, err);
+}
+
+const cria_backend *cria_placement_backend(const cria_placement *placement, const cria_graph *graph) {
+    return cria_placement_is_whole(placement, graph) ? placement->devices[placement->head].backend
+                                                     : &cria_stages_backend;
+}
+
+cria_status cria_placement_upload(const cria_placement *placement, const cria_graph *graph, cria_upload_options options,
+                                  cria_device_weights **out, cria_error *err) {
+    const cria_backend *backend = cria_placement_backend(placement, graph);
+    if (backend == &cria_stages_backend) return upload_placed(placement, graph, options, out, err);
+    options.device = cria_placement_head_index(placement);
+    return backend->upload(graph, options, out, err);
 }
 
 /* ---- Creating an executor ---- */
@@ -78,30 +92,28 @@ static cria_status start_stage(cria_pipeline *pipeline, cria_stage *stage, const
     return stage->backend->create_executor(weights, stage->part.graph, options, &stage->executor, err);
 }
 
-static float *allocate_rows(cria_pipeline *pipeline, cria_value x, cria_rows rows) {
-    size_t n_rows = cria_most_rows(&pipeline->options, rows);
-    return cria_arena_alloc(&pipeline->arena, n_rows, cria_width(pipeline->graph, x) * sizeof(float));
+static bool allocate_rows(cria_pipeline *pipeline, cria_value x, cria_rows rows, float **out) {
+    return cria_pipeline_allocate_rows(pipeline, x, cria_most_rows(&pipeline->options, rows), out);
 }
 
 static bool allocate_results(cria_pipeline *pipeline) {
     const cria_graph *graph = pipeline->graph;
     pipeline->exports = cria_arena_alloc(&pipeline->arena, graph->exports.len, sizeof *pipeline->exports);
     if (!pipeline->exports) return false;
-    for (size_t i = 0; i < graph->exports.len; i++) {
-        pipeline->exports[i] = allocate_rows(pipeline, graph->exports.data[i].value, graph->exports.data[i].rows);
-        if (!pipeline->exports[i]) return false;
-    }
-    for (size_t kind = 0; pipeline->overlaps && kind < CRIA_OUTPUT_COUNT; kind++) {
-        if (!graph->outputs[kind].id) continue;
-        pipeline->outputs[kind] = allocate_rows(pipeline, graph->outputs[kind], CRIA_ROWS_OUTPUT);
-        if (!pipeline->outputs[kind]) return false;
-    }
+    for (size_t i = 0; i < graph->exports.len; i++)
+        if (!allocate_rows(pipeline, graph->exports.data[i].value, graph->exports.data[i].rows, &pipeline->exports[i]))
+            return false;
+    for (size_t kind = 0; pipeline->overlaps && kind < CRIA_OUTPUT_COUNT; kind++)
+        if (graph->outputs[kind].id &&
+            !allocate_rows(pipeline, graph->outputs[kind], CRIA_ROWS_OUTPUT, &pipeline->outputs[kind]))
+            return false;
     if (!graph->outputs[CRIA_OUTPUT_LOGITS].id) return true;
     pipeline->samples = cria_arena_alloc(&pipeline->arena, pipeline->options.max_outputs, sizeof *pipeline->samples);
     return pipeline->samples != NULL;
 }
 
 static bool allocate_chunks(cria_pipeline *pipeline) {
+    if (pipeline->weights->is_rehearsal) return true;
     pipeline->ring_len = pipeline->overlaps ? pipeline->stages.len : 1;
     pipeline->chunks = cria_arena_alloc(&pipeline->arena, pipeline->ring_len, sizeof *pipeline->chunks);
     size_t copy_bytes = cria_batch_most_packed_bytes(cria_batch_limits_of(&pipeline->options), pipeline->graph);
@@ -161,13 +173,27 @@ static cria_status create_executor(const cria_device_weights *weights, const cri
     return status;
 }
 
-static cria_executor_info describe(const cria_executor *executor) {
+cria_executor_info cria_stages_describe_device(const cria_executor *executor, uint32_t device) {
     const cria_pipeline *pipeline = (const cria_pipeline *)executor;
-    cria_executor_info total = {.device = pipeline->device, .compute_bytes = pipeline->arena.size_bytes};
+    cria_executor_info total = {.compute_bytes = device == CRIA_HOST ? pipeline->row_bytes : 0};
     for (const cria_stage *stage = pipeline->stages.data; stage <= cria_pipeline_last_stage(pipeline); stage++) {
+        if (stage->device != device) continue;
         cria_executor_info info = stage->backend->describe(stage->executor);
         total.cache_bytes += info.cache_bytes;
         total.compute_bytes += info.compute_bytes;
+        if (pipeline->weights->on_device[device]) total.weight_bytes = info.weight_bytes; /* Its stages share them. */
+    }
+    return total;
+}
+
+static cria_executor_info describe(const cria_executor *executor) {
+    const cria_pipeline *pipeline = (const cria_pipeline *)executor;
+    cria_executor_info total = {.device = pipeline->device};
+    for (uint32_t device = 0; device < pipeline->weights->placement.n_devices; device++) {
+        cria_executor_info info = cria_stages_describe_device(executor, device);
+        total.cache_bytes += info.cache_bytes;
+        total.compute_bytes += info.compute_bytes;
+        total.weight_bytes += info.weight_bytes;
     }
     return total;
 }

@@ -7,9 +7,15 @@
 
 #include "backend/stages/placement.h"
 
-/* Gives each device its part of a model's weights. Every graph that runs on them is of that model. */
-cria_status cria_stages_upload(const cria_placement *placement, const cria_graph *graph, cria_upload_options options,
-                               cria_device_weights **out, cria_error *err);
+/* That of the placement's one device, or this one. */
+const cria_backend *cria_placement_backend(const cria_placement *placement, const cria_graph *graph);
+/* Gives each device its part of a model's weights, which are that back end's. Every graph that runs on them is of that
+ * model. */
+cria_status cria_placement_upload(const cria_placement *placement, const cria_graph *graph, cria_upload_options options,
+                                  cria_device_weights **out, cria_error *err);
 
-/* Its own upload is for drafters, and needs the options' target. It has no page_bytes: ask the placement. */
+/* The part of an executor's memory that is on one of the placement's devices. */
+cria_executor_info cria_stages_describe_device(const cria_executor *executor, uint32_t device);
+
+/* Its own upload is for drafters, and needs the options' target. */
 extern const cria_backend cria_stages_backend;

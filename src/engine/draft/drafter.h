@@ -5,8 +5,7 @@
 
 #include "cache/cache.h"
 #include "engine/sampler.h"
-
-enum { CRIA_MAX_DRAFT = 64 };
+#include "load/drafting.h"
 
 typedef struct {
     const cria_cache_sequence *cached; /* All of the history but its last token has been evaluated. */

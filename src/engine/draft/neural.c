@@ -30,7 +30,8 @@ typedef struct {
 typedef struct {
     cria_drafter drafter;
     const cria_draft_graphs *parts;
-    cria_draft_target target;
+    const cria_blueprint *blueprint;
+    cria_executor *target;
     cria_draft_pass pass;
     lane *lanes; /* One for each of the engine's sequences. */
     uint32_t max_len, block_rows;
@@ -46,13 +47,13 @@ static lane *lane_of(const neural_drafter *self, const cria_draft *draft) {
 
 /* Guesses must not touch a sequence's own recurrent state, so they get a slot past the target's. */
 static uint32_t scratch_slot(const neural_drafter *self, const cria_draft *draft) {
-    return self->target.options.n_state_slots + draft->cached->index;
+    return self->blueprint->executor.n_state_slots + draft->cached->index;
 }
 
 /* ---- Choosing lengths ---- */
 
 static uint32_t longest_possible(const neural_drafter *self, const cria_draft *draft) {
-    uint32_t n_reserved = cria_min(draft->cached->n_pages * CRIA_PAGE_LEN, self->target.options.max_positions);
+    uint32_t n_reserved = cria_min(draft->cached->n_pages * CRIA_PAGE_LEN, self->blueprint->executor.max_positions);
     bool can_draft = lane_of(self, draft)->has_drawn && draft->history_len - 1 + self->block_rows <= n_reserved;
     bool has_lost_state = self->is_recurrent && draft->n_replayed > 0;
     return can_draft && !has_lost_state ? cria_min(draft->max_len, self->max_len) : 0;
@@ -261,8 +262,8 @@ static void observe(cria_drafter *drafter, const cria_cache_sequence *cached, co
 
     cria_taps taps = {.len = self->parts->n_taps};
     for (size_t i = 0; i < taps.len; i++) {
-        taps.rows[i] = self->target.backend->read_export(self->target.executor, i).data;
-        taps.widths[i] = cria_width(self->target.graph, self->parts->taps[i]);
+        taps.rows[i] = self->blueprint->model->backend->read_export(self->target, i).data;
+        taps.widths[i] = cria_width(self->blueprint->graph, self->parts->taps[i]);
     }
     cria_backlog_extend(&l->backlog, &self->pass, cached, rows, &taps);
     /* A state is backed up and saved with the target's, so it cannot lag. A prompt is not left to the first draft. */
@@ -281,7 +282,8 @@ static void release(cria_drafter *drafter, const cria_cache_sequence *cached) {
 static void copy_page(cria_drafter *drafter, uint32_t from, uint32_t to) {
     neural_drafter *self = (neural_drafter *)drafter;
     if (self->parts->method == CRIA_DRAFT_BY_PROBING) return;
-    for (uint32_t i = 0; i < self->target.n_sequences; i++) cria_backlog_catch_up(&self->lanes[i].backlog, &self->pass);
+    for (uint32_t i = 0; i < self->blueprint->cache.n_sequences; i++)
+        cria_backlog_catch_up(&self->lanes[i].backlog, &self->pass);
     for (cria_page_pool pool = 0; pool < CRIA_POOL_COUNT; pool++)
         self->pass.model->backend->copy_page(self->pass.executors[CRIA_DRAFT_DECODER], pool, from, to);
 }
@@ -299,22 +301,11 @@ static void destroy(cria_drafter *drafter) {
     cria_free(drafter);
 }
 
-uint32_t cria_neural_drafter_reach(const cria_draft_model *model, uint32_t max_len) {
-    const cria_draft_graphs *parts = &model->parts;
-    return parts->method == CRIA_DRAFT_BY_BLOCK ? cria_min(parts->block_len, max_len + !parts->guesses_ahead) : max_len;
-}
-
-static cria_status init_drafter(neural_drafter *self, const cria_draft_model *model, cria_error *err) {
-    size_t n_sequences = self->target.n_sequences, d_features = 0;
-    for (size_t i = 0; i < self->parts->n_taps; i++) d_features += cria_width(self->target.graph, self->parts->taps[i]);
-
-    cria_executor_options options = self->target.options;
-    options.max_outputs = n_sequences * cria_max(1, self->block_rows);
-    options.max_rows = options.max_outputs + n_sequences * CRIA_PAGE_LEN;
-    options.n_pages[CRIA_POOL_WINDOW] = options.n_pages[CRIA_POOL_FULL];
-    options.n_state_slots += n_sequences;
-    options.companion = model->backend == self->target.backend ? self->target.executor : NULL;
-    CRIA_TRY(cria_draft_pass_init(&self->pass, model, options, d_features, err));
+static cria_status init_drafter(neural_drafter *self, const cria_blueprint *blueprint, cria_error *err) {
+    size_t n_sequences = blueprint->cache.n_sequences, d_features = 0;
+    for (size_t i = 0; i < self->parts->n_taps; i++) d_features += cria_width(blueprint->graph, self->parts->taps[i]);
+    CRIA_TRY(cria_draft_pass_init(&self->pass, &blueprint->drafter,
+                                  cria_blueprint_draft_executor(blueprint, self->target), d_features, err));
 
     self->lanes = cria_arena_alloc(&self->pass.arena, n_sequences, sizeof *self->lanes);
     float *features = cria_arena_alloc(&self->pass.arena, n_sequences * CRIA_PAGE_LEN, d_features * sizeof(float));
@@ -325,22 +316,23 @@ static cria_status init_drafter(neural_drafter *self, const cria_draft_model *mo
     return CRIA_OK;
 }
 
-cria_status cria_neural_drafter_create(const cria_draft_model *model, cria_draft_target target, uint32_t max_len,
-                                       cria_drafter **out, cria_error *err) {
+cria_status cria_neural_drafter_create(const cria_blueprint *blueprint, cria_executor *target, cria_drafter **out,
+                                       cria_error *err) {
     neural_drafter *self = cria_malloc(1, sizeof *self);
     if (!self) return cria_no_memory(err);
-    const cria_draft_graphs *parts = &model->parts;
-    uint32_t block_rows = parts->method == CRIA_DRAFT_BY_BLOCK ? cria_neural_drafter_reach(model, max_len) : 0;
+    const cria_draft_graphs *parts = &blueprint->drafter.parts;
+    uint32_t block_rows = blueprint->draft_block_rows;
     *self = (neural_drafter){
         .drafter = {propose, forecast, observe, release, copy_page, copy_state, destroy},
         .parts = parts,
+        .blueprint = blueprint,
         .target = target,
-        .max_len = block_rows ? block_rows - !parts->guesses_ahead : max_len,
+        .max_len = block_rows ? block_rows - !parts->guesses_ahead : blueprint->drafting.max_len,
         .block_rows = block_rows,
-        .d_export = cria_draft_export_width(model, CRIA_DRAFT_DECODER),
+        .d_export = cria_draft_export_width(&blueprint->drafter, CRIA_DRAFT_DECODER),
         .is_recurrent = parts->graphs[CRIA_DRAFT_DECODER]->state_len > 0,
     };
-    cria_status status = init_drafter(self, model, err);
+    cria_status status = init_drafter(self, blueprint, err);
     if (status == CRIA_OK)
         *out = &self->drafter;
     else

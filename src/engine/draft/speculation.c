@@ -1,104 +1,30 @@
 #include "engine/draft/speculation.h"
 
 #include "base/span.h"
+#include "engine/draft/neural.h"
 #include "engine/draft/ngram.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 
-/* The pacer shortens drafts, so this only bounds the best case: text that is being copied. */
-enum { DEFAULT_MAX_LEN = 31 };
-
-static const char *const MODEL_TYPES[] = {"draft-simple", "draft-eagle3", "draft-dflash", "draft-dspark", "draft-mtp"};
-/* llama.cpp's five ways of looking up n-grams are all served by one. */
-static const char *const NGRAM_TYPES[] = {"ngram",         "ngram-simple", "ngram-map-k",
-                                          "ngram-map-k4v", "ngram-mod",    "ngram-cache"};
-
-static const char *find_name(cria_str name, const char *const *names, size_t n_names) {
-    for (size_t i = 0; i < n_names; i++)
-        if (cria_str_is(name, names[i])) return names[i];
-    return NULL;
-}
-
-static cria_status read_types(cria_speculation *s, const char *list, cria_error *err) {
-    for (const char *rest = list; *rest; rest += *rest == ',') {
-        cria_str name = {rest, strcspn(rest, ",")};
-        rest += name.len;
-        const char *model_type = find_name(name, MODEL_TYPES, CRIA_COUNT(MODEL_TYPES));
-        if (model_type && s->model_type)
-            return cria_fail(err, CRIA_ERR_INVALID, "--spec-type names both %s and %s; choose one", s->model_type,
-                             model_type);
-        if (model_type)
-            s->model_type = model_type;
-        else if (find_name(name, NGRAM_TYPES, CRIA_COUNT(NGRAM_TYPES)))
-            s->wants_ngrams = true;
-        else if (!cria_str_is(name, "none"))
-            return cria_fail(err, CRIA_ERR_INVALID,
-                             "--spec-type has \"%.*s\"; use none, ngram, draft-simple, draft-eagle3, draft-dflash, "
-                             "draft-dspark or draft-mtp",
-                             CRIA_STR_ARG(name));
-    }
-    return CRIA_OK;
-}
-
-cria_status cria_speculation_read_options(cria_speculation *s, const cria_model *target,
-                                          const cria_engine_options *options, cria_error *err) {
-    uint32_t max_len =
-        options->n_draft_max == CRIA_UNLIMITED ? cria_max(DEFAULT_MAX_LEN, options->n_draft_min) : options->n_draft_max;
-    if (max_len > CRIA_MAX_DRAFT || options->n_draft_min > max_len)
-        return cria_fail(
-            err, max_len > CRIA_MAX_DRAFT ? CRIA_ERR_LIMIT : CRIA_ERR_INVALID,
-            "drafts of %" PRIu32 " to %" PRIu32
-            " tokens were asked for; --spec-draft-n-min must be at most --spec-draft-n-max, and that at most %d",
-            options->n_draft_min, max_len, CRIA_MAX_DRAFT);
-    /* At a fixed length nothing is weighed, so a chance match would displace the drafter that was named. */
-    s->wants_ngrams = !options->spec_type && !(options->draft_path && options->n_draft_min == max_len);
-    if (options->spec_type) CRIA_TRY(read_types(s, options->spec_type, err));
-    s->wants_model = s->model_type || (options->draft_path && !options->spec_type);
-    if (options->draft_path && !s->wants_model)
-        return cria_fail(err, CRIA_ERR_INVALID,
-                         "a drafter was named, but --spec-type %s does not use one; leave either out",
-                         options->spec_type);
-    s->max_len = target->info.generates && (s->wants_ngrams || s->wants_model) ? max_len : 0;
-    s->pacer = (cria_pacer){.min_len = options->n_draft_min, .is_fixed = options->n_draft_min == max_len};
-    return CRIA_OK;
-}
-
-cria_status cria_speculation_load(cria_speculation *s, const cria_model *target, const cria_engine_options *options,
-                                  cria_graph *graph, cria_engine_sizes *sizes, cria_error *err) {
-    s->pacer.replays = sizes->cache.recurrent;
-    if (s->max_len == 0 || !s->wants_model) return CRIA_OK;
-    cria_draft_options wanted = {options->draft_path, s->model_type, options->draft_quant, sizes->cache.max_positions,
-                                 sizes->executor.n_threads};
-    CRIA_TRY(cria_draft_model_open(&s->model, target, graph, wanted, err));
-    const cria_draft_graphs *parts = &s->model.parts;
-    if (parts->method == CRIA_DRAFT_BY_BLOCK) {
-        s->reach = cria_neural_drafter_reach(&s->model, s->max_len);
-        uint32_t n_guesses = s->reach - !parts->guesses_ahead;
-        if (options->n_draft_min > n_guesses)
-            return cria_fail(err, CRIA_ERR_INVALID,
-                             "the drafter's block holds %" PRIu32 " guesses; lower --spec-draft-n-min to that",
-                             n_guesses);
-    }
-    sizes->cache.looks_ahead = parts->method == CRIA_DRAFT_BY_FEATURES;
-    s->pacer.replays = sizes->cache.recurrent |= parts->graphs[CRIA_DRAFT_DECODER]->state_len > 0;
-    sizes->executor.n_state_slots = cria_cache_n_state_slots(sizes->cache);
-    for (size_t i = 0; i < parts->n_taps; i++) cria_graph_export(graph, parts->taps[i], cria_draft_tapped_rows(parts));
-    return cria_graph_finish(graph, err);
-}
-
-cria_status cria_speculation_start(cria_speculation *s, cria_draft_target target, cria_error *err) {
-    bool has_ngrams = s->max_len > 0 && s->wants_ngrams, has_model = s->max_len > 0 && s->wants_model;
-    snprintf(s->types, sizeof s->types, "%s%s%s", has_ngrams ? "ngram" : "", has_ngrams && has_model ? "," : "",
-             has_model    ? s->model.parts.type
-             : has_ngrams ? ""
-                          : "none");
-    if (has_ngrams) {
-        CRIA_TRY(cria_ngram_drafter_create(target.n_sequences, &s->drafters[s->n_drafters], err));
+cria_status cria_speculation_init(cria_speculation *s, const cria_blueprint *blueprint, cria_executor *target,
+                                  cria_error *err) {
+    cria_drafting asked = blueprint->drafting;
+    *s = (cria_speculation){
+        .max_len = asked.max_len,
+        .reach = blueprint->draft_block_rows,
+        .pacer = {.min_len = asked.min_len, .is_fixed = asked.is_fixed, .replays = blueprint->cache.recurrent},
+    };
+    snprintf(s->types, sizeof s->types, "%s%s%s", asked.uses_ngrams ? "ngram" : "",
+             asked.uses_ngrams && asked.uses_model ? "," : "",
+             asked.uses_model    ? blueprint->drafter.parts.type
+             : asked.uses_ngrams ? ""
+                                 : "none");
+    if (asked.uses_ngrams) {
+        CRIA_TRY(cria_ngram_drafter_create(blueprint->cache.n_sequences, &s->drafters[s->n_drafters], err));
         s->n_drafters++;
     }
-    if (has_model) {
-        CRIA_TRY(cria_neural_drafter_create(&s->model, target, s->max_len, &s->drafters[s->n_drafters], err));
+    if (asked.uses_model) {
+        CRIA_TRY(cria_neural_drafter_create(blueprint, target, &s->drafters[s->n_drafters], err));
         s->n_drafters++;
     }
     return CRIA_OK;
@@ -111,7 +37,6 @@ cria_status cria_speculation_start(cria_speculation *s, cria_draft_target target
 
 void cria_speculation_deinit(cria_speculation *s) {
     TELL_DRAFTERS(s, destroy);
-    cria_draft_model_close(&s->model);
     *s = (cria_speculation){0};
 }
 

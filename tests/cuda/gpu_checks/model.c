@@ -1,6 +1,8 @@
 /* A whole model: what it costs, and how it fails. */
 #include "checks.h"
 
+#include "backend/cuda/layout.h"
+
 #include "backend/cuda/device.h"
 
 static void need_emulation(void) {
@@ -69,8 +71,8 @@ TEST(steps_replay_and_leave_the_logits_on_the_device) {
     engine e = {.backend = gpu};
     CHECK_OK(start(&e, t.g, OPTIONS, &err));
     cria_executor_info info = gpu->describe(e.executor);
-    assert_int_equal(machine->allocated_bytes, cria_cuda_weight_bytes(t.g) + info.cache_bytes + info.compute_bytes);
-    assert_int_equal(info.cache_bytes, 3 * gpu->page_bytes(t.g, CRIA_POOL_FULL, CRIA_TYPE_F16, CRIA_TYPE_F16));
+    assert_int_equal(machine->allocated_bytes, info.weight_bytes + info.cache_bytes + info.compute_bytes);
+    assert_int_equal(info.cache_bytes, 3 * cria_cuda_page_bytes(t.g, CRIA_POOL_FULL, CRIA_TYPE_F16, CRIA_TYPE_F16));
 
     machine->bytes_to_device = 0;
     uint64_t n_allocations = cria_alloc_count();

@@ -53,7 +53,10 @@ def test_auto_leaves_room_for_a_large_step(tmp_path):
 
     assert places(log_of("-ngl", "auto", "-ub", 1024)) == ["CUDA0 has layers 0 to 1, and the head"]
     assert "for a step's values" in log_of("-ngl", "all", "-ub", 32768, check=False)
-    assert places(log_of("-ngl", "auto", "-ub", 32768)) == ["CPU has layers 0 to 1", "CUDA0 has only the head"]
+    assert places(log_of("-ngl", "auto", "-ub", 32768)) == [
+        "CPU has layers 0 to 0",
+        "CUDA0 has layers 1 to 1, and the head",
+    ]
 
 
 def test_auto_takes_what_fits_beside_the_cache_and_the_drafter(model):

@@ -77,3 +77,12 @@ def test_the_importer_calls_nothing_that_is_built_on_it():
     definition, call = r"^\w[^(\n]*\b(cria_\w+)\(", r"\b(cria_\w+)\("
     above = [functions_in(f"src/model/{part}", definition) for part in ("drafters", "architectures", "folder.c")]
     assert all(above) and functions_in("src/model/import", call) & set().union(*above) == set()
+
+
+def test_only_the_back_ends_know_of_cuda():
+    includers = {
+        file.relative_to(ROOT).parts[:2]
+        for file, text in SOURCES.items()
+        if any(header.is_relative_to("src/backend/cuda") for header in included_by(file, text))
+    }
+    assert includers == {("src", "backend")}

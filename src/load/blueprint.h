@@ -1,0 +1,36 @@
+/* blueprint.h: an engine before it has any memory: its graphs, its drafter, and the sizes of all that it will hold.
+ * It needs none of the model's weights, so it can be drawn up and measured (budget.h) before they are loaded.
+ * Ownership: zeroed means empty; deinit after a failure too. The model must outlive it. */
+#pragma once
+
+#include "cache/cache.h"
+#include "load/draft.h"
+#include "load/drafting.h"
+
+typedef struct {
+    const cria_model *model;
+    cria_engine_options asked; /* Its strings are borrowed, until the blueprint is settled. */
+    cria_drafting drafting;
+
+    uint32_t graph_positions;  /* The length of a sequence that the graphs were built for. */
+    cria_graph *graph;         /* Its exports are the drafter's taps. */
+    cria_draft_model drafter;  /* Opened if drafting.uses_model, but not uploaded. */
+    uint32_t draft_block_rows; /* Of a drafter that guesses a block at a time; otherwise 0. */
+
+    uint32_t n_ctx;
+    uint32_t max_head_rows; /* The most rows whose logits are held at a time. */
+    cria_cache_shape cache;
+    cria_executor_options executor;
+} cria_blueprint;
+
+/* With the sizes that it would have if memory were no object. `options` is optional. */
+cria_status cria_blueprint_init(cria_blueprint *blueprint, const cria_model *model, const cria_engine_options *options,
+                                cria_error *err);
+void cria_blueprint_deinit(cria_blueprint *blueprint);
+
+/* Derives the other sizes from these two. The graphs stay as they are, which is enough for measuring. */
+void cria_blueprint_resize(cria_blueprint *blueprint, uint32_t n_ctx, uint32_t max_head_rows);
+/* Builds the graphs again if a sequence's length has changed, since some kinds of rope depend on it. */
+cria_status cria_blueprint_settle(cria_blueprint *blueprint, cria_error *err);
+/* The options of the drafter's executors, beside the target's. */
+cria_executor_options cria_blueprint_draft_executor(const cria_blueprint *blueprint, cria_executor *target);

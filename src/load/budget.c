@@ -1,0 +1,62 @@
+#include "load/budget.h"
+
+#include "backend/stages/stages.h"
+
+/* The target's graph comes first, and then the drafter's. */
+enum { TARGET, MAX_GRAPHS = 1 + CRIA_DRAFT_GRAPH_COUNT };
+
+typedef struct {
+    const cria_placement *placement;
+    const cria_backend *backend;
+    cria_device_weights *weights[MAX_GRAPHS];
+    cria_executor *executors[MAX_GRAPHS];
+} rehearsal;
+
+static cria_status rehearse(rehearsal *r, const cria_blueprint *blueprint, cria_error *err) {
+    const cria_backend *backend = r->backend;
+    cria_upload_options upload = {cria_placement_head_index(r->placement), .is_rehearsal = true};
+    CRIA_TRY(cria_placement_upload(r->placement, blueprint->graph, upload, &r->weights[TARGET], err));
+    CRIA_TRY(backend->create_executor(r->weights[TARGET], blueprint->graph, blueprint->executor, &r->executors[TARGET],
+                                      err));
+
+    upload.target = r->weights[TARGET];
+    cria_executor_options options = cria_blueprint_draft_executor(blueprint, r->executors[TARGET]);
+    for (size_t i = TARGET + 1; i < MAX_GRAPHS; i++) {
+        const cria_graph *graph = blueprint->drafter.parts.graphs[i - 1];
+        if (!graph) continue;
+        CRIA_TRY(backend->upload(graph, upload, &r->weights[i], err));
+        CRIA_TRY(backend->create_executor(r->weights[i], graph, options, &r->executors[i], err));
+    }
+    return CRIA_OK;
+}
+
+static cria_executor_info part_on(const rehearsal *r, const cria_executor *executor, uint32_t device) {
+    if (r->backend == &cria_stages_backend) return cria_stages_describe_device(executor, device);
+    return device == r->placement->head ? r->backend->describe(executor) : (cria_executor_info){0};
+}
+
+static cria_need need_on(const rehearsal *r, uint32_t device) {
+    cria_need need = {0};
+    for (size_t i = 0; i < MAX_GRAPHS; i++) {
+        if (!r->executors[i]) continue;
+        cria_executor_info part = part_on(r, r->executors[i], device);
+        *(i == TARGET ? &need.weight_bytes : &need.draft_weight_bytes) += part.weight_bytes;
+        need.cache_bytes += part.cache_bytes;
+        need.step_bytes += part.compute_bytes;
+    }
+    return need;
+}
+
+cria_status cria_budget_measure(const cria_blueprint *blueprint, const cria_placement *placement, cria_budget *out,
+                                cria_error *err) {
+    *out = (cria_budget){0};
+    rehearsal r = {placement, .backend = cria_placement_backend(placement, blueprint->graph)};
+    cria_status status = rehearse(&r, blueprint, err);
+    for (uint32_t device = 0; status == CRIA_OK && device < placement->n_devices; device++)
+        out->on[device] = need_on(&r, device);
+    for (size_t i = MAX_GRAPHS; i-- > 0;) {
+        if (r.executors[i]) r.backend->destroy_executor(r.executors[i]);
+        if (r.weights[i]) r.backend->destroy_weights(r.weights[i]);
+    }
+    return status;
+}

@@ -1,0 +1,173 @@
+#include "load/fit.h"
+
+#include "base/log.h"
+#include "base/span.h"
+#include "load/budget.h"
+
+#include <inttypes.h>
+
+/* A default context is halved to no less than the first, and layers go to a GPU only while the second fits too. */
+enum { SMALLEST_CONTEXT = 512, USEFUL_CONTEXT = 4096 };
+
+/* What cria sizes by itself takes at most this much of the free memory. The rest is for requests and other programs. */
+static const double SHARE = 0.7;
+
+static uint64_t free_bytes_of(const cria_placement *placement, uint32_t device) {
+    return placement->devices[device].free_bytes(placement->devices[device].index);
+}
+
+static bool is_idle(cria_need need) {
+    return need.step_bytes == 0;
+}
+
+/* The free memory that an engine wants beside all weights. */
+static double room_for(const cria_blueprint *blueprint, cria_need need) {
+    return (double)need.step_bytes / SHARE + (double)need.cache_bytes / (blueprint->asked.n_ctx ? 1 : SHARE);
+}
+
+/* ---- Shrinking a blueprint. Each is false, with nothing changed, if it can go no further. ---- */
+
+static bool halve_context(cria_blueprint *blueprint) {
+    if (blueprint->cache.max_positions < 2 * SMALLEST_CONTEXT) return false;
+    cria_blueprint_resize(blueprint, blueprint->n_ctx / 2, blueprint->max_head_rows);
+    return true;
+}
+
+/* Steps with more outputs than that become several. */
+static bool halve_head(cria_blueprint *blueprint) {
+    uint32_t n_rows = blueprint->executor.max_outputs / 2;
+    if (blueprint->max_head_rows == CRIA_UNLIMITED || n_rows < blueprint->cache.n_sequences) return false;
+    cria_blueprint_resize(blueprint, blueprint->n_ctx, n_rows);
+    return true;
+}
+
+/* The larger of the two goes first. */
+static bool shrink(cria_blueprint *blueprint, cria_need tightest, bool has_head) {
+    uint64_t logits_bytes = (uint64_t)blueprint->executor.max_outputs * blueprint->model->info.n_vocab * sizeof(float);
+    if (has_head && logits_bytes > tightest.cache_bytes && halve_head(blueprint)) return true;
+    return (!blueprint->asked.n_ctx && halve_context(blueprint)) || (has_head && halve_head(blueprint));
+}
+
+/* ---- Before the weights are loaded ---- */
+
+static bool fits_on_gpus(const cria_blueprint *blueprint, const cria_placement *placement, const cria_budget *budget) {
+    for (uint32_t device = CRIA_HOST + 1; device < placement->n_devices; device++) {
+        cria_need need = budget->on[device];
+        double bytes = (double)(need.weight_bytes + need.draft_weight_bytes) + room_for(blueprint, need);
+        if (!is_idle(need) && bytes > (double)free_bytes_of(placement, device)) return false;
+    }
+    return true;
+}
+
+static cria_status deal_what_fits(cria_blueprint *blueprint, const double *shares, cria_placement *placement,
+                                  cria_error *err) {
+    while (!blueprint->asked.n_ctx && blueprint->n_ctx >= 2 * USEFUL_CONTEXT && halve_context(blueprint)) {
+    }
+    for (uint32_t first_layer = 0; first_layer <= blueprint->model->info.n_layers; first_layer++) {
+        cria_placement_deal(placement, blueprint->graph, first_layer, shares);
+        cria_budget budget;
+        CRIA_TRY(cria_budget_measure(blueprint, placement, &budget, err));
+        if (fits_on_gpus(blueprint, placement, &budget)) return CRIA_OK;
+    }
+    cria_log(CRIA_LOG_WARNING, "no part of the model fits in the GPU's free memory, so it runs on the CPU");
+    placement->head = CRIA_HOST;
+    return CRIA_OK;
+}
+
+cria_status cria_fit_layers(const cria_model *model, const cria_engine_options *engine, const double *shares,
+                            cria_placement *placement, cria_error *err) {
+    cria_blueprint blueprint;
+    cria_status status = cria_blueprint_init(&blueprint, model, engine, err);
+    if (status == CRIA_OK) status = deal_what_fits(&blueprint, shares, placement, err);
+    cria_blueprint_deinit(&blueprint);
+    return status;
+}
+
+/* A long context that was asked for is not counted. It should be refused, and not push the weights out to the disk. */
+static cria_status measure_smallest(cria_blueprint *blueprint, uint64_t *out, cria_error *err) {
+    while (halve_context(blueprint) || halve_head(blueprint)) {
+    }
+    cria_budget budget;
+    CRIA_TRY(cria_budget_measure(blueprint, &blueprint->model->placement, &budget, err));
+    *out = (uint64_t)room_for(blueprint, budget.on[CRIA_HOST]);
+    return CRIA_OK;
+}
+
+cria_status cria_fit_spare_bytes(const cria_model *model, const cria_engine_options *engine, uint64_t *out,
+                                 cria_error *err) {
+    *out = 0;
+    /* Most loads are far from the limit, and need not open their drafter twice. */
+    if (model->info.size_bytes <= free_bytes_of(&model->placement, CRIA_HOST) / 2) return CRIA_OK;
+    cria_blueprint blueprint;
+    cria_status status = cria_blueprint_init(&blueprint, model, engine, err);
+    if (status == CRIA_OK) status = measure_smallest(&blueprint, out, err);
+    cria_blueprint_deinit(&blueprint);
+    return status;
+}
+
+/* ---- Afterwards ---- */
+
+/* How an engine stands on one device. */
+typedef struct {
+    uint32_t device;
+    cria_need need;
+    double wanted_bytes, free_bytes;
+} standing;
+
+/* The device on which the engine wants the largest share of what is free. */
+static standing find_tightest(const cria_blueprint *blueprint, const cria_budget *budget) {
+    const cria_placement *placement = &blueprint->model->placement;
+    standing tightest = {.free_bytes = 1};
+    for (uint32_t device = 0; device < placement->n_devices; device++) {
+        cria_need need = budget->on[device];
+        if (is_idle(need)) continue; /* Merely asking a GPU takes some of its memory. */
+        standing here = {device, need, (double)need.draft_weight_bytes + room_for(blueprint, need),
+                         (double)free_bytes_of(placement, device)};
+        if (here.wanted_bytes * tightest.free_bytes > tightest.wanted_bytes * here.free_bytes) tightest = here;
+    }
+    return tightest;
+}
+
+/* Leaves the budget of the final sizes in `budget`. */
+static cria_status shrink_to_fit(cria_blueprint *blueprint, cria_budget *budget, cria_error *err) {
+    const cria_placement *placement = &blueprint->model->placement;
+    standing tightest;
+    do {
+        CRIA_TRY(cria_budget_measure(blueprint, placement, budget, err));
+        tightest = find_tightest(blueprint, budget);
+    } while (tightest.wanted_bytes > tightest.free_bytes &&
+             shrink(blueprint, tightest.need, tightest.device == placement->head));
+    /* A step's values are not held against it, as most steps are far smaller than the largest. */
+    if ((double)tightest.need.cache_bytes <= tightest.free_bytes) return CRIA_OK;
+    return cria_fail(err, CRIA_ERR_NO_MEMORY,
+                     "a cache of %" PRIu32 " tokens needs %.0f MiB, and %.0f MiB are free (%s); "
+                     "lower -c or -np, or use -ctk q8_0 -ctv q8_0",
+                     blueprint->n_ctx, (double)tightest.need.cache_bytes * 0x1p-20, tightest.free_bytes * 0x1p-20,
+                     placement->devices[tightest.device].name);
+}
+
+static void log_context(const cria_blueprint *blueprint, uint32_t wanted) {
+    if (blueprint->n_ctx < wanted)
+        cria_log(CRIA_LOG_INFO,
+                 "the context is %" PRIu32 " tokens, not the model's %" PRIu32 ", to fit in memory; -c sets it",
+                 blueprint->n_ctx, wanted);
+    uint32_t asked_share =
+        cria_ceil_div(blueprint->asked.n_ctx, blueprint->asked.kv_unified ? 1 : blueprint->cache.n_sequences);
+    if (blueprint->cache.max_positions < asked_share)
+        cria_log(CRIA_LOG_INFO,
+                 "one sequence holds at most %" PRIu32 " tokens, the length that the model was trained for",
+                 blueprint->cache.max_positions);
+}
+
+cria_status cria_fit_engine(cria_blueprint *blueprint, cria_error *err) {
+    const cria_model *model = blueprint->model;
+    uint32_t wanted = blueprint->n_ctx;
+    cria_budget budget;
+    CRIA_TRY(shrink_to_fit(blueprint, &budget, err));
+    CRIA_TRY(cria_blueprint_settle(blueprint, err));
+    log_context(blueprint, wanted);
+    cria_upload_options upload = {cria_placement_head_index(&model->placement), blueprint->executor.n_threads,
+                                  .target = model->weights,
+                                  .spare_bytes = (uint64_t)room_for(blueprint, budget.on[CRIA_HOST])};
+    return cria_draft_model_upload(&blueprint->drafter, model->backend, upload, err);
+}
