@@ -8,7 +8,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-/* ---- What a sampler is to the host. docs/sampling.md lists the steps for adding one. ---- */
+/* ---- What a sampler is to the host. See docs/contributing/adding-a-sampler.md. ---- */
 
 static const struct {
     char letter;

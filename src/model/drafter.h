@@ -1,5 +1,5 @@
-/* drafter.h: a neural drafter as up to three graphs, and how the engine is to feed them. docs/speculation.md has the
- * equations. A row's features are the target's taps at its position, side by side. */
+/* drafter.h: a neural drafter as up to three graphs, and how the engine is to feed them. docs/contributing/drafters.md
+ * has the equations. A row's features are the target's taps at its position, side by side. */
 #pragma once
 
 #include "format/checkpoint.h"

@@ -1,4 +1,5 @@
-"""EAGLE-3, DFlash and DSpark, with the published names for their weights. docs/speculation.md has the equations.
+"""EAGLE-3, DFlash and DSpark, with the published names for their weights.
+docs/contributing/drafters.md has the equations.
 
 Each drafts from many anchors at once. An anchor n is the position of a token that has been drawn and not evaluated, so
 its draft may read the features below n. A guess is made as if those before it had been right.

@@ -1,5 +1,6 @@
 /* stages.h: the back end that drives other back ends. It cuts a graph into stages, each of which runs on one device,
- * and carries the values that cross from one to the next. To its caller it is one device. docs/scaling.md has more.
+ * and carries the values that cross from one to the next. To its caller it is one device. See
+ * docs/contributing/stages.md.
  *
  * A step that has no results may still be on its way through the stages when wait returns. If such a step fails, so
  * do all later ones, since the cache then lacks what it is believed to hold. */
