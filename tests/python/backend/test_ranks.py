@@ -132,6 +132,10 @@ def test_random_mixes_get_the_bits_of_one_process(make, n_ranks, n_seeds, tmp_pa
     assert min(seen["cached_tokens"], seen["drafts"]) > 0
 
 
+def test_spans_reach_the_other_ranks(llama):
+    run(*mpirun(3), BUILD / "tests/span_checks", llama)
+
+
 # ---- Commands and flags ----
 
 

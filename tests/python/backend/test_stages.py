@@ -26,6 +26,12 @@ def test_requests_get_the_bits_they_get_on_one_device(name, tmp_path):
     assert name not in tiny_models.GENERATORS or min(seen["cached_tokens"], seen["drafts"]) > 0
 
 
+@pytest.mark.sanitized
+@pytest.mark.parametrize("name", ["llama", "gemma4-e2b", "qwen35"])
+def test_a_span_in_a_causal_model_sees_itself_whole(name, tmp_path):
+    tool("span_checks", tiny_models.write_folder(name, tmp_path), env={"TEST_SPLIT": QUICK[name]})
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("split", ["2", "3,1"])
 @pytest.mark.parametrize("name", tiny_models.VARIANTS)
