@@ -23,9 +23,8 @@ static cria_budget foretell(cria_model unloaded, const cria_engine_options *opti
     cria_error err = {0};
     cria_blueprint blueprint;
     cria_budget budget;
-    require(cria_blueprint_init(&blueprint, &unloaded, options, &err) == CRIA_OK &&
-                cria_budget_measure(&blueprint, &unloaded.placement, &budget, &err) == CRIA_OK,
-            err.message);
+    require(cria_blueprint_init(&blueprint, &unloaded, options, &err) == CRIA_OK, err.message);
+    require(cria_budget_measure(&blueprint, &unloaded.placement, &budget, &err) == CRIA_OK, err.message);
     cria_blueprint_deinit(&blueprint);
     return budget;
 }
@@ -54,9 +53,8 @@ int main(int argc, char **argv) {
     cria_error err = {0};
     cria_model *model;
     cria_engine *engine;
-    require(cria_model_load(argv[1], &model_options, &model, &err) == CRIA_OK &&
-                cria_engine_create(model, &options, &engine, &err) == CRIA_OK,
-            err.message);
+    require(cria_model_load(argv[1], &model_options, &model, &err) == CRIA_OK, err.message);
+    require(cria_engine_create(model, &options, &engine, &err) == CRIA_OK, err.message);
     for (uint32_t device = 0; device < CRIA_MAX_DEVICES; device++) taken[device] = bytes_in_use(device) - taken[device];
 
     cria_budget budget = foretell(*model, &options);

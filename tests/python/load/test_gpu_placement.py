@@ -4,6 +4,7 @@ import re
 
 import pytest
 import tiny_models
+from backend.test_cuda import gpu
 from harness import BUILD, cria
 
 EMULATION = BUILD / "tests/cuda/emulation"
@@ -76,3 +77,14 @@ def test_auto_leaves_room_for_the_largest_test_of_a_benchmark(model):
     command = ["bench", "-m", model, "-ngl", "auto", "-p", 0, "-n", 1, "-r", 1, "-t", 1, "-ub", 4, "-v"]
     alone, many = (places(cria(*command, "-np", n, env=machine).stderr.decode()) for n in ("1", "1,4"))
     assert "CUDA0" in alone[-1] and alone != many
+
+
+def test_the_list_has_each_gpu_or_why_it_cannot_be_used():
+    def listed(**machine):
+        return cria("run", "--list-devices", env=gpu(devices=2, **machine)).stdout.decode().splitlines()[1:]
+
+    cpu, *gpus = listed(memory_bytes=1 << 30)
+    assert re.fullmatch(r"  CPU: \d+ cores? \(\d+ MiB, \d+ MiB free\)", cpu)
+    assert [re.fullmatch(r"  (\w+): .+ \(1024 MiB, 1024 MiB free\)", line)[1] for line in gpus] == ["CUDA0", "CUDA1"]
+    reasons = [re.fullmatch(r"  (\w+) cannot be used: .* capability 6.1.*", line) for line in listed(capability=61)[1:]]
+    assert [reason[1] for reason in reasons] == ["CUDA0", "CUDA1"]

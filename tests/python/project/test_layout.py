@@ -1,5 +1,6 @@
 """The shape of the source tree that docs/contributing/architecture.md describes."""
 
+import graphlib
 import re
 
 import pytest
@@ -13,6 +14,7 @@ SOURCES = {
     for file in (ROOT / folder).rglob("*")
     if file.suffix in (".c", ".h", ".inc", ".cu", ".cuh")
 }
+DEFINITION, CALL = r"^\w[^(\n]*\b(cria_\w+)\(", r"\b(cria_\w+)\("
 
 
 def included_by(file, text):
@@ -74,9 +76,8 @@ def test_the_importer_calls_nothing_that_is_built_on_it():
         texts = [text for file, text in SOURCES.items() if file.is_relative_to(ROOT / folder) and file.suffix == ".c"]
         return {name for text in texts for name in re.findall(pattern, text, re.MULTILINE)}
 
-    definition, call = r"^\w[^(\n]*\b(cria_\w+)\(", r"\b(cria_\w+)\("
-    above = [functions_in(f"src/model/{part}", definition) for part in ("drafters", "architectures", "folder.c")]
-    assert all(above) and functions_in("src/model/import", call) & set().union(*above) == set()
+    above = [functions_in(f"src/model/{part}", DEFINITION) for part in ("drafters", "architectures", "folder.c")]
+    assert all(above) and functions_in("src/model/import", CALL) & set().union(*above) == set()
 
 
 def test_only_the_back_ends_know_of_cuda():
@@ -86,3 +87,13 @@ def test_only_the_back_ends_know_of_cuda():
         if any(header.is_relative_to("src/backend/cuda") for header in included_by(file, text))
     }
     assert includers == {("src", "backend")}
+
+
+def test_the_files_of_load_call_one_another_in_no_circle():
+    texts = {file.name: text for file, text in SOURCES.items() if file.match("src/load/*.c")}
+    homes = {name: file for file, text in texts.items() for name in re.findall(DEFINITION, text, re.MULTILINE)}
+    calls = {
+        file: {homes[name] for name in re.findall(CALL, text) if name in homes} - {file} for file, text in texts.items()
+    }
+    order = list(graphlib.TopologicalSorter(calls).static_order())
+    assert order.index("blueprint.c") < order.index("budget.c") < order.index("fit.c") < order.index("model.c")
