@@ -2,6 +2,7 @@
 #include "base/json.h"
 #include "cli/commands.h"
 #include "cli/flags/devices.h"
+#include "cli/stderr_queue.h"
 #include "cli/terminal.h"
 
 #include <signal.h>
@@ -73,5 +74,6 @@ int main(int argc, char **argv) {
     cli_progress_end();
     if (status == CRIA_OK) status = cli_flush_output(&err);
     if (status != CRIA_OK) cli_note("%s", err.message);
+    cli_flush_stderr();
     return status == CRIA_OK ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/span.h"
 #include "base/system.h"
+#include "cli/stderr_queue.h"
 
 #include <inttypes.h>
 #include <pthread.h>
@@ -20,7 +21,7 @@ static struct {
 } bar;
 
 static void erase_bar(void) {
-    if (bar.drawn) fputs("\r\033[K", stderr);
+    if (bar.drawn) cli_write_stderr("\r\033[K");
     bar.drawn = false;
 }
 
@@ -28,9 +29,11 @@ static void say(const char *prefix, const char *format, va_list arguments) {
     char line[1024];
     vsnprintf(line, sizeof line, format, arguments);
     cria_make_one_line(line);
+    char whole[sizeof line + 16];
+    snprintf(whole, sizeof whole, "%s%s\n", prefix, line);
     pthread_mutex_lock(&bar_mutex);
     erase_bar();
-    fprintf(stderr, "%s%s\n", prefix, line);
+    cli_write_stderr(whole);
     pthread_mutex_unlock(&bar_mutex);
 }
 
@@ -84,7 +87,9 @@ static void draw_bar(const char *what, uint64_t total, cli_unit unit, bool on_te
              "====================", (int)(share * 100), format_amount(total, unit).text,
              format_amount((uint64_t)per_second, unit).text);
     cria_make_one_line(line);
-    fprintf(stderr, on_terminal ? "\r%s\033[K" : "%s\n", line);
+    char whole[sizeof line + 8];
+    snprintf(whole, sizeof whole, on_terminal ? "\r%s\033[K" : "%s\n", line);
+    cli_write_stderr(whole);
     bar.drawn = on_terminal;
 }
 

@@ -7,7 +7,37 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+static void end_heavy_turn(exchange *x) {
+    if (x->has_heavy_turn) pthread_mutex_unlock(&x->server->heavy_body_turn);
+    x->has_heavy_turn = false;
+}
+
+void exchange_init(exchange *x, server *s, struct MHD_Connection *client) {
+    *x = (exchange){
+        .server = s,
+        .connection = client,
+        .reuses_prefix = s->settings.reuse_prefix,
+        .group = ++s->n_groups,
+        .account.budget = &s->budget,
+    };
+    s->n_exchanges++;
+}
+
+void exchange_deinit(exchange *x) {
+    json_decref(x->in.object);
+    json_decref(x->in.unread);
+    cria_buffer_deinit(&x->out);
+    end_heavy_turn(x);
+    cria_account_close(&x->account);
+    x->server->n_jobs -= x->is_job;
+    x->server->n_exchanges--;
+}
+
 /* ---- The client ---- */
+
+bool exchange_has_same_key(const exchange *x, const exchange *other) {
+    return memcmp(&x->audience.key, &other->audience.key, sizeof x->audience.key) == 0;
+}
 
 const char *exchange_header(const exchange *x, const char *name) {
     return x->connection ? MHD_lookup_connection_value(x->connection, MHD_HEADER_KIND, name) : NULL;
@@ -24,7 +54,21 @@ static bool is_abandoned(const exchange *x) {
     return poll(&socket, 1, 0) > 0;
 }
 
+static cria_status check_still_wanted(exchange *x) {
+    if (x->server->is_aborting) return exchange_refuse(x, MHD_HTTP_SERVICE_UNAVAILABLE, "the server is stopping");
+    return is_abandoned(x) ? cria_fail(&x->error, CRIA_ERR_CANCELLED, "the client hung up") : CRIA_OK;
+}
+
 /* ---- The body ---- */
+
+/* Three bytes of a body can become 230 as JSON. Marks inside strings count too, which errs on the safe side. */
+static bool is_heavy(cria_str body) {
+    enum { VALUE_BYTES = 80, CONTAINER_BYTES = 2 * VALUE_BYTES, HEAVY_BYTES = 16 << 20 };
+    size_t size_bytes = body.len;
+    for (const char *c = body.data; c < body.data + body.len; c++)
+        size_bytes += *c == ',' || *c == ':' ? VALUE_BYTES : *c == '[' || *c == '{' ? CONTAINER_BYTES : 0;
+    return size_bytes > HEAVY_BYTES;
+}
 
 cria_status exchange_replace_body(exchange *x, json_t *body) {
     json_decref(x->in.object);
@@ -34,15 +78,25 @@ cria_status exchange_replace_body(exchange *x, json_t *body) {
 }
 
 cria_status exchange_read_body(exchange *x, cria_str body) {
+    x->has_heavy_turn = is_heavy(body);
+    if (x->has_heavy_turn) {
+        pthread_mutex_lock(&x->server->heavy_body_turn);
+        CRIA_TRY(check_still_wanted(x));
+    }
     json_t *parsed;
     if (cria_json_parse(body, &parsed, &x->error) != CRIA_OK) {
         cria_error_prefix(&x->error, "the request's body");
         return x->error.status;
     }
     CRIA_TRY(exchange_replace_body(x, parsed));
+    if (!json_is_object(parsed))
+        return cria_fail(&x->error, CRIA_ERR_INVALID, "the request's body must be a JSON object");
     fields_skip(x->in, "model user");
-    return json_is_object(parsed) ? CRIA_OK
-                                  : cria_fail(&x->error, CRIA_ERR_INVALID, "the request's body must be a JSON object");
+    field_bool(x->in, "cache_prompt", &x->reuses_prefix);
+    cria_str salt = field_text(x->in, "cache_salt");
+    if (salt.len && !SHA256((const uint8_t *)salt.data, salt.len, x->audience.salt.bytes))
+        return cria_no_memory(&x->error);
+    return x->error.status;
 }
 
 cria_status exchange_finish_reading(exchange *x) {
@@ -52,42 +106,61 @@ cria_status exchange_finish_reading(exchange *x) {
     return CRIA_OK;
 }
 
-void exchange_deinit(exchange *x) {
-    json_decref(x->in.object);
+void exchange_accept(exchange *x, const char *kept_keys) {
+    x->account.is_accepted = true;
     json_decref(x->in.unread);
-    cria_buffer_deinit(&x->out);
-    x->server->n_jobs -= x->is_job;
+    x->in.unread = NULL;
+    const char *key;
+    size_t key_len;
+    json_t *value;
+    void *next;
+    json_object_keylen_foreach_safe(x->in.object, next, key, key_len, value) {
+        if (!cria_str_is_among((cria_str){key, key_len}, kept_keys)) json_object_deln(x->in.object, key, key_len);
+    }
+    if (json_object_size(x->in.object) == 0) { /* Its table does not shrink, and it may be no object at all. */
+        json_decref(x->in.object);
+        x->in.object = NULL;
+    }
+    end_heavy_turn(x);
 }
 
 /* ---- The engine ---- */
 
 cria_status exchange_become_job(exchange *x) {
     size_t n_running = exchange_engine_info(x)->n_sequences, n_waiting = x->server->settings.max_waiting;
-    x->is_job = ++x->server->n_jobs <= n_running + n_waiting;
+    /* Some connections must be left to refuse on, and to answer probes. */
+    size_t most_connected = x->server->connections.limit / 8 * 7;
+    x->is_job = ++x->server->n_jobs <= cria_min(n_running + n_waiting, most_connected);
     if (x->is_job) return CRIA_OK;
     x->server->n_jobs--;
+    if (most_connected < n_running + n_waiting)
+        return exchange_refuse(x, MHD_HTTP_TOO_MANY_REQUESTS,
+                               "%zu requests are open, which is all that there are connections for; try again soon",
+                               most_connected);
     return exchange_refuse(x, MHD_HTTP_TOO_MANY_REQUESTS,
                            "%zu requests are running and %zu waiting; try again soon, or raise --max-waiting",
                            n_running, n_waiting);
 }
 
-cria_status exchange_submit(exchange *x, const cria_request_options *options, cria_request **out) {
-    cria_status status = cria_request_submit(x->served->engine, options, out, &x->error);
+cria_status exchange_submit(exchange *x, cria_request_options options, cria_request **out) {
+    options.cache_salt = (cria_str){(const char *)&x->audience, sizeof x->audience};
+    options.reuse_prefix = x->reuses_prefix;
+    options.group = x->group;
+    cria_status status = cria_request_submit(x->served->engine, &options, out, &x->error);
     if (status != CRIA_ERR_CONTEXT_FULL) return status;
     /* Clients shorten their conversation when they see the words that llama.cpp, OpenAI or Anthropic use. */
-    size_t n_prompt = x->n_refused_tokens = options->prompt.len, n_ctx = exchange_engine_info(x)->n_ctx_per_sequence;
+    size_t n_prompt = x->n_refused_tokens = options.prompt.len, n_ctx = exchange_engine_info(x)->n_ctx_per_sequence;
     bool can_grow = n_ctx < exchange_model_info(x)->n_ctx_train;
     return cria_fail(&x->error, CRIA_ERR_CONTEXT_FULL,
                      "the request (%zu tokens) exceeds the available context size (%zu tokens); shorten it%s. "
                      "The prompt is too long: %zu tokens > %zu maximum context length",
                      n_prompt, n_ctx, can_grow ? ", or start the server with a larger -c" : "", n_prompt,
-                     n_ctx - (options->max_tokens > 0));
+                     n_ctx - (options.max_tokens > 0));
 }
 
 cria_status exchange_poll(exchange *x, cria_request *request, const cria_event **event) {
     enum { MOMENT_MS = 20 };
-    if (x->server->is_aborting) return exchange_refuse(x, MHD_HTTP_SERVICE_UNAVAILABLE, "the server is stopping");
-    if (is_abandoned(x)) return cria_fail(&x->error, CRIA_ERR_CANCELLED, "the client hung up");
+    CRIA_TRY(check_still_wanted(x));
     return cria_request_poll(request, MOMENT_MS, event, &x->error);
 }
 
@@ -128,7 +201,21 @@ static const char *type_for(unsigned status) {
     }
 }
 
+static void blame_budget(exchange *x) {
+    const cria_account *account = &x->account;
+    size_t limit_bytes = cria_budget_for_large(account->budget);
+    if (account->refused_bytes > limit_bytes)
+        exchange_refuse(
+            x, MHD_HTTP_CONTENT_TOO_LARGE,
+            "the request needs more memory than the limit of %zu MB; send less at a time, or lower n or max_tokens",
+            limit_bytes / 1000000);
+    else
+        exchange_refuse(x, MHD_HTTP_TOO_MANY_REQUESTS,
+                        "the open requests hold all the memory that there is for them; try again soon");
+}
+
 json_t *exchange_describe_error(exchange *x) {
+    if (x->error.status == CRIA_ERR_NO_MEMORY && x->account.refused_bytes) blame_budget(x);
     if (!x->status) x->status = status_for(x->error.status);
     json_t *error =
         OBJECT(PAIR("code", x->status), PAIR("message", x->error.message), PAIR("type", type_for(x->status)));

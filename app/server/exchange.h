@@ -4,13 +4,28 @@
 #include "server/fields.h"
 #include "server/server.h"
 
+#include <openssl/sha.h>
+
+typedef struct {
+    uint8_t bytes[SHA256_DIGEST_LENGTH];
+} digest;
+
 typedef struct {
     server *server;
     const served_model *served;        /* Set unless the route is public. */
     struct MHD_Connection *connection; /* NULL if there is no client, as in tests. */
     const char *path;                  /* Without --api-prefix. */
     fields in;                         /* The body, for a POST. */
-    bool is_job;
+
+    /* Requests share cached work only if both are equal. Each is zero if there is none. */
+    struct {
+        digest key, salt;
+    } audience;
+    bool reuses_prefix;
+    uint64_t group; /* All its prompts get one share of the engine. */
+
+    cria_account account;
+    bool is_job, has_heavy_turn;
 
     cria_error error;
     unsigned status;          /* 0: 200, or what suits the error. */
@@ -25,21 +40,30 @@ typedef struct {
 /* A failure's message goes in x->error. */
 typedef cria_status route_handler(exchange *x);
 
+void exchange_init(exchange *x, server *s, struct MHD_Connection *client);
+void exchange_deinit(exchange *x);
+
+/* True if the other request came with the same key. */
+bool exchange_has_same_key(const exchange *x, const exchange *other);
+
 /* NULL if absent. */
 const char *exchange_header(const exchange *x, const char *name);
 const char *exchange_query(const exchange *x, const char *name);
 
-/* Parses the body, which must be a JSON object, into x->in. */
+/* Parses the body, which must be a JSON object, into x->in, and reads the fields that hold on every route. */
 cria_status exchange_read_body(exchange *x, cria_str body);
 /* Reads from `body`, which it takes, in place of the original. For dialects that translate into another. */
 cria_status exchange_replace_body(exchange *x, json_t *body);
 /* Ends the reading: gives the first mistake, or logs the fields that nobody read. */
 cria_status exchange_finish_reading(exchange *x);
-void exchange_deinit(exchange *x);
+/* Takes the request on, so that it now goes before new ones for memory. Of the body it keeps only these fields, such as
+ * "prompt echo". */
+void exchange_accept(exchange *x, const char *kept_keys);
 
 /* Counts the exchange among those that use the engine, or refuses it if too many do. */
 cria_status exchange_become_job(exchange *x);
-cria_status exchange_submit(exchange *x, const cria_request_options *options, cria_request **out);
+/* Sets the options that keep clients apart: `cache_salt`, `reuse_prefix` and `group`. */
+cria_status exchange_submit(exchange *x, cria_request_options options, cria_request **out);
 /* cria_request_poll for a moment. Gives CRIA_ERR_CANCELLED if nobody wants the result any more. */
 cria_status exchange_poll(exchange *x, cria_request *request, const cria_event **event);
 

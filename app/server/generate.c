@@ -185,7 +185,7 @@ static cria_status submit_prompt(generation *g, cria_token_span prompt) {
     cria_request *request;
     g->options.prompt = prompt;
     if (g->options.prompt_logprobs) CRIA_TRY(count_scores(g, prompt.len * g->options.n_choices));
-    CRIA_TRY(exchange_submit(g->x, &g->options, &request));
+    CRIA_TRY(exchange_submit(g->x, g->options, &request));
     choice_state *first = &g->choices[g->n_choices];
     for (uint32_t i = 0; i < g->options.n_choices; i++, g->n_choices++)
         first[i] = (choice_state){.index = g->n_choices, .request = request, .prompt = prompt, .scores = json_array()};
@@ -223,6 +223,7 @@ cria_status generation_run(generation *g) {
     if (!g->choices) return cria_no_memory(&x->error);
     for (size_t i = 0; i < g->prompts.len; i++)
         CRIA_TRY(submit_prompt(g, (cria_token_span){g->prompts.data[i].data, g->prompts.data[i].len}));
+    exchange_accept(x, g->dialect->kept_keys ? g->dialect->kept_keys : "");
     enlist(g);
     g->last_sent_ms = cria_now_ms();
     if (g->is_stream) {

@@ -48,7 +48,8 @@ typedef struct {
     void (*keep_alive)(generation *g); /* By default it is a comment. */
     void (*error)(generation *g);      /* By default the exchange's error is sent as data. */
     const char *id_prefix;
-    bool scores_content; /* Scores go from the choice to the part whose text their tokens became. */
+    const char *kept_keys; /* Optional: the fields of the body that it reads again as it writes. */
+    bool scores_content;   /* Scores go from the choice to the part whose text their tokens became. */
 } dialect;
 
 struct generation {

@@ -3,7 +3,6 @@
 #include <arpa/inet.h>
 #include <microhttpd.h>
 #include <openssl/crypto.h>
-#include <openssl/sha.h>
 #include <stdio.h>
 #include <strings.h>
 
@@ -53,22 +52,22 @@ cria_status guard_check_caller(exchange *x) {
 }
 
 /* Comparing digests takes the same time whatever the keys' lengths, and wherever they differ. */
-static bool is_known_key(const cria_str_span *keys, const char *offered) {
+static bool is_known_key(const cria_str_span *keys, const char *offered, digest *theirs) {
     if (!offered) return false;
     if (strncasecmp(offered, "Bearer ", strlen("Bearer ")) == 0) offered += strlen("Bearer ");
-    uint8_t theirs[SHA256_DIGEST_LENGTH], ours[SHA256_DIGEST_LENGTH];
+    if (!SHA256((const uint8_t *)offered, strlen(offered), theirs->bytes)) return false;
     bool is_known = false;
-    if (!SHA256((const uint8_t *)offered, strlen(offered), theirs)) return false;
+    digest ours;
     for (size_t i = 0; i < keys->len; i++)
-        is_known |= SHA256((const uint8_t *)keys->data[i].data, keys->data[i].len, ours) &&
-                    CRYPTO_memcmp(theirs, ours, sizeof ours) == 0;
+        is_known |= SHA256((const uint8_t *)keys->data[i].data, keys->data[i].len, ours.bytes) &&
+                    CRYPTO_memcmp(theirs, &ours, sizeof ours) == 0;
     return is_known;
 }
 
 cria_status guard_check_key(exchange *x) {
     const cria_str_span *keys = &x->server->settings.keys;
-    if (keys->len == 0 || is_known_key(keys, exchange_header(x, "Authorization")) ||
-        is_known_key(keys, exchange_header(x, "X-Api-Key")))
+    if (keys->len == 0 || is_known_key(keys, exchange_header(x, "Authorization"), &x->audience.key) ||
+        is_known_key(keys, exchange_header(x, "X-Api-Key"), &x->audience.key))
         return CRIA_OK;
     return exchange_refuse(x, MHD_HTTP_UNAUTHORIZED, "Invalid API Key; send one as \"Authorization: Bearer KEY\"");
 }

@@ -1,21 +1,10 @@
-/* http.h: between libmicrohttpd and the routes. */
+/* http.h: between libmicrohttpd and the routes. Its context is the server, and each socket's is its `connection`. */
 #pragma once
 
-#include "server/exchange.h"
+#include <microhttpd.h>
 
-enum {
-    HTTP_MAX_BODY_BYTES = 32 << 20,
-    HTTP_MAX_BODIES_BYTES = 256 << 20, /* Of all the requests that are open. */
-    HTTP_MAX_CONNECTIONS = 1000,
-};
-
-typedef struct {
-    struct MHD_Daemon *daemon;
-    char url[128];
-} listener;
-
-cria_status listener_open(listener *l, server *s, cria_error *err);
-/* Takes no more connections. Those that are open go on. */
-void listener_stop_accepting(listener *l);
-/* Ends every connection. Accepts a zeroed listener. */
-void listener_close(listener *l);
+/* Called with the headers, then with each piece of the body, then once more. */
+enum MHD_Result http_on_request(void *context, struct MHD_Connection *client, const char *path, const char *method,
+                                const char *version, const char *piece, size_t *piece_len, void **state);
+void http_on_completed(void *context, struct MHD_Connection *client, void **state,
+                       enum MHD_RequestTerminationCode code);

@@ -20,7 +20,6 @@ void read_request_fields(generation *g) {
     cria_request_options_init(options, sizeof *options, g->x->served->model);
     options->sampling = &g->sampling;
     options->max_tokens = s->settings.max_tokens;
-    options->reuse_prefix = s->settings.reuse_prefix;
     read_sampling(g);
     read_logprobs(in, options);
     field_strings(in, "stop", &g->arena, &options->stop);
@@ -29,7 +28,6 @@ void read_request_fields(generation *g) {
         field_count_or(in, length_keys[i], s->settings.max_tokens, &options->max_tokens);
     field_count(in, "n", &options->n_choices);
     field_count(in, "n_cmpl", &options->n_choices);
-    field_bool(in, "cache_prompt", &options->reuse_prefix);
 
     field_bool(in, "stream", &g->is_stream);
     fields streaming = fields_within(in, field_any(in, "stream_options"), "stream_options.");

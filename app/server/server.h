@@ -1,6 +1,8 @@
 /* server.h: what all connections share. It never changes, or is atomic or locked. */
 #pragma once
 
+#include "base/account.h"
+#include "server/connections.h"
 #include "server/settings.h"
 
 #include <pthread.h>
@@ -25,9 +27,19 @@ typedef struct {
     served_model served; /* Valid from then on. */
 
     atomic_bool is_draining, is_aborting;
-    atomic_size_t n_connections, n_exchanges, n_jobs, n_body_bytes;
+    atomic_size_t n_exchanges, n_jobs;
+    atomic_uint_least64_t n_groups;
+    connection_list connections;
+    cria_budget budget;              /* For all that requests hold. */
+    pthread_mutex_t heavy_body_turn; /* Held while a body is read that takes much memory as JSON. */
 
     pthread_mutex_t mutex;
     generation *generations; /* Those in progress, newest first. */
     uint64_t n_generations;
 } server;
+
+// clang-format off
+#define SERVER_INITIALIZER \
+    {.connections.mutex = PTHREAD_MUTEX_INITIALIZER, .heavy_body_turn = PTHREAD_MUTEX_INITIALIZER, \
+     .mutex = PTHREAD_MUTEX_INITIALIZER}
+// clang-format on

@@ -9,6 +9,7 @@ typedef struct {
     uint32_t port, idle_s, keep_alive_s, max_waiting;
     cria_str_span keys, origins, hosts;
     bool has_page, has_slots;
+    bool shares_metrics; /* Among several keys. */
 
     /* What a request gets unless it says otherwise. */
     uint32_t max_tokens;

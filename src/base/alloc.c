@@ -1,5 +1,7 @@
 #include "base/alloc.h"
 
+#include "base/account.h"
+
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -26,9 +28,10 @@ void cria_alloc_stop_failing(void) {
 }
 
 /* The bytes to ask the system for, or 0 to refuse. */
-static size_t permitted_bytes(size_t count, size_t size) {
+static size_t permitted_bytes(size_t count, size_t size, void *replaced) {
     size_t bytes;
     if (__builtin_mul_overflow(count, size, &bytes) || bytes > PTRDIFF_MAX || !cria_alloc_permit()) return 0;
+    if (!cria_account_permits(bytes, replaced)) return 0;
     return bytes ? bytes : 1;
 }
 
@@ -37,20 +40,24 @@ void *cria_malloc(size_t count, size_t size) {
 }
 
 void *cria_calloc(size_t count, size_t size) {
-    size_t bytes = permitted_bytes(count, size);
-    return bytes ? calloc(1, bytes) : NULL;
+    size_t bytes = permitted_bytes(count, size, NULL);
+    return bytes ? cria_account_charge(calloc(1, bytes)) : NULL;
 }
 
 void *cria_calloc_aligned(size_t count, size_t size) {
-    size_t bytes = permitted_bytes(count, size);
+    size_t bytes = permitted_bytes(count, size, NULL);
     void *memory = NULL;
     if (!bytes || posix_memalign(&memory, CACHE_LINE, bytes) != 0) return NULL;
-    return memset(memory, 0, bytes);
+    return memset(cria_account_charge(memory), 0, bytes);
 }
 
 void *cria_realloc(void *memory, size_t count, size_t size) {
-    size_t bytes = permitted_bytes(count, size);
-    return bytes ? realloc(memory, bytes) : NULL;
+    size_t bytes = permitted_bytes(count, size, memory);
+    if (!bytes) return NULL;
+    cria_account_credit(memory);
+    void *moved = realloc(memory, bytes);
+    cria_account_charge(moved ? moved : memory);
+    return moved;
 }
 
 void *cria_memdup(const void *source, size_t count, size_t size) {
@@ -66,5 +73,6 @@ char *cria_strdup(cria_str text) {
 }
 
 void cria_free(const void *memory) {
+    cria_account_credit((void *)memory);
     free((void *)memory);
 }

@@ -1,6 +1,7 @@
 /* One pass over the text measures its depth and respells what Jansson would refuse. Syntax is left to Jansson. */
 #include "base/json.h"
 
+#include "base/account.h"
 #include "base/file.h"
 #include "base/span.h"
 
@@ -91,13 +92,17 @@ static cria_status scan(scanner *s, cria_error *err) {
 
 static void *allocate(size_t size_bytes) {
     int earlier = errno;
-    void *block = malloc(size_bytes);
+    void *block = cria_account_permits(size_bytes, NULL) ? cria_account_charge(malloc(size_bytes)) : NULL;
     errno = block ? earlier : ENOMEM;
     return block;
 }
 
+static void release(void *block) {
+    cria_free(block);
+}
+
 void cria_json_replace_allocator(void) {
-    json_set_alloc_funcs(allocate, free);
+    json_set_alloc_funcs(allocate, release);
 }
 
 typedef struct {

@@ -10,7 +10,8 @@
 enum { CRIA_JSON_MAX_DEPTH = 128, CRIA_JSON_MAX_VALUES = 1 << 21, CRIA_JSON_MAX_FILE_BYTES = 128 << 20 };
 
 /* Parsing learns of a failed allocation from errno, which glibc also sets when malloc succeeds at its second attempt.
- * This hides that case from Jansson. It holds for the whole process, so it is for a program's main to call. */
+ * This hides that case from Jansson, and charges values to the thread's account (account.h). It holds for the whole
+ * process, so it is for a program's main to call. */
 void cria_json_replace_allocator(void);
 
 /* Fails with CRIA_ERR_INVALID and the line and column, or with CRIA_ERR_LIMIT past a limit. */

@@ -28,12 +28,12 @@ static void start(fixture *f, char *model) {
         cli_runtime_open(&f->runtime, line, &options, cria_str_of(""), &err) != CRIA_OK ||
         cli_sampling_init(&f->sampling, line, f->runtime.model, &err) != CRIA_OK)
         fuzz_fail("%s", err.message);
-    f->server = (server){
-        .settings = f->settings.server,
-        .is_ready = true,
-        .served = {model, f->runtime.model, f->runtime.engine, f->sampling.settings},
-        .mutex = PTHREAD_MUTEX_INITIALIZER,
-    };
+    server *s = &f->server;
+    *s = (server)SERVER_INITIALIZER;
+    s->settings = f->settings.server;
+    s->served = (served_model){model, f->runtime.model, f->runtime.engine, f->sampling.settings};
+    s->connections.limit = SIZE_MAX;
+    s->is_ready = true;
 }
 
 /* One whose model suits the route. */
@@ -74,7 +74,8 @@ static void check_response(exchange *x) {
 void fuzz_one(const cria_str parts[FUZZ_MAX_PARTS]) {
     char *path = cria_strdup(parts[0]);
     REQUIRE(path);
-    exchange x = {.server = server_for(path)};
+    exchange x;
+    exchange_init(&x, server_for(path), NULL);
     x.served = &x.server->served;
     const route *found = route_find(&x, "POST", path);
     if (found && exchange_read_body(&x, parts[1]) == CRIA_OK) found->handle(&x);

@@ -41,6 +41,7 @@ static cria_status submit(cli_runtime runtime, const settings *s, cria_str text,
     options.embed = true;
     options.pooling = s->vectors.pooling;
     options.max_tokens = 0;
+    options.group = 1; /* They are one job, so they need not take turns. */
     cria_status status = s->query ? cria_tokenize_pair(runtime.model, cria_str_of(s->query), text, &options.prompt,
                                                        &options.second_segment, err)
                                   : cria_tokenize(runtime.model, text, CRIA_ADD_SPECIAL, &options.prompt, err);

@@ -90,6 +90,7 @@ static cria_status evaluate(cli_runtime runtime, cria_token_span chunk, cria_req
     options.max_tokens = 0;
     options.logits_from = (uint32_t)chunk.len / 2;
     options.reuse_prefix = false;
+    options.group = 1; /* The chunks are one job, so they need not take turns. */
     CRIA_TRY(cria_request_submit(runtime.engine, &options, out, err));
     return cli_finish_request(*out, NULL, err);
 }

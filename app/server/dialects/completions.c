@@ -126,6 +126,7 @@ static const dialect COMPLETIONS = {
     .event = send_event,
     .end = send_end,
     .id_prefix = "cmpl-",
+    .kept_keys = "prompt",
 };
 
 cria_status handle_completions(exchange *x) {

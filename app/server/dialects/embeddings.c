@@ -72,7 +72,7 @@ static cria_status submit(job *j, size_t index, cria_request **out) {
     options.max_tokens = 0;
     options.pooling = j->pooling;
     if (j->second_segments.len) options.second_segment = j->second_segments.data[index];
-    return exchange_submit(j->x, &options, out);
+    return exchange_submit(j->x, options, out);
 }
 
 static cria_status check_size(const job *j) {
@@ -90,6 +90,7 @@ static cria_status run_job(job *j) {
     exchange *x = j->x;
     CRIA_TRY(exchange_finish_reading(x));
     CRIA_TRY(check_size(j));
+    exchange_accept(x, "texts");
     j->vectors = json_array();
     for (size_t first = 0; first < j->prompts.len && x->error.status == CRIA_OK; first += MAX_IN_FLIGHT) {
         cria_request *requests[MAX_IN_FLIGHT];

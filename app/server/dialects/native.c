@@ -85,7 +85,13 @@ static void send_event(generation *g, choice_state *c, const cria_event *event) 
     send_data(g->x, is_token ? with_scores(piece, c) : final_json(g, c, piece));
 }
 
-static const dialect NATIVE = {.whole = send_whole, .progress = send_progress, .event = send_event, .id_prefix = ""};
+static const dialect NATIVE = {
+    .whole = send_whole,
+    .progress = send_progress,
+    .event = send_event,
+    .id_prefix = "",
+    .kept_keys = "response_fields",
+};
 
 static generation *create_generation(exchange *x) {
     generation *g = generation_create(x, &NATIVE);

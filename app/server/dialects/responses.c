@@ -266,6 +266,7 @@ static const dialect RESPONSES = {
     .keep_alive = send_in_progress,
     .error = send_error,
     .id_prefix = "resp_",
+    .kept_keys = "tool_choice parallel_tool_calls",
     .scores_content = true,
 };
 

@@ -4,6 +4,7 @@
 #include "server/request_fields.h"
 
 #include <microhttpd.h>
+#include <stdlib.h>
 
 static cria_engine_stats engine_stats(const served_model *served) {
     cria_engine_stats stats;
@@ -74,6 +75,13 @@ static json_t *slot_json(const exchange *x, size_t id, bool is_busy) {
                   PAIR("is_processing", json_boolean(is_busy)));
 }
 
+/* The log's number would count the requests of other keys, so then it is the random end of the reply's id. */
+static uint64_t task_number(const generation *g) {
+    enum { N_UNUSED_DIGITS = 17 };
+    if (g->x->server->settings.keys.len <= 1) return g->number;
+    return strtoull(g->id.text + strlen(g->dialect->id_prefix) + N_UNUSED_DIGITS, NULL, 16);
+}
+
 static json_t *with_task(json_t *slot, uint64_t number, cria_request_stats stats) {
     return EXTENDED(slot, PAIR("id_task", number), PAIR("n_prompt_tokens", stats.n_prompt),
                     PAIR("n_prompt_tokens_processed", stats.n_processed - stats.n_cached),
@@ -81,7 +89,7 @@ static json_t *with_task(json_t *slot, uint64_t number, cria_request_stats stats
                     PAIR("next_token", array_of(OBJECT(PAIR("n_decoded", stats.n_generated)))));
 }
 
-/* cria has no slots, so this shows as many as can run at once, with the requests that are under way. */
+/* cria has no slots, so this shows as many as can run at once, with the caller's requests that are under way. */
 cria_status handle_slots(exchange *x) {
     server *s = x->server;
     if (!s->settings.has_slots)
@@ -95,7 +103,8 @@ cria_status handle_slots(exchange *x) {
     pthread_mutex_lock(&s->mutex);
     for (const generation *g = s->generations; g && id < n_running; g = g->next) {
         cria_request_stats stats = request_stats(g->choices);
-        if (stats.n_processed > 0) add_item(&slots, with_task(slot_json(x, id++, true), g->number, stats));
+        if (stats.n_processed == 0 || !exchange_has_same_key(x, g->x)) continue;
+        add_item(&slots, with_task(slot_json(x, id++, true), task_number(g), stats));
     }
     pthread_mutex_unlock(&s->mutex);
     for (; id < engine->n_sequences; id++) add_item(&slots, slot_json(x, id, id < n_running));
@@ -130,7 +139,13 @@ cria_status handle_metrics(exchange *x) {
         {"requests_deferred", stats.n_waiting, "Sequences waiting."},
         {"kv_cache_tokens", stats.n_held_tokens, "Tokens of cache that running sequences hold."},
     };
+    /* Read often enough, the others give the length of each prompt and reply, and how much of it was cached. */
+    const char *about_load = "requests_processing requests_deferred";
+    bool shows_all = x->server->settings.keys.len <= 1 || x->server->settings.shares_metrics;
+    if (!shows_all)
+        send_text(x, "# The other metrics tell of other keys' requests. --metrics shows them to all keys.\n");
     for (size_t i = 0; i < CRIA_COUNT(metrics); i++) {
+        if (!shows_all && !cria_str_is_among(cria_str_of(metrics[i].name), about_load)) continue;
         const char *name = metrics[i].name,
                    *type = cria_str_ends_with(cria_str_of(name), cria_str_of("_total")) ? "counter" : "gauge";
         cria_buffer_printf(&x->out, "# HELP llamacpp:%s %s\n# TYPE llamacpp:%s %s\nllamacpp:%s %.15g\n", name,

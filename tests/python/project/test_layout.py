@@ -61,13 +61,13 @@ def headers_used_in(folder):
 
 
 def test_the_program_generates_only_through_the_public_header():
-    inner = ("src/engine/", "src/cache/", "src/graph/", "src/load/loaded.h")
+    inner = ("src/engine/", "src/cache/", "src/graph/", "src/text/", "src/load/loaded.h")
     used = {header for header in headers_used_in("app") if header.startswith(inner)}
     assert used == {"src/engine/profile.h", "src/engine/sampling_settings.h"}
 
 
 def test_the_server_knows_the_library_by_its_public_header_and_nothing_of_the_command_line():
-    allowed = ("include/cria.h", "src/base/", "src/hub/", "app/server/", "src/text/grammar/matcher.h")
+    allowed = ("include/cria.h", "src/base/", "src/hub/", "app/server/")
     assert {header for header in headers_used_in("app/server") if not header.startswith(allowed)} == set()
 
 

@@ -9,7 +9,7 @@ import pytest
 import tiny_models
 import tokenizer_kit
 from chats import ASK, FILE, TOOLS, calling, described, drive, function, say, tool_result
-from costs import SMALL_STACKS, call_measured, capped, cpu_seconds_of, peak_bytes_of, run_measured
+from costs import call_measured, capped, cpu_seconds_of, peak_bytes_of, run_measured
 from robustness.test_limits import TAGGED_CALLS, chat, choices, complete, gbnf, numbered, schema, tool
 from serving import serve
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
@@ -34,7 +34,7 @@ def model(tmp_path_factory):
 
 
 def start(model, *flags):
-    return serve("-m", model, "-t", 1, "--seed", 1, *flags, command=(*capped("unlimited", SMALL_STACKS), "serve"))
+    return serve("-m", model, "-t", 1, "--seed", 1, *flags, command=(*capped("unlimited"), "serve"))
 
 
 def check_requests(name, server, make, size):

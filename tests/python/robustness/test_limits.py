@@ -3,14 +3,12 @@
 import contextlib
 import json
 import os
-import resource
 import shutil
-import socket
 import struct
 
 import pytest
 import tiny_models
-from costs import SMALL_STACKS, call_measured, capped, run_measured
+from costs import call_measured, capped, run_measured
 from files import assert_refused
 from mock_hub import REPO, MockHub
 from serving import serve, wait_for
@@ -372,17 +370,3 @@ def test_headers_are_limited(servers):
     server = servers("/health")
     assert server.call("/health", headers={"Padding": "a" * 15000}).status == 200
     assert server.call("/health", headers={"Padding": "a" * 32768}).status == 431
-
-
-def test_connections_are_limited(model):
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 2048)), hard))
-    command = (*capped(10, SMALL_STACKS), "serve")
-    with serve("-m", model, "-t", 1, command=command) as server:
-        with contextlib.ExitStack() as held:
-            address = ("127.0.0.1", server.port)
-            connections = [held.enter_context(socket.create_connection(address, timeout=300)) for _ in range(1001)]
-            assert connections[-1].recv(1) == b""
-            assert "limit of 1000 connections" in server.log()
-        wait_for(lambda: len(os.listdir(f"/proc/{server.process.pid}/fd")) < 100)
-        server.json("/health")

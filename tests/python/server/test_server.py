@@ -283,15 +283,7 @@ def test_keys_guard_all_but_health_and_the_page(model, tmp_path):
 def test_limits_on_size(server):
     assert "32 MiB" in server.json("/completion", b" " * (33 << 20), status=413)["error"]["message"]
     server.json("/completion", b"", headers={"Content-Length": str(1 << 40)}, status=413)
-    almost_all = b" " * (30 << 20)
-    uploads = [server.send("/tokenize", almost_all, {"Content-Length": str(len(almost_all) + 1)}) for _ in range(10)]
-    statuses = set()
-    for upload in reversed(uploads):
-        with contextlib.closing(upload):
-            upload.send(b" ")
-            statuses.add(upload.getresponse().status)
-    assert statuses == {400, 429}, "eight bodies fit at once, and are not JSON"
-    server.json("/tokenize", almost_all + b'{"content": "abc"}')
+    server.json("/tokenize", b" " * (30 << 20) + b'{"content": "abc"}')
 
 
 def test_a_full_queue_refuses_and_keeps_its_own_alive(model):

@@ -10,8 +10,6 @@ from pathlib import Path
 from harness import CRIA
 
 MEMORY_CAP = 10**9
-# For a server with many connections: the cap counts each thread's whole stack, used or not.
-SMALL_STACKS = f"--stack={512 << 10}"
 
 
 def capped(cpu_seconds, *options):

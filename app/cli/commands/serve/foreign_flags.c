@@ -9,7 +9,6 @@ static const char LOADING[] = "cria decides how to hold each tensor";
 static const char CORS[] = "an origin that --cors-origins lists may use any method and header, without cookies";
 
 static const cli_flag FLAGS[] = {
-    {"--metrics", NULL, cli_ignore, 0, "LLAMA_ARG_ENDPOINT_METRICS", "/metrics is always served"},
     {"--props", NULL, cli_ignore, 0, "LLAMA_ARG_ENDPOINT_PROPS", "/props is always served, and only for reading"},
     {"--embedding, --embeddings", NULL, cli_ignore, 0, "LLAMA_ARG_EMBEDDINGS", "embeddings are always served"},
     {"--rerank, --reranking", NULL, cli_ignore, 0, "LLAMA_ARG_RERANKING", "a reranker is always served as one"},

@@ -5,8 +5,9 @@
 #include "cli/flags/model_flags.h"
 #include "cli/flags/sampling_flags.h"
 #include "cli/flags/vectors.h"
+#include "cli/stderr_queue.h"
 #include "cli/terminal.h"
-#include "server/http.h"
+#include "server/listener.h"
 
 #include <semaphore.h>
 #include <signal.h>
@@ -23,7 +24,7 @@ typedef struct {
     cli_sampling sampling;
 } holdings;
 
-static server the_server = {.mutex = PTHREAD_MUTEX_INITIALIZER};
+static server the_server = SERVER_INITIALIZER;
 static sem_t signalled;
 
 static void on_signal(int number) {
@@ -42,7 +43,8 @@ static void catch_signals(void) {
     signal(SIGPIPE, SIG_IGN);
 }
 
-static void print_memory_plan(const served_model *served) {
+static void print_memory_plan(const server *s) {
+    const served_model *served = &s->served;
     const cria_model_info *model = cria_model_describe(served->model);
     const cria_engine_info *engine = cria_engine_describe(served->engine);
     cli_say("model    %s (%s, %s) on %s with %u thread%s; drafting: %s", served->name, model->architecture,
@@ -51,6 +53,8 @@ static void print_memory_plan(const served_model *served) {
             engine->n_ctx_per_sequence);
     cli_say("memory   weights %s, cache up to %s, buffers up to %s", cli_format_bytes(model->size_bytes).text,
             cli_format_bytes(engine->cache_bytes).text, cli_format_bytes(engine->compute_bytes).text);
+    cli_say("clients  up to %zu connections, whose requests may hold %s", (size_t)s->connections.limit,
+            cli_format_bytes(s->budget.limit_bytes).text);
 }
 
 static cria_status load(holdings *h, const cli_line *line, const cria_engine_options *options, served_model *out,
@@ -64,7 +68,6 @@ static cria_status load(holdings *h, const cli_line *line, const cria_engine_opt
     cria_grammar_destroy(grammar);
     const char *name = h->settings.alias ? h->settings.alias : cria_model_describe(model)->name;
     *out = (served_model){name, model, h->runtime.engine, h->sampling.settings};
-    print_memory_plan(out);
     return CRIA_OK;
 }
 
@@ -89,6 +92,8 @@ static cria_status serve(server *s, listener *l, holdings *h, const cli_line *li
     catch_signals();
     CRIA_TRY(listener_open(l, s, err));
     CRIA_TRY(load(h, line, &options, &s->served, err));
+    listener_fit(l);
+    print_memory_plan(s);
     s->is_ready = true;
     if (!s->is_on_loopback && s->settings.keys.len == 0)
         cli_note("anyone who can reach this machine can use the server; --api-key prevents that");
@@ -103,6 +108,7 @@ static cria_status run(const cli_line *line, cria_error *err) {
     server *s = &the_server;
     listener l = {0};
     holdings h = {0};
+    cli_never_wait_for_stderr();
     if (!line->verbose) cli_show_log(CRIA_LOG_INFO);
     cria_status status = serve(s, &l, &h, line, err);
     s->is_aborting = true;

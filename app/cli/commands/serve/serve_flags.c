@@ -73,6 +73,8 @@ static const cli_flag NETWORK_FLAGS[] = {
      "Send a keep-alive when a stream has been silent for this long (5). -1 sends none."},
     {"--ui, --webui", NULL, cli_parse_switch, FIELD(has_page), "LLAMA_ARG_UI", "Serve the chat page (the default)."},
     {"--no-ui, --no-webui", NULL, cli_parse_negation, FIELD(has_page), "LLAMA_ARG_NO_UI", "Do not."},
+    {"--metrics", NULL, cli_parse_switch, FIELD(shares_metrics), "LLAMA_ARG_ENDPOINT_METRICS",
+     "With several keys, let /metrics show each of them the counts of all."},
     {"--slots", NULL, cli_parse_switch, FIELD(has_slots), "LLAMA_ARG_ENDPOINT_SLOTS", "Serve /slots (the default)."},
     {"--no-slots", NULL, cli_parse_negation, FIELD(has_slots), "LLAMA_ARG_NO_ENDPOINT_SLOTS", "Do not."},
 };
