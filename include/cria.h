@@ -4,8 +4,9 @@
  * thread of its own. A request yields events. Its results depend on the model, the cache type and the request, and
  * on nothing else.
  *
- * Errors:    a function that can fail returns a status and, if `err` is not NULL, a message for a person. After a
- *            failure nothing stays allocated. The library never exits and never prints.
+ * Errors:    a function that can fail returns a status and, if `err` is not NULL, a message for a person. It
+ *            names an option by its field, as in `n_ctx`. After a failure nothing stays allocated. The library never
+ *            exits and never prints.
  * Options:   fill an options struct with its init function, then change what you need. NULL in place of options
  *            means the defaults.
  * Ownership: views and `const` results are borrowed. Everything passed in is copied unless a comment says otherwise.

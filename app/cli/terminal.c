@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/span.h"
 #include "base/system.h"
+#include "cli/option_flags.h"
 #include "cli/stderr_queue.h"
 
 #include <inttypes.h>
@@ -28,6 +29,7 @@ static void erase_bar(void) {
 static void say(const char *prefix, const char *format, va_list arguments) {
     char line[1024];
     vsnprintf(line, sizeof line, format, arguments);
+    cli_name_flags(line, sizeof line);
     cria_make_one_line(line);
     char whole[sizeof line + 16];
     snprintf(whole, sizeof whole, "%s%s\n", prefix, line);

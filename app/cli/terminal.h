@@ -3,7 +3,7 @@
 
 #include "base/status.h"
 
-/* Prints one line, with control characters replaced. */
+/* Prints one line, with control characters replaced, and flags in place of the library's options. */
 void cli_say(const char *format, ...) CRIA_PRINTF(1);
 /* The same, after "cria: ". */
 void cli_note(const char *format, ...) CRIA_PRINTF(1);

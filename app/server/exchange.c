@@ -214,9 +214,14 @@ static void blame_budget(exchange *x) {
                         "the open requests hold all the memory that there is for them; try again soon");
 }
 
-json_t *exchange_describe_error(exchange *x) {
+void exchange_settle_error(exchange *x) {
     if (x->error.status == CRIA_ERR_NO_MEMORY && x->account.refused_bytes) blame_budget(x);
     if (!x->status) x->status = status_for(x->error.status);
+    x->server->settings.name_flags(x->error.message, sizeof x->error.message);
+    cria_account_use(NULL);
+}
+
+json_t *exchange_describe_error(const exchange *x) {
     json_t *error =
         OBJECT(PAIR("code", x->status), PAIR("message", x->error.message), PAIR("type", type_for(x->status)));
     if (x->error.status == CRIA_ERR_CONTEXT_FULL)

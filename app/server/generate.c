@@ -149,6 +149,7 @@ void generation_stream(generation *g) {
     exchange *x = g->x;
     if (advance(g) != CRIA_OK) {
         g->has_ended = true;
+        exchange_settle_error(x);
         cria_log(CRIA_LOG_INFO, "request %llu: %s", (unsigned long long)g->number, x->error.message);
         if (g->dialect->error)
             g->dialect->error(g);

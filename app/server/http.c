@@ -82,7 +82,7 @@ static enum MHD_Result respond(call *c, const char *method, const char *path) {
     if (x->error.status != CRIA_OK) {
         cria_buffer_deinit(&x->out);
         x->content_type = NULL;
-        cria_account_use(NULL); /* A full budget must not keep it from saying so. */
+        exchange_settle_error(x);
         send_json(x, exchange_describe_error(x));
         if (strcmp(method, "POST") == 0)
             cria_log(CRIA_LOG_INFO, "%u for %.100s: %s", x->status, path, x->error.message);

@@ -24,6 +24,8 @@ typedef struct {
 
     /* Writes a line about a request that was served. Notes go to the library's log. Any thread. */
     void (*say)(const char *format, ...) CRIA_PRINTF(1);
+    /* Rewrites, in place, the names that the library's messages give to options. */
+    void (*name_flags)(char *message, size_t size_bytes);
 } server_settings;
 
 /* Reads llama.cpp's name for a way to return reasoning. */

@@ -10,7 +10,7 @@
 static cria_status not_finite(uint32_t position, cria_error *err) {
     return cria_fail(err, CRIA_ERR_NOT_FINITE,
                      "the model produced NaN or infinity at position %" PRIu32
-                     "; its file may be damaged, or it may need -ctk f32 -ctv f32",
+                     "; its file may be damaged, or it may need `cache_type_k` f32 `cache_type_v` f32",
                      position);
 }
 

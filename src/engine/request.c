@@ -40,7 +40,7 @@ static cria_status check_prompt(const cria_engine *engine, const cria_request_op
         return cria_fail(err, CRIA_ERR_CONTEXT_FULL,
                          "the prompt has %zu tokens%s the context holds %" PRIu32 "; shorten it%s", len,
                          len == n_ctx ? ", which leaves no room for a reply, as" : ", but", n_ctx,
-                         n_ctx < engine->model->info.n_ctx_train ? ", or ask for a larger context (-c)" : "");
+                         n_ctx < engine->model->info.n_ctx_train ? ", or ask for a larger context (`n_ctx`)" : "");
     return check_tokens(engine, options->prompt, "the prompt", err);
 }
 
@@ -69,7 +69,7 @@ static cria_status check_outputs(const cria_engine *engine, const cria_request_o
 static cria_status check_reasoning(const cria_engine *engine, const cria_reasoning_budget *budget, cria_error *err) {
     if (budget->max_tokens != CRIA_UNLIMITED && (budget->end.len == 0 || budget->forced.len == 0))
         return cria_fail(err, CRIA_ERR_INVALID,
-                         "a reasoning budget needs the tokens that end reasoning, in `end` and `forced`");
+                         "a reasoning budget needs the tokens that end reasoning, in its fields end and forced");
     return check_tokens(engine, budget->forced, "the reasoning budget's message", err);
 }
 

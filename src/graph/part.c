@@ -67,7 +67,7 @@ static cria_value bring(extraction *e, cria_value x) {
     bool is_ours = owns(e, x) || is_copied(node.op);
     if (!is_ours && cria_traits_of(node.op).result == CRIA_GIVES_CACHE)
         return cria_graph_fail(e->part->graph, CRIA_ERR_UNSUPPORTED,
-                               "layers that share a cache cannot be parted; leave --n-cpu-moe out");
+                               "layers that share a cache cannot be parted; leave `n_cpu_moe` out");
     if (!is_ours || node.op == CRIA_OP_IMPORT) return *local = import(e, x);
     for (size_t i = 0; i < CRIA_MAX_INPUTS && node.inputs[i].id; i++) node.inputs[i] = bring(e, node.inputs[i]);
     renumber(e, &node);

@@ -43,9 +43,9 @@ static cria_status find_cache_type(const char *name, cria_type *out, cria_error 
 }
 
 static cria_status check_options(const cria_engine_options *options, cria_executor_options *executor, cria_error *err) {
-    CRIA_TRY(check_range("the number of sequences (-np)", options->n_sequences, 1, MAX_SEQUENCES, err));
-    CRIA_TRY(check_range("the number of rows in a step (-ub)", options->n_ubatch, 1, MAX_ROWS, err));
-    CRIA_TRY(check_range("the context size (-c)", options->n_ctx, 0, MAX_CONTEXT, err));
+    CRIA_TRY(check_range("the number of sequences (`n_sequences`)", options->n_sequences, 1, MAX_SEQUENCES, err));
+    CRIA_TRY(check_range("the number of rows in a step (`n_ubatch`)", options->n_ubatch, 1, MAX_ROWS, err));
+    CRIA_TRY(check_range("the context size (`n_ctx`)", options->n_ctx, 0, MAX_CONTEXT, err));
     CRIA_TRY(check_range("the number of checkpoints", options->n_checkpoints, 0, MAX_CHECKPOINTS, err));
     CRIA_TRY(find_cache_type(options->cache_type_k, &executor->key_type, err));
     return find_cache_type(options->cache_type_v, &executor->value_type, err);
@@ -125,8 +125,7 @@ static cria_status add_drafter(cria_blueprint *blueprint, cria_error *err) {
         uint32_t n_guesses = blueprint->draft_block_rows - !parts->guesses_ahead;
         if (asked.min_len > n_guesses)
             return cria_fail(err, CRIA_ERR_INVALID,
-                             "the drafter's block holds %" PRIu32 " guesses; lower --spec-draft-n-min to that",
-                             n_guesses);
+                             "the drafter's block holds %" PRIu32 " guesses; lower `n_draft_min` to that", n_guesses);
     }
     blueprint->cache.looks_ahead = parts->method == CRIA_DRAFT_BY_FEATURES;
     blueprint->cache.recurrent |= parts->graphs[CRIA_DRAFT_DECODER]->state_len > 0;

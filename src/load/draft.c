@@ -63,7 +63,8 @@ static cria_status describe_language_model(cria_draft_model *draft, const cria_m
     CRIA_TRY(cria_model_build_graph(checkpoint, n_ctx, &decoder, err));
     draft->parts.graphs[CRIA_DRAFT_DECODER] = decoder;
     if (decoder->max_positions < n_ctx)
-        return cria_fail(err, CRIA_ERR_INVALID, "its context is %zu tokens; lower -c to that", decoder->max_positions);
+        return cria_fail(err, CRIA_ERR_INVALID, "its context is %zu tokens; lower `n_ctx` to that",
+                         decoder->max_positions);
     return resize_logits(decoder, target->info.n_vocab, err);
 }
 
@@ -103,7 +104,7 @@ static cria_status describe(cria_draft_model *draft, const cria_model *target, c
     else
         CRIA_TRY(describe_language_model(draft, target, options.n_ctx, err));
     if (!options.type || asks_for(options, draft->parts.type)) return CRIA_OK;
-    return cria_fail(err, CRIA_ERR_INVALID, "it is a %s, not a %s; leave --spec-type out", draft->parts.type,
+    return cria_fail(err, CRIA_ERR_INVALID, "it is a %s, not a %s; leave `spec_type` out", draft->parts.type,
                      options.type);
 }
 
@@ -113,7 +114,7 @@ cria_status cria_draft_model_open(cria_draft_model *draft, const cria_model *tar
     if (options.path)
         CRIA_TRY(cria_source_open(&draft->source, options.path, (cria_source_options){0}, err));
     else if (!asks_for(options, "draft-mtp") || !cria_has_mtp_head(target->source.checkpoint))
-        return cria_fail(err, CRIA_ERR_INVALID, "the model has no %s of its own; name one with -md or -hfd",
+        return cria_fail(err, CRIA_ERR_INVALID, "the model has no %s of its own; name one with `draft_path`",
                          options.type);
     cria_status status = describe(draft, target, target_graph, options, err);
     if (status != CRIA_OK) cria_error_prefix(err, "the drafter %s", options.path ? options.path : "in the model");

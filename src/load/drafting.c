@@ -25,7 +25,7 @@ static cria_status read_types(cria_drafting *drafting, const char *list, cria_er
         rest += name.len;
         const char *model_type = find_name(name, MODEL_TYPES, CRIA_COUNT(MODEL_TYPES));
         if (model_type && drafting->model_type)
-            return cria_fail(err, CRIA_ERR_INVALID, "--spec-type names both %s and %s; choose one",
+            return cria_fail(err, CRIA_ERR_INVALID, "`spec_type` names both %s and %s; choose one",
                              drafting->model_type, model_type);
         if (model_type)
             drafting->model_type = model_type;
@@ -33,7 +33,7 @@ static cria_status read_types(cria_drafting *drafting, const char *list, cria_er
             drafting->uses_ngrams = true;
         else if (!cria_str_is(name, "none"))
             return cria_fail(err, CRIA_ERR_INVALID,
-                             "--spec-type has \"%.*s\"; use none, ngram, draft-simple, draft-eagle3, draft-dflash, "
+                             "`spec_type` has \"%.*s\"; use none, ngram, draft-simple, draft-eagle3, draft-dflash, "
                              "draft-dspark or draft-mtp",
                              CRIA_STR_ARG(name));
     }
@@ -45,11 +45,10 @@ cria_status cria_drafting_read(const cria_model_info *target, const cria_engine_
     uint32_t max_len =
         options->n_draft_max == CRIA_UNLIMITED ? cria_max(DEFAULT_MAX_LEN, options->n_draft_min) : options->n_draft_max;
     if (max_len > CRIA_MAX_DRAFT || options->n_draft_min > max_len)
-        return cria_fail(
-            err, max_len > CRIA_MAX_DRAFT ? CRIA_ERR_LIMIT : CRIA_ERR_INVALID,
-            "drafts of %" PRIu32 " to %" PRIu32
-            " tokens were asked for; --spec-draft-n-min must be at most --spec-draft-n-max, and that at most %d",
-            options->n_draft_min, max_len, CRIA_MAX_DRAFT);
+        return cria_fail(err, max_len > CRIA_MAX_DRAFT ? CRIA_ERR_LIMIT : CRIA_ERR_INVALID,
+                         "drafts of %" PRIu32 " to %" PRIu32
+                         " tokens were asked for; `n_draft_min` must be at most `n_draft_max`, and that at most %d",
+                         options->n_draft_min, max_len, CRIA_MAX_DRAFT);
     *out = (cria_drafting){
         .min_len = options->n_draft_min, .max_len = max_len, .is_fixed = options->n_draft_min == max_len};
     /* At a fixed length nothing is weighed, so a chance match would displace the drafter that was named. */
@@ -58,7 +57,7 @@ cria_status cria_drafting_read(const cria_model_info *target, const cria_engine_
     out->uses_model = out->model_type || (options->draft_path && !options->spec_type);
     if (options->draft_path && !out->uses_model)
         return cria_fail(err, CRIA_ERR_INVALID,
-                         "a drafter was named, but --spec-type %s does not use one; leave either out",
+                         "a drafter was named, but `spec_type` %s does not use one; leave either out",
                          options->spec_type);
     if (!target->generates || max_len == 0 || !(out->uses_ngrams || out->uses_model)) *out = (cria_drafting){0};
     return CRIA_OK;

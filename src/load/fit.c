@@ -141,7 +141,7 @@ static cria_status shrink_to_fit(cria_blueprint *blueprint, cria_budget *budget,
     if ((double)tightest.need.cache_bytes <= tightest.free_bytes) return CRIA_OK;
     return cria_fail(err, CRIA_ERR_NO_MEMORY,
                      "a cache of %" PRIu32 " tokens needs %.0f MiB, and %.0f MiB are free (%s); "
-                     "lower -c or -np, or use -ctk q8_0 -ctv q8_0",
+                     "lower `n_ctx` or `n_sequences`, or use `cache_type_k` q8_0 `cache_type_v` q8_0",
                      blueprint->n_ctx, (double)tightest.need.cache_bytes * 0x1p-20, tightest.free_bytes * 0x1p-20,
                      placement->devices[tightest.device].name);
 }
@@ -149,7 +149,7 @@ static cria_status shrink_to_fit(cria_blueprint *blueprint, cria_budget *budget,
 static void log_context(const cria_blueprint *blueprint, uint32_t wanted) {
     if (blueprint->n_ctx < wanted)
         cria_log(CRIA_LOG_INFO,
-                 "the context is %" PRIu32 " tokens, not the model's %" PRIu32 ", to fit in memory; -c sets it",
+                 "the context is %" PRIu32 " tokens, not the model's %" PRIu32 ", to fit in memory; `n_ctx` sets it",
                  blueprint->n_ctx, wanted);
     uint32_t asked_share =
         cria_ceil_div(blueprint->asked.n_ctx, blueprint->asked.kv_unified ? 1 : blueprint->cache.n_sequences);

@@ -42,7 +42,8 @@ static cria_status load_text(cria_model *model, cria_str chat_template, cria_err
 static cria_status build_graph(cria_model *model, cria_graph **out, cria_error *err) {
     cria_model_info *info = &model->info;
     if (cria_is_only_a_drafter(model->source.checkpoint))
-        return cria_fail(err, CRIA_ERR_INVALID, "this is a drafter; name it with -md, and its target with -m");
+        return cria_fail(err, CRIA_ERR_INVALID,
+                         "this is a drafter; name it with `draft_path`, and load its target as the model");
     CRIA_TRY(cria_model_read_sizes(model->source.checkpoint, info, err));
     CRIA_TRY(cria_model_build_graph(model->source.checkpoint, info->n_ctx_train, out, err));
     info->generates = (*out)->outputs[CRIA_OUTPUT_LOGITS].id != 0;

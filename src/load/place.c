@@ -61,7 +61,7 @@ static cria_status check_split(cria_f32_span split, cria_error *err) {
     double total = 0;
     for (size_t i = 0; i < split.len; i++) total += split.data[i] >= 0 ? split.data[i] : NAN;
     if (split.len == 0 || (total > 0 && isfinite(total))) return CRIA_OK;
-    return cria_fail(err, CRIA_ERR_INVALID, "--tensor-split needs shares that are not negative, and not all zero");
+    return cria_fail(err, CRIA_ERR_INVALID, "`tensor_split` needs shares that are not negative, and not all zero");
 }
 
 /* For the devices from `first` on: what the split gives them, or else their free memory. */
@@ -69,7 +69,7 @@ static cria_status find_shares(const cria_placement *placement, uint32_t first, 
                                cria_error *err) {
     uint32_t n_sharing = placement->n_devices - first;
     if (split.len > n_sharing)
-        return cria_fail(err, CRIA_ERR_INVALID, "--tensor-split has %zu shares, but the number of %s is %u", split.len,
+        return cria_fail(err, CRIA_ERR_INVALID, "`tensor_split` has %zu shares, but the number of %s is %u", split.len,
                          first == CRIA_HOST ? "ranks" : "GPUs", n_sharing);
     bool is_any = false;
     for (uint32_t i = 0; i < n_sharing; i++) {
@@ -86,7 +86,8 @@ static cria_status place_on_gpus(cria_model *model, const cria_graph *graph, con
                                  cria_error *err) {
     cria_placement *placement = &model->placement;
     if (cria_job_n_ranks() > 1)
-        return cria_fail(err, CRIA_ERR_UNSUPPORTED, "the ranks of an MPI job run on their CPUs; leave -ngl out");
+        return cria_fail(err, CRIA_ERR_UNSUPPORTED,
+                         "the ranks of an MPI job run on their CPUs; leave `n_gpu_layers` out");
     double shares[CRIA_MAX_DEVICES] = {0};
     CRIA_TRY(find_shares(placement, CRIA_HOST + 1, options->tensor_split, shares, err));
     for (uint32_t device = 0; device < placement->n_devices; device++)
@@ -124,10 +125,10 @@ static cria_status choose_placement(cria_model *model, const cria_graph *graph, 
     if (options->n_gpu_layers > 0 && add_gpus(placement, &no_gpu) == CRIA_OK)
         return place_on_gpus(model, graph, options, err);
     if (options->n_gpu_layers > 0)
-        cria_log(CRIA_LOG_WARNING, "-ngl has no effect, and the model runs on the CPU: %s", no_gpu.message);
+        cria_log(CRIA_LOG_WARNING, "`n_gpu_layers` has no effect, and the model runs on the CPU: %s", no_gpu.message);
     if (cria_job_n_ranks() > 1) return place_on_ranks(model, graph, options, err);
     if (options->n_gpu_layers == 0 && options->tensor_split.len)
-        cria_log(CRIA_LOG_WARNING, "--tensor-split has no effect without -ngl or mpirun");
+        cria_log(CRIA_LOG_WARNING, "`tensor_split` has no effect without `n_gpu_layers` or mpirun");
     return CRIA_OK;
 }
 

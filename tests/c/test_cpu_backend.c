@@ -204,7 +204,7 @@ TEST(what_cannot_run_is_refused) {
     cria_executor_options huge = OPTIONS;
     huge.n_pages[CRIA_POOL_FULL] = UINT32_MAX;
     huge.key_type = huge.value_type = CRIA_TYPE_F32;
-    CHECK_FAILS(start(&e, huge, &err), CRIA_ERR_NO_MEMORY, "shorter context (-c)");
+    CHECK_FAILS(start(&e, huge, &err), CRIA_ERR_NO_MEMORY, "shorter context (`n_ctx`)");
 
     test_graph other = llama(1);
     CHECK_FAILS(cria_cpu_backend.create_executor(e.weights, other.g, OPTIONS, &e.executor, &err), CRIA_ERR_INTERNAL,
@@ -250,7 +250,7 @@ TEST(loading_reports_progress_and_can_be_cancelled) {
 }
 
 static void note_advice(void *user, cria_log_level level, const char *line) {
-    *(bool *)user |= level == CRIA_LOG_WARNING && strstr(line, "--quant");
+    *(bool *)user |= level == CRIA_LOG_WARNING && strstr(line, "`quant`");
 }
 
 TEST(panels_stay_within_the_memory) {

@@ -64,6 +64,7 @@ static void check_response(exchange *x) {
         REQUIRE(fuzz_is_json(cria_buffer_view(&x->out)));
     } else {
         cria_buffer_deinit(&x->out);
+        exchange_settle_error(x);
         send_json(x, exchange_describe_error(x));
         REQUIRE(fuzz_is_json(cria_buffer_view(&x->out)));
     }

@@ -69,13 +69,13 @@ static cria_status reserve_all(cria_executor *executor, cria_error *err) {
         CRIA_TRY(cria_pool_create(options->n_threads, &executor->pool, err));
     for (size_t pool = 0; pool < CRIA_POOL_COUNT; pool++)
         CRIA_TRY(reserve(&executor->pages[pool], options->n_pages[pool], executor->page_bytes[pool], CRIA_HUGE_PAGES,
-                         "the cache; try a shorter context (-c)", err));
+                         "the cache; try a shorter context (`n_ctx`)", err));
     CRIA_TRY(reserve(&executor->states, options->n_state_slots, state_bytes(executor), CRIA_HUGE_PAGES,
-                     "recurrent state; try fewer requests at once (-np)", err));
+                     "recurrent state; try fewer requests at once (`n_sequences`)", err));
     CRIA_TRY(reserve(&executor->buffers, 1, executor->program.buffer_bytes, CRIA_HUGE_PAGES,
-                     "a step's values; try a smaller batch (-ub)", err));
+                     "a step's values; try a smaller batch (`n_ubatch`)", err));
     return reserve(&executor->scratch, options->n_threads, executor->program.scratch_bytes, CRIA_HUGE_PAGES,
-                   "the threads' scratch memory; try fewer threads (-t)", err);
+                   "the threads' scratch memory; try fewer threads (`n_threads`)", err);
 }
 
 static void destroy_executor(cria_executor *executor) {

@@ -72,7 +72,7 @@ static size_t choose_budget(size_t needed_bytes, uint64_t available_bytes) {
     if (needed_bytes <= available_bytes - available_bytes / 16) return needed_bytes;
     cria_log(CRIA_LOG_WARNING,
              "the weights need %.1f GB and %.1f GB of memory is free, so some are read from the file at each step, "
-             "which is slow; a smaller type would help (--quant Q4_0, or cria convert)",
+             "which is slow; a smaller type would help (`quant` Q4_0, or cria convert)",
              (double)needed_bytes * 1e-9, (double)available_bytes * 1e-9);
     return available_bytes / 4 * 3;
 }
@@ -80,7 +80,7 @@ static size_t choose_budget(size_t needed_bytes, uint64_t available_bytes) {
 static cria_status place_panels(cria_device_weights *weights, cria_error *err) {
     size_t budget_bytes = choose_budget(weights->panel_bytes, weights->settings.available_bytes), used_bytes = 0;
     if (!cria_region_init(&weights->panels, budget_bytes, CRIA_HUGE_PAGES))
-        return cria_fail(err, CRIA_ERR_NO_MEMORY, "cannot reserve %.1f GB for the weights; try --quant Q4_0",
+        return cria_fail(err, CRIA_ERR_NO_MEMORY, "cannot reserve %.1f GB for the weights; try `quant` Q4_0",
                          (double)budget_bytes * 1e-9);
     /* Experts come last, as a step reads only a few of them. */
     for (int experts = 0; experts <= 1; experts++)

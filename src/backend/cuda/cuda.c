@@ -37,7 +37,8 @@ static cria_status reserve_cache(cria_executor *executor, cria_error *err) {
     }
     size_t states_offset = add_to_cache(executor, options->n_state_slots, state_bytes(executor));
     CRIA_TRY(cria_cuda_executor_allocate(executor, executor->cache_bytes, "the cache",
-                                         "try a shorter context (-c) or fewer layers (-ngl)", &executor->cache, err));
+                                         "try a shorter context (`n_ctx`) or fewer layers (`n_gpu_layers`)",
+                                         &executor->cache, err));
     /* plugin/pages.cuh says why. */
     if (executor->cache) executor->link.driver->fill(executor->link.queue, executor->cache, 0, executor->cache_bytes);
     executor->states = at(executor->cache, states_offset);
@@ -56,7 +57,8 @@ static cria_status reserve_cache(cria_executor *executor, cria_error *err) {
     return CRIA_OK;
 }
 
-static const char VALUES[] = "a step's values", FEWER_VALUES[] = "try a smaller batch (-ub) or fewer layers (-ngl)";
+static const char VALUES[] = "a step's values",
+                  FEWER_VALUES[] = "try a smaller batch (`n_ubatch`) or fewer layers (`n_gpu_layers`)";
 
 /* Companions never run at once, so the many stages of a model whose experts are on the CPU need only one workspace and
  * one cuBLAS handle. This gives the executor that keeps them. */

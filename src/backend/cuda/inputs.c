@@ -92,7 +92,7 @@ static cria_status resize(cria_executor *executor, size_t capacity_bytes, cria_e
     uint8_t *on_host = cria_malloc(capacity_bytes, 1), *on_device;
     if (!on_host) return cria_no_memory(err);
     cria_status status = cria_cuda_executor_allocate(executor, capacity_bytes, "a step's inputs",
-                                                     "try a shorter context (-c)", &on_device, err);
+                                                     "try a shorter context (`n_ctx`)", &on_device, err);
     if (status != CRIA_OK) {
         cria_free(on_host);
         return status;

@@ -112,7 +112,8 @@ static cria_status init_weights(cria_device_weights *weights, const cria_graph *
     if (options.is_rehearsal) return cria_cuda_link_find(&weights->link, options.device, err);
     CRIA_TRY(cria_cuda_link_open(&weights->link, options.device, err));
     CRIA_TRY(cria_cuda_allocate(&weights->link, weights->size_bytes, "the weights",
-                                "put fewer layers on it (-ngl), or use a smaller type", &weights->memory, err));
+                                "put fewer layers on it (`n_gpu_layers`), or use a smaller type", &weights->memory,
+                                err));
     return upload_entries(weights, options, err);
 }
 

@@ -46,7 +46,7 @@ static cria_status check_greeting(const cria_greeting *theirs, cria_greeting our
                          rank, theirs->build, ours.build);
     if (theirs->model_hash == ours.model_hash) return CRIA_OK;
     return cria_fail(err, CRIA_ERR_INVALID,
-                     "rank %u has a different model from rank 0's; give every rank the same files and --quant", rank);
+                     "rank %u has a different model from rank 0's; give every rank the same files and `quant`", rank);
 }
 
 cria_status cria_ranks_gather(uint64_t model_hash, cria_error *err) {

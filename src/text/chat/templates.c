@@ -77,9 +77,8 @@ cria_status cria_chat_templates_choose(const cria_chat_templates *templates, boo
     if ((*out)->template) return CRIA_OK;
     if (*out == &templates->usual && templates->info.source.len == 0)
         return cria_fail(err, CRIA_ERR_UNSUPPORTED,
-                         "the model has no chat template; give it one with --chat-template-file or "
-                         "--chat-template chatml, or use a raw prompt");
+                         "the model has no chat template; give it one with `chat_template` (chatml is built in), or "
+                         "use a raw prompt");
     return cria_fail(err, CRIA_ERR_UNSUPPORTED,
-                     "the chat template is broken: %.380s; give another with --chat-template-file",
-                     (*out)->problem.message);
+                     "the chat template is broken: %.380s; give another with `chat_template`", (*out)->problem.message);
 }

@@ -4,7 +4,7 @@ import graphlib
 import re
 
 import pytest
-from harness import ROOT
+from harness import ROOT, cria
 
 ARCHITECTURE = (ROOT / "docs/contributing/architecture.md").read_text()
 FOLDERS = ["include", *re.findall(r"^\| `(src/\w+|app)` \|", ARCHITECTURE, re.MULTILINE)]
@@ -97,3 +97,29 @@ def test_the_files_of_load_call_one_another_in_no_circle():
     }
     order = list(graphlib.TopologicalSorter(calls).static_order())
     assert order.index("blueprint.c") < order.index("budget.c") < order.index("fit.c") < order.index("model.c")
+
+
+# ---- Messages ----
+
+LITERAL = re.compile(r"""/\*.*?\*/|'(?:[^'\\]|\\.)+'|"((?:[^"\\\n]|\\.)*)\"""", re.DOTALL)
+FLAG = re.compile(r"(?<![^ (])--?(?!inf\b)[a-z][a-z-]*")
+FLAGS_OF_OPTIONS = dict(re.findall(r'\{"`(\w+)`", "(.+?)"\}', SOURCES[ROOT / "app/cli/option_flags.c"]))
+
+
+def texts_of_the_library():
+    for file, source in SOURCES.items():
+        if file.is_relative_to(ROOT / "src") and not file.is_relative_to(ROOT / "src/hub"):
+            yield from filter(None, LITERAL.findall(source))
+
+
+def test_the_library_names_no_flag():
+    assert FLAG.findall("lower -c (-np), or use --spec-type; -inf is a no-op") == ["-c", "-np", "--spec-type"]
+    assert [text for text in texts_of_the_library() if FLAG.search(text)] == []
+
+
+def test_each_option_that_the_library_names_is_public_and_has_a_flag():
+    named = {name for text in texts_of_the_library() for name in re.findall(r"`(\w+)`", text)}
+    assert named == set(FLAGS_OF_OPTIONS)
+    assert named <= set(re.findall(r"(\w+);", SOURCES[ROOT / "include/cria.h"]))
+    offered = set(FLAG.findall(cria("serve", "--help").stdout.decode()))
+    assert {flag for flags in FLAGS_OF_OPTIONS.values() for flag in FLAG.findall(flags)} <= offered

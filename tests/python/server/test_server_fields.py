@@ -102,3 +102,9 @@ def test_responses_include_the_logprobs_of_their_text(model):
     assert all(score in chat and len(score["top_logprobs"]) == 2 for score in part["logprobs"])
     deltas = [event for event in events if event["type"] == "response.output_text.delta"]
     assert [score for event in deltas for score in event["logprobs"]] == part["logprobs"]
+
+
+def test_an_error_names_the_flag_for_the_librarys_option(model):
+    with serve("-m", model, "--chat-template", "{% broken") as broken:
+        message = broken.json("/v1/chat/completions", HELLO, status=400)["error"]["message"]
+    assert "--chat-template-file" in message and "`" not in message

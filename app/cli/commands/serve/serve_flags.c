@@ -2,6 +2,7 @@
 
 #include "cli/commands/serve/keys.h"
 #include "cli/flags/vectors.h"
+#include "cli/option_flags.h"
 #include "cli/terminal.h"
 
 static cria_status parse_list(const char *text, void *field, cria_error *err) {
@@ -132,6 +133,7 @@ cria_status cli_serve_settings_init(cli_serve_settings *settings, const cli_line
         .reuse_prefix = true,
         .continues_assistant = true,
         .say = cli_say,
+        .name_flags = cli_name_flags,
     };
     CRIA_TRY(cli_read(line, &cli_network_group, settings, err));
     if (settings->keys.len == 0) CRIA_TRY(cli_check_no_key_was_meant(err));
