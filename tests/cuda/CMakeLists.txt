@@ -33,7 +33,8 @@ foreach(name ${c_programs})
 endforeach()
 set_target_properties(replay_recording ${c_programs} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ..)
 
-add_custom_target(cuda_tests DEPENDS cria cuda_emulation test_operators draft_trace replay_recording ${c_programs})
+add_custom_target(cuda_tests
+    DEPENDS cria cuda_emulation test_operators draft_trace budget_check replay_recording ${c_programs})
 
 if(why_no_cuda)
     add_custom_target(cuda_compiles COMMAND echo "Skipping the check that the plug-in compiles: ${why_no_cuda}.")
