@@ -36,9 +36,3 @@ cria_status cria_architecture_find(cria_architecture_key key, cria_str value, co
     cria_buffer_deinit(&known);
     return CRIA_ERR_UNSUPPORTED;
 }
-
-const double *cria_architecture_default(const cria_architecture *architecture, const char *key) {
-    for (const cria_default *entry = architecture->defaults; entry->key; entry++)
-        if (strcmp(entry->key, key) == 0) return &entry->value;
-    return NULL;
-}

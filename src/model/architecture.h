@@ -35,4 +35,8 @@ typedef enum { CRIA_BY_GGUF_NAME, CRIA_BY_MODEL_TYPE } cria_architecture_key;
 cria_status cria_architecture_find(cria_architecture_key key, cria_str value, const cria_architecture **out,
                                    cria_error *err);
 /* NULL if there is none. */
-const double *cria_architecture_default(const cria_architecture *architecture, const char *key);
+static inline const double *cria_architecture_default(const cria_architecture *architecture, const char *key) {
+    for (const cria_default *entry = architecture->defaults; entry->key; entry++)
+        if (strcmp(entry->key, key) == 0) return &entry->value;
+    return NULL;
+}

@@ -1,6 +1,5 @@
 #include "model/builder.h"
 
-#include "model/model.h"
 #include "text/tokenizer/pipeline.h"
 
 #include <inttypes.h>
@@ -160,23 +159,9 @@ static void read_sizes(cria_builder *b) {
     b->n_layers = cria_graph_failed(b->g) ? 0 : b->n_blocks - n_draft_blocks;
 }
 
-static cria_status report(const cria_builder *b, cria_error *err) {
+cria_status cria_builder_status(const cria_builder *b, cria_error *err) {
     if (err && cria_graph_failed(b->g)) *err = b->g->error;
     return b->g->error.status;
-}
-
-cria_status cria_builder_init(cria_builder *b, const cria_checkpoint *checkpoint, size_t n_ctx, cria_error *err) {
-    *b = (cria_builder){0};
-    cria_str kind = CRIA_STR("model"), name = {0};
-    CRIA_TRY(cria_metadata_string(&checkpoint->metadata, "general.type", &kind, err));
-    CRIA_TRY(cria_metadata_string(&checkpoint->metadata, "general.architecture", &name, err));
-    if (!cria_str_is(kind, "model"))
-        return cria_fail(err, CRIA_ERR_UNSUPPORTED, "this file's general.type is \"%.*s\"; give a model's file instead",
-                         CRIA_STR_ARG(kind));
-    if (name.len == 0) return cria_fail(err, CRIA_ERR_CORRUPT, "the key general.architecture is missing");
-    const cria_architecture *architecture;
-    CRIA_TRY(cria_architecture_find(CRIA_BY_GGUF_NAME, name, &architecture, err));
-    return cria_builder_init_as(b, architecture, checkpoint, n_ctx, err);
 }
 
 cria_status cria_builder_init_as(cria_builder *b, const cria_architecture *architecture,
@@ -186,7 +171,7 @@ cria_status cria_builder_init_as(cria_builder *b, const cria_architecture *archi
         return cria_fail(err, CRIA_ERR_CORRUPT, "this file has no weights, so it can only tokenise");
     CRIA_TRY(cria_graph_create(&b->g, err));
     read_sizes(b);
-    return report(b, err);
+    return cria_builder_status(b, err);
 }
 
 void cria_builder_deinit(cria_builder *b) {
@@ -227,37 +212,4 @@ cria_status cria_builder_finish(cria_builder *b, cria_graph **out, cria_error *e
     *out = b->g;
     b->g = NULL;
     return CRIA_OK;
-}
-
-/* ---- model.h ---- */
-
-cria_status cria_model_read_sizes(const cria_checkpoint *checkpoint, cria_model_info *info, cria_error *err) {
-    cria_builder b;
-    cria_status status = cria_builder_init(&b, checkpoint, 0, err);
-    if (status == CRIA_OK) {
-        size_t pooling = cria_count_or(&b, "pooling_type", CRIA_POOLING_NONE);
-        if (pooling > CRIA_POOLING_RANK)
-            cria_graph_fail(b.g, CRIA_ERR_UNSUPPORTED, "unknown pooling_type %zu", pooling);
-        info->pooling = (cria_pooling)pooling;
-        info->n_layers = (uint32_t)b.n_layers;
-        info->d_model = (uint32_t)b.d_model;
-        info->n_ctx_train = (uint32_t)cria_count(&b, "context_length");
-        status = report(&b, err);
-    }
-    cria_builder_deinit(&b);
-    return status;
-}
-
-cria_status cria_model_build_graph(const cria_checkpoint *checkpoint, uint32_t n_ctx, cria_graph **out,
-                                   cria_error *err) {
-    *out = NULL;
-    cria_builder b;
-    cria_status status = cria_builder_init(&b, checkpoint, n_ctx, err);
-    if (status == CRIA_OK) {
-        b.g->is_encoder = !cria_flag_or(&b, "attention.causal", true);
-        b.architecture->build(&b);
-        status = cria_builder_finish(&b, out, err);
-    }
-    cria_builder_deinit(&b);
-    return status;
 }

@@ -29,6 +29,8 @@ cria_status cria_builder_init(cria_builder *b, const cria_checkpoint *checkpoint
 cria_status cria_builder_init_as(cria_builder *b, const cria_architecture *architecture,
                                  const cria_checkpoint *checkpoint, size_t n_ctx, cria_error *err);
 void cria_builder_deinit(cria_builder *b);
+/* The first mistake so far. */
+cria_status cria_builder_status(const cria_builder *b, cria_error *err);
 /* Refuses a tensor that nothing asked for, and otherwise hands over the finished graph. */
 cria_status cria_builder_finish(cria_builder *b, cria_graph **out, cria_error *err);
 

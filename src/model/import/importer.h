@@ -46,7 +46,7 @@ bool cria_config_flag_or(cria_importer *im, const char *key, bool fallback);
 /* Refuses any value of the key but those in `supported`, such as "silu|swish", "false" or "7". "" allows only null. */
 void cria_config_expect(cria_importer *im, const char *key, const char *supported);
 
-/* ---- Writing settings (settings.c). A key is GGUF's, without the architecture's name. ---- */
+/* ---- Writing settings (keys.c). A key is GGUF's, without the architecture's name. ---- */
 
 void cria_set_count(cria_importer *im, const char *key, size_t value);
 void cria_set_real(cria_importer *im, const char *key, double value);
@@ -55,6 +55,8 @@ void cria_set_word(cria_importer *im, const char *key, const char *value);
 void cria_set_array(cria_importer *im, const char *key, cria_meta_type type, const void *data, size_t len);
 /* Sets block_count and im->n_blocks, which is then within CRIA_MAX_LAYERS. */
 void cria_set_block_count(cria_importer *im, size_t n_blocks);
+
+/* ---- Settings that decoders share (settings.c) ---- */
 
 size_t cria_config_head_width(cria_importer *im);
 /* The sizes, heads, norm, experts and rope of a decoder that spells them as Llama does. */

@@ -143,3 +143,7 @@ cria_rule cria_rule_without(cria_rules *rules, cria_rule rule, cria_str_span mar
         if (markers.data[i].len > 0) marker = cria_rule_either(rules, cria_rule_text(rules, markers.data[i]), marker);
     return cria_rule_except(rules, rule, CRIA_SEQUENCE(rules, any, marker, any));
 }
+
+cria_rule cria_rule_text_without(cria_rules *rules, cria_str_span markers) {
+    return cria_rule_without(rules, cria_rule_any_text(rules, CRIA_SPELL_RAW), markers);
+}

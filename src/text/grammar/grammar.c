@@ -54,10 +54,6 @@ cria_rule cria_rule_markup(cria_rules *rules, cria_str text) {
     return cria_rule_then(rules, cria_rule_text(rules, text), rest);
 }
 
-cria_rule cria_rule_text_without(cria_rules *rules, cria_str_span markers) {
-    return cria_rule_without(rules, cria_rule_any_text(rules, CRIA_SPELL_RAW), markers);
-}
-
 /* ---- Combinations. Lists lean to the right, where following them takes no recursion. ---- */
 
 cria_rule cria_rule_sequence(cria_rules *rules, const cria_rule *items, size_t n_items) {

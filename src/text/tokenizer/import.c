@@ -4,17 +4,6 @@
 #include "base/file.h"
 #include "text/tokenizer/presets.h"
 
-const char *cria_import_path(cria_import *import, const char *name) {
-    return cria_arena_printf(&import->arena, "%s/%s", import->folder, name);
-}
-
-cria_status cria_import_read_json(cria_import *import, const char *name, json_t **out) {
-    const char *path = cria_import_path(import, name);
-    *out = NULL;
-    if (!path) return cria_no_memory(import->err);
-    return cria_path_exists(path) ? cria_json_read_file(path, out, import->err) : CRIA_OK;
-}
-
 static cria_status read_files(cria_import *import) {
     const char *path = cria_import_path(import, "tokenizer.json");
     if (!path) return cria_no_memory(import->err);

@@ -1,10 +1,11 @@
 """The shape of the source tree that docs/contributing/architecture.md describes."""
 
-import graphlib
+import json
 import re
+from pathlib import Path
 
 import pytest
-from harness import ROOT, cria
+from harness import BUILD, ROOT, cria, run
 
 ARCHITECTURE = (ROOT / "docs/contributing/architecture.md").read_text()
 FOLDERS = ["include", *re.findall(r"^\| `(src/\w+|app)` \|", ARCHITECTURE, re.MULTILINE)]
@@ -89,14 +90,52 @@ def test_only_the_back_ends_know_of_cuda():
     assert includers == {("src", "backend")}
 
 
-def test_the_files_of_load_call_one_another_in_no_circle():
-    texts = {file.name: text for file, text in SOURCES.items() if file.match("src/load/*.c")}
-    homes = {name: file for file, text in texts.items() for name in re.findall(DEFINITION, text, re.MULTILINE)}
-    calls = {
-        file: {homes[name] for name in re.findall(CALL, text) if name in homes} - {file} for file, text in texts.items()
-    }
-    order = list(graphlib.TopologicalSorter(calls).static_order())
-    assert order.index("blueprint.c") < order.index("budget.c") < order.index("fit.c") < order.index("model.c")
+# ---- Circles ----
+
+# The files of each of these folders descend a tree of values together, so they may call one another.
+RECURSIVE_DESCENTS = ["src/text/template", "src/text/grammar/schema"]
+
+
+def uses_between_files():
+    """For each compiled file, those whose functions or data it names."""
+    defined, named = {}, {}
+    for command in json.loads((BUILD / "compile_commands.json").read_text()):
+        source = Path(command["file"])
+        compiled = Path(command["directory"], re.search(r" -o (\S+)", command["command"])[1])
+        if source not in SOURCES or source.suffix != ".c" or not compiled.exists():
+            continue
+        file = str(source.relative_to(ROOT))
+        for line in run("nm", "--extern-only", "--portability", compiled).stdout.decode().splitlines():
+            symbol, kind = line.split()[:2]
+            if kind == "U":
+                named.setdefault(file, set()).add(symbol)
+            else:
+                defined[symbol] = file
+    return {file: {defined[name] for name in names if name in defined} - {file} for file, names in named.items()}
+
+
+def circles_in(uses):
+    def reached_from(start):
+        reached, pending = set(), [start]
+        while pending:
+            new = uses.get(pending.pop(), set()) - reached
+            reached |= new
+            pending += new
+        return reached
+
+    reach = {file: reached_from(file) for file in uses}
+    return {tuple(sorted(other for other in reach[file] if file in reach.get(other, ()))) for file in uses} - {()}
+
+
+def test_no_files_use_one_another_in_a_circle():
+    uses = uses_between_files()
+    assert "app/server/exchange.c" in uses["app/server/http.c"]
+    folders = {circle: {str(Path(file).parent) for file in circle} for circle in circles_in(uses)}
+    assert [circle for circle in folders if folders[circle] not in [{name} for name in RECURSIVE_DESCENTS]] == []
+
+
+def test_a_circle_would_be_noticed():
+    assert circles_in({"a": {"b"}, "b": {"c", "d"}, "c": {"a"}, "e": {"a"}}) == {("a", "b", "c")}
 
 
 # ---- Messages ----
