@@ -18,6 +18,7 @@ struct cria_lease {
     int descriptor;
     void (*on_writer)(void *user);
     void *user;
+    pid_t process;
     pthread_t thread;
     sem_t has_asked;
     bool is_granted;
@@ -58,7 +59,7 @@ static void *watch(void *argument) {
 cria_lease *cria_lease_create(int descriptor, void (*on_writer)(void *user), void *user) {
     cria_lease *lease = cria_calloc(1, sizeof *lease);
     if (!lease) return NULL;
-    *lease = (cria_lease){.descriptor = descriptor, .on_writer = on_writer, .user = user};
+    *lease = (cria_lease){.descriptor = descriptor, .on_writer = on_writer, .user = user, .process = getpid()};
     sem_init(&lease->has_asked, 0, 0);
     bool has_thread = cria_thread_start(&lease->thread, STACK_BYTES, watch, lease) == 0;
     while (has_thread && sem_wait(&lease->has_asked) != 0) continue; /* A signal's handler interrupted it. */
@@ -70,8 +71,10 @@ cria_lease *cria_lease_create(int descriptor, void (*on_writer)(void *user), voi
 
 void cria_lease_destroy(cria_lease *lease) {
     if (!lease) return;
-    lease->is_closing = true;
-    pthread_kill(lease->thread, NOTICE);
-    pthread_join(lease->thread, NULL);
+    if (lease->process == getpid()) { /* After a fork, the thread and the lease are still the parent's. */
+        lease->is_closing = true;
+        pthread_kill(lease->thread, NOTICE);
+        pthread_join(lease->thread, NULL);
+    }
     cria_free(lease);
 }

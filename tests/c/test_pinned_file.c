@@ -1,14 +1,17 @@
 /* A pinned file gives the content that it had when it was opened, or says that it cannot. */
 #include "base/alloc.h"
 #include "base/pinned_file.h"
+#include "base/system.h"
 #include "support/scratch.h"
 #include "support/testing.h"
 
 #include <fcntl.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 enum { FILE_BYTES = 6 << 20, LARGE_BYTES = 5 << 20, PIECE_BYTES = 1000 };
@@ -160,6 +163,35 @@ TEST(a_reader_never_sees_a_writer_at_work) {
     }
 }
 
+static void *do_nothing(void *argument) {
+    return argument;
+}
+
+/* The C library gives up the stacks of threads that a fork left behind, once it has enough others. */
+static void use_many_stacks(void) {
+    pthread_t threads[8];
+    for (size_t i = 0; i < CRIA_COUNT(threads); i++) cria_thread_start(&threads[i], 16 << 20, do_nothing, NULL);
+    for (size_t i = 0; i < CRIA_COUNT(threads); i++) pthread_join(threads[i], NULL);
+}
+
+TEST(a_forked_child_can_close_it_and_the_parent_keeps_its_lease) {
+    write_original();
+    pinned p = pin();
+    pid_t child = fork();
+    if (child == 0) {
+        signal(SIGSEGV, SIG_DFL);
+        use_many_stacks();
+        cria_pinned_close(p.file);
+        _exit(0);
+    }
+    int status;
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_int_equal(status, 0);
+    copy_another();
+    assert_true(reads_well(p.large, 0));
+    cria_pinned_close(p.file);
+}
+
 TEST(opening_a_pipe_does_not_wait) {
     cria_pinned_file *file;
     assert_true(mkfifo("pipe", 0600) == 0);
@@ -172,6 +204,7 @@ int main(void) {
         cmocka_unit_test(names_and_permissions_are_not_content),
         cmocka_unit_test(what_memory_cannot_hold_fails),
         cmocka_unit_test(a_reader_never_sees_a_writer_at_work),
+        cmocka_unit_test(a_forked_child_can_close_it_and_the_parent_keeps_its_lease),
         cmocka_unit_test(opening_a_pipe_does_not_wait),
     };
     return cmocka_run_group_tests(tests, test_enter_scratch, test_leave_scratch);
