@@ -14,7 +14,9 @@ enum { MAX_JOBS = 400, MAX_COPIES = 256, N_CTX = 32768, N_ROWS = 512, ALLOWED_ST
 /* One caller's request, which is `n_prompts` of the library's in a group. */
 typedef struct {
     uint32_t arrival, n_prompt, max_tokens, n_choices, n_prompts;
-    uint32_t n_common; /* Its first tokens, which all jobs have alike. */
+    uint32_t n_common;     /* Its first tokens, which all jobs have alike. */
+    uint32_t cancellation; /* Optional: so many steps after its arrival. */
+    bool is_private;
 
     cria_request *requests[MAX_COPIES];
     uint32_t n_tokens, first_token, last_token, longest_gap; /* The last three are steps after its arrival. */
@@ -24,6 +26,7 @@ static cria_model *model;
 static struct {
     cria_engine *engine;
     bool is_recurrent;
+    uint32_t n_sequences, n_ubatch; /* 0: the default. */
     job *jobs;
     size_t n_jobs;
     atomic_size_t n_arrived;
@@ -44,6 +47,7 @@ static void submit_job(job *j) {
         options.prompt = (cria_token_span){prompt, j->n_prompt};
         options.max_tokens = j->max_tokens;
         options.n_choices = cria_max(j->n_choices, 1);
+        options.reuse_prefix = !j->is_private;
         options.group = j->n_prompts ? 1 + j - scene.jobs : 0;
         CHECK_OK(cria_request_submit(scene.engine, &options, &j->requests[copy], &err));
     }
@@ -51,7 +55,10 @@ static void submit_job(job *j) {
 
 static void watch_job(job *j) {
     uint32_t n_tokens = 0, step = scene.n_steps - j->arrival;
-    for (uint32_t copy = 0; copy < cria_max(j->n_prompts, 1); copy++) n_tokens += j->requests[copy]->stats.n_generated;
+    for (uint32_t copy = 0; copy < cria_max(j->n_prompts, 1); copy++) {
+        n_tokens += j->requests[copy]->stats.n_generated;
+        if (j->cancellation && step == j->cancellation) cria_request_cancel(j->requests[copy]);
+    }
     if (n_tokens == j->n_tokens) return;
     if (j->n_tokens == 0) j->first_token = j->last_token = step;
     j->longest_gap = cria_max(j->longest_gap, step - j->last_token);
@@ -110,7 +117,7 @@ static void run_until_idle(void) {
     }
 }
 
-/* With the default options, but for the context. The jobs are in the order of their arrival. */
+/* With the default options, but for the context and the scene's. The jobs are in the order of their arrival. */
 static void play(uint32_t n_ctx, job *jobs, size_t n_jobs) {
     cria_backend backend = *model->backend;
     backend.submit = run_nothing;
@@ -122,6 +129,8 @@ static void play(uint32_t n_ctx, job *jobs, size_t n_jobs) {
     cria_engine_options_init(&options, sizeof options);
     options.n_ctx = n_ctx;
     options.n_threads = 1;
+    if (scene.n_sequences) options.n_sequences = scene.n_sequences;
+    if (scene.n_ubatch) options.n_ubatch = scene.n_ubatch;
     options.spec_type = "none";
     CHECK_OK(cria_engine_create(&idle, &options, &scene.engine, &err));
     scene.is_recurrent = scene.engine->graph->state_len > 0;
@@ -133,9 +142,11 @@ static void play(uint32_t n_ctx, job *jobs, size_t n_jobs) {
     for (job *j = jobs; j < jobs + n_jobs; j++) {
         CHECK(j->requests[0], "a job has not arrived");
         watch_job(j);
-        assert_int_equal(j->n_tokens, j->max_tokens * cria_max(j->n_choices, 1) * cria_max(j->n_prompts, 1));
+        uint32_t n_asked = j->max_tokens * cria_max(j->n_choices, 1) * cria_max(j->n_prompts, 1);
+        assert_in_range(j->n_tokens, j->cancellation ? 0 : n_asked, n_asked);
         for (uint32_t copy = 0; copy < MAX_COPIES; copy++) cria_request_destroy(j->requests[copy]);
     }
+    assert_int_equal(cria_cache_n_pages_in_use(scene.engine->cache), 0);
     cria_engine_destroy(scene.engine);
 }
 
@@ -204,6 +215,24 @@ TEST(so_does_each_of_any_nine) {
     }
 }
 
+TEST(every_request_ends_however_few_the_places_and_rows) {
+    static const uint32_t places[] = {1, 2, 4, 16}, rows[] = {1, 2, 16, N_ROWS};
+    for (uint64_t seed = 0; seed < 32; seed++) {
+        test_random random = {seed};
+        scene.n_sequences = places[seed % 4];
+        scene.n_ubatch = rows[seed / 4 % 4];
+        uint32_t n_ctx = 256, arrival = 0;
+        job jobs[24];
+        for (job *j = jobs; j < jobs + CRIA_COUNT(jobs); j++) {
+            *j = random_job(&random, arrival += test_random_below(&random, 20), n_ctx);
+            j->cancellation = test_random_below(&random, 4) ? 0 : 1 + test_random_below(&random, 100);
+            j->is_private = test_random_below(&random, 4) == 0;
+        }
+        play(n_ctx, jobs, CRIA_COUNT(jobs));
+    }
+    scene.n_sequences = scene.n_ubatch = 0;
+}
+
 TEST(more_replies_than_places_take_turns_and_recompute_nothing) {
     job jobs[8];
     for (uint32_t i = 0; i < 8; i++) jobs[i] = (job){20 * i, 100, 800};
@@ -269,6 +298,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_newcomer_gets_its_first_token_soon),
         cmocka_unit_test(so_does_each_of_any_nine),
+        cmocka_unit_test(every_request_ends_however_few_the_places_and_rows),
         cmocka_unit_test(more_replies_than_places_take_turns_and_recompute_nothing),
         cmocka_unit_test(a_request_with_many_choices_or_prompts_gets_one_share),
         cmocka_unit_test(nobody_waits_for_the_end_of_a_stream_of_newcomers),
