@@ -11,10 +11,18 @@ static const double FEWEST_ROWS = 3;
 /* A row's products cost at least as much as attending to this many positions, in any model. */
 static const double PRODUCTS_AS_POSITIONS = 512;
 
-void cria_chunk_timer_measure(cria_chunk_timer *timer, uint32_t n_prompt_rows, double position, double step_ms) {
-    if (n_prompt_rows > 0) {
-        timer->row_ms = step_ms / n_prompt_rows;
-        timer->position = position;
+/* While prompts wait, no step is an ordinary one. So the timer must ask for another when its figure is out of date. */
+static void forget_if_outdated(cria_chunk_timer *timer, uint32_t n_replies) {
+    if (n_replies == 0 || (n_replies <= 2 * timer->n_replies && timer->n_replies <= 2 * n_replies)) return;
+    timer->ordinary_ms = 0;
+    timer->n_replies = n_replies;
+}
+
+void cria_chunk_timer_measure(cria_chunk_timer *timer, cria_step_load load, double step_ms) {
+    forget_if_outdated(timer, load.n_replies);
+    if (load.n_prompt_rows > 0) {
+        timer->row_ms = step_ms / load.n_prompt_rows;
+        timer->position = load.position;
     } else if (timer->ordinary_ms == 0 || step_ms < timer->ordinary_ms) {
         timer->ordinary_ms = step_ms; /* Delays only ever add, so a faster step is believed at once. */
     } else {

@@ -7,12 +7,17 @@
 /* Zeroed means that nothing has been measured. */
 typedef struct {
     double ordinary_ms; /* A step without rows of prompts. */
+    uint32_t n_replies; /* In such a step, within a factor of two. */
     double row_ms;      /* The last step with some, divided by their number. */
     double position;    /* Where its chunks began, on average. */
 } cria_chunk_timer;
 
-/* `position` is unused if there were no rows of prompts. */
-void cria_chunk_timer_measure(cria_chunk_timer *timer, uint32_t n_prompt_rows, double position, double step_ms);
+typedef struct {
+    uint32_t n_replies, n_prompt_rows;
+    double position; /* Where the chunks of those rows began, on average. */
+} cria_step_load;
 
-/* The most rows for a step with one chunk, which begins at `position`. 0 until an ordinary step has been measured. */
+void cria_chunk_timer_measure(cria_chunk_timer *timer, cria_step_load load, double step_ms);
+
+/* The most rows for a step with one chunk, which begins at `position`. 0 asks for an ordinary step to measure. */
 uint32_t cria_chunk_timer_max_rows(const cria_chunk_timer *timer, uint32_t position);

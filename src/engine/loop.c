@@ -30,14 +30,16 @@ static void count_service(cria_engine *engine, cria_group *group) {
 }
 
 static void time_chunks(cria_engine *engine, double step_ms) {
-    uint32_t n_rows = 0;
+    cria_step_load load = {0};
     double position_sum = 0;
     for (const cria_step_part *part = engine->step.parts; part < engine->step.parts + engine->step.n_parts; part++) {
+        load.n_replies += !part->is_prompt;
         if (!part->is_prompt) continue;
-        n_rows += part->rows.end - part->rows.begin;
+        load.n_prompt_rows += part->rows.end - part->rows.begin;
         position_sum += (double)(part->rows.end - part->rows.begin) * part->rows.begin;
     }
-    cria_chunk_timer_measure(&engine->chunk_timer, n_rows, position_sum / (double)cria_max(n_rows, 1), step_ms);
+    load.position = position_sum / (double)cria_max(load.n_prompt_rows, 1);
+    cria_chunk_timer_measure(&engine->chunk_timer, load, step_ms);
 }
 
 static void count_step(cria_engine *engine, double start_ms) {
