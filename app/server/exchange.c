@@ -2,13 +2,16 @@
 
 #include "server/values.h"
 
+#include <malloc.h>
 #include <microhttpd.h>
 #include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
 
 static void end_heavy_turn(exchange *x) {
-    if (x->has_heavy_turn) pthread_mutex_unlock(&x->server->heavy_body_turn);
+    if (!x->has_heavy_turn) return;
+    malloc_trim(0); /* The heap would keep the pages of all those small blocks. */
+    pthread_mutex_unlock(&x->server->heavy_body_turn);
     x->has_heavy_turn = false;
 }
 
