@@ -2,9 +2,10 @@
  *
  *     matrix_speed THREADS TYPE...
  *
- * Prints the weights' GB/s for a few rows and GMAC/s for many. Compare them with what `ceilings` prints.
+ * Prints the weights' GB/s for one row and GMAC/s for many. Compare them with what `ceilings` prints. Then comes the
+ * time of 2 to 32 rows over their floor: the larger of one row's time, and theirs at the rate of many.
  * On a shared machine the bandwidth changes by the second, so one row also takes turns with a bare read of the weights,
- * and the median ratio of their speeds comes last. */
+ * for the median ratio of their speeds. */
 #include "backend/cpu/matrix.h"
 #include "base/alloc.h"
 #include "base/system.h"
@@ -14,7 +15,8 @@
 #include <math.h>
 #include <stdio.h>
 
-enum { N_INPUTS = 2048, N_OUTPUTS = 8192, MAX_ROWS = 512, TASK_PANELS = 4, TOTAL_BYTES = 256 << 20, N_TURNS = 101 };
+enum { N_INPUTS = 2048, N_OUTPUTS = 8192, MAX_ROWS = 512, TASK_PANELS = 4, TOTAL_BYTES = 256 << 20 };
+enum { N_ROUNDS = 5, N_TURNS = 31 };
 
 typedef struct {
     cria_cpu_level level;
@@ -53,13 +55,17 @@ static double seconds_for(cria_pool *pool, cria_task task, job *j, size_t n_slic
     return (cria_now_ms() - start) / 1000;
 }
 
-/* The best of several runs, in seconds for each slice. */
-static double time_product(cria_pool *pool, job *j, size_t n_rows) {
-    size_t n_slices = n_rows > 16 ? 1 : j->matrix.n_slices;
-    double best = INFINITY;
-    j->n_rows = n_rows;
-    for (size_t run = 0; run < 5; run++) best = fmin(best, seconds_for(pool, multiply_some_panels, j, n_slices));
-    return best / n_slices;
+static const size_t ROW_COUNTS[] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 24, 32, MAX_ROWS};
+enum { N_COUNTS = CRIA_COUNT(ROW_COUNTS) };
+
+/* The best of several rounds, in seconds for each slice. */
+static void time_products(cria_pool *pool, job *j, double *seconds) {
+    for (size_t run = 0; run < N_ROUNDS * N_COUNTS; run++) {
+        j->n_rows = ROW_COUNTS[run % N_COUNTS];
+        size_t n_slices = j->n_rows == MAX_ROWS ? 1 : j->matrix.n_slices;
+        double taken = seconds_for(pool, multiply_some_panels, j, n_slices) / n_slices;
+        seconds[run % N_COUNTS] = run < N_COUNTS ? taken : fmin(taken, seconds[run % N_COUNTS]);
+    }
 }
 
 static int compare(const void *a, const void *b) {
@@ -93,7 +99,6 @@ static void fill(job *j) {
 }
 
 static void report(cria_pool *pool, job *j, cria_type type) {
-    static const size_t row_counts[] = {1, 2, 4, 8, 16, 32, MAX_ROWS};
     size_t slice_bytes = cria_type_bytes(type, N_INPUTS * N_OUTPUTS);
     uint8_t *panels = j->matrix.panels;
     j->matrix = cria_matrix_describe(
@@ -102,13 +107,14 @@ static void report(cria_pool *pool, job *j, cria_type type) {
     j->scratch = cria_calloc_aligned(cria_pool_size(pool), cria_matrix_scratch_bytes(&j->matrix));
     CHECK(j->scratch, "out of memory");
     fill(j);
-    printf("%-8s", cria_type_describe(type)->name);
-    for (size_t i = 0; i < CRIA_COUNT(row_counts); i++) {
-        size_t n = row_counts[i];
-        double work = n > 16 ? (double)n * N_INPUTS * N_OUTPUTS : slice_bytes;
-        printf("  %zu: %5.1f %s", n, 1e-9 * work / time_product(pool, j, n), n > 16 ? "GMAC/s" : "GB/s");
-    }
-    printf("  %.0f%% of a bare read\n", 100 * share_of_reading(pool, j));
+    double seconds[N_COUNTS];
+    time_products(pool, j, seconds);
+    double row_seconds = seconds[N_COUNTS - 1] / MAX_ROWS;
+    printf("%-8s %.1f GB/s, %.0f%% of a bare read; %.1f GMAC/s\n", cria_type_describe(type)->name,
+           1e-9 * slice_bytes / seconds[0], 100 * share_of_reading(pool, j), 1e-9 * N_INPUTS * N_OUTPUTS / row_seconds);
+    for (size_t i = 1; i + 1 < N_COUNTS; i++)
+        printf("  %zu: %.2f", ROW_COUNTS[i], seconds[i] / fmax(seconds[0], ROW_COUNTS[i] * row_seconds));
+    printf("\n");
     cria_free(j->scratch);
 }
 
@@ -123,7 +129,7 @@ int main(int argc, char **argv) {
     j.out = cria_calloc_aligned(cria_pool_size(pool) * MAX_ROWS, TASK_PANELS * CRIA_PANEL_ROWS * sizeof(float));
     CHECK(j.inputs && j.out && cria_region_init(&weights, TOTAL_BYTES, CRIA_HUGE_PAGES), "out of memory");
     j.matrix.panels = weights.data;
-    printf("%s, %zu threads, by number of rows\n", cria_cpu_level_name(j.level), cria_pool_size(pool));
+    printf("%s, %zu threads\n", cria_cpu_level_name(j.level), cria_pool_size(pool));
     for (int i = 2; i < argc; i++) {
         cria_type type;
         CHECK(cria_type_find(argv[i], &type) && cria_matrix_supports(type), "%s is not a type of weights", argv[i]);

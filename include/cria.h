@@ -457,7 +457,6 @@ typedef struct cria_request_stats {
     uint32_t n_steps;     /* That yielded tokens, summed over the choices. */
     double prompt_ms;     /* From leaving the queue to the end of the prompt, which yields the first token. */
     double generation_ms; /* From there to the latest token. */
-    uint64_t held_bytes;  /* The memory that it takes while it waits, without its grammar. */
 } cria_request_stats;
 
 CRIA_API void cria_request_options_init(cria_request_options *options, size_t size, const cria_model *model);

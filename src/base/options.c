@@ -10,7 +10,7 @@ ENDS_WITH(cria_sampling, logit_bias);
 ENDS_WITH(cria_engine_options, n_draft_min);
 ENDS_WITH(cria_engine_stats, n_accepted_tokens);
 ENDS_WITH(cria_request_options, group);
-ENDS_WITH(cria_request_stats, held_bytes);
+ENDS_WITH(cria_request_stats, generation_ms);
 ENDS_WITH(cria_chat_options, reasoning_budget);
 ENDS_WITH(cria_model_options, engine); // NOLINT(bugprone-sizeof-expression): the pointer's size is meant.
 

@@ -51,14 +51,6 @@ static cria_status keep_outputs(const cria_engine *engine, cria_request *request
                           : CRIA_OK;
 }
 
-static void keep_score(const cria_request *request, cria_score_table table, size_t index,
-                       const cria_sample_result *result) {
-    if (!table.scores) return;
-    cria_logprob *top = table.tops + index * request->options.n_top_logprobs;
-    memcpy(top, result->top, result->n_top * sizeof *top);
-    table.scores[index] = (cria_token_score){result->logprob, {top, result->n_top}};
-}
-
 /* ---- Tokens ---- */
 
 static cria_finish finish_after(const cria_engine *engine, const cria_sequence *sequence, cria_token token) {
@@ -80,8 +72,8 @@ static cria_status append_token(cria_engine *engine, cria_sequence *sequence, co
     cria_sampler_accept(sequence->sampler, result);
 
     uint32_t index = sequence->len - request->stats.n_prompt;
+    CRIA_TRY(cria_request_keep_score(request, &sequence->scores, index, result, err));
     sequence->tokens[sequence->len++] = result->token;
-    keep_score(request, sequence->scores, index, result);
     cria_str text = cria_request_token_text(request, result->token);
     cria_reasoning_accept(&sequence->reasoning, &request->options.reasoning,
                           (cria_token_span){sequence->tokens, sequence->len}, text);
@@ -103,8 +95,7 @@ static cria_status accept_row(cria_engine *engine, cria_sequence *sequence, uint
     if (result->outcome == CRIA_SAMPLE_NOT_FINITE) return not_finite(position, err);
     if (position + 1 == sequence->len)
         return cria_request_generates(request) ? append_token(engine, sequence, result, err) : CRIA_OK;
-    keep_score(request, request->prompt_scores, position + 1, result);
-    return CRIA_OK;
+    return cria_request_keep_score(request, &request->prompt_scores, position + 1, result, err);
 }
 
 static void count_draft(cria_engine *engine, cria_request *request, const cria_part_rows *rows) {

@@ -129,12 +129,12 @@ void cria_queue_finish_cancelled(cria_queue *queue) {
             if (request->is_cancelled) finish_as_cancelled(request);
 }
 
-/* Publishes the group's active requests, and replaces those that have ended. Returns how many of their sequences have
- * not. */
+/* Publishes the group's active requests, and replaces those that have ended, unless other groups are waiting to be
+ * taken in. Returns how many of their sequences have not ended. */
 static uint32_t update_group(cria_engine *engine, cria_group *group) {
-    uint32_t n_unended = 0, n_active = 0;
-    for (cria_request **link = &group->active;
-         *link || (!TAILQ_EMPTY(&group->queue) && n_active < engine->info.n_sequences);) {
+    bool must_leave = group->has_begun && engine->queue.n_groups > engine->queue.max_taken;
+    uint32_t n_unended = 0, n_active = 0, max_active = must_leave ? 0 : engine->info.n_sequences;
+    for (cria_request **link = &group->active; *link || (!TAILQ_EMPTY(&group->queue) && n_active < max_active);) {
         if (!*link) {
             *link = TAILQ_FIRST(&group->queue);
             dequeue(&engine->queue, *link);
@@ -159,18 +159,26 @@ static cria_group *take_in_group(cria_queue *queue, uint64_t step) {
     return group;
 }
 
+static void let_go_of_group(cria_queue *queue, cria_group *group) {
+    if (queue->favoured == group) queue->favoured = NULL;
+    if (TAILQ_EMPTY(&group->queue)) {
+        remove_group(queue, group);
+        return;
+    }
+    group->is_taken = group->has_begun = group->is_urgent = false;
+    TAILQ_INSERT_TAIL(&queue->line, group, in_line);
+}
+
 static void exchange_with_callers(cria_engine *engine) {
     cria_queue *queue = &engine->queue;
     uint32_t n_unended = 0, n_kept = 0;
     for (uint32_t i = 0; i < queue->n_taken || (!TAILQ_EMPTY(&queue->line) && n_kept < queue->max_taken); i++) {
         cria_group *group = i < queue->n_taken ? queue->taken[i] : take_in_group(queue, engine->stats.n_steps);
         n_unended += update_group(engine, group);
-        if (group->active) {
+        if (group->active)
             queue->taken[n_kept++] = group;
-            continue;
-        }
-        if (queue->favoured == group) queue->favoured = NULL;
-        remove_group(queue, group);
+        else
+            let_go_of_group(queue, group);
     }
     queue->n_taken = n_kept;
     engine->published = engine->stats;

@@ -90,7 +90,7 @@ static cria_status check_spans(const cria_engine *engine, cria_position_spans sp
     uint32_t max_len = cria_min(engine->info.n_ubatch, engine->max_outputs);
     if (engine->model->info.generates) max_len -= cria_min(engine->info.n_sequences - 1, max_len / 2);
     for (size_t i = 0; i < spans.len; i++) {
-        cria_position_span span = spans.data[i];
+        cria_range span = spans.data[i];
         if (span.begin < (i ? spans.data[i - 1].end : 0) || span.end <= span.begin || span.end > n_prompt)
             return cria_fail(err, CRIA_ERR_INVALID, "span %zu is empty, out of order, or past the prompt's end", i);
         if (span.end - span.begin > max_len)
@@ -102,21 +102,39 @@ static cria_status check_spans(const cria_engine *engine, cria_position_spans sp
 
 /* ---- Memory ---- */
 
+enum { TOPS_AT_A_TIME = 256 };
+
 static bool copy_tokens(cria_arena *arena, cria_token_span *tokens) {
     tokens->data = cria_arena_copy(arena, tokens->data, tokens->len, sizeof *tokens->data);
     return tokens->data;
 }
 
-static bool allocate_scores(cria_request *request, cria_score_table *table, size_t n_tokens) {
-    table->scores = cria_arena_alloc(&request->arena, n_tokens, sizeof *table->scores);
+static bool allocate_tops(cria_request *request, cria_score_table *table, size_t n_tokens) {
     table->tops = cria_arena_alloc(&request->arena, n_tokens * request->options.n_top_logprobs, sizeof *table->tops);
-    return table->scores && table->tops;
+    table->n_spare = n_tokens;
+    return table->tops;
+}
+
+static bool allocate_scores(cria_request *request, cria_score_table *table, size_t n_tokens, size_t n_tops) {
+    table->scores = cria_arena_alloc(&request->arena, n_tokens, sizeof *table->scores);
+    return table->scores && allocate_tops(request, table, cria_min(n_tokens, n_tops));
+}
+
+cria_status cria_request_keep_score(cria_request *request, cria_score_table *table, size_t index,
+                                    const cria_sample_result *result, cria_error *err) {
+    if (!table->scores) return CRIA_OK;
+    if (table->n_spare == 0 && !allocate_tops(request, table, TOPS_AT_A_TIME)) return cria_no_memory(err);
+    memcpy(table->tops, result->top, result->n_top * sizeof *table->tops);
+    table->scores[index] = (cria_token_score){result->logprob, {table->tops, result->n_top}};
+    table->tops += result->n_top;
+    table->n_spare--;
+    return CRIA_OK;
 }
 
 static cria_status allocate_results(cria_request *request, cria_error *err) {
     const cria_request_options *options = &request->options;
     size_t n_prompt = options->prompt.len, n_evaluated = cria_max(n_prompt, request->max_len - 1);
-    if (options->prompt_logprobs && !allocate_scores(request, &request->prompt_scores, n_prompt))
+    if (options->prompt_logprobs && !allocate_scores(request, &request->prompt_scores, n_prompt, n_prompt))
         return cria_no_memory(err);
     if (options->logits_from < n_evaluated) {
         size_t n_rows = n_evaluated - options->logits_from,
@@ -154,7 +172,7 @@ cria_status cria_sequence_begin(cria_sequence *sequence, cria_error *err) {
     sequence->n_safe_bytes = cria_arena_alloc(&request->arena, max_generated, sizeof *sequence->n_safe_bytes);
     if (!sequence->tokens || !sequence->n_safe_bytes ||
         !cria_stop_search_init(&sequence->stop, request->stops, &request->arena) ||
-        (options->logprobs && !allocate_scores(request, &sequence->scores, max_generated)))
+        (options->logprobs && !allocate_scores(request, &sequence->scores, max_generated, TOPS_AT_A_TIME)))
         return cria_no_memory(err);
     memcpy(sequence->tokens, options->prompt.data, options->prompt.len * sizeof *sequence->tokens);
     if (!cria_request_generates(request)) return CRIA_OK;
@@ -227,7 +245,6 @@ static cria_status init_request(cria_request *request, const cria_request_option
     CRIA_TRY(copy_sampling(request, err));
     CRIA_TRY(cria_stops_init(&request->stops, given->stop, &request->arena, err));
     CRIA_TRY(allocate_results(request, err));
-    request->stats.held_bytes = sizeof *request + request->arena.size_bytes;
     request->published.stats = request->stats;
     return CRIA_OK;
 }
@@ -242,7 +259,7 @@ cria_status cria_request_create(cria_engine *engine, const cria_request_options 
     CRIA_TRY(check_prompt(engine, &given, err));
     CRIA_TRY(check_reasoning(engine, &given.reasoning, err));
     CRIA_TRY(check_salt(given.cache_salt, err));
-    cria_position_span whole = {0, given.prompt.len};
+    cria_range whole = {0, given.prompt.len};
     if (engine->graph->is_encoder) spans = (cria_position_spans){&whole, 1};
     CRIA_TRY(check_spans(engine, spans, given.prompt.len, err));
     CRIA_TRY(check_grammar(engine, given.grammar, err));
@@ -273,11 +290,11 @@ void cria_request_free(cria_request *request) {
     cria_free(request);
 }
 
-cria_position_span cria_request_span_at(const cria_request *request, uint32_t position) {
-    const cria_position_span *spans = request->spans.data;
+cria_range cria_request_span_at(const cria_request *request, uint32_t position) {
+    const cria_range *spans = request->spans.data;
     for (size_t i = 0; i < request->spans.len && spans[i].begin <= position; i++)
         if (position < spans[i].end) return spans[i];
-    return (cria_position_span){position, position + 1};
+    return (cria_range){position, position + 1};
 }
 
 cria_str cria_request_token_text(const cria_request *request, cria_token token) {

@@ -22,20 +22,17 @@ enum { CRIA_MOST_REPLAYED = 16 };
 
 typedef struct cria_group cria_group;
 
-/* Positions of a prompt whose rows all see each other, so that one step must take them together. */
+/* Each is positions of a prompt whose rows all see each other, so that one step must take them together. */
 typedef struct {
-    uint32_t begin, end;
-} cria_position_span;
-
-typedef struct {
-    const cria_position_span *data;
+    const cria_range *data;
     size_t len;
 } cria_position_spans;
 
 /* The log-probabilities of a run of tokens. Zeroed if they were not asked for. */
 typedef struct {
     cria_token_score *scores;
-    cria_logprob *tops; /* n_top_logprobs for each token. */
+    cria_logprob *tops; /* Room for the alternatives of the next n_spare tokens. */
+    size_t n_spare;
 } cria_score_table;
 
 typedef struct {
@@ -117,13 +114,18 @@ cria_status cria_request_create(cria_engine *engine, const cria_request_options 
 /* Accepts NULL and half-built requests. */
 void cria_request_free(cria_request *request);
 
+/* Notes a token's score, if it was asked for. A reply may end long before its limit, and alternatives are large, so
+ * they get their memory for some hundred tokens at a time. */
+cria_status cria_request_keep_score(cria_request *request, cria_score_table *table, size_t index,
+                                    const cria_sample_result *result, cria_error *err);
+
 /* Gives a sequence its memory, when it first runs: a request that waits holds little. */
 cria_status cria_sequence_begin(cria_sequence *sequence, cria_error *err);
 /* Releases all but its results. */
 void cria_sequence_end(cria_sequence *sequence);
 
 /* The span that holds a position, or else just that position. */
-cria_position_span cria_request_span_at(const cria_request *request, uint32_t position);
+cria_range cria_request_span_at(const cria_request *request, uint32_t position);
 
 /* What a generated token adds to the text. */
 cria_str cria_request_token_text(const cria_request *request, cria_token token);

@@ -13,15 +13,26 @@ enum { SENIOR_PERIOD = 8 };
 /* What a step still has room for. */
 typedef struct {
     uint32_t n_rows, n_outputs;
-    bool is_timed;     /* Replies are waiting for it. */
-    double time_share; /* Of what it may then spend on prompts. */
+    bool is_timed;      /* A reply is waiting for it. */
+    uint32_t n_replies; /* Running or paused. */
+    double time_share;  /* Of what it may then spend on prompts. */
 } budget;
+
+/* A group's rank is one of these, and below that a number. The lowest goes first. */
+enum { OVERDUE, PAUSED_REPLY, SENIOR, URGENT, OTHER, CLASS_SHIFT = 60 };
 
 /* ---- Rows ---- */
 
+/* A prompt takes a place too. Replies that then run by turns wait for two steps, and more of them cannot be helped. */
+static double rows_in_time(const cria_engine *engine, const budget *left, uint32_t begin) {
+    uint32_t n_places = engine->info.n_sequences - 1;
+    bool waits_twice = left->n_replies > n_places && left->n_replies <= 2 * n_places;
+    return ceil(cria_chunk_timer_max_rows(&engine->chunk_timer, begin) / (waits_twice ? 2.0 : 1.0));
+}
+
 static uint32_t rows_allowed(const cria_engine *engine, const budget *left, uint32_t begin) {
     if (!left->is_timed) return left->n_rows;
-    return cria_min(left->n_rows, (size_t)(left->time_share * cria_chunk_timer_max_rows(&engine->chunk_timer, begin)));
+    return cria_min(left->n_rows, (size_t)(left->time_share * rows_in_time(engine, left, begin)));
 }
 
 /* A chunk ends before a span, or with it. One that begins the step's prompts may overrun their time to do so. */
@@ -30,7 +41,7 @@ static uint32_t end_of_chunk(const cria_engine *engine, const cria_sequence *seq
     uint32_t limit = cria_min(cria_min(sequence->len, begin + left->n_rows), sequence->next_output + left->n_outputs);
     uint32_t end = cria_min(limit, cria_cache_next_stop(engine->cache, sequence->cached));
     if (!cria_sequence_is_generating(sequence)) end = cria_min(end, begin + rows_allowed(engine, left, begin));
-    cria_position_span span = cria_request_span_at(sequence->request, end);
+    cria_range span = cria_request_span_at(sequence->request, end);
     if (span.begin > begin || end == begin) return cria_max(span.begin, begin);
     return span.end <= limit && left->time_share == 1 ? span.end : begin;
 }
@@ -45,12 +56,10 @@ static bool add_part(cria_engine *engine, cria_sequence *sequence, budget *left)
     engine->step.part_indices[sequence->cached->index] = engine->step.n_parts;
     engine->step.parts[engine->step.n_parts++] = part;
     sequence->last_step = engine->stats.n_steps + 1;
-    sequence->n_turn_steps += !part.is_prompt;
     left->n_rows -= end - begin;
     left->n_outputs -= end - part.rows.first_output;
     if (left->is_timed && part.is_prompt)
-        left->time_share -=
-            fmin(left->time_share, (double)(end - begin) / cria_chunk_timer_max_rows(&engine->chunk_timer, begin));
+        left->time_share -= fmin(left->time_share, (end - begin) / rows_in_time(engine, left, begin));
     return true;
 }
 
@@ -129,15 +138,13 @@ static void favour_if_overdue(cria_engine *engine, cria_group *senior, uint32_t 
         engine->queue.favoured = senior;
 }
 
-/* The lowest goes first. */
 static uint64_t rank_of(cria_engine *engine, cria_group *group, bool is_senior) {
-    enum { OVERDUE, PAUSED_REPLY, SENIOR, URGENT, OTHER, CLASS_SHIFT = 60 };
     const cria_sequence *next = next_of(engine, group);
     if (!next) return UINT64_MAX;
     uint32_t n_rows = cria_places_needs(engine, next).n_rows;
     if (is_senior) favour_if_overdue(engine, group, n_rows);
     bool is_outside = group->n_running == 0, is_reply = group->has_begun && n_rows <= 1 + CRIA_MOST_REPLAYED;
-    uint64_t class = is_outside && group == engine->queue.favoured                   ? OVERDUE
+    uint64_t class = is_outside && group == engine->queue.favoured && !is_reply      ? OVERDUE
                      : is_outside && is_reply                                        ? PAUSED_REPLY
                      : is_senior && (engine->stats.n_steps + 1) % SENIOR_PERIOD == 0 ? SENIOR
                      : group->is_urgent                                              ? URGENT
@@ -174,6 +181,10 @@ static bool add_next_of(cria_engine *engine, cria_group *group, budget *left) {
 static void add_groups(cria_engine *engine, budget *left) {
     const cria_queue *queue = &engine->queue;
     order_groups(engine);
+    for (uint32_t i = 0; i < queue->n_taken; i++) {
+        const cria_group *group = queue->order[i];
+        left->n_replies += group->rank >> CLASS_SHIFT == PAUSED_REPLY && !group->is_urgent;
+    }
     for (uint32_t fewest = 0, next_fewest; fewest != CRIA_UNLIMITED; fewest = next_fewest) {
         next_fewest = CRIA_UNLIMITED;
         for (uint32_t i = 0; i < queue->n_taken; i++) {
@@ -193,13 +204,20 @@ static budget set_aside_for_replies(cria_engine *engine, budget *left) {
         if (!cria_sequence_is_generating(sequence)) continue;
         cria_group *group = sequence->request->group;
         group->n_scheduled += group->n_scheduled != CRIA_UNLIMITED;
-        left->is_timed |= sequence->len > sequence->request->stats.n_prompt;
+        left->n_replies += sequence->len > sequence->request->stats.n_prompt;
         aside.n_rows += cria_sequence_n_pending(sequence);
         aside.n_outputs++;
     }
+    left->is_timed = left->n_replies > 0;
     left->n_rows -= aside.n_rows = cria_min(aside.n_rows, left->n_rows / 2);
     left->n_outputs -= aside.n_outputs = cria_min(aside.n_outputs, left->n_outputs - 1);
     return aside;
+}
+
+/* A step that a prompt has filled is about as long as a whole turn of ordinary ones. */
+static void count_turns(const cria_step *step, const budget *left) {
+    for (const cria_step_part *part = step->parts; part < step->parts + step->n_parts; part++)
+        if (!part->is_prompt) part->sequence->n_turn_steps += left->time_share < 0.5 ? CRIA_TURN_STEPS : 1;
 }
 
 void cria_step_schedule(cria_engine *engine) {
@@ -216,4 +234,5 @@ void cria_step_schedule(cria_engine *engine) {
         if (cria_sequence_is_generating(sequence) && !is_in_step(engine, sequence)) add_part(engine, sequence, &left);
     }
     add_drafts(engine, &left);
+    count_turns(&engine->step, &left);
 }

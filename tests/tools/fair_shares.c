@@ -4,6 +4,7 @@
 #include "support/testing.h"
 #include "support/transcript.h"
 
+#include <math.h>
 #include <unistd.h>
 
 /* A job is written as its first three numbers. */
@@ -20,6 +21,7 @@ typedef struct {
 
     cria_request *requests[MAX_COPIES];
     uint32_t n_tokens, first_token, last_token, longest_gap; /* The last three are steps after its arrival. */
+    double last_token_ms, longest_gap_ms;
 } job;
 
 static cria_model *model;
@@ -33,7 +35,7 @@ static struct {
     uint32_t n_steps;
     uint64_t n_rows;
     double ms_per_step, ms_per_row; /* A row costs that again for each 2,000 positions before it. */
-    double longest_ms;              /* Of the steps that a reply waited for. */
+    double now_ms;                  /* By those costs alone. */
 } scene;
 
 static void submit_job(job *j) {
@@ -62,20 +64,20 @@ static void watch_job(job *j) {
     if (n_tokens == j->n_tokens) return;
     if (j->n_tokens == 0) j->first_token = j->last_token = step;
     j->longest_gap = cria_max(j->longest_gap, step - j->last_token);
+    if (j->n_tokens > 0) j->longest_gap_ms = fmax(j->longest_gap_ms, scene.now_ms - j->last_token_ms);
     j->last_token = step;
+    j->last_token_ms = scene.now_ms;
     j->n_tokens = n_tokens;
 }
 
 static void pretend_to_work(const cria_batch *batch) {
     double ms = scene.ms_per_step;
-    bool has_reply = false;
     for (const cria_step_part *part = scene.engine->step.parts;
          part < scene.engine->step.parts + scene.engine->step.n_parts; part++) {
-        has_reply |= part->rows.begin >= part->sequence->request->stats.n_prompt;
         for (uint32_t position = part->rows.begin; position < part->rows.end; position++)
             ms += scene.ms_per_row * (1 + position / 2000.0);
     }
-    if (has_reply && ms > scene.longest_ms) scene.longest_ms = ms;
+    scene.now_ms += ms;
     if (ms > 0) usleep((useconds_t)(1000 * ms));
     scene.n_rows += batch->n_rows;
 }
@@ -112,7 +114,7 @@ static void run_until_idle(void) {
     transcript_deinit(&t);
     cria_engine_stats stats;
     for (int n_ms = 0; cria_engine_read_stats(scene.engine, &stats, sizeof stats), stats.n_running + stats.n_waiting;) {
-        CHECK(++n_ms < 200000, "the engine is stuck after %u steps", scene.n_steps);
+        CHECK(++n_ms < 60000, "the engine is stuck after %u steps", scene.n_steps);
         usleep(1000);
     }
 }
@@ -137,7 +139,6 @@ static void play(uint32_t n_ctx, job *jobs, size_t n_jobs) {
     scene.jobs = jobs;
     scene.n_jobs = n_jobs;
     scene.n_arrived = scene.n_steps = scene.n_rows = 0;
-    scene.longest_ms = 0;
     while (scene.n_arrived < n_jobs) run_until_idle();
     for (job *j = jobs; j < jobs + n_jobs; j++) {
         CHECK(j->requests[0], "a job has not arrived");
@@ -282,14 +283,24 @@ TEST(a_common_prefix_is_evaluated_once_in_any_order) {
 }
 
 /* A busy machine makes the rows seem dearer, which only shortens the chunks. */
-TEST(a_long_prompt_does_not_stall_a_reply) {
-    scene.ms_per_step = 2;
-    scene.ms_per_row = 0.5;
-    job jobs[] = {{0, 10, 40}, {4, 3000, 1}};
+TEST(a_long_prompt_does_not_stall_replies) {
+    for (size_t n_replies = 1; n_replies <= 4; n_replies += 3) {
+        job jobs[5] = {{0, 10, 30}, {0, 10, 30}, {0, 10, 30}, {0, 10, 30}};
+        jobs[n_replies] = (job){6, 1800, 1};
+        scene.ms_per_step = 2;
+        scene.ms_per_row = 0.5;
+        play(N_CTX, jobs, n_replies + 1);
+        scene.ms_per_step = scene.ms_per_row = 0;
+        for (size_t i = 0; i < n_replies; i++) assert_in_range((int)jobs[i].longest_gap_ms, 10, 250);
+    }
+}
+
+TEST(groups_that_are_never_empty_let_others_in) {
+    static job jobs[17];
+    for (size_t i = 0; i < 16; i++) jobs[i] = (job){0, 10, 20, .n_prompts = 100};
+    jobs[16] = (job){5, 10, 1};
     play(N_CTX, jobs, CRIA_COUNT(jobs));
-    scene.ms_per_step = scene.ms_per_row = 0;
-    assert_in_range((int)scene.longest_ms, 30, 250);
-    assert_int_equal(jobs[0].longest_gap, 1);
+    assert_in_range(jobs[16].first_token, 1, 16 * 4 * 20);
 }
 
 int main(int argc, char **argv) {
@@ -304,7 +315,8 @@ int main(int argc, char **argv) {
         cmocka_unit_test(nobody_waits_for_the_end_of_a_stream_of_newcomers),
         cmocka_unit_test(a_batch_too_large_for_the_cache_is_hardly_recomputed),
         cmocka_unit_test(a_common_prefix_is_evaluated_once_in_any_order),
-        cmocka_unit_test(a_long_prompt_does_not_stall_a_reply),
+        cmocka_unit_test(a_long_prompt_does_not_stall_replies),
+        cmocka_unit_test(groups_that_are_never_empty_let_others_in),
     };
     int n_failed = cmocka_run_group_tests(tests, NULL, NULL);
     cria_model_destroy(model);

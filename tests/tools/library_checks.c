@@ -194,6 +194,29 @@ TEST(a_full_context_and_rows_not_asked_for_are_reported) {
     cria_engine_destroy(engine);
 }
 
+TEST(a_long_reply_keeps_every_tokens_alternatives) {
+    cria_engine_options engine_options;
+    cria_engine_options_init(&engine_options, sizeof engine_options);
+    engine_options.n_ctx = 300;
+    cria_engine *engine;
+    CHECK_OK(cria_engine_create(model, &engine_options, &engine, &err));
+    cria_sampling greedy = sampling;
+    greedy.temperature = 0;
+    cria_request_options options = request_for(0, 5, 290);
+    options.sampling = &greedy;
+    options.n_top_logprobs = 3;
+    options.post_sampling_logprobs = true;
+    cria_request *request;
+    CHECK_OK(cria_request_submit(engine, &options, &request, &err));
+    while (stats_of(engine).n_generated_tokens < 290) usleep(1000);
+    size_t n_tokens = 0;
+    for (const cria_event *event; cria_request_poll(request, -1, &event, NULL) == CRIA_OK;)
+        n_tokens += event->kind == CRIA_EVENT_TOKEN && event->score.top.data[0].token == event->token;
+    assert_int_equal(n_tokens, 290);
+    cria_request_destroy(request);
+    cria_engine_destroy(engine);
+}
+
 TEST(bad_requests_fail_alone) {
     cria_engine *engine = create_engine(model, 4);
     cria_request_options good = request_for(0, 20, 30), bad = good;
@@ -332,6 +355,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(choices_follow_one_that_ends_at_once_on_a_wrong_guess),
         cmocka_unit_test(text_ends_before_a_stop_string_that_spans_tokens),
         cmocka_unit_test(a_full_context_and_rows_not_asked_for_are_reported),
+        cmocka_unit_test(a_long_reply_keeps_every_tokens_alternatives),
         cmocka_unit_test(bad_requests_fail_alone),
         cmocka_unit_test(a_grammar_of_another_model_is_refused),
         cmocka_unit_test(a_cancel_or_a_failed_step_ends_a_request_at_once_and_keeps_its_prefix),

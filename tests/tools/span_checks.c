@@ -8,7 +8,7 @@
 enum { LEN = 150, N_SAMPLED = 4 };
 
 /* The second crosses the end of a page, and the third ends the prompt. Each fits in a tiny model's window. */
-static const cria_position_span SPANS[] = {{10, 22}, {55, 75}, {140, LEN}};
+static const cria_range SPANS[] = {{10, 22}, {55, 75}, {140, LEN}};
 
 static cria_model *model, split;
 
