@@ -8,7 +8,8 @@
 typedef struct {
     double ordinary_ms; /* A step without rows of prompts. */
     uint32_t n_replies; /* In such a step, within a factor of two. */
-    double row_ms;      /* The last step with some, divided by their number. */
+    double step_ms;     /* The last step with some. */
+    double row_ms;      /* That, divided by their number. */
     double position;    /* Where its chunks began, on average. */
 } cria_chunk_timer;
 
@@ -19,5 +20,6 @@ typedef struct {
 
 void cria_chunk_timer_measure(cria_chunk_timer *timer, cria_step_load load, double step_ms);
 
-/* The most rows for a step with one chunk, which begins at `position`. 0 asks for an ordinary step to measure. */
-uint32_t cria_chunk_timer_max_rows(const cria_chunk_timer *timer, uint32_t position);
+/* The most rows for a step with one chunk, which begins at `position`, if a reply waits for `n_steps` such steps. 0
+ * asks for an ordinary step to measure. */
+uint32_t cria_chunk_timer_max_rows(const cria_chunk_timer *timer, uint32_t position, uint32_t n_steps);

@@ -27,7 +27,7 @@ enum { OVERDUE, PAUSED_REPLY, SENIOR, URGENT, OTHER, CLASS_SHIFT = 60 };
 static double rows_in_time(const cria_engine *engine, const budget *left, uint32_t begin) {
     uint32_t n_places = engine->info.n_sequences - 1;
     bool waits_twice = left->n_replies > n_places && left->n_replies <= 2 * n_places;
-    return ceil(cria_chunk_timer_max_rows(&engine->chunk_timer, begin) / (waits_twice ? 2.0 : 1.0));
+    return cria_chunk_timer_max_rows(&engine->chunk_timer, begin, 1 + waits_twice);
 }
 
 static uint32_t rows_allowed(const cria_engine *engine, const budget *left, uint32_t begin) {
