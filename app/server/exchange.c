@@ -21,7 +21,7 @@ void exchange_init(exchange *x, server *s, struct MHD_Connection *client) {
         .connection = client,
         .reuses_prefix = s->settings.reuse_prefix,
         .group = ++s->n_groups,
-        .account.budget = &s->budget,
+        .account.quota = &s->quota,
     };
     s->n_exchanges++;
 }
@@ -204,9 +204,9 @@ static const char *type_for(unsigned status) {
     }
 }
 
-static void blame_budget(exchange *x) {
+static void blame_quota(exchange *x) {
     const cria_account *account = &x->account;
-    size_t limit_bytes = cria_budget_for_large(account->budget);
+    size_t limit_bytes = cria_quota_for_large(account->quota);
     if (account->refused_bytes > limit_bytes)
         exchange_refuse(
             x, MHD_HTTP_CONTENT_TOO_LARGE,
@@ -218,7 +218,7 @@ static void blame_budget(exchange *x) {
 }
 
 void exchange_settle_error(exchange *x) {
-    if (x->error.status == CRIA_ERR_NO_MEMORY && x->account.refused_bytes) blame_budget(x);
+    if (x->error.status == CRIA_ERR_NO_MEMORY && x->account.refused_bytes) blame_quota(x);
     if (!x->status) x->status = status_for(x->error.status);
     x->server->settings.name_flags(x->error.message, sizeof x->error.message);
     cria_account_use(NULL);

@@ -68,7 +68,7 @@ cria_status exchange_submit(exchange *x, cria_request_options options, cria_requ
 cria_status exchange_poll(exchange *x, cria_request *request, const cria_event **event);
 
 cria_status exchange_refuse(exchange *x, unsigned status, const char *format, ...) CRIA_PRINTF(3);
-/* Gives x->error its final words and x->status. Nothing more is charged to the account, since a full budget must not
+/* Gives x->error its final words and x->status. Nothing more is charged to the account, since a full quota must not
  * keep the server from saying so. */
 void exchange_settle_error(exchange *x);
 /* Describes a settled error in a way that OpenAI's, Anthropic's and llama.cpp's clients all read. */

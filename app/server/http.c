@@ -167,7 +167,7 @@ enum MHD_Result http_on_request(void *context, struct MHD_Connection *client, co
         refuse_size(&c->x);
     }
     enum MHD_Result result;
-    /* Health and the page answer however full the budget is. */
+    /* Health and the page answer however full the quota is. */
     if (*piece_len > 0 || !c->route || !c->route->is_public) cria_account_use(&c->x.account);
     if (*piece_len > 0) {
         take_piece(c, (cria_str){piece, *piece_len});

@@ -42,7 +42,7 @@ void listener_fit(listener *l) {
         const cria_engine_info *engine = cria_engine_describe(s->served.engine);
         spare -= cria_min(engine->cache_bytes + engine->compute_bytes, spare / 4 * 3);
     }
-    s->budget.limit_bytes = spare / 2;
+    s->quota.limit_bytes = spare / 2;
     size_t affordable = cria_min(usable_descriptors(), spare / 4 / STACK_BYTES);
     s->connections.limit = cria_max(MIN_CONNECTIONS, cria_min(MAX_CONNECTIONS, affordable));
 }
@@ -86,7 +86,7 @@ static bool let_in(listener *l) {
 static void patrol(server *s, double period_ms) {
     connection_rules rules = {
         .timeout_ms = 1000.0 * s->settings.idle_s,
-        .needs_memory = s->budget.held_bytes > cria_budget_for_large(&s->budget) / 2,
+        .needs_memory = s->quota.held_bytes > cria_quota_for_large(&s->quota) / 2,
         .is_stopping = s->is_draining,
     };
     size_t n_uploads = connections_patrol(&s->connections, rules, period_ms);

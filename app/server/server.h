@@ -30,7 +30,7 @@ typedef struct {
     atomic_size_t n_exchanges, n_jobs;
     atomic_uint_least64_t n_groups;
     connection_list connections;
-    cria_budget budget;              /* For all that requests hold. */
+    cria_quota quota;                /* For all that requests hold. */
     pthread_mutex_t heavy_body_turn; /* Held while a body is read that takes much memory as JSON. */
 
     pthread_mutex_t mutex;

@@ -8,8 +8,8 @@ enum { SMALL_WORK_BYTES = 4 << 20 };
 
 static _Thread_local cria_account *current;
 
-size_t cria_budget_for_large(const cria_budget *budget) {
-    return budget->limit_bytes / 8 * 5;
+size_t cria_quota_for_large(const cria_quota *quota) {
+    return quota->limit_bytes / 8 * 5;
 }
 
 cria_account *cria_account_use(cria_account *account) {
@@ -19,7 +19,7 @@ cria_account *cria_account_use(cria_account *account) {
 }
 
 void cria_account_close(cria_account *account) {
-    account->budget->held_bytes -= account->held_bytes;
+    account->quota->held_bytes -= account->held_bytes;
     account->held_bytes = 0;
 }
 
@@ -30,11 +30,11 @@ static size_t size_of(void *block) {
 
 bool cria_account_permits(size_t size_bytes, void *replaced_block) {
     if (!current) return true;
-    const cria_budget *budget = current->budget;
+    const cria_quota *quota = current->quota;
     size_t growth = size_bytes - cria_min(size_bytes, size_of(replaced_block)), own = current->held_bytes + growth;
-    size_t ceiling = budget->limit_bytes;
-    if (!current->is_accepted) ceiling = own <= SMALL_WORK_BYTES ? ceiling / 4 * 3 : cria_budget_for_large(budget);
-    if (budget->held_bytes + growth <= ceiling) return true;
+    size_t ceiling = quota->limit_bytes;
+    if (!current->is_accepted) ceiling = own <= SMALL_WORK_BYTES ? ceiling / 4 * 3 : cria_quota_for_large(quota);
+    if (quota->held_bytes + growth <= ceiling) return true;
     current->refused_bytes = own;
     return false;
 }
@@ -43,7 +43,7 @@ void *cria_account_charge(void *block) {
     if (!current) return block;
     size_t size_bytes = size_of(block);
     current->held_bytes += size_bytes;
-    current->budget->held_bytes += size_bytes;
+    current->quota->held_bytes += size_bytes;
     return block;
 }
 
@@ -51,5 +51,5 @@ void cria_account_credit(void *block) {
     if (!current) return;
     size_t size_bytes = cria_min(size_of(block), current->held_bytes); /* Another thread may have allocated it. */
     current->held_bytes -= size_bytes;
-    current->budget->held_bytes -= size_bytes;
+    current->quota->held_bytes -= size_bytes;
 }

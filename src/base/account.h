@@ -1,7 +1,7 @@
 /* account.h: a limit on the heap memory that several pieces of work hold together. While a thread works on an account,
  * all that it allocates through alloc.h or as JSON is charged to it, and fails like any other allocation if there is no
  * room. So nothing needs estimating, and nothing that is added later can escape.
- * Threads: one at a time per account; any number per budget. */
+ * Threads: one at a time per account; any number per quota. */
 #pragma once
 
 #include "cria.h"
@@ -10,18 +10,18 @@
 
 typedef struct {
     atomic_size_t held_bytes, limit_bytes;
-} cria_budget;
+} cria_quota;
 
-/* Set `budget` in a zeroed one. */
+/* Set `quota` in a zeroed one. */
 typedef struct {
-    cria_budget *budget;
+    cria_quota *quota;
     size_t held_bytes;
     bool is_accepted;     /* The work has been taken on, so it may use the room that is denied to new work. */
     size_t refused_bytes; /* What it would have held, had an allocation not been refused. 0 if none was. */
 } cria_account;
 
-/* The most that the budget may hold for large work to be taken on. More is left for small work. */
-size_t cria_budget_for_large(const cria_budget *budget);
+/* The most that the quota may hold for large work to be taken on. More is left for small work. */
+size_t cria_quota_for_large(const cria_quota *quota);
 
 /* Charges this thread's allocations to the account from now on, or with NULL to none. Gives the one before. */
 cria_account *cria_account_use(cria_account *account);

@@ -65,7 +65,7 @@ def test_ten_each_of_two_costly_bodies_stay_under_500_mb(model):
     assert peak_bytes < 500e6
 
 
-def test_past_the_budget_large_requests_get_429_and_small_ones_an_answer(model):
+def test_past_the_quota_large_requests_get_429_and_small_ones_an_answer(model):
     large = ENDLESS | {"grammar": 'root ::= "a"* "' + "ab" * 150000 + '"', "ignore_eos": False, "stream": True}
     with in_a_gigabyte(model, "-np", 1) as server:
         with contextlib.ExitStack() as stack:
@@ -79,7 +79,7 @@ def test_past_the_budget_large_requests_get_429_and_small_ones_an_answer(model):
         wait_for(lambda: server.call("/completion", large | {"n_predict": 1}).status == 200)
 
 
-def test_a_request_that_alone_is_past_the_budget_gets_413(model):
+def test_a_request_that_alone_is_past_the_quota_gets_413(model):
     with in_a_gigabyte(model) as server:
         hello = {"messages": [{"role": "user", "content": "Hi"}], "chat_template_kwargs": {"a": [{}] * 500000}}
         refusal = server.json("/v1/chat/completions", hello | {"metadata": "a" * 20 * MIB}, status=413)

@@ -54,7 +54,7 @@ static void print_memory_plan(const server *s) {
     cli_say("memory   weights %s, cache up to %s, buffers up to %s", cli_format_bytes(model->size_bytes).text,
             cli_format_bytes(engine->cache_bytes).text, cli_format_bytes(engine->compute_bytes).text);
     cli_say("clients  up to %zu connections, whose requests may hold %s", (size_t)s->connections.limit,
-            cli_format_bytes(s->budget.limit_bytes).text);
+            cli_format_bytes(s->quota.limit_bytes).text);
 }
 
 static cria_status load(holdings *h, const cli_line *line, const cria_engine_options *options, served_model *out,
