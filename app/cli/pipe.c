@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <glob.h>
 #include <poll.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum { PATIENCE_MS = 1000 };
@@ -15,8 +16,11 @@ static bool is_readable_within(int timeout_ms) {
 }
 
 /* In `slow | cria` the pipe is the other program's standard output. A parent that leaves a pipe open for its children,
- * as sshd and job runners do, holds it under another number. */
+ * as sshd and job runners do, holds it under another number. A socket's two ends are different files, so a program
+ * whose output is the same socket, such as the shell that started cria, prints to the far end. */
 static bool is_some_programs_output(void) {
+    struct stat input;
+    if (fstat(STDIN_FILENO, &input) != 0 || !S_ISFIFO(input.st_mode)) return false;
     glob_t outputs = {0};
     bool is_found = false;
     glob("/proc/[0-9]*/fd/1", GLOB_NOSORT, NULL, &outputs);
@@ -29,8 +33,7 @@ bool cli_has_piped_input(void) {
     int mode = fcntl(STDIN_FILENO, F_GETFL); /* nohup leaves it open for writing only. */
     if (mode < 0 || (mode & O_ACCMODE) == O_WRONLY || isatty(STDIN_FILENO)) return false;
     if (is_readable_within(PATIENCE_MS)) return true;
-    bool is_own_output = cria_path_is_same("/dev/stdin", "/dev/stdout"); /* One socket may serve as both. */
-    if (!is_own_output && is_some_programs_output()) {
+    if (is_some_programs_output()) {
         cli_note("waiting for the program that is piped in; < /dev/null goes without it");
         return true;
     }

@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 
 import pytest
@@ -49,6 +50,14 @@ def test_an_idle_pipe_that_is_only_inherited_is_not(answer):
     os.close(idle)
     os.close(held_open)
     assert done.stdout == run(*answer, "-p", "Read").stdout and b"left unread" in done.stderr
+
+
+def test_nor_is_a_socket_that_the_shell_both_reads_and_prints_to(answer, tmp_path):
+    client, shell = socket.socketpair()
+    with client, shell:
+        command = ["sh", "-c", '"$@" -p Read | cat > "$0"', tmp_path / "reply", *answer]
+        subprocess.run([*map(str, command)], stdin=shell, stdout=shell, timeout=20, check=True)
+    assert (tmp_path / "reply").read_bytes() == run(*answer, "-p", "Read").stdout
 
 
 def test_piped_texts_are_embedded_after_the_flags(model):
