@@ -120,11 +120,16 @@ static cria_status check_head(call *c, const char *method, const char *path) {
     return CRIA_OK;
 }
 
+/* Any other body is dropped as it comes, since a client needs no key to send one to a public route. */
+static bool wants_body(const call *c) {
+    return c->route && strcmp(c->route->method, "POST") == 0 && c->x.error.status == CRIA_OK;
+}
+
 static void take_piece(call *c, cria_str piece) {
     exchange *x = &c->x;
     c->n_received += piece.len;
     if (c->n_received > MAX_BODY_BYTES) refuse_size(x);
-    if (x->error.status == CRIA_OK) cria_buffer_append(&c->body, piece);
+    if (wants_body(c)) cria_buffer_append(&c->body, piece);
     if (c->body.failed) (void)cria_no_memory(&x->error);
     if (x->error.status != CRIA_OK) cria_buffer_deinit(&c->body);
     connection_count_received(c->connection, piece.len);
@@ -133,10 +138,9 @@ static void take_piece(call *c, cria_str piece) {
 static void run_route(call *c) {
     exchange *x = &c->x;
     await(c, AWAITS_ITSELF);
-    bool is_wanted = c->route && x->error.status == CRIA_OK;
-    if (is_wanted && strcmp(c->route->method, "POST") == 0) exchange_read_body(x, cria_buffer_view(&c->body));
+    if (wants_body(c)) exchange_read_body(x, cria_buffer_view(&c->body));
     cria_buffer_deinit(&c->body);
-    if (is_wanted && x->error.status == CRIA_OK) c->route->handle(x);
+    if (c->route && x->error.status == CRIA_OK) c->route->handle(x);
     await(c, AWAITS_READER);
 }
 
@@ -168,7 +172,7 @@ enum MHD_Result http_on_request(void *context, struct MHD_Connection *client, co
     }
     enum MHD_Result result;
     /* Health and the page answer however full the quota is. */
-    if (*piece_len > 0 || !c->route || !c->route->is_public) cria_account_use(&c->x.account);
+    if (c->route && !c->route->is_public) cria_account_use(&c->x.account);
     if (*piece_len > 0) {
         take_piece(c, (cria_str){piece, *piece_len});
         *piece_len = 0;

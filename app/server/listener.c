@@ -1,8 +1,10 @@
 #include "server/listener.h"
 
+#include "base/cgroup.h"
 #include "base/log.h"
 #include "base/span.h"
 #include "base/system.h"
+#include "base/system_files.h"
 #include "server/http.h"
 
 #include <errno.h>
@@ -34,14 +36,21 @@ static size_t usable_descriptors(void) {
     return files.rlim_cur - cria_min(files.rlim_cur, OTHER_DESCRIPTORS);
 }
 
-/* Of the memory that a full cache would leave, requests get a half and connections' stacks a quarter. */
+/* The process's own limits have counted the engine's memory since it was reserved, but the system and control groups
+ * count only what has been written. A quarter of theirs always remains, since the cache may be on a GPU. */
+static size_t spare_bytes(const cria_engine *engine) {
+    if (!engine) return cria_available_bytes();
+    const cria_engine_info *info = cria_engine_describe(engine);
+    uint64_t system_kib = cria_system_file_number("/proc", "meminfo", "MemAvailable:", UINT64_MAX / 1024);
+    uint64_t system_bytes = cria_min(system_kib * 1024, cria_cgroup_free_bytes(""));
+    system_bytes -= cria_min(info->cache_bytes + info->compute_bytes, system_bytes / 4 * 3);
+    return cria_min(system_bytes, cria_available_bytes());
+}
+
+/* Of the spare memory, requests get a half and connections' stacks a quarter. */
 void listener_fit(listener *l) {
     server *s = l->server;
-    size_t spare = cria_available_bytes();
-    if (s->served.engine) {
-        const cria_engine_info *engine = cria_engine_describe(s->served.engine);
-        spare -= cria_min(engine->cache_bytes + engine->compute_bytes, spare / 4 * 3);
-    }
+    size_t spare = spare_bytes(s->served.engine);
     s->quota.limit_bytes = spare / 2;
     size_t affordable = cria_min(usable_descriptors(), spare / 4 / STACK_BYTES);
     s->connections.limit = cria_max(MIN_CONNECTIONS, cria_min(MAX_CONNECTIONS, affordable));

@@ -1,6 +1,6 @@
 /* account.h: a limit on the heap memory that several pieces of work hold together. While a thread works on an account,
  * all that it allocates through alloc.h or as JSON is charged to it, and fails like any other allocation if there is no
- * room. So nothing needs estimating, and nothing that is added later can escape.
+ * room. So nothing needs estimating. What another thread allocates for the work is not charged.
  * Threads: one at a time per account; any number per quota. */
 #pragma once
 

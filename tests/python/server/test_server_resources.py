@@ -99,6 +99,28 @@ def test_stalled_uploads_keep_nobody_out(model, is_memory_short):
             wait_for(lambda: "stalled upload" in server.log())
 
 
+@pytest.mark.parametrize(("method", "path"), [("GET", "/health"), ("OPTIONS", "/tokenize"), ("POST", "/tokenize")])
+def test_a_client_without_a_key_gets_no_memory_for_its_body(model, method, path):
+    with serve("-m", model, "-t", 1, "--api-key", "k") as server:
+        before = peak_bytes_of(server.process)
+        assert server.call(path, b" " * 31 * MIB, method=method).status == (401 if method == "POST" else 200)
+        assert peak_bytes_of(server.process) < before + 8 * MIB
+
+
+@pytest.mark.parametrize("command", [(CRIA,), capped("unlimited")], ids=["written", "reserved"])
+def test_the_cache_counts_once_against_the_quota(model, command):
+    """The system counts memory when it is written, and a limit on data when it is reserved."""
+
+    def planned_bytes(n_ctx):
+        with serve("-m", model, "-t", 1, "-c", n_ctx, command=(*command, "serve")) as server:
+            found = re.findall(r"(?:cache up to|may hold) ([\d.]+) ([kMG])B", server.log())
+        return [float(number) * 1000 ** ("kMG".index(unit) + 1) for number, unit in found]
+
+    small_cache, quota = planned_bytes(4096)
+    large_cache, smaller_quota = planned_bytes(min(int(quota / small_cache * 4096), 1 << 24))
+    assert quota - smaller_quota == pytest.approx(large_cache / 2, rel=0.5)
+
+
 # ---- Connections ----
 
 
