@@ -20,6 +20,5 @@ typedef struct {
 
 void cria_chunk_timer_measure(cria_chunk_timer *timer, cria_step_load load, double step_ms);
 
-/* The most rows for a step with one chunk, which begins at `position`, if a reply waits for `n_steps` such steps. 0
- * asks for an ordinary step to measure. */
-uint32_t cria_chunk_timer_max_rows(const cria_chunk_timer *timer, uint32_t position, uint32_t n_steps);
+/* The most rows for a step with one chunk, which begins at `position`. 0 asks for an ordinary step to measure. */
+uint32_t cria_chunk_timer_max_rows(const cria_chunk_timer *timer, uint32_t position);

@@ -23,7 +23,7 @@ static void copy_state(void *context, uint32_t from_slot, uint32_t to_slot) {
 static bool allocate_step(cria_engine *engine, const cria_executor_options *limits) {
     cria_arena *arena = &engine->arena;
     cria_step *step = &engine->step;
-    size_t n_sequences = engine->info.n_sequences;
+    size_t n_sequences = engine->blueprint.cache.n_sequences;
     engine->running = cria_arena_alloc(arena, n_sequences, sizeof *engine->running);
     step->parts = cria_arena_alloc(arena, n_sequences, sizeof *step->parts);
     step->part_indices = cria_arena_alloc(arena, n_sequences, sizeof *step->part_indices);
@@ -61,7 +61,7 @@ static cria_status init_engine(cria_engine *engine, const cria_engine_options *o
         .device = device.device,
         .n_ctx = blueprint->n_ctx,
         .n_ctx_per_sequence = blueprint->cache.max_positions,
-        .n_sequences = blueprint->cache.n_sequences,
+        .n_sequences = blueprint->asked.n_sequences,
         .n_ubatch = blueprint->executor.max_rows,
         .n_threads = blueprint->executor.n_threads,
         .cache_bytes = device.cache_bytes,

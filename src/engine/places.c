@@ -108,6 +108,12 @@ static bool can_get_room(const cria_engine *engine, const cria_sequence *sequenc
     return n_pages <= cria_cache_n_pages(engine->cache);
 }
 
+static bool runs_a_prompt(const cria_engine *engine) {
+    for (uint32_t i = 0; i < engine->n_running; i++)
+        if (!cria_sequence_is_generating(engine->running[i])) return true;
+    return false;
+}
+
 /* Another request has meanwhile evaluated more of the same prompt. */
 static bool is_overtaken(cria_engine *engine, const cria_sequence *sequence) {
     return cria_sequence_n_pending(sequence) > CRIA_PAGE_LEN &&
@@ -118,6 +124,8 @@ static bool is_overtaken(cria_engine *engine, const cria_sequence *sequence) {
 void cria_places_make_room(cria_engine *engine) {
     for (uint32_t i = engine->n_running; i-- > 0;)
         if (is_overtaken(engine, engine->running[i])) stop_running(engine, i);
+    if (engine->n_running > engine->info.n_sequences && !runs_a_prompt(engine))
+        pause_sequence(engine, choose_who_gives_way(engine, NULL, (cria_needs){.has_room = true}));
     for (uint32_t i = 0; i < engine->n_running;) {
         const cria_sequence *sequence = engine->running[i];
         if (cria_cache_reserve(engine->cache, sequence->cached, sequence->len)) {
@@ -158,10 +166,19 @@ static void count_reuse(cria_engine *engine, const cria_sequence *sequence) {
     engine->stats.n_cached_tokens += n_reused;
 }
 
+/* The cache's spare sequence lets a newcomer's prompt run beside a full set of replies. */
+static uint32_t count_places(const cria_engine *engine, const cria_sequence *entering, cria_needs needs) {
+    bool is_reply = cria_sequence_only_awaits_token(entering, needs.n_rows);
+    const cria_group *group = entering->request->group;
+    bool gets_spare = runs_a_prompt(engine) ? is_reply : !is_reply && group->is_urgent && group->n_running == 0;
+    return gets_spare ? engine->blueprint.cache.n_sequences : cria_max(engine->info.n_sequences, engine->n_running);
+}
+
 bool cria_places_admit(cria_engine *engine, cria_sequence *sequence, cria_needs needs) {
     cria_request *request = sequence->request;
     if (!needs.has_room && !can_get_room(engine, sequence, needs)) return false;
-    while (!needs.has_room || engine->n_running == engine->info.n_sequences) {
+    uint32_t n_places = count_places(engine, sequence, needs);
+    while (!needs.has_room || engine->n_running == n_places) {
         uint32_t chosen = choose_who_gives_way(engine, request->group, needs);
         if (chosen == CRIA_UNLIMITED) return false;
         pause_sequence(engine, chosen);

@@ -16,7 +16,8 @@ typedef struct {
 
 cria_needs cria_places_needs(cria_engine *engine, const cria_sequence *sequence);
 
-/* Gives each running sequence the page for its last token, pausing the largest while the pool is full. */
+/* Gives each running sequence the page for its last token, pausing the largest while the pool is full. Also
+ * pauses a reply if one too many are running. */
 void cria_places_make_room(cria_engine *engine);
 /* Lets the sequence run, if there is room or its group has a claim to others'. A sequence that has rows in the step
  * being scheduled never gives way. */

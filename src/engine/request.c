@@ -88,7 +88,7 @@ static cria_status check_salt(cria_str salt, cria_error *err) {
 /* A span must fit into a step beside the other sequences' replies, or it could wait for ever. */
 static cria_status check_spans(const cria_engine *engine, cria_position_spans spans, size_t n_prompt, cria_error *err) {
     uint32_t max_len = cria_min(engine->info.n_ubatch, engine->max_outputs);
-    if (engine->model->info.generates) max_len -= cria_min(engine->info.n_sequences - 1, max_len / 2);
+    if (engine->model->info.generates) max_len -= cria_min(engine->blueprint.cache.n_sequences - 1, max_len / 2);
     for (size_t i = 0; i < spans.len; i++) {
         cria_range span = spans.data[i];
         if (span.begin < (i ? spans.data[i - 1].end : 0) || span.end <= span.begin || span.end > n_prompt)

@@ -13,9 +13,8 @@ enum { SENIOR_PERIOD = 8 };
 /* What a step still has room for. */
 typedef struct {
     uint32_t n_rows, n_outputs;
-    bool is_timed;      /* A reply is waiting for it. */
-    uint32_t n_replies; /* Running or paused. */
-    double time_share;  /* Of what it may then spend on prompts. */
+    bool is_timed;     /* A reply is waiting for it. */
+    double time_share; /* Of what it may then spend on prompts. */
 } budget;
 
 /* A group's rank is one of these, and below that a number. The lowest goes first. */
@@ -23,16 +22,9 @@ enum { OVERDUE, PAUSED_REPLY, SENIOR, URGENT, OTHER, CLASS_SHIFT = 60 };
 
 /* ---- Rows ---- */
 
-/* A prompt takes a place too. Replies that then run by turns wait for two steps, and more of them cannot be helped. */
-static double rows_in_time(const cria_engine *engine, const budget *left, uint32_t begin) {
-    uint32_t n_places = engine->info.n_sequences - 1;
-    bool waits_twice = left->n_replies > n_places && left->n_replies <= 2 * n_places;
-    return cria_chunk_timer_max_rows(&engine->chunk_timer, begin, 1 + waits_twice);
-}
-
 static uint32_t rows_allowed(const cria_engine *engine, const budget *left, uint32_t begin) {
     if (!left->is_timed) return left->n_rows;
-    return cria_min(left->n_rows, (size_t)(left->time_share * rows_in_time(engine, left, begin)));
+    return cria_min(left->n_rows, (size_t)(left->time_share * cria_chunk_timer_max_rows(&engine->chunk_timer, begin)));
 }
 
 /* A chunk ends before a span, or with it. One that begins the step's prompts may overrun their time to do so. */
@@ -59,7 +51,8 @@ static bool add_part(cria_engine *engine, cria_sequence *sequence, budget *left)
     left->n_rows -= end - begin;
     left->n_outputs -= end - part.rows.first_output;
     if (left->is_timed && part.is_prompt)
-        left->time_share -= fmin(left->time_share, (end - begin) / rows_in_time(engine, left, begin));
+        left->time_share -=
+            fmin(left->time_share, (double)(end - begin) / cria_chunk_timer_max_rows(&engine->chunk_timer, begin));
     return true;
 }
 
@@ -181,10 +174,6 @@ static bool add_next_of(cria_engine *engine, cria_group *group, budget *left) {
 static void add_groups(cria_engine *engine, budget *left) {
     const cria_queue *queue = &engine->queue;
     order_groups(engine);
-    for (uint32_t i = 0; i < queue->n_taken; i++) {
-        const cria_group *group = queue->order[i];
-        left->n_replies += group->rank >> CLASS_SHIFT == PAUSED_REPLY && !group->is_urgent;
-    }
     for (uint32_t fewest = 0, next_fewest; fewest != CRIA_UNLIMITED; fewest = next_fewest) {
         next_fewest = CRIA_UNLIMITED;
         for (uint32_t i = 0; i < queue->n_taken; i++) {
@@ -204,11 +193,10 @@ static budget set_aside_for_replies(cria_engine *engine, budget *left) {
         if (!cria_sequence_is_generating(sequence)) continue;
         cria_group *group = sequence->request->group;
         group->n_scheduled += group->n_scheduled != CRIA_UNLIMITED;
-        left->n_replies += sequence->len > sequence->request->stats.n_prompt;
+        left->is_timed |= sequence->len > sequence->request->stats.n_prompt;
         aside.n_rows += cria_sequence_n_pending(sequence);
         aside.n_outputs++;
     }
-    left->is_timed = left->n_replies > 0;
     left->n_rows -= aside.n_rows = cria_min(aside.n_rows, left->n_rows / 2);
     left->n_outputs -= aside.n_outputs = cria_min(aside.n_outputs, left->n_outputs - 1);
     return aside;

@@ -56,7 +56,7 @@ static uint32_t longest_sequence(const cria_model *model) {
 }
 
 static uint32_t context_per_sequence(const cria_blueprint *blueprint, uint32_t n_ctx) {
-    uint32_t share = blueprint->asked.kv_unified ? n_ctx : cria_ceil_div(n_ctx, blueprint->cache.n_sequences);
+    uint32_t share = blueprint->asked.kv_unified ? n_ctx : cria_ceil_div(n_ctx, blueprint->asked.n_sequences);
     return cria_min(share, longest_sequence(blueprint->model));
 }
 
@@ -69,7 +69,7 @@ void cria_blueprint_resize(cria_blueprint *blueprint, uint32_t n_ctx, uint32_t m
     cache->max_positions = cria_min(context_per_sequence(blueprint, n_ctx), graph->max_positions);
     cache->n_pages = blueprint->asked.kv_unified
                          ? cria_ceil_div(n_ctx, CRIA_PAGE_LEN)
-                         : cache->n_sequences * cria_ceil_div(cache->max_positions, CRIA_PAGE_LEN);
+                         : blueprint->asked.n_sequences * cria_ceil_div(cache->max_positions, CRIA_PAGE_LEN);
     cache->max_rows =
         graph->is_encoder ? cria_max(blueprint->asked.n_ubatch, cache->max_positions) : blueprint->asked.n_ubatch;
 
@@ -162,18 +162,20 @@ cria_status cria_blueprint_init(cria_blueprint *blueprint, const cria_model *mod
     /* An encoder's texts are short and many, so each sequence gets a whole context there too. */
     size_t n_contexts = given.kv_unified && model->info.generates ? 1 : given.n_sequences;
     uint32_t n_ctx = given.n_ctx ? given.n_ctx : cria_min(n_contexts * longest_sequence(model), MAX_CONTEXT);
+    /* So that a new prompt need not take the place of a reply. */
+    bool has_spare_place = model->info.generates && given.n_sequences > 1;
     *blueprint = (cria_blueprint){
         .model = model,
         .asked = given,
         .drafting = drafting,
-        .cache = {.n_sequences = given.n_sequences,
+        .cache = {.n_sequences = given.n_sequences + has_spare_place,
                   .n_checkpoints = given.n_checkpoints,
                   .tentative = drafting.max_len > 0},
         .executor.n_threads = given.n_threads ? given.n_threads : cria_default_threads(),
     };
     CRIA_TRY(check_options(&given, &blueprint->executor, err));
     CRIA_TRY(build_graphs(blueprint, context_per_sequence(blueprint, n_ctx), err));
-    cria_blueprint_resize(blueprint, n_ctx, most_head_rows(blueprint->graph, given.n_sequences));
+    cria_blueprint_resize(blueprint, n_ctx, most_head_rows(blueprint->graph, blueprint->cache.n_sequences));
     return CRIA_OK;
 }
 

@@ -152,7 +152,7 @@ static void log_context(const cria_blueprint *blueprint, uint32_t wanted) {
                  "the context is %" PRIu32 " tokens, not the model's %" PRIu32 ", to fit in memory; `n_ctx` sets it",
                  blueprint->n_ctx, wanted);
     uint32_t asked_share =
-        cria_ceil_div(blueprint->asked.n_ctx, blueprint->asked.kv_unified ? 1 : blueprint->cache.n_sequences);
+        cria_ceil_div(blueprint->asked.n_ctx, blueprint->asked.kv_unified ? 1 : blueprint->asked.n_sequences);
     if (blueprint->cache.max_positions < asked_share)
         cria_log(CRIA_LOG_INFO,
                  "one sequence holds at most %" PRIu32 " tokens, the length that the model was trained for",

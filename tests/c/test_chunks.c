@@ -12,7 +12,7 @@ static uint32_t ms_of(cria_step_load load) {
 static cria_step_load settle(cria_chunk_timer *timer, uint32_t n_replies) {
     cria_step_load load = {.n_replies = n_replies};
     for (int step = 0; step < 10; step++) {
-        load.n_prompt_rows = cria_chunk_timer_max_rows(timer, 0, 1);
+        load.n_prompt_rows = cria_chunk_timer_max_rows(timer, 0);
         cria_chunk_timer_measure(timer, load, ms_of(load));
     }
     return load;
@@ -28,12 +28,10 @@ TEST(chunks_follow_the_number_of_replies_while_a_prompt_never_ends) {
 }
 
 TEST(the_first_chunks_after_a_long_step_are_short_enough_too) {
-    for (uint32_t n_steps = 1; n_steps <= 2; n_steps++) {
-        cria_chunk_timer timer = {0};
-        cria_chunk_timer_measure(&timer, (cria_step_load){.n_prompt_rows = 512}, 50 + 512);
-        cria_chunk_timer_measure(&timer, (cria_step_load){.n_replies = 1}, 50);
-        assert_in_range(n_steps * (50 + cria_chunk_timer_max_rows(&timer, 0, n_steps)), 125, 200);
-    }
+    cria_chunk_timer timer = {0};
+    cria_chunk_timer_measure(&timer, (cria_step_load){.n_prompt_rows = 512}, 50 + 512);
+    cria_chunk_timer_measure(&timer, (cria_step_load){.n_replies = 1}, 50);
+    assert_in_range(50 + cria_chunk_timer_max_rows(&timer, 0), 125, 175);
 }
 
 int main(void) {

@@ -95,7 +95,7 @@ cria_status handle_slots(exchange *x) {
     if (!s->settings.has_slots)
         return exchange_refuse(x, MHD_HTTP_NOT_IMPLEMENTED, "the server was started with --no-slots");
     const cria_engine_info *engine = exchange_engine_info(x);
-    uint32_t n_running = engine_stats(x->served).n_running;
+    uint32_t n_running = cria_min(engine_stats(x->served).n_running, engine->n_sequences);
     if (exchange_query(x, "fail_on_no_slot") && n_running == engine->n_sequences)
         return exchange_refuse(x, MHD_HTTP_SERVICE_UNAVAILABLE, "no slot is free");
     json_t *slots = json_array();
