@@ -65,6 +65,9 @@ static cria_status count_scores(generation *g, size_t n_tokens) {
 static cria_status take_token(generation *g, choice_state *c, const cria_event *event) {
     if (!cria_array_push(&c->tokens, event->token)) return cria_no_memory(&g->x->error);
     if (!g->options.logprobs) return CRIA_OK;
+    /* The engine keeps every score until the request ends, even those that a stream has sent. */
+    if (!cria_account_add(sizeof event->score + event->score.top.len * sizeof *event->score.top.data))
+        return cria_no_memory(&g->x->error);
     if (keeps_scores(g)) CRIA_TRY(count_scores(g, 1));
     add_item(&c->scores, token_score_json(g, event->token, &event->score));
     return c->scores ? CRIA_OK : cria_no_memory(&g->x->error);

@@ -39,11 +39,20 @@ bool cria_account_permits(size_t size_bytes, void *replaced_block) {
     return false;
 }
 
-void *cria_account_charge(void *block) {
-    if (!current) return block;
-    size_t size_bytes = size_of(block);
+static void charge(size_t size_bytes) {
+    if (!current) return;
     current->held_bytes += size_bytes;
     current->quota->held_bytes += size_bytes;
+}
+
+bool cria_account_add(size_t size_bytes) {
+    if (!cria_account_permits(size_bytes, NULL)) return false;
+    charge(size_bytes);
+    return true;
+}
+
+void *cria_account_charge(void *block) {
+    if (current) charge(size_of(block));
     return block;
 }
 

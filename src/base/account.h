@@ -1,6 +1,6 @@
 /* account.h: a limit on the heap memory that several pieces of work hold together. While a thread works on an account,
  * all that it allocates through alloc.h or as JSON is charged to it, and fails like any other allocation if there is no
- * room. So nothing needs estimating. What another thread allocates for the work is not charged.
+ * room. So nothing needs estimating. What another thread allocates for the work must be added.
  * Threads: one at a time per account; any number per quota. */
 #pragma once
 
@@ -27,6 +27,10 @@ size_t cria_quota_for_large(const cria_quota *quota);
 cria_account *cria_account_use(cria_account *account);
 /* Gives back what is still charged: memory that another thread freed, or that outlives the work. */
 void cria_account_close(cria_account *account);
+
+/* Charges this thread's account, until it is closed, for memory that another thread keeps. False if there is no room.
+ */
+bool cria_account_add(size_t size_bytes);
 
 /* For allocators, about this thread's account. `block` is from malloc, or NULL. */
 bool cria_account_permits(size_t size_bytes, void *replaced_block);

@@ -32,7 +32,7 @@ static cria_status parse_ids(cria_str list, cria_token_array *tokens, cria_error
 
 static cria_status read_ids(const char *text, cria_token_array *tokens, cria_error *err) {
     cria_buffer list = {0};
-    cli_input source = {.text = text, .flags = "--tokens", .joint = ",", .max_bytes = CLI_MAX_INPUT_BYTES};
+    cli_input source = {.text = text, .flags = "--tokens", .max_bytes = CLI_MAX_INPUT_BYTES};
     cria_status status = cli_read_input(source, &list, err);
     if (status == CRIA_OK) {
         status = parse_ids(cria_buffer_view(&list), tokens, err);

@@ -196,7 +196,7 @@ static cria_status run(const cli_line *line, cria_error *err) {
     if (s.max_chunks == 0) return cria_fail(err, CRIA_ERR_INVALID, "--chunks is 0; give at least 1, or -1 for all");
     cria_buffer text = {0};
     job j = {0};
-    cli_input source = {.path = s.path, .flags = "-f", .joint = "\n\n", .max_bytes = CLI_MAX_CORPUS_BYTES};
+    cli_input source = {.path = s.path, .flags = "-f", .max_bytes = CLI_MAX_CORPUS_BYTES};
     cria_status status = cli_read_input(source, &text, err);
     if (status == CRIA_OK) status = open_job(&j, line, &s, cria_buffer_view(&text), err);
     if (status == CRIA_OK) status = score_text(&j, s.max_chunks, err);

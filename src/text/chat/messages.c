@@ -115,8 +115,10 @@ static bool is_read_by(cria_str template_source, cria_str key) {
 }
 
 /* Beside content, a member that nobody reads is a client's own note. In place of content, it is what was said. */
-static cria_status refuse_what_would_be_lost(json_t *message, cria_str template_source, cria_error *err) {
-    bool is_empty = !is_filled(json_object_get(message, "content")) && !json_object_get(message, "tool_calls") &&
+static cria_status refuse_what_would_be_lost(json_t *message, bool says_nothing, cria_str template_source,
+                                             cria_error *err) {
+    bool is_empty = !says_nothing && !is_filled(json_object_get(message, "content")) &&
+                    !json_object_get(message, "tool_calls") &&
                     !is_filled(json_object_get(message, "reasoning_content"));
     for (void *member = json_object_iter(message); member; member = json_object_iter_next(message, member)) {
         cria_str key = cria_str_of(json_object_iter_key(member));
@@ -136,6 +138,8 @@ static cria_status refuse_what_would_be_lost(json_t *message, cria_str template_
 static cria_status read_message(json_t *message, cria_str template_source, cria_error *err) {
     cria_str role = cria_json_text_at(message, "role");
     if (role.len == 0) return cria_fail(err, CRIA_ERR_INVALID, "it must be an object with a role, such as \"user\"");
+    /* A model or a tool may well have answered with an empty string. */
+    bool says_nothing = json_is_string(json_object_get(message, "content")) && !cria_str_is(role, "user");
     bool failed = false;
     if (cria_str_is(role, "developer")) cria_json_put(message, "role", json_string("system"), &failed);
     drop_nulls(message);
@@ -143,7 +147,7 @@ static cria_status read_message(json_t *message, cria_str template_source, cria_
     CRIA_TRY(read_other_text(message, &failed, err));
     CRIA_TRY(read_reasoning(message, &failed, err));
     CRIA_TRY(read_calls(message, &failed, err));
-    return failed ? cria_no_memory(err) : refuse_what_would_be_lost(message, template_source, err);
+    return failed ? cria_no_memory(err) : refuse_what_would_be_lost(message, says_nothing, template_source, err);
 }
 
 cria_status cria_messages_read(cria_str text, cria_str template_source, json_t **out, cria_error *err) {

@@ -77,6 +77,14 @@ def test_a_message_that_would_lose_its_substance_is_refused(server, path, key, m
     assert words in server.json(path, {key: [{"role": "user"} | message]}, status=400)["error"]["message"]
 
 
+def test_an_empty_reply_may_carry_a_clients_notes(server):
+    user, reply = {"role": "user", "content": "Hi"}, {"role": "assistant", "content": ""}
+    prompts = [
+        server.json("/apply-template", {"messages": [user, reply | notes, user]}) for notes in ({}, {"sent": "today"})
+    ]
+    assert prompts[0] == prompts[1]
+
+
 def test_a_member_that_the_template_reads_may_stand_alone(model):
     with serve("-m", model, "--chat-template", "{% for m in messages %}{{ m.plan }}{{ m.content }}{% endfor %}") as own:
         messages = [{"role": "user", "plan": "A"}, {"role": "user", "content": "B", "images": [], "sent": "today"}]

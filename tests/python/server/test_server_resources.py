@@ -1,5 +1,6 @@
 """No client can use up the server's memory, connections or log, or hold up its end."""
 
+import collections
 import contextlib
 import fcntl
 import json
@@ -77,6 +78,15 @@ def test_past_the_quota_large_requests_get_429_and_small_ones_an_answer(model):
             assert b"memory" in response.read()
             server.json("/completion", SHORT)
         wait_for(lambda: server.call("/completion", large | {"n_predict": 1}).status == 200)
+
+
+@pytest.mark.full
+def test_the_scores_that_a_stream_has_sent_count_against_the_quota(model):
+    body = ENDLESS | {"n": 128, "n_probs": 256, "n_predict": 2000, "stream": True}
+    with in_a_gigabyte(model, "-c", 8192) as server, contextlib.closing(server.send("/completion", body)) as connection:
+        (last,) = collections.deque(filter(bytes.strip, connection.getresponse()), maxlen=1)
+        assert b"more memory than the limit" in last
+        server.json("/completion", SHORT)
 
 
 def test_a_request_that_alone_is_past_the_quota_gets_413(model):
