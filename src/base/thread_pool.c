@@ -16,12 +16,7 @@ static const double SPIN_MS = 0.3;
 enum { PAUSES_PER_YIELD = 64 };
 enum { STACK_BYTES = 1 << 20 }; /* Tasks do not recurse, and keep anything large in their scratch. */
 
-/* Where threads sleep until a condition holds. */
-typedef struct {
-    pthread_mutex_t mutex;
-    pthread_cond_t changed;
-    atomic_size_t n_sleepers;
-} gate;
+enum { WORD_BITS = 64 };
 
 /* Items that nobody has claimed. */
 typedef struct {
@@ -35,6 +30,11 @@ typedef struct {
     alignas(64) _Atomic range share;
     cria_pool *pool;
     pthread_t thread;
+    atomic_size_t n_visits;
+    /* Each sleeps apart, so that a loop wakes only those that it has items for. */
+    atomic_bool is_asleep;
+    pthread_mutex_t mutex;
+    pthread_cond_t woken;
 } worker;
 
 struct cria_pool {
@@ -42,8 +42,10 @@ struct cria_pool {
     cria_task task;
     void *context;
     alignas(64) atomic_size_t n_unfinished;
+    /* A bit for each share that has items left, so that a thread which runs out need not look at all the others. */
+    alignas(64) _Atomic uint64_t stocked[CRIA_MAX_THREADS / WORD_BITS];
+    alignas(64) atomic_size_t n_sleepers;
     alignas(64) atomic_bool stopping;
-    gate work, done;
     size_t n_threads;
     worker workers[]; /* The first is the caller's place. */
 };
@@ -56,24 +58,29 @@ static void pause_briefly(void) {
 #endif
 }
 
-static void wait_until(bool (*holds)(worker *), worker *self, gate *at) {
+static void wait_until(bool (*holds)(worker *), worker *self) {
     if (holds(self)) return;
     for (double deadline = cria_now_ms() + SPIN_MS; cria_now_ms() < deadline; sched_yield())
         for (int i = 0; i < PAUSES_PER_YIELD; i++, pause_briefly())
             if (holds(self)) return;
-    pthread_mutex_lock(&at->mutex);
-    at->n_sleepers++;
-    while (!holds(self)) pthread_cond_wait(&at->changed, &at->mutex);
-    at->n_sleepers--;
-    pthread_mutex_unlock(&at->mutex);
+    pthread_mutex_lock(&self->mutex);
+    self->is_asleep = true;
+    self->pool->n_sleepers++;
+    while (!holds(self)) pthread_cond_wait(&self->woken, &self->mutex);
+    self->pool->n_sleepers--;
+    self->is_asleep = false;
+    pthread_mutex_unlock(&self->mutex);
 }
 
-static void wake(gate *at) {
+static void wake(cria_pool *pool, size_t first, size_t end) {
     /* As an addition, this comes after the caller's stores: a thread either is counted or sees them. */
-    if (atomic_fetch_add(&at->n_sleepers, 0) == 0) return;
-    pthread_mutex_lock(&at->mutex);
-    pthread_cond_broadcast(&at->changed);
-    pthread_mutex_unlock(&at->mutex);
+    if (atomic_fetch_add(&pool->n_sleepers, 0) == 0) return;
+    for (worker *each = pool->workers + first; each < pool->workers + end; each++) {
+        if (!each->is_asleep) continue;
+        pthread_mutex_lock(&each->mutex); /* Once this succeeds, the thread has begun to wait. */
+        pthread_mutex_unlock(&each->mutex);
+        pthread_cond_signal(&each->woken);
+    }
 }
 
 static bool has_work_or_stops(worker *self) {
@@ -85,49 +92,85 @@ static bool is_finished(worker *self) {
     return self->pool->n_unfinished == 0;
 }
 
-static bool claim(worker *owner, bool from_end, size_t *item) {
-    for (range share = owner->share; share.first < share.end;) {
+static bool claim(cria_pool *pool, size_t owner, bool from_end, size_t *item) {
+    _Atomic range *unclaimed = &pool->workers[owner].share;
+    for (range share = *unclaimed; share.first < share.end;) {
         range rest = {share.first + !from_end, share.end - from_end};
-        if (!atomic_compare_exchange_weak(&owner->share, &share, rest)) continue;
+        if (!atomic_compare_exchange_weak(unclaimed, &share, rest)) continue;
+        if (rest.first == rest.end) pool->stocked[owner / WORD_BITS] &= ~(UINT64_C(1) << owner % WORD_BITS);
         *item = from_end ? rest.end : share.first;
         return true;
     }
     return false;
 }
 
-static void work_off_items(worker *self) {
-    cria_pool *pool = self->pool;
-    size_t thread = (size_t)(self - pool->workers), n_finished = 0, item;
-    for (size_t i = 0; i < pool->n_threads; i++)
-        for (; claim(&pool->workers[(thread + i) % pool->n_threads], i > 0, &item); n_finished++)
-            pool->task(pool->context, item, thread);
-    if (n_finished && atomic_fetch_sub(&pool->n_unfinished, n_finished) == n_finished) wake(&pool->done);
+/* Returns how many items it ran. */
+static size_t work_off_share(cria_pool *pool, size_t owner, size_t thread) {
+    size_t n_finished = 0;
+    for (size_t item; claim(pool, owner, owner != thread, &item); n_finished++) pool->task(pool->context, item, thread);
+    return n_finished;
+}
+
+/* The first thread from `first` on whose share has items left. If there is none before `end`, `end` or more. */
+static size_t next_stocked(cria_pool *pool, size_t first, size_t end) {
+    for (; first < end; first = cria_round_up(first + 1, WORD_BITS)) {
+        uint64_t bits = pool->stocked[first / WORD_BITS] >> first % WORD_BITS;
+        if (bits) return first + (size_t)__builtin_ctzll(bits);
+    }
+    return end;
+}
+
+static size_t help_others(cria_pool *pool, size_t first, size_t end, size_t thread) {
+    size_t n_finished = 0;
+    for (size_t owner = first; (owner = next_stocked(pool, owner, end)) < end; owner++) {
+        atomic_fetch_add_explicit(&pool->workers[thread].n_visits, 1, memory_order_relaxed);
+        n_finished += work_off_share(pool, owner, thread);
+    }
+    return n_finished;
+}
+
+static void work_off_items(cria_pool *pool, size_t thread) {
+    size_t n_finished = work_off_share(pool, thread, thread);
+    /* Each begins with the next after itself, so that they do not all fall on the same share. */
+    n_finished += help_others(pool, thread + 1, pool->n_threads, thread);
+    n_finished += help_others(pool, 0, thread, thread);
+    if (n_finished && atomic_fetch_sub(&pool->n_unfinished, n_finished) == n_finished) wake(pool, 0, 1);
 }
 
 static void *run_worker(void *argument) {
     worker *self = argument;
     for (;;) {
-        wait_until(has_work_or_stops, self, &self->pool->work);
+        wait_until(has_work_or_stops, self);
         if (self->pool->stopping) return NULL;
-        work_off_items(self);
+        work_off_items(self->pool, (size_t)(self - self->pool->workers));
+    }
+}
+
+/* The bits come first, since a share may be emptied as soon as it is there. */
+static void deal(cria_pool *pool, size_t n_items, size_t n_shares) {
+    for (size_t i = 0; i < n_shares; i += WORD_BITS) {
+        uint64_t bits = UINT64_MAX >> (WORD_BITS - cria_min(WORD_BITS, n_shares - i));
+        atomic_store_explicit(&pool->stocked[i / WORD_BITS], bits, memory_order_relaxed);
+    }
+    for (size_t i = 0; i < n_shares; i++) {
+        range share = {cria_ceil_div(i * n_items, n_shares), cria_ceil_div((i + 1) * n_items, n_shares)};
+        atomic_store_explicit(&pool->workers[i].share, share, memory_order_release);
     }
 }
 
 void cria_pool_run(cria_pool *pool, size_t n_items, cria_task task, void *context) {
-    if (n_items <= 1 || pool->n_threads == 1) {
+    size_t n_shares = cria_min(n_items, pool->n_threads);
+    if (n_shares <= 1) {
         for (size_t item = 0; item < n_items; item++) task(context, item, 0);
         return;
     }
     pool->task = task;
     pool->context = context;
     pool->n_unfinished = n_items;
-    for (size_t i = 0, n = pool->n_threads; i < n; i++) {
-        range share = {cria_ceil_div(i * n_items, n), cria_ceil_div((i + 1) * n_items, n)};
-        atomic_store_explicit(&pool->workers[i].share, share, memory_order_release);
-    }
-    wake(&pool->work);
-    work_off_items(pool->workers);
-    wait_until(is_finished, pool->workers, &pool->done);
+    deal(pool, n_items, n_shares);
+    wake(pool, 1, n_shares);
+    work_off_items(pool, 0);
+    wait_until(is_finished, pool->workers);
 }
 
 cria_status cria_pool_create(size_t n_threads, cria_pool **out, cria_error *err) {
@@ -135,14 +178,13 @@ cria_status cria_pool_create(size_t n_threads, cria_pool **out, cria_error *err)
     if (n_threads > CRIA_MAX_THREADS)
         return cria_fail(err, CRIA_ERR_LIMIT, "%zu threads were asked for; use at most %d", n_threads,
                          CRIA_MAX_THREADS);
-    if (n_threads == 0) n_threads = cria_default_threads();
+    if (n_threads == 0) n_threads = cria_min(cria_default_threads(), CRIA_MAX_THREADS);
     cria_pool *pool = cria_calloc_aligned(1, sizeof *pool + n_threads * sizeof(worker));
     if (!pool) return cria_no_memory(err);
-    pool->work = pool->done = (gate){.mutex = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
-    pool->workers[0].pool = pool;
+    for (size_t i = 0; i < n_threads; i++)
+        pool->workers[i] = (worker){.pool = pool, .mutex = PTHREAD_MUTEX_INITIALIZER, .woken = PTHREAD_COND_INITIALIZER};
     for (pool->n_threads = 1; pool->n_threads < n_threads; pool->n_threads++) {
         worker *next = &pool->workers[pool->n_threads];
-        next->pool = pool;
         int failure = cria_thread_start(&next->thread, STACK_BYTES, run_worker, next);
         if (!failure) continue;
         cria_pool_destroy(pool);
@@ -156,11 +198,17 @@ cria_status cria_pool_create(size_t n_threads, cria_pool **out, cria_error *err)
 void cria_pool_destroy(cria_pool *pool) {
     if (!pool) return;
     pool->stopping = true;
-    wake(&pool->work);
+    wake(pool, 1, pool->n_threads);
     for (size_t i = 1; i < pool->n_threads; i++) pthread_join(pool->workers[i].thread, NULL);
     cria_free(pool);
 }
 
 size_t cria_pool_size(const cria_pool *pool) {
     return pool->n_threads;
+}
+
+size_t cria_pool_count_visits(const cria_pool *pool) {
+    size_t n_visits = 0;
+    for (size_t i = 0; i < pool->n_threads; i++) n_visits += pool->workers[i].n_visits;
+    return n_visits;
 }
