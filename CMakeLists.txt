@@ -35,7 +35,7 @@ endif()
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(library_needs REQUIRED IMPORTED_TARGET jansson libpcre2-8 libutf8proc libxxhash)
+pkg_check_modules(library_needs REQUIRED IMPORTED_TARGET hwloc>=2.5 jansson libpcre2-8 libutf8proc libxxhash)
 pkg_check_modules(program_needs REQUIRED IMPORTED_TARGET libcurl libcrypto libedit libmicrohttpd)
 
 # The library. Downloading belongs to the program, so that the library's users need no HTTP client.

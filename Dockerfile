@@ -7,8 +7,8 @@ RUN make
 
 FROM debian:bookworm-slim
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends ca-certificates libcurl4 libedit2 libjansson4 libmicrohttpd12 \
-        libpcre2-8-0 libssl3 libutf8proc2 libxxhash0 \
+    && apt-get install --yes --no-install-recommends ca-certificates libcurl4 libedit2 libhwloc15 libjansson4 \
+        libmicrohttpd12 libpcre2-8-0 libssl3 libutf8proc2 libxxhash0 \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --create-home cria \
     && install --directory --owner cria /models

@@ -118,7 +118,7 @@ typedef struct cria_model_options {
     size_t size;
     const char *quant;      /* Quantise while loading, such as "Q8_0". NULL keeps the file's precision. */
     cria_str chat_template; /* Jinja source that replaces the model's own, if not empty. */
-    uint32_t n_threads;     /* For loading. 0: one per physical core. */
+    uint32_t n_threads;     /* For loading. 0: one per physical core, but for very slow ones. */
     bool vocab_only;        /* Read no weights: enough to tokenise and to format chats. */
     cria_progress progress;
 
@@ -315,7 +315,7 @@ typedef struct cria_engine_options {
     uint32_t n_sequences;     /* How many run at once; the others wait or take turns. */
     bool kv_unified;          /* True: a sequence may use all of n_ctx. False: only its share, n_ctx / n_sequences. */
     uint32_t n_ubatch;        /* The most rows in one step. */
-    uint32_t n_threads;       /* 0: one per physical core. */
+    uint32_t n_threads;       /* 0: one per physical core, but for very slow ones. */
     const char *cache_type_k; /* "f32", "f16" or "q8_0". */
     const char *cache_type_v;
     uint32_t n_checkpoints; /* Saved states that let a recurrent model reuse a prefix. */

@@ -5,8 +5,6 @@
 #include "base/span.h"
 #include "base/system_files.h"
 
-#include <sched.h>
-#include <stdio.h>
 #include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/resource.h>
@@ -14,11 +12,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum {
-    HUGE_PAGE_BYTES = 2 << 20,
-    /* A worker's stack and scratch take about 2 MiB, and most of the memory should be left for the model. */
-    BYTES_FOR_A_THREAD = 8 << 20,
-};
+enum { HUGE_PAGE_BYTES = 2 << 20 };
 
 double cria_now_ms(void) {
     struct timespec now;
@@ -29,20 +23,6 @@ double cria_now_ms(void) {
 uint64_t cria_random_seed(void) {
     uint64_t seed;
     return getrandom(&seed, sizeof seed, 0) == sizeof seed ? seed : (uint64_t)(cria_now_ms() * 1e6);
-}
-
-uint32_t cria_usable_cores(void) {
-    cpu_set_t allowed, cores;
-    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return (uint32_t)sysconf(_SC_NPROCESSORS_ONLN);
-    CPU_ZERO(&cores);
-    for (unsigned cpu = 0; cpu < CPU_SETSIZE; cpu++) {
-        if (!CPU_ISSET(cpu, &allowed)) continue;
-        char folder[64];
-        snprintf(folder, sizeof folder, "/sys/devices/system/cpu/cpu%u/topology", cpu);
-        uint64_t first_sibling = cria_system_file_number(folder, "thread_siblings_list", "", cpu);
-        CPU_SET(first_sibling, &cores);
-    }
-    return (uint32_t)cria_max(1, cria_min((size_t)CPU_COUNT(&cores), cria_cgroup_cores("")));
 }
 
 /* `label` names the line of /proc/self/status that the kernel holds against the limit. */
@@ -56,10 +36,6 @@ uint64_t cria_available_bytes(void) {
     uint64_t system_kib = cria_system_file_number("/proc", "meminfo", "MemAvailable:", UINT64_MAX / 1024);
     return cria_min(cria_min(system_kib * 1024, cria_cgroup_free_bytes("")),
                     cria_min(room_under(RLIMIT_DATA, "VmData:"), room_under(RLIMIT_AS, "VmSize:")));
-}
-
-uint32_t cria_default_threads(void) {
-    return (uint32_t)cria_max(1, cria_min(cria_usable_cores(), cria_available_bytes() / BYTES_FOR_A_THREAD));
 }
 
 int cria_thread_start(pthread_t *thread, size_t stack_bytes, void *(*run)(void *), void *argument) {

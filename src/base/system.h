@@ -1,4 +1,4 @@
-/* system.h: what cria asks of the operating system, apart from files. */
+/* system.h: what cria asks of the operating system, apart from files and cores. */
 #pragma once
 
 #include "cria.h"
@@ -9,13 +9,9 @@
 double cria_now_ms(void);
 uint64_t cria_random_seed(void);
 
-/* The physical cores that the affinity mask and the control group allow; at least 1. */
-uint32_t cria_usable_cores(void);
 /* The memory that this process could still fill without swapping, within its control groups' limits and its own on
  * data and address space. Its own count what is reserved, and the others only what has been written. */
 uint64_t cria_available_bytes(void);
-/* One for each usable core, or fewer if memory is short. */
-uint32_t cria_default_threads(void);
 
 /* Returns 0 or an errno. A stack counts in full against the limits above, and the system's own size is as large as the
  * main thread's may grow, so each thread states what it needs. */

@@ -4,6 +4,7 @@
 #include "base/span.h"
 #include "base/status.h"
 #include "base/system.h"
+#include "base/topology.h"
 
 #include <pthread.h>
 #include <sched.h>
@@ -178,11 +179,12 @@ cria_status cria_pool_create(size_t n_threads, cria_pool **out, cria_error *err)
     if (n_threads > CRIA_MAX_THREADS)
         return cria_fail(err, CRIA_ERR_LIMIT, "%zu threads were asked for; use at most %d", n_threads,
                          CRIA_MAX_THREADS);
-    if (n_threads == 0) n_threads = cria_min(cria_default_threads(), CRIA_MAX_THREADS);
+    if (n_threads == 0) n_threads = cria_default_threads();
     cria_pool *pool = cria_calloc_aligned(1, sizeof *pool + n_threads * sizeof(worker));
     if (!pool) return cria_no_memory(err);
     for (size_t i = 0; i < n_threads; i++)
-        pool->workers[i] = (worker){.pool = pool, .mutex = PTHREAD_MUTEX_INITIALIZER, .woken = PTHREAD_COND_INITIALIZER};
+        pool->workers[i] =
+            (worker){.pool = pool, .mutex = PTHREAD_MUTEX_INITIALIZER, .woken = PTHREAD_COND_INITIALIZER};
     for (pool->n_threads = 1; pool->n_threads < n_threads; pool->n_threads++) {
         worker *next = &pool->workers[pool->n_threads];
         int failure = cria_thread_start(&next->thread, STACK_BYTES, run_worker, next);

@@ -2,7 +2,7 @@
 
 #include "base/options.h"
 #include "base/span.h"
-#include "base/system.h"
+#include "base/topology.h"
 #include "model/model.h"
 
 #include <inttypes.h>

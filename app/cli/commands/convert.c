@@ -12,7 +12,8 @@ typedef struct {
 static const cli_flag FLAGS[] = {
     {"--quant", "TYPE", cli_parse_text, offsetof(settings, quant), NULL,
      "F32, F16, BF16, Q8_0, Q6_K, Q5_K_M, Q4_K_M or Q4_0. Default: the model's own precision."},
-    {"-t, --threads", "N", cli_parse_auto, offsetof(settings, n_threads), NULL, "Default: one per physical core."},
+    {"-t, --threads", "N", cli_parse_auto, offsetof(settings, n_threads), NULL,
+     "Default: one per physical core, but for very slow ones."},
 };
 
 static const cli_group GROUP = {"Conversion", FLAGS, CRIA_COUNT(FLAGS)};

@@ -109,7 +109,8 @@ cria_status cli_load_vocabulary(const cli_line *line, cria_model **out, cria_err
 static const cli_flag ENGINE_FLAGS[] = {
     {"-c, --ctx-size", "N", cli_parse_count, FIELD(n_ctx), "LLAMA_ARG_CTX_SIZE",
      "Tokens of context, over all sequences. Default: the model's own, or what memory allows."},
-    {"-t, --threads", "N", cli_parse_auto, FIELD(n_threads), "LLAMA_ARG_THREADS", "Default: one per physical core."},
+    {"-t, --threads", "N", cli_parse_auto, FIELD(n_threads), "LLAMA_ARG_THREADS",
+     "Default: one per physical core, but for very slow ones."},
     {"-ub, --ubatch-size", "N", cli_parse_positive, FIELD(n_ubatch), "LLAMA_ARG_UBATCH",
      "The most tokens in one step. It changes speed and memory, never a result."},
     {"-np, --parallel", "N", cli_parse_auto, FIELD(n_sequences), "LLAMA_ARG_N_PARALLEL",

@@ -2,6 +2,7 @@
 #include "backend/cpu/cpu.h"
 
 #include "backend/cpu/executor.h"
+#include "base/topology.h"
 
 #include <stdio.h>
 #include <unistd.h>
@@ -18,7 +19,7 @@ static cria_status describe_device(uint32_t index, cria_device_info *out, cria_e
     *out = (cria_device_info){.name = "CPU",
                               .total_bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE),
                               .free_bytes = cria_available_bytes()};
-    uint32_t n_cores = cria_usable_cores();
+    uint32_t n_cores = cria_usable_cores().n_cores;
     snprintf(out->description, sizeof out->description, "%u core%s", n_cores, n_cores == 1 ? "" : "s");
     return CRIA_OK;
 }
@@ -67,9 +68,12 @@ static cria_status reserve_all(cria_executor *executor, cria_error *err) {
         executor->pool = options->companion->pool;
     else
         CRIA_TRY(cria_pool_create(options->n_threads, &executor->pool, err));
-    for (size_t pool = 0; pool < CRIA_POOL_COUNT; pool++)
+    cria_cores cores = cria_usable_cores();
+    for (size_t pool = 0; pool < CRIA_POOL_COUNT; pool++) {
         CRIA_TRY(reserve(&executor->pages[pool], options->n_pages[pool], executor->page_bytes[pool], CRIA_HUGE_PAGES,
                          "the cache; try a shorter context (`n_ctx`)", err));
+        cria_region_spread(executor->pages[pool], cores, options->n_threads);
+    }
     CRIA_TRY(reserve(&executor->states, options->n_state_slots, state_bytes(executor), CRIA_HUGE_PAGES,
                      "recurrent state; try fewer requests at once (`n_sequences`)", err));
     CRIA_TRY(reserve(&executor->buffers, 1, executor->program.buffer_bytes, CRIA_HUGE_PAGES,

@@ -4,6 +4,7 @@
 #include "base/span.h"
 #include "base/system.h"
 #include "base/thread_pool.h"
+#include "base/topology.h"
 #include "graph/tensors.h"
 
 #include <stdatomic.h>
@@ -144,6 +145,7 @@ static void pack_part(void *context, size_t item, size_t thread) {
 static cria_status pack_panels(const cria_device_weights *weights, cria_upload_options options, cria_error *err) {
     cria_pool *pool;
     CRIA_TRY(cria_pool_create(options.n_threads, &pool, err));
+    cria_region_spread(weights->panels, cria_usable_cores(), cria_pool_size(pool));
     packing job = {.progress = options.progress};
     bool ready = list_parts(&job, weights) &&
                  cria_region_init(&job.scratch, cria_pool_size(pool) * job.scratch_bytes, CRIA_SMALL_PAGES);

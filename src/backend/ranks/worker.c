@@ -3,7 +3,7 @@
 
 #include "backend/cpu/cpu.h"
 #include "backend/ranks/job.h"
-#include "base/system.h"
+#include "base/topology.h"
 
 static const cria_backend *const cpu = &cria_cpu_backend;
 
