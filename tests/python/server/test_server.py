@@ -230,7 +230,7 @@ def test_hanging_up_stops_the_work_and_keeps_the_prefix(server, stream):
     before = server.metric("prompt_tokens_total")
     with contextlib.closing(server.send("/completion", request)):
         wait_for(lambda: server.metric("prompt_tokens_total") > before + 200)
-        assert any(slot.get("n_prompt_tokens") for slot in server.json("/slots"))
+        wait_for(lambda: any(slot.get("n_prompt_tokens") for slot in server.json("/slots")))
     wait_for(lambda: server.metric("requests_processing") == 0)
     n_done = int(server.metric("prompt_tokens_total") - before)
     assert n_done < LONG_CONTEXT / 2
