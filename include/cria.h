@@ -321,11 +321,14 @@ typedef struct cria_engine_options {
     uint32_t n_checkpoints; /* Saved states that let a recurrent model reuse a prefix. */
 
     /* Drafting changes the speed and nothing else: see docs/speculation.md. */
-    const char *spec_type;   /* Such as "none" or "ngram,draft-mtp". NULL: n-grams, and the drafter if one is named. */
+    const char *spec_type;   /* Such as "none" or "ngram,draft-mtp". NULL: n-grams, and a drafter if there is one. */
     const char *draft_path;  /* A draft model or a neural drafter, which the engine loads. */
     const char *draft_quant; /* For a drafter stored as floats. NULL: "Q8_0". "none" keeps its precision. */
     uint32_t n_draft_max;    /* CRIA_UNLIMITED: cria's choice. */
     uint32_t n_draft_min;    /* Equal to n_draft_max, it fixes the length. */
+    /* Tried before the model's own MTP head, if spec_type and draft_path are NULL. Either is left out, with a note in
+     * the log, if it cannot run or would take memory from the context. */
+    const char *default_draft_path;
 } cria_engine_options;
 
 typedef struct cria_engine_info {

@@ -22,8 +22,17 @@ void cria_roots_deinit(cria_roots *roots) {
     forget_from(&roots->latest);
 }
 
+/* The lowest bit of a root says that it is private. */
+static uint64_t make_root(cria_roots *roots, bool is_private) {
+    return 2 * ++roots->n_given + is_private;
+}
+
 uint64_t cria_roots_make_private(cria_roots *roots) {
-    return ++roots->n_given;
+    return make_root(roots, true);
+}
+
+bool cria_root_is_private(uint64_t root) {
+    return root % 2;
 }
 
 /* Takes a name's entry off the list. Without one, it makes room for it and gives NULL. */
@@ -46,7 +55,7 @@ bool cria_roots_find(cria_roots *roots, cria_str name, uint64_t *root) {
     if (!found) {
         found = cria_malloc(1, sizeof *found + name.len);
         if (!found) return false;
-        *found = (entry){.root = cria_roots_make_private(roots), .len = name.len};
+        *found = (entry){.root = make_root(roots, false), .len = name.len};
         if (name.len) memcpy(found->bytes, name.data, name.len);
     }
     found->next = roots->latest;

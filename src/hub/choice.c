@@ -101,3 +101,11 @@ cria_status cria_hub_choose(const cria_repository *repository, const cria_revisi
                      "a GGUF release of the model",
                      repository->name);
 }
+
+const char *cria_hub_choose_drafter(const cria_revision *revision, const char *quant) {
+    cria_gguf_roles roles = cria_gguf_roles_of(revision->files);
+    if (wanted_role(roles, quant, (cria_hub_options){0}) != CRIA_GGUF_MODEL) return NULL;
+    const char *const quants[] = {*quant ? quant : "Q4_K_M", "Q8_0", "Q4_K_M", NULL}, *name = NULL;
+    for (size_t i = 0; !name && i < CRIA_COUNT(quants); i++) name = find_gguf(roles, CRIA_GGUF_DRAFTER, quants[i]);
+    return name;
+}

@@ -11,6 +11,8 @@
  * empty. The name lives as long as the revision. */
 cria_status cria_hub_choose(const cria_repository *repository, const cria_revision *revision, const char *quant,
                             cria_hub_options options, const char **gguf, cria_error *err);
+/* The drafter beside the model that `quant` stands for, of that type if there is one. NULL if there is none. */
+const char *cria_hub_choose_drafter(const cria_revision *revision, const char *quant);
 
 /* True for the files of a safetensors folder that cria reads, apart from the weights. */
 bool cria_hub_is_setting(const char *name);

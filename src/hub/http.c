@@ -11,7 +11,8 @@
 #include <strings.h>
 #include <unistd.h>
 
-enum { MAX_REDIRECTS = 10, MAX_FRUITLESS_ATTEMPTS = 4, FIRST_WAIT_MS = 250, PATIENCE_S = 60, MAX_TOKEN_BYTES = 4096 };
+enum { MAX_REDIRECTS = 10, MAX_FRUITLESS_ATTEMPTS = 4, FIRST_WAIT_MS = 250, MAX_TOKEN_BYTES = 4096 };
+enum { PATIENCE_S = 60, SHORT_PATIENCE_S = 10 };
 enum { MAX_WAIT_S = 600 }; /* The hub counts requests in windows of five minutes. */
 
 static bool has_prefix(const char *text, const char *prefix) {
@@ -70,7 +71,6 @@ cria_status cria_http_init(cria_http *http, const char *token_path, cria_error *
     curl_easy_setopt(http->curl, CURLOPT_BUFFERSIZE, (long)CURL_MAX_READ_SIZE);
     curl_easy_setopt(http->curl, CURLOPT_CONNECTTIMEOUT, 10L);
     curl_easy_setopt(http->curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
-    curl_easy_setopt(http->curl, CURLOPT_LOW_SPEED_TIME, (long)PATIENCE_S);
     const char *certificates = getenv("SSL_CERT_FILE");
     if (certificates && *certificates) curl_easy_setopt(http->curl, CURLOPT_CAINFO, certificates);
     return read_token(http, token_path, err);
@@ -187,6 +187,7 @@ static CURLcode perform(transfer *t) {
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, t);
     curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, on_tick);
     curl_easy_setopt(curl, CURLOPT_XFERINFODATA, t);
+    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, (long)(t->http->is_impatient ? SHORT_PATIENCE_S : PATIENCE_S));
     t->code = 0;
     t->body_bytes = 0;
     t->reset_s = 0;
@@ -286,11 +287,12 @@ static cria_status back_off(transfer *t, int n_failures) {
 /* The next range, or else all that is left. */
 static cria_status get_with_retries(transfer *t) {
     uint64_t furthest = t->offset;
+    int most_fruitless = t->http->is_impatient ? 1 : MAX_FRUITLESS_ATTEMPTS;
     cria_status status;
     for (int n_fruitless = 0; (status = attempt_with_or_without_token(t)) != CRIA_OK && t->worth_retrying;) {
         n_fruitless = t->offset > furthest ? 0 : n_fruitless + 1;
         furthest = cria_max(furthest, t->offset);
-        if (n_fruitless == MAX_FRUITLESS_ATTEMPTS || (status = back_off(t, n_fruitless)) != CRIA_OK) break;
+        if (n_fruitless == most_fruitless || (status = back_off(t, n_fruitless)) != CRIA_OK) break;
     }
     return status;
 }

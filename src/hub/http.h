@@ -9,6 +9,7 @@ typedef struct {
     cria_buffer endpoint;      /* Without a final slash. */
     cria_buffer authorization; /* A header line, or empty. */
     bool token_is_refused;     /* The hub answered 401 to it, so it is sent no more. */
+    bool is_impatient;         /* Give up after seconds of silence, and at the first attempt that brings nothing. */
 } cria_http;
 
 /* Reads the endpoint and the token from the environment. `token_path` may name no file. */

@@ -116,14 +116,44 @@ static cria_status resolve(const fetch *f, const cria_revision *cached, const ch
                      f->repository.folder.text);
 }
 
-cria_status cria_hub_fetch(const char *name, cria_hub_options options, cria_hub_model *out, cria_error *err) {
+static cria_status resolve_drafter(const fetch *f, const cria_revision *cached, const char *name, cria_error *err) {
+    const char *gguf = cached->files ? cria_hub_choose_drafter(cached, f->quant) : NULL;
+    if (!gguf) return CRIA_OK;
+    snprintf(f->out->path, sizeof f->out->path, "%s", cria_snapshot_path(&f->repository, cached, gguf).text);
+    cria_download download = {&f->repository, cached, .progress = f->options.progress};
+    if (gather_gguf(&download, gguf, NULL) == CRIA_OK) return CRIA_OK;
+    if (is_offline())
+        return cria_fail(err, CRIA_ERR_NOT_FOUND, "the cache lacks %.200s of %s; unset HF_HUB_OFFLINE to download it",
+                         gguf, name);
+    cria_http http;
+    download.http = &http;
+    cria_status status = cria_http_init(&http, f->repository.token.text, err);
+    http.is_impatient = true;
+    if (status == CRIA_OK) status = gather_gguf(&download, gguf, err);
+    cria_http_deinit(&http);
+    return status;
+}
+
+typedef cria_status resolver(const fetch *f, const cria_revision *cached, const char *name, cria_error *err);
+
+static cria_status run_fetch(resolver *find, const char *name, cria_hub_options options, cria_hub_model *out,
+                             cria_error *err) {
     *out = (cria_hub_model){0};
     const char *colon = strchrnul(name, ':');
     fetch f = {.quant = *colon ? colon + 1 : "", .options = options, .out = out};
     CRIA_TRY(cria_repository_init(&f.repository, (cria_str){name, (size_t)(colon - name)}, err));
     cria_revision cached;
     cria_status status = cria_revision_load(&f.repository, &cached, err);
-    if (status == CRIA_OK) status = resolve(&f, &cached, name, err);
+    if (status == CRIA_OK) status = find(&f, &cached, name, err);
     json_decref(cached.files);
     return status;
+}
+
+cria_status cria_hub_fetch(const char *name, cria_hub_options options, cria_hub_model *out, cria_error *err) {
+    return run_fetch(resolve, name, options, out, err);
+}
+
+cria_status cria_hub_fetch_shipped_drafter(const char *name, cria_progress progress, cria_hub_model *out,
+                                           cria_error *err) {
+    return run_fetch(resolve_drafter, name, (cria_hub_options){.progress = progress}, out, err);
 }

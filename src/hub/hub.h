@@ -21,3 +21,7 @@ typedef struct {
 /* Finds `name`, which is owner/repo[:QUANT], in the cache, and downloads what is missing. After a failure or a
  * cancellation, the next call continues where this one stopped. */
 cria_status cria_hub_fetch(const char *name, cria_hub_options options, cria_hub_model *out, cria_error *err);
+/* After that: the drafter that the same revision ships beside the model. The path is empty if there is none. It does
+ * not wait for a hub that is busy or silent, since the model runs without. */
+cria_status cria_hub_fetch_shipped_drafter(const char *name, cria_progress progress, cria_hub_model *out,
+                                           cria_error *err);

@@ -113,10 +113,9 @@ static cria_status add_target(cria_blueprint *blueprint, cria_error *err) {
 
 /* Opens a neural drafter, and adds what it needs to the target's graph and cache. */
 static cria_status add_drafter(cria_blueprint *blueprint, cria_error *err) {
-    const cria_engine_options *options = &blueprint->asked;
     cria_graph *graph = blueprint->graph;
     cria_drafting asked = blueprint->drafting;
-    cria_draft_options wanted = {options->draft_path, asked.model_type, options->draft_quant,
+    cria_draft_options wanted = {asked.path, asked.model_type, blueprint->asked.draft_quant,
                                  cria_min(blueprint->graph_positions, graph->max_positions)};
     CRIA_TRY(cria_draft_model_open(&blueprint->drafter, blueprint->model, graph, wanted, err));
     const cria_draft_graphs *parts = &blueprint->drafter.parts;
@@ -137,6 +136,8 @@ static void drop_graphs(cria_blueprint *blueprint) {
     cria_draft_model_close(&blueprint->drafter);
     cria_graph_destroy(blueprint->graph);
     blueprint->graph = NULL;
+    blueprint->draft_block_rows = 0;
+    blueprint->cache.looks_ahead = false;
 }
 
 static cria_status build_graphs(cria_blueprint *blueprint, uint32_t n_positions, cria_error *err) {
@@ -182,6 +183,13 @@ cria_status cria_blueprint_init(cria_blueprint *blueprint, const cria_model *mod
 cria_status cria_blueprint_settle(cria_blueprint *blueprint, cria_error *err) {
     uint32_t n_positions = blueprint->cache.max_positions;
     return n_positions == blueprint->graph_positions ? CRIA_OK : build_graphs(blueprint, n_positions, err);
+}
+
+cria_status cria_blueprint_set_drafting(cria_blueprint *blueprint, cria_drafting drafting, cria_error *err) {
+    blueprint->drafting = drafting;
+    CRIA_TRY(build_graphs(blueprint, blueprint->graph_positions, err));
+    cria_blueprint_resize(blueprint, blueprint->n_ctx, blueprint->max_head_rows);
+    return CRIA_OK;
 }
 
 void cria_blueprint_deinit(cria_blueprint *blueprint) {

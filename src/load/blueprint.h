@@ -9,13 +9,14 @@
 
 typedef struct {
     const cria_model *model;
-    cria_engine_options asked; /* Its strings are borrowed, until the blueprint is settled. */
+    cria_engine_options asked; /* Its strings are borrowed, until the blueprint has been fitted. */
     cria_drafting drafting;
 
     uint32_t graph_positions;  /* The length of a sequence that the graphs were built for. */
     cria_graph *graph;         /* Its exports are the drafter's taps. */
     cria_draft_model drafter;  /* Opened if drafting.uses_model, but not uploaded. */
     uint32_t draft_block_rows; /* Of a drafter that guesses a block at a time; otherwise 0. */
+    uint32_t n_archives;       /* For n-gram drafting. None until fitting has found room for them. */
 
     uint32_t n_ctx;
     uint32_t max_head_rows; /* The most rows whose logits are held at a time. */
@@ -32,5 +33,7 @@ void cria_blueprint_deinit(cria_blueprint *blueprint);
 void cria_blueprint_resize(cria_blueprint *blueprint, uint32_t n_ctx, uint32_t max_head_rows);
 /* Builds the graphs again if a sequence's length has changed, since some kinds of rope depend on it. */
 cria_status cria_blueprint_settle(cria_blueprint *blueprint, cria_error *err);
+/* Builds the graphs again for another drafter, or none. After a failure, only this and deinit may be called. */
+cria_status cria_blueprint_set_drafting(cria_blueprint *blueprint, cria_drafting drafting, cria_error *err);
 /* The options of the drafter's executors, beside the target's. */
 cria_executor_options cria_blueprint_draft_executor(const cria_blueprint *blueprint, cria_executor *target);

@@ -40,6 +40,17 @@ static cria_status read_types(cria_drafting *drafting, const char *list, cria_er
     return CRIA_OK;
 }
 
+cria_drafting cria_drafting_with(cria_drafting open, const char *path) {
+    /* At a fixed length nothing is weighed, so a chance match would displace the drafter. */
+    return (cria_drafting){open.min_len,
+                           open.max_len,
+                           open.is_fixed,
+                           .uses_ngrams = !open.is_fixed,
+                           .uses_model = true,
+                           .path = path,
+                           .model_type = path ? NULL : "draft-mtp"};
+}
+
 cria_status cria_drafting_read(const cria_model_info *target, const cria_engine_options *options, cria_drafting *out,
                                cria_error *err) {
     uint32_t max_len =
@@ -51,10 +62,11 @@ cria_status cria_drafting_read(const cria_model_info *target, const cria_engine_
                          options->n_draft_min, max_len, CRIA_MAX_DRAFT);
     *out = (cria_drafting){
         .min_len = options->n_draft_min, .max_len = max_len, .is_fixed = options->n_draft_min == max_len};
-    /* At a fixed length nothing is weighed, so a chance match would displace the drafter that was named. */
-    out->uses_ngrams = !options->spec_type && !(options->draft_path && out->is_fixed);
+    out->is_open = out->uses_ngrams = !options->spec_type;
     if (options->spec_type) CRIA_TRY(read_types(out, options->spec_type, err));
-    out->uses_model = out->model_type || (options->draft_path && !options->spec_type);
+    out->uses_model = out->model_type;
+    out->path = options->draft_path;
+    if (out->is_open && out->path) *out = cria_drafting_with(*out, out->path);
     if (options->draft_path && !out->uses_model)
         return cria_fail(err, CRIA_ERR_INVALID,
                          "a drafter was named, but `spec_type` %s does not use one; leave either out",

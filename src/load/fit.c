@@ -9,8 +9,13 @@
 /* A default context is halved to no less than the first, and layers go to a GPU only while the second fits too. */
 enum { SMALLEST_CONTEXT = 512, USEFUL_CONTEXT = 4096 };
 
+/* There is an archive for each sequence that can run, within these bounds. */
+enum { FEWEST_ARCHIVES = 8, MOST_ARCHIVES = 64 };
+
 /* What cria sizes by itself takes at most this much of the free memory. The rest is for requests and other programs. */
 static const double SHARE = 0.7;
+/* Enough for what the budget leaves out, where that share is too small a margin. */
+static const double UNCOUNTED_BYTES = 64 << 20;
 
 static uint64_t free_bytes_of(const cria_placement *placement, uint32_t device) {
     return placement->devices[device].free_bytes(placement->devices[device].index);
@@ -22,7 +27,8 @@ static bool is_idle(cria_need need) {
 
 /* The free memory that an engine wants beside all weights. */
 static double room_for(const cria_blueprint *blueprint, cria_need need) {
-    return (double)need.step_bytes / SHARE + (double)need.cache_bytes / (blueprint->asked.n_ctx ? 1 : SHARE);
+    return (double)(need.step_bytes + need.archive_bytes) / SHARE +
+           (double)need.cache_bytes / (blueprint->asked.n_ctx ? 1 : SHARE);
 }
 
 /* ---- Shrinking a blueprint. Each is false, with nothing changed, if it can go no further. ---- */
@@ -159,15 +165,68 @@ static void log_context(const cria_blueprint *blueprint, uint32_t wanted) {
                  blueprint->cache.max_positions);
 }
 
-cria_status cria_fit_engine(cria_blueprint *blueprint, cria_error *err) {
+static cria_status upload_drafter(cria_blueprint *blueprint, const cria_budget *budget, cria_error *err) {
     const cria_model *model = blueprint->model;
+    cria_upload_options upload = {cria_placement_head_index(&model->placement), blueprint->executor.n_threads,
+                                  .target = model->weights,
+                                  .spare_bytes = (uint64_t)room_for(blueprint, budget->on[CRIA_HOST])};
+    return cria_draft_model_upload(&blueprint->drafter, model->backend, upload, err);
+}
+
+/* ---- What nobody asked for. It gets only memory that is left over, so it never costs context or a GPU's layers. ----
+ */
+
+static bool host_has_room(const cria_blueprint *blueprint, cria_need need) {
+    return (double)need.draft_weight_bytes + room_for(blueprint, need) + UNCOUNTED_BYTES <=
+           (double)free_bytes_of(&blueprint->model->placement, CRIA_HOST);
+}
+
+static cria_status try_drafter(cria_blueprint *blueprint, cria_drafting drafting, cria_error *err) {
+    CRIA_TRY(cria_blueprint_set_drafting(blueprint, drafting, err));
+    cria_budget budget;
+    CRIA_TRY(cria_budget_measure(blueprint, &blueprint->model->placement, &budget, err));
+    standing tightest = find_tightest(blueprint, &budget);
+    if (tightest.wanted_bytes <= tightest.free_bytes && host_has_room(blueprint, budget.on[CRIA_HOST]))
+        return upload_drafter(blueprint, &budget, err);
+    return cria_fail(err, CRIA_ERR_NO_MEMORY,
+                     "the drafter does not fit in memory beside a context of %" PRIu32
+                     " tokens; lower `n_ctx` to use it",
+                     blueprint->n_ctx);
+}
+
+static cria_status add_default_drafter(cria_blueprint *blueprint, cria_error *err) {
+    const char *paths[2];
+    size_t n_paths = 0;
+    if (blueprint->asked.default_draft_path) paths[n_paths++] = blueprint->asked.default_draft_path;
+    if (cria_has_mtp_head(blueprint->model->source.checkpoint)) paths[n_paths++] = NULL;
+    cria_drafting without = blueprint->drafting;
+    for (size_t i = 0; i < n_paths; i++) {
+        cria_error reason;
+        if (try_drafter(blueprint, cria_drafting_with(without, paths[i]), &reason) == CRIA_OK) return CRIA_OK;
+        cria_log(CRIA_LOG_WARNING, "a drafter is left out: %s", reason.message);
+    }
+    return n_paths ? cria_blueprint_set_drafting(blueprint, without, err) : CRIA_OK;
+}
+
+static cria_status add_archives(cria_blueprint *blueprint, cria_error *err) {
+    blueprint->n_archives = cria_min(cria_max(blueprint->cache.n_sequences, FEWEST_ARCHIVES), MOST_ARCHIVES);
+    cria_budget budget;
+    CRIA_TRY(cria_budget_measure(blueprint, &blueprint->model->placement, &budget, err));
+    /* By now the drafter's weights have left the free memory. */
+    budget.on[CRIA_HOST].draft_weight_bytes = 0;
+    if (host_has_room(blueprint, budget.on[CRIA_HOST])) return CRIA_OK;
+    blueprint->n_archives = 0;
+    cria_log(CRIA_LOG_INFO, "memory is short, so nothing is drafted from earlier replies");
+    return CRIA_OK;
+}
+
+cria_status cria_fit_engine(cria_blueprint *blueprint, cria_error *err) {
     uint32_t wanted = blueprint->n_ctx;
     cria_budget budget;
     CRIA_TRY(shrink_to_fit(blueprint, &budget, err));
     CRIA_TRY(cria_blueprint_settle(blueprint, err));
     log_context(blueprint, wanted);
-    cria_upload_options upload = {cria_placement_head_index(&model->placement), blueprint->executor.n_threads,
-                                  .target = model->weights,
-                                  .spare_bytes = (uint64_t)room_for(blueprint, budget.on[CRIA_HOST])};
-    return cria_draft_model_upload(&blueprint->drafter, model->backend, upload, err);
+    CRIA_TRY(blueprint->drafting.is_open ? add_default_drafter(blueprint, err)
+                                         : upload_drafter(blueprint, &budget, err));
+    return blueprint->drafting.uses_ngrams ? add_archives(blueprint, err) : CRIA_OK;
 }

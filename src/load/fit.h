@@ -17,5 +17,5 @@ cria_status cria_fit_spare_bytes(const cria_model *model, const cria_engine_opti
 /* ---- Afterwards ---- */
 
 /* Shrinks what was left to cria until the engine fits, and then uploads its drafter. A context that was asked for is
- * never changed. */
+ * never changed. A default drafter and then the archives are added, if they fit in the memory that is left. */
 cria_status cria_fit_engine(cria_blueprint *blueprint, cria_error *err);

@@ -2,6 +2,7 @@
  * device, with the bytes that the budget foretells and those that loading the model and making its engine really took.
  * The second figure comes from the system or the GPU's driver. */
 #include "base/system_files.h"
+#include "engine/engine.h"
 #include "load/budget.h"
 #include "support/driver.h"
 
@@ -18,12 +19,13 @@ static uint64_t bytes_in_use(uint32_t index) {
     return data_bytes - heap.arena - heap.hblkhd;
 }
 
-static cria_budget foretell(cria_model unloaded, const cria_engine_options *options) {
+static cria_budget foretell(cria_model unloaded, const cria_engine_options *options, uint32_t n_archives) {
     unloaded.weights = NULL;
     cria_error err = {0};
     cria_blueprint blueprint;
     cria_budget budget;
     require(cria_blueprint_init(&blueprint, &unloaded, options, &err) == CRIA_OK, err.message);
+    blueprint.n_archives = n_archives;
     require(cria_budget_measure(&blueprint, &unloaded.placement, &budget, &err) == CRIA_OK, err.message);
     cria_blueprint_deinit(&blueprint);
     return budget;
@@ -57,11 +59,13 @@ int main(int argc, char **argv) {
     require(cria_engine_create(model, &options, &engine, &err) == CRIA_OK, err.message);
     for (uint32_t device = 0; device < CRIA_MAX_DEVICES; device++) taken[device] = bytes_in_use(device) - taken[device];
 
-    cria_budget budget = foretell(*model, &options);
+    options.spec_type = cria_engine_describe(engine)->spec_type; /* With the drafter that it took by default. */
+    cria_budget budget = foretell(*model, &options, engine->blueprint.n_archives);
     for (uint32_t device = 0; device < model->placement.n_devices; device++) {
         cria_need need = budget.on[device];
         printf("%s %" PRIu64 " %" PRIu64 "\n", model->placement.devices[device].name,
-               need.weight_bytes + need.draft_weight_bytes + need.cache_bytes + need.step_bytes, taken[device]);
+               need.weight_bytes + need.draft_weight_bytes + need.cache_bytes + need.step_bytes + need.archive_bytes,
+               taken[device]);
     }
     cria_engine_destroy(engine);
     cria_model_destroy(model);

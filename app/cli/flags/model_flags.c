@@ -157,7 +157,7 @@ typedef struct {
 
 static const cli_flag DRAFT_FLAGS[] = {
     {"--spec-type", "TYPES", cli_parse_text, DRAFT_FIELD(spec_type), "LLAMA_ARG_SPEC_TYPE",
-     "Such as none, ngram or ngram,draft-mtp. Default: n-grams, and the drafter if one is named."},
+     "Such as none, ngram or ngram,draft-mtp. Default: n-grams, and a drafter that is named or comes with the model."},
     {"-md, --spec-draft-model, --model-draft", "PATH", cli_parse_text, DRAFT_FIELD(draft_path),
      "LLAMA_ARG_SPEC_DRAFT_MODEL", "A small model with the same vocabulary, or a drafter trained for this model."},
     {"-hfd, -hfrd, --spec-draft-hf, --hf-repo-draft", "OWNER/REPO[:QUANT]", cli_parse_text,
@@ -175,7 +175,7 @@ static const cli_flag DRAFT_FLAGS[] = {
     {"-ngld, --spec-draft-ngl, --gpu-layers-draft, --n-gpu-layers-draft, -td, --threads-draft, -ctkd, "
      "--cache-type-k-draft, -ctvd, --cache-type-v-draft",
      "VALUE", cli_ignore, 0, NULL, "cria sets the drafter up to match the model"},
-    {"--spec-default", NULL, cli_ignore, 0, NULL, "n-gram drafting is on by default"},
+    {"--spec-default", NULL, cli_ignore, 0, NULL, "drafting is on by default"},
     {"--spec-ngram-simple-size-n, --spec-ngram-simple-size-m, --spec-ngram-simple-min-hits, --spec-ngram-map-k-size-n, "
      "--spec-ngram-map-k-size-m, --spec-ngram-map-k-min-hits, --spec-ngram-map-k4v-size-n, "
      "--spec-ngram-map-k4v-size-m, --spec-ngram-map-k4v-min-hits, --spec-ngram-mod-n-match, --spec-ngram-mod-n-min, "
@@ -193,12 +193,19 @@ static bool wants_drafter_beside_model(const char *name, const char *targets_nam
     return targets_name && strcspn(targets_name, ":") == len && strncmp(name, targets_name, len) == 0;
 }
 
+static bool generates(const cli_command *command) {
+    for (size_t i = 0; i < CLI_MAX_GROUPS; i++)
+        if (command->groups[i] == &cli_draft_group) return true;
+    return false;
+}
+
 /* Afterwards the options may borrow from `found`. */
 static cria_status read_drafting(const cli_line *line, cria_engine_options *options, cria_hub_model *found,
                                  cria_error *err) {
     draft_settings settings = {.options = *options};
     CRIA_TRY(cli_read(line, &cli_draft_group, &settings, err));
     *options = settings.options;
+    if (!generates(line->command)) options->spec_type = "none";
     if (!settings.hub_name) return CRIA_OK;
     if (options->draft_path) return cria_fail(err, CRIA_ERR_INVALID, "-md and -hfd both name a drafter; give only one");
     cli_model_choice target = {0};
@@ -209,6 +216,22 @@ static cria_status read_drafting(const cli_line *line, cria_engine_options *opti
     CRIA_TRY(cria_hub_fetch(settings.hub_name, fetching, found, err));
     options->draft_path = found->path;
     if (!options->draft_quant && found->quant[0]) options->draft_quant = found->quant;
+    return CRIA_OK;
+}
+
+/* Likewise, if the flags left the choice open. The model runs without it, so only an interruption is a failure. */
+static cria_status add_shipped_drafter(const cli_line *line, cria_engine_options *options, cria_hub_model *found,
+                                       cria_error *err) {
+    cli_model_choice target = {0};
+    CRIA_TRY(cli_read(line, &cli_model_group, &target, err));
+    if (!target.hub_name || options->spec_type || options->draft_path || options->n_draft_max == 0) return CRIA_OK;
+    cria_status status = cria_hub_fetch_shipped_drafter(target.hub_name, cli_progress(), found, err);
+    cli_progress_end();
+    if (status == CRIA_ERR_CANCELLED) return status;
+    if (status != CRIA_OK)
+        cli_note("a drafter is left out: %s", err->message);
+    else if (found->path[0])
+        options->default_draft_path = found->path;
     return CRIA_OK;
 }
 
@@ -229,6 +252,8 @@ cria_status cli_runtime_open(cli_runtime *runtime, const cli_line *line, const c
     CRIA_TRY(cli_read(line, &cli_device_group, &devices, err));
     cli_place(&devices, &model_options);
     CRIA_TRY(load_named(line, model_options, &runtime->model, err));
+    if (cria_model_describe(runtime->model)->generates)
+        CRIA_TRY(add_shipped_drafter(line, &engine_options, &drafter, err));
     return cria_engine_create(runtime->model, &engine_options, &runtime->engine, err);
 }
 

@@ -3,99 +3,119 @@
 #include "base/alloc.h"
 #include "base/span.h"
 #include "base/status.h"
+#include "engine/draft/archive.h"
 #include "engine/draft/pacer.h"
 
-/* A match's class is the number of binary digits of its length: 1, 2 to 3, 4 to 7 and so on. */
-enum { LONGEST_MATCH = 32, N_CLASSES = 7 };
-static const float FADING = 0.97F, PRIOR_WEIGHT = 4;
+#include <math.h>
 
-/* The history's last `len` tokens also stand just before `next`. */
+/* A guess's chance is a logistic function of its verdict. The weights start from a fit with bench/draft_replay.c, and
+ * follow the text at hand, since a high temperature or a task of copying changes what the same votes are worth. */
+enum { BIAS, LOG_ODDS, MATCH_CLASS, N_FEATURES };
+static const float FIRST_WEIGHTS[N_FEATURES] = {-0.25F, 0.87F, 0.05F},
+                   LEARNING_RATES[N_FEATURES] = {0.1F, 0.005F, 0.006F};
+
 typedef struct {
-    uint32_t next, len;
-} match;
+    cria_token token;
+    float features[N_FEATURES], chance;
+} guess;
 
 /* For one of the engine's sequences, and the next ones in its place while they have the same root. Under another, the
  * counts of drafted tokens would tell something of its text. */
 typedef struct {
     uint64_t root;
-    /* How often a match of each class has gone on. Every lookup is scored, drafted or not, so learning costs nothing.
-     */
-    struct {
-        float n_right, n_scored;
-    } classes[N_CLASSES];
-    match latest; /* Until it is scored. */
+    float learned[N_FEATURES]; /* Added to the first weights. */
+    /* Until they are scored. That is done whether or not they were run, so learning costs nothing. */
+    guess guesses[CRIA_MAX_DRAFT];
+    uint32_t n_guesses;
+    uint32_t begin, end; /* What the sequence has generated in this place. Both are 0 until it drafts. */
 } lane;
 
 typedef struct {
     cria_drafter drafter;
+    cria_archives archives;
     lane lanes[];
 } ngram_drafter;
 
-static lane *lane_of(cria_drafter *drafter, const cria_cache_sequence *cached) {
-    lane *l = &((ngram_drafter *)drafter)->lanes[cached->index];
+static lane *lane_of(ngram_drafter *self, const cria_cache_sequence *cached) {
+    lane *l = &self->lanes[cached->index];
     if (l->root != cached->root) *l = (lane){.root = cached->root};
     return l;
 }
 
-static uint32_t class_of(uint32_t match_len) {
-    return 32 - __builtin_clz(cria_min(match_len, LONGEST_MATCH));
-}
-
-static float chance_of(const lane *l, uint32_t match_len) {
-    uint32_t class = class_of(match_len);
-    float shortest = (float)(1 << class) / 2, prior = shortest / (shortest + 3);
-    return (l->classes[class].n_right + PRIOR_WEIGHT * prior) / (l->classes[class].n_scored + PRIOR_WEIGHT);
-}
-
-/* The longest match, and of those the latest. A scan costs a thousandth of attending to the same tokens, so there is
- * no index to keep. */
-static match find_match(const cria_token *tokens, uint32_t len) {
-    match best = {0};
-    for (uint32_t next = len - 1; next > 0 && best.len < LONGEST_MATCH; next--) {
-        uint32_t n = 0;
-        while (n < next && n < LONGEST_MATCH && tokens[next - 1 - n] == tokens[len - 1 - n]) n++;
-        if (n > best.len) best = (match){next, n};
+/* A scan costs a thousandth of attending to the same tokens, so there is no index to keep. */
+static void vote_from_context(cria_token_span text, cria_ballot *ballot) {
+    for (size_t next = text.len - 1, n = 0; next > 0 && n < CRIA_LONGEST_MATCH; next--) {
+        n = 0;
+        while (n < next && n < CRIA_LONGEST_MATCH && text.data[next - 1 - n] == text.data[text.len - 1 - n]) n++;
+        if (n > 0) cria_ballot_vote(ballot, CRIA_FROM_CONTEXT, (uint32_t)n, text.data[next]);
     }
-    return best;
+}
+
+/* False if nothing votes. `archive` is optional. */
+static bool guess_next(const lane *l, const cria_archive *archive, cria_token_span text, guess *out) {
+    cria_ballot ballot = {0};
+    vote_from_context(text, &ballot);
+    if (archive) cria_archive_vote(archive, text, &ballot);
+    cria_verdict verdict = cria_ballot_count(&ballot);
+    if (verdict.share == 0) return false;
+    float share = fminf(verdict.share, 0.99F), log_odds = 0;
+    *out = (guess){verdict.token, .features = {1, logf(share / (1 - share)), (float)verdict.match_class}};
+    for (size_t i = 0; i < N_FEATURES; i++) log_odds += (FIRST_WEIGHTS[i] + l->learned[i]) * out->features[i];
+    out->chance = 1 / (1 + expf(-log_odds));
+    return true;
+}
+
+static void fill_draft(ngram_drafter *self, cria_draft *draft, const cria_pacer *pacer) {
+    lane *l = lane_of(self, draft->cached);
+    if (l->end == 0) l->begin = l->end = draft->history_len - 1;
+    const cria_archive *archive = cria_archives_find(&self->archives, l->root);
+    double chance = 1, least_chance = cria_pacer_least_chance(pacer);
+    while (draft->len < draft->max_len && (chance >= least_chance || draft->len < pacer->min_len)) {
+        guess *next = &l->guesses[draft->len];
+        if (!guess_next(l, archive, (cria_token_span){draft->tokens, draft->history_len + draft->len}, next)) break;
+        draft->tokens[draft->history_len + draft->len] = next->token;
+        draft->chances[draft->len++] = next->chance;
+        chance *= next->chance;
+    }
+    l->n_guesses = draft->len;
 }
 
 static void propose(cria_drafter *drafter, cria_draft *drafts, size_t n_drafts, const cria_pacer *pacer) {
-    for (cria_draft *draft = drafts; draft < drafts + n_drafts; draft++) {
-        lane *l = lane_of(drafter, draft->cached);
-        match found = l->latest = find_match(draft->tokens, draft->history_len);
-        for (; found.len > 0 && draft->len < draft->max_len; draft->len++) {
-            draft->tokens[draft->history_len + draft->len] = draft->tokens[found.next + draft->len];
-            draft->chances[draft->len] = chance_of(l, found.len + draft->len);
-        }
-    }
+    for (size_t i = 0; i < n_drafts; i++) fill_draft((ngram_drafter *)drafter, &drafts[i], pacer);
     cria_pacer_trim(pacer, drafts, n_drafts, (cria_draft_price){0});
 }
 
 static void observe(cria_drafter *drafter, const cria_cache_sequence *cached, const cria_part_rows *rows) {
-    lane *l = lane_of(drafter, cached);
-    match found = l->latest;
-    l->latest = (match){0};
-    bool is_right = found.len > 0;
-    for (uint32_t i = 0; is_right && rows->first_output + i < rows->kept_end; i++) {
-        is_right = cached->history[found.next + i] == cached->history[rows->first_output + 1 + i];
-        uint32_t class = class_of(found.len + i);
-        l->classes[class].n_right = FADING * l->classes[class].n_right + (float)is_right;
-        l->classes[class].n_scored = FADING * l->classes[class].n_scored + 1;
+    lane *l = lane_of((ngram_drafter *)drafter, cached);
+    bool is_right = true;
+    for (uint32_t i = 0; is_right && i < l->n_guesses && rows->first_output + i < rows->kept_end; i++) {
+        const guess *made = &l->guesses[i];
+        is_right = made->token == cached->history[rows->first_output + 1 + i];
+        for (size_t f = 0; f < N_FEATURES; f++)
+            l->learned[f] += LEARNING_RATES[f] * ((float)is_right - made->chance) * made->features[f];
     }
+    l->n_guesses = 0;
+    if (l->end) l->end = rows->kept_end;
 }
 
-/* A step that failed was never observed. */
 static void release(cria_drafter *drafter, const cria_cache_sequence *cached) {
-    lane_of(drafter, cached)->latest = (match){0};
+    ngram_drafter *self = (ngram_drafter *)drafter;
+    lane *l = lane_of(self, cached);
+    cria_archives_add(&self->archives, l->root, (cria_token_span){cached->history, l->end}, l->begin);
+    l->begin = l->end = l->n_guesses = 0; /* A step that failed was never observed. */
 }
 
 static void destroy(cria_drafter *drafter) {
+    cria_archives_deinit(&((ngram_drafter *)drafter)->archives);
     cria_free(drafter);
 }
 
-cria_status cria_ngram_drafter_create(uint32_t n_sequences, cria_drafter **out, cria_error *err) {
+cria_status cria_ngram_drafter_create(uint32_t n_sequences, uint32_t n_archives, cria_drafter **out, cria_error *err) {
     ngram_drafter *self = cria_calloc(1, sizeof *self + n_sequences * sizeof(lane));
-    if (!self) return cria_no_memory(err);
+    if (!self || !cria_archives_init(&self->archives, n_archives)) {
+        cria_free(self);
+        return cria_no_memory(err);
+    }
     self->drafter = (cria_drafter){.propose = propose, .observe = observe, .release = release, .destroy = destroy};
     *out = &self->drafter;
     return CRIA_OK;

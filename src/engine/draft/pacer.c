@@ -76,6 +76,12 @@ static double break_even(const cria_pacer *pacer, const cria_draft *drafts, size
     return rate / plain_rate;
 }
 
+double cria_pacer_least_chance(const cria_pacer *pacer) {
+    if (pacer->is_fixed) return 0;
+    if (needs_plain_step(pacer)) return 1;
+    return cria_step_cost_row_ms(&pacer->cost) * tokens_per_ms(pacer, (outlook){0}, (cria_draft_price){0});
+}
+
 double cria_pacer_trim(const cria_pacer *pacer, cria_draft *drafts, size_t n_drafts, cria_draft_price price) {
     threshold least = {.of_unmade = -1};
     double gain = 1;

@@ -21,6 +21,8 @@ typedef struct {
 
 /* For a step that had no prompt rows. */
 void cria_pacer_measure(cria_pacer *pacer, uint32_t n_rows, double ms);
+/* A guess whose chance of becoming a token is under this will not be kept, so it need not be made. */
+double cria_pacer_least_chance(const cria_pacer *pacer);
 /* Shortens the drafts to the lengths that promise the most tokens per second, which may be none. Returns that rate as
  * a multiple of the rate without them, or 1 if the length is fixed. */
 double cria_pacer_trim(const cria_pacer *pacer, cria_draft *drafts, size_t n_drafts, cria_draft_price price);

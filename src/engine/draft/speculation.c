@@ -20,7 +20,8 @@ cria_status cria_speculation_init(cria_speculation *s, const cria_blueprint *blu
              : asked.uses_ngrams ? ""
                                  : "none");
     if (asked.uses_ngrams) {
-        CRIA_TRY(cria_ngram_drafter_create(blueprint->cache.n_sequences, &s->drafters[s->n_drafters], err));
+        CRIA_TRY(cria_ngram_drafter_create(blueprint->cache.n_sequences, blueprint->n_archives,
+                                           &s->drafters[s->n_drafters], err));
         s->n_drafters++;
     }
     if (asked.uses_model) {

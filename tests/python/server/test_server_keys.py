@@ -148,3 +148,18 @@ def test_a_flag_shares_the_metrics(model):
     with serve("-m", model, "--api-key", "ann,bob", "--metrics") as server:
         n_cached(server, "ann", "abc")
         assert "llamacpp:prompt_tokens_total 3" in server.call("/metrics", headers=bearer("bob")).text
+
+
+def test_only_the_same_key_and_salt_draft_from_a_reply(model):
+    def accepted(key, **fields):
+        body = {"prompt": "Once", "n_predict": 100, "ignore_eos": True, "seed": 1, "temperature": 2} | fields
+        reply = fixed.json("/completion", body, headers=bearer(key))
+        texts.add(reply["content"])
+        return reply["timings"].get("draft_n", 0), reply["timings"].get("draft_n_accepted", 0)
+
+    texts = set()
+    with serve("-m", model, "--api-key", "ann,bob", "--draft-min", 3, "--draft-max", 3) as fixed:
+        unaided = accepted("ann", cache_prompt=False)
+        assert accepted("ann") == accepted("bob") == accepted("ann", cache_salt="x") == unaided
+        assert accepted("ann", cache_prompt=False) == unaided
+        assert accepted("ann")[1] > 60 > unaided[1] and len(texts) == 1
