@@ -78,7 +78,8 @@ static bool gives_way(const cria_engine *engine, const cria_sequence *sequence, 
 /* The greater, the sooner it gives way. The group with the most sequences can best spare one. */
 static uint64_t readiness(const cria_engine *engine, const cria_sequence *sequence, bool is_for_pages) {
     const cria_group *owner = sequence->request->group;
-    bool is_shielded = owner == engine->queue.favoured || (is_for_pages && owner->is_urgent);
+    bool is_shielded = owner == engine->queue.favoured ||
+                       (owner->is_urgent && (is_for_pages || cria_sequence_is_generating(sequence)));
     uint32_t merit = is_for_pages                       ? sequence->cached->n_pages
                      : is_passed_over(engine, sequence) ? CRIA_TURN_STEPS
                                                         : sequence->n_turn_steps;

@@ -197,8 +197,8 @@ static budget set_aside_for_replies(cria_engine *engine, budget *left) {
         aside.n_rows += cria_sequence_n_pending(sequence);
         aside.n_outputs++;
     }
-    left->n_rows -= aside.n_rows = cria_min(aside.n_rows, left->n_rows / 2);
-    left->n_outputs -= aside.n_outputs = cria_min(aside.n_outputs, left->n_outputs - 1);
+    left->n_rows -= aside.n_rows = cria_min(aside.n_rows, cria_ceil_div(left->n_rows, 2));
+    left->n_outputs -= aside.n_outputs = cria_min(aside.n_outputs, cria_max(left->n_outputs - 1, 1));
     return aside;
 }
 
