@@ -173,7 +173,7 @@ static void check_levels(problem *p) {
 }
 
 TEST(every_level_row_count_and_range_gives_the_same_bits) {
-    for_each_type(9, check_levels);
+    for_each_type(CRIA_STREAM_ROWS + 3, check_levels); /* Every count that streams, and every lower tile. */
 }
 
 /* Matrix units take 16 rows at a time. */

@@ -28,6 +28,14 @@ SIMD_INLINE reg_i32 reg_splat_quad(const void *memory) {
 #define DOT_HAS_SQUARES 0
 #endif
 
+/* Short of registers, gcc may load a value again for each use, which costs a tile a sixth of its speed. */
+SIMD_INLINE reg_i32 reg_hold(reg_i32 value) {
+#ifdef X86_FINISH
+    X86_FINISH(value);
+#endif
+    return value;
+}
+
 /* How many quads of weights up to `largest` in magnitude a partial sum is sure to hold: 2 * 128 * 127 < 2^15. */
 SIMD_INLINE size_t partial_capacity(size_t largest) {
     return DOT_PARTIAL_BITS == 32 ? SIZE_MAX : 128 / largest;

@@ -10,7 +10,7 @@ enum {
     CRIA_STRIP_ROWS = 16,
     CRIA_RUN_LEN = 32,
     CRIA_UNPACKED_BYTES = 42 << 10,
-    CRIA_STREAM_ROWS = 8, /* From about 12, unpacking only once saves more than storing the result costs. */
+    CRIA_STREAM_ROWS = 8, /* More would have to be split, and unpacking once for all of them costs less. */
     CRIA_AMX_ROWS = 16,
     CRIA_CACHE_LINE = 64,
     /* How far prefetching leads. It must be well over a strip's block. On Zen 4, 4 or 8 KiB cost 5 to 15% more time. */

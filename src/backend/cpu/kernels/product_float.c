@@ -45,9 +45,7 @@ SIMD_INLINE void multiply_tile(__attribute__((unused)) const void *context, cria
     store_totals(chunk, at, totals);
 }
 
-static void multiply(const cria_chunk *chunk) {
-    for_each_tile(*chunk, (tile_shape){FLOAT_TILE_REGS, FLOAT_TILE_ROWS}, CHUNK_LEN / STEP_LEN, multiply_tile, NULL);
-}
+MULTIPLY_IN_TILES(multiply, ((tile_shape){FLOAT_TILE_REGS, FLOAT_TILE_ROWS}), CHUNK_LEN / STEP_LEN, multiply_tile, NULL)
 
 SIMD_INLINE void stream(cria_type type, const cria_chunk *chunk) {
     const float *inputs = (const float *)chunk->rows[0];

@@ -9,14 +9,13 @@ _Static_assert(CHUNK_RUNS * sizeof(unpacked_runs) <= CRIA_UNPACKED_BYTES, "a chu
 SIMD_INLINE void unpack_chunk(recipe how, unpacker unpack, size_t block_runs, size_t block_bytes, cria_chunk *chunk) {
     cria_chunk c = *chunk; /* A copy, which no store can alias. */
     unpacked_runs *runs = c.unpacked;
-    size_t run_bytes = CRIA_PANEL_ROWS * block_bytes / block_runs;
-    for (size_t j = 0; j < c.len / CRIA_RUN_LEN; j++) {
-        look_ahead(&c.next, run_bytes / 3); /* With the fewest rows, unpacking is a third of the time. */
+    size_t share_bytes = unpacking_share(&c, REG_LANES * block_bytes);
+    for (size_t block = 0; block < c.len / CRIA_RUN_LEN / block_runs; block++)
         for (size_t reg = 0; reg < PANEL_REGS; reg++) {
-            strip s = strip_at(c.weights, block_bytes, j / block_runs, reg);
-            unpack_run(for_tiles(how), unpack, s, j % block_runs, &runs[j][reg]);
+            strip s = strip_at(c.weights, block_bytes, block, reg);
+            look_ahead(&c.next, share_bytes);
+            UNROLLED (j, block_runs) unpack_run(for_tiles(how), unpack, s, j, &runs[block * block_runs + j][reg]);
         }
-    }
     chunk->next = c.next;
 }
 
@@ -124,22 +123,29 @@ SIMD_INLINE void stream_groups(recipe how, unpacker unpack, size_t block_runs, s
     for (size_t t = 0; t < chunk.n_rows; t++) memcpy(chunk.after + t * chunk.after_stride, totals[t], sizeof totals[t]);
 }
 
+/* Each size of group has its own code, so that no count of rows pays for a larger one. */
 SIMD_INLINE void stream(recipe how, unpacker unpack, size_t block_runs, size_t block_bytes, size_t most_rows,
                         cria_chunk chunk) {
-    if (most_rows == 1 || chunk.n_rows == 1)
-        stream_groups(how, unpack, block_runs, block_bytes, 1, 1, chunk);
-    else if (chunk.n_rows == 2)
-        stream_groups(how, unpack, block_runs, block_bytes, 2, 1, chunk);
-    else
-        stream_groups(how, unpack, block_runs, block_bytes, TILE_ROWS, cria_ceil_div(chunk.n_rows, TILE_ROWS), chunk);
+    size_t most_group_rows = how.nested ? cria_min(most_rows, NESTED_GROUP_ROWS) : most_rows;
+    size_t n_groups = most_rows > most_group_rows && chunk.n_rows > most_group_rows ? 2 : 1;
+#define STREAM_IF(group_rows)                                                                                          \
+    if ((group_rows) <= most_group_rows && (group_rows) == cria_ceil_div(chunk.n_rows, n_groups))                      \
+    stream_groups(how, unpack, block_runs, block_bytes, group_rows, (group_rows) > 2 ? n_groups : 1, chunk)
+    STREAM_IF(1);
+    STREAM_IF(2);
+    STREAM_IF(3);
+    STREAM_IF(4);
+    STREAM_IF(5);
+    STREAM_IF(6);
+    STREAM_IF(7);
+    STREAM_IF(CRIA_STREAM_ROWS);
+#undef STREAM_IF
 }
 
 /* The instances. */
 
 #define MULTIPLY(name, ...)                                                                                            \
-    static void multiply_##name(const cria_chunk *chunk) {                                                             \
-        for_each_tile(*chunk, (tile_shape){tile_regs(name), TILE_ROWS}, CHUNK_RUNS, multiply_tile, &(name));           \
-    }
+    MULTIPLY_IN_TILES(multiply_##name, ((tile_shape){tile_regs(name), TILE_ROWS}), CHUNK_RUNS, multiply_tile, &(name))
 EACH_RECIPE(MULTIPLY)
 
 enum { IS_PORTABLE = CRIA_THIS_LEVEL(cria_level) == cria_level_portable };

@@ -52,7 +52,7 @@ typedef struct {
     size_t lookahead_bytes; /* To prefetch at each of its steps. */
 } tile;
 
-typedef reg_f32 tile_floats[FLOAT_TILE_REGS][TILE_ROWS];
+typedef reg_f32 tile_floats[FLOAT_TILE_REGS][CRIA_STREAM_ROWS];
 
 SIMD_INLINE void load_totals(const cria_chunk *chunk, tile at, tile_floats totals) {
     const float *corner = chunk->before + at.row * chunk->before_stride + at.reg * REG_LANES;
@@ -68,22 +68,47 @@ SIMD_INLINE void store_totals(const cria_chunk *chunk, tile at, tile_floats tota
 /* Prefetches some more weights. Spread over the arithmetic, this keeps the memory bus busy throughout. */
 SIMD_INLINE void look_ahead(cria_lookahead *next, size_t size_bytes) {
     if (next->at >= next->end) return;
-    for (const uint8_t *end = next->at + size_bytes; next->at < end; next->at += CRIA_CACHE_LINE)
-        cria_prefetch_weights(next->at);
+    for (size_t offset = 0; offset < size_bytes; offset += CRIA_CACHE_LINE) cria_prefetch_weights(next->at + offset);
+    next->at += size_bytes;
 }
 
-/* Covers the chunk with full tiles, and then single rows. Each is to look ahead `n_steps` times. */
-SIMD_INLINE void for_each_tile(cria_chunk chunk, tile_shape shape, size_t n_steps,
-                               void multiply(const void *, cria_chunk *, tile), const void *context) {
-    size_t n_tiles = (chunk.n_rows / shape.n_rows + chunk.n_rows % shape.n_rows) * (PANEL_REGS / shape.n_regs);
-    size_t step_bytes = (size_t)(chunk.next.end - chunk.next.at) / (n_tiles * n_steps) + 1, row = 0;
+/* Of some bytes that are being unpacked, how many to prefetch meanwhile. It takes about as long as two rows. */
+SIMD_INLINE size_t unpacking_share(const cria_chunk *chunk, size_t size_bytes) {
+    return size_bytes * 2 / (chunk->n_rows + 2);
+}
+
+typedef void tile_multiplier(const void *context, cria_chunk *chunk, tile at);
+
+/* Covers the chunk's rows from `row` on with tiles, as far as they fit. Each is to look ahead `n_steps` times. */
+SIMD_INLINE void for_each_tile(cria_chunk *whole, size_t row, tile_shape shape, size_t n_steps,
+                               tile_multiplier multiply, const void *context) {
+    cria_chunk chunk = *whole; /* A copy, which no store can alias. */
+    size_t n_bytes = chunk.next.at < chunk.next.end ? (size_t)(chunk.next.end - chunk.next.at) : 0;
+    size_t step_bytes =
+        cria_ceil_div(n_bytes * shape.n_rows, (chunk.n_rows - row) * (PANEL_REGS / shape.n_regs) * n_steps);
     for (; row + shape.n_rows <= chunk.n_rows; row += shape.n_rows)
         for (size_t reg = 0; reg < PANEL_REGS; reg += shape.n_regs)
             multiply(context, &chunk, (tile){shape, reg, row, step_bytes});
-    for (; row < chunk.n_rows; row++)
-        for (size_t reg = 0; reg < PANEL_REGS; reg += shape.n_regs)
-            multiply(context, &chunk, (tile){{shape.n_regs, 1}, reg, row, step_bytes});
+    whole->next = chunk.next;
 }
+
+/* Defines a kernel's `multiply`: full tiles, and lower ones for the last rows. Each height has a function of its own,
+ * or the compiler would keep the full tiles' sums in memory. */
+#define TILES_OF_HEIGHT(name, height, shape, ...)                                                                      \
+    __attribute__((noinline)) static void name(cria_chunk *chunk, size_t row) {                                        \
+        for_each_tile(chunk, row, (tile_shape){(shape).n_regs, height}, __VA_ARGS__);                                  \
+    }
+#define MULTIPLY_IN_TILES(name, shape, ...)                                                                            \
+    TILES_OF_HEIGHT(name##_full, (shape).n_rows, shape, __VA_ARGS__)                                                   \
+    TILES_OF_HEIGHT(name##_1, 1, shape, __VA_ARGS__)                                                                   \
+    TILES_OF_HEIGHT(name##_2, 2, shape, __VA_ARGS__)                                                                   \
+    TILES_OF_HEIGHT(name##_3, 3, shape, __VA_ARGS__)                                                                   \
+    static void name(const cria_chunk *whole) {                                                                        \
+        cria_chunk chunk = *whole;                                                                                     \
+        size_t n_left = chunk.n_rows % (shape).n_rows;                                                                 \
+        name##_full(&chunk, 0);                                                                                        \
+        if (n_left > 0) (n_left == 1 ? name##_1 : n_left == 2 ? name##_2 : name##_3)(&chunk, chunk.n_rows - n_left);   \
+    }
 
 SIMD_INLINE void prefetch_span(const uint8_t *at, size_t size_bytes) {
     UNROLLED (line, cria_ceil_div(size_bytes, CRIA_CACHE_LINE)) cria_prefetch_weights(at + line * CRIA_CACHE_LINE);

@@ -5,7 +5,12 @@
 #include "backend/cpu/kernels/recipe.h"
 #include "backend/cpu/kernels/unpack_grids.h"
 
-enum { CHUNK_RUNS = CRIA_INPUT_SPAN / CRIA_RUN_LEN };
+enum {
+    CHUNK_RUNS = CRIA_INPUT_SPAN / CRIA_RUN_LEN,
+    /* A nested type keeps three sums for each row of a group. On Zen 3, tiles are quicker than a second group. */
+    NESTED_GROUP_ROWS = 5,
+    NESTED_STREAM_ROWS = REG_COUNT > 16 ? (int)CRIA_STREAM_ROWS : NESTED_GROUP_ROWS,
+};
 
 #define EACH_RECIPE(X)                                                                                                 \
     X(centred_4, .n_groups = 1, .largest = 8, .bias = 8)                                                               \
@@ -24,8 +29,8 @@ enum { CHUNK_RUNS = CRIA_INPUT_SPAN / CRIA_RUN_LEN };
 #define DEFINE_RECIPE(name, ...) static const recipe name = {__VA_ARGS__};
 EACH_RECIPE(DEFINE_RECIPE)
 
-/* Type, unpack_<name>, cria_block_<block>, runs in a block, recipe, and the most rows that stream: CRIA_STREAM_ROWS,
- * or 1 where unpacking costs much more than storing the result. At the portable level it always does, so none do. */
+/* Type, unpack_<name>, cria_block_<block>, runs in a block, recipe, and the most rows that stream, which is
+ * 1 where unpacking costs much more than storing the result. At the portable level it always does, so none do. */
 #define EACH_TYPE(X)                                                                                                   \
     X(Q4_0, q4_0, q4_0, 1, centred_4, CRIA_STREAM_ROWS)                                                                \
     X(Q4_1, q4_1, q4_1, 1, offset_5, CRIA_STREAM_ROWS)                                                                 \
@@ -35,14 +40,14 @@ EACH_RECIPE(DEFINE_RECIPE)
     X(IQ4_NL, iq4_nl, q4_0, 1, signed_8, CRIA_STREAM_ROWS)                                                             \
     X(MXFP4, mxfp4, mxfp4, 1, centred_5, CRIA_STREAM_ROWS)                                                             \
     X(NVFP4, nvfp4, nvfp4, 2, centred_5_halves, CRIA_STREAM_ROWS)                                                      \
-    X(Q2_K, q2_k, q2_k, 8, nested_offset_4_halves, CRIA_STREAM_ROWS)                                                   \
-    X(Q3_K, q3_k, q3_k, 8, nested_centred_6_halves, CRIA_STREAM_ROWS)                                                  \
-    X(Q4_K, q4_k, q4_k, 8, nested_offset_4, CRIA_STREAM_ROWS)                                                          \
-    X(Q5_K, q5_k, q5_k, 8, nested_offset_5, CRIA_STREAM_ROWS)                                                          \
-    X(Q6_K, q6_k, q6_k, 8, nested_centred_6_halves, CRIA_STREAM_ROWS)                                                  \
-    X(IQ4_XS, iq4_xs, iq4_xs, 8, nested_signed_8, CRIA_STREAM_ROWS)                                                    \
+    X(Q2_K, q2_k, q2_k, 8, nested_offset_4_halves, NESTED_STREAM_ROWS)                                                 \
+    X(Q3_K, q3_k, q3_k, 8, nested_centred_6_halves, NESTED_STREAM_ROWS)                                                \
+    X(Q4_K, q4_k, q4_k, 8, nested_offset_4, NESTED_STREAM_ROWS)                                                        \
+    X(Q5_K, q5_k, q5_k, 8, nested_offset_5, NESTED_STREAM_ROWS)                                                        \
+    X(Q6_K, q6_k, q6_k, 8, nested_centred_6_halves, NESTED_STREAM_ROWS)                                                \
+    X(IQ4_XS, iq4_xs, iq4_xs, 8, nested_signed_8, NESTED_STREAM_ROWS)                                                  \
     X(TQ1_0, tq1_0, tq1_0, 8, nested_centred_5, 1)                                                                     \
-    X(TQ2_0, tq2_0, tq2_0, 8, nested_centred_5, CRIA_STREAM_ROWS)                                                      \
+    X(TQ2_0, tq2_0, tq2_0, 8, nested_centred_5, NESTED_STREAM_ROWS)                                                    \
     X(IQ1_S, iq1_s, iq1_s, 8, nested_centred_5, 1)                                                                     \
     X(IQ1_M, iq1_m, iq1_m, 8, nested_centred_6_halves, 1)                                                              \
     X(IQ2_XXS, iq2_xxs, iq2_xxs, 8, nested_signed_8, 1)                                                                \

@@ -26,9 +26,9 @@ SIMD_INLINE recipe for_tiles(recipe how) {
     return how;
 }
 
-/* A tile's exact sums, and its rows of inputs. */
-typedef reg_i32 integers[TILE_REGS][TILE_ROWS];
-typedef const cria_input_run *input_rows[TILE_ROWS];
+/* The exact sums of a tile, or of rows that stream, and their inputs. */
+typedef reg_i32 integers[TILE_REGS][CRIA_STREAM_ROWS];
+typedef const cria_input_run *input_rows[CRIA_STREAM_ROWS];
 
 typedef void unpacker(strip s, size_t j, weight_run *run);
 
@@ -84,10 +84,12 @@ SIMD_INLINE void add_dots(recipe how, tile_shape shape, const weight_run *w, inp
     integers partials;
     UNROLLED (step, n_quads) {
         size_t q = group * n_quads + step;
+        reg_i32 codes[TILE_REGS];
+        UNROLLED (r, shape.n_regs) codes[r] = shape.n_regs > 1 ? reg_hold(w[r].codes[q]) : w[r].codes[q];
         EACH_OF_TILE (shape, r, t) {
             if (step % capacity == 0) partials[r][t] = empty_partial(how, x[t] + j, group);
-            partials[r][t] = how.bias == SIGNED ? reg_dot_signed(partials[r][t], w[r].codes[q], x[t][j].codes, q)
-                                                : reg_dot(partials[r][t], w[r].codes[q], x[t][j].codes, q);
+            partials[r][t] = how.bias == SIGNED ? reg_dot_signed(partials[r][t], codes[r], x[t][j].codes, q)
+                                                : reg_dot(partials[r][t], codes[r], x[t][j].codes, q);
             if ((step + 1) % capacity == 0)
                 sums[r][t] = add_scaled(sums[r][t], partials[r][t], scale_of(how, &w[r].scale[group]));
         }
