@@ -150,7 +150,12 @@ static void keep_alive(generation *g) {
 
 void generation_stream(generation *g) {
     exchange *x = g->x;
-    if (advance(g) != CRIA_OK) {
+    cria_status status = advance(g);
+    if (x->out.failed) { /* Half an event is dropped, to say why instead. */
+        cria_buffer_deinit(&x->out);
+        status = cria_no_memory(&x->error);
+    }
+    if (status != CRIA_OK) {
         g->has_ended = true;
         exchange_settle_error(x);
         cria_log(CRIA_LOG_INFO, "request %llu: %s", (unsigned long long)g->number, x->error.message);

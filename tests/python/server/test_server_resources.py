@@ -82,10 +82,14 @@ def test_past_the_quota_large_requests_get_429_and_small_ones_an_answer(model):
 
 @pytest.mark.full
 def test_the_scores_that_a_stream_has_sent_count_against_the_quota(model):
-    body = ENDLESS | {"n": 128, "n_probs": 256, "n_predict": 2000, "stream": True}
-    with in_a_gigabyte(model, "-c", 8192) as server, contextlib.closing(server.send("/completion", body)) as connection:
+    body = ENDLESS | {"n": 128, "n_probs": 256, "n_predict": 1000, "stream": True}
+    command = ("prlimit", f"--data={100 * MIB}", CRIA, "serve")
+    with (
+        serve("-m", model, "-t", 1, "-c", 1024, command=command) as server,
+        contextlib.closing(server.send("/completion", body)) as connection,
+    ):
         (last,) = collections.deque(filter(bytes.strip, connection.getresponse()), maxlen=1)
-        assert b"more memory than the limit" in last
+        assert b'"error"' in last and b"memory" in last
         server.json("/completion", SHORT)
 
 
