@@ -65,9 +65,6 @@ static cria_status count_scores(generation *g, size_t n_tokens) {
 static cria_status take_token(generation *g, choice_state *c, const cria_event *event) {
     if (!cria_array_push(&c->tokens, event->token)) return cria_no_memory(&g->x->error);
     if (!g->options.logprobs) return CRIA_OK;
-    /* The engine keeps every score until the request ends, even those that a stream has sent. */
-    if (!cria_account_add(sizeof event->score + event->score.top.len * sizeof *event->score.top.data))
-        return cria_no_memory(&g->x->error);
     if (keeps_scores(g)) CRIA_TRY(count_scores(g, 1));
     add_item(&c->scores, token_score_json(g, event->token, &event->score));
     return c->scores ? CRIA_OK : cria_no_memory(&g->x->error);
@@ -190,6 +187,16 @@ generation *generation_create(exchange *x, const dialect *d) {
     return x->error.status == CRIA_OK ? g : NULL;
 }
 
+/* The engine keeps every score until the request ends, and does not wait for a stream's reader. A whole response has a
+ * limit of its own. */
+static cria_status charge_for_scores(generation *g, size_t n_prompt) {
+    if (!g->is_stream || !g->options.logprobs) return CRIA_OK;
+    size_t n_ctx = exchange_engine_info(g->x)->n_ctx_per_sequence;
+    size_t n_tokens = cria_min(g->options.max_tokens, n_ctx - cria_min(n_prompt, n_ctx)) * g->options.n_choices;
+    size_t token_bytes = sizeof(cria_token_score) + g->options.n_top_logprobs * sizeof(cria_logprob);
+    return cria_account_add(n_tokens * token_bytes) ? CRIA_OK : cria_no_memory(&g->x->error);
+}
+
 static cria_status submit_prompt(generation *g, cria_token_span prompt) {
     cria_request *request;
     g->options.prompt = prompt;
@@ -200,7 +207,7 @@ static cria_status submit_prompt(generation *g, cria_token_span prompt) {
         first[i] = (choice_state){.index = g->n_choices, .request = request, .prompt = prompt, .scores = json_array()};
     for (uint32_t i = 0; g->chat && i < g->options.n_choices; i++)
         CRIA_TRY(cria_reply_create(g->chat, &first[i].reply, &g->x->error));
-    return CRIA_OK;
+    return charge_for_scores(g, prompt.len);
 }
 
 static void enlist(generation *g) {

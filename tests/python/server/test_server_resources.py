@@ -1,6 +1,5 @@
 """No client can use up the server's memory, connections or log, or hold up its end."""
 
-import collections
 import contextlib
 import fcntl
 import json
@@ -80,17 +79,11 @@ def test_past_the_quota_large_requests_get_429_and_small_ones_an_answer(model):
         wait_for(lambda: server.call("/completion", large | {"n_predict": 1}).status == 200)
 
 
-@pytest.mark.full
-def test_the_scores_that_a_stream_has_sent_count_against_the_quota(model):
-    body = ENDLESS | {"n": 128, "n_probs": 256, "n_predict": 1000, "stream": True}
-    command = ("prlimit", f"--data={100 * MIB}", CRIA, "serve")
-    with (
-        serve("-m", model, "-t", 1, "-c", 1024, command=command) as server,
-        contextlib.closing(server.send("/completion", body)) as connection,
-    ):
-        (last,) = collections.deque(filter(bytes.strip, connection.getresponse()), maxlen=1)
-        assert b'"error"' in last and b"memory" in last
-        server.json("/completion", SHORT)
+def test_the_scores_that_a_stream_may_come_to_hold_count_from_its_start(model):
+    body = ENDLESS | {"n": 128, "n_probs": 256, "stream": True}
+    with in_a_gigabyte(model, "-c", 8192) as server:
+        assert "lower n or max_tokens" in server.json("/completion", body, status=413)["error"]["message"]
+        assert server.call("/completion", body | {"n_predict": 2}).status == 200
 
 
 def test_a_request_that_alone_is_past_the_quota_gets_413(model):
