@@ -39,7 +39,9 @@ def main() -> int:
     ]
     with tempfile.TemporaryDirectory() as database, ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         write_one_command_per_file(Path(database))
-        checks += [(["clang-tidy", "--quiet", "-p", database], [name]) for name in c_files if name.endswith(".c")]
+        # The fuzzers are not in that build, so clang-tidy borrows another file's flags for them.
+        tidy = ["clang-tidy", "--quiet", "-p", database, f"--extra-arg=-I{ROOT / 'tests'}"]
+        checks += [(tidy, [name]) for name in c_files if name.endswith(".c")]
         results = list(pool.map(passes, [command + names for command, names in checks if names]))
     return 0 if all(results) else 1
 

@@ -57,7 +57,7 @@ SIMD_INLINE void add_squares(recipe how, tile_shape shape, const weight_run *w, 
     size_t n_quads = RUN_QUADS / how.n_groups;
     UNROLLED (pair, (shape.n_rows + 1) / 2)
         UNROLLED (r, shape.n_regs) {
-            size_t t = 2 * pair, u = shape.n_rows > 1 ? t + 1 : t;
+            size_t t = 2 * pair, u = cria_min(t + 1, shape.n_rows - 1);
             reg_i32 squares[2] = {0};
             UNROLLED (step, n_quads) {
                 size_t q = group * n_quads + step;
