@@ -8,24 +8,19 @@ The prompt is timed alone, and then beside streamed replies, whose gaps between 
 
 import argparse
 import itertools
-import json
 import shlex
 import statistics
 import subprocess
 import threading
 import time
-import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
-from server_versus import complete, free_port, wait_for_first_token
+from server_versus import complete, free_port, post_completion, wait_for_first_token
 
 
 def token_times(port: int, seed: int, is_done: threading.Event) -> list[float]:
     body = {"prompt": [1000 + seed], "stream": True, "ignore_eos": True, "temperature": 100, "min_p": 0, "top_p": 1}
-    request = urllib.request.Request(
-        f"http://127.0.0.1:{port}/completion", json.dumps(body).encode(), {"Content-Type": "application/json"}
-    )
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
+    with post_completion(port, body) as response:
         lines = itertools.takewhile(lambda _: not is_done.is_set(), response)
         return [time.monotonic() for line in lines if line.startswith(b"data:")]
 

@@ -19,13 +19,22 @@ import statistics
 import subprocess
 import time
 import urllib.request
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import IO
 
 
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return int(probe.getsockname()[1])
+
+
+def post_completion(port: int, body: Mapping[str, object]) -> IO[bytes]:
+    request = urllib.request.Request(
+        f"http://127.0.0.1:{port}/completion", json.dumps(body).encode(), {"Content-Type": "application/json"}
+    )
+    return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request)
 
 
 def complete(port: int, seed: int, n_prompt: int, n_predict: int) -> int:
@@ -34,10 +43,7 @@ def complete(port: int, seed: int, n_prompt: int, n_predict: int) -> int:
     body = {"prompt": [rng.randrange(300, 30000) for _ in range(n_prompt)], "n_predict": n_predict, "seed": seed}
     body |= {"ignore_eos": True, "temperature": 100, "min_p": 0, "top_p": 1}
     body["logit_bias"] = [[byte, False] for byte in range(256)]  # llama-server fails on a reply that is not UTF-8.
-    request = urllib.request.Request(
-        f"http://127.0.0.1:{port}/completion", json.dumps(body).encode(), {"Content-Type": "application/json"}
-    )
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
+    with post_completion(port, body) as response:
         return int(json.load(response)["tokens_predicted"])
 
 

@@ -1,6 +1,7 @@
 #include "cli/stderr_queue.h"
 
 #include "base/file.h"
+#include "base/system.h"
 
 #include <pthread.h>
 #include <stdbool.h>
@@ -49,11 +50,8 @@ void cli_never_wait_for_stderr(void) {
     pthread_mutex_unlock(&mutex);
 }
 
-static void wait_until_written(long patience_ms) {
-    struct timespec deadline;
-    clock_gettime(CLOCK_MONOTONIC, &deadline);
-    long ns = deadline.tv_nsec + patience_ms * 1000000;
-    deadline = (struct timespec){deadline.tv_sec + ns / 1000000000, ns % 1000000000};
+static void wait_until_written(int patience_ms) {
+    struct timespec deadline = cria_time_after(patience_ms);
     while (queue.len && pthread_cond_clockwait(&has_changed, &mutex, CLOCK_MONOTONIC, &deadline) == 0) continue;
 }
 

@@ -1,10 +1,8 @@
 #include "server/listener.h"
 
-#include "base/cgroup.h"
 #include "base/log.h"
 #include "base/span.h"
 #include "base/system.h"
-#include "base/system_files.h"
 #include "server/http.h"
 
 #include <errno.h>
@@ -41,8 +39,7 @@ static size_t usable_descriptors(void) {
 static size_t spare_bytes(const cria_engine *engine) {
     if (!engine) return cria_available_bytes();
     const cria_engine_info *info = cria_engine_describe(engine);
-    uint64_t system_kib = cria_system_file_number("/proc", "meminfo", "MemAvailable:", UINT64_MAX / 1024);
-    uint64_t system_bytes = cria_min(system_kib * 1024, cria_cgroup_free_bytes(""));
+    uint64_t system_bytes = cria_system_free_bytes();
     system_bytes -= cria_min(info->cache_bytes + info->compute_bytes, system_bytes / 4 * 3);
     return cria_min(system_bytes, cria_available_bytes());
 }
@@ -78,9 +75,8 @@ static bool accept_one(listener *l) {
     int client = accept4(l->socket, (struct sockaddr *)&address, &len, SOCK_CLOEXEC);
     if (client < 0) return false;
     if (MHD_add_connection(l->daemon, client, (struct sockaddr *)&address, len) != MHD_YES) return true;
-    struct timespec deadline; /* The daemon says nothing if it has no memory for the connection. */
-    clock_gettime(CLOCK_MONOTONIC, &deadline);
-    deadline.tv_sec++;
+    struct timespec deadline =
+        cria_time_after(1000); /* The daemon says nothing if it has no memory for the connection. */
     sem_clockwait(&l->has_taken_over, CLOCK_MONOTONIC, &deadline);
     return true;
 }

@@ -20,6 +20,13 @@ double cria_now_ms(void) {
     return (double)now.tv_sec * 1e3 + (double)now.tv_nsec * 1e-6;
 }
 
+struct timespec cria_time_after(int ms) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    long nanoseconds = time.tv_nsec + ms % 1000 * 1000000L;
+    return (struct timespec){time.tv_sec + ms / 1000 + nanoseconds / 1000000000, nanoseconds % 1000000000};
+}
+
 uint64_t cria_random_seed(void) {
     uint64_t seed;
     return getrandom(&seed, sizeof seed, 0) == sizeof seed ? seed : (uint64_t)(cria_now_ms() * 1e6);
@@ -32,9 +39,13 @@ static uint64_t room_under(int resource, const char *label) {
     return limit.rlim_cur - cria_min(limit.rlim_cur, cria_system_file_number("/proc/self", "status", label, 0) * 1024);
 }
 
-uint64_t cria_available_bytes(void) {
+uint64_t cria_system_free_bytes(void) {
     uint64_t system_kib = cria_system_file_number("/proc", "meminfo", "MemAvailable:", UINT64_MAX / 1024);
-    return cria_min(cria_min(system_kib * 1024, cria_cgroup_free_bytes("")),
+    return cria_min(system_kib * 1024, cria_cgroup_free_bytes(""));
+}
+
+uint64_t cria_available_bytes(void) {
+    return cria_min(cria_system_free_bytes(),
                     cria_min(room_under(RLIMIT_DATA, "VmData:"), room_under(RLIMIT_AS, "VmSize:")));
 }
 

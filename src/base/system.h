@@ -4,14 +4,19 @@
 #include "cria.h"
 
 #include <pthread.h>
+#include <time.h>
 
 /* Milliseconds on a clock that never jumps. */
 double cria_now_ms(void);
+/* A deadline on that clock, which is CLOCK_MONOTONIC. */
+struct timespec cria_time_after(int ms);
 uint64_t cria_random_seed(void);
 
 /* The memory that this process could still fill without swapping, within its control groups' limits and its own on
  * data and address space. Its own count what is reserved, and the others only what has been written. */
 uint64_t cria_available_bytes(void);
+/* The same without the process's own limits. */
+uint64_t cria_system_free_bytes(void);
 
 /* Returns 0 or an errno. A stack counts in full against the limits above, and the system's own size is as large as the
  * main thread's may grow, so each thread states what it needs. */

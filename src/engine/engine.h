@@ -76,6 +76,11 @@ void cria_step_bind(cria_engine *engine);
 /* Takes a part's results row by row, and notes how many of its positions to commit. */
 void cria_step_accept(cria_engine *engine, cria_step_part *part);
 
+/* It has rows in the step that is being scheduled. */
+static inline bool cria_sequence_is_in_step(const cria_engine *engine, const cria_sequence *sequence) {
+    return sequence->last_step > engine->stats.n_steps;
+}
+
 static inline cria_output_kind cria_pooled_output(cria_pooling pooling) {
     return pooling == CRIA_POOLING_RANK ? CRIA_OUTPUT_SCORES : CRIA_OUTPUT_HIDDEN;
 }

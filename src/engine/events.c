@@ -3,6 +3,7 @@
 #include "engine/engine.h"
 
 #include "base/options.h"
+#include "base/system.h"
 #include "base/utf8.h"
 
 #include <inttypes.h>
@@ -66,16 +67,9 @@ static cria_status fill_finish_event(cria_sequence *sequence, cria_event *event,
     return show_text(sequence, stop->found.len ? stop->n_safe_bytes : stop->n_bytes, event, err);
 }
 
-static struct timespec time_after(int ms) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    long nanoseconds = time.tv_nsec + ms % 1000 * 1000000L;
-    return (struct timespec){time.tv_sec + ms / 1000 + nanoseconds / 1000000000, nanoseconds % 1000000000};
-}
-
 static cria_status wait_for_event(cria_request *request, int timeout_ms, cria_event *event) {
     pthread_mutex_t *mutex = &request->engine->mutex;
-    struct timespec deadline = time_after(timeout_ms);
+    struct timespec deadline = cria_time_after(timeout_ms);
     cria_status status = CRIA_OK;
     pthread_mutex_lock(mutex);
     while (status == CRIA_OK && !claim_event(request, event)) {

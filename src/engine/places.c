@@ -65,7 +65,7 @@ static bool is_passed_over(const cria_engine *engine, const cria_sequence *seque
 static bool gives_way(const cria_engine *engine, const cria_sequence *sequence, const cria_group *claimant,
                       cria_needs needs) {
     const cria_group *owner = sequence->request->group;
-    if (sequence->last_step > engine->stats.n_steps || owner == engine->queue.favoured) return false;
+    if (cria_sequence_is_in_step(engine, sequence) || owner == engine->queue.favoured) return false;
     if (needs.has_room && owner->n_running >= claimant->n_running + 2) return true;
     if (claimant->n_running > 0) return false;
     if (claimant == engine->queue.favoured) return true;

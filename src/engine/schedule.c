@@ -92,10 +92,6 @@ static void add_drafts(cria_engine *engine, const budget *left) {
 
 /* ---- Groups ---- */
 
-static bool is_in_step(const cria_engine *engine, const cria_sequence *sequence) {
-    return sequence->last_step > engine->stats.n_steps;
-}
-
 /* Later choices wait until the first has evaluated the prompt, and then share its pages. */
 static bool is_ready(const cria_sequence *sequence) {
     const cria_request *request = sequence->request;
@@ -109,7 +105,7 @@ static cria_sequence *next_of(const cria_engine *engine, const cria_group *group
     for (cria_request *request = group->active; request; request = request->next)
         for (cria_sequence *choice = request->choices; choice < request->choices + request->options.n_choices;
              choice++) {
-            if (!is_ready(choice) || is_in_step(engine, choice)) continue;
+            if (!is_ready(choice) || cria_sequence_is_in_step(engine, choice)) continue;
             if (choice->cached && !cria_sequence_is_generating(choice)) return choice;
             if (!choice->cached && !waiting) waiting = choice;
         }
@@ -219,7 +215,8 @@ void cria_step_schedule(cria_engine *engine) {
     left.n_outputs += aside.n_outputs;
     for (uint32_t i = 0; i < engine->n_running; i++) {
         cria_sequence *sequence = engine->running[i];
-        if (cria_sequence_is_generating(sequence) && !is_in_step(engine, sequence)) add_part(engine, sequence, &left);
+        if (cria_sequence_is_generating(sequence) && !cria_sequence_is_in_step(engine, sequence))
+            add_part(engine, sequence, &left);
     }
     add_drafts(engine, &left);
     count_turns(&engine->step, &left);
