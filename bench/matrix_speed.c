@@ -83,6 +83,13 @@ static double share_of_reading(cria_pool *pool, job *j) {
     return ratios[N_TURNS / 2];
 }
 
+/* With as many outliers as SmolLM2-1.7B has: one value in 220 is over 8 times the mean, and a seventh of those over 24.
+ */
+static float random_input(test_random *random) {
+    float value = test_random_f32(random);
+    return test_random_below(random, 220) > 0 ? value : 4.4F * powf(fabsf(value) + 1e-3F, -0.56F);
+}
+
 /* Any bytes make panels. These keep scales and floats from being subnormal, which is slow on some CPUs. */
 static void fill(job *j) {
     test_random random = {1};
@@ -92,7 +99,7 @@ static void fill(job *j) {
     }
     for (size_t row = 0; row < MAX_ROWS; row++) {
         float values[N_INPUTS];
-        for (size_t i = 0; i < N_INPUTS; i++) values[i] = test_random_f32(&random);
+        for (size_t i = 0; i < N_INPUTS; i++) values[i] = random_input(&random);
         cria_input_prepare(j->level, j->matrix.input, values, N_INPUTS,
                            j->inputs + row * cria_input_bytes(j->matrix.input, N_INPUTS));
     }

@@ -50,16 +50,31 @@ static void fill_block(test_random *random, cria_type type, size_t row, uint8_t 
     }
 }
 
-/* Whole multiples of a power of two, with 127 of them in every run, so that quantising loses nothing. The first rows
- * are extremes, which would show a sum that saturates. */
+/* The first rows are extremes, which would show a sum that saturates: the largest codes, and pairs that round up. Later
+ * rows have outliers, from none to more than a span has room for. */
 static void fill_inputs(test_random *random, problem *p) {
     for (size_t row = 0; row < p->n_rows; row++) {
-        for (size_t i = 0; i < p->width; i++) {
-            size_t block = i / (p->matrix.input == CRIA_INPUT_INT8_32 ? 32 : 256);
-            int code = row == 0 || i % 32 == 5 ? 127 : (int)test_random_below(random, 255) - 127;
-            p->inputs[row * p->width + i] = ldexpf(row == 1 ? -127 : code, -(int)((row + block) % 3));
-        }
+        float *values = p->inputs + row * p->width;
+        for (size_t i = 0; i < p->width; i++)
+            values[i] = row < 2 ? 127 - 254 * (float)row : ldexpf(test_random_f32(random), (int)(i / 96 % 3));
+        for (size_t i = 0; row >= 2 && i < (row - 2) % 10 * 3; i++)
+            values[p->width - 1 - test_random_below(random, cria_min(p->width, i % 2 ? 600 : 100))] =
+                1000 * test_random_f32(random);
     }
+}
+
+/* The values that a row stands for once it is prepared. */
+static void round_row(cria_cpu_level level, cria_input_format format, const float *values, size_t len, float *out) {
+    cria_input_span *spans = allocate(cria_input_bytes(format, len), 1);
+    cria_input_prepare(level, format, values, len, cria_input_is_float(format) ? (void *)out : spans);
+    for (size_t i = 0; i < len && !cria_input_is_float(format); i++) {
+        const cria_input_span *span = &spans[i / CRIA_INPUT_SPAN];
+        const cria_input_run *run = &span->runs[i % CRIA_INPUT_SPAN / CRIA_RUN_LEN];
+        out[i] = run->d * (float)run->codes[i % CRIA_RUN_LEN];
+        for (size_t k = 0; k < span->outliers.len; k++)
+            if (span->outliers.columns[k] == i % CRIA_INPUT_SPAN) out[i] += span->outliers.values[k];
+    }
+    cria_free(spans);
 }
 
 static problem make_problem(cria_type type, size_t n_rows) {
@@ -122,10 +137,13 @@ static void for_each_type(size_t n_rows, void (*check)(problem *p)) {
         if (cria_cpu_level_runs_here(level))
 
 static void check_against_float64(problem *p) {
+    float *rounded = allocate(p->n_rows * p->width, sizeof(float));
+    for (size_t at = 0; at < p->n_rows * p->width; at += p->width)
+        round_row(cria_level_portable, p->matrix.input, p->inputs + at, p->width, rounded + at);
     for (size_t slice = 0; slice < N_SLICES; slice++) {
         float *out = multiply(cria_level_portable, p, (cria_product){.slice = slice, .n_rows = p->n_rows});
         for (size_t i = 0; i < p->n_rows * N_OUTPUTS; i++) {
-            const float *x = p->inputs + i / N_OUTPUTS * p->width;
+            const float *x = rounded + i / N_OUTPUTS * p->width;
             const float *w = p->weights + (slice * N_OUTPUTS + i % N_OUTPUTS) * p->width;
             double want = 0, size = 0;
             for (size_t k = 0; k < p->width; k++) want += (double)w[k] * x[k], size += fabs((double)w[k] * x[k]);
@@ -134,10 +152,11 @@ static void check_against_float64(problem *p) {
         }
         cria_free(out);
     }
+    cria_free(rounded);
 }
 
 TEST(the_portable_level_matches_float64) {
-    for_each_type(6, check_against_float64);
+    for_each_type(12, check_against_float64);
 }
 
 /* `product` takes rows, and must give the bits that `all` has for them, and nothing outside its panels. */
@@ -155,7 +174,6 @@ static void check_same_bits(cria_cpu_level level, const problem *p, cria_product
 
 static void check_levels(problem *p) {
     test_random random = {7};
-    for (size_t i = 2 * p->width; i < p->n_rows * p->width; i++) p->inputs[i] *= test_random_f32(&random);
     float *all = multiply(cria_level_portable, p, (cria_product){.n_rows = p->n_rows});
     EACH_LEVEL_HERE(level) {
         for (uint32_t row = 0; row < p->n_rows; row++) {
@@ -178,8 +196,6 @@ TEST(every_level_row_count_and_range_gives_the_same_bits) {
 
 /* Matrix units take 16 rows at a time. */
 static void check_blocks_of_rows(problem *p) {
-    test_random random = {8};
-    for (size_t i = 2 * p->width; i < p->n_rows * p->width; i++) p->inputs[i] *= test_random_f32(&random);
     float *all = multiply(cria_level_portable, p, (cria_product){.n_rows = p->n_rows});
     static const uint32_t picked[CRIA_AMX_ROWS] = {18, 1, 1, 6, 0, 17, 3, 9};
     EACH_LEVEL_HERE(level) {
@@ -245,28 +261,56 @@ TEST(zeros_tiny_numbers_and_infinities_stay_in_their_rows) {
     for_each_type(5, check_odd_inputs);
 }
 
-static void check_rounding(cria_cpu_level level, cria_input_format format, size_t block_len) {
-    enum { LEN = 5 * CRIA_INPUT_SPAN };
+static cria_input_format format_of(cria_type type) {
+    return cria_matrix_describe(&(cria_tensor){.type = type, .shape = {CRIA_INPUT_SPAN, 1, 1, 1}}).input;
+}
+
+static void check_rounding(cria_cpu_level level, cria_input_format format) {
+    enum { N_SPANS = 5, LEN = N_SPANS * CRIA_INPUT_SPAN };
     test_random random = {3};
     float values[LEN];
-    cria_input_run runs[LEN / CRIA_RUN_LEN];
-    for (size_t i = 0; i < LEN; i++) values[i] = ldexpf(test_random_f32(&random), (int)(i / 20 % 9));
-    cria_input_prepare(level, format, values, LEN, runs);
+    cria_input_span spans[N_SPANS];
+    for (size_t i = 0; i < LEN; i++) values[i] = ldexpf(test_random_f32(&random), (int)(i / 20 % 3));
+    cria_input_prepare(level, format, values, LEN, spans);
     for (size_t i = 0; i < LEN; i++) {
-        const cria_input_run *run = &runs[i / CRIA_RUN_LEN];
+        const cria_input_run *run = &spans[i / CRIA_INPUT_SPAN].runs[i % CRIA_INPUT_SPAN / CRIA_RUN_LEN];
+        const float *block = values + i - i % format.block_len;
+        const int8_t *pair = run->codes + i % CRIA_RUN_LEN / 2 * 2;
         float largest = 0, d = run->d;
-        for (size_t k = 0; k < block_len; k++) largest = fmaxf(largest, fabsf(values[i - i % block_len + k]));
-        double error = fabs(values[i] / (double)d - run->codes[i % CRIA_RUN_LEN]);
-        CHECK(d == largest / 127 && error < 0.5001, "%s, blocks of %zu, value %zu: scale %g, off by %g",
-              cria_cpu_level_name(level), block_len, i, d, error);
+        for (size_t k = 0; k < format.block_len; k++)
+            largest = fmaxf(largest, fmaxf(fabsf(block[k]), format.has_small_pairs * fabsf(block[k] + block[k ^ 1])));
+        double error = fabs(values[i] / (double)d - pair[i % 2]);
+        CHECK(d == largest / 127 && error < 0.5001 && (!format.has_small_pairs || abs(pair[0] + pair[1]) <= 128),
+              "%s, blocks of %d, value %zu: scale %g, off by %g", cria_cpu_level_name(level), format.block_len, i, d,
+              error);
     }
 }
 
 TEST(inputs_round_to_the_nearest_code) {
+    const cria_type types[] = {CRIA_TYPE_Q4_0, CRIA_TYPE_Q8_0, CRIA_TYPE_Q6_K, CRIA_TYPE_IQ4_XS};
+    EACH_LEVEL_HERE(level)
+    for (size_t i = 0; i < CRIA_COUNT(types); i++) check_rounding(level, format_of(types[i]));
+}
+
+/* Under one scale with 1000, every other value would round to 0. */
+static void check_outliers(problem *p) {
+    if (cria_input_is_float(p->matrix.input)) return;
+    test_random random = {4};
+    float *values = p->inputs, *rounded = allocate(p->width, sizeof(float));
+    for (size_t i = 0; i < p->width; i++) values[i] = test_random_f32(&random);
+    for (size_t i = 0; i < CRIA_MAX_OUTLIERS; i++) values[300 + 3 * i] = i % 2 ? 1000 : -1000;
+    values[p->width - 1] = p->width % CRIA_INPUT_SPAN ? 900 : 0;
     EACH_LEVEL_HERE(level) {
-        check_rounding(level, CRIA_INPUT_INT8_32, 32);
-        check_rounding(level, CRIA_INPUT_INT8_256, 256);
+        round_row(level, p->matrix.input, values, p->width, rounded);
+        for (size_t i = 0; i < p->width; i++)
+            CHECK(fabsf(rounded[i] - values[i]) <= (fabsf(values[i]) > 1 ? 0 : 1 / 127.0F), "%s on %s: %g became %g",
+                  p->name, cria_cpu_level_name(level), values[i], rounded[i]);
     }
+    cria_free(rounded);
+}
+
+TEST(outliers_stay_exact_and_do_not_coarsen_their_neighbours) {
+    for_each_type(1, check_outliers);
 }
 
 int main(void) {
@@ -278,6 +322,7 @@ int main(void) {
         cmocka_unit_test(rows_beyond_one_pass_get_the_bits_they_get_alone),
         cmocka_unit_test(gathered_rows_are_the_decoded_ones),
         cmocka_unit_test(inputs_round_to_the_nearest_code),
+        cmocka_unit_test(outliers_stay_exact_and_do_not_coarsen_their_neighbours),
         cmocka_unit_test(zeros_tiny_numbers_and_infinities_stay_in_their_rows),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

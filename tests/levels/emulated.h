@@ -44,6 +44,7 @@ INSTRUCTION(vpdpwssd, (emulated sum, emulated a, emulated b), u32,
             sum.u32[i] + a.i16[2 * i] * b.i16[2 * i] + a.i16[2 * i + 1] * b.i16[2 * i + 1])
 
 #define X86_FINISH(sum)
+#define X86_ADD_HALVES(sum, term) ((sum) = (reg_i32)((reg_u16)(sum) + (reg_u16)(term)))
 #define X86_VNNI(instruction, sum, a, b) ((sum) = (reg_i32)instruction(LANES(sum), LANES(a), LANES(b)))
 
 #if EMULATED_BITS == 512

@@ -56,14 +56,14 @@ static cria_instruction *share(cria_program *program, cria_instruction wanted,
 }
 
 static bool same_input_format(const cria_instruction *a, const cria_instruction *b) {
-    return a->weights.matrix->input == b->weights.matrix->input &&
+    return cria_input_formats_equal(a->weights.matrix->input, b->weights.matrix->input) &&
            a->weights.matrix->n_inputs == b->weights.matrix->n_inputs;
 }
 
 static cria_instruction *prepared_input(cria_program *program, const cria_instruction *product) {
     const cria_matrix *matrix = product->weights.matrix;
     cria_instruction *x = product->inputs[0];
-    if (matrix->input == CRIA_INPUT_F32) return x;
+    if (cria_input_is_float(matrix->input)) return x;
     size_t n_parts = x->width / matrix->n_inputs;
     return share(program,
                  (cria_instruction){.op = &cria_cpu_prepare_input,

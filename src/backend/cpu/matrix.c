@@ -21,11 +21,10 @@ bool cria_matrix_supports(cria_type type) {
 }
 
 cria_matrix cria_matrix_describe(const cria_tensor *tensor) {
-    size_t block_len = cria_type_describe(tensor->type)->block_len;
-    cria_input_format integers = block_len == CRIA_INPUT_SPAN ? CRIA_INPUT_INT8_256 : CRIA_INPUT_INT8_32;
+    bool is_float = cria_type_describe(tensor->type)->block_len == 1;
     return (cria_matrix){
         .type = tensor->type,
-        .input = block_len == 1 ? CRIA_INPUT_F32 : integers,
+        .input = is_float ? (cria_input_format){.block_len = 1} : cria_input_kernels_portable.format_for(tensor->type),
         .n_inputs = tensor->shape[0],
         .n_outputs = tensor->shape[1],
         .n_slices = tensor->shape[2] * tensor->shape[3],
@@ -44,11 +43,12 @@ size_t cria_matrix_scratch_bytes(const cria_matrix *matrix) {
 }
 
 size_t cria_input_bytes(cria_input_format format, size_t len) {
-    return format == CRIA_INPUT_F32 ? len * sizeof(float) : len / CRIA_RUN_LEN * sizeof(cria_input_run);
+    return cria_input_is_float(format) ? len * sizeof(float)
+                                       : cria_ceil_div(len, CRIA_INPUT_SPAN) * sizeof(cria_input_span);
 }
 
 void cria_input_prepare(cria_cpu_level level, cria_input_format format, const float *values, size_t len, void *out) {
-    if (format == CRIA_INPUT_F32)
+    if (cria_input_is_float(format))
         memmove(out, values, len * sizeof(float));
     else
         CRIA_KERNELS(cria_input_kernels, level)->quantise(format, values, len, out);
@@ -116,7 +116,7 @@ static void multiply_pass(const cria_product_kernel *kernel, const cria_product 
 
 static const cria_product_kernel *choose_kernel(cria_cpu_level level, const cria_product *product) {
     cria_type type = product->matrix->type;
-    if (product->matrix->input == CRIA_INPUT_F32) return &CRIA_KERNELS(cria_float_products, level)->of[type];
+    if (cria_input_is_float(product->matrix->input)) return &CRIA_KERNELS(cria_float_products, level)->of[type];
 #ifdef __x86_64__
     if (level == cria_level_amx && product->n_rows >= CRIA_AMX_ROWS) return &cria_amx_products.of[type];
 #endif

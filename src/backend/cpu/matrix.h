@@ -16,11 +16,21 @@ enum {
 };
 
 /* The form in which a product reads activations. Matrices with the same one can share their input. */
-typedef enum {
-    CRIA_INPUT_F32,      /* The floats themselves, so preparing them is optional. */
-    CRIA_INPUT_INT8_32,  /* Integers with a scale for each 32. */
-    CRIA_INPUT_INT8_256, /* Integers with a scale for each 256. */
+typedef struct {
+    uint16_t block_len; /* Integers that share a scale. 1 stands for the floats themselves, which need no preparing. */
+    uint8_t outlier_ratio; /* A value stays a float if it exceeds its row's mean magnitude so many times. */
+    uint8_t sum_factor;    /* Of the sums of codes, which then take the weights' bias away as they are. */
+    bool has_small_pairs;  /* Codes 2i and 2i + 1 add up to at most 128 in magnitude. */
 } cria_input_format;
+
+static inline bool cria_input_formats_equal(cria_input_format a, cria_input_format b) {
+    return a.block_len == b.block_len && a.outlier_ratio == b.outlier_ratio && a.sum_factor == b.sum_factor &&
+           a.has_small_pairs == b.has_small_pairs;
+}
+
+static inline bool cria_input_is_float(cria_input_format format) {
+    return format.block_len == 1;
+}
 
 typedef struct {
     cria_type type;
@@ -55,8 +65,7 @@ void cria_matrix_pack_part(const cria_matrix *matrix, const cria_tensor *tensor,
 /* The n_inputs weights of one output of slice 0, with the bits of cria_type_decode: a tied embedding. */
 void cria_matrix_gather(const cria_matrix *matrix, size_t output, float *out);
 
-/* The size of `len` prepared values, a multiple of 4. `len` is a matrix's n_inputs. A row may also be prepared in
- * pieces that begin at multiples of CRIA_INPUT_SPAN: the one from value i goes to byte cria_input_bytes(format, i). */
+/* The size of `len` prepared values, a multiple of 4. `len` is a matrix's n_inputs. */
 size_t cria_input_bytes(cria_input_format format, size_t len);
 /* `out` is aligned to 4 bytes. A value that is not finite makes every output of its row not finite. */
 void cria_input_prepare(cria_cpu_level level, cria_input_format format, const float *values, size_t len, void *out);

@@ -20,6 +20,7 @@ static void fill(workspace *w) {
     for (uint32_t i = 0; i < CRIA_COUNT(w->panel); i++) w->panel[i] = cria_noise(0, i) & 0xBFFF;
     for (uint32_t row = 0; row < N_ROWS; row++)
         for (uint32_t i = 0; i < N_INPUTS; i++) w->inputs[row][i] = (int16_t)cria_noise(row + 1, i) / 1e4F;
+    for (uint32_t row = 0; row < N_ROWS; row++) w->inputs[row][cria_noise(row, 0) % N_INPUTS] = 100; /* An outlier. */
 }
 
 static cria_matrix describe(cria_type type) {

@@ -2,7 +2,10 @@
  *
  * A quad is four neighbouring weights of one output, in the bytes of its lane. Products of quads with inputs in
  * [-127, 127] pile up in a partial sum, which is one 32-bit number if the level has DOT_PARTIAL_BITS of 32, and else
- * two of 16 bits, for the first and the last two bytes. Each dot_<isa>.h defines what dot_portable.h describes. */
+ * two of 16 bits, for the first and the last two bytes.
+ * x86 multiplies unsigned weights, and saturates a pair of products at 16 bits. So weights that fill their byte need
+ * inputs whose pairs add up to at most 128: 255 * 128 < 2^15.
+ * Each dot_<isa>.h defines what dot_portable.h describes. */
 #pragma once
 
 #include "backend/cpu/kernels/simd.h"
@@ -54,7 +57,17 @@ SIMD_INLINE reg_i32 partial_times(reg_i32 partial, unsigned factor) {
 
 /* Puts a scale of up to 16 bits into the form that add_scaled takes. */
 SIMD_INLINE reg_i32 multiplier(reg_i32 scale) {
-    return DOT_PARTIAL_BITS == 32 ? scale : (scale & 0xFFFF) | (reg_i32)((reg_u32)scale << 16);
+    if (DOT_PARTIAL_BITS == 32) return scale;
+    reg_u16 halves = (reg_u16)scale;
+#define TWICE(i) i, i, i + 2, i + 2, i + 4, i + 4, i + 6, i + 6
+#if defined(__AVX512F__)
+    return (reg_i32)__builtin_shufflevector(halves, halves, TWICE(0), TWICE(8), TWICE(16), TWICE(24));
+#elif defined(__AVX2__)
+    return (reg_i32)__builtin_shufflevector(halves, halves, TWICE(0), TWICE(8));
+#else
+    return (reg_i32)__builtin_shufflevector(halves, halves, TWICE(0));
+#endif
+#undef TWICE
 }
 
 /* sum + partial * scale, in 32 bits. */

@@ -9,31 +9,17 @@ SIMD_INLINE reg_i32 reg_dot(reg_i32 partial, reg_i32 weights, const int8_t *inpu
     return partial;
 }
 
-SIMD_INLINE reg_i32 reg_dot_signed(reg_i32 partial, reg_i32 weights, const int8_t *inputs, size_t quad) {
-    return reg_dot(partial, weights, inputs, quad);
-}
-
 SIMD_INLINE reg_i32 reg_dot_halves(reg_i32 sum, reg_i32 a, reg_i32 b) {
     X86_VNNI(vpdpwssd, sum, a, b);
     return sum;
 }
 #else
-enum { DOT_PARTIAL_BITS = 16, DOT_SIGNED_BIAS = 0 };
-
-SIMD_INLINE reg_i32 add_pairs(reg_i32 partial, __m256i unsigned_bytes, __m256i signed_bytes) {
-    partial = (reg_i32)_mm256_add_epi16((__m256i)partial, _mm256_maddubs_epi16(unsigned_bytes, signed_bytes));
-    X86_FINISH(partial);
-    return partial;
-}
+enum { DOT_PARTIAL_BITS = 16, DOT_SIGNED_BIAS = 128 };
 
 SIMD_INLINE reg_i32 reg_dot(reg_i32 partial, reg_i32 weights, const int8_t *inputs, size_t quad) {
-    return add_pairs(partial, (__m256i)weights, (__m256i)reg_splat_quad(inputs + 4 * quad));
-}
-
-/* The weights hand their signs to the inputs. Read as unsigned, the magnitude of -128 is right. */
-SIMD_INLINE reg_i32 reg_dot_signed(reg_i32 partial, reg_i32 weights, const int8_t *inputs, size_t quad) {
-    __m256i w = (__m256i)weights, x = (__m256i)reg_splat_quad(inputs + 4 * quad);
-    return add_pairs(partial, _mm256_abs_epi8(w), _mm256_sign_epi8(x, w));
+    __m256i pairs = _mm256_maddubs_epi16((__m256i)weights, (__m256i)reg_splat_quad(inputs + 4 * quad));
+    X86_ADD_HALVES(partial, pairs);
+    return partial;
 }
 
 SIMD_INLINE reg_i32 reg_dot_halves(reg_i32 sum, reg_i32 a, reg_i32 b) {

@@ -9,31 +9,17 @@ SIMD_INLINE reg_i32 reg_dot(reg_i32 partial, reg_i32 weights, const int8_t *inpu
     return partial;
 }
 
-SIMD_INLINE reg_i32 reg_dot_signed(reg_i32 partial, reg_i32 weights, const int8_t *inputs, size_t quad) {
-    return reg_dot(partial, weights, inputs, quad);
-}
-
 SIMD_INLINE reg_i32 reg_dot_halves(reg_i32 sum, reg_i32 a, reg_i32 b) {
     X86_VNNI(vpdpwssd, sum, a, b);
     return sum;
 }
 #else
-enum { DOT_PARTIAL_BITS = 16, DOT_SIGNED_BIAS = 0 };
-
-SIMD_INLINE reg_i32 add_pairs(reg_i32 partial, __m512i unsigned_bytes, __m512i signed_bytes) {
-    partial = (reg_i32)_mm512_add_epi16((__m512i)partial, _mm512_maddubs_epi16(unsigned_bytes, signed_bytes));
-    X86_FINISH(partial);
-    return partial;
-}
+enum { DOT_PARTIAL_BITS = 16, DOT_SIGNED_BIAS = 128 };
 
 SIMD_INLINE reg_i32 reg_dot(reg_i32 partial, reg_i32 weights, const int8_t *inputs, size_t quad) {
-    return add_pairs(partial, (__m512i)weights, (__m512i)reg_splat_quad(inputs + 4 * quad));
-}
-
-SIMD_INLINE reg_i32 reg_dot_signed(reg_i32 partial, reg_i32 weights, const int8_t *inputs, size_t quad) {
-    __m512i w = (__m512i)weights, x = (__m512i)reg_splat_quad(inputs + 4 * quad);
-    x = _mm512_mask_sub_epi8(x, _mm512_movepi8_mask(w), _mm512_setzero_si512(), x);
-    return add_pairs(partial, _mm512_abs_epi8(w), x);
+    __m512i pairs = _mm512_maddubs_epi16((__m512i)weights, (__m512i)reg_splat_quad(inputs + 4 * quad));
+    X86_ADD_HALVES(partial, pairs);
+    return partial;
 }
 
 SIMD_INLINE reg_i32 reg_dot_halves(reg_i32 sum, reg_i32 a, reg_i32 b) {

@@ -4,7 +4,7 @@
 enum { DOT_PARTIAL_BITS = 32, DOT_SIGNED_BIAS = 0 };
 
 /* One load of inputs serves four quads. The instruction wants its lane as a literal. */
-SIMD_INLINE reg_i32 reg_dot_signed(reg_i32 partial, reg_i32 weights, const int8_t *inputs, size_t quad) {
+SIMD_INLINE reg_i32 reg_dot(reg_i32 partial, reg_i32 weights, const int8_t *inputs, size_t quad) {
     int8x16_t four_quads = vld1q_s8(inputs + quad / 4 * 16);
     switch (quad % 4) {
     case 0: return vdotq_laneq_s32(partial, (int8x16_t)weights, four_quads, 0);
@@ -12,10 +12,6 @@ SIMD_INLINE reg_i32 reg_dot_signed(reg_i32 partial, reg_i32 weights, const int8_
     case 2: return vdotq_laneq_s32(partial, (int8x16_t)weights, four_quads, 2);
     default: return vdotq_laneq_s32(partial, (int8x16_t)weights, four_quads, 3);
     }
-}
-
-SIMD_INLINE reg_i32 reg_dot(reg_i32 partial, reg_i32 weights, const int8_t *inputs, size_t quad) {
-    return reg_dot_signed(partial, weights, inputs, quad);
 }
 
 SIMD_INLINE reg_i32 reg_dot_halves(reg_i32 sum, reg_i32 a, reg_i32 b) {
@@ -36,6 +32,11 @@ SIMD_INLINE reg_i32 reg_lookup(const int8_t *table, uint8_t bias, reg_i32 indice
 SIMD_INLINE void arrange_for_squares(reg_i32 quads[2]) {
     int32x4x2_t zipped = vzipq_s32(quads[0], quads[1]);
     quads[0] = zipped.val[0], quads[1] = zipped.val[1];
+}
+
+/* One of the two quads that were so arranged. */
+SIMD_INLINE reg_i32 quad_of_squares(const reg_i32 quads[2], size_t q) {
+    return q == 0 ? vuzp1q_s32(quads[0], quads[1]) : vuzp2q_s32(quads[0], quads[1]);
 }
 
 SIMD_INLINE reg_i32 reg_dot_square(reg_i32 square, reg_i32 weights, const int8_t *upper_row, const int8_t *lower_row,

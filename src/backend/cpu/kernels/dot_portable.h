@@ -3,7 +3,7 @@
 
 enum {
     DOT_PARTIAL_BITS = 16,
-    DOT_SIGNED_BIAS = 0, /* What reg_dot_signed wants added to each weight: 128 if it only multiplies unsigned ones. */
+    DOT_SIGNED_BIAS = 0, /* What reg_dot wants added to signed weights: 128 if it only multiplies unsigned ones. */
 };
 
 typedef int16_t reg_i16 __attribute__((vector_size(4 * REG_LANES)));
@@ -16,16 +16,12 @@ SIMD_INLINE reg_i16 odd_bytes(reg_i32 quads) {
     return (reg_i16)quads >> 8;
 }
 
-/* Adds the products of any weights with one quad of a run's 32 inputs to a partial sum. */
-SIMD_INLINE reg_i32 reg_dot_signed(reg_i32 partial, reg_i32 weights, const int8_t *inputs, size_t quad) {
+/* Adds the products of weights with one quad of a run's 32 inputs to a partial sum. Weights are from 0 to 127, or are
+ * any signed bytes plus DOT_SIGNED_BIAS. */
+SIMD_INLINE reg_i32 reg_dot(reg_i32 partial, reg_i32 weights, const int8_t *inputs, size_t quad) {
     reg_i32 x = reg_splat_quad(inputs + 4 * quad);
     reg_i16 pairs = even_bytes(weights) * even_bytes(x) + odd_bytes(weights) * odd_bytes(x);
     return (reg_i32)((reg_u16)partial + (reg_u16)pairs);
-}
-
-/* The same for weights from 0 to 127. */
-SIMD_INLINE reg_i32 reg_dot(reg_i32 partial, reg_i32 weights, const int8_t *inputs, size_t quad) {
-    return reg_dot_signed(partial, weights, inputs, quad);
 }
 
 /* Adds the products of both signed 16-bit halves to a 32-bit sum. */

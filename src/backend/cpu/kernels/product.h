@@ -9,6 +9,8 @@
 enum {
     CRIA_STRIP_ROWS = 16,
     CRIA_RUN_LEN = 32,
+    CRIA_SPAN_RUNS = CRIA_INPUT_SPAN / CRIA_RUN_LEN,
+    CRIA_MAX_OUTLIERS = 7,
     CRIA_UNPACKED_BYTES = 42 << 10,
     CRIA_STREAM_ROWS = 8, /* More would have to be split, and unpacking once for all of them costs less. */
     CRIA_AMX_ROWS = 16,
@@ -38,10 +40,24 @@ static inline __attribute__((always_inline)) size_t cria_q6_k_place(size_t offse
 typedef struct {
     int8_t codes[CRIA_RUN_LEN];
     float d;
-    /* Minus the sum of the first 16 codes, of the last 16 and of all, each as one lane of the level's partial sums. */
+    /* Minus the sum of the first 16 codes, of the last 16 and of all, times the format's sum_factor. Each is
+     * one lane of the level's partial sums. */
     int32_t minus_sum[3];
     int16_t minus_sum_pair[2]; /* The last of those for the run before and this one. Only odd runs need it. */
 } cria_input_run;
+
+/* Activations so large that a scale which fitted them would lose their neighbours. They stay floats, and have code 0.
+ */
+typedef struct {
+    float values[CRIA_MAX_OUTLIERS];
+    uint8_t columns[CRIA_MAX_OUTLIERS], len;
+} cria_outliers;
+
+/* 256 prepared activations. A row's last span is filled up with zeros. */
+typedef struct {
+    cria_outliers outliers;
+    cria_input_run runs[CRIA_SPAN_RUNS];
+} cria_input_span;
 
 /* Weights that are yet to be prefetched. */
 typedef struct {
@@ -75,7 +91,8 @@ typedef struct {
 } cria_float_products, cria_integer_products;
 
 typedef struct {
-    void (*quantise)(cria_input_format format, const float *values, size_t len, cria_input_run *out);
+    cria_input_format (*format_for)(cria_type quantised); /* The same at every level. */
+    void (*quantise)(cria_input_format format, const float *values, size_t len, cria_input_span *out);
 } cria_input_kernels;
 
 CRIA_DECLARE_KERNELS(cria_float_products);

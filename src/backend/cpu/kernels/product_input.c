@@ -1,18 +1,32 @@
-/* Quantises activations for the integer products: d = largest magnitude / 127, code = round(value * (127 / largest)).
+/* Quantises activations for the integer products. A few may be far larger than the rest, and are set aside first. Then
+ * d = largest magnitude / 127, and code = round(value * (127 / largest)).
  * Scales and codes are separate passes, because one run's steps all wait for each other. */
-#include "backend/cpu/kernels/dot.h"
-#include "backend/cpu/kernels/product.h"
+#include "backend/cpu/kernels/product_types.h"
 
 #include <math.h>
 
-enum { BATCH_LEN = VEC_LANES * CRIA_RUN_LEN }; /* A vector of scales. */
+/* Outliers cost time, so the coarser the weights, whose own error then hides that of the inputs, the fewer there are.
+ */
+static cria_input_format format_for(cria_type type) {
+#define RECIPE(type, name, block, block_runs, how, stream_rows) [CRIA_TYPE_##type] = &(how),
+    static const recipe *const recipes[CRIA_TYPE_COUNT] = {EACH_TYPE(RECIPE)};
+    const cria_type_info *info = cria_type_describe(type);
+    double weight_bits = 8.0 * (double)info->block_bytes / (double)info->block_len;
+    return (cria_input_format){.block_len = recipes[type]->nested ? CRIA_INPUT_SPAN : CRIA_RUN_LEN,
+                               .outlier_ratio = weight_bits >= 8  ? 8
+                                                : weight_bits > 5 ? 12
+                                                                  : 24,
+                               .sum_factor = (uint8_t)sum_factor(*recipes[type]),
+                               .has_small_pairs = recipes[type]->bias == SIGNED};
+}
 
-/* NaN if a value is not finite. */
-SIMD_INLINE float largest_magnitude(const float *values, size_t len) {
+/* NaN if a value is not finite. `with_pairs` counts the sum of values 2i and 2i + 1 as one more. */
+SIMD_INLINE float largest_magnitude(const float *values, size_t len, bool with_pairs) {
     vec largest = vec_zero(), poison = vec_zero();
     UNROLLED (i, len / VEC_LANES) {
         vec value = vec_load(values + i * VEC_LANES);
         largest = vec_max(vec_abs(value), largest);
+        if (with_pairs) largest = vec_max(vec_abs(vec_add(value, vec_swap_adjacent(value))), largest);
         poison = vec_add(poison, vec_sub(value, value));
     }
     return vmask_bits(vec_ne(poison, poison)) ? NAN : vec_largest(largest);
@@ -34,7 +48,8 @@ SIMD_INLINE void sum_codes(ivec first, ivec last, int32_t *lower, int32_t *upper
 }
 
 /* `previous_sum` is that of the run before. Returns this run's. */
-SIMD_INLINE int32_t write_run(const float *values, float d, float inverse, int32_t previous_sum, cria_input_run *out) {
+SIMD_INLINE int32_t write_run(const float *values, float d, float inverse, int32_t factor, int32_t previous_sum,
+                              cria_input_run *out) {
     ivec first = ivec_zero(), last = ivec_zero();
     if (inverse != 0) first = nearest_codes(values, inverse), last = nearest_codes(values + VEC_LANES, inverse);
     ivec_store_i8(out->codes, first);
@@ -45,35 +60,68 @@ SIMD_INLINE int32_t write_run(const float *values, float d, float inverse, int32
     sum_codes(first, last, &lower, &upper);
     int32_t lower_first = (int16_t)lower, lower_last = (lower - lower_first) >> 16;
     int32_t upper_first = (int16_t)upper, upper_last = (upper - upper_first) >> 16;
-    out->minus_sum[0] = partial_of(-lower_first, -upper_first);
-    out->minus_sum[1] = partial_of(-lower_last, -upper_last);
-    out->minus_sum[2] = partial_of(-lower_first - lower_last, -upper_first - upper_last);
+    out->minus_sum[0] = partial_of(-factor * lower_first, -factor * upper_first);
+    out->minus_sum[1] = partial_of(-factor * lower_last, -factor * upper_last);
+    out->minus_sum[2] = partial_of(-factor * (lower_first + lower_last), -factor * (upper_first + upper_last));
     int32_t sum = lower_first + lower_last + upper_first + upper_last;
     out->minus_sum_pair[0] = (int16_t)-previous_sum, out->minus_sum_pair[1] = (int16_t)-sum;
     return sum;
 }
 
-SIMD_INLINE void quantise_batch(const float *values, size_t len, size_t block_len, cria_input_run *out) {
+/* A pair that adds up to 127 steps has codes that add up to 128 at most. */
+SIMD_INLINE void write_runs(const float *values, size_t block_len, cria_input_format format, cria_input_run *out) {
     float d[VEC_LANES] = {0}, inverse[VEC_LANES];
-    for (size_t b = 0; b < len / block_len; b++) d[b] = largest_magnitude(values + b * block_len, block_len);
+    for (size_t b = 0; b < CRIA_INPUT_SPAN / block_len; b++)
+        d[b] = largest_magnitude(values + b * block_len, block_len, format.has_small_pairs);
     /* The codes are zero where the inverse could overflow, and where a NaN lives on in d. */
     vec largest = vec_load(d);
     vmask usable = vec_gt(largest, vec_splat(0x1p-120F));
     vec_store(inverse, vec_select(usable, vec_div(vec_splat(127), largest), vec_zero()));
     vec_store(d, vec_div(largest, vec_splat(127)));
     int32_t sum = 0;
-    for (size_t i = 0; i < len; i += CRIA_RUN_LEN)
-        sum = write_run(values + i, d[i / block_len], inverse[i / block_len], sum, out++);
+    for (size_t i = 0; i < CRIA_INPUT_SPAN; i += CRIA_RUN_LEN)
+        sum = write_run(values + i, d[i / block_len], inverse[i / block_len], format.sum_factor, sum, out++);
 }
 
-static void quantise(cria_input_format format, const float *values, size_t len, cria_input_run *out) {
-    for (size_t i = 0; i < len; i += BATCH_LEN) {
-        size_t n = cria_min(BATCH_LEN, len - i);
-        if (format == CRIA_INPUT_INT8_256)
-            quantise_batch(values + i, n, CRIA_INPUT_SPAN, out + i / CRIA_RUN_LEN);
-        else
-            quantise_batch(values + i, n, CRIA_RUN_LEN, out + i / CRIA_RUN_LEN);
+SIMD_INLINE float mean_magnitude(const float *values, size_t len) {
+    vec sum = vec_zero();
+    for (size_t i = 0; i < len; i += VEC_LANES) sum = vec_add(sum, vec_abs(vec_load(values + i)));
+    return vec_sum(sum) / (float)len;
+}
+
+/* The first of that size. There is one. */
+SIMD_INLINE size_t find_magnitude(const float *values, float magnitude) {
+    for (size_t i = 0;; i += VEC_LANES) {
+        uint32_t found = vmask_bits(vec_ge(vec_abs(vec_load(values + i)), vec_splat(magnitude)));
+        if (found) return i + (size_t)__builtin_ctz(found);
     }
 }
 
-const cria_input_kernels CRIA_THIS_LEVEL(cria_input_kernels) = {quantise};
+/* Moves a span's values that are above the limit to the list, the largest first, while it has room. */
+SIMD_INLINE void take_outliers(float *values, float limit, cria_outliers *out) {
+    *out = (cria_outliers){0};
+    for (; out->len < CRIA_MAX_OUTLIERS; out->len++) {
+        float largest = largest_magnitude(values, CRIA_INPUT_SPAN, false);
+        if (!(largest > limit)) return;
+        size_t column = find_magnitude(values, largest);
+        out->columns[out->len] = (uint8_t)column;
+        out->values[out->len] = values[column];
+        values[column] = 0;
+    }
+}
+
+static void quantise(cria_input_format format, const float *values, size_t len, cria_input_span *out) {
+    float limit = (float)format.outlier_ratio * mean_magnitude(values, len);
+    for (size_t i = 0; i < len; i += CRIA_INPUT_SPAN, out++) {
+        float span[CRIA_INPUT_SPAN];
+        for (size_t k = 0; k < CRIA_INPUT_SPAN; k += VEC_LANES)
+            vec_store(span + k, i + k < len ? vec_load(values + i + k) : vec_zero());
+        take_outliers(span, limit, &out->outliers);
+        if (format.block_len == CRIA_INPUT_SPAN)
+            write_runs(span, CRIA_INPUT_SPAN, format, out->runs);
+        else
+            write_runs(span, CRIA_RUN_LEN, format, out->runs);
+    }
+}
+
+const cria_input_kernels CRIA_THIS_LEVEL(cria_input_kernels) = {format_for, quantise};

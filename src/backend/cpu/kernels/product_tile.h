@@ -42,7 +42,9 @@ SIMD_INLINE strip strip_at(const uint8_t *panel, size_t block_bytes, size_t bloc
 }
 
 SIMD_INLINE const void *field_at(strip s, size_t offset, size_t field_bytes) {
-    return s.start + CRIA_STRIP_ROWS * offset + s.first_row * field_bytes;
+    const uint8_t *first = s.start + s.first_row * field_bytes;
+    __asm__("" : "+r"(first)); /* Or gcc would add each offset to the start, in an instruction of its own. */
+    return first + CRIA_STRIP_ROWS * offset;
 }
 
 /* A tile of a chunk. */
@@ -86,6 +88,7 @@ SIMD_INLINE void for_each_tile(cria_chunk *whole, size_t row, tile_shape shape, 
     size_t n_bytes = chunk.next.at < chunk.next.end ? (size_t)(chunk.next.end - chunk.next.at) : 0;
     size_t step_bytes =
         cria_ceil_div(n_bytes * shape.n_rows, (chunk.n_rows - row) * (PANEL_REGS / shape.n_regs) * n_steps);
+    step_bytes = cria_max(step_bytes, CRIA_CACHE_LINE); /* Less would ask for each line many times. */
     for (; row + shape.n_rows <= chunk.n_rows; row += shape.n_rows)
         for (size_t reg = 0; reg < PANEL_REGS; reg += shape.n_regs)
             multiply(context, &chunk, (tile){shape, reg, row, step_bytes});

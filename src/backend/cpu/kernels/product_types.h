@@ -2,11 +2,11 @@
  */
 #pragma once
 
-#include "backend/cpu/kernels/recipe.h"
+#include "backend/cpu/kernels/outliers.h"
 #include "backend/cpu/kernels/unpack_grids.h"
 
 enum {
-    CHUNK_RUNS = CRIA_INPUT_SPAN / CRIA_RUN_LEN,
+    CHUNK_RUNS = CRIA_SPAN_RUNS,
     /* A nested type keeps three sums for each row of a group. On Zen 3, tiles are quicker than a second group. */
     NESTED_GROUP_ROWS = 5,
     NESTED_STREAM_ROWS = REG_COUNT > 16 ? (int)CRIA_STREAM_ROWS : NESTED_GROUP_ROWS,
@@ -56,6 +56,7 @@ EACH_RECIPE(DEFINE_RECIPE)
     X(IQ3_XXS, iq3_xxs, iq3_xxs, 8, nested_signed_8, 1)                                                                \
     X(IQ3_S, iq3_s, iq3_s, 8, nested_centred_5, 1)
 
-SIMD_INLINE const cria_input_run *inputs_of(const cria_chunk *chunk, size_t row) {
-    return (const cria_input_run *)chunk->rows[row] + chunk->first / CRIA_RUN_LEN;
+/* The span of a row at which the chunk begins. */
+SIMD_INLINE const cria_input_span *inputs_of(const cria_chunk *chunk, size_t row) {
+    return (const cria_input_span *)chunk->rows[row] + chunk->first / CRIA_INPUT_SPAN;
 }

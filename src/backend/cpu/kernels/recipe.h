@@ -44,10 +44,18 @@ SIMD_INLINE reg_i32 scale_of(recipe how, const reg_i32 *scale) {
     return how.nested ? *scale : multiplier(reg_splat(1));
 }
 
+SIMD_INLINE unsigned bias_of(recipe how) {
+    return how.bias == SIGNED ? DOT_SIGNED_BIAS : how.bias;
+}
+
+/* What the inputs' sums come multiplied by. The bias of signed weights differs between levels, so it is not in it. */
+SIMD_INLINE unsigned sum_factor(recipe how) {
+    return how.bias == 0 || how.bias == SIGNED ? 1 : how.bias;
+}
+
 /* Starting at -bias * sum(inputs) removes the bias. */
 SIMD_INLINE reg_i32 empty_partial(recipe how, const cria_input_run *inputs, size_t group) {
-    unsigned bias = how.bias == SIGNED ? DOT_SIGNED_BIAS : how.bias;
-    return bias ? partial_times(minus_sum(how, inputs, group), bias) : reg_splat(0);
+    return bias_of(how) ? partial_times(minus_sum(how, inputs, group), bias_of(how) / sum_factor(how)) : reg_splat(0);
 }
 
 #if DOT_HAS_SQUARES
@@ -71,6 +79,26 @@ SIMD_INLINE void add_squares(recipe how, tile_shape shape, const weight_run *w, 
 }
 #endif
 
+/* add_dots, where a partial sum holds only one quad, and so has no room to take the bias away. */
+SIMD_INLINE void add_single_quads(recipe how, tile_shape shape, const weight_run *w, input_rows x, size_t j,
+                                  size_t group, integers sums) {
+    size_t n_quads = RUN_QUADS / how.n_groups;
+    EACH_OF_TILE (shape, r, t) {
+        reg_i32 scaled_bias = partial_times(scale_of(how, &w[r].scale[group]), bias_of(how));
+        sums[r][t] = add_scaled(sums[r][t], minus_sum(how, x[t] + j, group), scaled_bias);
+    }
+    UNROLLED (step, n_quads) {
+        size_t q = group * n_quads + step;
+        reg_i32 codes[TILE_REGS], partials[TILE_REGS];
+        UNROLLED (r, shape.n_regs) codes[r] = shape.n_regs > 1 ? reg_hold(w[r].codes[q]) : w[r].codes[q];
+        UNROLLED (t, shape.n_rows) {
+            UNROLLED (r, shape.n_regs) partials[r] = reg_dot(reg_splat(0), codes[r], x[t][j].codes, q);
+            UNROLLED (r, shape.n_regs)
+                sums[r][t] = add_scaled(sums[r][t], partials[r], scale_of(how, &w[r].scale[group]));
+        }
+    }
+}
+
 /* Adds scale * dot(codes - bias, inputs) for one group of run j. */
 SIMD_INLINE void add_dots(recipe how, tile_shape shape, const weight_run *w, input_rows x, size_t j, size_t group,
                           integers sums) {
@@ -80,6 +108,10 @@ SIMD_INLINE void add_dots(recipe how, tile_shape shape, const weight_run *w, inp
         return;
     }
 #endif
+    if (how.bias == SIGNED && DOT_SIGNED_BIAS != 0 && DOT_PARTIAL_BITS == 16) {
+        add_single_quads(how, shape, w, x, j, group, sums);
+        return;
+    }
     size_t n_quads = RUN_QUADS / how.n_groups, capacity = cria_min(n_quads, partial_capacity(how.largest));
     integers partials;
     UNROLLED (step, n_quads) {
@@ -88,8 +120,7 @@ SIMD_INLINE void add_dots(recipe how, tile_shape shape, const weight_run *w, inp
         UNROLLED (r, shape.n_regs) codes[r] = shape.n_regs > 1 ? reg_hold(w[r].codes[q]) : w[r].codes[q];
         EACH_OF_TILE (shape, r, t) {
             if (step % capacity == 0) partials[r][t] = empty_partial(how, x[t] + j, group);
-            partials[r][t] = how.bias == SIGNED ? reg_dot_signed(partials[r][t], codes[r], x[t][j].codes, q)
-                                                : reg_dot(partials[r][t], codes[r], x[t][j].codes, q);
+            partials[r][t] = reg_dot(partials[r][t], codes[r], x[t][j].codes, q);
             if ((step + 1) % capacity == 0)
                 sums[r][t] = add_scaled(sums[r][t], partials[r][t], scale_of(how, &w[r].scale[group]));
         }
@@ -99,6 +130,11 @@ SIMD_INLINE void add_dots(recipe how, tile_shape shape, const weight_run *w, inp
 /* Two runs' minima fit one multiplication, which the second run makes. */
 SIMD_INLINE bool pairs_minima(recipe how) {
     return how.nested && how.n_groups == 1;
+}
+
+/* From a run as its type unpacked it, in the form that add_minima takes. */
+SIMD_INLINE reg_i32 minimum_of(recipe how, const weight_run *run, size_t group) {
+    return pairs_minima(how) ? run->min[group] : multiplier(run->min[group]);
 }
 
 /* Adds -min * sum(inputs) for each group of run j. */
@@ -141,9 +177,16 @@ SIMD_INLINE void unpack_run(recipe how, unpacker unpack, strip s, size_t j, weig
     UNROLLED (q, RUN_QUADS) out->codes[q] = run.codes[q];
     UNROLLED (group, how.n_groups) {
         if (how.nested) out->scale[group] = multiplier(run.scale[group]);
-        if (how.nested && how.has_minima)
-            out->min[group] = pairs_minima(how) ? run.min[group] : multiplier(run.min[group]);
+        if (how.nested && how.has_minima) out->min[group] = minimum_of(how, &run, group);
         if (!how.nested || j + group == 0) out->d[group] = run.d[group];
     }
     if (how.has_minima && j == 0) out->dmin = run.dmin;
+}
+
+/* Quad q of the codes that unpack_run wrote. */
+SIMD_INLINE reg_i32 quad_of(__attribute__((unused)) recipe how, const reg_i32 *codes, size_t q) {
+#if DOT_HAS_SQUARES
+    if (how.by_squares) return quad_of_squares(codes + q / 2 * 2, q % 2);
+#endif
+    return codes[q];
 }

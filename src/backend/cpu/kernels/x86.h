@@ -7,6 +7,13 @@
 /* Stops the compiler from reordering a tile's additions, which takes more registers than exist. */
 #define X86_FINISH(sum) __asm__("" : "+v"(sum))
 
+/* Adds 16-bit halves in the sum's own register. Otherwise gcc copies most sums as it adds to them. */
+#define X86_ADD_HALVES(sum, term)                                                                                      \
+    if (__builtin_constant_p((sum)[0]) && (sum)[0] == 0)                                                               \
+        (sum) = (reg_i32)(term);                                                                                       \
+    else                                                                                                               \
+        __asm__("vpaddw %1, %0, %0" : "+v"(sum) : "v"(term))
+
 /* vpdpbusd or vpdpwssd. gcc 12 copies the sum before and after their intrinsics. */
 #ifdef __AVX512F__
 #define X86_VNNI(instruction, sum, a, b) __asm__(#instruction " %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))

@@ -73,7 +73,7 @@ static void count_product(const char *kind, const cria_matrix *matrix, size_t n_
                           cria_profile_line *line) {
     snprintf(line->name, sizeof line->name, "%s %s", kind, cria_type_describe(matrix->type)->name);
     line->n_bytes += (double)(n_slices * matrix->n_panels * matrix->panel_bytes);
-    *(matrix->input == CRIA_INPUT_F32 ? &line->n_float_products : &line->n_integer_products) +=
+    *(cria_input_is_float(matrix->input) ? &line->n_float_products : &line->n_integer_products) +=
         (double)(n_rows * matrix->n_inputs * matrix->n_outputs);
 }
 

@@ -154,7 +154,7 @@ SIMD_INLINE reg_f32 fold_row(recipe how, const unpacked_strip *w, const cria_inp
 /* Tiles want evenly spaced rows, with nothing between their runs. Rows past the end are computed and dropped. */
 static void gather_inputs(const cria_chunk *chunk, size_t first_row, block_inputs out) {
     for (size_t t = 0; t < BLOCK_ROWS; t++) {
-        const cria_input_run *inputs = inputs_of(chunk, cria_min(first_row + t, chunk->n_rows - 1));
+        const cria_input_run *inputs = inputs_of(chunk, cria_min(first_row + t, chunk->n_rows - 1))->runs;
         for (size_t j = 0; j < chunk->len / CRIA_RUN_LEN; j++)
             memcpy(out[t] + j * CRIA_RUN_LEN, inputs[j].codes, CRIA_RUN_LEN);
     }
@@ -181,7 +181,8 @@ SIMD_INLINE void multiply(recipe how, cria_chunk chunk) {
                 tile_floats totals;
                 look_ahead(&chunk.next, lookahead_bytes);
                 load_totals(&chunk, at, totals);
-                totals[0][0] = fold_row(how, &strips[reg], inputs_of(&chunk, at.row), n_runs, sums, t, totals[0][0]);
+                totals[0][0] =
+                    fold_row(how, &strips[reg], inputs_of(&chunk, at.row)->runs, n_runs, sums, t, totals[0][0]);
                 store_totals(&chunk, at, totals);
             }
         }
@@ -189,18 +190,32 @@ SIMD_INLINE void multiply(recipe how, cria_chunk chunk) {
     _tile_release();
 }
 
+/* Tiles have taken the weights apart, so outliers read them from the panel. */
+static void add_all_outliers(const cria_chunk *chunk, outlier_adder add_outlier) {
+    for (size_t row = 0; row < chunk->n_rows; row++) {
+        const cria_outliers *list = &inputs_of(chunk, row)->outliers;
+        for (size_t i = 0; i < list->len; i++)
+            add_outlier(chunk->weights, list->columns[i], list->values[i], chunk->after + row * chunk->after_stride);
+    }
+}
+
 #define MULTIPLY(name, ...)                                                                                            \
-    static void multiply_##name(const cria_chunk *chunk) {                                                             \
+    static void multiply_runs_##name(const cria_chunk *chunk) {                                                        \
         multiply(name, *chunk);                                                                                        \
     }
 EACH_RECIPE(MULTIPLY)
 
-#define UNPACK(type, name, block, block_runs, how, stream_rows)                                                        \
+#define FUNCTIONS(type, name, block, block_runs, how, stream_rows)                                                     \
     static void unpack_chunk_##name(cria_chunk *chunk) {                                                               \
         unpack_chunk(how, unpack_##name, block_runs, sizeof(cria_block_##block), chunk);                               \
+    }                                                                                                                  \
+    OUTLIER_ADDER(name, block, block_runs, how)                                                                        \
+    static void multiply_##name(const cria_chunk *chunk) {                                                             \
+        multiply_runs_##how(chunk);                                                                                    \
+        add_all_outliers(chunk, add_outlier_##name);                                                                   \
     }
-EACH_TYPE(UNPACK)
+EACH_TYPE(FUNCTIONS)
 
 #define ENTRY(type, name, block, block_runs, how, stream_rows)                                                         \
-    [CRIA_TYPE_##type] = {CRIA_INPUT_SPAN, unpack_chunk_##name, multiply_##how, NULL, 0},
+    [CRIA_TYPE_##type] = {CRIA_INPUT_SPAN, unpack_chunk_##name, multiply_##name, NULL, 0},
 const cria_integer_products cria_amx_products = {{EACH_TYPE(ENTRY)}};
