@@ -316,7 +316,7 @@ typedef struct cria_engine_options {
     bool kv_unified;          /* True: a sequence may use all of n_ctx. False: only its share, n_ctx / n_sequences. */
     uint32_t n_ubatch;        /* The most rows in one step. */
     uint32_t n_threads;       /* 0: one per physical core, but for very slow ones. */
-    const char *cache_type_k; /* "f32", "f16" or "q8_0". */
+    const char *cache_type_k; /* "i16" (which a GPU holds as f16), "f16", "f32" or "q8_0". */
     const char *cache_type_v;
     uint32_t n_checkpoints; /* Saved states that let a recurrent model reuse a prefix. */
 

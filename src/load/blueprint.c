@@ -20,8 +20,8 @@ void cria_engine_options_init(cria_engine_options *options, size_t size) {
         .n_sequences = 4,
         .kv_unified = true,
         .n_ubatch = 512,
-        .cache_type_k = "f16",
-        .cache_type_v = "f16",
+        .cache_type_k = "i16",
+        .cache_type_v = "i16",
         .n_checkpoints = 8,
         .n_draft_max = CRIA_UNLIMITED,
     };
@@ -35,11 +35,13 @@ static cria_status check_range(const char *name, uint32_t value, uint32_t low, u
 }
 
 static cria_status find_cache_type(const char *name, cria_type *out, cria_error *err) {
-    *out = CRIA_TYPE_F16;
-    if (!name ||
-        (cria_type_find(name, out) && (*out == CRIA_TYPE_F32 || *out == CRIA_TYPE_F16 || *out == CRIA_TYPE_Q8_0)))
-        return CRIA_OK;
-    return cria_fail(err, CRIA_ERR_UNSUPPORTED, "the cache type \"%s\" is not supported; use f32, f16 or q8_0", name);
+    static const cria_type types[] = {CRIA_TYPE_I16, CRIA_TYPE_F16, CRIA_TYPE_F32, CRIA_TYPE_Q8_0};
+    *out = types[0];
+    if (!name) return CRIA_OK;
+    for (size_t i = 0; i < CRIA_COUNT(types); i++)
+        if (cria_type_find(name, out) && *out == types[i]) return CRIA_OK;
+    return cria_fail(err, CRIA_ERR_UNSUPPORTED, "the cache type \"%s\" is not supported; use i16, f16, f32 or q8_0",
+                     name);
 }
 
 static cria_status check_options(const cria_engine_options *options, cria_executor_options *executor, cria_error *err) {

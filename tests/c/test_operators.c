@@ -217,20 +217,27 @@ typedef struct {
     size_t n_heads, n_cache_heads, d_key, d_value, len, window;
     size_t longest_span;
     bool has_sinks, is_encoder;
+    bool is_even; /* All numbers are nearly 1, which makes sums of integers as large as they can be. */
 } attention_case;
+
+static cria_value attention_input(test_graph *t, attention_case shape, size_t width) {
+    return shape.is_even ? cria_affine(t->g, test_input(t, width), 1e-5F, 1) : test_input(t, width);
+}
 
 static void check_attention(attention_case shape, cria_type key_type, cria_type value_type) {
     test_graph t = test_graph_begin(shape.len + key_type);
-    cria_value cache =
-        cria_cache_store(t.g, test_input(&t, shape.n_cache_heads * shape.d_key),
-                         test_input(&t, shape.n_cache_heads * shape.d_value), shape.n_cache_heads, shape.window);
+    cria_value cache = cria_cache_store(t.g, attention_input(&t, shape, shape.n_cache_heads * shape.d_key),
+                                        attention_input(&t, shape, shape.n_cache_heads * shape.d_value),
+                                        shape.n_cache_heads, shape.window);
     cria_attention_options options = {8 / sqrtf((float)shape.d_key),
                                       .sinks = shape.has_sinks ? test_tensor(&t, CRIA_TYPE_F32, 8, shape.n_heads, 1, 1)
                                                                : NULL};
     t.g->is_encoder = shape.is_encoder;
-    cria_value heads = cria_attention(t.g, test_input(&t, shape.n_heads * shape.d_key), cache, options);
+    cria_value heads = cria_attention(t.g, attention_input(&t, shape, shape.n_heads * shape.d_key), cache, options);
+    /* The reference rounds to halves and bytes as the cache does, but takes I16 for exact. */
+    double tolerance = key_type == CRIA_TYPE_I16 || value_type == CRIA_TYPE_I16 ? 1e-3 : 1e-5;
     check_graph(&t, heads,
-                (graph_check_options){shape.name, shape.len, key_type, value_type, 1e-5, shape.longest_span});
+                (graph_check_options){shape.name, shape.len, key_type, value_type, tolerance, shape.longest_span});
 }
 
 TEST(attention_is_computed) {
@@ -245,13 +252,16 @@ TEST(attention_is_computed) {
         {"a window narrower than a tile", 1, 1, 8, 20, 300, .window = 3},
         {"a window across spans, and sinks", 6, 2, 8, 12, 560, .window = 270, .has_sinks = true},
         {"an encoder", 2, 2, 32, 32, 270, .is_encoder = true},
+        {"the largest sums", 2, 1, 16, 16, 270, .is_even = true},
         {"short spans", 4, 2, 8, 8, 280, .longest_span = 5},
         {"spans wider than the window", 2, 1, 8, 8, 300, .window = 20, .longest_span = 90},
     };
     for (size_t i = 0; i < CRIA_COUNT(cases); i++) {
         check_attention(cases[i], CRIA_TYPE_F32, CRIA_TYPE_F32);
+        check_attention(cases[i], CRIA_TYPE_I16, CRIA_TYPE_I16);
         check_attention(cases[i], CRIA_TYPE_F16, CRIA_TYPE_Q8_0);
         check_attention(cases[i], CRIA_TYPE_Q8_0, CRIA_TYPE_F16);
+        check_attention(cases[i], i % 2 ? CRIA_TYPE_I16 : CRIA_TYPE_F16, i % 2 ? CRIA_TYPE_Q8_0 : CRIA_TYPE_I16);
     }
 }
 

@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 enum { N_JOBS = 12, N_CTX = 320, MAX_PROMPT = 190, MAX_DRAFT = 5 };
-static const char *const CACHE_TYPES[] = {"f16", "q8_0", "f32"};
+static const char *const CACHE_TYPES[] = {"i16", "q8_0", "f16", "f32"};
 
 typedef struct {
     cria_token prompt[MAX_PROMPT];

@@ -1,10 +1,10 @@
 #include "backend/cpu/pages.h"
 
-#include "base/span.h"
-
 static size_t features_bytes(cria_type type, size_t n_features) {
+    if (type == CRIA_TYPE_I16)
+        return CRIA_PAGE_LEN * (cria_n_pairs(n_features) * sizeof(cria_short_pair) + sizeof(float));
     if (type != CRIA_TYPE_Q8_0) return CRIA_PAGE_LEN * cria_type_bytes(type, n_features);
-    return CRIA_PAGE_LEN * (n_features + cria_ceil_div(n_features, CRIA_CACHE_BLOCK_LEN) * sizeof(uint16_t));
+    return CRIA_PAGE_LEN * (n_features + cria_n_cache_blocks(n_features) * sizeof(uint16_t));
 }
 
 cria_layer_layout cria_cpu_page_add_layer(size_t page_bytes[CRIA_POOL_COUNT], cria_cache_layer layer,

@@ -4,13 +4,36 @@
  *     keys    [d_key][position]           so that a vector of scores has a position in each lane
  *     values  [position][value_stride]    so that a vector of results has a feature in each lane
  * In Q8_0 these are bytes, and each is followed by f16 scales, one for each 32 features of one position:
- * [block][position] for keys and [position][block] for values. */
+ * [block][position] for keys and [position][block] for values.
+ *
+ * In I16 a lane holds two neighbouring terms of its sum, and each vector of lanes is read from start to end:
+ *     keys    [position / 16][feature / 2][position % 16]
+ *     values  [feature / 16][position / 2][feature % 16]
+ * Each is followed by a float step for every position. */
 #pragma once
 
+#include "base/span.h"
 #include "graph/batch.h"
 #include "graph/graph.h"
 
 enum { CRIA_CACHE_BLOCK_LEN = 32 };
+
+static inline size_t cria_n_cache_blocks(size_t n_features) {
+    return cria_ceil_div(n_features, CRIA_CACHE_BLOCK_LEN);
+}
+
+typedef struct {
+    int16_t codes[2];
+} cria_short_pair;
+
+/* Features in I16 are filled up with zeros to whole vectors. */
+static inline size_t cria_n_pairs(size_t n_features) {
+    return cria_round_up(n_features, 16) / 2;
+}
+
+static inline float *cria_short_steps(uint8_t *keys_or_values, size_t n_features) {
+    return (float *)(keys_or_values + CRIA_PAGE_LEN * cria_n_pairs(n_features) * sizeof(cria_short_pair));
+}
 
 typedef struct {
     cria_page_pool pool;
@@ -24,3 +47,19 @@ typedef struct {
 /* Puts a layer at the end of its pool's page, whose size grows by it. */
 cria_layer_layout cria_cpu_page_add_layer(size_t page_bytes[CRIA_POOL_COUNT], cria_cache_layer layer,
                                           cria_type key_type, cria_type value_type);
+
+/* One cache head of one sequence. */
+typedef struct {
+    const cria_layer_layout *layout;
+    uint8_t *in_first_page; /* Where the head lies in page 0 of the pool. */
+    size_t page_bytes;
+    const uint32_t *pages;
+} cria_cache_head;
+
+static inline uint8_t *cria_keys_at(const cria_cache_head *head, size_t position) {
+    return head->in_first_page + head->pages[position / CRIA_PAGE_LEN] * head->page_bytes;
+}
+
+static inline uint8_t *cria_values_at(const cria_cache_head *head, size_t position) {
+    return cria_keys_at(head, position) + head->layout->key_bytes;
+}

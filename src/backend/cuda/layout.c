@@ -146,6 +146,7 @@ void cria_cuda_pack_part(const cria_cuda_packing *packing, size_t part, void *sc
 /* ---- Pages ---- */
 
 static cria_cuda_plane add_plane(size_t *head_bytes, cria_type type, size_t len) {
+    if (type == CRIA_TYPE_I16) type = CRIA_TYPE_F16; /* Tensor cores have no 16-bit integers. */
     cria_cuda_plane plane = {type, (int)len, (int)cria_ceil_div(len, CRIA_CUDA_CHUNK_LEN), *head_bytes};
     *head_bytes += CRIA_PAGE_LEN * cria_type_bytes(type, cria_round_up(len, CRIA_CUDA_CHUNK_LEN));
     return plane;

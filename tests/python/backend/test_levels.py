@@ -39,7 +39,7 @@ def test_kernels(level, program):
 
 @pytest.mark.parametrize("name", GENERATORS)
 def test_every_architecture(tmp_path, name):
-    assert_same_logits(["i8mm", "avx512"], write_folder(name, tmp_path), "f16", 40)
+    assert_same_logits(["i8mm", "avx512"], write_folder(name, tmp_path), "i16", 40)
 
 
 @pytest.mark.parametrize("mix", ["F16", "Q8_0", "Q4_0", "Q4_K_M", "Q5_K_M"])

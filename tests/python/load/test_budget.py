@@ -19,7 +19,7 @@ def write(name, folder):
     return pair["target"], [pair["spec_type"], *filter(None, [pair.get("drafter")])]
 
 
-def foretold_and_taken(model, drafter=(), ngl=0, ncmoe=0, n_ctx=4096, n_ubatch=512, cache="f16", env=None):
+def foretold_and_taken(model, drafter=(), ngl=0, ncmoe=0, n_ctx=4096, n_ubatch=512, cache="i16", env=None):
     lines = tool("budget_check", model, ngl, ncmoe, n_ctx, n_ubatch, cache, *drafter, env=env).stdout.decode()
     return {device: (int(foretold), int(taken)) for device, foretold, taken in map(str.split, lines.splitlines())}
 

@@ -38,6 +38,20 @@ def test_smollm2_matches_the_recorded_probabilities(smol):
     assert mean_kl(with_the_rest(recorded["logprobs"].astype(float)), with_the_rest(got)) <= 2e-5
 
 
+def test_outliers_do_not_spoil_a_quantised_model(smol, tmp_path):
+    """With its outliers rounded like the rest, this is 4.6e-3, and with them set aside 1.8e-3."""
+    model, tokens = convert(smol, tmp_path / "model.gguf", "Q8_0"), gpl_tokens(smol, 128)
+    divergence = mean_kl(logits(model, "--quant", "F32", tokens=tokens), logits(model, tokens=tokens))
+    assert 0 < divergence < 3e-3
+
+
+def test_the_default_cache_is_closer_than_halves(smol):
+    tokens = gpl_tokens(smol, 128)
+    exact = logits(smol, *F32_CACHE, tokens=tokens)
+    in_halves = mean_kl(exact, logits(smol, "-ctk", "f16", "-ctv", "f16", tokens=tokens))
+    assert 0 < mean_kl(exact, logits(smol, tokens=tokens)) < in_halves / 2
+
+
 @pytest.fixture(scope="module")
 def peer(llama_cpp, tmp_path_factory):
     return Peer(llama_cpp, tmp_path_factory.mktemp("peer"))

@@ -103,7 +103,7 @@ static const cli_flag FLAGS[] = {
     {"-t, --threads", "LIST", parse_numbers, FIELD(threads), NULL,
      "Default: one per physical core, but for very slow ones."},
     {"-ub, --ubatch-size", "LIST", parse_numbers, FIELD(ubatches), NULL, "The most tokens in one step."},
-    {"-ctk, --cache-type-k", "TYPES", parse_names, FIELD(key_types), NULL, "f32, f16 (the default) or q8_0."},
+    {"-ctk, --cache-type-k", "TYPES", parse_names, FIELD(key_types), NULL, "i16 (the default), f16, f32 or q8_0."},
     {"-ctv, --cache-type-v", "TYPES", parse_names, FIELD(value_types), NULL, "Likewise."},
     {"-r, --repetitions", "N", cli_parse_positive, FIELD(n_repetitions), NULL, "Of each test (5)."},
     {"--no-warmup", NULL, cli_parse_negation, FIELD(warm_up), NULL, "Skip the untimed first run."},
@@ -189,7 +189,7 @@ static size_t largest(const numbers *list, size_t if_empty) {
 static const char *widest_cache_type(names list) {
     for (size_t i = 0; i < list.len; i++)
         if (strcasecmp(list.data[i], "f32") == 0) return list.data[i];
-    return list.len == 1 ? list.data[0] : "f16";
+    return list.len == 1 ? list.data[0] : "i16";
 }
 
 /* A model is loaded once, so -ngl auto must leave room for the engine of any combination. */

@@ -31,26 +31,21 @@ static inline size_t cria_expanded_page_len(const cria_layer_layout *layout) {
     return CRIA_PAGE_LEN * cria_max(layout->d_key, layout->value_stride + layout->value_stride / 16);
 }
 
-/* One cache head of one sequence. */
-typedef struct {
-    const cria_layer_layout *layout;
-    uint8_t *in_first_page; /* Where the head lies in page 0 of the pool. */
-    size_t page_bytes;
-    const uint32_t *pages;
-} cria_cache_head;
-
 /* Queries that share one pass over a head's keys and values. */
 typedef struct {
     cria_cache_head head;
     size_t n_queries;
-    const float *queries;      /* [n_queries][d_key], already scaled. */
-    const cria_range *visible; /* Each query's positions. Neither bound falls from one query to the next. */
-    float *scores;             /* Scratch: [n_queries][CRIA_SPAN_LEN]. */
-    float *expanded;           /* Scratch: cria_expanded_page_len floats. */
+    const float *queries;              /* [n_queries][d_key], already scaled. */
+    const cria_range *visible;         /* Each query's positions. Neither bound falls from one query to the next. */
+    float *scores;                     /* Scratch: [n_queries][CRIA_SPAN_LEN]. */
+    float *expanded;                   /* Scratch: cria_expanded_page_len floats. */
+    cria_short_pair *query_codes;      /* For I16 keys: [n_queries][cria_n_pairs]. */
+    float *query_steps, *weight_steps; /* One for each query. The second is scratch. */
 } cria_query_block;
 
 typedef struct {
-    void (*store)(const cria_cache_head *head, size_t position, const float *key, const float *value);
+    /* Sets the codes and steps of the queries. */
+    void (*round_queries)(const cria_query_block *block);
     /* Gives each query's partial for a span of which some query sees something. */
     void (*attend)(const cria_query_block *block, size_t span, void *partials);
     /* Merges each of `partials` into the same one of `totals`. */

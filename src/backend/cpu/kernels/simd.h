@@ -137,6 +137,7 @@ LANEWISE(ivec, vec_bits, (vec a), (reg_i32)a.reg[r])
 LANEWISE(vec, vec_from_bits, (ivec a), (reg_f32)a.reg[r])
 /* Towards zero. CPUs disagree about NaN and about what does not fit, so clamp first. */
 LANEWISE(ivec, vec_to_int, (vec a), __builtin_convertvector(a.reg[r], reg_i32))
+LANEWISE(vec, ivec_to_floats, (ivec a), __builtin_convertvector(a.reg[r], reg_f32))
 // clang-format on
 
 SIMD_INLINE void ivec_store(void *memory, ivec a) {

@@ -3,6 +3,7 @@
  * An item is a few consecutive rows of one run, with all their query heads that read one cache head. When a step has
  * too few of those for the threads, as in generation, each of their spans is an item and a second loop merges them. */
 #include "backend/cpu/kernels/attention.h"
+#include "backend/cpu/kernels/page_store.h"
 #include "backend/cpu/operators.h"
 
 #include <math.h>
@@ -41,7 +42,7 @@ static cria_cache_head find_head(const cria_executor *executor, const cria_instr
 }
 
 static void run_cache_store(const cria_executor *executor, const cria_instruction *self, const cria_tile *tile) {
-    const cria_attention_kernels *kernels = CRIA_KERNELS(cria_attention_kernels, executor->level);
+    const cria_page_kernels *kernels = CRIA_KERNELS(cria_page_kernels, executor->level);
     const cria_layer_layout *layout = layout_of(executor, self);
     cria_view keys = cria_tile_view(executor, tile, self->inputs[0]);
     cria_view values = cria_tile_view(executor, tile, self->inputs[1]);
@@ -81,14 +82,16 @@ static attention_job describe_job(const cria_executor *executor, const cria_inst
 
 /* Offsets within a thread's scratch. */
 typedef struct {
-    size_t queries, visible, scores, expanded, partials, totals, end;
+    size_t queries, codes, steps, visible, scores, expanded, partials, totals, end;
 } scratch_map;
 
 static scratch_map map_scratch(const attention_job *job) {
     const cria_layer_layout *layout = job->layout;
     size_t n_queries = job->block_rows * job->group;
     scratch_map map = {0};
-    map.visible = map.queries + cria_round_up(n_queries * layout->d_key * sizeof(float), 64);
+    map.codes = map.queries + cria_round_up(n_queries * layout->d_key * sizeof(float), 64);
+    map.steps = map.codes + cria_round_up(n_queries * cria_n_pairs(layout->d_key) * sizeof(cria_short_pair), 64);
+    map.visible = map.steps + cria_round_up(2 * n_queries * sizeof(float), 64);
     map.scores = map.visible + cria_round_up(n_queries * sizeof(cria_range), 64);
     map.expanded = map.scores + n_queries * CRIA_SPAN_LEN * sizeof(float);
     map.partials = map.expanded + cria_expanded_page_len(layout) * sizeof(float);
@@ -168,12 +171,18 @@ static cria_query_block gather_queries(const attention_job *job, const work_item
         cria_range seen = visible_to(job, row);
         for (size_t h = 0; h < job->group; h++) visible[i * job->group + h] = seen;
     }
-    return (cria_query_block){.head = find_head(job->executor, job->self->inputs[1], item->rows.begin, item->head),
+    float *steps = (float *)(item->scratch + item->map.steps);
+    cria_query_block block = {.head = find_head(job->executor, job->self->inputs[1], item->rows.begin, item->head),
                               .n_queries = item->n_queries,
                               .queries = queries,
                               .visible = visible,
                               .scores = (float *)(item->scratch + item->map.scores),
-                              .expanded = (float *)(item->scratch + item->map.expanded)};
+                              .expanded = (float *)(item->scratch + item->map.expanded),
+                              .query_codes = (cria_short_pair *)(item->scratch + item->map.codes),
+                              .query_steps = steps,
+                              .weight_steps = steps + item->n_queries};
+    if (job->layout->key_type == CRIA_TYPE_I16) job->kernels->round_queries(&block);
+    return block;
 }
 
 /* A sink is a score whose value is zero, so it is simply where the total starts. */
@@ -263,8 +272,11 @@ static void count_attention(const cria_executor *executor, const cria_instructio
     }
     snprintf(line->name, sizeof line->name, "attention");
     line->n_bytes += (double)(n_positions * job.layout->n_heads * job.layout->head_bytes) / CRIA_PAGE_LEN;
-    line->n_float_products +=
-        (double)(n_pairs * self->node->attention.n_heads * (job.layout->d_key + job.layout->d_value));
+    double n_sums = (double)(n_pairs * self->node->attention.n_heads);
+    *(job.layout->key_type == CRIA_TYPE_I16 ? &line->n_integer_products : &line->n_float_products) +=
+        n_sums * (double)job.layout->d_key;
+    *(job.layout->value_type == CRIA_TYPE_I16 ? &line->n_integer_products : &line->n_float_products) +=
+        n_sums * (double)job.layout->d_value;
 }
 
 const cria_operator cria_cpu_attention = {CRIA_REACH_STEP, .run_step = run_attention, .needs = attention_needs,
