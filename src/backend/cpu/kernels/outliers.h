@@ -17,7 +17,7 @@ SIMD_INLINE size_t group_of(recipe how, size_t column) {
 }
 
 SIMD_INLINE void fold_outlier(recipe how, weight_quad w, size_t column, float value, float *totals) {
-    static const int8_t ones[4][4] = {{1}, {0, 1}, {0, 0, 1}, {0, 0, 0, 1}};
+    static const int8_t ones[4][CRIA_RUN_LEN] = {{1}, {0, 1}, {0, 0, 1}, {0, 0, 0, 1}};
     static const int16_t minus_ones[2][2] = {{-1}, {0, -1}};
     reg_i32 zero = reg_splat(0), minus_bias = reg_splat(partial_of(-(int32_t)bias_of(how), 0));
     reg_i32 partial = reg_dot(minus_bias, w.codes, ones[column % 4], 0);
