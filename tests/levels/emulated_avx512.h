@@ -42,6 +42,7 @@ INSTRUCTION(cvtepi8_epi32, (__m128i bytes), i32, ((__v16qs)bytes)[i])
 INSTRUCTION(cvtepu16_epi32, (__m256i halves), i32, ((__v16hu)halves)[i])
 INSTRUCTION(broadcast_i32x4, (__m128i four), i32, ((__v4si)four)[i % 4])
 INSTRUCTION(set1_epi16, (int value), i16, value)
+INSTRUCTION(madd_epi16, (emulated a, emulated b), u32,
             (uint32_t)(a.i16[2 * i] * b.i16[2 * i]) + a.i16[2 * i + 1] * b.i16[2 * i + 1])
 INSTRUCTION(maddubs_epi16, (emulated a, emulated b), i16,
             saturate(a.u8[2 * i] * b.i8[2 * i] + a.u8[2 * i + 1] * b.i8[2 * i + 1]))
@@ -53,16 +54,16 @@ INSTRUCTION(shuffle_epi8, (emulated a, emulated indices), u8,
 COMPARISON(movepi32_mask, (emulated a), i32, a.i32[i] < 0)
 COMPARISON(test_epi16_mask, (emulated a, emulated b), u16, (a.u16[i] & b.u16[i]) != 0)
 COMPARISON(cmpge_epu16_mask, (emulated a, emulated b), u16, a.u16[i] >= b.u16[i])
-            // clang-format on
+// clang-format on
 
-            /* Without optimisation, and in clang, these are macros already. */
+/* Without optimisation, and in clang, these are macros already. */
 #undef _mm512_cmpge_epu16_mask
 #undef _mm512_cvtps_ph
 #undef _mm512_permute_ps
 #undef _mm512_roundscale_ps
 #undef _mm512_shuffle_f32x4
 
-            // NOLINTBEGIN(bugprone-reserved-identifier)
+// NOLINTBEGIN(bugprone-reserved-identifier)
 #define _mm512_setzero_si512() ((__m512i){0})
 #define _mm512_loadu_si512 loadu_si512
 #define _mm512_roundscale_ps(a, mode) ((__m512)round_to_nearest(LANES(a)))
@@ -78,6 +79,7 @@ COMPARISON(cmpge_epu16_mask, (emulated a, emulated b), u16, a.u16[i] >= b.u16[i]
 #define _mm512_cvtepu16_epi32(halves) cvtepu16_epi32(halves)
 #define _mm512_broadcast_i32x4(four) broadcast_i32x4(four)
 #define _mm512_set1_epi16(value) set1_epi16(value)
+#define _mm512_madd_epi16(a, b) madd_epi16(LANES(a), LANES(b))
 #define _mm512_maddubs_epi16(a, b) maddubs_epi16(LANES(a), LANES(b))
 #define _mm512_mask_mov_epi16(rest, mask, a) mask_mov_epi16(LANES(rest), mask, LANES(a))
 #define _mm512_permutex2var_epi16(a, indices, b) permutex2var_epi16(LANES(a), LANES(indices), LANES(b))

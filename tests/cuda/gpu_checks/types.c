@@ -56,13 +56,15 @@ static const cria_tensor *random_blocks(test_graph *t, cria_type type, size_t le
     return tensor;
 }
 
-/* Whole numbers with a 127 in each run, times a power of two: neither bytes nor halves round them. */
+/* Whole numbers with a 127 in each run, times a power of two: neither bytes nor halves round them. A pair has
+ * opposite signs, or the CPU might take a larger step. */
 static cria_value exact_input(test_graph *t, size_t width) {
     cria_value x = test_input(t, width);
     float *table = (float *)cria_graph_node(t->g, x)->weight->data;
     for (size_t i = width; i < TEST_VOCAB * width; i++)
         table[i] =
             ldexpf(i % width % 32 == 5 ? 127 : roundf(127 * table[i]), -(int)((i / width + i % width / 256) % 3));
+    for (size_t i = width; i < TEST_VOCAB * width; i += 2) table[i + 1] = copysignf(table[i + 1], -table[i]);
     return x;
 }
 

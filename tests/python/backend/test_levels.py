@@ -42,7 +42,9 @@ def test_every_architecture(tmp_path, name):
     assert_same_logits(["i8mm", "avx512"], write_folder(name, tmp_path), "i16", 40)
 
 
-@pytest.mark.parametrize("mix", ["F16", "Q8_0", "Q4_0", "Q4_K_M", "Q5_K_M"])
-def test_quantised_weights_and_cache(tmp_path, mix):
+@pytest.mark.parametrize(
+    ("mix", "cache"), [("F16", "i16"), ("Q8_0", "i16"), ("Q4_0", "f16"), ("Q4_K_M", "q8_0"), ("Q5_K_M", "i16")]
+)
+def test_quantised_weights_and_cache(tmp_path, mix, cache):
     folder = write_folder("llama", tmp_path, hidden_size=256, intermediate_size=512)
-    assert_same_logits([*ARM_CPUS, *X86_LEVELS], convert(folder, tmp_path / "model.gguf", mix), "q8_0", 19)
+    assert_same_logits([*ARM_CPUS, *X86_LEVELS], convert(folder, tmp_path / "model.gguf", mix), cache, 19)

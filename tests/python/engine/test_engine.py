@@ -23,7 +23,7 @@ def test_requests_in_a_mix_get_the_bits_they_get_alone(name, tmp_path):
 @pytest.mark.full
 @pytest.mark.parametrize("name", tiny_models.VARIANTS)
 def test_mixes_with_quantised_weights_and_every_cache_type(name, tmp_path):
-    mixes(convert(tiny_models.write_folder(name, tmp_path), tmp_path / "model.gguf", "Q4_K_M"), 3)
+    mixes(convert(tiny_models.write_folder(name, tmp_path), tmp_path / "model.gguf", "Q4_K_M"), 4)
 
 
 @pytest.mark.sanitized

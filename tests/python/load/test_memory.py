@@ -13,7 +13,7 @@ from serving import serve
 
 def test_a_model_is_held_once_and_its_cache_only_where_it_is_used(smol, tmp_path):
     model = convert(smol, tmp_path / "model.gguf", "F16")
-    with serve("-m", model, "-c", 32768, "-np", 4, "-t", 2) as server:  # 755 MB of cache, if it were all taken.
+    with serve("-m", model, "-c", 32768, "-np", 4, "-t", 2) as server:  # 779 MB of cache, if it were all taken.
         server.json("/completion", {"prompt": "Hello", "n_predict": 8})
         peak_kib = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{server.process.pid}/status").read_text())[1]
     assert int(peak_kib) * 1024 <= 1.15 * model.stat().st_size
@@ -65,7 +65,7 @@ def test_a_server_answers_several_clients_under_a_limit(long_context, limit):
 
 def test_a_context_that_was_asked_for_is_refused_if_it_does_not_fit(long_context):
     done = run("prlimit", f"--data={10**9}", CRIA, "run", "-m", long_context[0], "-p", "a", "-c", 65536, check=False)
-    assert b"a cache of 65536 tokens needs 1440 MiB" in done.stderr
+    assert b"a cache of 65536 tokens needs 1485 MiB" in done.stderr
 
 
 def test_a_context_that_was_shortened_gives_the_results_of_one_that_was_asked_for(tmp_path):

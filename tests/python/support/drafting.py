@@ -23,8 +23,8 @@ JOB = {
     "n_gpu_layers": 0,
 }
 
-#A script decides what the target draws and what the drafter guesses at each position, so that a reference needs no
-#sampler.The gaps between wrong guesses give every acceptance length, and the text crosses two pages' ends.
+# A script decides what the target draws and what the drafter guesses at each position, so that a reference needs no
+# sampler. The gaps between wrong guesses give every acceptance length, and the text crosses two pages' ends.
 N_PROMPT, TEXT = 50, [max(token, 3) for token in TOKENS[:140]]  # Without the control tokens, which could end it.
 WRONG = {*range(51, 140, 13), *range(53, 140, 13), *range(56, 140, 13), 60, 86}
 GUESSES = [(token + (position in WRONG)) % N_VOCAB for position, token in enumerate(TEXT)]
@@ -34,8 +34,7 @@ ANCHORS = range(N_PROMPT, len(TEXT) - JOB["n_guesses"] - 1)
 def trace(setup, prompts, seeds=None, **options):
     """For each prompt: tokens, events (tokens, text and logprobs, in hex), steps, drafted, accepted, cached, the
     engine's preemptions, and rounds with each draft's anchor, guesses, logits and how many were made together."""
-    requests = [{
-    "prompt" : prompt, "seed" : seed} for prompt, seed in zip(prompts, seeds or range(64), strict=False)]
+    requests = [{"prompt": prompt, "seed": seed} for prompt, seed in zip(prompts, seeds or range(64), strict=False)]
     job = json.dumps(JOB | setup | options | {"requests": requests}, default=str)
     return json.loads(tool("draft_trace", stdin=job.encode()).stdout.splitlines()[-1])
 

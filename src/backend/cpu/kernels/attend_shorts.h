@@ -10,6 +10,8 @@
 #include "backend/cpu/kernels/shorts.h"
 
 enum { PAIRS_AT_ONCE = 4 };
+_Static_assert((LARGEST_WEIGHT_SUM + CRIA_SPAN_LEN / 2LL) * LARGEST_VALUE_CODE <= INT32_MAX,
+               "rounded weights' sums fit");
 
 /* ---- One small matrix product serves both scores and values ---- */
 
@@ -91,7 +93,7 @@ static void round_queries(const cria_query_block *block) {
         const float *query = block->queries + q * d_key;
         float step = block->query_steps[q] = step_for_dot(query, d_key);
         for (size_t i = 0; i < d_key; i += VEC_LANES)
-            store_steps(block->query_codes + q * stride + i / 2, vec_load_up_to(query + i, d_key - i), step);
+            store_codes(block->query_codes + q * stride + i / 2, vec_load_up_to(query + i, d_key - i), step);
     }
 }
 
@@ -130,6 +132,16 @@ SIMD_INLINE vec rough_exp(vec x) {
                    vec_from_bits(ivec_shift_left(vec_bits(shifted), 23)));
 }
 
+/* In place, with zeros outside the range. */
+static void write_weight_codes(float *weights, cria_range vecs, float step) {
+    uint8_t *codes = (uint8_t *)weights;
+    for (size_t i = vecs.begin; i < vecs.end; i += VEC_LANES)
+        store_shorts(codes + 2 * i, vec_load(weights + i), 1 / step);
+    if (vecs.end - vecs.begin == CRIA_SPAN_LEN) return;
+    memset(codes, 0, 2 * (size_t)vecs.begin);
+    memset(codes + 2 * (size_t)vecs.end, 0, 2 * (size_t)(CRIA_SPAN_LEN - vecs.end));
+}
+
 /* Turns a query's scores, of which it sees some, into the codes of weight * value's step, which overwrite their first
  * half. Returns the sum of the weights. */
 static float weigh_shorts(float *scores, cria_range seen, float largest, const float *value_steps, float *step) {
@@ -142,21 +154,13 @@ static float weigh_shorts(float *scores, cria_range seen, float largest, const f
         vec scaled = vec_mul(weights, vec_load(value_steps + i));
         if (i < seen.begin || i + VEC_LANES > seen.end) scaled = vec_select(lanes_within(seen, i), scaled, vec_zero());
         vec_store(scores + i, scaled);
-        sum = vec_add(sum, weights);
+        sum = vec_add(sum, weights); /* Hidden lanes add exp(-40), which is lost beside the largest's 1. */
         scaled_sum = vec_add(scaled_sum, scaled);
         scaled_largest = vec_max(scaled, scaled_largest);
     }
     float for_sum = vec_sum(scaled_sum) / LARGEST_WEIGHT_SUM, for_largest = vec_largest(scaled_largest) / INT16_MAX;
     *step = for_largest > for_sum ? for_largest : for_sum;
-    if (!is_usable(*step)) vecs = (cria_range){0};
-
-    uint8_t *codes = (uint8_t *)scores;
-    float factor = 1 / *step;
-    for (size_t i = vecs.begin; i < vecs.end; i += VEC_LANES) store_shorts(codes + 2 * i, vec_load(scores + i), factor);
-    if (vecs.end - vecs.begin < CRIA_SPAN_LEN) {
-        memset(codes, 0, 2 * (size_t)vecs.begin);
-        memset(codes + 2 * (size_t)vecs.end, 0, 2 * (size_t)(CRIA_SPAN_LEN - vecs.end));
-    }
+    write_weight_codes(scores, is_usable(*step) ? vecs : (cria_range){0}, *step);
     return vec_sum(sum);
 }
 

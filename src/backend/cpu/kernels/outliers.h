@@ -17,7 +17,8 @@ SIMD_INLINE size_t group_of(recipe how, size_t column) {
 }
 
 SIMD_INLINE void fold_outlier(recipe how, weight_quad w, size_t column, float value, float *totals) {
-    static const int8_t ones[4][CRIA_RUN_LEN] = {{1}, {0, 1}, {0, 0, 1}, {0, 0, 0, 1}};
+    static const int8_t ones[4][CRIA_RUN_LEN] = {
+        {1}, {0, 1}, {0, 0, 1}, {0, 0, 0, 1}}; /* reg_dot may load a whole run. */
     static const int16_t minus_ones[2][2] = {{-1}, {0, -1}};
     reg_i32 zero = reg_splat(0), minus_bias = reg_splat(partial_of(-(int32_t)bias_of(how), 0));
     reg_i32 partial = reg_dot(minus_bias, w.codes, ones[column % 4], 0);
@@ -76,6 +77,7 @@ typedef void outlier_adder(const uint8_t *weights, size_t column, float value, f
 /* The outliers of up to 8 rows, as a byte of bits for each. One loop then takes them all, where a loop for each row
  * would cost as much in wrongly predicted branches as in arithmetic. */
 typedef uint64_t outlier_set;
+_Static_assert(CRIA_MAX_OUTLIERS <= 8 && CRIA_STREAM_ROWS <= 8, "a set has a bit for each");
 
 SIMD_INLINE outlier_set outliers_of(const cria_input_span *span, size_t row) {
     return (((outlier_set)1 << span->outliers.len) - 1) << 8 * row;

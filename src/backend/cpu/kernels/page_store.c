@@ -66,7 +66,7 @@ static void store_short_key(size_t d_key, uint8_t *keys, size_t slot, const floa
     cria_short_pair *column = (cria_short_pair *)keys + slot / VEC_LANES * n_pairs * VEC_LANES + slot % VEC_LANES;
     for (size_t first = 0; first < d_key; first += VEC_LANES) {
         cria_short_pair pairs[VEC_LANES / 2];
-        store_steps(pairs, vec_load_up_to(key + first, d_key - first), step);
+        store_codes(pairs, vec_load_up_to(key + first, d_key - first), step);
         for (size_t i = 0; i < VEC_LANES / 2; i++) column[(first / 2 + i) * VEC_LANES] = pairs[i];
     }
     cria_short_steps(keys, d_key)[slot] = step;
@@ -76,7 +76,7 @@ static void store_short_value(const cria_layer_layout *layout, uint8_t *values, 
     float step = step_for_largest(value, layout->d_value, LARGEST_VALUE_CODE);
     for (size_t first = 0; first < layout->d_value; first += VEC_LANES) {
         int16_t codes[VEC_LANES];
-        store_steps(codes, vec_load_up_to(value + first, layout->d_value - first), step);
+        store_codes(codes, vec_load_up_to(value + first, layout->d_value - first), step);
         cria_short_pair *row = (cria_short_pair *)values + first * CRIA_PAGE_LEN / 2 + slot / 2 * VEC_LANES;
         for (size_t i = 0; i < VEC_LANES; i++) row[i].codes[slot % 2] = codes[i];
     }

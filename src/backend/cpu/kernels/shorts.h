@@ -50,11 +50,11 @@ SIMD_INLINE void store_shorts(void *out, vec x, float factor) {
     memcpy(out, &lowest, sizeof lowest);
 }
 
-/* The codes are zero where a NaN lives on in the step. */
 SIMD_INLINE bool is_usable(float step) {
     return step >= SMALLEST_STEP && step < INFINITY;
 }
 
-SIMD_INLINE void store_steps(void *out, vec x, float step) {
+/* The codes are zero where the step is too small to divide by, and where a NaN lives on in it. */
+SIMD_INLINE void store_codes(void *out, vec x, float step) {
     store_shorts(out, is_usable(step) ? x : vec_zero(), is_usable(step) ? 1 / step : 0);
 }

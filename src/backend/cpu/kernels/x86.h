@@ -7,12 +7,15 @@
 /* Stops the compiler from reordering a tile's additions, which takes more registers than exist. */
 #define X86_FINISH(sum) __asm__("" : "+v"(sum))
 
-/* Adds 16-bit halves in the sum's own register. Otherwise gcc copies most sums as it adds to them. */
+/* Adds 16-bit halves in the sum's own register. Otherwise gcc copies most sums as it adds to them. A sum that the
+ * compiler knows is the same in every lane, so one lane tells whether there is anything to add to. */
 #define X86_ADD_HALVES(sum, term)                                                                                      \
-    if (__builtin_constant_p((sum)[0]) && (sum)[0] == 0)                                                               \
-        (sum) = (reg_i32)(term);                                                                                       \
-    else                                                                                                               \
-        __asm__("vpaddw %1, %0, %0" : "+v"(sum) : "v"(term))
+    do {                                                                                                               \
+        if (__builtin_constant_p((sum)[0]) && (sum)[0] == 0)                                                           \
+            (sum) = (reg_i32)(term);                                                                                   \
+        else                                                                                                           \
+            __asm__("vpaddw %1, %0, %0" : "+v"(sum) : "v"(term));                                                      \
+    } while (0)
 
 /* vpdpbusd or vpdpwssd. gcc 12 copies the sum before and after their intrinsics. */
 #ifdef __AVX512F__
