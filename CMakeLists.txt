@@ -45,6 +45,10 @@ add_library(cria_objects OBJECT ${library_sources})
 target_link_libraries(cria_objects PRIVATE PkgConfig::library_needs)
 include(GNUInstallDirs)
 set_source_files_properties(src/base/plugin.c PROPERTIES COMPILE_DEFINITIONS CRIA_LIBRARY_FOLDER="${CMAKE_INSTALL_LIBDIR}")
+# Tuning's plain loops take much of its time unless they are vectorised, and its sums may be taken in any order.
+file(GLOB tuning_sources src/tune/*.c)
+set_source_files_properties(${tuning_sources} PROPERTIES COMPILE_OPTIONS
+    "-O3;-fassociative-math;-fno-signed-zeros;-fno-trapping-math")
 include(cmake/architectures.cmake)
 include(cmake/levels.cmake)
 add_library(cria_static STATIC $<TARGET_OBJECTS:cria_objects> ${kernel_objects})

@@ -8,13 +8,13 @@ RUN make
 FROM debian:bookworm-slim
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends ca-certificates libcurl4 libedit2 libhwloc15 libjansson4 \
-        libmicrohttpd12 libpcre2-8-0 libssl3 libutf8proc2 libxxhash0 \
+        libmicrohttpd12 libopenblas0-pthread libpcre2-8-0 libssl3 libutf8proc2 libxxhash0 \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --create-home cria \
     && install --directory --owner cria /models
 COPY --from=build /source/build/cria /usr/local/bin/cria
 USER 10001
-ENV HF_HOME=/models LLAMA_ARG_HOST=0.0.0.0
+ENV HF_HOME=/models CRIA_CACHE=/models/cria LLAMA_ARG_HOST=0.0.0.0
 EXPOSE 8080
 ENTRYPOINT ["cria"]
 CMD ["serve"]

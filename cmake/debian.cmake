@@ -25,7 +25,7 @@ set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
 set(CPACK_COMPONENTS_ALL cria)
 set(CPACK_DEBIAN_CRIA_PACKAGE_NAME cria)
 set(CPACK_DEBIAN_CRIA_DESCRIPTION "The command line, the server, and the C library with its header.")
-set(CPACK_DEBIAN_CRIA_PACKAGE_RECOMMENDS ca-certificates)
+set(CPACK_DEBIAN_CRIA_PACKAGE_RECOMMENDS "ca-certificates, libopenblas0") # `cria tune` loads the second.
 file(WRITE ${PROJECT_BINARY_DIR}/shlibs "libcria 0 cria (>= ${PROJECT_VERSION})\n") # For packages that link to it.
 set(CPACK_DEBIAN_CRIA_PACKAGE_CONTROL_EXTRA ${PROJECT_BINARY_DIR}/shlibs)
 

@@ -7,6 +7,7 @@ const cli_command *const CLI_COMMANDS[] = {
     &cli_embed_command,
     &cli_pull_command,
     &cli_convert_command,
+    &cli_tune_command,
     &cli_inspect_command,
     &cli_bench_command,
     &cli_perplexity_command,

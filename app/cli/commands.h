@@ -8,6 +8,7 @@ extern const cli_command cli_serve_command;
 extern const cli_command cli_embed_command;
 extern const cli_command cli_pull_command;
 extern const cli_command cli_convert_command;
+extern const cli_command cli_tune_command;
 extern const cli_command cli_inspect_command;
 extern const cli_command cli_bench_command;
 extern const cli_command cli_perplexity_command;

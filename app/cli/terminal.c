@@ -7,6 +7,7 @@
 #include "cli/stderr_queue.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -84,10 +85,14 @@ static cli_size_text format_amount(uint64_t amount, cli_unit unit) {
 static void draw_bar(const char *what, uint64_t total, cli_unit unit, bool on_terminal) {
     double share = total ? (double)bar.done / (double)total : 0;
     double per_second = (double)(bar.done - bar.done_at_start) * 1000 / (bar.shown_ms - bar.started_ms);
-    char line[128];
-    snprintf(line, sizeof line, "%.22s [%-*.*s] %3d%% of %s, %s/s", what, BAR_WIDTH, (int)(share * BAR_WIDTH),
-             "====================", (int)(share * 100), format_amount(total, unit).text,
-             format_amount((uint64_t)per_second, unit).text);
+    char pace[64] = "", line[128];
+    if (unit != CLI_WORK)
+        snprintf(pace, sizeof pace, " of %s, %s/s", format_amount(total, unit).text,
+                 format_amount((uint64_t)per_second, unit).text);
+    else if (per_second > 0)
+        snprintf(pace, sizeof pace, ", about %.0f min left", ceil((double)(total - bar.done) / per_second / 60));
+    snprintf(line, sizeof line, "%.22s [%-*.*s] %3d%%%s", what, BAR_WIDTH, (int)(share * BAR_WIDTH),
+             "====================", (int)(share * 100), pace);
     cria_make_one_line(line);
     char whole[sizeof line + 8];
     snprintf(whole, sizeof whole, on_terminal ? "\r%s\033[K" : "%s\n", line);

@@ -11,7 +11,8 @@ void cli_note(const char *format, ...) CRIA_PRINTF(1);
 /* Shows the library's log from this level up. */
 void cli_show_log(cria_log_level lowest);
 
-typedef enum { CLI_BYTES, CLI_TOKENS, CLI_TEXTS } cli_unit;
+/* Amounts of work would mean nothing to a person, who is shown the time left instead. */
+typedef enum { CLI_BYTES, CLI_TOKENS, CLI_TEXTS, CLI_WORK } cli_unit;
 
 /* Draws a bar on a terminal, and elsewhere writes a line now and then. Work that is soon over shows nothing. */
 void cli_progress_show(const char *what, uint64_t done, uint64_t total, cli_unit unit);

@@ -39,9 +39,19 @@ static cria_status pool(cria_request *request, uint32_t position, cria_f32_span 
     return CRIA_OK;
 }
 
+static void keep_features(const cria_engine *engine, float *out, uint32_t row) {
+    for (size_t i = 0; i < engine->graph->exports.len; i++) {
+        size_t width = cria_width(engine->graph, engine->graph->exports.data[i].value);
+        memcpy(out, engine->model->backend->read_export(engine->executor, i).data + row * width, width * sizeof *out);
+        out += width;
+    }
+}
+
 static cria_status keep_outputs(const cria_engine *engine, cria_request *request, uint32_t position, uint32_t row,
                                 cria_error *err) {
     const cria_request_options *options = &request->options;
+    if (request->features && position + 1 >= options->prompt.len && position + 1 < request->max_len)
+        keep_features(engine, request->features + (position + 1 - options->prompt.len) * engine->d_kept_features, row);
     if (position >= options->logits_from) {
         cria_f32_span logits = read_output(engine, CRIA_OUTPUT_LOGITS, row);
         memcpy(request->logits + (position - options->logits_from) * logits.len, logits.data,

@@ -8,6 +8,8 @@
 
 enum { STACK_BYTES = 8 << 20 };
 
+typedef enum { FOR_ANYONE, FOR_TESTS, FOR_TUNING } purpose;
+
 static void copy_page(void *context, cria_page_pool pool, uint32_t from, uint32_t to) {
     cria_engine *engine = context;
     engine->model->backend->copy_page(engine->executor, pool, from, to);
@@ -42,12 +44,13 @@ static bool allocate_queue(cria_engine *engine) {
     return queue->taken && queue->order;
 }
 
-static cria_status init_engine(cria_engine *engine, const cria_engine_options *options, bool poison, cria_error *err) {
+static cria_status init_engine(cria_engine *engine, const cria_engine_options *options, purpose use, cria_error *err) {
     const cria_model *model = engine->model;
     cria_blueprint *blueprint = &engine->blueprint;
     CRIA_TRY(cria_blueprint_init(blueprint, model, options, err));
     CRIA_TRY(cria_fit_engine(blueprint, err));
-    blueprint->executor.poison = poison;
+    blueprint->executor.poison = use == FOR_TESTS;
+    if (use == FOR_TUNING) CRIA_TRY(cria_blueprint_export_tuning_taps(blueprint, &engine->d_kept_features, err));
     engine->graph = blueprint->graph;
     CRIA_TRY(
         model->backend->create_executor(model->weights, engine->graph, blueprint->executor, &engine->executor, err));
@@ -75,7 +78,7 @@ static cria_status init_engine(cria_engine *engine, const cria_engine_options *o
     return CRIA_OK;
 }
 
-static cria_status create_engine(const cria_model *model, const cria_engine_options *options, bool poison,
+static cria_status create_engine(const cria_model *model, const cria_engine_options *options, purpose use,
                                  cria_engine **out, cria_error *err) {
     *out = NULL;
     if (!model->weights)
@@ -86,7 +89,7 @@ static cria_status create_engine(const cria_model *model, const cria_engine_opti
                             .mutex = PTHREAD_MUTEX_INITIALIZER,
                             .has_work = PTHREAD_COND_INITIALIZER,
                             .queue.line = TAILQ_HEAD_INITIALIZER(engine->queue.line)};
-    cria_status status = init_engine(engine, options, poison, err);
+    cria_status status = init_engine(engine, options, use, err);
     if (status == CRIA_OK)
         *out = engine;
     else
@@ -96,12 +99,17 @@ static cria_status create_engine(const cria_model *model, const cria_engine_opti
 
 cria_status cria_engine_create(const cria_model *model, const cria_engine_options *options, cria_engine **out,
                                cria_error *err) {
-    return create_engine(model, options, false, out, err);
+    return create_engine(model, options, FOR_ANYONE, out, err);
 }
 
 cria_status cria_engine_create_poisoned(const cria_model *model, const cria_engine_options *options, cria_engine **out,
                                         cria_error *err) {
-    return create_engine(model, options, true, out, err);
+    return create_engine(model, options, FOR_TESTS, out, err);
+}
+
+cria_status cria_engine_create_tapped(const cria_model *model, const cria_engine_options *options, cria_engine **out,
+                                      cria_error *err) {
+    return create_engine(model, options, FOR_TUNING, out, err);
 }
 
 void cria_engine_destroy(cria_engine *engine) {

@@ -35,6 +35,7 @@ struct cria_engine {
     cria_blueprint blueprint;
     const cria_graph *graph; /* The blueprint's. */
     uint32_t max_outputs;
+    size_t d_kept_features; /* 0 unless the engine is tapped. */
     cria_arena arena;
     pthread_t thread;
     bool has_thread;
@@ -61,6 +62,9 @@ struct cria_engine {
 /* For tests: an engine that overwrites each buffer when its value dies. */
 cria_status cria_engine_create_poisoned(const cria_model *model, const cria_engine_options *options, cria_engine **out,
                                         cria_error *err);
+/* For tuning: an engine without a drafter, whose requests keep the features that a tuned drafter would read. */
+cria_status cria_engine_create_tapped(const cria_model *model, const cria_engine_options *options, cria_engine **out,
+                                      cria_error *err);
 
 /* cria_request_submit, for a prompt with spans. They are in order, and do not overlap. */
 cria_status cria_request_submit_with_spans(cria_engine *engine, const cria_request_options *options,

@@ -152,6 +152,11 @@ static cria_status allocate_results(cria_request *request, cria_error *err) {
         request->embedding = cria_arena_alloc(&request->arena, n_rows, request->d_embedding * sizeof(float));
         if (!request->embedding) return cria_no_memory(err);
     }
+    if (request->engine->d_kept_features) {
+        size_t row_bytes = request->engine->d_kept_features * sizeof(float);
+        request->features = cria_arena_alloc(&request->arena, request->max_len - n_prompt, row_bytes);
+        if (!request->features) return cria_no_memory(err);
+    }
     return CRIA_OK;
 }
 

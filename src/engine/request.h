@@ -98,6 +98,7 @@ struct cria_request {
     float *logits;
     float *embedding;
     size_t d_embedding;
+    float *features; /* On a tapped engine: for each token of the first choice, those of the row that drew it. */
 
     cria_request_progress published;
     pthread_cond_t has_news;

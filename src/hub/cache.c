@@ -28,8 +28,7 @@ cria_status cria_path_prepare(const char *path, cria_error *err) {
     return CRIA_OK;
 }
 
-/* The variable's value with `below` appended, or else `otherwise`. */
-static cria_path path_from(const char *variable, const char *below, cria_path otherwise) {
+cria_path cria_path_from(const char *variable, const char *below, cria_path otherwise) {
     const char *value = getenv(variable), *home = getenv("HOME");
     if (!value || !*value) return otherwise;
     bool from_home = home && value[0] == '~' && value[1] == '/';
@@ -53,16 +52,16 @@ cria_status cria_repository_init(cria_repository *repository, cria_str name, cri
                          CRIA_STR_ARG(name));
     snprintf(repository->name, sizeof repository->name, "%.*s", CRIA_STR_ARG(name));
 
-    cria_path home = path_from("HOME", "/.cache/huggingface", (cria_path){".cache/huggingface"});
-    home = path_from("HF_HOME", "", path_from("XDG_CACHE_HOME", "/huggingface", home));
-    cria_path root = path_from("HF_HUB_CACHE", "", cria_path_printf("%s/hub", home.text));
+    cria_path home = cria_path_from("HOME", "/.cache/huggingface", (cria_path){".cache/huggingface"});
+    home = cria_path_from("HF_HOME", "", cria_path_from("XDG_CACHE_HOME", "/huggingface", home));
+    cria_path root = cria_path_from("HF_HUB_CACHE", "", cria_path_printf("%s/hub", home.text));
     if (strlen(root.text) > CRIA_HUB_MAX_ROOT_BYTES)
         return cria_fail(err, CRIA_ERR_LIMIT, "the cache's path is longer than %d bytes; change HF_HOME",
                          CRIA_HUB_MAX_ROOT_BYTES);
     cria_path folder = cria_path_printf("models--%.*s--%.*s", CRIA_STR_ARG(owner), CRIA_STR_ARG(repo));
     repository->folder = cria_path_printf("%s/%s", root.text, folder.text);
     repository->locks = cria_path_printf("%s/.locks/%s", root.text, folder.text);
-    repository->token = path_from("HF_TOKEN_PATH", "", cria_path_printf("%s/token", home.text));
+    repository->token = cria_path_from("HF_TOKEN_PATH", "", cria_path_printf("%s/token", home.text));
     return CRIA_OK;
 }
 

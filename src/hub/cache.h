@@ -20,6 +20,8 @@ typedef struct {
 } cria_path;
 
 cria_path cria_path_printf(const char *format, ...) CRIA_PRINTF(1);
+/* An environment variable's value with `below` appended, or else `otherwise`. */
+cria_path cria_path_from(const char *variable, const char *below, cria_path otherwise);
 /* Creates the folders above `path`. */
 cria_status cria_path_prepare(const char *path, cria_error *err);
 

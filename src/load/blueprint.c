@@ -194,6 +194,17 @@ cria_status cria_blueprint_set_drafting(cria_blueprint *blueprint, cria_drafting
     return CRIA_OK;
 }
 
+cria_status cria_blueprint_export_tuning_taps(cria_blueprint *blueprint, size_t *d_features, cria_error *err) {
+    cria_value taps[CRIA_N_TUNED_TAPS];
+    cria_tuned_taps(blueprint->graph, taps);
+    *d_features = 0;
+    for (size_t i = 0; i < CRIA_COUNT(taps); i++) {
+        cria_graph_export(blueprint->graph, taps[i], CRIA_ROWS_OUTPUT);
+        *d_features += cria_width(blueprint->graph, taps[i]);
+    }
+    return cria_graph_finish(blueprint->graph, err);
+}
+
 void cria_blueprint_deinit(cria_blueprint *blueprint) {
     drop_graphs(blueprint);
     *blueprint = (cria_blueprint){0};

@@ -35,5 +35,7 @@ void cria_blueprint_resize(cria_blueprint *blueprint, uint32_t n_ctx, uint32_t m
 cria_status cria_blueprint_settle(cria_blueprint *blueprint, cria_error *err);
 /* Builds the graphs again for another drafter, or none. After a failure, only this and deinit may be called. */
 cria_status cria_blueprint_set_drafting(cria_blueprint *blueprint, cria_drafting drafting, cria_error *err);
+/* Exports what a tuned drafter would tap, and gives its width. For a settled blueprint that has no drafter. */
+cria_status cria_blueprint_export_tuning_taps(cria_blueprint *blueprint, size_t *d_features, cria_error *err);
 /* The options of the drafter's executors, beside the target's. */
 cria_executor_options cria_blueprint_draft_executor(const cria_blueprint *blueprint, cria_executor *target);

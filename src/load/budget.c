@@ -54,7 +54,8 @@ cria_status cria_budget_measure(const cria_blueprint *blueprint, const cria_plac
     cria_status status = rehearse(&r, blueprint, err);
     for (uint32_t device = 0; status == CRIA_OK && device < placement->n_devices; device++)
         out->on[device] = need_on(&r, device);
-    out->on[CRIA_HOST].archive_bytes = (uint64_t)blueprint->n_archives * CRIA_ARCHIVE_BYTES;
+    uint64_t n_archives = blueprint->n_archives + cria_drafter_is_tuned(&blueprint->drafter.parts);
+    out->on[CRIA_HOST].archive_bytes = n_archives * CRIA_ARCHIVE_BYTES;
     for (size_t i = MAX_GRAPHS; i-- > 0;) {
         if (r.executors[i]) r.backend->destroy_executor(r.executors[i]);
         if (r.weights[i]) r.backend->destroy_weights(r.weights[i]);

@@ -2,6 +2,7 @@
 
 #include "base/span.h"
 #include "format/mix.h"
+#include "load/stamp.h"
 #include "model/model.h"
 
 #include <strings.h>
@@ -93,6 +94,7 @@ static cria_status describe(cria_draft_model *draft, const cria_model *target, c
     CRIA_TRY(quantise(&inputs.target, &draft->quantised_target, options.quant, err));
     inputs.checkpoint = inputs.target;
     if (options.path) {
+        CRIA_TRY(cria_check_stamp(&source->stored, &target->source, err));
         CRIA_TRY(quantise(&source->checkpoint, &source->quantised, options.quant, err));
         inputs.checkpoint = source->checkpoint;
         if (cria_metadata_find(&source->checkpoint->metadata, "tokenizer.ggml.tokens"))

@@ -8,7 +8,8 @@
 /* The pacer shortens drafts, so this only bounds the best case: text that is being copied. */
 enum { DEFAULT_MAX_LEN = 31 };
 
-static const char *const MODEL_TYPES[] = {"draft-simple", "draft-eagle3", "draft-dflash", "draft-dspark", "draft-mtp"};
+static const char *const MODEL_TYPES[] = {"draft-simple", "draft-eagle3", "draft-dflash",
+                                          "draft-dspark", "draft-mtp",    "draft-tuned"};
 /* llama.cpp's five ways of looking up n-grams are all served by one. */
 static const char *const NGRAM_TYPES[] = {"ngram",         "ngram-simple", "ngram-map-k",
                                           "ngram-map-k4v", "ngram-mod",    "ngram-cache"};
@@ -34,7 +35,7 @@ static cria_status read_types(cria_drafting *drafting, const char *list, cria_er
         else if (!cria_str_is(name, "none"))
             return cria_fail(err, CRIA_ERR_INVALID,
                              "`spec_type` has \"%.*s\"; use none, ngram, draft-simple, draft-eagle3, draft-dflash, "
-                             "draft-dspark or draft-mtp",
+                             "draft-dspark, draft-mtp or draft-tuned",
                              CRIA_STR_ARG(name));
     }
     return CRIA_OK;

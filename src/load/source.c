@@ -152,3 +152,17 @@ uint64_t cria_source_hash(const cria_source *source) {
         hash = XXH3_64bits_withSeed(&source->checkpoint->tensors.data[i]->type, sizeof(cria_type), hash);
     return hash;
 }
+
+uint64_t cria_source_fingerprint(const cria_source *source) {
+    uint64_t hash = 0;
+    for (size_t i = 0; i < source->stored.tensors.len; i++) {
+        const cria_tensor *tensor = source->stored.tensors.data[i];
+        hash = XXH3_64bits_withSeed(tensor->name, strlen(tensor->name), hash);
+        if (cria_tensor_bytes(tensor) == 0) continue;
+        uint8_t piece[CRIA_TENSOR_PIECE * sizeof(double)];
+        size_t len = cria_min(tensor->shape[0], CRIA_TENSOR_PIECE);
+        cria_tensor_read(tensor, cria_tensor_n_rows(tensor) / 2, 0, len, piece);
+        hash = XXH3_64bits_withSeed(piece, cria_type_bytes(tensor->type, len), hash);
+    }
+    return hash;
+}

@@ -23,3 +23,5 @@ void cria_source_close(cria_source *source);
 
 /* Differs between two sources unless they are the same model, wherever it lies. It reads every byte of the files. */
 uint64_t cria_source_hash(const cria_source *source);
+/* Tells trained models apart by a row of each stored tensor, so it takes no time. A type asked for does not count. */
+uint64_t cria_source_fingerprint(const cria_source *source);

@@ -4,6 +4,7 @@
 
 #include "format/checkpoint.h"
 #include "graph/graph.h"
+#include "model/drafters/tuned.h"
 
 /* With n tokens evaluated, and token n drawn: */
 typedef enum {
@@ -16,13 +17,14 @@ typedef enum {
      * position n: token n, then masks. */
     CRIA_DRAFT_BY_BLOCK,
     /* Gemma's assistant, which borrows the target's cache. Every row is at position n and sees those below n. The first
-     * has token n and imports the features of n - 1; the next ones go on as with features. */
+     * has token n and imports the features of n - 1; the next ones go on as with features. A tuned drafter is fed
+     * likewise, though it reads no cache. */
     CRIA_DRAFT_BY_PROBING,
 } cria_draft_method;
 
 typedef enum {
     CRIA_DRAFT_ENCODER, /* Optional. Imports features, and exports for all rows what the decoder imports instead. */
-    CRIA_DRAFT_DECODER, /* Declares logits over the target's vocabulary, unless there is a refiner. */
+    CRIA_DRAFT_DECODER, /* Declares logits over the target's vocabulary, unless it is tuned or has a refiner. */
     /* Optional, for a block, one guess at a time. A row has the token before the guess, and imports the decoder's
      * export for the guess. It declares logits, and may declare as a score the chance that the guess is accepted. */
     CRIA_DRAFT_REFINER,
@@ -42,7 +44,12 @@ typedef struct {
     size_t block_len;
     cria_token mask_token;
     bool guesses_ahead; /* Row r of a block guesses token n + r + 1. Otherwise it guesses n + r, and row 0 nothing. */
+    cria_tuned_tables tuned;
 } cria_draft_graphs;
+
+static inline bool cria_drafter_is_tuned(const cria_draft_graphs *parts) {
+    return parts->tuned.head_tokens.len > 0;
+}
 
 /* The rows of the target whose features it needs. */
 static inline cria_rows cria_draft_tapped_rows(const cria_draft_graphs *parts) {

@@ -6,6 +6,9 @@ from harness import OUTSIDE_DATA, SMOL, download
 
 pytest_plugins = ["chats"]
 
+# Nothing can be found or made under this, so no test meets the user's tuned drafters or leaves a mark in their cache.
+os.environ["CRIA_CACHE"] = os.devnull
+
 
 @pytest.fixture(scope="session")
 def smol():

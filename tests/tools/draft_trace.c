@@ -74,6 +74,13 @@ static cria_sample_result_span scripted_samples(cria_executor *executor) {
     return samples;
 }
 
+/* A tuned drafter samples nothing. Its logits go to the first request, in the order in which they are read. */
+static cria_f32_span noted_output(cria_executor *executor, cria_output_kind kind, uint32_t row) {
+    if (executor != engine->executor && cria_drafter_is_tuned(&engine->blueprint.drafter.parts))
+        json_array_append_new(json_object_get(json_array_get(results, 0), "scores"), list_of_outputs(executor, row));
+    return real_backend->read_output(executor, kind, row);
+}
+
 /* ---- Noting drafts ---- */
 
 static void (*real_propose)(cria_drafter *, cria_draft *, size_t, const cria_pacer *);
@@ -145,7 +152,7 @@ static void finish(size_t index) {
 static void run_requests(const cria_grammar *grammar) {
     const json_t *all = json_object_get(job, "requests");
     size_t n_requests = json_array_size(all), group_len = count_of(job, "at_once");
-    for (size_t i = 0; i < n_requests; i++) json_array_append_new(results, json_pack("{s[]}", "rounds"));
+    for (size_t i = 0; i < n_requests; i++) json_array_append_new(results, json_pack("{s[] s[]}", "rounds", "scores"));
     for (size_t first = 0; first < n_requests; first += group_len) {
         size_t end = cria_min(first + group_len, n_requests);
         pthread_mutex_lock(&submitting);
@@ -187,6 +194,7 @@ TEST(trace) {
     cria_backend watched_backend = *real_backend;
     watched_backend.submit = watch_submit;
     watched_backend.read_samples = scripted_samples;
+    watched_backend.read_output = noted_output;
     cria_model watched = *model;
     watched.backend = &watched_backend;
     create_engine(&watched);

@@ -1,9 +1,12 @@
 #include "cli/flags/model_flags.h"
 
+#include "base/file.h"
 #include "cli/terminal.h"
+#include "cli/tuned_files.h"
 #include "format/mix.h"
 #include "hub/hub.h"
 #include "load/assist.h"
+#include "tune/tune.h"
 
 #include <stdlib.h>
 
@@ -157,7 +160,7 @@ typedef struct {
 
 static const cli_flag DRAFT_FLAGS[] = {
     {"--spec-type", "TYPES", cli_parse_text, DRAFT_FIELD(spec_type), "LLAMA_ARG_SPEC_TYPE",
-     "Such as none, ngram or ngram,draft-mtp. Default: n-grams, and a drafter that is named or comes with the model."},
+     "Such as none, ngram or ngram,draft-mtp. Default: n-grams, and a drafter that is named, shipped or tuned."},
     {"-md, --spec-draft-model, --model-draft", "PATH", cli_parse_text, DRAFT_FIELD(draft_path),
      "LLAMA_ARG_SPEC_DRAFT_MODEL", "A small model with the same vocabulary, or a drafter trained for this model."},
     {"-hfd, -hfrd, --spec-draft-hf, --hf-repo-draft", "OWNER/REPO[:QUANT]", cli_parse_text,
@@ -235,6 +238,19 @@ static cria_status add_shipped_drafter(const cli_line *line, cria_engine_options
     return CRIA_OK;
 }
 
+/* Likewise. The drafter that `cria tune` made is the last choice, unless its type was asked for. */
+static cria_status add_tuned_drafter(const cria_model *model, cria_engine_options *options, cli_tuned_files *found,
+                                     cria_error *err) {
+    bool is_asked_for = options->spec_type && strstr(options->spec_type, "draft-tuned");
+    bool is_left_open = !options->spec_type && !options->default_draft_path && !cria_model_has_mtp_head(model);
+    if (options->draft_path || !(is_asked_for || is_left_open)) return CRIA_OK;
+    if (cli_find_tuned_files(model, found, NULL) == CRIA_OK && cria_path_exists(found->drafter.text))
+        *(is_asked_for ? &options->draft_path : &options->default_draft_path) = found->drafter.text;
+    else if (is_asked_for)
+        return cria_fail(err, CRIA_ERR_NOT_FOUND, "this model has no tuned drafter; 'cria tune' makes one");
+    return CRIA_OK;
+}
+
 /* ---- Running ---- */
 
 cria_status cli_runtime_open(cli_runtime *runtime, const cli_line *line, const cria_engine_options *options,
@@ -252,8 +268,13 @@ cria_status cli_runtime_open(cli_runtime *runtime, const cli_line *line, const c
     CRIA_TRY(cli_read(line, &cli_device_group, &devices, err));
     cli_place(&devices, &model_options);
     CRIA_TRY(load_named(line, model_options, &runtime->model, err));
-    if (cria_model_describe(runtime->model)->generates)
+    cli_tuned_files tuned;
+    if (cria_model_describe(runtime->model)->generates) {
         CRIA_TRY(add_shipped_drafter(line, &engine_options, &drafter, err));
+        CRIA_TRY(add_tuned_drafter(runtime->model, &engine_options, &tuned, err));
+    }
+    runtime->lacks_drafter = !engine_options.spec_type && !engine_options.draft_path && engine_options.n_draft_max &&
+                             !engine_options.default_draft_path && !cria_model_has_mtp_head(runtime->model);
     return cria_engine_create(runtime->model, &engine_options, &runtime->engine, err);
 }
 

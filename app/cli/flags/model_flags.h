@@ -31,6 +31,7 @@ extern const cli_group cli_draft_group;
 typedef struct {
     cria_model *model;
     cria_engine *engine;
+    bool lacks_drafter; /* The flags left the choice open, and there was none to choose. */
 } cli_runtime;
 
 /* Loads the model that cli_model_group names, where cli_device_group says, and adds cli_draft_group's flags to the

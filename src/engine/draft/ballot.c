@@ -28,6 +28,15 @@ void cria_ballot_vote(cria_ballot *ballot, cria_vote_source source, uint32_t mat
     if (*n_votes < CRIA_MOST_VOTES) ballot->boxes[class][source].tokens[(*n_votes)++] = token;
 }
 
+/* A scan costs a thousandth of attending to the same tokens, so there is no index to keep. */
+void cria_ballot_vote_from_context(cria_ballot *ballot, cria_token_span text) {
+    for (size_t next = text.len - 1, n = 0; next > 0 && n < CRIA_LONGEST_MATCH; next--) {
+        n = 0;
+        while (n < next && n < CRIA_LONGEST_MATCH && text.data[next - 1 - n] == text.data[text.len - 1 - n]) n++;
+        if (n > 0) cria_ballot_vote(ballot, CRIA_FROM_CONTEXT, (uint32_t)n, text.data[next]);
+    }
+}
+
 static candidate *find_or_add(candidates *seen, cria_token token, uint32_t class) {
     for (size_t i = 0; i < seen->len; i++)
         if (seen->all[i].verdict.token == token) return &seen->all[i];
@@ -53,15 +62,20 @@ static float count_box(const cria_ballot *ballot, uint32_t class, size_t source,
     return share * doubt / (total + doubt);
 }
 
-cria_verdict cria_ballot_count(const cria_ballot *ballot) {
+size_t cria_ballot_rank(const cria_ballot *ballot, size_t most, cria_verdict *out) {
     candidates seen;
     seen.len = 0;
     float share = 1;
     for (uint32_t class = CRIA_N_MATCH_CLASSES; class -- > 0;)
         for (size_t source = 0; source < CRIA_N_VOTE_SOURCES; source++)
             share = count_box(ballot, class, source, share, &seen);
-    cria_verdict best = {0};
-    for (size_t i = 0; i < seen.len; i++)
-        if (seen.all[i].verdict.share > best.share) best = seen.all[i].verdict;
-    return best;
+    size_t n = 0;
+    for (; n < most && seen.len > 0; n++) {
+        candidate *best = seen.all;
+        for (candidate *c = seen.all; c < seen.all + seen.len; c++)
+            if (c->verdict.share > best->verdict.share) best = c;
+        out[n] = best->verdict;
+        *best = seen.all[--seen.len];
+    }
+    return n;
 }

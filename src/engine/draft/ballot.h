@@ -17,10 +17,13 @@ typedef struct {
 
 typedef struct {
     cria_token token;
-    float share;          /* Of all that could come next, seen or not. 0 if there were no votes. */
+    float share;          /* Of all that could come next, seen or not. */
     uint32_t match_class; /* Of the token's longest match. */
 } cria_verdict;
 
 /* A source votes from its latest place to its earliest. Only the first few of each class count. */
 void cria_ballot_vote(cria_ballot *ballot, cria_vote_source source, uint32_t match_len, cria_token token);
-cria_verdict cria_ballot_count(const cria_ballot *ballot);
+/* Casts the votes of the text's own earlier places. */
+void cria_ballot_vote_from_context(cria_ballot *ballot, cria_token_span text);
+/* Lists the tokens with the largest shares, largest first, and returns how many they are. */
+size_t cria_ballot_rank(const cria_ballot *ballot, size_t most, cria_verdict *out);

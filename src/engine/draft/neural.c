@@ -4,6 +4,7 @@
 #include "base/system.h"
 #include "engine/draft/backlog.h"
 #include "engine/draft/pacer.h"
+#include "engine/draft/picker.h"
 #include "engine/draft/track_record.h"
 
 #include <math.h>
@@ -16,6 +17,9 @@ enum { MOST_IDLE_STEPS = 64 };
 enum { N_FIRST_TRIES = 3 };
 /* A pass with more of a backlog than this does not show what passes usually take. */
 enum { USUAL_BACKLOG = 8 };
+/* A tuned drafter hears the n-grams too, so where they promise more than its average, it does better than its average.
+ * They keep only the drafts that are far better, which are long copies. */
+static const double TUNED_ADVANTAGE = 1.8;
 
 typedef struct {
     cria_backlog backlog;
@@ -33,6 +37,8 @@ typedef struct {
     const cria_blueprint *blueprint;
     cria_executor *target;
     cria_draft_pass pass;
+    cria_picker picker; /* These two are for a tuned drafter. */
+    cria_archives *earlier_replies;
     lane *lanes; /* One for each of the engine's sequences. */
     uint32_t max_len, block_rows;
     size_t d_export;
@@ -79,7 +85,8 @@ static double plan(const neural_drafter *self, cria_draft *drafts, size_t n_draf
 static double forecast(cria_drafter *drafter, cria_draft draft, const cria_pacer *pacer) {
     neural_drafter *self = (neural_drafter *)drafter;
     lane_of(self, &draft)->max_len = longest_possible(self, &draft);
-    return plan(self, &draft, 1, pacer, 0);
+    double gain = plan(self, &draft, 1, pacer, 0);
+    return gain > 1 && cria_drafter_is_tuned(self->parts) ? TUNED_ADVANTAGE * gain : gain;
 }
 
 static void choose_who_drafts(neural_drafter *self, cria_draft *drafts, size_t n_drafts, const cria_pacer *pacer) {
@@ -115,18 +122,32 @@ static cria_sample_row row_for_guess(const cria_draft *draft, uint32_t guess) {
     return row;
 }
 
-/* From an output row of the graph's last run. A drafter without a score claims its probability for the token. */
+/* These two set the guess from the graph's last run, and return the chance that the drafter claims for it. */
+
+static float pick_guess(neural_drafter *self, cria_draft *draft, uint32_t guess, cria_f32_span logits) {
+    const cria_archive *archive =
+        self->earlier_replies ? cria_archives_find(self->earlier_replies, draft->cached->root) : NULL;
+    return cria_picker_guess(&self->picker, draft, guess, logits, archive);
+}
+
+/* A drafter without a score claims its probability for the token. */
+static float adopt_sample(cria_draft *draft, uint32_t guess, const cria_sample_result *result, cria_f32_span score) {
+    draft->tokens[draft->history_len + guess] = result->token;
+    return score.len ? score.data[0] : expf(result->logprob);
+}
+
 static void take_guess(neural_drafter *self, cria_draft *draft, uint32_t guess, cria_draft_graph_role role,
                        uint32_t row) {
     lane *l = lane_of(self, draft);
-    const cria_sample_result *result = cria_draft_pass_sample(&self->pass, role, row);
-    if (!result || result->outcome != CRIA_SAMPLED) {
+    bool is_tuned = cria_drafter_is_tuned(self->parts);
+    const cria_sample_result *result = is_tuned ? NULL : cria_draft_pass_sample(&self->pass, role, row);
+    if (self->pass.has_failed || (result && result->outcome != CRIA_SAMPLED)) {
         l->max_len = guess;
         return;
     }
-    draft->tokens[draft->history_len + guess] = result->token;
-    cria_f32_span score = self->pass.model->backend->read_output(self->pass.executors[role], CRIA_OUTPUT_SCORES, row);
-    cria_track_record_note(&l->record, draft, guess, score.len ? score.data[0] : expf(result->logprob));
+    cria_f32_span scores = self->pass.model->backend->read_output(self->pass.executors[role], CRIA_OUTPUT_SCORES, row);
+    float claim = result ? adopt_sample(draft, guess, result, scores) : pick_guess(self, draft, guess, scores);
+    cria_track_record_note(&l->record, draft, guess, claim);
 }
 
 static void run_timed(neural_drafter *self, cria_draft_graph_role role, bool has_features) {
@@ -298,6 +319,7 @@ static void copy_state(cria_drafter *drafter, uint32_t from_slot, uint32_t to_sl
 
 static void destroy(cria_drafter *drafter) {
     cria_draft_pass_deinit(&((neural_drafter *)drafter)->pass);
+    cria_picker_deinit(&((neural_drafter *)drafter)->picker);
     cria_free(drafter);
 }
 
@@ -313,11 +335,11 @@ static cria_status init_drafter(neural_drafter *self, const cria_blueprint *blue
     for (size_t i = 0; i < n_sequences; i++)
         self->lanes[i].backlog =
             (cria_backlog){.features = features + i * CRIA_PAGE_LEN * d_features, .d_features = d_features};
-    return CRIA_OK;
+    return cria_drafter_is_tuned(self->parts) ? cria_picker_init(&self->picker, self->parts->tuned, err) : CRIA_OK;
 }
 
-cria_status cria_neural_drafter_create(const cria_blueprint *blueprint, cria_executor *target, cria_drafter **out,
-                                       cria_error *err) {
+cria_status cria_neural_drafter_create(const cria_blueprint *blueprint, cria_executor *target,
+                                       cria_archives *earlier_replies, cria_drafter **out, cria_error *err) {
     neural_drafter *self = cria_malloc(1, sizeof *self);
     if (!self) return cria_no_memory(err);
     const cria_draft_graphs *parts = &blueprint->drafter.parts;
@@ -327,6 +349,7 @@ cria_status cria_neural_drafter_create(const cria_blueprint *blueprint, cria_exe
         .parts = parts,
         .blueprint = blueprint,
         .target = target,
+        .earlier_replies = earlier_replies,
         .max_len = block_rows ? block_rows - !parts->guesses_ahead : blueprint->drafting.max_len,
         .block_rows = block_rows,
         .d_export = cria_draft_export_width(&blueprint->drafter, CRIA_DRAFT_DECODER),

@@ -2,9 +2,10 @@
  * settings and noise, so where its distribution is close to the target's, so is its draw. */
 #pragma once
 
+#include "engine/draft/archive.h"
 #include "engine/draft/drafter.h"
 #include "load/blueprint.h"
 
-/* Borrows the blueprint and the target's executor. */
-cria_status cria_neural_drafter_create(const cria_blueprint *blueprint, cria_executor *target, cria_drafter **out,
-                                       cria_error *err);
+/* Borrows the blueprint, the target's executor and the earlier replies, which are optional. */
+cria_status cria_neural_drafter_create(const cria_blueprint *blueprint, cria_executor *target,
+                                       cria_archives *earlier_replies, cria_drafter **out, cria_error *err);

@@ -3,7 +3,6 @@
 #include "base/alloc.h"
 #include "base/span.h"
 #include "base/status.h"
-#include "engine/draft/archive.h"
 #include "engine/draft/pacer.h"
 
 #include <math.h>
@@ -42,22 +41,13 @@ static lane *lane_of(ngram_drafter *self, const cria_cache_sequence *cached) {
     return l;
 }
 
-/* A scan costs a thousandth of attending to the same tokens, so there is no index to keep. */
-static void vote_from_context(cria_token_span text, cria_ballot *ballot) {
-    for (size_t next = text.len - 1, n = 0; next > 0 && n < CRIA_LONGEST_MATCH; next--) {
-        n = 0;
-        while (n < next && n < CRIA_LONGEST_MATCH && text.data[next - 1 - n] == text.data[text.len - 1 - n]) n++;
-        if (n > 0) cria_ballot_vote(ballot, CRIA_FROM_CONTEXT, (uint32_t)n, text.data[next]);
-    }
-}
-
 /* False if nothing votes. `archive` is optional. */
 static bool guess_next(const lane *l, const cria_archive *archive, cria_token_span text, guess *out) {
     cria_ballot ballot = {0};
-    vote_from_context(text, &ballot);
+    cria_ballot_vote_from_context(&ballot, text);
     if (archive) cria_archive_vote(archive, text, &ballot);
-    cria_verdict verdict = cria_ballot_count(&ballot);
-    if (verdict.share == 0) return false;
+    cria_verdict verdict;
+    if (cria_ballot_rank(&ballot, 1, &verdict) == 0) return false;
     float share = fminf(verdict.share, 0.99F), log_odds = 0;
     *out = (guess){verdict.token, .features = {1, logf(share / (1 - share)), (float)verdict.match_class}};
     for (size_t i = 0; i < N_FEATURES; i++) log_odds += (FIRST_WEIGHTS[i] + l->learned[i]) * out->features[i];
@@ -119,4 +109,8 @@ cria_status cria_ngram_drafter_create(uint32_t n_sequences, uint32_t n_archives,
     self->drafter = (cria_drafter){.propose = propose, .observe = observe, .release = release, .destroy = destroy};
     *out = &self->drafter;
     return CRIA_OK;
+}
+
+cria_archives *cria_ngram_drafter_archives(cria_drafter *drafter) {
+    return &((ngram_drafter *)drafter)->archives;
 }

@@ -3,6 +3,9 @@
  * as in editing code, and otherwise grows better with use, as a model has its habits. */
 #pragma once
 
+#include "engine/draft/archive.h"
 #include "engine/draft/drafter.h"
 
 cria_status cria_ngram_drafter_create(uint32_t n_sequences, uint32_t n_archives, cria_drafter **out, cria_error *err);
+/* What it has kept of earlier replies, for another drafter to read. */
+cria_archives *cria_ngram_drafter_archives(cria_drafter *drafter);

@@ -25,7 +25,8 @@ cria_status cria_speculation_init(cria_speculation *s, const cria_blueprint *blu
         s->n_drafters++;
     }
     if (asked.uses_model) {
-        CRIA_TRY(cria_neural_drafter_create(blueprint, target, &s->drafters[s->n_drafters], err));
+        cria_archives *earlier_replies = asked.uses_ngrams ? cria_ngram_drafter_archives(s->drafters[0]) : NULL;
+        CRIA_TRY(cria_neural_drafter_create(blueprint, target, earlier_replies, &s->drafters[s->n_drafters], err));
         s->n_drafters++;
     }
     return CRIA_OK;

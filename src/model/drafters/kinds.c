@@ -3,7 +3,7 @@
 
 #include "model/drafters/kit.h"
 
-static const cria_drafter_kind *const KINDS[] = {&cria_eagle3, &cria_dflash, &cria_gemma4_assistant};
+static const cria_drafter_kind *const KINDS[] = {&cria_eagle3, &cria_dflash, &cria_gemma4_assistant, &cria_tuned};
 
 /* ---- Folders ---- */
 

@@ -67,8 +67,12 @@ static cria_builder *lender(cria_draft_builder *d) {
     return &d->target;
 }
 
+cria_value cria_draft_embed_unscaled(cria_draft_builder *d) {
+    return cria_look_up(lender(d), "token_embd");
+}
+
 cria_value cria_draft_embed_as_target(cria_draft_builder *d) {
-    cria_value x = cria_look_up(lender(d), "token_embd");
+    cria_value x = cria_draft_embed_unscaled(d);
     const cria_node *entering = cria_graph_node(d->target_graph, d->target_graph->boundaries.data[0]);
     return entering->op == CRIA_OP_AFFINE ? cria_scale(&d->own, x, entering->affine.scale) : x;
 }

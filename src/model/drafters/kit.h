@@ -19,7 +19,7 @@ typedef struct {
     void (*build)(cria_draft_builder *d);
 } cria_drafter_kind;
 
-extern const cria_drafter_kind cria_eagle3, cria_dflash, cria_gemma4_assistant;
+extern const cria_drafter_kind cria_eagle3, cria_dflash, cria_gemma4_assistant, cria_tuned;
 /* The head that Qwen3.5 keeps as a block after its layers. */
 void cria_build_mtp(cria_draft_builder *d);
 /* Ends DFlash's decoder at these values, and describes DSpark's refiner. */
@@ -38,7 +38,8 @@ cria_value cria_draft_import_taps(cria_draft_builder *d, const int64_t *usual, s
 /* Taps the target's state after its final norm, and imports it. */
 cria_value cria_draft_import_hidden(cria_draft_builder *d);
 
-/* Each token's embedding, as the target scales it. */
+/* Each token's embedding in the target's table, and as the target scales it. */
+cria_value cria_draft_embed_unscaled(cria_draft_builder *d);
 cria_value cria_draft_embed_as_target(cria_draft_builder *d);
 /* These two use the drafter's own weights if it has them, and else the target's. The logits are the draft vocabulary's.
  */

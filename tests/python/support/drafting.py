@@ -33,7 +33,8 @@ ANCHORS = range(N_PROMPT, len(TEXT) - JOB["n_guesses"] - 1)
 
 def trace(setup, prompts, seeds=None, **options):
     """For each prompt: tokens, events (tokens, text and logprobs, in hex), steps, drafted, accepted, cached, the
-    engine's preemptions, and rounds with each draft's anchor, guesses, logits and how many were made together."""
+    engine's preemptions, and rounds with each draft's anchor, guesses, logits and how many were made together. The
+    first also has scores: all of a tuned drafter's logits."""
     requests = [{"prompt": prompt, "seed": seed} for prompt, seed in zip(prompts, seeds or range(64), strict=False)]
     job = json.dumps(JOB | setup | options | {"requests": requests}, default=str)
     return json.loads(tool("draft_trace", stdin=job.encode()).stdout.splitlines()[-1])

@@ -5,6 +5,7 @@
 #include "cli/flags/chat_flags.h"
 #include "cli/flags/sampling_flags.h"
 #include "cli/input.h"
+#include "cli/tuned_files.h"
 
 #include <unistd.h>
 
@@ -108,6 +109,7 @@ static cria_status generate(cli_runtime runtime, settings *s, const cli_line *li
     cria_grammar *grammar; /* A chat replaces it with one that leaves the reasoning free. */
     CRIA_TRY(cli_compile_grammar(&s->chat, runtime.model, &grammar, err));
     request.grammar = grammar;
+    if (runtime.lacks_drafter) cli_mention_tuning();
     cria_status status = s->raw ? continue_text(runtime, s, request, err) : chat(runtime, s, request, err);
     cria_grammar_destroy(grammar);
     return status;
