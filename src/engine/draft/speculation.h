@@ -11,7 +11,7 @@ typedef struct {
     uint32_t reach;   /* Positions to reserve past a sequence's end, however short its draft. */
     char types[48];   /* For people. */
 
-    cria_drafter *drafters[2];
+    cria_drafter *drafters[3]; /* N-grams, a model, and room for a benchmark to listen in. */
     size_t n_drafters;
     cria_pacer pacer;
 } cria_speculation;
