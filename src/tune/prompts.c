@@ -2,7 +2,7 @@
 
 #include "base/span.h"
 
-/* A prompt is a frame with a subject in place of its @. Each list has an entry to a line. */
+/* A prompt is a frame with a subject in place of its @. Each list has an entry to a line, and at least one. */
 typedef struct {
     const char *frames, *subjects;
 } genre;
@@ -133,8 +133,8 @@ static const genre GENRES[] = {
 // clang-format on
 
 static size_t count_lines(const char *list) {
-    size_t n = 0;
-    for (; *list; list++) n += *list == '\n';
+    size_t n = 1;
+    for (; list[1]; list++) n += *list == '\n';
     return n;
 }
 

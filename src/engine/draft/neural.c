@@ -20,6 +20,9 @@ enum { USUAL_BACKLOG = 8 };
 /* A tuned drafter hears the n-grams too, so where they promise more than its average, it does better than its average.
  * They keep only the drafts that are far better, which are long copies. */
 static const double TUNED_ADVANTAGE = 1.8;
+/* Its guesses cost little to make, and their chances vary widely. One that turns out unlikely is dropped before it
+ * costs a row, so the next is made as if it were likely. In a replay of held-out tuning replies that gained 1%. */
+static const float TUNED_HOPE = 0.8F;
 
 typedef struct {
     cria_backlog backlog;
@@ -78,6 +81,8 @@ static double plan(const neural_drafter *self, cria_draft *drafts, size_t n_draf
         const lane *l = lane_of(self, draft);
         draft->len = l->max_len;
         cria_track_record_expect(&l->record, draft, n_made);
+        if (cria_drafter_is_tuned(self->parts) && n_made > 0 && n_made < draft->len)
+            draft->chances[n_made] = fmaxf(draft->chances[n_made], TUNED_HOPE);
     }
     return cria_pacer_trim(pacer, drafts, n_drafts, price_after(self, n_made));
 }

@@ -59,7 +59,6 @@ static float log_total_of(cria_f32_span logits, float largest) {
 static void listen_for_echoes(survey *s, cria_token_span text) {
     size_t len = cria_min(text.len, ECHO_REACH);
     s->recent = (cria_token_span){text.data + text.len - len, len};
-    memset(s->echoes, 0, len * sizeof *s->echoes);
     float weight = 1;
     for (size_t back = 1; back <= ECHO_LEN && back < len; back++, weight *= ECHO_FADING)
         for (size_t place = back; place < len; place++)
@@ -130,7 +129,7 @@ static void nominate(cria_shortlist *list, const cria_evidence *evidence, const 
 }
 
 void cria_shortlist_fill(cria_shortlist *list, const cria_evidence *evidence) {
-    survey s;
+    survey s = {0};
     s.n_best_logits = find_largest(evidence->logits, FROM_NETWORK, s.best_logits);
     s.log_total = log_total_of(evidence->logits, evidence->logits.data[s.best_logits[0]]);
     s.context.len = cria_ballot_rank(evidence->context, N_RANKED, s.context.verdicts);
