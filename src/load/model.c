@@ -63,7 +63,8 @@ static cria_status load_weights(cria_model *model, const cria_graph *graph, cons
 }
 
 static cria_status load(cria_model *model, const char *path, const cria_model_options *options, cria_error *err) {
-    CRIA_TRY(cria_source_open(&model->source, path, (cria_source_options){options->quant, options->vocab_only}, err));
+    CRIA_TRY(cria_source_open(&model->source, path,
+                              (cria_source_options){.quant = options->quant, .vocab_only = options->vocab_only}, err));
 
     cria_graph *graph = NULL;
     cria_status status = describe_files(model, err);

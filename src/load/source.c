@@ -5,6 +5,7 @@
 #include "base/utf8.h"
 #include "format/mix.h"
 #include "model/model.h"
+#include "model/ollama.h"
 #include "text/tokenizer/tokenizer.h"
 
 #include <limits.h>
@@ -92,9 +93,10 @@ static cria_status open_folder(cria_source *source, const char *folder, bool voc
 
 /* ---- Either kind ---- */
 
-static cria_status open_file(cria_source *source, const char *path, cria_error *err) {
+static cria_status open_file(cria_source *source, const char *path, bool as_stored, cria_error *err) {
     source->checkpoint = &source->stored;
     CRIA_TRY(cria_checkpoint_open_gguf(&source->stored, path, err));
+    if (!as_stored) CRIA_TRY(cria_mend_ollama_file(&source->stored, err));
     cria_str name = after_last(cria_str_of(path), cria_str_of("/"));
     CRIA_TRY(cria_metadata_string(&source->stored.metadata, "general.name", &name, err));
     set_name(source, name);
@@ -104,7 +106,7 @@ static cria_status open_file(cria_source *source, const char *path, cria_error *
 cria_status cria_source_open(cria_source *source, const char *path, cria_source_options options, cria_error *err) {
     if (options.quant) CRIA_TRY(cria_mix_check(options.quant, err));
     CRIA_TRY(cria_path_is_folder(path) ? open_folder(source, path, options.vocab_only, err)
-                                       : open_file(source, path, err));
+                                       : open_file(source, path, options.as_stored, err));
     if (!options.quant || options.vocab_only) return CRIA_OK;
     CRIA_TRY(cria_checkpoint_quantise(&source->quantised, source->checkpoint, options.quant, err));
     source->checkpoint = &source->quantised;

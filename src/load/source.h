@@ -6,7 +6,7 @@
 #include "format/checkpoint.h"
 
 typedef struct {
-    cria_checkpoint stored;            /* As it is in the files. */
+    cria_checkpoint stored;            /* As it is in the files, but for Ollama's names. */
     cria_checkpoint translated;        /* Only for a folder. Its tensors derive from the stored ones. */
     cria_checkpoint quantised;         /* Only if a type was asked for. */
     const cria_checkpoint *checkpoint; /* The last of those that exists. */
@@ -16,6 +16,7 @@ typedef struct {
 typedef struct {
     const char *quant; /* A mix of types such as "Q4_K_M", or NULL. */
     bool vocab_only;   /* A folder then needs neither config.json nor weights. */
+    bool as_stored;    /* Leaves a file of Ollama's in its own terms, in which it may not run. */
 } cria_source_options;
 
 cria_status cria_source_open(cria_source *source, const char *path, cria_source_options options, cria_error *err);

@@ -128,7 +128,7 @@ static cria_status run(const cli_line *line, cria_error *err) {
     CRIA_TRY(cli_read(line, &GROUP, &chosen, err));
     cria_source source = {0};
     cria_buffer scratch = {0};
-    cria_status status = cria_source_open(&source, line->operands[0], (cria_source_options){0}, err);
+    cria_status status = cria_source_open(&source, line->operands[0], (cria_source_options){.as_stored = true}, err);
     if (status == CRIA_OK) status = inspect(source.checkpoint, chosen, &scratch, err);
     if (scratch.failed) status = cria_no_memory(err);
     cria_buffer_deinit(&scratch);

@@ -1,4 +1,5 @@
 /* The normaliser, the pre-tokenizer and the model's settings of a tokenizer.json. */
+#include "text/tokenizer/charsmap.h"
 #include "text/tokenizer/import.h"
 
 /* The steps of a sequence, or NULL for a single step. */
@@ -55,26 +56,12 @@ static cria_status copy_model(cria_import *import) {
     return CRIA_OK;
 }
 
-/* Returns the number of bytes, or SIZE_MAX if `text` is not base64. */
-static size_t decode_base64(cria_str text, uint8_t *out) {
-    static const char alphabet[64] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-    size_t len = 0;
-    uint32_t bits = 0;
-    for (size_t i = 0; i < text.len && text.data[i] != '='; i++) {
-        const char *digit = memchr(alphabet, text.data[i], sizeof alphabet);
-        if (!digit) return SIZE_MAX;
-        bits = bits << 6 | (uint32_t)(digit - alphabet);
-        if (i % 4) out[len++] = (uint8_t)(bits >> (6 - 2 * (i % 4)));
-    }
-    return len;
-}
-
 /* GGUF has a key for the map, so the pipeline need not repeat it. */
 static cria_status move_charsmap(cria_import *import, json_t *step) {
     cria_str encoded = cria_field_str(step, "precompiled_charsmap");
     uint8_t *bytes = cria_arena_alloc(&import->arena, encoded.len, 1);
     if (!bytes) return cria_no_memory(import->err);
-    size_t len = decode_base64(encoded, bytes);
+    size_t len = cria_charsmap_from_base64(encoded, bytes);
     if (len == SIZE_MAX)
         return cria_fail(import->err, CRIA_ERR_CORRUPT, "precompiled_charsmap in tokenizer.json is not base64");
     if (len) cria_metadata_set_array(import->metadata, "tokenizer.ggml.precompiled_charsmap", CRIA_META_U8, bytes, len);

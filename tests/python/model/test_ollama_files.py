@@ -1,0 +1,163 @@
+"""GGUF files as Ollama's converter writes them, made by undoing what its own loader does to them. Each must give the
+results of the folder that it stands for. No file from Ollama's registry is among them."""
+
+import base64
+import json
+
+import gguf
+import numpy as np
+import pytest
+import tokenizer_kit as kit
+from files import read_keys, read_tensors, rewrite, write_gguf
+from forward import convert, logits
+from fuzz_seeds import CHARSMAP
+from harness import cria
+from serving import serve
+from tiny_models import stretched, write_folder
+
+NOT_FROM_CRIA = {"tokenizer.cria.pipeline": None, "tokenizer.cria.end_tokens": None}
+TOWERS = {name: np.ones((2, 32), np.float32) for name in ("v.blk.0.attn_q.weight", "mm.0.weight", "a.conv1d.0.weight")}
+LINEAR_8 = {"rope.scaling.type": None, "rope.scaling.factor": None}
+
+
+def blob(folder, changed=None, moved=None, endings=None, tensors=TOWERS, architecture=None, **other_keys):
+    """`changed` and `moved` are keys without the architecture's name, and `endings` rename tensors."""
+    own = convert(folder, folder / "own.gguf", "F32")
+    stored = {key: value for key, (_, value) in read_keys(own).items()}
+    ours = stored["general.architecture"]
+    theirs = architecture or ours
+    settings = {key.removeprefix(f"{ours}."): value for key, value in stored.items() if key.startswith(f"{ours}.")}
+    keys = {f"{ours}.{key}": None for key in settings}
+    settings |= {new: settings.pop(old) for old, new in (moved or {}).items()} | (changed or {})
+    keys |= {f"{theirs}.{key}": value for key, value in settings.items()} | {"general.architecture": theirs}
+    renamed = {}
+    for old, new in (endings or {}).items():
+        found = {name: tensor.data for name, tensor in read_tensors(own).items() if name.endswith(old)}
+        assert found
+        renamed |= dict.fromkeys(found) | {name.removesuffix(old) + new: data for name, data in found.items()}
+    return rewrite(own, folder / "sha256-0", keys | NOT_FROM_CRIA | other_keys, renamed | tensors)
+
+
+def assert_same_logits(model, folder):
+    expected = logits(folder).tobytes()
+    assert logits(model).tobytes() == expected
+    assert logits(convert(model, folder / "again.gguf", "F32")).tobytes() == expected
+
+
+def test_gemma3_with_nested_rope_keys(tmp_path):
+    folder = write_folder("gemma3", tmp_path, rope_theta=3e5, rope_local_base_freq=2e3)
+    moved = {"rope.freq_base": "rope.global.freq_base", "rope.freq_base_swa": "rope.local.freq_base"}
+    assert_same_logits(blob(folder, moved=moved, tensors={}), folder)
+
+
+def test_gemma3_at_128k_with_no_keys_for_its_rope_or_norms(tmp_path):
+    folder = write_folder("gemma3", tmp_path, max_position_embeddings=131072, rms_norm_eps=1e-6)
+    missing = dict.fromkeys(["rope.freq_base", "rope.freq_base_swa", "attention.layer_norm_rms_epsilon"])
+    assert_same_logits(blob(folder, missing | LINEAR_8), folder)
+
+
+def test_another_converters_gemma3_at_128k_is_not_stretched(tmp_path):
+    folder = write_folder("gemma3", tmp_path, max_position_embeddings=131072, rope_scaling=None)
+    assert_same_logits(blob(folder, tensors={}), folder)
+
+
+def test_gemma3_1b_with_a_cap_that_it_was_not_trained_with(tmp_path):
+    folder = write_folder("gemma3", tmp_path, num_hidden_layers=26, rope_scaling=None)
+    assert_same_logits(blob(folder, {"final_logit_softcapping": 30.0, "rope.local.freq_base": 1e4}), folder)
+
+
+def test_gemma3_with_a_token_for_pictures_and_no_template(tmp_path):
+    folder = write_folder("gemma3", tmp_path)
+    stored = read_keys(convert(folder, tmp_path / "own.gguf", "F32"))
+    keys = {
+        f"tokenizer.ggml.{key}": [*stored[f"tokenizer.ggml.{key}"][1], last]
+        for key, last in [("tokens", "<image_soft_token>"), ("token_type", kit.CONTROL)]
+    }
+    model = blob(folder, {"mm.tokens_per_image": 256}, **keys, **{"tokenizer.chat_template": None})
+    assert_same_logits(model, folder)
+    turns = [("system", "Be brief."), ("user", "Hi "), ("assistant", "Yes?"), ("user", "Bye")]
+    with serve("-m", model) as server:
+        shown = server.json("/apply-template", {"messages": [{"role": r, "content": c} for r, c in turns]})["prompt"]
+    assert shown.split("<start_of_turn>")[1:] == [
+        "user\nBe brief.\n\nHi<end_of_turn>\n",
+        "model\nYes?<end_of_turn>\n",
+        "user\nBye<end_of_turn>\n",
+        "model\n",
+    ]
+
+
+def test_gemma4_with_towers_and_its_own_name_for_the_experts_scales(tmp_path):
+    folder = write_folder("gemma4-26b", tmp_path)
+    assert_same_logits(blob(folder, endings={".ffn_down_exps.scale": ".ffn_gate_inp.per_expert_scale"}), folder)
+
+
+def test_gpt_oss_under_other_names(tmp_path):
+    folder = write_folder("gpt-oss", tmp_path)
+    endings = {f".attn_output.{part}": f".attn_out.{part}" for part in ("weight", "bias")}
+    endings |= {".attn_sinks.weight": ".attn_sinks", ".post_attention_norm.weight": ".ffn_norm.weight"}
+    missing = dict.fromkeys(["rope.scaling.type", "expert_feed_forward_length"])
+    model = blob(folder, missing, endings=endings, tensors={}, architecture="gptoss")
+    assert_same_logits(model, folder)
+    assert cria("inspect", model, "--key", "general.architecture").stdout.strip() == b"gptoss"
+
+
+def test_ministral_with_its_own_names_for_yarn(tmp_path):
+    rope = stretched("yarn", mscale=1.0, mscale_all_dim=1.0, llama_4_scaling_beta=0.3, beta_fast=4.0, beta_slow=0.5)
+    folder = write_folder("mistral3", tmp_path, **rope)
+    moved = {f"rope.scaling.yarn_{beta}": f"rope.scaling.{beta}" for beta in ("beta_fast", "beta_slow")}
+    moved["attention.temperature_scale"] = "rope.scaling_beta"
+    model = blob(folder, {"rope.scaling.attn_factor": None, "rope.scaling.mscale_all_dim": 1.0}, moved)
+    np.testing.assert_allclose(logits(model), logits(folder), atol=1e-3)  # The folder's magnitude is rounded twice.
+
+
+def test_mistral_small_with_a_default_kind_of_scaling(tmp_path):
+    folder = write_folder("mistral", tmp_path)
+    model = blob(folder, {"rope.scaling.type": "default", "rope.scaling.factor": 0.0}, architecture="mistral3")
+    assert_same_logits(model, folder)
+
+
+@pytest.mark.parametrize("name", ["qwen35", "qwen35moe"])
+def test_qwen35_with_heads_by_layer_and_an_untranslated_drafter(name, tmp_path):
+    folder = write_folder(name, tmp_path, mtp_num_hidden_layers=0)
+    n_kv = json.loads((folder / "config.json").read_text())["num_key_value_heads"]
+    keys = {"attention.head_count_kv": [0, n_kv, 0], "attention.recurrent_layers": None}
+    others = TOWERS | {"mtp.fc.weight": np.ones((2, 32), np.float32)}
+    assert_same_logits(blob(folder, keys, endings={".ssm_dt.bias": ".ssm_dt"}, tensors=others), folder)
+
+
+def vocabulary(path, architecture, **keys):
+    def fill(writer):
+        for name, value in keys.items():
+            writer.add_key_value(f"tokenizer.ggml.{name}", value, gguf.GGUFValueType.get_type(value))
+
+    return write_gguf(path / "sha256-0", {}, fill, architecture)
+
+
+def ids(model, text):
+    return json.loads(cria("tokenize", "-m", model, stdin=text.encode()).stdout)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "family", "keys"),
+    [
+        ("gptoss", "gpt-4o", {"model": "gpt2", "pre": "default"}),
+        ("mistral3", "tekken", {"model": "gpt2", "pre": "default"}),
+        ("llama", "llama-bpe", {"model": "gpt2"}),
+        ("gemma4", "gemma4", {"model": "llama", "pre": "gemma4"}),
+    ],
+)
+def test_a_tokenizer_that_is_misnamed_or_not_named(architecture, family, keys, tmp_path):
+    reference = kit.gemma4() if family == "gemma4" else kit.byte_level(family)
+    stored = kit.standard_keys(reference)
+    if architecture == "llama":  # Llama 3 is known by this token's place.
+        spare = [f"<|spare {i}|>" for i in range(len(stored["tokens"]), 128009)] + ["<|eot_id|>"]
+        stored |= {"tokens": stored["tokens"] + spare, "token_type": stored["token_type"] + [kit.CONTROL] * len(spare)}
+    text = kit.ENGLISH[:4000] + " 12345 CamelCase it'S"
+    model = vocabulary(tmp_path, architecture, **stored, **keys)
+    assert ids(model, text) == reference.encode(text, add_special_tokens=False).ids
+
+
+def test_a_map_of_characters_in_base64(tmp_path):
+    keys = {"model": "t5", "tokens": ["<pad>", "</s>", "<unk>", "1", "the"], "scores": [0.0] * 5}
+    model = vocabulary(tmp_path, "bert", **keys, precompiled_charsmap=list(base64.b64encode(CHARSMAP).decode()))
+    assert ids(model, "1") == [4]
