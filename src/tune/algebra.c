@@ -4,8 +4,10 @@
 
 #include "base/alloc.h"
 #include "base/span.h"
+#include "base/system.h"
 
 #include <dlfcn.h>
+#include <sched.h>
 
 /* The second is whichever LAPACK the system has chosen, which may be the slow reference. */
 static const char *const LIBRARIES[] = {"libopenblas.so.0", "liblapack.so.3"};
@@ -20,7 +22,33 @@ static struct {
 
 #define INT(value) (&(int){(int)(value)})
 
+/* OpenBLAS maps a buffer for each core that the process may use, and where a limit forbids that it tries for ever. */
+static cria_status check_address_space(cria_error *err) {
+    enum { MIB_PER_CORE = 144, LIBRARY_MIB = 64 };
+    cpu_set_t cores;
+    size_t n_cores = sched_getaffinity(0, sizeof cores, &cores) == 0 ? (size_t)CPU_COUNT(&cores) : 1;
+    size_t needed_mib = n_cores * MIB_PER_CORE + LIBRARY_MIB;
+    cria_region trial = {0};
+    bool fits = cria_region_init(&trial, needed_mib << 20, CRIA_SMALL_PAGES);
+    cria_region_deinit(&trial);
+    if (fits) return CRIA_OK;
+    return cria_fail(err, CRIA_ERR_NO_MEMORY, "OpenBLAS needs %zu MiB of address space; raise the process's limits",
+                     needed_mib);
+}
+
+/* The caller's own buffer comes with its first large product, which must be while the room is still there. */
+static cria_status claim_buffer(cria_error *err) {
+    enum { SIDE = 128 };
+    cria_arena arena = {0};
+    cria_grid zeros = cria_grid_alloc(&arena, SIDE, SIDE), product = cria_grid_alloc(&arena, SIDE, SIDE);
+    bool has_room = zeros.data && product.data;
+    if (has_room) cria_grid_multiply(CRIA_A_B, zeros, zeros, product);
+    cria_arena_deinit(&arena);
+    return has_room ? CRIA_OK : cria_no_memory(err);
+}
+
 cria_status cria_algebra_load(uint32_t n_threads, cria_error *err) {
+    CRIA_TRY(check_address_space(err));
     void *library = NULL;
     for (size_t i = 0; !library && i < CRIA_COUNT(LIBRARIES); i++) library = dlopen(LIBRARIES[i], RTLD_NOW);
     if (!library)
@@ -32,7 +60,7 @@ cria_status cria_algebra_load(uint32_t n_threads, cria_error *err) {
         return cria_fail(err, CRIA_ERR_UNSUPPORTED, "the system's LAPACK is incomplete; install OpenBLAS");
     void (*set_threads)(int) = dlsym(library, "openblas_set_num_threads");
     if (set_threads) set_threads((int)n_threads);
-    return CRIA_OK;
+    return claim_buffer(err);
 }
 
 static void multiply(cria_product_form form, cria_grid a, cria_grid b, float kept, cria_grid out) {

@@ -6,6 +6,7 @@
 #include "load/loaded.h"
 #include "model/drafter.h"
 #include "tune/drafter_file.h"
+#include "tune/progress.h"
 #include "tune/prompts.h"
 #include "tune/replies.h"
 #include "tune/train_judge.h"
@@ -40,6 +41,7 @@ static cria_status fit(const cria_model *model, const cria_corpus *corpus, cria_
     cria_tuning t = {.model_name = model->info.name, .fingerprint = corpus->origin.fingerprint};
     CRIA_TRY(cria_dataset_init(&t.data, corpus, options.n_replies, embedding, arena, err));
     cria_log(CRIA_LOG_INFO, "fitting a drafter to %zu tokens", t.data.n_rows);
+    CRIA_TRY(cria_report_tuning(options.progress, "cutting the head down", 0, 1, err));
     CRIA_TRY(cria_small_head_init(&t.head, &t.data, own_head ? own_head : embedding, arena, err));
     CRIA_TRY(cria_train_network(&t.data, &t.head, options.progress, arena, &t.network, err));
 
@@ -57,7 +59,7 @@ static cria_status collect(const cria_model *model, cria_tune_options options, c
     cria_corpus_origin origin = {cria_model_fingerprint(model), model->info.n_vocab,
                                  CRIA_N_TUNED_TAPS * model->info.d_model};
     CRIA_TRY(cria_corpus_open(corpus, options.corpus_path, origin, err));
-    if (corpus->examples.len > 0) cria_log(CRIA_LOG_INFO, "going on from %zu replies", corpus->examples.len);
+    if (corpus->examples.len > 0) cria_log(CRIA_LOG_INFO, "%zu replies were kept", corpus->examples.len);
     return cria_write_replies(model, (cria_reply_order){options.n_replies, options.n_threads, options.progress}, corpus,
                               err);
 }

@@ -1,4 +1,5 @@
 #include "tune/tune.h"
+#include "base/file.h"
 #include "cli/commands.h"
 #include "cli/flags/model_flags.h"
 #include "cli/terminal.h"
@@ -30,7 +31,13 @@ static void note_interrupt(CRIA_UNUSED int number) {
     is_interrupted = true;
 }
 
-static bool show_progress(CRIA_UNUSED void *user, const char *what, uint64_t done, uint64_t total) {
+/* A bar vanishes when it is full, and a short stage never gets one, so each stage also gets a line. */
+static bool show_progress(void *user, const char *what, uint64_t done, uint64_t total) {
+    const char **stage = user;
+    if (strcmp(*stage, what) != 0) {
+        cli_progress_end();
+        cli_say("%s", *stage = what);
+    }
     cli_progress_show(what, done, total, CLI_WORK);
     return !is_interrupted;
 }
@@ -41,7 +48,9 @@ static cria_status tune(const cria_model *model, cria_tune_options options, cria
     CRIA_TRY(cria_path_prepare(files.drafter.text, err));
     options.drafter_path = files.drafter.text;
     options.corpus_path = files.corpus.text;
-    options.progress.report = show_progress;
+    const char *stage = "";
+    options.progress = (cria_progress){show_progress, &stage};
+    if (cria_path_exists(files.corpus.text)) cli_say("going on from the replies in %s", files.corpus.text);
     if (cria_model_has_mtp_head(model))
         cli_note(
             "this model's own MTP head stays its default drafter; --spec-type ngram,draft-tuned picks the new one");
@@ -70,7 +79,6 @@ static cria_status run(const cli_line *line, cria_error *err) {
     cria_model_options_init(&loading, sizeof loading);
     loading.n_threads = options.n_threads;
     cli_place(&devices, &loading);
-    if (!line->verbose) cli_show_log(CRIA_LOG_INFO);
 
     cria_model *model;
     CRIA_TRY(cli_load_choice(choice, loading, &model, err));

@@ -9,6 +9,7 @@ import signal
 import subprocess
 
 import gguf
+import harness
 import pytest
 import tiny_models
 from forward import convert
@@ -146,15 +147,15 @@ def with_bit_flipped(content, offset):
 @pytest.mark.parametrize(
     ("change", "note"),
     [
-        (lambda content: content, rb"going on from \d+"),
-        (lambda content: with_bit_flipped(content, 700_000)[:900_000], rb"going on from \d+"),
+        (lambda content: content, rb"\d+ replies were kept"),
+        (lambda content: with_bit_flipped(content, 700_000)[:900_000], rb"\d+ replies were kept"),
         (lambda content: with_bit_flipped(content, HEADER_BYTES - 12), rb"starts over"),
     ],
     ids=["as it was", "damaged", "another model's"],
 )
 def test_going_on_gives_the_same_file(model, drafter, interrupted, tmp_path, change, note):
     place_in(tmp_path, drafter).with_suffix(".replies").write_bytes(change(interrupted))
-    done = tune(tmp_path, "-m", model)
+    done = tune(tmp_path, "-m", model, "-v")
     assert re.search(note, done.stderr) and path_in(done).read_bytes() == drafter.read_bytes()
 
 
@@ -198,3 +199,9 @@ def test_refusals(model, tmp_path):
     assert b"--replies" in tune(tmp_path, "-m", model, n_replies=FEWEST - 1, check=False).stderr
     assert b"cannot create" in tune(os.devnull, "-m", model, n_replies=N_REPLIES, check=False).stderr
     assert list(tmp_path.glob("tuned/*")) == []
+
+
+def test_a_tight_limit_on_memory_is_refused_and_does_not_hang(model, tmp_path):
+    command = ("prlimit", f"--as={150 * 10**6}", CRIA, "tune", "-m", model, "-t", 1)
+    done = harness.run(*command, env={"CRIA_CACHE": str(tmp_path)}, check=False, timeout=60)
+    assert done.returncode == 1 and b"address space" in done.stderr
