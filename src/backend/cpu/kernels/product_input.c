@@ -6,16 +6,18 @@
 #include <math.h>
 
 /* Outliers cost time, so the coarser the weights, whose own error then hides that of the inputs, the fewer there are.
- */
+ * Under a scale for 256, not every value above the limit is kept, so the limit is lower. */
+static uint8_t outlier_ratio(const cria_type_info *info) {
+    double weight_bits = 8.0 * (double)info->block_bytes / (double)info->block_len;
+    if (info->block_len == CRIA_INPUT_SPAN) return weight_bits > 5 ? 5 : 15;
+    return weight_bits >= 8 ? 6 : weight_bits > 5 ? 10 : 24;
+}
+
 static cria_input_format format_for(cria_type type) {
 #define RECIPE(type, name, block, block_runs, how, stream_rows) [CRIA_TYPE_##type] = &(how),
     static const recipe *const recipes[CRIA_TYPE_COUNT] = {EACH_TYPE(RECIPE)};
-    const cria_type_info *info = cria_type_describe(type);
-    double weight_bits = 8.0 * (double)info->block_bytes / (double)info->block_len;
     return (cria_input_format){.block_len = recipes[type]->nested ? CRIA_INPUT_SPAN : CRIA_RUN_LEN,
-                               .outlier_ratio = weight_bits >= 8  ? 8
-                                                : weight_bits > 5 ? 12
-                                                                  : 24,
+                               .outlier_ratio = outlier_ratio(cria_type_describe(type)),
                                .sum_factor = (uint8_t)sum_factor(*recipes[type]),
                                .has_small_pairs = recipes[type]->bias == SIGNED};
 }
@@ -97,17 +99,30 @@ SIMD_INLINE size_t find_magnitude(const float *values, float magnitude) {
     }
 }
 
-/* Moves a span's values that are above the limit to the list, the largest first, while it has room. */
-SIMD_INLINE void take_outliers(float *values, float limit, cria_outliers *out) {
+/* Moves a span's values that are above the limit to the list, the largest first, while it has room. Returns the largest
+ * magnitude that is left. */
+SIMD_INLINE float take_outliers(float *values, float limit, cria_outliers *out) {
     *out = (cria_outliers){0};
-    for (; out->len < CRIA_MAX_OUTLIERS; out->len++) {
+    for (;; out->len++) {
         float largest = largest_magnitude(values, CRIA_INPUT_SPAN, false);
-        if (!(largest > limit)) return;
+        if (!(largest > limit) || out->len == CRIA_MAX_OUTLIERS) return largest;
         size_t column = find_magnitude(values, largest);
         out->columns[out->len] = (uint8_t)column;
         out->values[out->len] = values[column];
         values[column] = 0;
     }
+}
+
+/* Under one scale, the error goes with the square of the largest value that is rounded. Outliers stay in the list only
+ * as far as each takes the limit's square off that, on average. */
+SIMD_INLINE void put_back_close_outliers(float *values, float limit, float largest_left, cria_outliers *list) {
+    size_t n_taken = list->len;
+    double price = (double)limit * limit, least = (double)largest_left * largest_left + (double)n_taken * price;
+    for (size_t n = n_taken; n-- > 0;) {
+        double cost = (double)list->values[n] * list->values[n] + (double)n * price;
+        if (cost < least) least = cost, list->len = (uint8_t)n;
+    }
+    for (size_t i = list->len; i < n_taken; i++) values[list->columns[i]] = list->values[i];
 }
 
 static void quantise(cria_input_format format, const float *values, size_t len, cria_input_span *out) {
@@ -116,11 +131,13 @@ static void quantise(cria_input_format format, const float *values, size_t len, 
         float span[CRIA_INPUT_SPAN];
         for (size_t k = 0; k < CRIA_INPUT_SPAN; k += VEC_LANES)
             vec_store(span + k, i + k < len ? vec_load(values + i + k) : vec_zero());
-        take_outliers(span, limit, &out->outliers);
-        if (format.block_len == CRIA_INPUT_SPAN)
+        float largest_left = take_outliers(span, limit, &out->outliers);
+        if (format.block_len == CRIA_INPUT_SPAN) {
+            put_back_close_outliers(span, limit, largest_left, &out->outliers);
             write_runs(span, CRIA_INPUT_SPAN, format, out->runs);
-        else
+        } else {
             write_runs(span, CRIA_RUN_LEN, format, out->runs);
+        }
     }
 }
 
