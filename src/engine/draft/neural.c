@@ -20,9 +20,9 @@ enum { USUAL_BACKLOG = 8 };
 /* A tuned drafter hears the n-grams too, so where they promise more than its average, it does better than its average.
  * They keep only the drafts that are far better, which are long copies. */
 static const double TUNED_ADVANTAGE = 1.8;
-/* Its guesses cost little to make, and their chances vary widely. One that turns out unlikely is dropped before it
- * costs a row, so the next is made as if it were likely. In a replay of held-out tuning replies that gained 1%. */
-static const float TUNED_HOPE = 0.8F;
+/* Its chances vary widely, and a guess that turns out unlikely is dropped before it costs a row. So where a guess costs
+ * only a small share of a row, the next is made as if it were likely. */
+static const float TUNED_HOPE = 0.8F, CHEAP_SHARE = 0.25F;
 
 typedef struct {
     cria_backlog backlog;
@@ -77,11 +77,13 @@ static cria_draft_price price_after(const neural_drafter *self, uint32_t n_made)
 /* Sets each draft's length to the best for what is known after n_made guesses, which may be more than that. */
 static double plan(const neural_drafter *self, cria_draft *drafts, size_t n_drafts, const cria_pacer *pacer,
                    uint32_t n_made) {
+    bool is_hopeful =
+        cria_drafter_is_tuned(self->parts) && self->next_pass_ms < CHEAP_SHARE * cria_step_cost_row_ms(&pacer->cost);
     for (cria_draft *draft = drafts; draft < drafts + n_drafts; draft++) {
         const lane *l = lane_of(self, draft);
         draft->len = l->max_len;
         cria_track_record_expect(&l->record, draft, n_made);
-        if (cria_drafter_is_tuned(self->parts) && n_made > 0 && n_made < draft->len)
+        if (is_hopeful && n_made > 0 && n_made < draft->len)
             draft->chances[n_made] = fmaxf(draft->chances[n_made], TUNED_HOPE);
     }
     return cria_pacer_trim(pacer, drafts, n_drafts, price_after(self, n_made));
