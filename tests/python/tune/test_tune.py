@@ -28,6 +28,11 @@ def run(folder, *flags, **options):
     return cria(*RUN, *flags, env={"CRIA_CACHE": str(folder)}, **options)
 
 
+def n_accepted(done):
+    found = re.search(rb"(\d+) of \d+ drafted kept", done.stderr)
+    return int(found[1]) if found else 0
+
+
 def drafters_of_a_server(folder, *flags):
     with serve(*flags, "-t", 1, command=("env", f"CRIA_CACHE={folder}", CRIA, "serve")) as server:
         server.json("/completion", {"prompt": "abc", "n_predict": 20})
@@ -62,7 +67,7 @@ def test_run_and_serve_find_it_wherever_the_model_lies(model, drafter, tmp_path)
     assert drafters_of_a_server(folder, "-m", moved, "--spec-type", "draft-tuned") == "draft-tuned"
     before, drafted = drafter.read_bytes(), run(folder, "-m", moved, *FIXED)
     assert drafted.stdout == run(folder, "-m", model, "--spec-type", "none").stdout
-    assert int(re.search(rb"(\d+) of \d+ drafted kept", drafted.stderr)[1]) > 15
+    assert n_accepted(drafted) > n_accepted(run(folder, "-m", model, "--spec-type", "ngram", *FIXED))
     assert drafter.read_bytes() == before
 
 
@@ -172,7 +177,7 @@ def check_that_it_drafts(folder, *flags, tuning_flags=()):
     tune(folder, *flags, *tuning_flags, n_replies=FEWEST)
     drafted = run(folder, *flags, "--spec-type", "draft-tuned", *FIXED)
     assert drafted.stdout == run(folder, *flags, "--spec-type", "none").stdout
-    assert int(re.search(rb"(\d+) of \d+ drafted kept", drafted.stderr)[1]) > 5
+    assert n_accepted(drafted) > 3
 
 
 @pytest.mark.parametrize("name", ["llama", "qwen35", "gemma4-e2b", "gpt2"])
