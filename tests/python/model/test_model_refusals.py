@@ -93,7 +93,7 @@ def test_a_cache_that_cannot_fit_says_what_it_needs_and_what_would_help(tmp_path
     sizes = {"head_dim": 1024, "num_hidden_layers": 8, "hidden_size": 32, "max_position_embeddings": 2**24}
     folder = write_folder("llama-biases", tmp_path, **sizes)
     message = attempt(folder, "-c", 2**24)
-    assert f"needs {2**24 * 8 * 2 * 4096 * 2 >> 20} MiB" in message and "lower -c" in message
+    assert f"needs {2**24 * 8 * 2 * 4 * (1024 * 2 + 4) >> 20} MiB" in message and "lower -c" in message
     assert attempt(folder) is None  # The default context shrinks to fit.
 
 
