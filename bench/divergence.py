@@ -15,11 +15,12 @@ import subprocess
 import tempfile
 from collections import defaultdict
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-Rows = NDArray[np.float32]
+Rows: TypeAlias = NDArray[np.float32]
 
 
 def run(command: str, model: str, ids: list[int], out: Path) -> None:

@@ -18,7 +18,7 @@ enum {
 /* The form in which a product reads activations. Matrices with the same one can share their input. */
 typedef struct {
     uint16_t block_len; /* Integers that share a scale. 1 stands for the floats themselves, which need no preparing. */
-    uint8_t outlier_ratio; /* A value stays a float if it exceeds its row's mean magnitude so many times. */
+    uint8_t outlier_ratio; /* A value may stay a float if it exceeds its row's mean magnitude so many times. */
     uint8_t sum_factor;    /* Of the sums of codes, which then take the weights' bias away as they are. */
     bool has_small_pairs;  /* Codes 2i and 2i + 1 add up to at most 128 in magnitude. */
 } cria_input_format;

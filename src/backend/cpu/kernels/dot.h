@@ -59,7 +59,7 @@ SIMD_INLINE reg_i32 partial_times(reg_i32 partial, unsigned factor) {
 SIMD_INLINE reg_i32 multiplier(reg_i32 scale) {
     if (DOT_PARTIAL_BITS == 32) return scale;
     reg_u16 halves = (reg_u16)scale;
-#define TWICE(i) i, i, i + 2, i + 2, i + 4, i + 4, i + 6, i + 6
+#define TWICE(i) (i), (i), (i) + 2, (i) + 2, (i) + 4, (i) + 4, (i) + 6, (i) + 6
 #if defined(__AVX512F__)
     return (reg_i32)__builtin_shufflevector(halves, halves, TWICE(0), TWICE(8), TWICE(16), TWICE(24));
 #elif defined(__AVX2__)
