@@ -64,7 +64,8 @@ static cria_value exact_input(test_graph *t, size_t width) {
     for (size_t i = width; i < TEST_VOCAB * width; i++)
         table[i] =
             ldexpf(i % width % 32 == 5 ? 127 : roundf(127 * table[i]), -(int)((i / width + i % width / 256) % 3));
-    for (size_t i = width; i < TEST_VOCAB * width; i += 2) table[i + 1] = copysignf(table[i + 1], -table[i]);
+    for (size_t i = width; i < TEST_VOCAB * width; i++)
+        if (i % width % 2) table[i] = copysignf(table[i], -table[i - 1]);
     return x;
 }
 

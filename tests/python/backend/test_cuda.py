@@ -96,7 +96,9 @@ def test_a_split_between_two_gpus(name, tmp_path):
 
 @pytest.mark.parametrize("name", [*ARCHITECTURES, "dflash"])
 def test_a_gpu_with_little_shared_memory_uses_cublas(name, tmp_path):
-    assert "cuBLAS" in agreement(name, tmp_path, {"quant": "Q8_0"} | EIGHT_BITS, SMALL_GPU)["device"]
+    # Here only the CPU rounds inputs to 8 bits. That can change an expert, and a recurrence passes it on to later rows.
+    settings = {"quant": "F16", "tolerance": 0.02} if name == "qwen35moe" else {"quant": "Q8_0"} | EIGHT_BITS
+    assert "cuBLAS" in agreement(name, tmp_path, settings, SMALL_GPU)["device"]
 
 
 @pytest.fixture
