@@ -1,6 +1,7 @@
 /* What the fuzzers link in place of the library's own. The linker's --wrap sends calls of NAME to __wrap_NAME. */
 #include "backend/cpu/kernels/attention.h"
 #include "backend/cpu/kernels/logits.h"
+#include "backend/cpu/kernels/page_store.h"
 #include "backend/cpu/kernels/product.h"
 #include "backend/cpu/kernels/recurrent.h"
 #include "backend/cpu/kernels/rows.h"
@@ -15,6 +16,7 @@
 
 #define EMPTY_TABLE(type, level, name, tables) __attribute__((weak)) const type type##_##tables;
 CRIA_EACH_LEVEL(EMPTY_TABLE, cria_attention_kernels)
+CRIA_EACH_LEVEL(EMPTY_TABLE, cria_page_kernels)
 CRIA_EACH_LEVEL(EMPTY_TABLE, cria_logit_kernels)
 CRIA_EACH_LEVEL(EMPTY_TABLE, cria_float_products)
 CRIA_EACH_LEVEL(EMPTY_TABLE, cria_integer_products)
