@@ -235,7 +235,7 @@ def test_mixes_without_a_search_have_llama_quantize_s_bytes(llama_cpp, gpt2, mix
 @pytest.mark.parametrize("mix", ["Q6_K", "Q5_K_M", "Q4_K_M", "Q4_0"])
 @pytest.mark.parametrize("widened", [False, True])
 def test_the_search_loses_no_more_than_llama_quantize(llama_cpp, gpt2, exact_logits, mix, widened):
-    """On gpt2, rounding the activations loses more than rounding the weights. Widening to F32 takes that away."""
+    """Widening to F32 takes away what rounding the activations loses."""
     files = [convert(gpt2, mix), llama_quantize(llama_cpp, gpt2, mix)]
     assert types_in(files[0]) == types_in(files[1])
     if widened:
