@@ -38,8 +38,9 @@ static cria_status find_cache_type(const char *name, cria_type *out, cria_error 
     static const cria_type types[] = {CRIA_TYPE_I16, CRIA_TYPE_F16, CRIA_TYPE_F32, CRIA_TYPE_Q8_0};
     *out = types[0];
     if (!name) return CRIA_OK;
-    for (size_t i = 0; i < CRIA_COUNT(types); i++)
-        if (cria_type_find(name, out) && *out == types[i]) return CRIA_OK;
+    bool is_a_type = cria_type_find(name, out);
+    for (size_t i = 0; is_a_type && i < CRIA_COUNT(types); i++)
+        if (*out == types[i]) return CRIA_OK;
     return cria_fail(err, CRIA_ERR_UNSUPPORTED, "the cache type \"%s\" is not supported; use i16, f16, f32 or q8_0",
                      name);
 }

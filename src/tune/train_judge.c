@@ -128,9 +128,10 @@ static cria_status learn(court *c, cria_judge *out, cria_error *err) {
 static float measure(const court *c, const cria_judge *judge) {
     size_t n_right = 0;
     for (const hearing *h = c->hearings.data; h < c->hearings.data + c->hearings.len; h++) {
+        if (!h->is_first_and_greedy) continue;
         cria_judgement judgement;
         cria_judge_weigh(judge, &h->list, &judgement);
-        n_right += h->is_first_and_greedy && h->list.tokens[judgement.best] == h->drawn;
+        n_right += h->list.tokens[judgement.best] == h->drawn;
     }
     return (float)n_right / (float)c->from.data->held_out.len;
 }
