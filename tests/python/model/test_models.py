@@ -10,13 +10,8 @@ from gguf import GGUFReader
 from harness import cria
 from safetensors.numpy import save_file
 from tiny_models import CONFIGS, TOKENS, VARIANTS, make_tokenizer, write_folder, write_json
-from tiny_reference import RECORDED, sample
+from tiny_reference import recording, sample
 from tiny_weights import make_weights
-
-
-@pytest.fixture(scope="module")
-def recorded():
-    return dict(np.load(RECORDED))
 
 
 def assert_same_bits(got, want):
@@ -26,11 +21,11 @@ def assert_same_bits(got, want):
 
 
 @pytest.mark.parametrize("name", VARIANTS)
-def test_a_folder_and_its_gguf_match_transformers(name, recorded, tmp_path):
+def test_a_folder_and_its_gguf_match_transformers(name, tmp_path):
     folder = write_folder(name, tmp_path)
     from_gguf = outputs(name, convert(folder, tmp_path / "model.gguf", "F32"))
     for kind, rows in from_gguf.items():
-        assert relative_error(sample(rows), recorded[f"{name}.{kind}"]) < 1e-4, kind
+        assert relative_error(sample(rows), np.load(recording(name))[kind]) < 1e-4, kind
     if name == "gpt-oss-mxfp4":  # Products with quantised weights round their inputs to 8 bits.
         difference = outputs(name, folder)["logits"] - from_gguf["logits"]
         assert 0 < np.median(np.abs(difference)) < 0.02 * from_gguf["logits"].std()
@@ -48,11 +43,11 @@ def test_chunks_threads_and_instruction_sets_change_no_bit(name, mix, tmp_path):
         assert_same_bits(outputs(name, model, n_ubatch=n_ubatch, n_threads=n_threads, env={"CRIA_CPU": level}), want)
 
 
-def test_longrope_follows_the_configured_context(recorded, tmp_path):
-    folder = write_folder("phi3-longrope", tmp_path)
+def test_longrope_follows_the_configured_context(tmp_path):
+    folder, recorded = write_folder("phi3-longrope", tmp_path), np.load(recording("phi3-longrope"))
     short, long = (logits(folder, "-c", n_ctx, *F32_CACHE, tokens=TOKENS[:63]) for n_ctx in (64, 65))
-    assert relative_error(sample(short), recorded["phi3-longrope.short"][:63]) < 1e-4
-    assert relative_error(sample(long), recorded["phi3-longrope.logits"][:63]) < 1e-4
+    assert relative_error(sample(short), recorded["short"][:63]) < 1e-4
+    assert relative_error(sample(long), recorded["logits"][:63]) < 1e-4
 
 
 # ---- The same weights, stored in other ways ----

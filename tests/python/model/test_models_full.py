@@ -2,13 +2,15 @@
 
 import numpy as np
 import pytest
+from families import gathered
 from files import assert_refused
 from forward import convert, outputs, relative_error
 from gguf import GGUFReader, dequantize
 from harness import cria
 from llama_cpp_peer import Peer
-from tiny_models import CONFIGS, N_VOCAB, TOKENS, VARIANTS, make_tokenizer, stretched, write_folder
-from tiny_reference import RECORDED, compute, sample
+from tiny_configs import N_VOCAB, WIDE, stretched
+from tiny_models import CONFIGS, TOKENS, VARIANTS, make_tokenizer, write_folder
+from tiny_reference import compute, recording, sample
 from tiny_weights import make_weights
 
 pytestmark = pytest.mark.full
@@ -22,11 +24,11 @@ def peer(llama_cpp, tmp_path_factory):
 @pytest.mark.parametrize("name", VARIANTS)
 def test_every_number_matches_transformers_and_the_recording_is_current(name, tmp_path):
     folder = write_folder(name, tmp_path)
-    got, recorded = outputs(name, convert(folder, tmp_path / "model.gguf", "F32")), np.load(RECORDED)
+    got, recorded = outputs(name, convert(folder, tmp_path / "model.gguf", "F32")), np.load(recording(name))
     for kind, want in compute(name, folder).items():
         print(name, kind, relative_error(got[kind], want))
         assert relative_error(got[kind], want) < 1e-4
-        assert relative_error(recorded[f"{name}.{kind}"], sample(want)) < 1e-5
+        assert relative_error(recorded[kind], sample(want)) < 1e-5
 
 
 # ---- llama.cpp, in both directions ----
@@ -42,12 +44,14 @@ AS_LLAMA_CPP_RUNS = {
     "gemma3-rescaled": {"query_pre_attn_scalar": 64},
     "gpt-oss": ROUNDED_RAMP,
     "gpt-oss-mxfp4": ROUNDED_RAMP,
-}
+} | gathered("AS_LLAMA_CPP_RUNS")
 AS_ITS_CONVERTER_WRITES = {
     "mistral": NO_WINDOW,
     "qwen2-window": NO_WINDOW,
     "gemma3-rescaled": {"query_pre_attn_scalar": 64, "sliding_window_pattern": 6},
-}
+} | gathered("AS_ITS_CONVERTER_WRITES")
+NOT_IN_LLAMA_CPP = {"qwen3moe-mixed": "it has no dense layers"} | gathered("NOT_IN_LLAMA_CPP")
+IN_LLAMA_CPP = [name for name in VARIANTS if name not in NOT_IN_LLAMA_CPP]
 
 
 def has_gelu(name):
@@ -59,7 +63,7 @@ def as_gguf(name, scratch, **settings):
     return convert(write_folder(name, scratch, **settings), scratch / "model.gguf", "F32")
 
 
-@pytest.mark.parametrize("name", [name for name in VARIANTS if name != "qwen3moe-mixed"])  # It has no dense layers.
+@pytest.mark.parametrize("name", IN_LLAMA_CPP)
 def test_llama_cpp_runs_what_cria_converts(name, peer, tmp_path):
     model = as_gguf(name, tmp_path)
     expected = outputs(name, as_gguf(name, tmp_path / "seen", **AS_LLAMA_CPP_RUNS.get(name, {})), second_segment=0)
@@ -72,20 +76,21 @@ def test_llama_cpp_runs_what_cria_converts(name, peer, tmp_path):
         assert error < (1e-3 if has_gelu(name) else 1e-4)
 
 
-CONVERTIBLE = [name for name in VARIANTS if name not in ("qwen3-classifier", "qwen3moe-mixed")]
+CONVERTIBLE = [name for name in IN_LLAMA_CPP if name != "qwen3-classifier"]
 
 
 @pytest.fixture(scope="module")
-def converted(peer, tmp_path_factory):
+def converted(request, peer, tmp_path_factory):
+    wanted = [item.callspec.params["name"] for item in request.session.items if "converted" in item.fixturenames]
     scratch = tmp_path_factory.mktemp("converted")
     published_as = {"gemma4-12b": {"architectures": ["Gemma4UnifiedForConditionalGeneration"]}}
-    folders = {name: write_folder(name, scratch, **published_as.get(name, {})) for name in CONVERTIBLE}
+    folders = {name: write_folder(name, scratch, **published_as.get(name, {})) for name in wanted}
     filled = make_tokenizer()  # It cuts Gemma's embedding down to the tokenizer.
     filled.add_special_tokens([f"<unused{index}>" for index in range(filled.get_vocab_size(), N_VOCAB)])
     for folder in scratch.glob("gemma*"):
         filled.save(str(folder / "tokenizer.json"))
-    files = {name: scratch / f"{name}.gguf" for name in CONVERTIBLE}
-    peer.convert({folders[name]: files[name] for name in CONVERTIBLE}, tiny=True)
+    files = {name: scratch / f"{name}.gguf" for name in wanted}
+    peer.convert({folders[name]: files[name] for name in wanted}, tiny=True)
     return files
 
 
@@ -109,7 +114,6 @@ def test_the_converter_of_llama_cpp_writes_the_same_model(name, converted, tmp_p
 
 # ---- Quantised, with real head sizes ----
 
-WIDE = {"hidden_size": 256, "intermediate_size": 512, "num_attention_heads": 2, "num_key_value_heads": 1}
 WIDE_EXPERTS = {"moe_intermediate_size": 256}
 WIDE_QWEN35 = {"head_dim": 256, "linear_key_head_dim": 128, "linear_value_head_dim": 128, "linear_num_value_heads": 4}
 WIDE_GEMMA4 = {"head_dim": 256, "global_head_dim": 512}
@@ -130,7 +134,7 @@ REAL_HEADS = {
     "phi3": WIDE | {"hidden_size": 768, "num_attention_heads": 8, "num_key_value_heads": 8},  # Heads of 96.
     "gpt2": {"n_embd": 256},
     "bert": WIDE | {"num_attention_heads": 8},
-}
+} | gathered("REAL_HEADS")
 
 
 def dequantised_weights(name, quantised, scratch):
@@ -182,6 +186,8 @@ def test_a_quantised_model_matches_transformers_on_the_same_values(quantised, tm
 
 def test_rounding_activations_costs_no_more_than_in_llama_cpp(quantised, peer):
     name, model, _, kind, want = quantised
+    if name in NOT_IN_LLAMA_CPP:
+        pytest.skip(f"llama.cpp cannot run it: {NOT_IN_LLAMA_CPP[name]}")
     ours = typical_error(outputs(name, model)[kind], want)
     theirs = typical_error(peer.forward(model, kind, TOKENS), want)
     print(f"{name}: {ours:.4f} of the standard deviation, llama.cpp {theirs:.4f}")

@@ -10,16 +10,12 @@ import sys
 import tempfile
 from pathlib import Path
 
+from families import gathered
 from harness import BUILD
-from tiny_models import FULL, LINEAR, rope, write_folder
+from tiny_configs import FULL, LINEAR, rope, sizes
+from tiny_models import write_folder
 
 N_VOCAB = 16384
-
-
-def sizes(layers, width, ffn, heads, kv_heads, head_dim, **others):
-    attention = {"num_attention_heads": heads, "num_key_value_heads": kv_heads, "head_dim": head_dim}
-    return {"num_hidden_layers": layers, "hidden_size": width, "intermediate_size": ffn} | attention | others
-
 
 DELTA_NET = {
     "layer_types": [LINEAR, LINEAR, LINEAR, FULL],
@@ -50,7 +46,7 @@ MODELS = {
     "phi3": sizes(2, 3072, 8192, 32, 32, 96, original_max_position_embeddings=4096),  # Mini
     "gpt2": {"n_embd": 768, "n_layer": 12, "n_head": 12, "n_positions": 1024, "n_ctx": 1024},
     "bert": sizes(12, 768, 3072, 12, 12, 64),  # Base
-}
+} | gathered("TIMING")
 
 if __name__ == "__main__":
     for name in sys.argv[2:] or MODELS:

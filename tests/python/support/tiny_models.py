@@ -9,41 +9,15 @@ import json
 from pathlib import Path
 
 import numpy as np
+from families import gathered
 from safetensors.numpy import save_file
+from tiny_configs import FULL, LINEAR, N_VOCAB, ONE_LABEL, SLIDING, WINDOW, decoder, rope, stretched
 from tiny_weights import make_weights
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
-N_VOCAB = 300
-WINDOW = 24
 # Past the window, two page boundaries and every rope's original context. Without 1, which RoBERTa takes for padding.
 TOKENS = np.random.RandomState(0).randint(2, N_VOCAB, 150).tolist()
 SECOND_SEGMENT = 60
-
-SLIDING, FULL, LINEAR = "sliding_attention", "full_attention", "linear_attention"
-
-
-def decoder(model_type, kind, **settings):
-    return {
-        "model_type": model_type,
-        "architectures": [kind],
-        "vocab_size": N_VOCAB,
-        "hidden_size": 128,
-        "intermediate_size": 160,
-        "num_hidden_layers": 2,
-        "num_attention_heads": 4,
-        "num_key_value_heads": 2,
-        "max_position_embeddings": 512,
-        "rms_norm_eps": 1e-5,
-        "tie_word_embeddings": False,
-    } | settings
-
-
-def rope(kind, theta=10000.0, **settings):
-    return {"rope_parameters": {"rope_type": kind, "rope_theta": theta} | settings}
-
-
-def stretched(kind, **settings):
-    return rope(kind, factor=8.0, original_max_position_embeddings=64, **settings)
 
 
 def llama(**settings):
@@ -99,7 +73,6 @@ def bert(model_type, kind, **settings):
     return {"model_type": model_type, "architectures": [kind], "layer_norm_eps": 1e-5} | sizes | tables | settings
 
 
-ONE_LABEL = {"id2label": {"0": "LABEL_0"}}
 KEYS_ARE_VALUES = {"attention_k_eq_v": True, "global_head_dim": 64, "num_global_key_value_heads": 1}
 
 # Configs differ in style as published ones do: rope_scaling or rope_parameters, a period or layer_types, and so on.
@@ -198,10 +171,10 @@ CONFIGS = {
         "max_position_embeddings": 256,
         **ONE_LABEL,
     },
-}
+} | gathered("CONFIGS")
 
 VARIANTS = list(CONFIGS)
-EMBEDDERS = {"qwen3-embedding": "lasttoken", "bert": "mean"}  # With their pooling.
+EMBEDDERS = {"qwen3-embedding": "lasttoken", "bert": "mean"} | gathered("EMBEDDERS")  # With their pooling.
 RERANKERS = [name for name in VARIANTS if name.endswith(("-reranker", "-classifier"))]
 GENERATORS = [name for name in VARIANTS if name not in EMBEDDERS and name not in RERANKERS]
 

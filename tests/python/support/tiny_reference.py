@@ -1,18 +1,20 @@
 """What transformers computes in float32. Run this file to record a sample of its results for the tiny models, so that
 the default tests need no PyTorch:
 
-    python tests/python/support/tiny_reference.py
+    python tests/python/support/tiny_reference.py [VARIANT...]
 """
 
 import json
+import sys
 import tempfile
-from pathlib import Path
 
 import numpy as np
 from harness import RECORDINGS
 from tiny_models import EMBEDDERS, RERANKERS, SECOND_SEGMENT, TOKENS, VARIANTS, make_tokenizer, write_folder
 
-RECORDED = RECORDINGS / "tiny_reference.npz"
+
+def recording(name):
+    return RECORDINGS / "tiny" / f"{name}.npz"
 
 
 def sample(rows):
@@ -62,16 +64,14 @@ def compute(name, folder, tokens=TOKENS):
     return {"logits": output.logits[0].numpy()}
 
 
-def main():
-    recorded = {}
-    with tempfile.TemporaryDirectory() as scratch:
-        for name in VARIANTS:
-            for kind, rows in compute(name, write_folder(name, scratch)).items():
-                recorded[f"{name}.{kind}"] = sample(rows)
-        short = compute("phi3-longrope", Path(scratch) / "phi3-longrope", TOKENS[:64])
-        recorded["phi3-longrope.short"] = sample(short["logits"])
-    np.savez(RECORDED, **recorded)
+def record(name, folder):
+    results = compute(name, folder)
+    if name == "phi3-longrope":
+        results["short"] = compute(name, folder, TOKENS[:64])["logits"]
+    np.savez(recording(name), **{kind: sample(rows) for kind, rows in results.items()})
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as scratch:
+        for variant in sys.argv[1:] or VARIANTS:
+            record(variant, write_folder(variant, scratch))

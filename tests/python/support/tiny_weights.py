@@ -7,6 +7,7 @@ depend only on its name and shape, through the one NumPy generator whose stream 
 import zlib
 
 import numpy as np
+from families import gathered
 
 
 class Weights:
@@ -247,6 +248,6 @@ def distilbert(w, c):
 
 def make_weights(config):
     weights = Weights(config)
-    families = {"gpt2": gpt2, "bert": bert, "xlm-roberta": bert, "distilbert": distilbert}
+    families = {"gpt2": gpt2, "bert": bert, "xlm-roberta": bert, "distilbert": distilbert} | gathered("WEIGHTS")
     families.get(config["model_type"], decoder)(weights, config)
     return weights.tensors
