@@ -10,14 +10,9 @@
 #include "base/arena.h"
 #include "base/array.h"
 #include "format/tensor.h"
+#include "graph/attention.h"
 #include "graph/traits.h"
-
-typedef struct cria_graph cria_graph;
-
-/* Names the node that computes it. The zeroed value is "none". */
-typedef struct {
-    uint32_t id;
-} cria_value;
+#include "graph/value.h"
 
 /* Finite, since a logit that is not marks a fault, and too low ever to be drawn. */
 #define CRIA_ABSENT_LOGIT (-1e30F)
@@ -58,19 +53,6 @@ typedef struct {
     size_t group_width; /* The slice is taken from each run of this many numbers. 0: the whole row. */
     size_t first, width;
 } cria_slice_options;
-
-/* A layer's keys and values in the cache. */
-typedef struct {
-    size_t n_heads, d_key, d_value;
-    size_t window; /* Row p sees j only if p - j < window. 0: no window. A graph has at most one other size. */
-} cria_cache_layer;
-
-/* A row sees its sequence up to itself. One within a span, such as an encoder's text, sees up to the span's end. */
-typedef struct {
-    float scale;              /* Multiplies q . k. */
-    bool ignores_spans;       /* No row sees past itself. */
-    const cria_tensor *sinks; /* Optional: one more score per head, unscaled, that has no value. */
-} cria_attention_options;
 
 /* A gated delta rule. Value head h uses key head h % n_key_heads. */
 typedef struct {
@@ -120,13 +102,6 @@ cria_value cria_softmax(cria_graph *g, cria_value x);
 /* x * (1 + strength * ln(1 + floor(position / period))): an attention temperature for long contexts. */
 cria_value cria_position_scale(cria_graph *g, cria_value x, float strength, size_t period);
 
-/* Writes keys and values to a new layer of the cache. Any number of later attentions may read the result. */
-cria_value cria_cache_store(cria_graph *g, cria_value keys, cria_value values, size_t n_heads, size_t window);
-/* A layer of another graph's cache, for attention to read. The executor's companion runs that graph. */
-cria_value cria_cache_borrow(cria_graph *g, const cria_graph *lender, size_t layer);
-/* Query head h reads cache head h / (query heads / cache heads). */
-cria_value cria_attention(cria_graph *g, cria_value queries, cria_value cache, cria_attention_options options);
-
 /* The indices of each row's k largest numbers, largest first; ties go to the lower index. */
 cria_value cria_top_k(cria_graph *g, cria_value x, size_t k);
 /* out[j] = x[indices[j]] */
@@ -173,13 +148,7 @@ uint64_t cria_graph_count(void);
 
 /* ---- What back ends read ---- */
 
-/* A kind of attention, by what its rows see. A batch turns each into a range for each row. */
-typedef struct {
-    size_t window;
-    bool ignores_spans;
-} cria_mask;
-
-enum { CRIA_MAX_MASKS = 4, CRIA_MAX_INPUTS = 5 };
+enum { CRIA_MAX_INPUTS = 5 };
 
 /* Inputs and tensors are in the order of the builder function's parameters. */
 typedef struct {
@@ -211,11 +180,7 @@ typedef struct {
             size_t period;
         } position_scale;
         size_t cache_layer; /* Of a store: its index in cache_layers. Of a borrow: in the lender's. */
-        struct {
-            size_t n_heads;
-            float scale;
-            uint32_t mask; /* Its index in the graph's. */
-        } attention;
+        cria_attention_settings attention;
         struct {
             size_t offset; /* Of this node's floats within a sequence's state. */
             size_t len;    /* (taps - 1) * channels, or n_value_heads * d_key * d_value. */

@@ -1,56 +1,9 @@
 /* The builder's operators. Each checks its shapes, which come from a stranger's file, so back ends need not. */
-#include "graph/nodes.h"
+#include "graph/checks.h"
 
 #include "base/span.h"
 
 #include <math.h>
-
-static const cria_value NONE = {0};
-
-/* ---- Checks. Each records an error and returns false if its condition does not hold. ---- */
-
-static bool fits(cria_graph *g, bool condition, const char *what) {
-    if (!condition) cria_graph_fail(g, CRIA_ERR_CORRUPT, "the model's sizes do not agree in %s", what);
-    return !cria_graph_failed(g);
-}
-
-static bool divides(size_t part, size_t whole) {
-    return part > 0 && whole > 0 && whole % part == 0;
-}
-
-static bool is_given(cria_graph *g, const cria_tensor *tensor) {
-    if (!tensor) cria_graph_fail(g, CRIA_ERR_CORRUPT, "the model lacks a tensor that it needs");
-    return tensor && !cria_graph_failed(g);
-}
-
-static bool has_shape(cria_graph *g, const cria_tensor *tensor, size_t n_columns, size_t n_rows, size_t n_slices) {
-    const size_t *shape = tensor->shape;
-    bool is_empty = n_columns == 0 || n_rows == 0 || n_slices == 0;
-    if (is_empty || shape[0] != n_columns || shape[1] != n_rows || shape[2] != n_slices || shape[3] != 1)
-        cria_graph_fail(g, CRIA_ERR_CORRUPT, "tensor %s is %zu x %zu x %zu, but the model needs %zu x %zu x %zu",
-                        tensor->name, shape[0], shape[1], shape[2] * shape[3], n_columns, n_rows, n_slices);
-    return !cria_graph_failed(g);
-}
-
-static bool is_absent_or_vector(cria_graph *g, const cria_tensor *tensor, size_t len) {
-    return !tensor || has_shape(g, tensor, len, 1, 1);
-}
-
-static bool gives(const cria_graph *g, cria_value x, cria_op_result result) {
-    return cria_traits_of(cria_graph_node(g, x)->op).result == result;
-}
-
-/* True if x has floats of its own for each row. */
-static bool is_rows(const cria_graph *g, cria_value x) {
-    return cria_width(g, x) > 0 && gives(g, x, CRIA_GIVES_FLOATS);
-}
-
-/* Appends a node whose first input is x. */
-static cria_value apply(cria_graph *g, cria_value x, size_t width, cria_node node) {
-    node.inputs[0] = x;
-    node.width = width;
-    return fits(g, is_rows(g, x), "an operator's input") ? cria_graph_append(g, node) : NONE;
-}
 
 static cria_value map(cria_graph *g, cria_value x, cria_node node) {
     return apply(g, x, cria_width(g, x), node);
@@ -196,55 +149,6 @@ cria_value cria_softmax(cria_graph *g, cria_value x) {
 cria_value cria_position_scale(cria_graph *g, cria_value x, float strength, size_t period) {
     if (!fits(g, period > 0, "the attention's temperature")) return NONE;
     return map(g, x, (cria_node){.op = CRIA_OP_POSITION_SCALE, .position_scale = {strength, period}});
-}
-
-/* ---- Attention ---- */
-
-cria_value cria_cache_store(cria_graph *g, cria_value keys, cria_value values, size_t n_heads, size_t window) {
-    size_t key_width = cria_width(g, keys), value_width = cria_width(g, values);
-    if (!fits(g, divides(n_heads, key_width) && divides(n_heads, value_width) && is_rows(g, values),
-              "the key and value heads"))
-        return NONE;
-    if (window && g->window && window != g->window)
-        return cria_graph_fail(g, CRIA_ERR_UNSUPPORTED, "the model has sliding windows of two sizes, %zu and %zu",
-                               g->window, window);
-    if (window) g->window = window;
-    if (!cria_array_push(&g->cache_layers,
-                         (cria_cache_layer){n_heads, key_width / n_heads, value_width / n_heads, window}))
-        return cria_graph_fail(g, CRIA_ERR_NO_MEMORY, "out of memory");
-    return apply(g, keys, 0,
-                 (cria_node){.op = CRIA_OP_CACHE_STORE, .inputs[1] = values, .cache_layer = g->cache_layers.len - 1});
-}
-
-cria_value cria_cache_borrow(cria_graph *g, const cria_graph *lender, size_t layer) {
-    if (!fits(g, layer < lender->cache_layers.len, "the layers that share a cache")) return NONE;
-    g->lender = lender;
-    return cria_graph_append(g, (cria_node){.op = CRIA_OP_CACHE_BORROW, .cache_layer = layer});
-}
-
-/* Adds it if it is new. */
-static uint32_t find_mask(cria_graph *g, cria_mask mask) {
-    for (uint32_t i = 0; i < CRIA_MAX_MASKS; i++) {
-        if (i == g->n_masks) g->masks[g->n_masks++] = mask;
-        if (g->masks[i].window == mask.window && g->masks[i].ignores_spans == mask.ignores_spans) return i;
-    }
-    cria_graph_fail(g, CRIA_ERR_INTERNAL, "the model has more than %d kinds of attention mask", CRIA_MAX_MASKS);
-    return 0;
-}
-
-cria_value cria_attention(cria_graph *g, cria_value queries, cria_value cache, cria_attention_options options) {
-    if (!fits(g, gives(g, cache, CRIA_GIVES_CACHE), "the layers that share a cache")) return NONE;
-    cria_cache_layer layer = cria_graph_cache_layer(g, cria_graph_node(g, cache));
-    size_t n_heads = cria_width(g, queries) / layer.d_key;
-    if (!fits(g, divides(layer.d_key * layer.n_heads, cria_width(g, queries)), "the query heads") ||
-        !is_absent_or_vector(g, options.sinks, n_heads))
-        return NONE;
-    uint32_t mask = find_mask(g, (cria_mask){layer.window, options.ignores_spans});
-    return apply(g, queries, n_heads * layer.d_value,
-                 (cria_node){.op = CRIA_OP_ATTENTION,
-                             .inputs[1] = cache,
-                             .weight = options.sinks,
-                             .attention = {n_heads, options.scale, mask}});
 }
 
 /* ---- Experts ---- */

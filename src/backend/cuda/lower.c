@@ -1,59 +1,10 @@
 /* From nodes to calls. Neighbouring row operators fuse into a chain, and products of one input into one launch. */
-#include "backend/cuda/executor.h"
+#include "backend/cuda/lowering.h"
 
 #include "backend/cuda/layout.h"
 #include "base/span.h"
 
 #include <stdlib.h>
-
-enum { MAX_PARTIALS = 4096 }; /* Eight rows at 128k positions. A step with more has enough work for each warp. */
-
-typedef struct {
-    bool exists;
-    uint32_t groups, pairs;
-} routing_buffers;
-
-typedef struct {
-    cria_cuda_node_weights weights;
-    bool is_lowered;
-    routing_buffers routings[CRIA_ROWS_ALL + 1]; /* Of a choice of experts, by the rows that are routed. */
-} node_state;
-
-typedef struct {
-    const cria_executor *executor;
-    const cria_graph *graph;
-    cria_cuda_program *program;
-    node_state *states;
-    bool forces_cublas;
-} lowering;
-
-/* ---- Operands ---- */
-
-static size_t id_of(const lowering *l, const cria_node *node) {
-    return (size_t)(node - l->graph->nodes.data);
-}
-
-static cria_cuda_node_weights weights_of(const lowering *l, const cria_node *node) {
-    return l->states[id_of(l, node)].weights;
-}
-
-static uint32_t write_rows(const lowering *l, void *pointer, cria_rows rows, size_t row_bytes) {
-    return cria_cuda_program_write(l->program, pointer, cria_most_rows(&l->executor->options, rows) * row_bytes);
-}
-
-static void write_result(const lowering *l, void *pointer, const cria_node *node) {
-    size_t row_bytes = cria_node_row_bytes(node);
-    if (row_bytes) l->program->buffers[id_of(l, node)] = write_rows(l, pointer, node->rows, row_bytes);
-}
-
-static void read_value(const lowering *l, cria_cuda_value *out, cria_value x) {
-    if (!x.id) return;
-    const cria_node *node = cria_graph_node(l->graph, x);
-    bool is_constant = node->op == CRIA_OP_CONSTANT;
-    *out = (cria_cuda_value){is_constant ? weights_of(l, node).weight : NULL, (int)node->width,
-                             is_constant ? 0 : (int)node->width};
-    if (!is_constant) cria_cuda_program_read(l->program, &out->data, l->program->buffers[x.id]);
-}
 
 /* ---- Row operators ---- */
 
@@ -89,9 +40,8 @@ static size_t form_bytes(cria_cuda_form form, size_t len) {
            (form == CRIA_CUDA_HALF_BLOCKS ? sizeof(cria_cuda_half_input) : sizeof(cria_cuda_integer_input));
 }
 
-/* Returns the buffer that has x in that form, with each part of a row padded to a multiple of `unit`. */
-static uint32_t convert(const lowering *l, cria_value x, cria_rows rows, cria_cuda_form form, size_t part_len,
-                        size_t unit) {
+uint32_t cria_cuda_convert(const lowering *l, cria_value x, cria_rows rows, cria_cuda_form form, size_t part_len,
+                           size_t unit) {
     if (form == CRIA_CUDA_AS_IT_IS) return l->program->buffers[x.id];
     cria_cuda_row_op *op = add_row_op(l, rows);
     op->form = form;
@@ -183,8 +133,8 @@ static void lower_products(const lowering *l, const cria_node *first) {
         if (rows_by_form[input_form_of(l, node)] < node->rows) rows_by_form[input_form_of(l, node)] = node->rows;
     for (cria_cuda_form form = 0; form < CRIA_CUDA_FORM_COUNT; form++)
         if (rows_by_form[form])
-            inputs[form] =
-                convert(l, first->inputs[0], rows_by_form[form], form, first->weight->shape[0], CRIA_CUDA_BLOCK_LEN);
+            inputs[form] = cria_cuda_convert(l, first->inputs[0], rows_by_form[form], form, first->weight->shape[0],
+                                             CRIA_CUDA_BLOCK_LEN);
     for (const cria_node *node = first; node; node = next_sibling(l, first, node + 1)) route(l, node);
 
     cria_cuda_call *call = NULL;
@@ -204,29 +154,6 @@ static void lower_gather(const lowering *l, const cria_node *node) {
     cria_cuda_gather *gather = &cria_cuda_program_add_call(l->program, CRIA_CUDA_GATHER, node->rows)->gather;
     *gather = (cria_cuda_gather){node->weight->type, weights_of(l, node).weight, node->index, (int)node->width, NULL};
     write_result(l, &gather->out, node);
-}
-
-static void lower_attention(const lowering *l, const cria_node *node) {
-    cria_cuda_layer layer = cria_cuda_layer_at(l->executor, cria_graph_node(l->graph, node->inputs[1]));
-    bool in_floats = layer.keys.type == CRIA_TYPE_F32 || layer.values.type == CRIA_TYPE_F32;
-    cria_cuda_form form = in_floats ? CRIA_CUDA_AS_IT_IS : CRIA_CUDA_PLAIN_HALVES;
-    uint32_t queries = convert(l, node->inputs[0], node->rows, form, layer.keys.len, CRIA_CUDA_CHUNK_LEN);
-    cria_cuda_attention *a = &cria_cuda_program_add_call(l->program, CRIA_CUDA_ATTENTION, node->rows)->attention;
-    *a = (cria_cuda_attention){.layer = layer,
-                               .form = form,
-                               .sinks = weights_of(l, node).weight,
-                               .n_heads = (int)node->attention.n_heads,
-                               .scale = node->attention.scale,
-                               .mask = node->attention.mask};
-    cria_cuda_program_read(l->program, &a->queries, queries);
-    write_result(l, &a->out, node);
-
-    size_t n_spans = cria_ceil_div(l->executor->options.max_positions, CRIA_CUDA_SPAN_LEN);
-    size_t n_rows = cria_min(cria_most_rows(&l->executor->options, node->rows), CRIA_CUDA_MAX_SPLIT_ROWS);
-    if (in_floats || n_spans == 1) return;
-    a->max_partials = (int)cria_min(n_rows * n_spans, MAX_PARTIALS);
-    cria_cuda_program_write(l->program, &a->partials,
-                            a->max_partials * node->attention.n_heads * (layer.values.len + 2) * sizeof(float));
 }
 
 static void lower_recurrence(const lowering *l, const cria_node *node) {
@@ -259,7 +186,7 @@ static void lower_node(const lowering *l, const cria_node *node) {
     case CRIA_OP_EMBED: lower_gather(l, node); break;
     case CRIA_OP_LINEAR:
     case CRIA_OP_EXPERT_LINEAR: lower_products(l, node); break;
-    case CRIA_OP_ATTENTION: lower_attention(l, node); break;
+    case CRIA_OP_ATTENTION: cria_cuda_lower_attention(l, node); break;
     case CRIA_ANY_RECURRENCE: lower_recurrence(l, node); break;
     case CRIA_OP_SAMPLE: lower_sampling(l, node); break;
     case CRIA_OP_RMS_NORM:

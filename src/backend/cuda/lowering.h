@@ -1,0 +1,56 @@
+/* lowering.h: what the files that turn nodes into calls share. */
+#pragma once
+
+#include "backend/cuda/executor.h"
+
+typedef struct {
+    bool exists;
+    uint32_t groups, pairs;
+} routing_buffers;
+
+typedef struct {
+    cria_cuda_node_weights weights;
+    bool is_lowered;
+    routing_buffers routings[CRIA_ROWS_ALL + 1]; /* Of a choice of experts, by the rows that are routed. */
+} node_state;
+
+typedef struct {
+    const cria_executor *executor;
+    const cria_graph *graph;
+    cria_cuda_program *program;
+    node_state *states;
+    bool forces_cublas;
+} lowering;
+
+static inline size_t id_of(const lowering *l, const cria_node *node) {
+    return (size_t)(node - l->graph->nodes.data);
+}
+
+static inline cria_cuda_node_weights weights_of(const lowering *l, const cria_node *node) {
+    return l->states[id_of(l, node)].weights;
+}
+
+static inline uint32_t write_rows(const lowering *l, void *pointer, cria_rows rows, size_t row_bytes) {
+    return cria_cuda_program_write(l->program, pointer, cria_most_rows(&l->executor->options, rows) * row_bytes);
+}
+
+static inline void write_result(const lowering *l, void *pointer, const cria_node *node) {
+    size_t row_bytes = cria_node_row_bytes(node);
+    if (row_bytes) l->program->buffers[id_of(l, node)] = write_rows(l, pointer, node->rows, row_bytes);
+}
+
+static inline void read_value(const lowering *l, cria_cuda_value *out, cria_value x) {
+    if (!x.id) return;
+    const cria_node *node = cria_graph_node(l->graph, x);
+    bool is_constant = node->op == CRIA_OP_CONSTANT;
+    *out = (cria_cuda_value){is_constant ? weights_of(l, node).weight : NULL, (int)node->width,
+                             is_constant ? 0 : (int)node->width};
+    if (!is_constant) cria_cuda_program_read(l->program, &out->data, l->program->buffers[x.id]);
+}
+
+/* lower.c: returns the buffer that has x in that form, with each part of a row padded to a multiple of `unit`. */
+uint32_t cria_cuda_convert(const lowering *l, cria_value x, cria_rows rows, cria_cuda_form form, size_t part_len,
+                           size_t unit);
+
+/* lower_attention.c */
+void cria_cuda_lower_attention(const lowering *l, const cria_node *node);
