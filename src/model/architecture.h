@@ -6,6 +6,7 @@
 
 typedef struct cria_builder cria_builder;
 typedef struct cria_importer cria_importer;
+typedef struct cria_mtp cria_mtp;
 
 /* Past these a file is refused, so its numbers can size arrays and be multiplied. */
 enum {
@@ -27,6 +28,7 @@ typedef struct {
     const cria_default *defaults;      /* Ends with a zeroed entry. */
     void (*import)(cria_importer *im); /* Translates a folder's settings and weights into GGUF's terms. */
     void (*build)(cria_builder *b);    /* The equations. */
+    const cria_mtp *mtp;               /* Optional: its head for multi-token prediction (mtp.h). */
 } cria_architecture;
 
 typedef enum { CRIA_BY_GGUF_NAME, CRIA_BY_MODEL_TYPE } cria_architecture_key;

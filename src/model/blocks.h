@@ -75,8 +75,3 @@ cria_value cria_expert_dense(cria_builder *b, cria_value x, cria_routing routing
 cria_value cria_mix_experts(cria_builder *b, cria_value x, cria_routing routing, cria_activation activation);
 /* SwiGLU: a mixture of experts if the layer has a router, and otherwise one MLP. */
 cria_value cria_swiglu(cria_builder *b, cria_value x);
-
-/* ---- Whole layers ---- */
-
-/* In architectures/qwen35.c. Its MTP head is one of these. */
-cria_value cria_qwen35_attention_layer(cria_builder *b, cria_value x);

@@ -2,10 +2,10 @@
  * fixed size in place of a cache; the others are attention with a gate on its output. */
 #include "base/elementary.h"
 #include "model/import/derive.h"
+#include "model/mtp.h"
 #include "model/rotary.h"
 
 #include <math.h>
-#include <stdio.h>
 
 /* ---- Equations ---- */
 
@@ -76,9 +76,11 @@ static cria_value layer(cria_builder *b, cria_value x, cria_value (*mix)(cria_bu
     return cria_add(b->g, x, feed_forward(b, cria_norm(b, x, "post_attention_norm")));
 }
 
-cria_value cria_qwen35_attention_layer(cria_builder *b, cria_value x) {
+static cria_value attention_layer(cria_builder *b, cria_value x) {
     return layer(b, x, gated_attention);
 }
+
+static const cria_mtp MTP = {.layer = attention_layer};
 
 static void build(cria_builder *b) {
     cria_value x = cria_look_up(b, "token_embd");
@@ -138,24 +140,9 @@ static const cria_weight_name NAMES[] = {
     {"blk.#.ffn_up_shexp", "layers.#.mlp.shared_expert.up_proj", NULL},
     {"blk.#.ffn_down_shexp", "layers.#.mlp.shared_expert.down_proj", NULL},
     {"blk.#.ffn_gate_inp_shexp", "layers.#.mlp.shared_expert_gate", NULL},
-    {"blk.#.nextn.eh_proj", "layers.#.fc", NULL},
-    {"blk.#.nextn.enorm", "layers.#.pre_fc_norm_embedding", cria_plus_one},
-    {"blk.#.nextn.hnorm", "layers.#.pre_fc_norm_hidden", cria_plus_one},
-    {"blk.#.nextn.shared_head_norm", "layers.#.norm", cria_plus_one},
     {"output_norm", "norm", cria_plus_one},
     {0},
 };
-
-/* GGUF keeps the block that drafts the token after next as one more layer. */
-static void import_draft_block(cria_importer *im) {
-    if (!cria_stored_weight(im, "mtp.fc.weight")) return;
-    char block[32];
-    snprintf(block, sizeof block, "layers.%zu.", im->n_blocks);
-    cria_import_alias(im, "mtp.layers.0.", block);
-    cria_import_alias(im, "mtp.", block);
-    cria_set_block_count(im, im->n_blocks + 1);
-    cria_set_count(im, "nextn_predict_layers", 1);
-}
 
 /* How the rope's pairs are shared between time, height and width. For text all three are the position. */
 static void import_rope_sections(cria_importer *im) {
@@ -171,7 +158,7 @@ static void import(cria_importer *im) {
     cria_config_expect(im, "attn_output_gate", "true");
     cria_import_decoder_settings(im);
     import_rope_sections(im);
-    import_draft_block(im);
+    cria_import_mtp(im, cria_plus_one);
 
     size_t n_value_heads = cria_config_count(im, "linear_num_value_heads");
     size_t d_shared_expert = cria_config_count_or(im, "shared_expert_intermediate_size", 0);
@@ -199,7 +186,7 @@ static const cria_default DEFAULTS[] = {{"head_dim", 256},
                                         {0}};
 
 const cria_architecture cria_qwen35[] = {
-    {"qwen35", "qwen3_5_text", DEFAULTS, import, build},
-    {"qwen35moe", "qwen3_5_moe_text", DEFAULTS, import, build},
+    {"qwen35", "qwen3_5_text", DEFAULTS, import, build, &MTP},
+    {"qwen35moe", "qwen3_5_moe_text", DEFAULTS, import, build, &MTP},
     {0},
 };

@@ -60,16 +60,20 @@ static const cria_drafter_kind *kind_of(const cria_checkpoint *checkpoint) {
     return NULL;
 }
 
-bool cria_has_mtp_head(const cria_checkpoint *checkpoint) {
-    if (!cria_str_starts_with(architecture_name(checkpoint), cria_str_of("qwen35"))) return false;
+static bool has_tensor_with(const cria_checkpoint *checkpoint, const char *part) {
     for (size_t i = 0; i < checkpoint->tensors.len; i++)
-        if (strstr(checkpoint->tensors.data[i]->name, ".nextn.eh_proj.")) return true;
+        if (strstr(checkpoint->tensors.data[i]->name, part)) return true;
     return false;
 }
 
+bool cria_has_mtp_head(const cria_checkpoint *checkpoint) {
+    const cria_architecture *architecture;
+    return cria_architecture_find(CRIA_BY_GGUF_NAME, architecture_name(checkpoint), &architecture, NULL) == CRIA_OK &&
+           architecture->mtp && has_tensor_with(checkpoint, ".nextn.");
+}
+
 bool cria_is_only_a_drafter(const cria_checkpoint *checkpoint) {
-    return kind_of(checkpoint) ||
-           (cria_has_mtp_head(checkpoint) && !cria_checkpoint_find(checkpoint, "blk.0.attn_norm.weight"));
+    return kind_of(checkpoint) || (cria_has_mtp_head(checkpoint) && !has_tensor_with(checkpoint, "blk.0."));
 }
 
 static cria_status init_own_builder(cria_builder *b, const cria_drafter_kind *kind, cria_draft_inputs inputs,

@@ -54,9 +54,17 @@ cria_value cria_draft_import_taps(cria_draft_builder *d, const int64_t *usual, s
     return cria_import(b->g, n_taps * d_target);
 }
 
+static cria_value import_tap(cria_draft_builder *d, cria_value tap) {
+    d->out->taps[d->out->n_taps++] = tap;
+    return cria_import(d->own.g, cria_width(d->target_graph, tap));
+}
+
 cria_value cria_draft_import_hidden(cria_draft_builder *d) {
-    d->out->taps[d->out->n_taps++] = d->target_graph->outputs[CRIA_OUTPUT_HIDDEN];
-    return cria_import(d->own.g, d->target.d_model);
+    return import_tap(d, d->target_graph->outputs[CRIA_OUTPUT_HIDDEN]);
+}
+
+cria_value cria_draft_import_residual(cria_draft_builder *d) {
+    return import_tap(d, d->target_graph->boundaries.data[d->target_graph->boundaries.len - 1]);
 }
 
 /* ---- The two ends ---- */

@@ -20,7 +20,7 @@ typedef struct {
 } cria_drafter_kind;
 
 extern const cria_drafter_kind cria_eagle3, cria_dflash, cria_gemma4_assistant, cria_tuned;
-/* The head that Qwen3.5 keeps as a block after its layers. */
+/* The head that a model keeps as a block after its layers. */
 void cria_build_mtp(cria_draft_builder *d);
 /* Ends DFlash's decoder at these values, and describes DSpark's refiner. */
 void cria_build_dspark_heads(cria_draft_builder *d, cria_value hidden, cria_value logits);
@@ -37,6 +37,8 @@ void cria_draft_expect_size(cria_draft_builder *d, const char *what, size_t expe
 cria_value cria_draft_import_taps(cria_draft_builder *d, const int64_t *usual, size_t n_usual);
 /* Taps the target's state after its final norm, and imports it. */
 cria_value cria_draft_import_hidden(cria_draft_builder *d);
+/* The same before that norm. */
+cria_value cria_draft_import_residual(cria_draft_builder *d);
 
 /* Each token's embedding in the target's table, and as the target scales it. */
 cria_value cria_draft_embed_unscaled(cria_draft_builder *d);
