@@ -28,6 +28,10 @@ typedef enum {
     CRIA_SIGMOID,
     CRIA_TANH,
     CRIA_SOFTPLUS,
+    CRIA_RELU_SQUARED,
+    CRIA_EXP,
+    CRIA_RECIPROCAL,
+    CRIA_SIGNED_ROOT, /* The square root of |x|, with the sign of x. */
 } cria_activation;
 
 typedef struct {
@@ -54,11 +58,33 @@ typedef struct {
     size_t first, width;
 } cria_slice_options;
 
-/* A gated delta rule. Value head h uses key head h % n_key_heads. */
+/* Queries grow with the logarithm of the position, so that attention stays sharp in a long context. With n the position
+ * over the period, the factor is 1 + strength * ln(1 + floor(n)), or if it is smooth, 1 + strength * ln(max(1, n)). */
+typedef struct {
+    float strength;
+    size_t period;
+    bool counts_from_one, is_smooth;
+} cria_temperature;
+
+enum { CRIA_MAX_NGRAM_LEN = 4, CRIA_MAX_GROUPS = 256 };
+
+/* Hashes a row's latest tokens to one of n_rows rows of a table: each times its multiplier, all XORed together. */
+typedef struct {
+    uint64_t multipliers[CRIA_MAX_NGRAM_LEN]; /* Newest token first. 0 past the n-gram's length. */
+    uint32_t first_row, n_rows;
+} cria_ngram_hash;
+
+typedef struct {
+    size_t dilation; /* The distance between the positions that two taps read. 0 means 1. */
+    /* Optional: [group][tap], newest tap first. Each row adds its own to the kernel of a group's channels. */
+    cria_value added_taps;
+} cria_conv_options;
+
+/* The inputs of a recurrence whose state is a matrix for each value head. */
 typedef struct {
     cria_value query, key;      /* [n_key_heads * d_key], already normalised and scaled. */
     cria_value value;           /* [n_value_heads * d_value] */
-    cria_value beta, log_decay; /* [n_value_heads] */
+    cria_value beta, log_decay; /* [n_value_heads]. The delta rule also takes a decay [n_value_heads * d_key]. */
     size_t n_key_heads;
 } cria_delta_inputs;
 
@@ -74,7 +100,9 @@ size_t cria_width(const cria_graph *g, cria_value x);
 
 /* The row of `table` that each row's token, position or segment selects. */
 cria_value cria_embed(cria_graph *g, const cria_tensor *table, cria_row_index index);
-/* The tensor's numbers, the same for every row. Only the second operand of add and mul, and pick's first. */
+/* The row that a hash of cria_recent_tokens selects. */
+cria_value cria_embed_ngram(cria_graph *g, const cria_tensor *table, cria_value recent_tokens, cria_ngram_hash hash);
+/* All the tensor's numbers, the same for every row. Only for pick, repeat, and the second operand of add and mul. */
 cria_value cria_constant(cria_graph *g, const cria_tensor *vector);
 /* Numbers that the host supplies for each row. The graph's nth import reads the batch's nth. */
 cria_value cria_import(cria_graph *g, size_t width);
@@ -85,6 +113,10 @@ cria_value cria_layer_norm(cria_graph *g, cria_value x, cria_norm_options option
 cria_value cria_rope(cria_graph *g, cria_value x, cria_rope_options options);
 cria_value cria_slice(cria_graph *g, cria_value x, cria_slice_options options);
 cria_value cria_concat(cria_graph *g, cria_value a, cria_value b);
+/* Each run of group_width numbers, n_times in a row. 1 spreads a value over its head, and 0 repeats the whole row. */
+cria_value cria_repeat(cria_graph *g, cria_value x, size_t group_width, size_t n_times);
+/* The sum of each run of group_width numbers. 0: the whole row. */
+cria_value cria_sum(cria_graph *g, cria_value x, size_t group_width);
 /* out[targets[i]] = x[i], and CRIA_ABSENT_LOGIT elsewhere. There is a target for each number of x, none of them twice.
  */
 cria_value cria_spread(cria_graph *g, cria_value x, const uint32_t *targets, size_t width);
@@ -94,14 +126,22 @@ cria_value cria_merge_rows(cria_graph *g, cria_value for_outputs, cria_value for
 /* b is as wide as a, or has width 1. */
 cria_value cria_add(cria_graph *g, cria_value a, cria_value b);
 cria_value cria_mul(cria_graph *g, cria_value a, cria_value b);
+/* Each of as many equal runs of a as b has numbers, times its number. */
+cria_value cria_mul_groups(cria_graph *g, cria_value a, cria_value b);
 /* x * scale + offset, rounded once. */
 cria_value cria_affine(cria_graph *g, cria_value x, float scale, float offset);
 cria_value cria_clamp(cria_graph *g, cria_value x, float low, float high);
 cria_value cria_activate(cria_graph *g, cria_value x, cria_activation function);
 cria_value cria_softmax(cria_graph *g, cria_value x);
-/* x * (1 + strength * ln(1 + floor(position / period))): an attention temperature for long contexts. */
-cria_value cria_position_scale(cria_graph *g, cria_value x, float strength, size_t period);
+/* Of each run of group_width numbers. */
+cria_value cria_softmax_groups(cria_graph *g, cria_value x, size_t group_width);
+cria_value cria_position_scale(cria_graph *g, cria_value x, cria_temperature temperature);
+/* Scales a positive square matrix towards sums of 1 (Sinkhorn and Knopp 1967): its columns, and then n_rounds - 1 times
+ * its rows and its columns. Each divisor is a sum plus epsilon. */
+cria_value cria_sinkhorn(cria_graph *g, cria_value x, size_t n_rounds, float epsilon);
 
+/* CRIA_ABSENT_LOGIT outside the n_kept groups whose two largest numbers sum highest; ties go to the lower group. */
+cria_value cria_keep_best_groups(cria_graph *g, cria_value x, size_t n_groups, size_t n_kept);
 /* The indices of each row's k largest numbers, largest first; ties go to the lower index. */
 cria_value cria_top_k(cria_graph *g, cria_value x, size_t k);
 /* out[j] = x[indices[j]] */
@@ -112,11 +152,23 @@ cria_value cria_expert_linear(cria_graph *g, cria_value x, cria_value experts, c
                               const cria_tensor *bias);
 /* The sum over j, in order, of weights[j] * (part j of x). */
 cria_value cria_weighted_sum(cria_graph *g, cria_value x, cria_value weights);
+/* Several such sums of x's n_parts parts, side by side. Sum i of n takes weights[j * n + i]. */
+cria_value cria_weighted_sums(cria_graph *g, cria_value x, cria_value weights, size_t n_parts);
+/* The plain sum of the parts, in order. */
+cria_value cria_add_parts(cria_graph *g, cria_value x, size_t n_parts);
 
-/* These two keep recurrent state, which is zero before position 0. kernel is {taps, channels}, oldest tap first. */
+/* These keep recurrent state, which is zero before position 0. kernel is {taps, channels}, oldest tap first. */
 cria_value cria_causal_conv(cria_graph *g, cria_value x, const cria_tensor *kernel);
-/* Per value head: S = exp(log_decay) S;  S += key (beta (value - S^T key))^T;  out = S^T query. */
+cria_value cria_causal_conv_with(cria_graph *g, cria_value x, const cria_tensor *kernel, cria_conv_options options);
+/* Per value head h, with key head h % n_key_heads:
+ * S = exp(log_decay) S;  S += key (beta (value - S^T key))^T;  out = S^T query. */
 cria_value cria_delta_rule(cria_graph *g, cria_delta_inputs inputs);
+/* Mamba-2's. Per value head h, with key head h / (n_value_heads / n_key_heads):
+ * S = exp(log_decay) S + key (beta value)^T;  out = S^T query. */
+cria_value cria_state_space(cria_graph *g, cria_delta_inputs inputs);
+/* A row's token and those before it, newest first, as numbers. `boundary` stands in for those before the start, and for
+ * those before an earlier `boundary`. It comes after a table of tokens. */
+cria_value cria_recent_tokens(cria_graph *g, size_t n_tokens, cria_token boundary);
 
 /* What the host can read after a step, for the output rows. */
 typedef enum {
@@ -175,16 +227,23 @@ typedef struct {
             float low, high;
         } clamp;
         cria_activation activation;
+        cria_temperature temperature;
+        cria_ngram_hash ngram;
         struct {
-            float strength;
-            size_t period;
-        } position_scale;
+            size_t width; /* Within the input, and never 0. */
+            size_t n_kept;
+        } groups; /* Of a repeat, a sum, a softmax, weighted sums or the best groups. */
+        struct {
+            size_t n_rounds, side;
+            float epsilon;
+        } sinkhorn;
         size_t cache_layer; /* Of a store: its index in cache_layers. Of a borrow: in the lender's. */
         cria_attention_settings attention;
         struct {
             size_t offset; /* Of this node's floats within a sequence's state. */
-            size_t len;    /* (taps - 1) * channels, or n_value_heads * d_key * d_value. */
-            size_t n_taps, n_key_heads;
+            size_t len;
+            uint32_t n_taps, dilation, n_key_heads;
+            cria_token boundary;
         } state;
     };
 } cria_node;

@@ -21,9 +21,23 @@ cria_value cria_embed(cria_graph *g, const cria_tensor *table, cria_row_index in
         g, (cria_node){.op = CRIA_OP_EMBED, .width = table->shape[0], .weight = table, .index = index});
 }
 
+cria_value cria_embed_ngram(cria_graph *g, const cria_tensor *table, cria_value recent_tokens, cria_ngram_hash hash) {
+    if (!is_given(g, table) || !has_shape(g, table, table->shape[0], table->shape[1], 1)) return NONE;
+    size_t len = 0;
+    while (len < CRIA_MAX_NGRAM_LEN && hash.multipliers[len]) len++;
+    bool has_tokens =
+        cria_graph_node(g, recent_tokens)->op == CRIA_OP_RECENT_TOKENS && len <= cria_width(g, recent_tokens);
+    size_t end = (size_t)hash.first_row + hash.n_rows;
+    if (!fits(g, has_tokens && hash.n_rows > 0 && end <= cria_min(table->shape[1], UINT32_MAX), "the table of n-grams"))
+        return NONE;
+    return apply(g, recent_tokens, table->shape[0],
+                 (cria_node){.op = CRIA_OP_EMBED_NGRAM, .weight = table, .ngram = hash});
+}
+
 cria_value cria_constant(cria_graph *g, const cria_tensor *vector) {
-    if (!is_given(g, vector) || !has_shape(g, vector, vector->shape[0], 1, 1)) return NONE;
-    return cria_graph_append(g, (cria_node){.op = CRIA_OP_CONSTANT, .width = vector->shape[0], .weight = vector});
+    if (!is_given(g, vector) || !has_shape(g, vector, vector->shape[0], vector->shape[1], 1)) return NONE;
+    size_t width = vector->shape[0] * vector->shape[1];
+    return cria_graph_append(g, (cria_node){.op = CRIA_OP_CONSTANT, .width = width, .weight = vector});
 }
 
 cria_value cria_import(cria_graph *g, size_t width) {
@@ -94,6 +108,21 @@ cria_value cria_concat(cria_graph *g, cria_value a, cria_value b) {
     return apply(g, a, cria_width(g, a) + cria_width(g, b), (cria_node){.op = CRIA_OP_CONCAT, .inputs[1] = b});
 }
 
+cria_value cria_repeat(cria_graph *g, cria_value x, size_t group_width, size_t n_times) {
+    size_t width = cria_width(g, x);
+    if (group_width == 0) group_width = width;
+    if (!fits(g, divides(group_width, width) && n_times > 0 && n_times <= CRIA_MAX_WIDTH, "a repetition")) return NONE;
+    return cria_graph_append(
+        g, (cria_node){.op = CRIA_OP_REPEAT, .width = width * n_times, .inputs = {x}, .groups.width = group_width});
+}
+
+cria_value cria_sum(cria_graph *g, cria_value x, size_t group_width) {
+    size_t width = cria_width(g, x);
+    if (group_width == 0) group_width = width;
+    if (!fits(g, divides(group_width, width), "a sum over groups")) return NONE;
+    return apply(g, x, width / group_width, (cria_node){.op = CRIA_OP_SUM, .groups.width = group_width});
+}
+
 cria_value cria_spread(cria_graph *g, cria_value x, const uint32_t *targets, size_t width) {
     size_t len = cria_width(g, x), n_distinct = 0;
     if (!fits(g, width <= CRIA_MAX_WIDTH, "the map between two vocabularies")) return NONE;
@@ -114,11 +143,9 @@ cria_value cria_merge_rows(cria_graph *g, cria_value for_outputs, cria_value for
 
 static cria_value combine(cria_graph *g, cria_op op, cria_value a, cria_value b) {
     const cria_node *second = cria_graph_node(g, b);
-    bool broadcasts = second->width == 1;
-    if (!broadcasts && second->op == CRIA_OP_CONSTANT && !has_shape(g, second->weight, cria_width(g, a), 1, 1))
-        return NONE;
-    if (!fits(g, broadcasts || second->width == cria_width(g, a), op == CRIA_OP_ADD ? "a sum" : "a product"))
-        return NONE;
+    bool agree = second->width == 1 || second->width == cria_width(g, a);
+    if (!agree && second->op == CRIA_OP_CONSTANT && !has_shape(g, second->weight, cria_width(g, a), 1, 1)) return NONE;
+    if (!fits(g, agree, op == CRIA_OP_ADD ? "a sum" : "a product")) return NONE;
     return map(g, a, (cria_node){.op = op, .inputs[1] = b});
 }
 
@@ -128,6 +155,12 @@ cria_value cria_add(cria_graph *g, cria_value a, cria_value b) {
 
 cria_value cria_mul(cria_graph *g, cria_value a, cria_value b) {
     return combine(g, CRIA_OP_MUL, a, b);
+}
+
+cria_value cria_mul_groups(cria_graph *g, cria_value a, cria_value b) {
+    size_t n_groups = cria_width(g, b);
+    if (!fits(g, divides(n_groups, cria_width(g, a)), "a product") || n_groups == 0) return NONE;
+    return cria_mul(g, a, cria_repeat(g, b, 1, cria_width(g, a) / n_groups));
 }
 
 cria_value cria_affine(cria_graph *g, cria_value x, float scale, float offset) {
@@ -142,16 +175,36 @@ cria_value cria_activate(cria_graph *g, cria_value x, cria_activation function) 
     return map(g, x, (cria_node){.op = CRIA_OP_ACTIVATE, .activation = function});
 }
 
-cria_value cria_softmax(cria_graph *g, cria_value x) {
-    return map(g, x, (cria_node){.op = CRIA_OP_SOFTMAX});
+cria_value cria_softmax_groups(cria_graph *g, cria_value x, size_t group_width) {
+    if (!fits(g, divides(group_width, cria_width(g, x)), "a softmax")) return NONE;
+    return map(g, x, (cria_node){.op = CRIA_OP_SOFTMAX, .groups.width = group_width});
 }
 
-cria_value cria_position_scale(cria_graph *g, cria_value x, float strength, size_t period) {
-    if (!fits(g, period > 0, "the attention's temperature")) return NONE;
-    return map(g, x, (cria_node){.op = CRIA_OP_POSITION_SCALE, .position_scale = {strength, period}});
+cria_value cria_softmax(cria_graph *g, cria_value x) {
+    return cria_softmax_groups(g, x, cria_width(g, x));
+}
+
+cria_value cria_position_scale(cria_graph *g, cria_value x, cria_temperature temperature) {
+    if (!fits(g, temperature.period > 0, "the attention's temperature")) return NONE;
+    return map(g, x, (cria_node){.op = CRIA_OP_POSITION_SCALE, .temperature = temperature});
+}
+
+cria_value cria_sinkhorn(cria_graph *g, cria_value x, size_t n_rounds, float epsilon) {
+    enum { MAX_ROUNDS = 1000 };
+    size_t side = (size_t)sqrt((double)cria_width(g, x));
+    if (!fits(g, side * side == cria_width(g, x) && n_rounds > 0 && n_rounds <= MAX_ROUNDS, "the mixing of streams"))
+        return NONE;
+    return map(g, x, (cria_node){.op = CRIA_OP_SINKHORN, .sinkhorn = {n_rounds, side, epsilon}});
 }
 
 /* ---- Experts ---- */
+
+cria_value cria_keep_best_groups(cria_graph *g, cria_value x, size_t n_groups, size_t n_kept) {
+    size_t width = cria_width(g, x);
+    bool agree = divides(n_groups, width) && width >= 2 * n_groups && n_kept > 0 && n_kept <= n_groups;
+    if (!fits(g, agree && n_groups <= CRIA_MAX_GROUPS, "the groups of experts") || !agree) return NONE;
+    return map(g, x, (cria_node){.op = CRIA_OP_BEST_GROUPS, .groups = {width / n_groups, n_kept}});
+}
 
 cria_value cria_top_k(cria_graph *g, cria_value x, size_t k) {
     if (!fits(g, k > 0 && k <= cria_width(g, x), "the number of experts used")) return NONE;
@@ -180,10 +233,21 @@ cria_value cria_expert_linear(cria_graph *g, cria_value x, cria_value experts, c
                  (cria_node){.op = CRIA_OP_EXPERT_LINEAR, .inputs[1] = experts, .weight = weight, .bias = bias});
 }
 
+cria_value cria_weighted_sums(cria_graph *g, cria_value x, cria_value weights, size_t n_parts) {
+    bool agree = is_rows(g, weights) && divides(n_parts, cria_width(g, x)) && divides(n_parts, cria_width(g, weights));
+    if (!fits(g, agree, "a weighted sum") || !agree) return NONE;
+    size_t part_width = cria_width(g, x) / n_parts;
+    return apply(g, x, cria_width(g, weights) / n_parts * part_width,
+                 (cria_node){.op = CRIA_OP_WEIGHTED_SUM, .inputs[1] = weights, .groups.width = part_width});
+}
+
 cria_value cria_weighted_sum(cria_graph *g, cria_value x, cria_value weights) {
-    size_t k = cria_width(g, weights);
-    if (!fits(g, is_rows(g, weights) && divides(k, cria_width(g, x)), "the experts' sum")) return NONE;
-    return apply(g, x, cria_width(g, x) / k, (cria_node){.op = CRIA_OP_WEIGHTED_SUM, .inputs[1] = weights});
+    return cria_weighted_sums(g, x, weights, cria_width(g, weights));
+}
+
+cria_value cria_add_parts(cria_graph *g, cria_value x, size_t n_parts) {
+    cria_value ones = cria_affine(g, cria_slice(g, x, (cria_slice_options){.width = n_parts}), 0, 1);
+    return cria_weighted_sum(g, x, ones);
 }
 
 /* ---- Recurrence ---- */
@@ -203,23 +267,57 @@ static cria_value apply_with_state(cria_graph *g, cria_value x, size_t width, si
     return apply(g, x, width, node);
 }
 
-cria_value cria_causal_conv(cria_graph *g, cria_value x, const cria_tensor *kernel) {
-    size_t n_channels = cria_width(g, x);
+cria_value cria_causal_conv_with(cria_graph *g, cria_value x, const cria_tensor *kernel, cria_conv_options options) {
+    size_t n_channels = cria_width(g, x), dilation = cria_max(1, options.dilation);
     if (!is_given(g, kernel) || !has_shape(g, kernel, kernel->shape[0], n_channels, 1)) return NONE;
-    return apply_with_state(g, x, n_channels, (kernel->shape[0] - 1) * n_channels,
-                            (cria_node){.op = CRIA_OP_CAUSAL_CONV, .weight = kernel, .state.n_taps = kernel->shape[0]});
+    size_t n_taps = kernel->shape[0], n_added = cria_width(g, options.added_taps);
+    bool taps_agree = !options.added_taps.id || (is_rows(g, options.added_taps) && divides(n_taps, n_added) &&
+                                                 divides(n_added / n_taps, n_channels));
+    if (!fits(g, taps_agree && dilation <= CRIA_MAX_WIDTH / n_taps, "a convolution")) return NONE;
+    return apply_with_state(g, x, n_channels, (n_taps - 1) * dilation * n_channels,
+                            (cria_node){.op = CRIA_OP_CAUSAL_CONV,
+                                        .inputs[1] = options.added_taps,
+                                        .weight = kernel,
+                                        .state = {.n_taps = (uint32_t)n_taps, .dilation = (uint32_t)dilation}});
+}
+
+cria_value cria_causal_conv(cria_graph *g, cria_value x, const cria_tensor *kernel) {
+    return cria_causal_conv_with(g, x, kernel, (cria_conv_options){0});
+}
+
+static cria_value matrix_rule(cria_graph *g, cria_op op, cria_delta_inputs inputs) {
+    size_t key_width = cria_width(g, inputs.key), value_width = cria_width(g, inputs.value);
+    size_t n_value_heads = cria_width(g, inputs.beta), n_decays = cria_width(g, inputs.log_decay);
+    bool agree = cria_width(g, inputs.query) == key_width && divides(inputs.n_key_heads, key_width) &&
+                 divides(n_value_heads, value_width) && divides(inputs.n_key_heads, n_value_heads);
+    if (!fits(g, agree, "the recurrent heads") || !agree) return NONE;
+    size_t d_key = key_width / inputs.n_key_heads;
+    agree = n_decays == n_value_heads || (op == CRIA_OP_DELTA_RULE && n_decays == n_value_heads * d_key);
+    /* Kernels get the decay itself, which many parts of a state share. */
+    cria_value decay = cria_activate(g, inputs.log_decay, CRIA_EXP);
+    cria_node node = {.op = op,
+                      .inputs = {inputs.query, inputs.key, inputs.value, inputs.beta, decay},
+                      .state.n_key_heads = (uint32_t)inputs.n_key_heads};
+    agree = agree && is_rows(g, inputs.key) && is_rows(g, inputs.value) && is_rows(g, inputs.beta);
+    if (!fits(g, agree, "the recurrent heads")) return NONE;
+    return apply_with_state(g, inputs.query, value_width, d_key * value_width, node);
 }
 
 cria_value cria_delta_rule(cria_graph *g, cria_delta_inputs inputs) {
-    cria_node node = {.op = CRIA_OP_DELTA_RULE,
-                      .inputs = {inputs.query, inputs.key, inputs.value, inputs.beta, inputs.log_decay},
-                      .state.n_key_heads = inputs.n_key_heads};
-    size_t key_width = cria_width(g, inputs.key), value_width = cria_width(g, inputs.value);
-    size_t n_value_heads = cria_width(g, inputs.beta);
-    bool agree = cria_width(g, inputs.query) == key_width && divides(inputs.n_key_heads, key_width) &&
-                 cria_width(g, inputs.log_decay) == n_value_heads && divides(n_value_heads, value_width) &&
-                 divides(inputs.n_key_heads, n_value_heads);
-    for (size_t i = 0; i < CRIA_MAX_INPUTS; i++) agree = agree && is_rows(g, node.inputs[i]);
-    if (!fits(g, agree, "the recurrent heads") || !agree) return NONE;
-    return apply_with_state(g, inputs.query, value_width, key_width / inputs.n_key_heads * value_width, node);
+    return matrix_rule(g, CRIA_OP_DELTA_RULE, inputs);
+}
+
+cria_value cria_state_space(cria_graph *g, cria_delta_inputs inputs) {
+    return matrix_rule(g, CRIA_OP_STATE_SPACE, inputs);
+}
+
+cria_value cria_recent_tokens(cria_graph *g, size_t n_tokens, cria_token boundary) {
+    enum { EXACT_IN_A_FLOAT = 1 << 24 };
+    bool are_exact = g->n_tokens <= EXACT_IN_A_FLOAT && boundary < EXACT_IN_A_FLOAT;
+    if (!fits(g, are_exact && n_tokens > 1 && n_tokens <= CRIA_MAX_NGRAM_LEN, "the n-grams")) return NONE;
+    cria_node node = {.op = CRIA_OP_RECENT_TOKENS, .width = n_tokens};
+    node.state.offset = cria_graph_add_state(g, n_tokens - 1);
+    node.state.len = n_tokens - 1;
+    node.state.boundary = boundary;
+    return cria_graph_append(g, node);
 }

@@ -26,7 +26,10 @@ static cria_value arithmetic(test_graph *t, size_t width) {
     x = cria_add(t->g, cria_mul(t->g, x, test_input(t, 1)), test_input(t, 1));
     x = cria_mul(t->g, x, cria_constant(t->g, test_vector(t, width)));
     x = cria_add(t->g, x, cria_constant(t->g, test_vector(t, 1)));
-    return cria_position_scale(t->g, cria_clamp(t->g, cria_affine(t->g, x, 3, 0.25F), -2, 2.5F), 0.1F, 3);
+    x = cria_clamp(t->g, cria_affine(t->g, x, 3, 0.25F), -2, 2.5F);
+    x = cria_position_scale(t->g, x, (cria_temperature){0.1F, 3, .counts_from_one = false});
+    x = cria_position_scale(t->g, x, (cria_temperature){0.2F, 4, .counts_from_one = true});
+    return cria_position_scale(t->g, x, (cria_temperature){0.3F, 5, .counts_from_one = true, .is_smooth = true});
 }
 
 static cria_value rms_norms(test_graph *t, size_t width) {
@@ -55,6 +58,19 @@ static cria_value softmax(test_graph *t, size_t width) {
     return cria_softmax(t->g, cria_affine(t->g, test_input(t, cria_min(width, 300)), 128, 0));
 }
 
+static cria_value groups(test_graph *t, size_t width) {
+    cria_value tiled = cria_repeat(t->g, test_input(t, width), 0, 6);
+    cria_value paired = cria_repeat(t->g, test_input(t, 3 * width), width, 2);
+    cria_value means = cria_affine(t->g, cria_sum(t->g, cria_mul(t->g, tiled, paired), width), 1 / (float)width, 0);
+    return cria_add(t->g, paired, cria_repeat(t->g, cria_softmax_groups(t->g, means, 3), 1, width));
+}
+
+static cria_value mixed_streams(test_graph *t, size_t width) {
+    cria_value matrix = cria_sinkhorn(t->g, cria_affine(t->g, test_input(t, 9), 1, 1.1F), 1 + width % 3, 0.01F);
+    cria_value streams = cria_weighted_sums(t->g, test_input(t, 3 * width), matrix, 3);
+    return cria_weighted_sums(t->g, streams, test_input(t, 6), 3);
+}
+
 TEST(rows_are_computed) {
     check_at_each_width("embeddings", embeddings);
     check_at_each_width("arithmetic", arithmetic);
@@ -63,11 +79,13 @@ TEST(rows_are_computed) {
     check_at_each_width("slices", slices);
     check_at_each_width("concat and spread", concat_and_spread);
     check_at_each_width("softmax", softmax);
+    check_at_each_width("groups", groups);
+    check_at_each_width("mixed streams", mixed_streams);
 }
 
 TEST(activations_are_computed) {
-    for (cria_activation function = CRIA_SILU; function <= CRIA_SOFTPLUS; function++)
-        for (int range = 4; range <= 128; range *= 32) {
+    for (cria_activation function = CRIA_SILU; function <= CRIA_SIGNED_ROOT; function++)
+        for (int range = 4; range <= (function == CRIA_EXP ? 4 : 128); range *= 32) {
             test_graph t = test_graph_begin(function);
             cria_value x = cria_activate(t.g, cria_affine(t.g, test_input(&t, 100), (float)range, 0), function);
             check_graph(&t, x, (graph_check_options){"activation", .len = 30, .tolerance = 4e-7});
@@ -143,6 +161,16 @@ TEST(top_k_prefers_the_lower_index) {
     check_graph(&t, picked, (graph_check_options){"top-k", .len = 30});
 }
 
+TEST(the_best_groups_are_kept) {
+    const size_t shapes[][3] = {{1, 2, 1}, {4, 2, 3}, {8, 32, 4}, {40, 3, 7}};
+    for (size_t i = 0; i < CRIA_COUNT(shapes); i++) {
+        test_graph t = test_graph_begin(i);
+        cria_value with_ties = cria_clamp(t.g, test_input(&t, shapes[i][0] * shapes[i][1]), -0.8F, 0.875F);
+        cria_value kept = cria_keep_best_groups(t.g, with_ties, shapes[i][0], shapes[i][2]);
+        check_graph(&t, cria_clamp(t.g, kept, -2, 2), (graph_check_options){"best groups", .len = 8});
+    }
+}
+
 typedef struct {
     cria_type type;
     bool has_bias;
@@ -181,21 +209,43 @@ TEST(experts_are_mixed) {
 /* ---- Recurrence ---- */
 
 TEST(convolutions_remember) {
-    const size_t shapes[][2] = {{1, 9}, {2, 16}, {4, 50}, {4, 1100}};
-    for (size_t i = 0; i < CRIA_COUNT(shapes); i++) {
+    const struct {
+        size_t n_taps, width, dilation, n_groups;
+    } cases[] = {{1, 9, 0, 0},   {2, 16, 0, 0}, {4, 50, 0, 0}, {4, 1100, 0, 0},
+                 {4, 600, 3, 0}, {3, 60, 0, 3}, {2, 9, 5, 1}};
+    for (size_t i = 0; i < CRIA_COUNT(cases); i++) {
         test_graph t = test_graph_begin(i);
-        cria_value x = test_input(&t, shapes[i][1]);
-        for (int layer = 0; layer < 2; layer++)
-            x = cria_causal_conv(t.g, x, test_tensor(&t, CRIA_TYPE_F32, 1, shapes[i][0], shapes[i][1], 1));
+        cria_value x = test_input(&t, cases[i].width);
+        cria_conv_options options = {.dilation = cases[i].dilation};
+        if (cases[i].n_groups) options.added_taps = test_input(&t, cases[i].n_groups * cases[i].n_taps);
+        for (int layer = 0; layer < 2; layer++) {
+            const cria_tensor *kernel = test_tensor(&t, CRIA_TYPE_F32, 1, cases[i].n_taps, cases[i].width, 1);
+            x = cria_causal_conv_with(t.g, x, kernel, options);
+        }
         check_graph(&t, x, (graph_check_options){"convolution", .len = 40});
     }
 }
 
-TEST(the_delta_rule_remembers) {
+TEST(ngrams_select_rows) {
+    const cria_ngram_hash pairs = {{0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9}, .first_row = 0, .n_rows = 37};
+    const cria_ngram_hash triples = {{23703573157769, 20109073645365, 8052911324071}, .first_row = 37, .n_rows = 41};
+    for (cria_token boundary = 0; boundary < 3; boundary++) {
+        test_graph t = test_graph_begin(boundary);
+        const cria_tensor *table = test_matrix(&t, boundary ? CRIA_TYPE_F16 : CRIA_TYPE_Q8_0, 32, 78, 1);
+        cria_value x = test_input(&t, 32), tokens = cria_recent_tokens(t.g, 3, boundary);
+        x = cria_add(t.g, x, cria_embed_ngram(t.g, table, tokens, pairs));
+        x = cria_add(t.g, x, cria_embed_ngram(t.g, table, tokens, triples));
+        check_graph(&t, x, (graph_check_options){"n-grams", .len = 300});
+    }
+}
+
+TEST(matrix_rules_remember) {
     const struct {
         size_t n_key_heads, n_value_heads, d_key, d_value;
     } cases[] = {{1, 1, 3, 5}, {2, 4, 16, 16}, {2, 6, 20, 90}, {1, 2, 128, 128}};
-    for (size_t i = 0; i < CRIA_COUNT(cases); i++) {
+    enum { DELTA_RULE, BY_CHANNEL, STATE_SPACE, N_RULES };
+    for (size_t each = 0; each < N_RULES * CRIA_COUNT(cases); each++) {
+        size_t i = each / N_RULES, rule = each % N_RULES, n_decays = rule == BY_CHANNEL ? cases[i].d_key : 1;
         test_graph t = test_graph_begin(i);
         size_t key_width = cases[i].n_key_heads * cases[i].d_key, n_heads = cases[i].n_value_heads;
         cria_delta_inputs inputs = {
@@ -203,10 +253,11 @@ TEST(the_delta_rule_remembers) {
             .key = cria_affine(t.g, test_input(&t, key_width), 1 / sqrtf((float)cases[i].d_key), 0),
             .value = test_input(&t, n_heads * cases[i].d_value),
             .beta = cria_affine(t.g, test_input(&t, n_heads), 0.5F, 0.5F),
-            .log_decay = cria_affine(t.g, test_input(&t, n_heads), 0.1F, -0.1F),
+            .log_decay = cria_affine(t.g, test_input(&t, n_heads * n_decays), 0.1F, -0.1F),
             .n_key_heads = cases[i].n_key_heads,
         };
-        check_graph(&t, cria_delta_rule(t.g, inputs), (graph_check_options){"delta rule", .len = 40});
+        cria_value out = rule == STATE_SPACE ? cria_state_space(t.g, inputs) : cria_delta_rule(t.g, inputs);
+        check_graph(&t, out, (graph_check_options){"matrix rule", .len = 40});
     }
 }
 
@@ -318,9 +369,11 @@ int main(int argc, char **argv) {
         cmocka_unit_test(products_are_fused),
         cmocka_unit_test(tied_embeddings_come_from_panels),
         cmocka_unit_test(top_k_prefers_the_lower_index),
+        cmocka_unit_test(the_best_groups_are_kept),
         cmocka_unit_test(experts_are_mixed),
         cmocka_unit_test(convolutions_remember),
-        cmocka_unit_test(the_delta_rule_remembers),
+        cmocka_unit_test(ngrams_select_rows),
+        cmocka_unit_test(matrix_rules_remember),
         cmocka_unit_test(attention_is_computed),
         cmocka_unit_test(layers_share_pages),
         cmocka_unit_test(each_layer_has_its_own_mask),

@@ -25,6 +25,10 @@ static double activation(cria_activation function, double x) {
     case CRIA_SIGMOID: return 1 / (1 + exp(-x));
     case CRIA_TANH: return tanh(x);
     case CRIA_SOFTPLUS: return log1p(exp(x));
+    case CRIA_RELU_SQUARED: return x > 0 ? x * x : 0;
+    case CRIA_EXP: return exp(x);
+    case CRIA_RECIPROCAL: return 1 / x;
+    case CRIA_SIGNED_ROOT: return x < 0 ? -sqrt(-x) : sqrt(x);
     }
     return NAN;
 }
@@ -64,6 +68,58 @@ static double index_of_rank(const double *x, size_t len, size_t rank) {
     return 0;
 }
 
+static double sum_of(const double *x, size_t len, size_t stride) {
+    double sum = 0;
+    for (size_t i = 0; i < len; i++) sum += x[i * stride];
+    return sum;
+}
+
+static double best_two(const double *x, size_t len) {
+    return x[(size_t)index_of_rank(x, len, 0)] + x[(size_t)index_of_rank(x, len, 1)];
+}
+
+static double best_groups(const cria_node *node, const double *x, size_t i) {
+    size_t len = node->groups.width, n_groups = node->width / len;
+    double scores[CRIA_MAX_GROUPS];
+    for (size_t group = 0; group < n_groups; group++) scores[group] = best_two(x + group * len, len);
+    for (size_t rank = 0; rank < node->groups.n_kept; rank++)
+        if ((size_t)index_of_rank(scores, n_groups, rank) == i / len) return x[i];
+    return CRIA_ABSENT_LOGIT;
+}
+
+static double sinkhorn(const cria_node *node, const double *x, size_t i) {
+    size_t n = node->sinkhorn.side;
+    double *matrix = memcpy(zeros(n * n), x, n * n * sizeof *x), *sums = zeros(n);
+    for (size_t round = 0; round < node->sinkhorn.n_rounds; round++) {
+        for (size_t j = 0; j < n; j++) sums[j] = sum_of(matrix + j * n, n, 1) + node->sinkhorn.epsilon;
+        for (size_t j = 0; j < n * n && round > 0; j++) matrix[j] /= sums[j / n];
+        for (size_t j = 0; j < n; j++) sums[j] = sum_of(matrix + j, n, n) + node->sinkhorn.epsilon;
+        for (size_t j = 0; j < n * n; j++) matrix[j] /= sums[j % n];
+    }
+    double result = matrix[i];
+    free(matrix);
+    free(sums);
+    return result;
+}
+
+static double temperature(cria_temperature t, size_t position) {
+    double n_periods = (double)(position + t.counts_from_one) / (double)t.period;
+    return 1 + t.strength * log(t.is_smooth ? fmax(n_periods, 1) : 1 + floor(n_periods));
+}
+
+static double recent_token(const context *c, size_t row, size_t age) {
+    cria_token boundary = c->node->state.boundary;
+    for (size_t back = 1; back <= age; back++)
+        if (back > row || c->rows[row - back].token == boundary) return boundary;
+    return c->rows[row - age].token;
+}
+
+static size_t ngram_row(cria_ngram_hash hash, const double *tokens, size_t len) {
+    uint64_t mixed = 0;
+    for (size_t i = 0; i < len; i++) mixed ^= (uint64_t)tokens[i] * hash.multipliers[i];
+    return hash.first_row + mixed % hash.n_rows;
+}
+
 static double spread(const context *c, const double *x, size_t i) {
     for (size_t j = 0; j < input_width(c, 0); j++)
         if (c->node->targets[j] == i) return x[j];
@@ -78,29 +134,36 @@ static double expert_linear(const context *c, const double *x, const double *exp
 }
 
 static double weighted_sum(const context *c, const double *x, const double *weights, size_t i) {
+    size_t len = c->node->groups.width, n_parts = input_width(c, 0) / len, n_sums = input_width(c, 1) / n_parts;
     double sum = 0;
-    for (size_t j = 0; j < input_width(c, 1); j++) sum += weights[j] * x[j * c->node->width + i];
+    for (size_t j = 0; j < n_parts; j++) sum += weights[j * n_sums + i / len] * x[j * len + i % len];
     return sum;
 }
 
 static double causal_conv(const context *c, size_t row, size_t channel) {
-    size_t n_taps = c->node->weight->shape[0];
+    size_t n_taps = c->node->weight->shape[0], dilation = c->node->state.dilation;
+    size_t n_groups = input_width(c, 1) / n_taps, group = channel * n_groups / c->node->width;
     double sum = 0;
-    for (size_t age = 0; age < n_taps && age <= row; age++)
-        sum += c->weight[channel * n_taps + n_taps - 1 - age] * row_of(c, c->node->inputs[0], row - age)[channel];
+    for (size_t age = 0; age < n_taps && age * dilation <= row; age++) {
+        double added = n_groups ? row_of(c, c->node->inputs[1], row)[group * n_taps + age] : 0;
+        double input = row_of(c, c->node->inputs[0], row - age * dilation)[channel];
+        sum += (c->weight[channel * n_taps + n_taps - 1 - age] + added) * input;
+    }
     return sum;
 }
 
 /* Rows must come in order. */
-static double delta_rule(const context *c, size_t row, size_t i) {
+static double matrix_rule(const context *c, size_t row, size_t i) {
     const cria_value *inputs = c->node->inputs;
+    bool is_delta = c->node->op == CRIA_OP_DELTA_RULE;
     size_t n_key_heads = c->node->state.n_key_heads, d_key = input_width(c, 0) / n_key_heads;
-    size_t head = i / (c->node->width / input_width(c, 3));
-    const double *query = row_of(c, inputs[0], row) + head % n_key_heads * d_key;
-    const double *key = row_of(c, inputs[1], row) + head % n_key_heads * d_key;
-    double *column = c->state + i * d_key, decay = exp(row_of(c, inputs[4], row)[head]);
-    for (size_t j = 0; j < d_key; j++) column[j] *= decay;
-    double error = row_of(c, inputs[2], row)[i] - dot(column, key, d_key);
+    size_t n_heads = input_width(c, 3), head = i / (c->node->width / n_heads);
+    size_t key_head = is_delta ? head % n_key_heads : head * n_key_heads / n_heads;
+    const double *query = row_of(c, inputs[0], row) + key_head * d_key;
+    const double *key = row_of(c, inputs[1], row) + key_head * d_key, *decays = row_of(c, inputs[4], row);
+    double *column = c->state + i * d_key;
+    for (size_t j = 0; j < d_key; j++) column[j] *= decays[input_width(c, 4) == n_heads ? head : head * d_key + j];
+    double error = row_of(c, inputs[2], row)[i] - (is_delta ? dot(column, key, d_key) : 0);
     for (size_t j = 0; j < d_key; j++) column[j] += key[j] * row_of(c, inputs[3], row)[head] * error;
     return dot(column, query, d_key);
 }
@@ -110,12 +173,14 @@ static double element(const context *c, size_t row, size_t i) {
     const cria_node *node = c->node;
     reference_row facts = c->rows[row];
     const double *x = row_of(c, node->inputs[0], row), *y = row_of(c, node->inputs[1], row);
+    size_t group = node->groups.width;
     switch (node->op) {
     case CRIA_OP_EMBED: {
         size_t rows[] = {
             [CRIA_BY_TOKEN] = facts.token, [CRIA_BY_POSITION] = facts.position, [CRIA_BY_SEGMENT] = facts.segment};
         return c->weight[rows[node->index] * node->width + i];
     }
+    case CRIA_OP_EMBED_NGRAM: return c->weight[ngram_row(node->ngram, x, input_width(c, 0)) * node->width + i];
     case CRIA_OP_CONSTANT: return c->weight[i];
     case CRIA_OP_LINEAR: return dot(c->weight + i * input_width(c, 0), x, input_width(c, 0));
     case CRIA_OP_RMS_NORM:
@@ -124,22 +189,26 @@ static double element(const context *c, size_t row, size_t i) {
     case CRIA_OP_SLICE:
         return x[i / node->slice.width * node->slice.group_width + node->slice.first + i % node->slice.width];
     case CRIA_OP_CONCAT: return i < input_width(c, 0) ? x[i] : y[i - input_width(c, 0)];
+    case CRIA_OP_REPEAT: return x[i / group / (node->width / input_width(c, 0)) * group + i % group];
+    case CRIA_OP_SUM: return sum_of(x + i * group, group, 1);
     case CRIA_OP_SPREAD: return spread(c, x, i);
     case CRIA_OP_ADD: return x[i] + y[i % input_width(c, 1)];
     case CRIA_OP_MUL: return x[i] * y[i % input_width(c, 1)];
     case CRIA_OP_AFFINE: return x[i] * node->affine.scale + node->affine.offset;
     case CRIA_OP_CLAMP: return fmin(fmax(x[i], node->clamp.low), node->clamp.high);
     case CRIA_OP_ACTIVATE: return activation(node->activation, x[i]);
-    case CRIA_OP_SOFTMAX: return softmax(x, node->width, i);
-    case CRIA_OP_POSITION_SCALE:
-        return x[i] * (1 + node->position_scale.strength *
-                               log1p(floor((double)facts.position / (double)node->position_scale.period)));
+    case CRIA_OP_SOFTMAX: return softmax(x + i / group * group, group, i % group);
+    case CRIA_OP_SINKHORN: return sinkhorn(node, x, i);
+    case CRIA_OP_POSITION_SCALE: return x[i] * temperature(node->temperature, facts.position);
+    case CRIA_OP_BEST_GROUPS: return best_groups(node, x, i);
     case CRIA_OP_TOP_K: return index_of_rank(x, input_width(c, 0), i);
     case CRIA_OP_PICK: return x[(size_t)y[i]];
     case CRIA_OP_EXPERT_LINEAR: return expert_linear(c, x, y, i);
     case CRIA_OP_WEIGHTED_SUM: return weighted_sum(c, x, y, i);
     case CRIA_OP_CAUSAL_CONV: return causal_conv(c, row, i);
-    case CRIA_OP_DELTA_RULE: return delta_rule(c, row, i);
+    case CRIA_OP_DELTA_RULE:
+    case CRIA_OP_STATE_SPACE: return matrix_rule(c, row, i);
+    case CRIA_OP_RECENT_TOKENS: return recent_token(c, row, i);
     default: return NAN;
     }
 }

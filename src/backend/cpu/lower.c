@@ -16,13 +16,18 @@ static const cria_operator *operator_of(cria_op op) {
     case CRIA_OP_ROPE:
     case CRIA_OP_SLICE:
     case CRIA_OP_CONCAT:
+    case CRIA_OP_REPEAT:
+    case CRIA_OP_SUM:
     case CRIA_OP_SPREAD:
     case CRIA_OP_SOFTMAX:
+    case CRIA_OP_SINKHORN:
     case CRIA_OP_POSITION_SCALE:
+    case CRIA_OP_BEST_GROUPS:
     case CRIA_OP_TOP_K:
     case CRIA_OP_PICK:
     case CRIA_OP_WEIGHTED_SUM: return &cria_cpu_rowwise;
-    case CRIA_OP_EMBED: return &cria_cpu_embed;
+    case CRIA_OP_EMBED:
+    case CRIA_OP_EMBED_NGRAM: return &cria_cpu_embed;
     case CRIA_OP_IMPORT: return &cria_cpu_import;
     case CRIA_OP_MERGE_ROWS: return &cria_cpu_merge_rows;
     case CRIA_OP_LINEAR: return &cria_cpu_linear;

@@ -119,10 +119,10 @@ typedef struct {
 
 /* Rows of a table that is laid out as a matrix. */
 typedef struct {
+    cria_node node;
     cria_type type;
     const void *table;
-    cria_row_index index;
-    int width;
+    cria_cuda_value recent_tokens; /* For an n-gram. */
     float *out;
 } cria_cuda_gather;
 

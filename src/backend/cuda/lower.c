@@ -152,7 +152,8 @@ static void lower_products(const lowering *l, const cria_node *first) {
 
 static void lower_gather(const lowering *l, const cria_node *node) {
     cria_cuda_gather *gather = &cria_cuda_program_add_call(l->program, CRIA_CUDA_GATHER, node->rows)->gather;
-    *gather = (cria_cuda_gather){node->weight->type, weights_of(l, node).weight, node->index, (int)node->width, NULL};
+    *gather = (cria_cuda_gather){.node = *node, .type = node->weight->type, .table = weights_of(l, node).weight};
+    read_value(l, &gather->recent_tokens, node->inputs[0]);
     write_result(l, &gather->out, node);
 }
 
@@ -183,7 +184,8 @@ static void lower_node(const lowering *l, const cria_node *node) {
     case CRIA_OP_CONSTANT:
     case CRIA_OP_IMPORT:
     case CRIA_OP_CACHE_BORROW: break;
-    case CRIA_OP_EMBED: lower_gather(l, node); break;
+    case CRIA_OP_EMBED:
+    case CRIA_OP_EMBED_NGRAM: lower_gather(l, node); break;
     case CRIA_OP_LINEAR:
     case CRIA_OP_EXPERT_LINEAR: lower_products(l, node); break;
     case CRIA_OP_ATTENTION: cria_cuda_lower_attention(l, node); break;
@@ -194,6 +196,8 @@ static void lower_node(const lowering *l, const cria_node *node) {
     case CRIA_OP_ROPE:
     case CRIA_OP_SLICE:
     case CRIA_OP_CONCAT:
+    case CRIA_OP_REPEAT:
+    case CRIA_OP_SUM:
     case CRIA_OP_SPREAD:
     case CRIA_OP_MERGE_ROWS:
     case CRIA_OP_ADD:
@@ -202,8 +206,10 @@ static void lower_node(const lowering *l, const cria_node *node) {
     case CRIA_OP_CLAMP:
     case CRIA_OP_ACTIVATE:
     case CRIA_OP_SOFTMAX:
+    case CRIA_OP_SINKHORN:
     case CRIA_OP_POSITION_SCALE:
     case CRIA_OP_CACHE_STORE:
+    case CRIA_OP_BEST_GROUPS:
     case CRIA_OP_TOP_K:
     case CRIA_OP_PICK:
     case CRIA_OP_WEIGHTED_SUM: lower_row_op(l, node); break;
@@ -216,7 +222,8 @@ static cria_status check_limits(const cria_graph *graph, const cria_node *node, 
     if (node->op == CRIA_OP_EXPERT_LINEAR && node->weight->shape[2] > CRIA_CUDA_MAX_EXPERTS)
         return cria_fail(err, CRIA_ERR_LIMIT, "a layer has %zu experts; the limit on a GPU is %d",
                          node->weight->shape[2], CRIA_CUDA_MAX_EXPERTS);
-    size_t d_key = node->op == CRIA_OP_DELTA_RULE ? cria_width(graph, node->inputs[1]) / node->state.n_key_heads : 0;
+    bool keeps_matrices = node->op == CRIA_OP_DELTA_RULE || node->op == CRIA_OP_STATE_SPACE;
+    size_t d_key = keeps_matrices ? cria_width(graph, node->inputs[1]) / node->state.n_key_heads : 0;
     if (d_key > CRIA_CUDA_MAX_DELTA_KEY)
         return cria_fail(err, CRIA_ERR_LIMIT, "a recurrent layer has keys of %zu numbers; the limit on a GPU is %d",
                          d_key, CRIA_CUDA_MAX_DELTA_KEY);

@@ -2,6 +2,7 @@
 
 #include "backend/cpu/kernels/vec_math.h"
 #include "base/elementary.h"
+#include "graph/scalar.h"
 
 /* Stores `expression` in out[0..len), 16 numbers at a time. Within it, AT(memory) loads the same 16 of an input. */
 #define FILL(out, len, expression)                                                                                     \
@@ -52,6 +53,11 @@ SIMD_INLINE vec gelu_erf(vec x) {
     return vec_fma(half, vec_erf(vec_mul(x, vec_splat((float)M_SQRT1_2))), half);
 }
 
+SIMD_INLINE vec relu_squared(vec x) {
+    vec positive = vec_max(vec_zero(), x);
+    return vec_mul(positive, positive);
+}
+
 static void activate(const cria_row_call *call) {
     const float *x = call->x;
     float *out = call->out;
@@ -62,6 +68,12 @@ static void activate(const cria_row_call *call) {
     case CRIA_SIGMOID: FILL(out, call->len, vec_sigmoid(AT(x))); break;
     case CRIA_TANH: FILL(out, call->len, vec_tanh(AT(x))); break;
     case CRIA_SOFTPLUS: FILL(out, call->len, vec_softplus(AT(x))); break;
+    case CRIA_RELU_SQUARED: FILL(out, call->len, relu_squared(AT(x))); break;
+    case CRIA_EXP: FILL(out, call->len, vec_exp(AT(x))); break;
+    case CRIA_RECIPROCAL: FILL(out, call->len, vec_div(vec_splat(1), AT(x))); break;
+    case CRIA_SIGNED_ROOT: /* Models take it of a number for each head. */
+        for (size_t i = 0; i < call->len; i++) out[i] = copysignf(sqrtf(fabsf(x[i])), x[i]);
+        break;
     }
 }
 
@@ -107,13 +119,27 @@ static void layer_norm(const cria_row_call *call) {
     }
 }
 
+static void sum_groups(const cria_row_call *call) {
+    size_t len = call->node->groups.width;
+    float *out = call->out;
+    for (size_t i = 0; i < call->len; i++) out[i] = sum((const float *)call->x + i * len, len);
+}
+
 static void softmax(const cria_row_call *call) {
-    const float *x = call->x;
-    float *out = call->out, largest = x[0];
-    for (size_t i = 1; i < call->len; i++) largest = x[i] > largest ? x[i] : largest;
-    FILL(out, call->len, vec_exp(vec_sub(AT(x), vec_splat(largest))));
-    vec total = vec_splat(sum(out, call->len));
-    FILL(out, call->len, vec_div(AT(out), total));
+    size_t len = call->node->groups.width;
+    for (size_t first = 0; first < call->len; first += len) {
+        const float *x = (const float *)call->x + first;
+        float *out = (float *)call->out + first, largest = x[0];
+        for (size_t i = 1; i < len; i++) largest = x[i] > largest ? x[i] : largest;
+        FILL(out, len, vec_exp(vec_sub(AT(x), vec_splat(largest))));
+        vec total = vec_splat(sum(out, len));
+        FILL(out, len, vec_div(AT(out), total));
+    }
+}
+
+static void sinkhorn(const cria_row_call *call) {
+    memcpy(call->out, call->x, call->len * sizeof(float));
+    cria_balance_matrix(call->node, call->out);
 }
 
 /* ---- Positions ---- */
@@ -141,8 +167,8 @@ static void rope(const cria_row_call *call) {
 static void position_scale(const cria_row_call *call) {
     const float *x = call->x;
     float *out = call->out;
-    size_t n_periods = call->position / call->node->position_scale.period;
-    vec scale = vec_splat((float)(1 + call->node->position_scale.strength * cria_ln(1 + (double)n_periods)));
+    cria_temperature temperature = call->node->temperature;
+    vec scale = vec_splat((float)(1 + temperature.strength * cria_ln(cria_count_periods(temperature, call->position))));
     FILL(out, call->len, vec_mul(AT(x), scale));
 }
 
@@ -161,11 +187,36 @@ static void concat(const cria_row_call *call) {
     memcpy((float *)call->out + call->x_width, call->y, call->y_width * sizeof(float));
 }
 
+static void repeat(const cria_row_call *call) {
+    size_t len = call->node->groups.width, n_times = call->len / call->x_width;
+    for (size_t first = 0; first < call->x_width; first += len) {
+        const float *x = (const float *)call->x + first;
+        float *out = (float *)call->out + first * n_times;
+        if (len == 1)
+            FILL(out, n_times, vec_splat(*x));
+        else
+            for (size_t i = 0; i < n_times; i++) memcpy(out + i * len, x, len * sizeof(float));
+    }
+}
+
 static void spread(const cria_row_call *call) {
     const float *x = call->x;
     float *out = call->out;
     FILL(out, call->len, vec_splat(CRIA_ABSENT_LOGIT));
     for (size_t i = 0; i < call->x_width; i++) out[call->node->targets[i]] = x[i];
+}
+
+static void best_groups(const cria_row_call *call) {
+    size_t len = call->node->groups.width, n_groups = call->len / len;
+    float scores[CRIA_MAX_GROUPS];
+    for (size_t i = 0; i < n_groups; i++) scores[i] = cria_sum_of_best_two((const float *)call->x + i * len, len);
+    for (size_t i = 0; i < n_groups; i++) {
+        size_t rank = 0;
+        for (size_t j = 0; j < n_groups; j++) rank += scores[j] > scores[i] || (scores[j] == scores[i] && j < i);
+        const float *x = (const float *)call->x + i * len;
+        FILL((float *)call->out + i * len, len,
+             rank < call->node->groups.n_kept ? AT(x) : vec_splat(CRIA_ABSENT_LOGIT));
+    }
 }
 
 /* An insertion sort that keeps only the first k. The indices are distinct and in range even among NaNs. */
@@ -188,13 +239,15 @@ static void pick(const cria_row_call *call) {
     for (size_t j = 0; j < call->len; j++) out[j] = x[indices[j]];
 }
 
-static void weighted_sum(const cria_row_call *call) {
+static void weighted_sums(const cria_row_call *call) {
     const float *weights = call->y;
-    float *out = call->out;
-    for (size_t j = 0; j < call->y_width; j++) {
-        const float *part = (const float *)call->x + j * call->len;
-        FILL(out, call->len, vec_fma(vec_splat(weights[j]), AT(part), j > 0 ? AT(out) : vec_zero()));
-    }
+    size_t len = call->node->groups.width, n_sums = call->len / len;
+    for (size_t i = 0; i < n_sums; i++)
+        for (size_t j = 0; j * len < call->x_width; j++) {
+            const float *part = (const float *)call->x + j * len;
+            float *out = (float *)call->out + i * len;
+            FILL(out, len, vec_fma(vec_splat(weights[j * n_sums + i]), AT(part), j > 0 ? AT(out) : vec_zero()));
+        }
 }
 
 const cria_row_kernels CRIA_THIS_LEVEL(cria_row_kernels) = {{
@@ -206,12 +259,16 @@ const cria_row_kernels CRIA_THIS_LEVEL(cria_row_kernels) = {{
     [CRIA_OP_RMS_NORM] = rms_norm,
     [CRIA_OP_LAYER_NORM] = layer_norm,
     [CRIA_OP_SOFTMAX] = softmax,
+    [CRIA_OP_SUM] = sum_groups,
+    [CRIA_OP_SINKHORN] = sinkhorn,
     [CRIA_OP_ROPE] = rope,
     [CRIA_OP_POSITION_SCALE] = position_scale,
     [CRIA_OP_SLICE] = slice,
     [CRIA_OP_CONCAT] = concat,
+    [CRIA_OP_REPEAT] = repeat,
     [CRIA_OP_SPREAD] = spread,
+    [CRIA_OP_BEST_GROUPS] = best_groups,
     [CRIA_OP_TOP_K] = top_k,
     [CRIA_OP_PICK] = pick,
-    [CRIA_OP_WEIGHTED_SUM] = weighted_sum,
+    [CRIA_OP_WEIGHTED_SUM] = weighted_sums,
 }};

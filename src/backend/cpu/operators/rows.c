@@ -2,6 +2,7 @@
 #include "backend/cpu/kernels/rows.h"
 #include "backend/cpu/operators.h"
 #include "base/elementary.h"
+#include "graph/scalar.h"
 
 static void run_row_kernel(const cria_executor *executor, const cria_instruction *self, const cria_tile *tile) {
     void (*kernel)(const cria_row_call *) = CRIA_KERNELS(cria_row_kernels, executor->level)->by_op[self->node->op];
@@ -26,11 +27,18 @@ static void run_row_kernel(const cria_executor *executor, const cria_instruction
 const cria_operator cria_cpu_elementwise = {CRIA_REACH_ELEMENT, .run_tile = run_row_kernel};
 const cria_operator cria_cpu_rowwise = {CRIA_REACH_ROW, .run_tile = run_row_kernel};
 
+static size_t selected_row(const cria_executor *executor, const cria_instruction *self, const cria_tile *tile,
+                           size_t i) {
+    const cria_node *node = self->node;
+    if (node->op == CRIA_OP_EMBED) return cria_row_select(&executor->batch.rows[tile->first_row + i], node->index);
+    return cria_ngram_select(&node->ngram, cria_view_row(cria_tile_view(executor, tile, self->inputs[0]), i));
+}
+
 static void run_embed(const cria_executor *executor, const cria_instruction *self, const cria_tile *tile) {
     const cria_matrix *tied = self->weights.matrix;
     cria_view out = cria_tile_view(executor, tile, self);
     for (size_t i = 0; i < tile->n_rows; i++) {
-        size_t index = cria_row_select(&executor->batch.rows[tile->first_row + i], self->node->index);
+        size_t index = selected_row(executor, self, tile, i);
         /* Reading the file instead would bring a second copy of the table into its cache. */
         if (tied && tied->panels)
             cria_matrix_gather(tied, index, cria_view_row(out, i));

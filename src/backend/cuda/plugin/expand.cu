@@ -1,6 +1,7 @@
 /* What needs weights as plain numbers: gathering rows of a table, and the products that go to cuBLAS. */
 #include "backend/cuda/plugin/queue.cuh"
 #include "backend/cuda/plugin/types.cuh"
+#include "graph/scalar.h"
 
 #include <cublas_v2.h>
 #include <dlfcn.h>
@@ -33,15 +34,20 @@ namespace {
 
 constexpr int PANEL = CRIA_CUDA_PANEL_LEN, BLOCK = CRIA_CUDA_BLOCK_LEN;
 
+__device__ uint32_t selected_row(const cria_cuda_gather &gather, const cria_row *rows) {
+    if (gather.node.op == CRIA_OP_EMBED) return cria_row_select(&rows[blockIdx.x], gather.node.index);
+    return cria_ngram_select(&gather.node.ngram, row_of(gather.recent_tokens, blockIdx.x));
+}
+
 /* Grid (row, block), of one warp. */
 template <class Type> __global__ void gather_rows(cria_cuda_gather gather, const cria_row *rows) {
-    uint32_t index = cria_row_select(&rows[blockIdx.x], gather.index);
+    uint32_t index = selected_row(gather, rows);
     auto *panel = static_cast<const typename Type::Block *>(gather.table) + (size_t)(index / PANEL) * gridDim.y;
-    float *out = gather.out + (size_t)blockIdx.x * gather.width;
+    float *out = gather.out + (size_t)blockIdx.x * gather.node.width;
     int first = blockIdx.y * BLOCK, output = index % PANEL;
     if (this_quad() != output % 8) return;
     Type(panel[blockIdx.y].load()).expand([&](int i, int input, float weight) {
-        if (i == output / 8 && first + input < gather.width) out[first + input] = weight;
+        if (i == output / 8 && first + input < (int)gather.node.width) out[first + input] = weight;
     });
 }
 
@@ -54,14 +60,16 @@ template <class Type> __global__ void expand_panels(const typename Type::Block *
 }
 
 template <class Type> void gather_by_type(const Launcher &launch, const cria_cuda_gather &gather, Type *) {
-    launch(gather_rows<Type>, dim3(launch.n_rows, ceil_div(gather.width, BLOCK)), WARP, 0, gather, launch.step.rows);
+    launch(gather_rows<Type>, dim3(launch.n_rows, ceil_div((int)gather.node.width, BLOCK)), WARP, 0, gather,
+           launch.step.rows);
 }
 
 /* The same two for a matrix without panels: grid (row, block) and (output, block), of one warp. */
 __global__ void gather_plain_rows(cria_cuda_gather gather, const cria_row *rows) {
-    PlainRow weights(gather.table, cria_row_select(&rows[blockIdx.x], gather.index));
-    for (int i = blockIdx.y * BLOCK + threadIdx.x; i < min(gather.width, (int)(blockIdx.y + 1) * BLOCK); i += WARP)
-        gather.out[(size_t)blockIdx.x * gather.width + i] = weights[i];
+    PlainRow weights(gather.table, selected_row(gather, rows));
+    for (int i = blockIdx.y * BLOCK + threadIdx.x; i < min((int)gather.node.width, (int)(blockIdx.y + 1) * BLOCK);
+         i += WARP)
+        gather.out[(size_t)blockIdx.x * gather.node.width + i] = weights[i];
 }
 
 __global__ void expand_plain_rows(const void *matrix, int first_output, int n_inputs, uint16_t *slab) {
@@ -71,7 +79,8 @@ __global__ void expand_plain_rows(const void *matrix, int first_output, int n_in
 }
 
 void gather_by_type(const Launcher &launch, const cria_cuda_gather &gather, PlainRow *) {
-    launch(gather_plain_rows, dim3(launch.n_rows, ceil_div(gather.width, BLOCK)), WARP, 0, gather, launch.step.rows);
+    launch(gather_plain_rows, dim3(launch.n_rows, ceil_div((int)gather.node.width, BLOCK)), WARP, 0, gather,
+           launch.step.rows);
 }
 
 /* Fills the slab with `len` outputs of a matrix. */

@@ -3,6 +3,7 @@
  * the number of threads. */
 #include "backend/cuda/plugin/pages.cuh"
 #include "backend/cuda/plugin/queue.cuh"
+#include "graph/scalar.h"
 
 #include <float.h>
 
@@ -56,6 +57,10 @@ __device__ void activate(const Call &c) {
     case CRIA_SIGMOID: return map([](float x) { return times_sigmoid(1, x); });
     case CRIA_TANH: return map([](float x) { return tanhf(x); });
     case CRIA_SOFTPLUS: return map([](float x) { return fmaxf(x, 0.0F) + log1pf(expf(-fabsf(x))); });
+    case CRIA_RELU_SQUARED: return map([](float x) { return x < 0 ? 0 : x * x; });
+    case CRIA_EXP: return map([](float x) { return expf(x); });
+    case CRIA_RECIPROCAL: return map([](float x) { return 1 / x; });
+    case CRIA_SIGNED_ROOT: return map([](float x) { return copysignf(sqrtf(fabsf(x)), x); });
     }
 }
 
@@ -106,16 +111,44 @@ __device__ void norm(const Call &c) {
     }
 }
 
-/* ---- Routing. These rows are short, so one warp takes them. ---- */
+__device__ void sum_groups(const Call &c) {
+    int len = c.op.node.groups.width;
+    for (int group = this_warp(); group < c.width; group += count_warps()) {
+        float sum = sum_by_warp(0, len, WARP, [&](int i) { return c.x[group * len + i]; });
+        if (this_lane() == 0) c.out[group] = sum;
+    }
+}
+
+/* ---- Routing. These rows are short, so one warp takes a row or a group. ---- */
 
 __device__ void softmax(const Call &c) {
-    if (this_warp() > 0) return;
-    float largest = -INFINITY;
-    for (int i = this_lane(); i < c.width; i += WARP) largest = fmaxf(largest, c.x[i]);
-    largest = reduce_lanes(largest, Largest());
-    auto weight = [&](int i) { return expf(c.x[i] - largest); };
-    float total = sum_by_warp(0, c.width, WARP, weight);
-    for (int i = this_lane(); i < c.width; i += WARP) c.out[i] = weight(i) / total;
+    int len = c.op.node.groups.width;
+    for (int first = this_warp() * len; first < c.width; first += count_warps() * len) {
+        float largest = -INFINITY;
+        for (int i = this_lane(); i < len; i += WARP) largest = fmaxf(largest, c.x[first + i]);
+        largest = reduce_lanes(largest, Largest());
+        auto weight = [&](int i) { return expf(c.x[first + i] - largest); };
+        float total = sum_by_warp(0, len, WARP, weight);
+        for (int i = this_lane(); i < len; i += WARP) c.out[first + i] = weight(i) / total;
+    }
+}
+
+__device__ void sinkhorn(const Call &c) {
+    c.fill([&](int i) { return c.x[i]; });
+    __syncthreads();
+    if (threadIdx.x == 0) cria_balance_matrix(&c.op.node, c.out);
+}
+
+__device__ void best_groups(const Call &c) {
+    int len = c.op.node.groups.width;
+    auto rank = [&](int first) { return rank_of(cria_sum_of_best_two(c.x + first, len), first); };
+    for (int first = this_warp() * len; first < c.width; first += count_warps() * len) {
+        Rank own = rank(first);
+        int n_better = 0;
+        for (int other = this_lane() * len; other < c.width; other += WARP * len) n_better += rank(other) > own;
+        bool is_kept = reduce_lanes(n_better, Sum()) < (int)c.op.node.groups.n_kept;
+        for (int i = first + this_lane(); i < first + len; i += WARP) c.out[i] = is_kept ? c.x[i] : CRIA_ABSENT_LOGIT;
+    }
 }
 
 /* The indices are distinct and in range even among NaNs. */
@@ -134,8 +167,9 @@ __device__ void top_k(const Call &c) {
 }
 
 __device__ float weighted_sum(const Call &c, int i) {
+    int len = c.op.node.groups.width, n_sums = c.width / len;
     float sum = 0;
-    for (int j = 0; j < c.op.y.width; j++) sum = fmaf(c.y[j], c.x[j * c.width + i], sum);
+    for (int j = 0; j * len < c.op.x.width; j++) sum = fmaf(c.y[j * n_sums + i / len], c.x[j * len + i % len], sum);
     return sum;
 }
 
@@ -161,14 +195,19 @@ __device__ void rope(const Call &c) {
 }
 
 __device__ void position_scale(const Call &c) {
-    uint32_t period = (uint32_t)min((size_t)UINT32_MAX, c.op.node.position_scale.period);
-    float scale = 1 + c.op.node.position_scale.strength * log1pf((float)(c.position() / period));
+    cria_temperature temperature = c.op.node.temperature;
+    float scale = 1 + temperature.strength * logf((float)cria_count_periods(temperature, c.position()));
     c.fill([&](int i) { return c.x[i] * scale; });
 }
 
 __device__ void slice(const Call &c) {
     int group_width = c.op.node.slice.group_width, first = c.op.node.slice.first, width = c.op.node.slice.width;
     c.fill([&](int i) { return c.x[i / width * group_width + first + i % width]; });
+}
+
+__device__ void repeat(const Call &c) {
+    int len = c.op.node.groups.width, n_times = c.width / c.op.x.width;
+    c.fill([&](int i) { return c.x[i / (len * n_times) * len + i % len]; });
 }
 
 __device__ void spread(const Call &c) {
@@ -285,10 +324,14 @@ __device__ void compute(const Call &c) {
     case CRIA_OP_RMS_NORM:
     case CRIA_OP_LAYER_NORM: return norm(c);
     case CRIA_OP_SOFTMAX: return softmax(c);
+    case CRIA_OP_SUM: return sum_groups(c);
+    case CRIA_OP_SINKHORN: return sinkhorn(c);
+    case CRIA_OP_BEST_GROUPS: return best_groups(c);
     case CRIA_OP_TOP_K: return top_k(c);
     case CRIA_OP_ROPE: return rope(c);
     case CRIA_OP_POSITION_SCALE: return position_scale(c);
     case CRIA_OP_SLICE: return slice(c);
+    case CRIA_OP_REPEAT: return repeat(c);
     case CRIA_OP_SPREAD: return spread(c);
     case CRIA_OP_CACHE_STORE: return store_in_cache(c);
     default: return;
