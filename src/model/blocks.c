@@ -134,38 +134,3 @@ cria_value cria_gated_mlp(cria_builder *b, cria_value x, cria_activation activat
     cria_value up = cria_dense(b, x, "ffn_up");
     return cria_dense(b, cria_gated(b, gate, up, activation), "ffn_down");
 }
-
-cria_routing cria_route(cria_builder *b, cria_value router_logits) {
-    cria_graph *g = b->g;
-    cria_value experts = cria_top_k(g, router_logits, cria_count(b, "expert_used_count"));
-    /* A softmax over all experts, renormalised over the chosen ones, is a softmax over the chosen ones. */
-    if (cria_flag_or(b, "expert_weights_norm", true))
-        return (cria_routing){experts, cria_softmax(g, cria_pick(g, router_logits, experts))};
-    return (cria_routing){experts, cria_pick(g, cria_softmax(g, router_logits), experts)};
-}
-
-cria_value cria_expert_dense(cria_builder *b, cria_value x, cria_routing routing, const char *name) {
-    const cria_tensor *weight = cria_weight(b, name, ".weight");
-    return cria_expert_linear(b->g, x, routing.experts, weight, cria_optional_weight(b, name, ".bias"));
-}
-
-cria_value cria_mix_experts(cria_builder *b, cria_value x, cria_routing routing, cria_activation activation) {
-    cria_value gate, up;
-    const cria_tensor *fused = cria_optional_weight(b, "ffn_gate_up_exps", ".weight");
-    if (fused) {
-        cria_value both = cria_expert_linear(b->g, x, routing.experts, fused, NULL);
-        size_t half = fused->shape[1] / 2;
-        gate = cria_slice(b->g, both, (cria_slice_options){.group_width = 2 * half, .first = 0, .width = half});
-        up = cria_slice(b->g, both, (cria_slice_options){.group_width = 2 * half, .first = half, .width = half});
-    } else {
-        gate = cria_expert_dense(b, x, routing, "ffn_gate_exps");
-        up = cria_expert_dense(b, x, routing, "ffn_up_exps");
-    }
-    cria_value outputs = cria_expert_dense(b, cria_gated(b, gate, up, activation), routing, "ffn_down_exps");
-    return cria_weighted_sum(b->g, outputs, routing.weights);
-}
-
-cria_value cria_swiglu(cria_builder *b, cria_value x) {
-    if (!cria_has_weight(b, "ffn_gate_inp", ".weight")) return cria_gated_mlp(b, x, CRIA_SILU);
-    return cria_mix_experts(b, x, cria_route(b, cria_dense(b, x, "ffn_gate_inp")), CRIA_SILU);
-}

@@ -63,15 +63,3 @@ cria_value cria_gated(cria_builder *b, cria_value gate, cria_value up, cria_acti
 cria_value cria_mlp(cria_builder *b, cria_value x, cria_activation activation);
 /* W_down (activation(W_gate x) * W_up x) */
 cria_value cria_gated_mlp(cria_builder *b, cria_value x, cria_activation activation);
-
-typedef struct {
-    cria_value experts, weights; /* For each row, the k that it uses and their shares. */
-} cria_routing;
-
-cria_routing cria_route(cria_builder *b, cria_value router_logits);
-/* A dense layer for each chosen expert, side by side. */
-cria_value cria_expert_dense(cria_builder *b, cria_value x, cria_routing routing, const char *name);
-/* The weighted sum of the chosen experts, each of them a gated MLP. */
-cria_value cria_mix_experts(cria_builder *b, cria_value x, cria_routing routing, cria_activation activation);
-/* SwiGLU: a mixture of experts if the layer has a router, and otherwise one MLP. */
-cria_value cria_swiglu(cria_builder *b, cria_value x);

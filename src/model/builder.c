@@ -22,8 +22,10 @@ static full_name full_key(const cria_builder *b, const char *key) {
 /* Shared code reads these, but they mean something only in the families whose defaults list them. Converters write some
  * for other families too, where llama.cpp ignores them: Devstral 2 is a llama with a yarn_log_multiplier. */
 static const char *const FAMILY_KEYS[] = {
-    "attention.sliding_window", "attention.temperature_scale", "expert_weights_norm",
-    "final_logit_softcapping",  "nextn_predict_layers",        "rope.scaling.yarn_log_multiplier",
+    "attention.sliding_window", "attention.temperature_scale",
+    "expert_gating_func",       "expert_weights_norm",
+    "expert_weights_scale",     "final_logit_softcapping",
+    "nextn_predict_layers",     "rope.scaling.yarn_log_multiplier",
 };
 
 static const cria_meta_entry *find_setting(const cria_builder *b, const char *key) {

@@ -1,6 +1,7 @@
 /* Gemma 4: Gemma 3, with parts that its variants choose among. E2B and E4B give each layer an embedding of its own and
  * let their last layers read an earlier layer's cache. The larger ones take a global layer's values from its keys'
  * projection, and 26B-A4B has experts beside its MLP. */
+#include "model/experts.h"
 #include "model/import/importer.h"
 #include "model/rotary.h"
 
@@ -37,14 +38,16 @@ static cria_value attention(cria_builder *b, cria_value x, latest_caches *caches
     return cria_dense(b, cria_attention(b->g, q, *cache, heads.options), "attn_output");
 }
 
+static cria_value gelu_gate(cria_builder *b, cria_value gate, cria_value up) {
+    return cria_gated(b, gate, up, CRIA_GELU_TANH);
+}
+
 static cria_value experts(cria_builder *b, cria_value x) {
     cria_graph *g = b->g;
     cria_value h = cria_scale_by(b, cria_norm(b, x, NULL), "ffn_gate_inp", ".scale");
     h = cria_scale(b, h, 1 / sqrtf((float)b->d_model));
     cria_routing routing = cria_route(b, cria_linear(g, h, cria_weight(b, "ffn_gate_inp", ".weight")));
-    cria_value strengths = cria_constant(g, cria_weight(b, "ffn_down_exps", ".scale"));
-    routing.weights = cria_mul(g, routing.weights, cria_pick(g, strengths, routing.experts));
-    return cria_mix_experts(b, cria_norm(b, x, "pre_ffw_norm_2"), routing, CRIA_GELU_TANH);
+    return cria_mix_experts(b, cria_norm(b, x, "pre_ffw_norm_2"), routing, gelu_gate);
 }
 
 static cria_value feed_forward(cria_builder *b, cria_value x) {

@@ -1,5 +1,6 @@
 /* gpt-oss (OpenAI 2025). Every other layer sees only a window, each head has a sink that lets it attend to nothing, and
  * every layer has experts. */
+#include "model/experts.h"
 #include "model/import/derive.h"
 #include "model/rotary.h"
 
@@ -24,19 +25,12 @@ static cria_value clamped_swiglu(cria_builder *b, cria_value gate, cria_value up
     return cria_mul(b->g, gate, cria_affine(b->g, cria_clamp(b->g, up, -limit, limit), 1, 1));
 }
 
-static cria_value experts(cria_builder *b, cria_value x) {
-    cria_routing routing = cria_route(b, cria_dense(b, x, "ffn_gate_inp"));
-    cria_value gate = cria_expert_dense(b, x, routing, "ffn_gate_exps");
-    cria_value up = cria_expert_dense(b, x, routing, "ffn_up_exps");
-    cria_value outputs = cria_expert_dense(b, clamped_swiglu(b, gate, up), routing, "ffn_down_exps");
-    return cria_weighted_sum(b->g, outputs, routing.weights);
-}
-
 static void build(cria_builder *b) {
     cria_value x = cria_look_up(b, "token_embd");
     while (cria_next_layer(b, x)) {
         x = cria_add(b->g, x, attention(b, cria_norm(b, x, "attn_norm")));
-        x = cria_add(b->g, x, experts(b, cria_norm(b, x, "post_attention_norm")));
+        cria_value h = cria_norm(b, x, "post_attention_norm");
+        x = cria_add(b->g, x, cria_feed_forward(b, h, cria_read_router(b), clamped_swiglu));
     }
     cria_language_head(b, cria_norm(b, x, "output_norm"));
 }

@@ -1,4 +1,5 @@
 /* Llama (Touvron et al. 2023) and its relatives: Llama 2 and 3, SmolLM2, Mistral, Mixtral and Ministral 3. */
+#include "model/experts.h"
 #include "model/import/derive.h"
 #include "model/rotary.h"
 
@@ -20,7 +21,8 @@ static cria_value attention(cria_builder *b, cria_value x) {
     cria_qkv p = cria_rotate_qk(b, cria_project_qkv(b, x, heads), &rotary);
     /* Ministral 3 sharpens attention a little more for each length of its original context. */
     float sharpening = cria_real_or(b, "attention.temperature_scale", 0);
-    if (sharpening > 0) p.q = cria_position_scale(b->g, p.q, sharpening, cria_original_context(b));
+    if (sharpening > 0)
+        p.q = cria_position_scale(b->g, p.q, (cria_temperature){sharpening, .period = cria_original_context(b)});
     return cria_dense(b, cria_attend(b, p, heads), "attn_output");
 }
 

@@ -1,5 +1,6 @@
 /* Qwen3 (Yang et al. 2025), dense or with experts, and the embedder and reranker made from it. It normalises each
  * query and key head before the rope. */
+#include "model/experts.h"
 #include "model/import/derive.h"
 #include "model/rotary.h"
 

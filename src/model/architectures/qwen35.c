@@ -1,6 +1,7 @@
 /* Qwen3.5 and 3.6, dense or with experts. Most layers are gated delta nets (Yang et al. 2024), which keep a matrix of
  * fixed size in place of a cache; the others are attention with a gate on its output. */
 #include "base/elementary.h"
+#include "model/experts.h"
 #include "model/import/derive.h"
 #include "model/mtp.h"
 #include "model/rotary.h"
@@ -60,20 +61,9 @@ static cria_value mixer(cria_builder *b, cria_value x) {
     return cria_flag_or(b, "attention.recurrent_layers", by_interval) ? gated_delta_net(b, x) : gated_attention(b, x);
 }
 
-/* Beside the routed experts is one that every token uses, as far as its own gate lets it. */
-static cria_value feed_forward(cria_builder *b, cria_value x) {
-    cria_value routed = cria_swiglu(b, x);
-    if (!cria_has_weight(b, "ffn_gate_inp", ".weight")) return routed;
-    cria_value gate = cria_dense(b, x, "ffn_gate_shexp");
-    cria_value up = cria_dense(b, x, "ffn_up_shexp");
-    cria_value shared = cria_dense(b, cria_gated(b, gate, up, CRIA_SILU), "ffn_down_shexp");
-    cria_value share = cria_activate(b->g, cria_dense(b, x, "ffn_gate_inp_shexp"), CRIA_SIGMOID);
-    return cria_add(b->g, routed, cria_mul(b->g, shared, share));
-}
-
 static cria_value layer(cria_builder *b, cria_value x, cria_value (*mix)(cria_builder *, cria_value)) {
     x = cria_add(b->g, x, mix(b, cria_norm(b, x, "attn_norm")));
-    return cria_add(b->g, x, feed_forward(b, cria_norm(b, x, "post_attention_norm")));
+    return cria_add(b->g, x, cria_swiglu(b, cria_norm(b, x, "post_attention_norm")));
 }
 
 static cria_value attention_layer(cria_builder *b, cria_value x) {
@@ -136,10 +126,6 @@ static const cria_weight_name NAMES[] = {
     {"blk.#.ssm_norm", "layers.#.linear_attn.norm", NULL},
     {"blk.#.ssm_out", "layers.#.linear_attn.out_proj", deal_columns},
     {"blk.#.post_attention_norm", "layers.#.post_attention_layernorm", cria_plus_one},
-    {"blk.#.ffn_gate_shexp", "layers.#.mlp.shared_expert.gate_proj", NULL},
-    {"blk.#.ffn_up_shexp", "layers.#.mlp.shared_expert.up_proj", NULL},
-    {"blk.#.ffn_down_shexp", "layers.#.mlp.shared_expert.down_proj", NULL},
-    {"blk.#.ffn_gate_inp_shexp", "layers.#.mlp.shared_expert_gate", NULL},
     {"output_norm", "norm", cria_plus_one},
     {0},
 };

@@ -64,6 +64,8 @@ void cria_import_decoder_settings(cria_importer *im);
 /* The same in two parts, for a model whose global layers have wider heads than head_dim. */
 void cria_import_decoder_sizes(cria_importer *im);
 void cria_import_heads_and_rope(cria_importer *im, size_t d_head);
+/* The keys of model/experts.h, from a config that spells them as DeepSeek V3 does. */
+void cria_import_sigmoid_routing(cria_importer *im);
 /* Flags the layers whose entry in layer_types is `type`; the others must be "full_attention". False without a list. */
 bool cria_config_layers_of_type(cria_importer *im, const char *type, bool flags[CRIA_MAX_LAYERS]);
 /* The size of the sliding window, which all layers then use. False if there is none. */

@@ -1,4 +1,5 @@
 /* The settings that most decoders share. */
+#include "model/experts.h"
 #include "model/import/importer.h"
 
 #include <stdio.h>
@@ -9,13 +10,24 @@ size_t cria_config_head_width(cria_importer *im) {
 }
 
 static void import_experts(cria_importer *im) {
-    size_t n_experts = cria_config_count_or(im, "num_local_experts", cria_config_count_or(im, "num_experts", 0));
+    size_t n_experts = cria_config_count_or(im, "n_routed_experts", 0);
+    if (n_experts == 0 || cria_config_find(im, "num_local_experts"))
+        n_experts = cria_config_count_or(im, "num_local_experts", cria_config_count_or(im, "num_experts", 0));
     if (n_experts == 0) return;
     const char *used = cria_config_find(im, "top_k_experts") ? "top_k_experts" : "num_experts_per_tok";
     cria_set_count(im, "expert_count", n_experts);
     cria_set_count(im, "expert_used_count", cria_config_count(im, used));
     size_t width = cria_config_count_or(im, "moe_intermediate_size", 0);
     if (width) cria_set_count(im, "expert_feed_forward_length", width);
+}
+
+void cria_import_sigmoid_routing(cria_importer *im) {
+    size_t n_groups = cria_config_count_or(im, "n_group", 1);
+    cria_set_count(im, "expert_gating_func", CRIA_SIGMOID_GATING);
+    cria_set_flag(im, "expert_weights_norm", cria_config_flag_or(im, "norm_topk_prob", true));
+    cria_set_real(im, "expert_weights_scale", cria_config_real_or(im, "routed_scaling_factor", 1));
+    cria_set_count(im, "expert_group_count", n_groups);
+    cria_set_count(im, "expert_group_used_count", cria_config_count_or(im, "topk_group", n_groups));
 }
 
 void cria_import_decoder_sizes(cria_importer *im) {
