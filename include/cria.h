@@ -127,6 +127,11 @@ typedef struct cria_model_options {
     uint32_t n_cpu_moe;         /* The experts of this many first layers stay on the CPU. */
     cria_f32_span tensor_split; /* Each GPU's share of the layers. Empty: in proportion to free memory. */
     const struct cria_engine_options *engine; /* Optional: the engine for which the weights are to leave room. */
+
+    /* Settings that replace the file's, each KEY=TYPE:VALUE with one of GGUF's keys and a type of int, float, bool or
+     * str. A * that begins a key stands for the architecture, as in "*.rope.freq_base=float:1e6". The last for a key
+     * counts, and one that nothing reads gets a warning in the log. See docs/cli.md. */
+    cria_str_span overrides;
 } cria_model_options;
 
 typedef enum cria_pooling {
@@ -151,6 +156,7 @@ typedef struct cria_model_info {
     cria_pooling pooling;       /* What the model was trained for. */
     cria_token_span suppressed; /* Never drawn, whatever the biases. Raw logits do not show it. */
     bool adds_bos;              /* CRIA_ADD_SPECIAL begins a text with BOS. */
+    uint32_t d_embedding;       /* The width of an embedding. */
 } cria_model_info;
 
 CRIA_API void cria_model_options_init(cria_model_options *options, size_t size);
@@ -316,7 +322,7 @@ typedef struct cria_engine_options {
     bool kv_unified;          /* True: a sequence may use all of n_ctx. False: only its share, n_ctx / n_sequences. */
     uint32_t n_ubatch;        /* The most rows in one step. */
     uint32_t n_threads;       /* 0: one per physical core, but for very slow ones. */
-    const char *cache_type_k; /* "i16" (which a GPU holds as f16), "f16", "f32" or "q8_0". */
+    const char *cache_type_k; /* Such as "i16" (which a GPU holds as f16), "f32" or "q8_0": see docs/models.md. */
     const char *cache_type_v;
     uint32_t n_checkpoints; /* Saved states that let a recurrent model reuse a prefix. */
 

@@ -12,7 +12,7 @@ ENDS_WITH(cria_engine_stats, n_accepted_tokens);
 ENDS_WITH(cria_request_options, group);
 ENDS_WITH(cria_request_stats, generation_ms);
 ENDS_WITH(cria_chat_options, reasoning_budget);
-ENDS_WITH(cria_model_options, engine); // NOLINT(bugprone-sizeof-expression): the pointer's size is meant.
+ENDS_WITH(cria_model_options, overrides);
 
 void cria_options_export(void *theirs, size_t their_size, const void *ours, size_t our_size) {
     memset(theirs, 0, their_size);

@@ -127,7 +127,7 @@ static cria_status read_embedding_job(job *j, bool is_native) {
     j->norm = settings->norm;
     field_count_or(x->in, "embd_normalize", CRIA_UNLIMITED, &j->norm);
     if (j->pooling == CRIA_POOLING_NONE || j->pooling == CRIA_POOLING_RANK) j->norm = CRIA_UNLIMITED;
-    uint32_t width = j->max_width = exchange_model_info(x)->d_model;
+    uint32_t width = j->max_width = exchange_model_info(x)->d_embedding;
     field_count(x->in, "dimensions", &j->max_width);
     if (j->max_width == 0 || j->max_width > width) field_fail(x->in, "dimensions", "must be from 1 to %u", width);
     cria_str format = field_text(x->in, "encoding_format");
