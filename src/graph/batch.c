@@ -44,7 +44,7 @@ uint32_t cria_batch_add_run(cria_batch *batch, cria_run run, bool is_output) {
         if (!batch->uses_pool[pool]) run.pages[pool] = NULL;
     batch->runs[batch->n_runs] = run;
     for (uint32_t row = run.first_row, slot = run.first_slot; row < *n_added; row++, slot++) {
-        batch->rows[row] = (cria_row){.slot = slot, .position = slot, .run = batch->n_runs};
+        batch->rows[row] = (cria_row){.slot = slot, .position = slot, .run = batch->n_runs, .is_long = run.is_long};
         cria_batch_set_horizon(batch, row, slot + 1);
     }
     batch->n_runs++;

@@ -26,12 +26,18 @@ typedef struct {
     uint32_t position; /* Where the model takes it to be, in ropes, tables of positions and temperatures. */
     uint32_t segment;
     uint32_t run;
+    uint32_t is_long; /* Its text has more tokens than the graph's long_after. */
     /* The slots that it sees under each of the graph's masks, which may be none. Neither bound falls within a run. */
     cria_range visible[CRIA_MAX_MASKS];
 } cria_row;
 
 CRIA_ANY_DEVICE static inline uint32_t cria_row_select(const cria_row *row, cria_row_index index) {
     return index == CRIA_BY_TOKEN ? row->token : index == CRIA_BY_POSITION ? row->position : row->segment;
+}
+
+/* Where the row's list of frequencies begins. */
+CRIA_ANY_DEVICE static inline size_t cria_row_first_frequency(const cria_row *row, const cria_rope_options *rope) {
+    return row->is_long && rope->long_after ? rope->n_pairs : 0;
 }
 
 /* Consecutive rows that have consecutive slots of one sequence. */
@@ -42,6 +48,7 @@ typedef struct {
      * included. */
     const uint32_t *pages[CRIA_POOL_COUNT];
     uint32_t state_slot; /* The sequence's recurrent state. */
+    uint32_t is_long;    /* For its rows. */
 
     /* The batch sets these. */
     uint32_t first_row;

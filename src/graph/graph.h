@@ -51,7 +51,13 @@ typedef struct {
     const float *frequencies; /* Pair i turns by position * frequencies[i]. Equal lists share one address. */
     cria_rope_pairing pairing;
     float magnitude; /* Multiplies the turned pairs. */
+    /* If not 0, a second list follows the first in `frequencies`, for all the rows of a text with more tokens. */
+    size_t long_after;
 } cria_rope_options;
+
+static inline size_t cria_rope_n_frequencies(const cria_rope_options *rope) {
+    return rope->long_after ? 2 * rope->n_pairs : rope->n_pairs;
+}
 
 typedef struct {
     size_t group_width; /* The slice is taken from each run of this many numbers. 0: the whole row. */
@@ -261,6 +267,7 @@ struct cria_graph {
     size_t n_tokens;      /* The length of the shortest table of tokens. */
     size_t max_positions; /* The length of a table of positions; SIZE_MAX if there is none. */
     size_t n_segments;    /* The length of a table of segments; SIZE_MAX if there is none. */
+    size_t long_after;    /* Its ropes', or 0 if none of them turns a long text otherwise. */
     bool is_encoder;      /* A whole prompt is one span, so nothing can be generated after it. */
     cria_mask masks[CRIA_MAX_MASKS];
     size_t n_masks;

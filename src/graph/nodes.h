@@ -11,4 +11,4 @@ cria_value cria_graph_append(cria_graph *g, cria_node node);
 size_t cria_graph_add_state(cria_graph *g, size_t len);
 /* The graph's own copy of a list of frequencies, shared with any earlier rope that has the same. NULL when memory runs
  * out. */
-const float *cria_graph_intern_frequencies(cria_graph *g, const float *frequencies, size_t n_pairs);
+const float *cria_graph_intern_frequencies(cria_graph *g, const float *frequencies, size_t len);

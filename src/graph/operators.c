@@ -72,25 +72,26 @@ cria_value cria_layer_norm(cria_graph *g, cria_value x, cria_norm_options option
     return norm(g, CRIA_OP_LAYER_NORM, x, options);
 }
 
-const float *cria_graph_intern_frequencies(cria_graph *g, const float *frequencies, size_t n_pairs) {
+const float *cria_graph_intern_frequencies(cria_graph *g, const float *frequencies, size_t len) {
     for (size_t id = g->nodes.len - 1; id > 0; id--) {
         const cria_node *node = &g->nodes.data[id];
-        if (node->op == CRIA_OP_ROPE && node->rope.n_pairs == n_pairs &&
-            memcmp(node->rope.frequencies, frequencies, n_pairs * sizeof *frequencies) == 0)
+        if (node->op == CRIA_OP_ROPE && cria_rope_n_frequencies(&node->rope) == len &&
+            memcmp(node->rope.frequencies, frequencies, len * sizeof *frequencies) == 0)
             return node->rope.frequencies;
     }
-    return cria_arena_copy(&g->arena, frequencies, n_pairs, sizeof *frequencies);
+    return cria_arena_copy(&g->arena, frequencies, len, sizeof *frequencies);
 }
 
 cria_value cria_rope(cria_graph *g, cria_value x, cria_rope_options options) {
     enum { MAX_FREQUENCY = 64 }; /* Keeps the angles of any real context within cria_sincos's range. */
     bool has_pairs = options.frequencies && options.n_pairs > 0 && options.n_pairs <= options.d_head / 2;
     if (!fits(g, has_pairs && divides(options.d_head, cria_width(g, x)), "a rope") || !has_pairs) return NONE;
-    for (size_t i = 0; i < options.n_pairs; i++)
+    for (size_t i = 0; i < cria_rope_n_frequencies(&options); i++)
         if (!(fabsf(options.frequencies[i]) <= MAX_FREQUENCY))
             return cria_graph_fail(g, CRIA_ERR_CORRUPT, "the rope's settings give a frequency of %g",
                                    options.frequencies[i]);
-    options.frequencies = cria_graph_intern_frequencies(g, options.frequencies, options.n_pairs);
+    if (options.long_after) g->long_after = options.long_after;
+    options.frequencies = cria_graph_intern_frequencies(g, options.frequencies, cria_rope_n_frequencies(&options));
     if (!options.frequencies) return cria_graph_fail(g, CRIA_ERR_NO_MEMORY, "out of memory");
     return map(g, x, (cria_node){.op = CRIA_OP_ROPE, .rope = options});
 }

@@ -99,7 +99,7 @@ TEST(ropes_turn_pairs) {
     for (size_t i = 0; i < CRIA_COUNT(shapes); i++) {
         test_graph t = test_graph_begin(i);
         /* Each differs from the one before in one setting, and so must not share its angles. */
-        cria_rope_options rope = {shapes[i][0], shapes[i][1], frequencies, CRIA_ROPE_HALVES, 1};
+        cria_rope_options rope = {shapes[i][0], shapes[i][1], frequencies, CRIA_ROPE_HALVES, .magnitude = 1};
         cria_value x = cria_rope(t.g, test_input(&t, 3 * rope.d_head), rope);
         rope.pairing = CRIA_ROPE_ADJACENT;
         x = cria_rope(t.g, x, rope);
@@ -319,7 +319,7 @@ TEST(attention_is_computed) {
 /* Layers in both pools, of which the last shares the first's pages and so runs only on output rows. */
 TEST(layers_share_pages) {
     const float frequencies[] = {1, 0.3F, 0.1F, 0.01F};
-    const cria_rope_options rope = {8, 4, frequencies, CRIA_ROPE_HALVES, 1};
+    const cria_rope_options rope = {8, 4, frequencies, CRIA_ROPE_HALVES, .magnitude = 1};
     test_graph t = test_graph_begin(1);
     cria_graph *g = t.g;
     cria_value x = test_input(&t, 32), caches[4];
@@ -350,7 +350,7 @@ TEST(each_layer_has_its_own_mask) {
 /* Its queries are the first to need the quantised input and the angles, but only its keys need them for all rows. */
 TEST(a_last_layer_still_stores_every_row) {
     const float frequencies[] = {1, 0.3F};
-    const cria_rope_options rope = {8, 2, frequencies, CRIA_ROPE_ADJACENT, 1};
+    const cria_rope_options rope = {8, 2, frequencies, CRIA_ROPE_ADJACENT, .magnitude = 1};
     test_graph t = test_graph_begin(1);
     cria_value x = test_input(&t, 32), q = cria_rope(t.g, linear(&t, x, CRIA_TYPE_Q8_0, 160), rope);
     cria_value k = cria_rope(t.g, linear(&t, x, CRIA_TYPE_Q8_0, 80), rope);

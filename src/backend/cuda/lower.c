@@ -29,7 +29,7 @@ static void lower_row_op(const lowering *l, const cria_node *node) {
     if (node->op == CRIA_OP_CACHE_STORE) op->layer = cria_cuda_layer_at(l->executor, node);
     if (node->op == CRIA_OP_ROPE)
         cria_cuda_program_read_table(l->program, &op->weight, node->rope.frequencies,
-                                     node->rope.n_pairs * sizeof(float));
+                                     cria_rope_n_frequencies(&node->rope) * sizeof(float));
     if (node->op == CRIA_OP_SPREAD)
         cria_cuda_program_read_table(l->program, &op->weight, node->targets, op->x.width * sizeof(uint32_t));
 }

@@ -64,7 +64,7 @@ void cria_packet_put_graph(cria_packet *packet, const cria_graph *graph) {
         put_tensor(packet, node->weight);
         put_tensor(packet, node->bias);
         if (node->op == CRIA_OP_ROPE)
-            cria_packet_put(packet, node->rope.frequencies, node->rope.n_pairs, sizeof(float));
+            cria_packet_put(packet, node->rope.frequencies, cria_rope_n_frequencies(&node->rope), sizeof(float));
         if (node->op == CRIA_OP_SPREAD)
             cria_packet_put(packet, node->targets, input_width(graph, node), sizeof(uint32_t));
     }
@@ -84,8 +84,8 @@ static bool get_node_data(cria_packet *packet, const cria_checkpoint *checkpoint
     get_tensor(packet, checkpoint, g, &node->weight);
     get_tensor(packet, checkpoint, g, &node->bias);
     if (node->op == CRIA_OP_ROPE) {
-        const float *frequencies = cria_packet_get(packet, node->rope.n_pairs, sizeof(float));
-        node->rope.frequencies = cria_graph_intern_frequencies(g, frequencies, node->rope.n_pairs);
+        size_t len = cria_rope_n_frequencies(&node->rope);
+        node->rope.frequencies = cria_graph_intern_frequencies(g, cria_packet_get(packet, len, sizeof(float)), len);
         return node->rope.frequencies != NULL;
     }
     if (node->op != CRIA_OP_SPREAD) return true;

@@ -16,7 +16,7 @@ static cria_value linear(test_graph *t, cria_value x, size_t n_outputs) {
 static test_graph llama(size_t n_layers, size_t n_vocab) {
     enum { D = 32 };
     static const float frequencies[] = {1, 0.5F};
-    const cria_rope_options rope = {D, 2, frequencies, CRIA_ROPE_ADJACENT, 1};
+    const cria_rope_options rope = {D, 2, frequencies, CRIA_ROPE_ADJACENT, .magnitude = 1};
     test_graph t = test_graph_begin(1);
     cria_graph *g = t.g;
     cria_norm_options norm = {.weight = test_vector(&t, D), .epsilon = 1e-6F};

@@ -68,11 +68,12 @@ static void run_merge_rows(const cria_executor *executor, const cria_instruction
 
 const cria_operator cria_cpu_merge_rows = {CRIA_REACH_ROW, .run_tile = run_merge_rows};
 
-static void write_angles(const cria_rope_options *rope, uint32_t position, float *cosines) {
+static void write_angles(const cria_rope_options *rope, const cria_row *row, float *cosines) {
+    const float *frequencies = rope->frequencies + cria_row_first_frequency(row, rope);
     float *sines = cosines + 2 * rope->n_pairs;
     bool adjacent = rope->pairing == CRIA_ROPE_ADJACENT;
     for (size_t pair = 0; pair < rope->n_pairs; pair++) {
-        float angle = (float)position * rope->frequencies[pair]; /* Rounded as it was when the model was trained. */
+        float angle = (float)row->position * frequencies[pair]; /* Rounded as it was when the model was trained. */
         double sine, cosine;
         cria_sincos(angle, &sine, &cosine);
         size_t first = adjacent ? 2 * pair : pair, second = first + (adjacent ? 1 : rope->n_pairs);
@@ -85,7 +86,7 @@ static void write_angles(const cria_rope_options *rope, uint32_t position, float
 static void run_rope_angles(const cria_executor *executor, const cria_instruction *self, const cria_tile *tile) {
     cria_view out = cria_tile_view(executor, tile, self);
     for (size_t i = 0; i < tile->n_rows; i++)
-        write_angles(&self->node->rope, executor->batch.rows[tile->first_row + i].position, cria_view_row(out, i));
+        write_angles(&self->node->rope, &executor->batch.rows[tile->first_row + i], cria_view_row(out, i));
 }
 
 const cria_operator cria_cpu_rope_angles = {CRIA_REACH_ROW, .run_tile = run_rope_angles};

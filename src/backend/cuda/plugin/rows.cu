@@ -180,6 +180,8 @@ __device__ void rope(const Call &c) {
     int d_head = rope.d_head, n_pairs = rope.n_pairs, n_items = d_head - n_pairs; /* Pairs, then single numbers. */
     bool adjacent = rope.pairing == CRIA_ROPE_ADJACENT;
     float position = (float)c.position();
+    const float *frequencies =
+        static_cast<const float *>(c.op.weight) + cria_row_first_frequency(&c.step.rows[c.row], &rope);
     for (int i = threadIdx.x; i < c.width / d_head * n_items; i += blockDim.x) {
         int head = i / n_items * d_head, pair = i % n_items;
         if (pair >= n_pairs) {
@@ -188,7 +190,7 @@ __device__ void rope(const Call &c) {
         }
         int first = head + (adjacent ? 2 * pair : pair), second = first + (adjacent ? 1 : n_pairs);
         float a = c.x[first], b = c.x[second], sine, cosine;
-        sincosf(position * static_cast<const float *>(c.op.weight)[pair], &sine, &cosine);
+        sincosf(position * frequencies[pair], &sine, &cosine);
         c.out[first] = rope.magnitude * fmaf(a, cosine, -b * sine);
         c.out[second] = rope.magnitude * fmaf(b, cosine, a * sine);
     }
