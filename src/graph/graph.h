@@ -51,6 +51,7 @@ typedef struct {
     const float *frequencies; /* Pair i turns by position * frequencies[i]. Equal lists share one address. */
     cria_rope_pairing pairing;
     float magnitude; /* Multiplies the turned pairs. */
+    uint32_t lag;    /* Rows turn as if they came this many positions earlier. */
     /* If not 0, a second list follows the first in `frequencies`, for all the rows of a text with more tokens. */
     size_t long_after;
 } cria_rope_options;
@@ -166,6 +167,8 @@ cria_value cria_add_parts(cria_graph *g, cria_value x, size_t n_parts);
 /* These keep recurrent state, which is zero before position 0. kernel is {taps, channels}, oldest tap first. */
 cria_value cria_causal_conv(cria_graph *g, cria_value x, const cria_tensor *kernel);
 cria_value cria_causal_conv_with(cria_graph *g, cria_value x, const cria_tensor *kernel, cria_conv_options options);
+/* The last n_rows rows of x, side by side, oldest first. */
+cria_value cria_recent_rows(cria_graph *g, cria_value x, size_t n_rows);
 /* Per value head h, with key head h % n_key_heads:
  * S = exp(log_decay) S;  S += key (beta (value - S^T key))^T;  out = S^T query. */
 cria_value cria_delta_rule(cria_graph *g, cria_delta_inputs inputs);

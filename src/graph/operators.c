@@ -270,7 +270,9 @@ static cria_value apply_with_state(cria_graph *g, cria_value x, size_t width, si
 
 cria_value cria_causal_conv_with(cria_graph *g, cria_value x, const cria_tensor *kernel, cria_conv_options options) {
     size_t n_channels = cria_width(g, x), dilation = cria_max(1, options.dilation);
-    if (!is_given(g, kernel) || !has_shape(g, kernel, kernel->shape[0], n_channels, 1)) return NONE;
+    if (!is_given(g, kernel)) return NONE;
+    bool is_stacked = kernel->shape[1] == 1; /* Some files keep PyTorch's axis of one input channel. */
+    if (!has_shape(g, kernel, kernel->shape[0], is_stacked ? 1 : n_channels, is_stacked ? n_channels : 1)) return NONE;
     size_t n_taps = kernel->shape[0], n_added = cria_width(g, options.added_taps);
     bool taps_agree = !options.added_taps.id || (is_rows(g, options.added_taps) && divides(n_taps, n_added) &&
                                                  divides(n_added / n_taps, n_channels));
@@ -284,6 +286,12 @@ cria_value cria_causal_conv_with(cria_graph *g, cria_value x, const cria_tensor 
 
 cria_value cria_causal_conv(cria_graph *g, cria_value x, const cria_tensor *kernel) {
     return cria_causal_conv_with(g, x, kernel, (cria_conv_options){0});
+}
+
+cria_value cria_recent_rows(cria_graph *g, cria_value x, size_t n_rows) {
+    size_t width = cria_width(g, x);
+    if (!fits(g, n_rows > 0 && n_rows <= CRIA_MAX_WIDTH, "the pooling of keys")) return NONE;
+    return apply_with_state(g, x, n_rows * width, (n_rows - 1) * width, (cria_node){.op = CRIA_OP_RECENT_ROWS});
 }
 
 static cria_value matrix_rule(cria_graph *g, cria_op op, cria_delta_inputs inputs) {

@@ -66,6 +66,7 @@ typedef enum {
 /* These give floats and keep state. Back ends lower them all alike, and must define the function that a row names. */
 #define CRIA_RECURRENCES(ROW)                                   \
     ROW(CRIA_OP_CAUSAL_CONV,   CRIA_AS_TAPS,   run_causal_conv) \
+    ROW(CRIA_OP_RECENT_ROWS,   CRIA_AS_UNUSED, run_recent_rows) \
     ROW(CRIA_OP_DELTA_RULE,    CRIA_AS_UNUSED, run_matrix_rule) \
     ROW(CRIA_OP_STATE_SPACE,   CRIA_AS_UNUSED, run_matrix_rule) \
     ROW(CRIA_OP_RECENT_TOKENS, CRIA_AS_UNUSED, run_recent_tokens)

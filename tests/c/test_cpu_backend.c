@@ -27,7 +27,7 @@ static cria_value norm(test_graph *t, cria_value x) {
 
 static test_graph llama(size_t n_layers) {
     static const float frequencies[D_HEAD / 2] = {1, 0.5F};
-    const cria_rope_options rope = {D_HEAD, D_HEAD / 2, frequencies, CRIA_ROPE_ADJACENT, 1};
+    const cria_rope_options rope = {D_HEAD, D_HEAD / 2, frequencies, CRIA_ROPE_ADJACENT, .magnitude = 1};
     test_graph t = test_graph_begin(1);
     cria_graph *g = t.g;
     cria_value x = test_input(&t, D_MODEL);

@@ -105,6 +105,8 @@ TEST(ropes_turn_pairs) {
         x = cria_rope(t.g, x, rope);
         rope.magnitude = 1.35F;
         x = cria_rope(t.g, x, rope);
+        rope.lag = 3;
+        x = cria_rope(t.g, x, rope);
         rope.frequencies++;
         x = cria_rope(t.g, cria_rope(t.g, x, rope), rope);
         check_graph(&t, cria_add(t.g, x, test_input(&t, 1)), (graph_check_options){"rope", .len = 70});
@@ -223,6 +225,15 @@ TEST(convolutions_remember) {
             x = cria_causal_conv_with(t.g, x, kernel, options);
         }
         check_graph(&t, x, (graph_check_options){"convolution", .len = 40});
+    }
+}
+
+TEST(recent_rows_lie_side_by_side) {
+    const size_t cases[][2] = {{1, 1}, {5, 2}, {128, 4}, {200, 16}};
+    for (size_t i = 0; i < CRIA_COUNT(cases); i++) {
+        test_graph t = test_graph_begin(i);
+        cria_value x = cria_recent_rows(t.g, test_input(&t, cases[i][0]), cases[i][1]);
+        check_graph(&t, x, (graph_check_options){"recent rows", .len = 40});
     }
 }
 

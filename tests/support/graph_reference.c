@@ -49,7 +49,7 @@ static double rope(cria_rope_options options, size_t position, const double *x, 
     bool adjacent = options.pairing == CRIA_ROPE_ADJACENT;
     size_t pair = adjacent ? within / 2 : within % options.n_pairs, distance = adjacent ? 1 : options.n_pairs;
     bool is_first = adjacent ? within % 2 == 0 : within < options.n_pairs;
-    double angle = (float)position * options.frequencies[pair];
+    double angle = ((float)position - (float)options.lag) * options.frequencies[pair];
     return options.magnitude * (x[i] * cos(angle) + (is_first ? -x[i + distance] : x[i - distance]) * sin(angle));
 }
 
@@ -105,6 +105,11 @@ static double sinkhorn(const cria_node *node, const double *x, size_t i) {
 static double temperature(cria_temperature t, size_t position) {
     double n_periods = (double)(position + t.counts_from_one) / (double)t.period;
     return 1 + t.strength * log(t.is_smooth ? fmax(n_periods, 1) : 1 + floor(n_periods));
+}
+
+static double recent_row(const context *c, size_t row, size_t i) {
+    size_t width = input_width(c, 0), age = (c->node->width - 1 - i) / width;
+    return age > row ? 0 : row_of(c, c->node->inputs[0], row - age)[i % width];
 }
 
 static double recent_token(const context *c, size_t row, size_t age) {
@@ -208,6 +213,7 @@ static double element(const context *c, size_t row, size_t i) {
     case CRIA_OP_CAUSAL_CONV: return causal_conv(c, row, i);
     case CRIA_OP_DELTA_RULE:
     case CRIA_OP_STATE_SPACE: return matrix_rule(c, row, i);
+    case CRIA_OP_RECENT_ROWS: return recent_row(c, row, i);
     case CRIA_OP_RECENT_TOKENS: return recent_token(c, row, i);
     default: return NAN;
     }

@@ -100,7 +100,7 @@ static cria_instruction *routing(cria_program *program, const cria_instruction *
 static bool same_angles(const cria_instruction *a, const cria_instruction *b) {
     const cria_rope_options *first = &a->node->rope, *second = &b->node->rope;
     return first->frequencies == second->frequencies && first->n_pairs == second->n_pairs &&
-           first->pairing == second->pairing && first->magnitude == second->magnitude;
+           first->pairing == second->pairing && first->magnitude == second->magnitude && first->lag == second->lag;
 }
 
 static cria_instruction *angles(cria_program *program, const cria_instruction *rope) {

@@ -101,7 +101,23 @@ static void run_matrix_rule(const cria_executor *executor, const cria_instructio
     run_job((recurrent_job){executor, self, n_heads * parts_per_head, update_part});
 }
 
-/* ---- Recent tokens ---- */
+/* ---- Recent rows and tokens ---- */
+
+static void recall_rows(const recurrent_job *job, const cria_run *run, size_t part, float *state) {
+    (void)part;
+    size_t n_kept = job->self->node->state.len, width = job->self->width - n_kept;
+    if (run->first_slot == 0) memset(state, 0, n_kept * sizeof *state);
+    for (size_t row = run->first_row; row < run->first_row + run->n_rows; row++) {
+        float *out = cria_buffer_row(job->executor, job->self, row);
+        memcpy(out, state, n_kept * sizeof *state);
+        memcpy(out + n_kept, input_row(job, 0, row), width * sizeof *out);
+        memcpy(state, out + width, n_kept * sizeof *state);
+    }
+}
+
+static void run_recent_rows(const cria_executor *executor, const cria_instruction *self) {
+    run_job((recurrent_job){executor, self, 1, recall_rows});
+}
 
 static void recall_tokens(const recurrent_job *job, const cria_run *run, size_t part, float *state) {
     (void)part;

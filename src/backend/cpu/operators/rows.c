@@ -73,7 +73,8 @@ static void write_angles(const cria_rope_options *rope, const cria_row *row, flo
     float *sines = cosines + 2 * rope->n_pairs;
     bool adjacent = rope->pairing == CRIA_ROPE_ADJACENT;
     for (size_t pair = 0; pair < rope->n_pairs; pair++) {
-        float angle = (float)row->position * frequencies[pair]; /* Rounded as it was when the model was trained. */
+        /* Rounded as it was when the model was trained. */
+        float angle = ((float)row->position - (float)rope->lag) * frequencies[pair];
         double sine, cosine;
         cria_sincos(angle, &sine, &cosine);
         size_t first = adjacent ? 2 * pair : pair, second = first + (adjacent ? 1 : rope->n_pairs);

@@ -91,6 +91,26 @@ void run_matrix_rule(const Launcher &launch, const Recurrence &r) {
     launch(apply_matrix_rule, grid, N_WARPS * WARP, 0, r, launch.step);
 }
 
+/* A thread for each channel. */
+__global__ void recall_rows(const __grid_constant__ Recurrence r, const __grid_constant__ cria_cuda_step step) {
+    int width = r.inputs[0].width, n_kept = r.node.state.len, channel = blockIdx.x * blockDim.x + threadIdx.x;
+    if (channel >= width) return;
+    each_run(r, step, [&](cria_run run, float *state) {
+        for (int i = channel; run.first_slot == 0 && i < n_kept; i += width) state[i] = 0;
+        for (uint32_t row = run.first_row; row < run.first_row + run.n_rows; row++) {
+            float *out = r.out + row * r.node.width;
+            for (int i = channel; i < n_kept; i += width) out[i] = state[i];
+            out[n_kept + channel] = row_of(r.inputs[0], row)[channel];
+            for (int i = channel; i < n_kept; i += width) state[i] = out[i + width];
+        }
+    });
+}
+
+void run_recent_rows(const Launcher &launch, const Recurrence &r) {
+    dim3 grid(ceil_div((int)r.inputs[0].width, N_WARPS * WARP), launch.step.n_runs);
+    launch(recall_rows, grid, N_WARPS * WARP, 0, r, launch.step);
+}
+
 __global__ void recall_tokens(const __grid_constant__ Recurrence r, const __grid_constant__ cria_cuda_step step) {
     if (threadIdx.x > 0) return;
     each_run(r, step, [&](cria_run run, float *state) {

@@ -179,7 +179,7 @@ __device__ void rope(const Call &c) {
     const cria_rope_options &rope = c.op.node.rope;
     int d_head = rope.d_head, n_pairs = rope.n_pairs, n_items = d_head - n_pairs; /* Pairs, then single numbers. */
     bool adjacent = rope.pairing == CRIA_ROPE_ADJACENT;
-    float position = (float)c.position();
+    float position = (float)c.position() - (float)rope.lag;
     const float *frequencies =
         static_cast<const float *>(c.op.weight) + cria_row_first_frequency(&c.step.rows[c.row], &rope);
     for (int i = threadIdx.x; i < c.width / d_head * n_items; i += blockDim.x) {
