@@ -129,6 +129,8 @@ cria_value cria_sum(cria_graph *g, cria_value x, size_t group_width);
 cria_value cria_spread(cria_graph *g, cria_value x, const uint32_t *targets, size_t width);
 /* Output rows come from the first value, which is computed for them alone, and the other rows from the second. */
 cria_value cria_merge_rows(cria_graph *g, cria_value for_outputs, cria_value for_others);
+/* x of the row before, and zeros in a run's first row. It depends on how a step is cut, so it is only for drafters. */
+cria_value cria_previous_row(cria_graph *g, cria_value x);
 
 /* b is as wide as a, or has width 1. */
 cria_value cria_add(cria_graph *g, cria_value a, cria_value b);

@@ -142,6 +142,10 @@ cria_value cria_merge_rows(cria_graph *g, cria_value for_outputs, cria_value for
     return map(g, for_outputs, (cria_node){.op = CRIA_OP_MERGE_ROWS, .inputs[1] = for_others});
 }
 
+cria_value cria_previous_row(cria_graph *g, cria_value x) {
+    return map(g, x, (cria_node){.op = CRIA_OP_PREVIOUS_ROW});
+}
+
 static cria_value combine(cria_graph *g, cria_op op, cria_value a, cria_value b) {
     const cria_node *second = cria_graph_node(g, b);
     bool agree = second->width == 1 || second->width == cria_width(g, a);

@@ -30,6 +30,7 @@ static const cria_operator *operator_of(cria_op op) {
     case CRIA_OP_EMBED_NGRAM: return &cria_cpu_embed;
     case CRIA_OP_IMPORT: return &cria_cpu_import;
     case CRIA_OP_MERGE_ROWS: return &cria_cpu_merge_rows;
+    case CRIA_OP_PREVIOUS_ROW: return &cria_cpu_previous_row;
     case CRIA_OP_LINEAR: return &cria_cpu_linear;
     case CRIA_OP_EXPERT_LINEAR: return &cria_cpu_expert_linear;
     case CRIA_OP_CACHE_STORE: return &cria_cpu_cache_store;

@@ -16,7 +16,7 @@ extern const cria_operator cria_cpu_prepare_input, cria_cpu_linear, cria_cpu_rou
 extern const cria_operator cria_cpu_cache_store, cria_cpu_attention;
 
 /* operators/recurrent.c */
-extern const cria_operator cria_cpu_recurrence;
+extern const cria_operator cria_cpu_recurrence, cria_cpu_previous_row;
 
 /* operators/sampling.c */
 extern const cria_operator cria_cpu_sampling;

@@ -141,3 +141,18 @@ static void run_recurrence(const cria_executor *executor, const cria_instruction
 }
 
 const cria_operator cria_cpu_recurrence = {CRIA_REACH_STEP, .run_step = run_recurrence};
+
+/* ---- The row before, which needs no state ---- */
+
+static void run_previous_row(const cria_executor *executor, const cria_instruction *self) {
+    const cria_batch *batch = &executor->batch;
+    for (size_t row = 0; row < cria_batch_count(batch, self->rows); row++) {
+        void *out = cria_buffer_row(executor, self, row);
+        if (row == batch->runs[batch->rows[row].run].first_row)
+            memset(out, 0, self->row_bytes);
+        else
+            memcpy(out, cria_buffer_row(executor, self->inputs[0], row - 1), self->row_bytes);
+    }
+}
+
+const cria_operator cria_cpu_previous_row = {CRIA_REACH_STEP, .run_step = run_previous_row};

@@ -124,9 +124,19 @@ void run_recent_tokens(const Launcher &launch, const Recurrence &r) {
     launch(recall_tokens, dim3(1, launch.step.n_runs), WARP, 0, r, launch.step);
 }
 
+/* A block for each row. */
+__global__ void copy_previous_row(const __grid_constant__ Recurrence r, const __grid_constant__ cria_cuda_step step) {
+    uint32_t row = blockIdx.x;
+    bool is_first = row == step.runs[step.rows[row].run].first_row;
+    for (size_t i = threadIdx.x; i < r.node.width; i += blockDim.x)
+        r.out[row * r.node.width + i] = is_first ? 0 : row_of(r.inputs[0], row - 1)[i];
+}
+
 } // namespace
 
 void run_recurrence(const Launcher &launch, const cria_cuda_recurrence &r) {
+    if (r.node.op == CRIA_OP_PREVIOUS_ROW)
+        launch(copy_previous_row, dim3(launch.n_rows), N_WARPS * WARP, 0, r, launch.step);
 #define RUN(each, weight, run)                                                                                         \
     if (r.node.op == (each)) run(launch, r);
     CRIA_RECURRENCES(RUN)
