@@ -32,7 +32,7 @@ static const char *const file_types[] = {
     [15] = "Q4_K_M", [16] = "Q5_K_S", [17] = "Q5_K_M",    [18] = "Q6_K",   [19] = "IQ2_XXS", [20] = "IQ2_XS",
     [21] = "Q2_K_S", [22] = "IQ3_XS", [23] = "IQ3_XXS",   [24] = "IQ1_S",  [25] = "IQ4_NL",  [26] = "IQ3_S",
     [27] = "IQ3_M",  [28] = "IQ2_S",  [29] = "IQ2_M",     [30] = "IQ4_XS", [31] = "IQ1_M",   [32] = "BF16",
-    [36] = "TQ1_0",  [37] = "TQ2_0",  [38] = "MXFP4_MOE", [39] = "NVFP4",
+    [36] = "TQ1_0",  [37] = "TQ2_0",  [38] = "MXFP4_MOE", [39] = "NVFP4",  [40] = "Q1_0",    [41] = "Q2_0",
 };
 
 static cria_status find_mix(const char *name, const mix_rules **out, cria_error *err) {
@@ -78,7 +78,7 @@ static bool is_quantised(cria_type type) {
 }
 
 static bool is_float(cria_type type) {
-    return type == CRIA_TYPE_F32 || type == CRIA_TYPE_F16 || type == CRIA_TYPE_BF16 || type == CRIA_TYPE_F64;
+    return cria_type_is_float(type) || type == CRIA_TYPE_F64;
 }
 
 static bool named(const cria_tensor *tensor, const char *part) {
@@ -187,11 +187,13 @@ static const cria_tensor *original_source(const cria_tensor *tensor, size_t inde
     return index == 0 ? tensor->state : NULL;
 }
 
-static cria_tensor encoded(const cria_tensor *original, cria_type type) {
+cria_tensor cria_tensor_encoded(const cria_tensor *original, cria_type type) {
     static const cria_derivation encoding = {read_encoded, original_source};
-    if (type == original->type) return *original;
-    cria_tensor tensor = cria_tensor_like(original, &encoding, original);
+    type = type_for_row(type, original->shape[0]);
+    if (type != original->type && original->unrounded) original = original->unrounded;
+    cria_tensor tensor = type == original->type ? *original : cria_tensor_like(original, &encoding, original);
     tensor.type = type;
+    tensor.reordered = NULL; /* No file could hold it. */
     return tensor;
 }
 
@@ -214,7 +216,7 @@ cria_status cria_checkpoint_quantise(cria_checkpoint *out, const cria_checkpoint
         const cria_tensor *original = source->tensors.data[i];
         cria_type type = choose_type(&facts, original);
         n_rounded_twice += type != original->type && is_quantised(type) && is_quantised(original->type);
-        CRIA_TRY(cria_checkpoint_add(out, encoded(original, type), err));
+        CRIA_TRY(cria_checkpoint_add(out, cria_tensor_encoded(original, type), err));
     }
     if (n_rounded_twice)
         cria_log(CRIA_LOG_WARNING, "%zu tensors are already quantised; starting from the original weights loses less",

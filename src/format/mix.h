@@ -9,6 +9,9 @@
 cria_status cria_checkpoint_quantise(cria_checkpoint *out, const cria_checkpoint *source, const char *mix,
                                      cria_error *err);
 
+/* One such tensor. If the type's blocks do not divide its rows, it gets a type that is at least as precise. */
+cria_tensor cria_tensor_encoded(const cria_tensor *original, cria_type type);
+
 /* Gives the same error for an unknown mix, before any file is opened or downloaded. */
 cria_status cria_mix_check(const char *mix, cria_error *err);
 

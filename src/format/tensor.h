@@ -31,6 +31,11 @@ struct cria_tensor {
     cria_file_span in_file;
     const cria_derivation *derivation;
     const void *state; /* The derivation's own. */
+    /* Optional: a tensor of the same name and shape that this one rounds, and which another type should start from. */
+    const cria_tensor *unrounded;
+    /* Optional: a smaller tensor for a product to take instead, whose column places[i] is this one's column i. */
+    const cria_tensor *reordered;
+    const uint32_t *places;
 };
 
 static inline size_t cria_tensor_n_rows(const cria_tensor *tensor) {

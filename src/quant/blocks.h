@@ -6,6 +6,8 @@
 #include <stdint.h>
 
 // clang-format off
+typedef struct { uint8_t d[2], codes[16]; } cria_block_q1_0;
+typedef struct { uint8_t d[2], codes[16]; } cria_block_q2_0;
 typedef struct { uint8_t d[2], codes[16]; } cria_block_q4_0; /* And IQ4_NL. */
 typedef struct { uint8_t d[2], m[2], codes[16]; } cria_block_q4_1;
 typedef struct { uint8_t d[2], high[4], codes[16]; } cria_block_q5_0;

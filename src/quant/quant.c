@@ -50,7 +50,19 @@ PLAIN_DECODER(decode_i16, int16_t, (float))
 PLAIN_DECODER(decode_i32, int32_t, (float))
 PLAIN_DECODER(decode_i64, int64_t, (float))
 
-/* Blocks of 32 or 64, with scales that are floats. */
+/* Blocks of 32 to 128, with scales that are floats. */
+
+static void decode_q1_0(const void *block, float *out) {
+    const cria_block_q1_0 *b = block;
+    float d = half_at(b->d);
+    for (size_t i = 0; i < 128; i++) out[i] = d * (2 * field(b->codes, 1, i) - 1);
+}
+
+static void decode_q2_0(const void *block, float *out) {
+    const cria_block_q2_0 *b = block;
+    float d = half_at(b->d);
+    for (size_t i = 0; i < 64; i++) out[i] = d * (field(b->codes, 2, i) - 1);
+}
 
 static void decode_q4_0(const void *block, float *out) {
     const cria_block_q4_0 *b = block;
@@ -280,6 +292,8 @@ static const struct {
     [CRIA_TYPE_I16] = {{"I16", 1, 2}, .decode_plain = decode_i16},
     [CRIA_TYPE_I32] = {{"I32", 1, 4}, .decode_plain = decode_i32},
     [CRIA_TYPE_I64] = {{"I64", 1, 8}, .decode_plain = decode_i64},
+    [CRIA_TYPE_Q1_0] = {{"Q1_0", 128, sizeof(cria_block_q1_0)}, .decode_block = decode_q1_0},
+    [CRIA_TYPE_Q2_0] = {{"Q2_0", 64, sizeof(cria_block_q2_0)}, .decode_block = decode_q2_0},
     [CRIA_TYPE_Q4_0] = {{"Q4_0", 32, sizeof(cria_block_q4_0)}, .decode_block = decode_q4_0},
     [CRIA_TYPE_Q4_1] = {{"Q4_1", 32, sizeof(cria_block_q4_1)}, .decode_block = decode_q4_1},
     [CRIA_TYPE_Q5_0] = {{"Q5_0", 32, sizeof(cria_block_q5_0)}, .decode_block = decode_q5_0},

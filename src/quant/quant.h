@@ -36,6 +36,8 @@ typedef enum {
     CRIA_TYPE_TQ2_0 = 35,
     CRIA_TYPE_MXFP4 = 39,
     CRIA_TYPE_NVFP4 = 40,
+    CRIA_TYPE_Q1_0 = 41,
+    CRIA_TYPE_Q2_0 = 42,
     CRIA_TYPE_COUNT,
 } cria_type;
 
@@ -49,6 +51,11 @@ typedef struct {
 const cria_type_info *cria_type_describe(uint32_t type);
 /* Ignores case. False if there is no such type. */
 bool cria_type_find(const char *name, cria_type *out);
+
+/* The floats that weights may have. */
+static inline bool cria_type_is_float(cria_type type) {
+    return type == CRIA_TYPE_F32 || type == CRIA_TYPE_F16 || type == CRIA_TYPE_BF16;
+}
 
 /* In these three, n_values is a multiple of the block length, and blocks need no alignment. */
 size_t cria_type_bytes(cria_type type, size_t n_values);

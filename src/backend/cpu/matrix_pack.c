@@ -71,6 +71,26 @@ static void interleave(const block_layout *layout, const uint8_t *rows, size_t n
     }
 }
 
+/* Exchanges the bits under `mask` with those that lie `distance` above them. */
+static uint32_t swap_bits(uint32_t word, uint32_t mask, unsigned distance) {
+    uint32_t differences = (word ^ word >> distance) & mask;
+    return word ^ differences ^ differences << distance;
+}
+
+/* Q1_0 and Q2_0 have the four codes of a quad side by side, and a product wants one in each byte. Moving them here
+ * leaves it a shift and a mask. The same moves put them back. `blocks` are of `n_rows` rows each. */
+static void deal_quads(const block_layout *layout, uint8_t *blocks, size_t n_blocks, size_t n_rows) {
+    if (layout->type != CRIA_TYPE_Q1_0 && layout->type != CRIA_TYPE_Q2_0) return;
+    for (size_t block = 0; block < n_blocks; block++, blocks += n_rows * layout->block_bytes)
+        for (size_t at = n_rows * layout->words_begin; at < n_rows * layout->words_end; at += sizeof(uint32_t)) {
+            uint32_t word;
+            memcpy(&word, blocks + at, sizeof word);
+            word = layout->type == CRIA_TYPE_Q1_0 ? swap_bits(swap_bits(word, 0x00AA00AA, 7), 0x0000CCCC, 14)
+                                                  : swap_bits(swap_bits(word, 0x00CC00CC, 6), 0x0000F0F0, 12);
+            memcpy(blocks + at, &word, sizeof word);
+        }
+}
+
 void cria_matrix_pack_range(const cria_tensor *tensor, size_t slice, size_t first_panel, size_t n_panels, void *scratch,
                             uint8_t *out) {
     block_layout layout = layout_of(tensor->type);
@@ -83,6 +103,7 @@ void cria_matrix_pack_range(const cria_tensor *tensor, size_t slice, size_t firs
             const uint8_t *rows = cria_tensor_rows(tensor, slice * n_outputs + first + row, n, scratch);
             interleave(&layout, rows, n, row_bytes, out + strip_offset(&layout, row));
         }
+        deal_quads(&layout, out, CRIA_PANEL_ROWS / CRIA_STRIP_ROWS * row_bytes / layout.block_bytes, CRIA_STRIP_ROWS);
     }
 }
 
@@ -112,6 +133,7 @@ void cria_matrix_gather(const cria_matrix *matrix, size_t output, float *out) {
             size = field_bytes(&layout, offset);
             memcpy(block + offset, from + field_start(&layout, offset) + row * size, size);
         }
+        deal_quads(&layout, block, 1, 1);
         cria_type_decode(matrix->type, block, layout.block_len, out + i);
     }
 }

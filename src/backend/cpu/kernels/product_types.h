@@ -32,6 +32,8 @@ EACH_RECIPE(DEFINE_RECIPE)
 /* Type, unpack_<name>, cria_block_<block>, runs in a block, recipe, and the most rows that stream, which is
  * 1 where unpacking costs much more than storing the result. At the portable level it always does, so none do. */
 #define EACH_TYPE(X)                                                                                                   \
+    X(Q1_0, q1_0, q1_0, 4, centred_4, CRIA_STREAM_ROWS)                                                                \
+    X(Q2_0, q2_0, q2_0, 2, centred_4, CRIA_STREAM_ROWS)                                                                \
     X(Q4_0, q4_0, q4_0, 1, centred_4, CRIA_STREAM_ROWS)                                                                \
     X(Q4_1, q4_1, q4_1, 1, offset_5, CRIA_STREAM_ROWS)                                                                 \
     X(Q5_0, q5_0, q5_0, 1, centred_5, CRIA_STREAM_ROWS)                                                                \

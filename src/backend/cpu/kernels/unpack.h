@@ -61,6 +61,19 @@ SIMD_INLINE reg_f32 halves_in_lanes(reg_i32 lanes) {
 #define LAYER(s, type, field, width, j, q, to)                                                                         \
     byte_bits_to(WORD(s, type, field, (j) * (width) / 8 * RUN_QUADS + (q)), (j) * (width) % 8, width, to)
 
+/* In a panel, these two have each quad spread over the bytes of its word (matrix_pack.c). */
+SIMD_INLINE void unpack_q1_0(strip s, size_t j, weight_run *run) {
+    reg_i32 word = WORD(s, q1_0, codes, j);
+    UNROLLED (q, RUN_QUADS) run->codes[q] = add_to_bytes(byte_bits_to(word, q % 2 * 4 + q / 2, 1, 1), 8 - 1);
+    run->d[0] = HALF(s, q1_0, d);
+}
+
+SIMD_INLINE void unpack_q2_0(strip s, size_t j, weight_run *run) {
+    UNROLLED (q, RUN_QUADS)
+        run->codes[q] = add_to_bytes(byte_bits(WORD(s, q2_0, codes, 2 * j + q / 4), q % 4 * 2, 2), 8 - 1);
+    run->d[0] = HALF(s, q2_0, d);
+}
+
 SIMD_INLINE void unpack_q4_0(strip s, size_t j, weight_run *run) {
     UNROLLED (q, RUN_QUADS) run->codes[q] = NIBBLES(s, q4_0, j, q);
     run->d[0] = HALF(s, q4_0, d);

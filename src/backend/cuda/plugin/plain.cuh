@@ -21,6 +21,8 @@ struct PlainRow {
     __device__ float operator[](uint32_t i) const {
         switch (matrix.type) {
         case CRIA_TYPE_F32: return as<float>()[i];
+        case CRIA_TYPE_Q1_0: return weight(as<cria_block_q1_0>()[i / 128], i % 128);
+        case CRIA_TYPE_Q2_0: return weight(as<cria_block_q2_0>()[i / 64], i % 64);
         case CRIA_TYPE_Q4_1: return weight(as<cria_block_q4_1>()[i / 32], i % 32);
         case CRIA_TYPE_Q5_1: return weight(as<cria_block_q5_1>()[i / 32], i % 32);
         case CRIA_TYPE_NVFP4: return weight(as<cria_block_nvfp4>()[i / 64], i % 64);
@@ -62,6 +64,14 @@ struct PlainRow {
     }
 
     /* ---- Codes ---- */
+
+    __device__ float weight(const cria_block_q1_0 &b, uint32_t i) const {
+        return half(b.d) * (2 * field(b.codes, 1, i) - 1);
+    }
+
+    __device__ float weight(const cria_block_q2_0 &b, uint32_t i) const {
+        return half(b.d) * (field(b.codes, 2, i) - 1);
+    }
 
     __device__ float weight(const cria_block_q4_1 &b, uint32_t i) const {
         return half(b.d) * layered(b.codes, 16, 4, i) + half(b.m);
