@@ -34,6 +34,10 @@ cria_value cria_centred_norm(cria_builder *b, cria_value x, const char *name) {
     return cria_layer_norm(b->g, x, options);
 }
 
+cria_value cria_soft_cap(cria_builder *b, cria_value x, float cap) {
+    return cap > 0 ? cria_scale(b, cria_activate(b->g, cria_scale(b, x, 1 / cap), CRIA_TANH), cap) : x;
+}
+
 /* ---- The two ends ---- */
 
 static void expect_row_per_token(cria_builder *b, const cria_tensor *table) {
@@ -52,8 +56,7 @@ cria_value cria_logits(cria_builder *b, cria_value hidden) {
     const char *name = cria_has_weight(b, "output", ".weight") ? "output" : "token_embd";
     expect_row_per_token(b, cria_weight(b, name, ".weight"));
     cria_value logits = cria_dense(b, hidden, name);
-    float cap = cria_real_or(b, "final_logit_softcapping", 0);
-    return cap > 0 ? cria_scale(b, cria_activate(b->g, cria_scale(b, logits, 1 / cap), CRIA_TANH), cap) : logits;
+    return cria_soft_cap(b, logits, cria_real_or(b, "final_logit_softcapping", 0));
 }
 
 void cria_language_head(cria_builder *b, cria_value hidden) {
@@ -133,4 +136,19 @@ cria_value cria_gated_mlp(cria_builder *b, cria_value x, cria_activation activat
     cria_value gate = cria_dense(b, x, "ffn_gate");
     cria_value up = cria_dense(b, x, "ffn_up");
     return cria_dense(b, cria_gated(b, gate, up, activation), "ffn_down");
+}
+
+cria_value cria_fused_gated_mlp(cria_builder *b, cria_value x, cria_activation activation) {
+    size_t width = cria_count(b, "feed_forward_length");
+    cria_value both = cria_project(b, x, "ffn_up", 2, width);
+    cria_value gate = cria_part(b, both, 0, width);
+    cria_value up = cria_part(b, both, width, width);
+    return cria_dense(b, cria_gated(b, gate, up, activation), "ffn_down");
+}
+
+cria_value cria_clamped_swiglu(cria_builder *b, cria_value gate, cria_value up) {
+    const float alpha = 1.702F, limit = 7;
+    gate = cria_clamp(b->g, gate, -INFINITY, limit);
+    gate = cria_gated(b, cria_scale(b, gate, alpha), gate, CRIA_SIGMOID);
+    return cria_mul(b->g, gate, cria_affine(b->g, cria_clamp(b->g, up, -limit, limit), 1, 1));
 }

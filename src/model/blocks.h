@@ -15,6 +15,8 @@ cria_value cria_norm(cria_builder *b, cria_value x, const char *name);
 cria_value cria_norm_heads(cria_builder *b, cria_value x, size_t d_head, const char *name);
 /* Layer norm, with weight and bias. */
 cria_value cria_centred_norm(cria_builder *b, cria_value x, const char *name);
+/* cap * tanh(x / cap). A cap of 0 is none. */
+cria_value cria_soft_cap(cria_builder *b, cria_value x, float cap);
 
 static inline cria_value cria_scale(cria_builder *b, cria_value x, float factor) {
     return cria_affine(b->g, x, factor, 0);
@@ -63,3 +65,7 @@ cria_value cria_gated(cria_builder *b, cria_value gate, cria_value up, cria_acti
 cria_value cria_mlp(cria_builder *b, cria_value x, cria_activation activation);
 /* W_down (activation(W_gate x) * W_up x) */
 cria_value cria_gated_mlp(cria_builder *b, cria_value x, cria_activation activation);
+/* The same where ffn_up holds both matrices, the gate first. */
+cria_value cria_fused_gated_mlp(cria_builder *b, cria_value x, cria_activation activation);
+/* gpt-oss's gate: gate * sigmoid(1.702 gate) * (up + 1), with both inputs clamped at 7. */
+cria_value cria_clamped_swiglu(cria_builder *b, cria_value gate, cria_value up);

@@ -2,7 +2,9 @@
 
 #include "text/tokenizer/pipeline.h"
 
+#include <float.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -44,16 +46,23 @@ static double default_or(const cria_builder *b, const char *key, double fallback
     return value ? *value : fallback;
 }
 
+/* False, after a failure, if the entry is a list that does not fit the layers. */
+static bool fits_layers(cria_builder *b, const cria_meta_entry *entry) {
+    if (!entry->is_array || (b->layer != CRIA_NO_LAYER && entry->len >= b->n_layers && entry->len <= b->n_blocks))
+        return true;
+    cria_graph_fail(b->g, CRIA_ERR_CORRUPT, "%s is a list of %zu, but must be one number%s", entry->key, entry->len,
+                    b->layer == CRIA_NO_LAYER ? "" : " or have one for each layer");
+    return false;
+}
+
 size_t cria_count_or(cria_builder *b, const char *key, size_t fallback) {
     const cria_meta_entry *entry = find_setting(b, key);
     if (!entry) return (size_t)default_or(b, key, (double)fallback);
 
     size_t index = entry->is_array ? b->layer : 0;
     int64_t value = 0, least = fallback > 0;
-    if (entry->is_array && (b->layer == CRIA_NO_LAYER || entry->len < b->n_layers || entry->len > b->n_blocks))
-        cria_graph_fail(b->g, CRIA_ERR_CORRUPT, "%s is a list of %zu, but must be one number%s", entry->key, entry->len,
-                        b->layer == CRIA_NO_LAYER ? "" : " or have one for each layer");
-    else if (!cria_meta_entry_integer(entry, index, &value))
+    if (!fits_layers(b, entry)) return fallback;
+    if (!cria_meta_entry_integer(entry, index, &value))
         cria_graph_fail(b->g, CRIA_ERR_CORRUPT, "%s must be a whole number", entry->key);
     else if (value < least || value > CRIA_MAX_COUNT)
         cria_graph_fail(b->g, CRIA_ERR_CORRUPT, "%s is %" PRId64 ", but must be from %" PRId64 " to %d", entry->key,
@@ -70,11 +79,21 @@ bool cria_flag_or(cria_builder *b, const char *key, bool fallback) {
     return find_setting(b, key) ? cria_count_or(b, key, 0) != 0 : default_or(b, key, fallback) != 0;
 }
 
+static float real_of_layer(cria_builder *b, const cria_meta_entry *list) {
+    double value = 0;
+    if (!fits_layers(b, list) || (cria_meta_entry_real(list, b->layer, &value) && fabs(value) <= FLT_MAX))
+        return (float)value;
+    cria_graph_fail(b->g, CRIA_ERR_CORRUPT, "%s must list finite numbers", list->key);
+    return 0;
+}
+
 float cria_real_or(cria_builder *b, const char *key, float fallback) {
     float value = (float)default_or(b, key, fallback);
     cria_error err;
-    if (find_setting(b, key) &&
-        cria_metadata_f32(&b->checkpoint->metadata, full_key(b, key).text, &value, &err) != CRIA_OK)
+    const cria_meta_entry *entry = find_setting(b, key);
+    if (entry && entry->is_array && b->layer != CRIA_NO_LAYER)
+        value = real_of_layer(b, entry);
+    else if (entry && cria_metadata_f32(&b->checkpoint->metadata, full_key(b, key).text, &value, &err) != CRIA_OK)
         cria_graph_fail(b->g, err.status, "%s", err.message);
     if (value < 0)
         cria_graph_fail(b->g, CRIA_ERR_CORRUPT, "%s is %g, but cannot be negative", full_key(b, key).text, value);

@@ -20,8 +20,7 @@ static double read_base(cria_builder *b, const char *key) {
 }
 
 /* Pair i turns by base^(-i / n_pairs) at each position. */
-static cria_rotary unscaled(cria_builder *b, cria_heads heads, const char *width_key, double base) {
-    size_t width = cria_count_or(b, width_key, heads.width);
+static cria_rotary unscaled(cria_builder *b, cria_heads heads, const char *width_key, size_t width, double base) {
     if (width > heads.width || width % 2) {
         cria_graph_fail(b->g, CRIA_ERR_CORRUPT, "%s is %zu, but must be even and at most the heads' width, %zu",
                         width_key, width, heads.width);
@@ -44,7 +43,9 @@ static void divide_by_stored_factors(cria_builder *b, cria_rotary *rotary) {
     cria_keep_vector(b, for_short);
     if (!factors) factors = b->n_ctx > cria_original_context(b) ? for_long : for_short;
     if (!factors) return;
-    if (factors->shape[0] != rotary->n_pairs || cria_tensor_n_rows(factors) != 1) {
+    /* Step 3.5 pads the list to the whole head. */
+    if ((factors->shape[0] != rotary->n_pairs && factors->shape[0] != rotary->d_head / 2) ||
+        cria_tensor_n_rows(factors) != 1) {
         cria_graph_fail(b->g, CRIA_ERR_CORRUPT, "tensor %s must have one number for each of the rope's %zu pairs",
                         factors->name, rotary->n_pairs);
         return;
@@ -88,9 +89,9 @@ static void stretch_by_yarn(cria_builder *b, cria_rotary *rotary, double base, d
     rotary->magnitude *= (float)read_yarn_magnitude(b, factor);
 }
 
-cria_rotary cria_read_rotary(cria_builder *b, cria_heads heads, cria_rope_pairing pairing) {
+cria_rotary cria_read_rotary_of_width(cria_builder *b, cria_heads heads, cria_rope_pairing pairing, size_t width) {
     double base = read_base(b, "rope.freq_base");
-    cria_rotary rotary = unscaled(b, heads, "rope.dimension_count", base);
+    cria_rotary rotary = unscaled(b, heads, "rope.dimension_count", width, base);
     rotary.pairing = pairing;
     rotary.magnitude = cria_real_or(b, "rope.scaling.attn_factor", 1);
     divide_by_stored_factors(b, &rotary);
@@ -107,9 +108,14 @@ cria_rotary cria_read_rotary(cria_builder *b, cria_heads heads, cria_rope_pairin
     return rotary;
 }
 
+cria_rotary cria_read_rotary(cria_builder *b, cria_heads heads, cria_rope_pairing pairing) {
+    return cria_read_rotary_of_width(b, heads, pairing, cria_count_or(b, "rope.dimension_count", heads.width));
+}
+
 cria_rotary cria_read_local_or_global_rotary(cria_builder *b, cria_heads heads) {
-    if (heads.window) return unscaled(b, heads, "rope.dimension_count_swa", read_base(b, "rope.freq_base_swa"));
-    return cria_read_rotary(b, heads, CRIA_ROPE_HALVES);
+    if (!heads.window) return cria_read_rotary(b, heads, CRIA_ROPE_HALVES);
+    size_t width = cria_count_or(b, "rope.dimension_count_swa", heads.width);
+    return unscaled(b, heads, "rope.dimension_count_swa", width, read_base(b, "rope.freq_base_swa"));
 }
 
 cria_value cria_rotate(cria_builder *b, cria_value x, const cria_rotary *rotary) {

@@ -15,6 +15,8 @@ typedef struct {
 
 /* As the settings describe it, scaling included. */
 cria_rotary cria_read_rotary(cria_builder *b, cria_heads heads, cria_rope_pairing pairing);
+/* The same where rope.dimension_count is not the width that turns. */
+cria_rotary cria_read_rotary_of_width(cria_builder *b, cria_heads heads, cria_rope_pairing pairing, size_t width);
 /* For a model whose sliding layers have a base of their own and are never scaled. */
 cria_rotary cria_read_local_or_global_rotary(cria_builder *b, cria_heads heads);
 

@@ -4,7 +4,6 @@
 #include "model/import/derive.h"
 #include "model/rotary.h"
 
-#include <math.h>
 #include <stdio.h>
 
 /* ---- Equations ---- */
@@ -17,20 +16,12 @@ static cria_value attention(cria_builder *b, cria_value x) {
     return cria_dense(b, cria_attend(b, p, heads), "attn_output");
 }
 
-/* gate * sigmoid(alpha gate) * (up + 1), with both inputs clamped. */
-static cria_value clamped_swiglu(cria_builder *b, cria_value gate, cria_value up) {
-    const float alpha = 1.702F, limit = 7;
-    gate = cria_clamp(b->g, gate, -INFINITY, limit);
-    gate = cria_gated(b, cria_scale(b, gate, alpha), gate, CRIA_SIGMOID);
-    return cria_mul(b->g, gate, cria_affine(b->g, cria_clamp(b->g, up, -limit, limit), 1, 1));
-}
-
 static void build(cria_builder *b) {
     cria_value x = cria_look_up(b, "token_embd");
     while (cria_next_layer(b, x)) {
         x = cria_add(b->g, x, attention(b, cria_norm(b, x, "attn_norm")));
         cria_value h = cria_norm(b, x, "post_attention_norm");
-        x = cria_add(b->g, x, cria_feed_forward(b, h, cria_read_router(b), clamped_swiglu));
+        x = cria_add(b->g, x, cria_feed_forward(b, h, cria_read_router(b), cria_clamped_swiglu));
     }
     cria_language_head(b, cria_norm(b, x, "output_norm"));
 }

@@ -46,10 +46,6 @@ static const cria_tensor *pair_neighbours(cria_importer *im, const cria_tensor *
 static const cria_weight_name NAMES[] = {
     {"blk.#.attn_q", "layers.#.self_attn.q_proj", pair_neighbours},
     {"blk.#.attn_k", "layers.#.self_attn.k_proj", pair_neighbours},
-    {"blk.#.ffn_gate_inp", "layers.#.block_sparse_moe.gate", NULL},
-    {"blk.#.ffn_gate_exps", "layers.#.block_sparse_moe.experts.*.w1", NULL},
-    {"blk.#.ffn_up_exps", "layers.#.block_sparse_moe.experts.*.w3", NULL},
-    {"blk.#.ffn_down_exps", "layers.#.block_sparse_moe.experts.*.w2", NULL},
     {0},
 };
 

@@ -19,19 +19,11 @@ static cria_value attention(cria_builder *b, cria_value x) {
     return cria_dense(b, cria_attend(b, p, heads), "attn_output");
 }
 
-static cria_value feed_forward(cria_builder *b, cria_value x) {
-    size_t width = cria_count(b, "feed_forward_length");
-    cria_value both = cria_project(b, x, "ffn_up", 2, width);
-    cria_value gate = cria_part(b, both, 0, width);
-    cria_value up = cria_part(b, both, width, width);
-    return cria_dense(b, cria_gated(b, gate, up, CRIA_SILU), "ffn_down");
-}
-
 static void build(cria_builder *b) {
     cria_value x = cria_look_up(b, "token_embd");
     while (cria_next_layer(b, x)) {
         x = cria_add(b->g, x, attention(b, cria_norm(b, x, "attn_norm")));
-        x = cria_add(b->g, x, feed_forward(b, cria_norm(b, x, "ffn_norm")));
+        x = cria_add(b->g, x, cria_fused_gated_mlp(b, cria_norm(b, x, "ffn_norm"), CRIA_SILU));
     }
     cria_language_head(b, cria_norm(b, x, "output_norm"));
 }

@@ -5,9 +5,15 @@
 #include <math.h>
 #include <stdio.h>
 
+static const json_t *follow_path(const json_t *object, const char *path) {
+    for (const char *dot; (dot = strchr(path, '.')); path = dot + 1)
+        object = json_object_getn(object, path, (size_t)(dot - path));
+    return json_object_get(object, path);
+}
+
 static const json_t *find_even_if_null(const cria_importer *im, const char *key) {
     const json_t *value = json_object_get(im->rope, key);
-    return value ? value : json_object_get(im->config, key);
+    return value ? value : follow_path(im->config, key);
 }
 
 const json_t *cria_config_find(const cria_importer *im, const char *key) {
@@ -15,9 +21,8 @@ const json_t *cria_config_find(const cria_importer *im, const char *key) {
     return json_is_null(value) ? NULL : value;
 }
 
-/* False if the key has no value. An explicit null overrides the default, as it does in transformers. */
-static bool read_number(cria_importer *im, const char *key, double *out) {
-    const json_t *value = find_even_if_null(im, key);
+/* False if there is no value. An explicit null overrides the key's default, as it does in transformers. */
+static bool read_number(cria_importer *im, const char *key, const json_t *value, double *out) {
     if (!value) {
         const double *by_default = cria_architecture_default(im->architecture, key);
         if (by_default) *out = *by_default;
@@ -32,12 +37,13 @@ static bool read_number(cria_importer *im, const char *key, double *out) {
 
 static void require(cria_importer *im, const char *key) {
     double unused;
-    if (!read_number(im, key, &unused)) cria_import_fail(im, CRIA_ERR_CORRUPT, "config.json lacks %s", key);
+    if (!read_number(im, key, find_even_if_null(im, key), &unused))
+        cria_import_fail(im, CRIA_ERR_CORRUPT, "config.json lacks %s", key);
 }
 
 double cria_config_real_or(cria_importer *im, const char *key, double fallback) {
     double value;
-    return read_number(im, key, &value) ? value : fallback;
+    return read_number(im, key, find_even_if_null(im, key), &value) ? value : fallback;
 }
 
 double cria_config_real(cria_importer *im, const char *key) {
@@ -45,14 +51,18 @@ double cria_config_real(cria_importer *im, const char *key) {
     return cria_config_real_or(im, key, 1);
 }
 
-size_t cria_config_count_or(cria_importer *im, const char *key, size_t fallback) {
+static size_t read_count(cria_importer *im, const char *key, const json_t *given, size_t fallback) {
     double value;
     int least = fallback > 0;
-    if (!read_number(im, key, &value)) return fallback;
+    if (!read_number(im, key, given, &value)) return fallback;
     if (value >= least && value <= CRIA_MAX_COUNT && value == floor(value)) return (size_t)value;
     cria_import_fail(im, CRIA_ERR_CORRUPT, "config.json: %s is %.15g, but must be a whole number from %d to %d", key,
                      value, least, CRIA_MAX_COUNT);
     return fallback;
+}
+
+size_t cria_config_count_or(cria_importer *im, const char *key, size_t fallback) {
+    return read_count(im, key, find_even_if_null(im, key), fallback);
 }
 
 size_t cria_config_count(cria_importer *im, const char *key) {
@@ -62,6 +72,29 @@ size_t cria_config_count(cria_importer *im, const char *key) {
 
 bool cria_config_flag_or(cria_importer *im, const char *key, bool fallback) {
     return cria_config_real_or(im, key, fallback) != 0;
+}
+
+/* A list may stop after the layers, before the blocks that only a drafter runs. */
+static const json_t *find_for_layer(cria_importer *im, const char *key, size_t layer) {
+    const json_t *value = find_even_if_null(im, key);
+    if (!json_is_array(value)) return value;
+    size_t n_layers = cria_config_count(im, "num_hidden_layers");
+    if (json_array_size(value) < n_layers)
+        cria_import_fail(im, CRIA_ERR_CORRUPT, "config.json: %s must list %zu layers", key, n_layers);
+    return json_array_get(value, layer);
+}
+
+double cria_config_layer_real_or(cria_importer *im, const char *key, size_t layer, double fallback) {
+    double value;
+    return read_number(im, key, find_for_layer(im, key, layer), &value) ? value : fallback;
+}
+
+size_t cria_config_layer_count_or(cria_importer *im, const char *key, size_t layer, size_t fallback) {
+    return read_count(im, key, find_for_layer(im, key, layer), fallback);
+}
+
+bool cria_config_lists_layer(cria_importer *im, const char *key, size_t layer, const char *word) {
+    return cria_str_is(cria_json_str(find_for_layer(im, key, layer)), word);
 }
 
 static bool is_one_of(cria_str word, const char *choices) {

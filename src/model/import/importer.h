@@ -32,8 +32,8 @@ static inline bool cria_import_failed(const cria_importer *im) {
 void *cria_import_alloc(cria_importer *im, size_t count, size_t size);
 
 /* ---- Reading config.json (config.c). A key is looked up in the rope parameters, the config and the architecture's
- * defaults, in that order. If it is absent or null the fallback applies, and where there is none that is an error. ----
- */
+ * defaults, in that order. If it is absent or null the fallback applies, and where there is none that is an error.
+ * "outer.inner" is a key of a nested object. ---- */
 
 /* NULL if absent or null. Defaults are not seen. */
 const json_t *cria_config_find(const cria_importer *im, const char *key);
@@ -43,6 +43,10 @@ size_t cria_config_count_or(cria_importer *im, const char *key, size_t fallback)
 double cria_config_real(cria_importer *im, const char *key);
 double cria_config_real_or(cria_importer *im, const char *key, double fallback);
 bool cria_config_flag_or(cria_importer *im, const char *key, bool fallback);
+/* For a key that is one value for all layers, or a list with one for each. */
+double cria_config_layer_real_or(cria_importer *im, const char *key, size_t layer, double fallback);
+size_t cria_config_layer_count_or(cria_importer *im, const char *key, size_t layer, size_t fallback);
+bool cria_config_lists_layer(cria_importer *im, const char *key, size_t layer, const char *word);
 /* Refuses any value of the key but those in `supported`, such as "silu|swish", "false" or "7". "" allows only null. */
 void cria_config_expect(cria_importer *im, const char *key, const char *supported);
 
@@ -64,8 +68,11 @@ void cria_import_decoder_settings(cria_importer *im);
 /* The same in two parts, for a model whose global layers have wider heads than head_dim. */
 void cria_import_decoder_sizes(cria_importer *im);
 void cria_import_heads_and_rope(cria_importer *im, size_t d_head);
+void cria_import_heads(cria_importer *im, size_t d_head);
 /* The keys of model/experts.h, from a config that spells them as DeepSeek V3 does. */
 void cria_import_sigmoid_routing(cria_importer *im);
+/* For llama.cpp, which needs to be told how many layers come before the first router. It goes after the weights. */
+void cria_import_dense_layer_count(cria_importer *im);
 /* Flags the layers whose entry in layer_types is `type`; the others must be "full_attention". False without a list. */
 bool cria_config_layers_of_type(cria_importer *im, const char *type, bool flags[CRIA_MAX_LAYERS]);
 /* The size of the sliding window, which all layers then use. False if there is none. */
@@ -81,8 +88,24 @@ void cria_import_labels(cria_importer *im);
 
 /* Base, width and scaling. Only an architecture with a default for partial_rotary_factor turns part of a head. */
 void cria_import_rope(cria_importer *im, size_t d_head);
+/* How the pairs are shared out among time, height and width, if the config says. For text all three are the position.
+ */
+void cria_import_rope_sections(cria_importer *im);
 /* The base of the sliding layers, for a model that gives them their own. */
 void cria_import_local_rope(cria_importer *im);
+
+/* For a config that spells these in its own way. */
+typedef struct {
+    size_t d_head;
+    double base;
+    double share;      /* Of a head, the part that turns. */
+    bool pads_factors; /* Llama 3's divisors are followed by ones, for the pairs of the rest of the head. */
+} cria_rope_form;
+
+/* Returns the width that turns. */
+size_t cria_import_rope_as(cria_importer *im, cria_rope_form form);
+/* What rope_parameters has for the sliding layers goes before the form. */
+void cria_import_local_rope_as(cria_importer *im, cria_rope_form form);
 
 /* ---- Weights (weights.c) ---- */
 

@@ -36,7 +36,7 @@ static void import_yarn(cria_importer *im) {
 }
 
 /* Llama 3 slows the pairs that make few turns over the original context, and blends those in between. */
-static void import_llama3(cria_importer *im, size_t n_pairs, double base) {
+static void import_llama3(cria_importer *im, size_t n_pairs, size_t n_stored, double base) {
     double factor = cria_config_real(im, "factor"), context = (double)original_context(im);
     double few = cria_config_real(im, "low_freq_factor"), many = cria_config_real(im, "high_freq_factor");
     float divisors[MAX_PAIRS];
@@ -45,7 +45,8 @@ static void import_llama3(cria_importer *im, size_t n_pairs, double base) {
         double kept = n_turns > many ? 1 : n_turns <= few ? 0 : (n_turns - few) / (many - few);
         divisors[i] = (float)(1 / (kept + (1 - kept) / factor));
     }
-    cria_import_put(im, "rope_freqs.weight", cria_vector_of(im, divisors, n_pairs));
+    for (size_t i = n_pairs; i < n_stored; i++) divisors[i] = 1;
+    cria_import_put(im, "rope_freqs.weight", cria_vector_of(im, divisors, n_stored));
 }
 
 /* Gemma 4 pairs and numbers the whole head as usual, but only the first pairs turn. */
@@ -77,21 +78,24 @@ static void import_longrope(cria_importer *im, size_t n_pairs) {
     import_factor_list(im, "short_factor", "rope_factors_short.weight", n_pairs);
 }
 
-void cria_import_rope(cria_importer *im, size_t d_head) {
+/* 0 after a failure. */
+static size_t count_turning_pairs(cria_importer *im, cria_rope_form form) {
+    if (form.d_head > CRIA_MAX_HEAD_WIDTH)
+        cria_import_fail(im, CRIA_ERR_LIMIT, "a head is %zu wide; the limit is %d", form.d_head, CRIA_MAX_HEAD_WIDTH);
+    if (form.base <= 1)
+        cria_import_fail(im, CRIA_ERR_CORRUPT, "config.json: rope_theta is %g, but must be above 1", form.base);
+    if (form.share > 1) cria_import_fail(im, CRIA_ERR_CORRUPT, "config.json: partial_rotary_factor is above 1");
+    return cria_import_failed(im) ? 0 : (size_t)((double)form.d_head * form.share) / 2;
+}
+
+size_t cria_import_rope_as(cria_importer *im, cria_rope_form form) {
     const char *type_key = json_object_get(im->rope, "rope_type") ? "rope_type" : "type";
     cria_str type = cria_json_str(json_object_get(im->rope, type_key));
-    double base = cria_config_real(im, "rope_theta"), share = cria_config_real_or(im, "partial_rotary_factor", 1);
-    if (d_head > CRIA_MAX_HEAD_WIDTH)
-        cria_import_fail(im, CRIA_ERR_LIMIT, "a head is %zu wide; the limit is %d", d_head, CRIA_MAX_HEAD_WIDTH);
-    if (base <= 1) cria_import_fail(im, CRIA_ERR_CORRUPT, "config.json: rope_theta is %g, but must be above 1", base);
-    if (!cria_architecture_default(im->architecture, "partial_rotary_factor"))
-        cria_config_expect(im, "partial_rotary_factor", "1");
-    if (share > 1) cria_import_fail(im, CRIA_ERR_CORRUPT, "config.json: partial_rotary_factor is above 1");
-    if (cria_import_failed(im)) return;
+    size_t n_turning = count_turning_pairs(im, form);
+    if (cria_import_failed(im)) return 0;
 
-    size_t n_turning = (size_t)((double)d_head * share) / 2;
-    size_t n_pairs = cria_str_is(type, "proportional") ? d_head / 2 : n_turning;
-    cria_set_real(im, "rope.freq_base", base);
+    size_t n_pairs = cria_str_is(type, "proportional") ? form.d_head / 2 : n_turning;
+    cria_set_real(im, "rope.freq_base", form.base);
     cria_set_count(im, "rope.dimension_count", 2 * n_pairs);
     /* Early Phi-3 files call LongRoPE "su" or "yarn". */
     if (cria_str_is(type, "longrope") || cria_config_find(im, "long_factor")) {
@@ -99,7 +103,7 @@ void cria_import_rope(cria_importer *im, size_t d_head) {
     } else if (cria_str_is(type, "yarn")) {
         import_yarn(im);
     } else if (cria_str_is(type, "llama3")) {
-        import_llama3(im, n_pairs, base);
+        import_llama3(im, n_pairs, form.pads_factors ? form.d_head / 2 : n_pairs, form.base);
     } else if (cria_str_is(type, "proportional")) {
         import_proportional(im, n_pairs, n_turning);
     } else if (cria_str_is(type, "linear")) {
@@ -108,6 +112,23 @@ void cria_import_rope(cria_importer *im, size_t d_head) {
     } else if (im->rope) {
         cria_config_expect(im, type_key, "default|linear|yarn|llama3|longrope|proportional");
     }
+    return 2 * n_pairs;
+}
+
+void cria_import_rope(cria_importer *im, size_t d_head) {
+    cria_rope_form form = {.d_head = d_head, .base = cria_config_real(im, "rope_theta")};
+    form.share = cria_config_real_or(im, "partial_rotary_factor", 1);
+    if (!cria_architecture_default(im->architecture, "partial_rotary_factor"))
+        cria_config_expect(im, "partial_rotary_factor", "1");
+    cria_import_rope_as(im, form);
+}
+
+void cria_import_rope_sections(cria_importer *im) {
+    const json_t *given = cria_config_find(im, "mrope_section");
+    int32_t sections[4];
+    for (size_t i = 0; i < CRIA_COUNT(sections); i++)
+        sections[i] = (int32_t)json_integer_value(json_array_get(given, i));
+    if (given) cria_set_array(im, "rope.dimension_sections", CRIA_META_I32, sections, CRIA_COUNT(sections));
 }
 
 void cria_import_local_rope(cria_importer *im) {
@@ -118,4 +139,12 @@ void cria_import_local_rope(cria_importer *im) {
     cria_config_expect(im, "partial_rotary_factor", "1");
     cria_set_real(im, "rope.freq_base_swa", cria_config_real_or(im, base_key, 10000));
     im->rope = global;
+}
+
+void cria_import_local_rope_as(cria_importer *im, cria_rope_form form) {
+    cria_config_expect(im, "rope_parameters.sliding_attention.rope_type", "default");
+    form.base = cria_config_real_or(im, "rope_parameters.sliding_attention.rope_theta", form.base);
+    form.share = cria_config_real_or(im, "rope_parameters.sliding_attention.partial_rotary_factor", form.share);
+    cria_set_real(im, "rope.freq_base_swa", form.base);
+    cria_set_count(im, "rope.dimension_count_swa", 2 * count_turning_pairs(im, form));
 }

@@ -30,6 +30,15 @@ void cria_import_sigmoid_routing(cria_importer *im) {
     cria_set_count(im, "expert_group_used_count", cria_config_count_or(im, "topk_group", n_groups));
 }
 
+void cria_import_dense_layer_count(cria_importer *im) {
+    size_t n_dense = 0;
+    for (char router[64]; n_dense < im->n_blocks; n_dense++) {
+        snprintf(router, sizeof router, "blk.%zu.ffn_gate_inp.weight", n_dense);
+        if (cria_checkpoint_find(im->out, router)) break;
+    }
+    cria_set_count(im, "leading_dense_block_count", n_dense);
+}
+
 void cria_import_decoder_sizes(cria_importer *im) {
     size_t d_feed_forward = cria_config_count_or(im, "intermediate_size", 0);
     cria_set_block_count(im, cria_config_count(im, "num_hidden_layers"));
@@ -40,13 +49,17 @@ void cria_import_decoder_sizes(cria_importer *im) {
     import_experts(im);
 }
 
-void cria_import_heads_and_rope(cria_importer *im, size_t d_head) {
+void cria_import_heads(cria_importer *im, size_t d_head) {
     size_t n_heads = cria_config_count(im, "num_attention_heads");
     cria_set_count(im, "attention.head_count", n_heads);
     cria_set_count(im, "attention.head_count_kv", cria_config_count_or(im, "num_key_value_heads", n_heads));
     cria_set_count(im, "attention.key_length", d_head);
     cria_set_count(im, "attention.value_length", d_head);
     if (!cria_config_flag_or(im, "is_causal", true)) cria_set_flag(im, "attention.causal", false);
+}
+
+void cria_import_heads_and_rope(cria_importer *im, size_t d_head) {
+    cria_import_heads(im, d_head);
     cria_import_rope(im, d_head);
 }
 
@@ -59,9 +72,10 @@ bool cria_config_layers_of_type(cria_importer *im, const char *type, bool flags[
     const json_t *types = cria_config_find(im, "layer_types");
     size_t n_layers = cria_min(cria_config_count(im, "num_hidden_layers"), CRIA_MAX_LAYERS);
     if (!types) return false;
-    if (json_array_size(types) != n_layers)
+    size_t n_listed = json_array_size(types);
+    if (n_listed != n_layers && n_listed != n_layers + cria_config_count_or(im, "num_nextn_predict_layers", 0))
         cria_import_fail(im, CRIA_ERR_CORRUPT, "config.json: layer_types must list %zu layers", n_layers);
-    for (size_t layer = 0; layer < n_layers; layer++) {
+    for (size_t layer = 0; layer < cria_min(n_listed, CRIA_MAX_LAYERS); layer++) {
         cria_str given = cria_json_str(json_array_get(types, layer));
         flags[layer] = cria_str_is(given, type);
         if (!flags[layer] && !cria_str_is(given, "full_attention"))

@@ -12,6 +12,8 @@ import numpy as np
 from harness import RECORDINGS
 from tiny_models import EMBEDDERS, RERANKERS, SECOND_SEGMENT, TOKENS, VARIANTS, make_tokenizer, write_folder
 
+TOWERS = ("visual.", "vision_", "multi_modal_projector.")  # Text never reaches them, so tiny models leave them out.
+
 
 def recording(name):
     return RECORDINGS / "tiny" / f"{name}.npz"
@@ -36,7 +38,12 @@ def load(folder):
     model, report = getattr(transformers, config["architectures"][0]).from_pretrained(folder, **options)
     leftovers = ("position_ids", ".attn.bias", "pooler.dense.weight", "pooler.dense.bias")  # Published files have them.
     unexpected = [key for key in report["unexpected_keys"] if not key.endswith(leftovers)]
-    assert not report["missing_keys"] and not unexpected and not report["mismatched_keys"], report
+    text = config.get("text_config", config)
+    n_layers, n_ahead = text.get("num_hidden_layers", 0), text.get("num_nextn_predict_layers", 0)
+    drafts = [f".layers.{n_layers + block}." for block in range(n_ahead)]  # Only a drafter runs them.
+    unexpected = [key for key in unexpected if not any(block in key for block in drafts)]
+    missing = [key for key in report["missing_keys"] if not any(tower in key for tower in TOWERS)]
+    assert not missing and not unexpected and not report["mismatched_keys"], report
     return model.float().eval().requires_grad_(False)
 
 

@@ -7,6 +7,7 @@ REAL_HEADS               variant: the settings that give it a published model's 
 TIMING                   variant: the settings that give it a few layers of a published model's size
 AS_LLAMA_CPP_RUNS        variant: the settings that llama.cpp takes in place of its own
 AS_ITS_CONVERTER_WRITES  variant: the same for llama.cpp's converter
+PUBLISHED_AS             variant: the settings by which that converter knows it
 NOT_IN_LLAMA_CPP         variant: why llama.cpp can neither convert nor run it
 """
 
