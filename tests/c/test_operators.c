@@ -233,7 +233,7 @@ TEST(recent_rows_lie_side_by_side) {
     for (size_t i = 0; i < CRIA_COUNT(cases); i++) {
         test_graph t = test_graph_begin(i);
         cria_value x = cria_recent_rows(t.g, test_input(&t, cases[i][0]), cases[i][1]);
-        check_graph(&t, x, (graph_check_options){"recent rows", .len = 40});
+        check_graph(&t, cria_add(t.g, x, test_input(&t, 1)), (graph_check_options){"recent rows", .len = 40});
     }
 }
 
@@ -383,6 +383,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(the_best_groups_are_kept),
         cmocka_unit_test(experts_are_mixed),
         cmocka_unit_test(convolutions_remember),
+        cmocka_unit_test(recent_rows_lie_side_by_side),
         cmocka_unit_test(ngrams_select_rows),
         cmocka_unit_test(matrix_rules_remember),
         cmocka_unit_test(attention_is_computed),
