@@ -26,7 +26,7 @@ typedef struct {
     uint32_t max_positions; /* Of one sequence. */
     uint32_t n_pages[CRIA_POOL_COUNT];
     uint32_t n_state_slots;
-    cria_type key_type, value_type; /* I16, F16, F32 or Q8_0. */
+    cria_type key_type, value_type; /* I16, F16, BF16, F32, Q8_0 or Q4_0. */
     uint32_t n_threads;             /* Never 0. */
     bool poison;                    /* Fill each buffer with NaN when its value dies. */
     /* Optional: an executor of the same back end that outlives this one and never runs at the same time. It lends its

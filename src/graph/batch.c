@@ -20,10 +20,14 @@ void cria_batch_begin(cria_batch *batch, uint32_t n_outputs) {
     batch->n_runs = batch->n_outputs_added = 0;
 }
 
-/* The only rule about masks. A window counts back from the row itself, within a span too. */
+/* The only rule about masks. A window counts from the row itself, within a span too. */
 static cria_range visible_under(cria_mask mask, uint32_t slot, uint32_t horizon) {
-    uint32_t next = slot + 1, end = mask.ignores_spans ? next : horizon;
-    return (cria_range){mask.window && next > mask.window ? cria_min(next - mask.window, end) : 0, end};
+    size_t next = slot + 1, end = mask.ignores_spans ? next : horizon;
+    if (!mask.window) return (cria_range){0, end};
+    size_t begin = mask.shape == CRIA_WINDOW_CHUNK ? slot - slot % mask.window : next - cria_min(next, mask.window);
+    if (mask.shape == CRIA_WINDOW_CHUNK) end = cria_min(end, begin + mask.window);
+    if (mask.shape == CRIA_WINDOW_AROUND) end = cria_min(end, slot + mask.window);
+    return (cria_range){cria_min(begin, end), end};
 }
 
 void cria_batch_set_horizon(cria_batch *batch, uint32_t row, uint32_t horizon) {

@@ -250,6 +250,8 @@ typedef struct {
         } sinkhorn;
         size_t cache_layer; /* Of a store: its index in cache_layers. Of a borrow: in the lender's. */
         cria_attention_settings attention;
+        cria_selection_settings selection;
+        size_t n_matrices; /* Of the heads' numbers, which are all 0 if it is 1. */
         struct {
             size_t offset; /* Of this node's floats within a sequence's state. */
             size_t len;
@@ -292,6 +294,11 @@ static inline const cria_node *cria_graph_node(const cria_graph *g, cria_value x
 /* False if a back end may ignore it. */
 static inline bool cria_node_is_needed(const cria_node *node) {
     return node->rows != CRIA_ROWS_NONE || node->n_readers > 0;
+}
+
+/* False for a product for each head, which is an experts' product only in form. */
+static inline bool cria_node_uses_experts(const cria_graph *g, const cria_node *node) {
+    return node->op == CRIA_OP_EXPERT_LINEAR && cria_graph_node(g, node->inputs[1])->op != CRIA_OP_HEAD_NUMBERS;
 }
 
 /* The size of one row of its result. */

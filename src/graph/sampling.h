@@ -5,6 +5,7 @@
 #pragma once
 
 #include "cria.h"
+#include "graph/any_device.h"
 
 typedef enum {
     CRIA_SAMPLE_SKIP,  /* Only check that the logits are finite. A zeroed row does this. */
@@ -80,12 +81,6 @@ typedef struct {
 } cria_sample_result_span;
 
 /* ---- Noise: the same on every device ---- */
-
-#ifdef __CUDACC__
-#define CRIA_ANY_DEVICE __host__ __device__
-#else
-#define CRIA_ANY_DEVICE
-#endif
 
 /* Output number `counter` of the SplitMix64 generator (Steele, Lea and Flood 2014) that starts at `key`. */
 CRIA_ANY_DEVICE static inline uint64_t cria_noise(uint64_t key, uint64_t counter) {

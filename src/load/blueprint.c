@@ -35,14 +35,15 @@ static cria_status check_range(const char *name, uint32_t value, uint32_t low, u
 }
 
 static cria_status find_cache_type(const char *name, cria_type *out, cria_error *err) {
-    static const cria_type types[] = {CRIA_TYPE_I16, CRIA_TYPE_F16, CRIA_TYPE_F32, CRIA_TYPE_Q8_0};
+    static const cria_type types[] = {CRIA_TYPE_I16, CRIA_TYPE_F16,  CRIA_TYPE_BF16,
+                                      CRIA_TYPE_F32, CRIA_TYPE_Q8_0, CRIA_TYPE_Q4_0};
     *out = types[0];
     if (!name) return CRIA_OK;
     bool is_a_type = cria_type_find(name, out);
     for (size_t i = 0; is_a_type && i < CRIA_COUNT(types); i++)
         if (*out == types[i]) return CRIA_OK;
-    return cria_fail(err, CRIA_ERR_UNSUPPORTED, "the cache type \"%s\" is not supported; use i16, f16, f32 or q8_0",
-                     name);
+    return cria_fail(err, CRIA_ERR_UNSUPPORTED,
+                     "the cache type \"%s\" is not supported; use i16, f16, bf16, f32, q8_0 or q4_0", name);
 }
 
 static cria_status check_options(const cria_engine_options *options, cria_executor_options *executor, cria_error *err) {

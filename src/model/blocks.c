@@ -87,8 +87,10 @@ cria_heads cria_read_heads(cria_builder *b) {
         heads.width = 1;
     }
     heads.options.scale = 1 / sqrtf((float)heads.width);
-    if (heads.window && b->g->is_encoder)
-        cria_graph_fail(b->g, CRIA_ERR_UNSUPPORTED, "cria has no sliding window for attention that is not causal");
+    if (heads.window && b->g->is_encoder) { /* The setting is then the distance from one end to the other. */
+        heads.window = heads.window / 2 + 1;
+        heads.options.window_shape = CRIA_WINDOW_AROUND;
+    }
     return heads;
 }
 

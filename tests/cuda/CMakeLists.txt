@@ -34,7 +34,7 @@ endforeach()
 set_target_properties(replay_recording ${c_programs} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ..)
 
 add_custom_target(cuda_tests
-    DEPENDS cria cuda_emulation test_operators draft_trace budget_check replay_recording ${c_programs})
+    DEPENDS cria cuda_emulation test_operators test_attention draft_trace budget_check replay_recording ${c_programs})
 
 if(why_no_cuda)
     add_custom_target(cuda_compiles COMMAND echo "Skipping the check that the plug-in compiles: ${why_no_cuda}.")
@@ -50,4 +50,5 @@ add_custom_target(cuda_compiles DEPENDS ${real}/libcria-cuda.so)
 set(ceilings ${PROJECT_SOURCE_DIR}/bench/gpu_ceilings.cu)
 add_custom_command(OUTPUT ${real}/gpu_ceilings DEPENDS ${ceilings}
                    COMMAND ${CRIA_NVCC} -std=c++17 -O2 -arch=sm_75 ${ceilings} -lcublas -o ${real}/gpu_ceilings)
-add_custom_target(gpu_programs DEPENDS cria test_operators ${c_programs} cuda_compiles ${real}/gpu_ceilings)
+add_custom_target(gpu_programs DEPENDS cria test_operators test_attention ${c_programs} cuda_compiles
+                  ${real}/gpu_ceilings)

@@ -206,6 +206,7 @@ static double element(const context *c, size_t row, size_t i) {
     case CRIA_OP_SINKHORN: return sinkhorn(node, x, i);
     case CRIA_OP_POSITION_SCALE: return x[i] * temperature(node->temperature, facts.position);
     case CRIA_OP_BEST_GROUPS: return best_groups(node, x, i);
+    case CRIA_OP_HEAD_NUMBERS: return (double)(i % node->n_matrices);
     case CRIA_OP_TOP_K: return index_of_rank(x, input_width(c, 0), i);
     case CRIA_OP_PICK: return x[(size_t)y[i]];
     case CRIA_OP_EXPERT_LINEAR: return expert_linear(c, x, y, i);
@@ -227,7 +228,7 @@ double *reference_run(const cria_graph *graph, const reference_row *rows, size_t
         context c = {graph, node,  results, decode(node->weight), decode(node->bias), zeros(graph->state_len),
                      rows,  n_rows};
         results[id] = zeros(n_rows * node->width);
-        if (node->op == CRIA_OP_ATTENTION)
+        if (cria_node_cache_input(graph, node).id)
             reference_attention(&c, key_type, value_type, results[id]);
         else
             for (size_t i = 0; i < n_rows * node->width; i++)

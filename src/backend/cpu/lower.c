@@ -35,6 +35,8 @@ static const cria_operator *operator_of(cria_op op) {
     case CRIA_OP_EXPERT_LINEAR: return &cria_cpu_expert_linear;
     case CRIA_OP_CACHE_STORE: return &cria_cpu_cache_store;
     case CRIA_OP_ATTENTION: return &cria_cpu_attention;
+    case CRIA_OP_SELECT_BLOCKS: return &cria_cpu_selection;
+    case CRIA_OP_HEAD_NUMBERS: return &cria_cpu_head_numbers;
     case CRIA_ANY_RECURRENCE: return &cria_cpu_recurrence;
     case CRIA_OP_SAMPLE: return &cria_cpu_sampling;
     }

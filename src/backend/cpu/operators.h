@@ -12,8 +12,8 @@ extern const cria_operator cria_cpu_rope_angles;
 /* operators/products.c */
 extern const cria_operator cria_cpu_prepare_input, cria_cpu_linear, cria_cpu_route, cria_cpu_expert_linear;
 
-/* operators/attention.c */
-extern const cria_operator cria_cpu_cache_store, cria_cpu_attention;
+/* operators/cache.c, attention.c, selection.c and heads.c */
+extern const cria_operator cria_cpu_cache_store, cria_cpu_attention, cria_cpu_selection, cria_cpu_head_numbers;
 
 /* operators/recurrent.c */
 extern const cria_operator cria_cpu_recurrence, cria_cpu_previous_row;

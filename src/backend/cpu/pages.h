@@ -4,12 +4,15 @@
  *     keys    [d_key][position]           so that a vector of scores has a position in each lane
  *     values  [position][value_stride]    so that a vector of results has a feature in each lane
  * In Q8_0 these are bytes, and each is followed by f16 scales, one for each 32 features of one position:
- * [block][position] for keys and [position][block] for values.
+ * [block][position] for keys and [position][block] for values. Q4_0 is the same with 16 bytes for such a block, of
+ * which byte i has feature i in its low half and i + 16 in its high half, both signed.
  *
  * In I16 a lane holds two neighbouring terms of its sum, and each vector of lanes is read from start to end:
  *     keys    [position / 16][feature / 2][position % 16]
  *     values  [feature / 16][position / 2][feature % 16]
- * Each is followed by a float step for every position. */
+ * Each is followed by a float step for every position.
+ *
+ * A layer with a period keeps only the keys that are read, in the first places of the page. */
 #pragma once
 
 #include "base/span.h"
@@ -20,6 +23,20 @@ enum { CRIA_CACHE_BLOCK_LEN = 32 };
 
 static inline size_t cria_n_cache_blocks(size_t n_features) {
     return cria_ceil_div(n_features, CRIA_CACHE_BLOCK_LEN);
+}
+
+static inline bool cria_has_cache_blocks(cria_type type) {
+    return type == CRIA_TYPE_Q8_0 || type == CRIA_TYPE_Q4_0;
+}
+
+/* What one position's features take without their scales, in any type but I16. */
+static inline size_t cria_code_bytes(cria_type type, size_t n_features) {
+    if (type == CRIA_TYPE_Q4_0) return cria_n_cache_blocks(n_features) * CRIA_CACHE_BLOCK_LEN / 2;
+    return n_features * (type == CRIA_TYPE_F32 ? 4 : type == CRIA_TYPE_Q8_0 ? 1 : 2);
+}
+
+static inline uint16_t *cria_block_scales(uint8_t *keys_or_values, cria_type type, size_t n_features) {
+    return (uint16_t *)(keys_or_values + CRIA_PAGE_LEN * cria_code_bytes(type, n_features));
 }
 
 typedef struct {
@@ -38,7 +55,8 @@ static inline float *cria_short_steps(uint8_t *keys_or_values, size_t n_features
 typedef struct {
     cria_page_pool pool;
     cria_type key_type, value_type;
-    size_t n_heads, d_key, d_value, window;
+    size_t n_heads, d_key, d_value, window, period;
+    bool is_latent;
     size_t value_stride;          /* d_value, rounded up to whole vectors. */
     size_t key_bytes, head_bytes; /* Of one head: its keys, and its keys and values. Multiples of 64. */
     size_t offset;                /* Of the layer within a page. */
@@ -63,3 +81,9 @@ static inline uint8_t *cria_keys_at(const cria_cache_head *head, size_t position
 static inline uint8_t *cria_values_at(const cria_cache_head *head, size_t position) {
     return cria_keys_at(head, position) + head->layout->key_bytes;
 }
+
+enum { CRIA_MAX_COPIED_POSITIONS = 16 };
+
+/* Copies keys and values between heads of one layout. `len` is a power of two that divides both positions. */
+void cria_cache_copy_positions(const cria_cache_head *from, size_t from_position, const cria_cache_head *to,
+                               size_t to_position, size_t len);

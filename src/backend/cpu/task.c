@@ -123,7 +123,9 @@ static size_t cut_experts(grid *cut) {
     const cria_instruction *product = cut->task->instructions[0];
     cut->routing = cria_routing_of(cut->executor, product->inputs[1]);
     cut->width = product->weights.matrix->n_outputs;
-    cut->item_rows = cria_min(cut->n_rows, CRIA_MAX_GROUP_LEN);
+    /* A row chooses a matrix more than once only if all its heads share one. */
+    size_t most_per_row = cria_ceil_div(product->inputs[1]->width, product->weights.matrix->n_slices);
+    cut->item_rows = cria_min(cut->n_rows * most_per_row, CRIA_MAX_GROUP_LEN);
     cut->item_columns = choose_columns(cut, *cut->routing.n_groups);
     return *cut->routing.n_groups;
 }

@@ -180,16 +180,25 @@ enum { CRIA_CUDA_MAX_SPLIT_ROWS = 64 };
 
 typedef struct {
     cria_cuda_layer layer;
-    cria_cuda_form form; /* Of the queries. Halves go to the tensor cores. */
-    const void *queries;
-    const float *sinks;
+    cria_attention_settings settings;
+    cria_cuda_form form;                             /* Of the queries. Halves go to the tensor cores. */
+    const void *queries, *latent_queries;            /* Either may be NULL. */
+    cria_cuda_value sinks, distance_bias, selection; /* Optional. */
     float *out;
-    int n_heads;
-    float scale;
-    uint32_t mask;
     float *partials;  /* [row][span][head][the values, their largest score and their weight] */
     int max_partials; /* Rows times spans. */
 } cria_cuda_attention;
+
+enum { CRIA_CUDA_MAX_SELECTING_ROWS = 64 }; /* At once. */
+
+typedef struct {
+    cria_cuda_layer layer;
+    cria_selection_settings settings;
+    cria_cuda_value queries, head_weights;
+    float *scores; /* [row][list][most_blocks], for the rows that select at once. */
+    int most_blocks;
+    float *out;
+} cria_cuda_selection;
 
 enum { CRIA_CUDA_MAX_DELTA_KEY = 256 };
 
@@ -222,6 +231,7 @@ typedef enum {
     CRIA_CUDA_ROUTING,
     CRIA_CUDA_PRODUCT,
     CRIA_CUDA_ATTENTION,
+    CRIA_CUDA_SELECTION,
     CRIA_CUDA_RECURRENCE,
     CRIA_CUDA_SAMPLING,
 } cria_cuda_call_kind;
@@ -235,6 +245,7 @@ typedef struct {
         cria_cuda_routing routing;
         cria_cuda_product product;
         cria_cuda_attention attention;
+        cria_cuda_selection selection;
         cria_cuda_recurrence recurrence;
         cria_cuda_sampling sampling;
     };

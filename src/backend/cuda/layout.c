@@ -145,17 +145,19 @@ void cria_cuda_pack_part(const cria_cuda_packing *packing, size_t part, void *sc
 
 /* ---- Pages ---- */
 
-static cria_cuda_plane add_plane(size_t *head_bytes, cria_type type, size_t len) {
-    if (type == CRIA_TYPE_I16) type = CRIA_TYPE_F16; /* Tensor cores have no 16-bit integers. */
-    cria_cuda_plane plane = {type, (int)len, (int)cria_ceil_div(len, CRIA_CUDA_CHUNK_LEN), *head_bytes};
-    *head_bytes += CRIA_PAGE_LEN * cria_type_bytes(type, cria_round_up(len, CRIA_CUDA_CHUNK_LEN));
+static cria_cuda_plane add_plane(size_t *head_bytes, cria_type type, size_t len, size_t least_chunks) {
+    /* Tensor cores have no 16-bit integers, and the oldest no BF16. */
+    if (type == CRIA_TYPE_I16 || type == CRIA_TYPE_BF16) type = CRIA_TYPE_F16;
+    size_t n_chunks = cria_max(cria_ceil_div(len, CRIA_CUDA_CHUNK_LEN), least_chunks);
+    cria_cuda_plane plane = {type, (int)len, (int)n_chunks, *head_bytes};
+    *head_bytes += CRIA_PAGE_LEN * cria_type_bytes(type, n_chunks * CRIA_CUDA_CHUNK_LEN);
     return plane;
 }
 
 cria_cuda_layer cria_cuda_layer_of(cria_cache_layer layer, cria_type key_type, cria_type value_type) {
     cria_cuda_layer laid = {.pool = cria_pool_for_window(layer.window), .n_heads = (int)layer.n_heads};
-    laid.keys = add_plane(&laid.head_bytes, key_type, layer.d_key);
-    laid.values = add_plane(&laid.head_bytes, value_type, layer.d_value);
+    laid.keys = add_plane(&laid.head_bytes, key_type, layer.d_key, 1); /* For faults, as pages.cuh explains. */
+    laid.values = add_plane(&laid.head_bytes, value_type, layer.d_value, 0);
     return laid;
 }
 

@@ -190,6 +190,7 @@ static void lower_node(const lowering *l, const cria_node *node) {
     case CRIA_OP_EXPERT_LINEAR: lower_products(l, node); break;
     case CRIA_OP_ATTENTION: cria_cuda_lower_attention(l, node); break;
     case CRIA_OP_PREVIOUS_ROW:
+    case CRIA_OP_SELECT_BLOCKS: cria_cuda_lower_selection(l, node); break;
     case CRIA_ANY_RECURRENCE: lower_recurrence(l, node); break;
     case CRIA_OP_SAMPLE: lower_sampling(l, node); break;
     case CRIA_OP_RMS_NORM:
@@ -211,6 +212,7 @@ static void lower_node(const lowering *l, const cria_node *node) {
     case CRIA_OP_POSITION_SCALE:
     case CRIA_OP_CACHE_STORE:
     case CRIA_OP_BEST_GROUPS:
+    case CRIA_OP_HEAD_NUMBERS:
     case CRIA_OP_TOP_K:
     case CRIA_OP_PICK:
     case CRIA_OP_WEIGHTED_SUM: lower_row_op(l, node); break;

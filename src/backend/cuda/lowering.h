@@ -54,3 +54,4 @@ uint32_t cria_cuda_convert(const lowering *l, cria_value x, cria_rows rows, cria
 
 /* lower_attention.c */
 void cria_cuda_lower_attention(const lowering *l, const cria_node *node);
+void cria_cuda_lower_selection(const lowering *l, const cria_node *node);

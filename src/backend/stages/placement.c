@@ -64,10 +64,10 @@ void cria_placement_assign(const cria_placement *placement, const cria_graph *gr
         uint32_t device = device_of_layer(placement, layer);
         bool is_among_experts = false;
         for (uint32_t id = first_node(graph, layer); id < first_node(graph, layer + 1); id++) {
-            cria_op op = graph->nodes.data[id].op;
-            is_among_experts |= op == CRIA_OP_EXPERT_LINEAR;
+            const cria_node *node = &graph->nodes.data[id];
+            is_among_experts |= cria_node_uses_experts(graph, node);
             devices[id] = is_among_experts && layer < placement->n_cpu_moe ? CRIA_HOST : device;
-            is_among_experts &= op != CRIA_OP_WEIGHTED_SUM;
+            is_among_experts &= node->op != CRIA_OP_WEIGHTED_SUM;
         }
     }
 }
@@ -90,6 +90,6 @@ bool cria_placement_is_whole(const cria_placement *placement, const cria_graph *
         return false;
     uint32_t end = first_node(graph, head == CRIA_HOST ? 0 : cria_min(placement->n_cpu_moe, count_layers(graph)));
     for (uint32_t id = 1; id < end; id++)
-        if (graph->nodes.data[id].op == CRIA_OP_EXPERT_LINEAR) return false;
+        if (cria_node_uses_experts(graph, &graph->nodes.data[id])) return false;
     return true;
 }

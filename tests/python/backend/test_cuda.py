@@ -42,6 +42,10 @@ def test_operators_agree_with_the_cpu():
     check("test_operators", "gpu", env=gpu())
 
 
+def test_attentions_options_latents_and_selections_agree_with_the_cpu():
+    check("test_attention", "gpu", env=gpu())
+
+
 def test_the_back_end():
     check("gpu_checks", env=gpu())
 

@@ -9,7 +9,14 @@ from gpu_cases import ARCHITECTURES, DRAFTERS, SPLITS, write_case
 from harness import BUILD, ROOT, run
 
 MAX_BYTES = 64 << 20
-PROGRAMS = ["cria", "tests/test_operators", "tests/gpu_checks", "tests/gpu_agreement", "tests/fill_model"]
+PROGRAMS = [
+    "cria",
+    "tests/test_operators",
+    "tests/test_attention",
+    "tests/gpu_checks",
+    "tests/gpu_agreement",
+    "tests/fill_model",
+]
 # The C library cannot be separated from the machine's loader, and the driver needs the machine's own C++ library.
 THE_MACHINES_OWN = re.compile(r"lib(c|m|dl|rt|pthread|resolv|gcc_s|stdc\+\+)\.so")
 

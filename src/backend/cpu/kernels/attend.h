@@ -27,6 +27,13 @@ static inline cria_range seen_by_any(const cria_query_block *block, size_t q, si
     return within(positions, page_begin, CRIA_PAGE_LEN);
 }
 
+/* The places of a page for which some queries need scores, as whole vectors. */
+static inline cria_range scored_by_any(const cria_query_block *block, size_t q, size_t n_queries, size_t page_begin) {
+    cria_range slots = seen_by_any(block, q, n_queries, page_begin);
+    size_t period = block->head.layout->period;
+    return whole_vecs(period == 1 ? slots : (cria_range){0, slots.end / period});
+}
+
 /* The lanes from `first` on that lie in a range, of which they hold something. */
 SIMD_INLINE vmask lanes_within(cria_range range, size_t first) {
     return ivec_and(ivec_not(vmask_first(cria_max(range.begin, first) - first)), vmask_first(range.end - first));

@@ -1,17 +1,9 @@
-/* attend_floats.h: attention's arithmetic for keys or values in F32, F16 or Q8_0. */
+/* attend_floats.h: attention's arithmetic for keys or values of any type but I16. */
 #pragma once
 
-#include "backend/cpu/kernels/attend.h"
+#include "backend/cpu/kernels/page_read.h"
 
 /* ---- One small matrix product serves both scores and values ---- */
-
-/* A page of a head's keys or values, as a matrix of floats or halves. */
-typedef struct {
-    const uint8_t *data;
-    size_t stride;
-    bool is_f16;
-    ptrdiff_t ahead_bytes; /* To the page that is read next. Prefetching it more than doubles the speed of one row. */
-} page_matrix;
 
 /* sums[q][c] += left[q][k] * right[k][c], for k in `depth` in rising order, and c in `columns`. */
 typedef struct {
@@ -61,60 +53,19 @@ static void multiply(const small_product *product, size_t n_queries) {
     }
 }
 
-/* ---- Reading pages. Q8_0 is expanded to floats first, which is exact. ---- */
-
-SIMD_INLINE void expand(const uint8_t *codes, size_t at, vec scale, float *out) {
-    vec_store(out + at, vec_mul(vec_load_i8((const int8_t *)codes + at), scale));
-}
-
-static page_matrix read_keys(const cria_query_block *block, const uint8_t *keys, const uint8_t *next) {
-    const cria_layer_layout *layout = block->head.layout;
-    if (layout->key_type != CRIA_TYPE_Q8_0)
-        return (page_matrix){keys, CRIA_PAGE_LEN, layout->key_type == CRIA_TYPE_F16, next - keys};
-    const uint16_t *scales = (const uint16_t *)(keys + layout->d_key * CRIA_PAGE_LEN);
-    float *out = block->expanded;
-    for (size_t first = 0; first < layout->d_key; first += CRIA_CACHE_BLOCK_LEN, scales += CRIA_PAGE_LEN) {
-        vec scale[PAGE_VECS];
-        UNROLLED (v, PAGE_VECS) scale[v] = vec_load_f16(scales + v * VEC_LANES);
-        size_t end = cria_min(first + CRIA_CACHE_BLOCK_LEN, layout->d_key) * CRIA_PAGE_LEN;
-        for (size_t at = first * CRIA_PAGE_LEN; at < end; at += CRIA_PAGE_LEN) {
-            __builtin_prefetch(next + at, 0, 2);
-            UNROLLED (v, PAGE_VECS) expand(keys, at + v * VEC_LANES, scale[v], out);
-        }
-    }
-    return (page_matrix){.data = (const uint8_t *)out, .stride = CRIA_PAGE_LEN};
-}
-
-static page_matrix read_values(const cria_query_block *block, const uint8_t *values, const uint8_t *next) {
-    const cria_layer_layout *layout = block->head.layout;
-    size_t stride = layout->value_stride, n_blocks = cria_n_cache_blocks(stride);
-    if (layout->value_type != CRIA_TYPE_Q8_0)
-        return (page_matrix){values, stride, layout->value_type == CRIA_TYPE_F16, next - values};
-    const uint16_t *halves = (const uint16_t *)(values + CRIA_PAGE_LEN * stride);
-    float *out = block->expanded, *scales = out + CRIA_PAGE_LEN * stride;
-    for (size_t i = 0; i < CRIA_PAGE_LEN * n_blocks; i += VEC_LANES) vec_store(scales + i, vec_load_f16(halves + i));
-    for (size_t slot = 0; slot < CRIA_PAGE_LEN; slot++)
-        for (size_t at = slot * stride, end = at + stride; at < end; at += CRIA_CACHE_BLOCK_LEN) {
-            __builtin_prefetch(next + at, 0, 2);
-            vec scale = vec_splat(*scales++);
-            expand(values, at, scale, out);
-            if (at + VEC_LANES < end) expand(values, at + VEC_LANES, scale, out);
-        }
-    return (page_matrix){.data = (const uint8_t *)out, .stride = stride};
-}
-
 /* ---- Scores, weights and values ---- */
 
 /* Scores of positions that a query does not see may come out as anything. */
-static void score_page(const cria_query_block *block, size_t page_begin, page_matrix keys) {
-    size_t d_key = block->head.layout->d_key;
+static void score_page(const cria_query_block *block, const cria_query_part *part, size_t page_begin,
+                       page_matrix keys) {
+    size_t d_key = part->len;
     small_product product = {
         .sums_stride = CRIA_SPAN_LEN, .left_stride = d_key, .right = keys, .depth = {0, d_key}, .from_zero = true};
     for (size_t q = 0; q < block->n_queries; q += TILE_QUERIES) {
         size_t n_queries = cria_min(TILE_QUERIES, block->n_queries - q);
-        product.sums = block->scores + q * CRIA_SPAN_LEN + page_begin % CRIA_SPAN_LEN;
-        product.left = block->queries + q * d_key;
-        product.columns = whole_vecs(seen_by_any(block, q, n_queries, page_begin));
+        product.sums = part->scores + q * CRIA_SPAN_LEN + page_begin % CRIA_SPAN_LEN;
+        product.left = part->numbers + q * d_key;
+        product.columns = scored_by_any(block, q, n_queries, page_begin);
         multiply(&product, n_queries);
     }
 }

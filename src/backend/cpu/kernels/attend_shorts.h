@@ -87,33 +87,33 @@ static void multiply_shorts(const short_product *product, size_t n_queries) {
 
 /* ---- Scores ---- */
 
-static void round_queries(const cria_query_block *block) {
-    size_t d_key = block->head.layout->d_key, stride = cria_n_pairs(d_key);
-    for (size_t q = 0; q < block->n_queries; q++) {
-        const float *query = block->queries + q * d_key;
-        float step = block->query_steps[q] = step_for_dot(query, d_key);
+static void round_queries(const cria_query_part *part, size_t n_queries) {
+    size_t d_key = part->len, stride = cria_n_pairs(d_key);
+    for (size_t q = 0; q < n_queries; q++) {
+        const float *query = part->numbers + q * d_key;
+        float step = part->steps[q] = step_for_dot(query, d_key);
         for (size_t i = 0; i < d_key; i += VEC_LANES)
-            store_codes(block->query_codes + q * stride + i / 2, vec_load_up_to(query + i, d_key - i), step);
+            store_codes(part->codes + q * stride + i / 2, vec_load_up_to(query + i, d_key - i), step);
     }
 }
 
 /* Scores of positions that a query does not see may come out as anything. */
-static void score_short_page(const cria_query_block *block, size_t page_begin, uint8_t *keys, const uint8_t *next) {
-    const cria_layer_layout *layout = block->head.layout;
-    size_t n_pairs = cria_n_pairs(layout->d_key);
+static void score_short_page(const cria_query_block *block, const cria_query_part *part, size_t page_begin,
+                             const uint8_t *keys, const float *key_steps, const uint8_t *next) {
+    size_t n_pairs = cria_n_pairs(part->len);
     short_product product = {.right = (const cria_short_pair *)keys,
                              .out_stride = CRIA_SPAN_LEN,
                              .left_stride = n_pairs,
                              .n_pairs = n_pairs,
-                             .column_steps = cria_short_steps(keys, layout->d_key),
+                             .column_steps = key_steps,
                              .depth = {0, n_pairs},
                              .ahead_bytes = next - keys};
     for (size_t q = 0; q < block->n_queries; q += TILE_QUERIES) {
         size_t n_queries = cria_min(TILE_QUERIES, block->n_queries - q);
-        product.out = block->scores + q * CRIA_SPAN_LEN + page_begin % CRIA_SPAN_LEN;
-        product.left = block->query_codes + q * product.left_stride;
-        product.left_steps = block->query_steps + q;
-        product.columns = whole_vecs(seen_by_any(block, q, n_queries, page_begin));
+        product.out = part->scores + q * CRIA_SPAN_LEN + page_begin % CRIA_SPAN_LEN;
+        product.left = part->codes + q * product.left_stride;
+        product.left_steps = part->steps + q;
+        product.columns = scored_by_any(block, q, n_queries, page_begin);
         multiply_shorts(&product, n_queries);
         product.ahead_bytes = 0;
     }

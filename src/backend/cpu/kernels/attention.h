@@ -31,27 +31,49 @@ static inline size_t cria_expanded_page_len(const cria_layer_layout *layout) {
     return CRIA_PAGE_LEN * cria_max(layout->d_key, layout->value_stride + layout->value_stride / 16);
 }
 
+/* The part of some queries that meets the keys, or the part that meets a latent layer's values. */
+typedef struct {
+    size_t len;
+    const float *numbers;   /* [n_queries][len], already scaled. */
+    cria_short_pair *codes; /* For I16: [n_queries][cria_n_pairs]. */
+    float *steps;           /* For I16: one for each query. */
+    float *scores;          /* Scratch: [n_queries][CRIA_SPAN_LEN]. */
+} cria_query_part;
+
+typedef struct {
+    const float *by_distance;
+    size_t slot; /* The query's own. */
+} cria_query_bias;
+
 /* Queries that share one pass over a head's keys and values. */
 typedef struct {
     cria_cache_head head;
     size_t n_queries;
-    const float *queries;              /* [n_queries][d_key], already scaled. */
-    const cria_range *visible;         /* Each query's positions. Neither bound falls from one query to the next. */
-    float *scores;                     /* Scratch: [n_queries][CRIA_SPAN_LEN]. */
-    float *expanded;                   /* Scratch: cria_expanded_page_len floats. */
-    cria_short_pair *query_codes;      /* For I16 keys: [n_queries][cria_n_pairs]. */
-    float *query_steps, *weight_steps; /* One for each query. The second is scratch. */
+    cria_query_part for_keys, for_values; /* Either may have no length. */
+    const cria_range *visible;            /* Each query's positions. Neither bound falls from one query to the next. */
+    float cap;                            /* 0: none. */
+    const cria_query_bias *biases;        /* For each query, unless bias_len is 0. */
+    size_t bias_len;
+    /* Scratch: */
+    float *scores;       /* Those of the first part that has a length. */
+    float *expanded;     /* cria_expanded_page_len floats. */
+    void *turned;        /* For a latent layer: a page of its values as floats. */
+    float *weight_steps; /* One for each query. */
 } cria_query_block;
 
 typedef struct {
     /* Sets the codes and steps of the queries. */
-    void (*round_queries)(const cria_query_block *block);
+    void (*round_queries)(const cria_query_part *part, size_t n_queries);
     /* Gives each query's partial for a span of which some query sees something. */
     void (*attend)(const cria_query_block *block, size_t span, void *partials);
     /* Merges each of `partials` into the same one of `totals`. */
     void (*merge)(const cria_layer_layout *layout, size_t n_queries, void *partials, void *totals);
     /* out[i] = x[i] * factor */
     void (*scale)(const float *x, size_t len, float factor, float *out);
+    /* For an indexer, whose block is the heads of one row: gives block B of a span its score in list i, as
+     * out[i * out_stride + B]. Those that are not the row's rivals may get anything. The weights are optional. */
+    void (*score_blocks)(const cria_query_block *block, const cria_selection_settings *settings, const float *weights,
+                         size_t span, float *out, size_t out_stride);
 } cria_attention_kernels;
 
 CRIA_DECLARE_KERNELS(cria_attention_kernels);

@@ -1,9 +1,12 @@
 /* Paged flash attention. The order of every sum is fixed by position: the softmax runs online over the pages of a span,
  * and the spans merge in order. A step with few rows gives each span to a warp of its own and merges them in a second
  * kernel; otherwise a warp walks through its spans. A page or a span that a row cannot see changes none of its bits, so
- * both ways agree, whatever the rows' neighbours. */
+ * both ways agree, whatever the rows' neighbours. A selection hides slots as a mask does, and whole pages where it can.
+ */
 #include "backend/cuda/plugin/pages.cuh"
 #include "backend/cuda/plugin/queue.cuh"
+
+#include <type_traits>
 
 namespace {
 
@@ -17,7 +20,7 @@ struct Range {
 };
 
 __device__ Range visible_to(const Attention &a, const cria_cuda_step &step, int row) {
-    cria_range visible = step.rows[row].visible[a.mask];
+    cria_range visible = step.rows[row].visible[a.settings.mask];
     return {(int)visible.begin, (int)visible.end};
 }
 
@@ -32,8 +35,8 @@ struct Softmax {
     float largest = -1e30F, weight = 0; /* Finite, so that differences are never NaN. */
     float keep, take;
 
-    __device__ void start_with_sink(const Attention &a, int head) {
-        if (a.sinks) largest = a.sinks[head] * LOG2_E, weight = 1;
+    __device__ void start_with_sink(const Attention &a, int row, int head) {
+        if (a.sinks.data) largest = row_of(a.sinks, row)[head] * LOG2_E, weight = 1;
     }
     __device__ void admit(float other_largest, float other_weight) {
         float both = fmaxf(largest, other_largest);
@@ -49,37 +52,97 @@ struct Softmax {
 };
 
 __device__ float *output_of(const Attention &a, int row, int head) {
-    return a.out + ((size_t)row * a.n_heads + head) * a.layer.values.len;
+    return a.out + ((size_t)row * a.settings.n_heads + head) * a.layer.values.len;
 }
 
 __device__ float *partial_of(const Attention &a, const cria_cuda_step &step, int row, int span, int head) {
-    return a.partials + (((size_t)row * step.n_spans + span) * a.n_heads + head) * (a.layer.values.len + 2);
+    return a.partials + (((size_t)row * step.n_spans + span) * a.settings.n_heads + head) * (a.layer.values.len + 2);
 }
+
+/* Bit i says whether the row's selection, if it has one, keeps slot i of a page. */
+__device__ uint64_t kept_slots(const Attention &a, int row, int head, int first_position) {
+    if (!a.selection.data) return ~0ULL;
+    cria_selection_settings s = a.settings.selection;
+    const float *list = row_of(a.selection, row) + head * cria_count_lists(s) / a.settings.n_heads * cria_list_len(s);
+    int first = first_position / s.block_len, end = ceil_div(first_position + PAGE, s.block_len);
+    uint64_t kept = 0, block_bits = s.block_len < PAGE ? (1ULL << s.block_len) - 1 : ~0ULL;
+    for (uint32_t i = cria_list_find(s, list, (float)first); i < cria_list_len(s) && list[i] < end; i++)
+        kept |= block_bits << ((int)list[i] - first) * s.block_len;
+    return kept;
+}
+
+/* Scales and caps a product, and adds the bias. */
+struct Scorer {
+    float scale, cap;
+    const float *bias;
+    int own_slot, bias_len;
+
+    __device__ Scorer(const Attention &a, const cria_cuda_step &step, int row, int head)
+        : scale(a.settings.scale), cap(a.settings.cap), own_slot(step.rows[row].slot),
+          bias_len(a.distance_bias.width / a.settings.n_heads) {
+        bias = row_of(a.distance_bias, row) + head * bias_len;
+    }
+    __device__ float operator()(float product, int position) const {
+        float score = product * scale;
+        if (cap > 0) score = cap * tanhf(score / cap);
+        int distance = own_slot - position;
+        return distance >= 0 && distance < bias_len ? score + bias[distance] : score;
+    }
+};
 
 /* ---- With tensor cores ---- */
 
-/* Eight codes as halves. Word i of `scales` has the two for word i of the result. */
-__device__ uint4 expand_codes(uint2 codes, uint4 scales) {
+/* Eight codes as halves. Word i of `scales` has the two for word i of the result. A byte is its code times UNIT. */
+template <int UNIT> __device__ uint4 expand_codes(uint2 codes, uint4 scales) {
     auto pair = [](uint32_t two_codes, uint32_t two_scales) {
-        return to_halves((int8_t)two_codes * from_half(two_scales),
-                         (int8_t)(two_codes >> 8) * from_half(two_scales >> 16));
+        return to_halves((int8_t)two_codes / UNIT * from_half(two_scales),
+                         (int8_t)(two_codes >> 8) / UNIT * from_half(two_scales >> 16));
     };
     return {pair(codes.x, scales.x), pair(codes.x >> 16, scales.y), pair(codes.y, scales.z),
             pair(codes.y >> 16, scales.w)};
 }
 
-template <bool IS_QUANTISED> __device__ uint4 load_keys(const Plane &keys, int chunk, int n) {
-    int piece = key_piece(chunk, n, this_lane());
-    if (!IS_QUANTISED) return keys.as<uint4>()[piece];
-    uint32_t scale = keys.scales(chunk)[8 * n + this_quad()] * 0x10001U;
-    return expand_codes(keys.as<uint2>()[piece], {scale, scale, scale, scale});
+/* The low or the high half of each byte, in its high half. */
+__device__ uint32_t nibbles(uint32_t word, bool is_high) {
+    return (is_high ? word : word << 4) & 0xF0F0F0F0;
 }
 
-template <bool IS_QUANTISED> __device__ uint4 load_values(const Plane &values, int f, int half) {
-    int piece = value_piece(f, half, this_lane());
-    if (!IS_QUANTISED) return values.as<uint4>()[piece];
-    auto *scales = reinterpret_cast<const uint32_t *>(values.scales(8 * f / CHUNK) + 32 * half) + lane_in_quad();
-    return expand_codes(values.as<uint2>()[piece], {scales[0], scales[4], scales[8], scales[12]});
+template <cria_type TYPE> using Tag = std::integral_constant<cria_type, TYPE>;
+
+/* Calls use(Tag<type>()). */
+template <bool IS_PLAIN, class Use> __device__ void with_cache_type(cria_type type, Use use) {
+    if (type == CRIA_TYPE_Q8_0) return use(Tag<CRIA_TYPE_Q8_0>());
+    if (!IS_PLAIN && type == CRIA_TYPE_Q4_0) return use(Tag<CRIA_TYPE_Q4_0>());
+    use(Tag<CRIA_TYPE_F16>());
+}
+
+template <cria_type TYPE> __device__ uint4 load_keys(Tag<TYPE>, const Keys &keys, int chunk, int n) {
+    int piece = key_piece(chunk, n, this_lane());
+    if (TYPE == CRIA_TYPE_F16) return keys.as<uint4>()[piece];
+    uint32_t scale = keys.scales(chunk)[8 * n + this_quad()] * 0x10001U;
+    if (TYPE == CRIA_TYPE_Q8_0) return expand_codes<1>(keys.as<uint2>()[piece], {scale, scale, scale, scale});
+    uint32_t pairs = keys.as<uint32_t>()[piece];
+    return expand_codes<16>({nibbles(pairs, false), nibbles(pairs, true)}, {scale, scale, scale, scale});
+}
+
+template <cria_type TYPE> __device__ uint4 load_values(Tag<TYPE>, const Values &values, int f, int half) {
+    int piece = value_piece(TYPE == CRIA_TYPE_Q4_0 ? f / 2 : f, half, this_lane());
+    if (TYPE == CRIA_TYPE_F16) return values.as<uint4>()[piece];
+    auto *words = reinterpret_cast<const uint32_t *>(values.scales(8 * f / CHUNK) + 32 * half) + lane_in_quad();
+    uint4 scales = {words[0], words[4], words[8], words[12]};
+    uint2 codes = values.as<uint2>()[piece];
+    if (TYPE == CRIA_TYPE_Q8_0) return expand_codes<1>(codes, scales);
+    return expand_codes<16>({nibbles(codes.x, f % 2), nibbles(codes.y, f % 2)}, scales);
+}
+
+/* From 8 features by 16 slots as values are kept, to each 8 slots by those features. A product with the identity does
+ * it, and exactly, since values are finite. */
+__device__ uint2 turn(uint2 values) {
+    constexpr uint32_t HALF_ONE = 0x3C00;
+    uint32_t diagonal = this_quad() / 2 == lane_in_quad() ? HALF_ONE << this_quad() % 2 * 16 : 0;
+    float turned[4] = {};
+    multiply_16_halves(turned, {diagonal, 0, 0, diagonal}, values);
+    return {to_halves(turned[0], turned[1]), to_halves(turned[2], turned[3])};
 }
 
 /* Those past the run's last repeat its row. */
@@ -88,31 +151,65 @@ struct Query {
     Range visible;
 
     __device__ uint4 load(const Attention &a, int chunk) const {
-        size_t chunks_before = ((size_t)row * a.n_heads + head) * a.layer.keys.n_chunks + chunk;
+        size_t chunks_before = ((size_t)row * a.settings.n_heads + head) * a.layer.keys.n_chunks + chunk;
         return static_cast<const uint4 *>(a.queries)[4 * chunks_before + lane_in_quad()];
+    }
+
+    /* The lane's two of features 8f to 8f + 7. */
+    __device__ uint32_t load_latent(const Attention &a, int f) const {
+        size_t chunks_before = ((size_t)row * a.settings.n_heads + head) * a.layer.values.n_chunks;
+        return static_cast<const uint32_t *>(a.latent_queries)[16 * chunks_before + 4 * f + lane_in_quad()];
     }
 };
 
-/* A warp's 16 queries within one span. A lane has queries g and g + 8, as index 0 and 1. */
-struct SpanSums {
+/* A warp's 16 queries within one span. A lane has queries g and g + 8, as index 0 and 1. Most models need only the
+ * plain kind, which leaves out the code for latents, caps, biases, selections and Q4_0. */
+template <bool IS_PLAIN> struct SpanSums {
     Softmax softmax[2];                   /* Each lane of a quad has its own part of the weight. */
     float sums[4 * SLICE_CHUNKS][4] = {}; /* For each 8 features. */
     float scores[PAGE / 8][4];
     uint32_t weights[2][PAGE / 8]; /* Pairs of halves. */
 
-    template <bool IS_QUANTISED>
-    __device__ void score(const Attention &of, const Query (&queries)[2], const Plane &keys) {
+    template <class Type>
+    __device__ void score(Type type, const Attention &of, const Query (&queries)[2], const Keys &keys) {
         UNROLLED (n, PAGE / 8)
             UNROLLED (j, 4) scores[n][j] = 0;
 #pragma unroll 1 /* Or the registers run out. */
         for (int chunk = 0; chunk < keys.n_chunks; chunk++) {
-            uint4 a = queries[0].load(of, chunk), b = queries[1].load(of, chunk);
+            uint4 a = {}, b = {};
+            if (IS_PLAIN || of.queries) a = queries[0].load(of, chunk), b = queries[1].load(of, chunk);
             uint4 k[PAGE / 8];
-            UNROLLED (n, PAGE / 8) k[n] = load_keys<IS_QUANTISED>(keys, chunk, n);
+            UNROLLED (n, PAGE / 8) k[n] = load_keys(type, keys, chunk, n);
             UNROLLED (n, PAGE / 8) {
                 multiply_16_halves(scores[n], {a.x, b.x, a.y, b.y}, {k[n].x, k[n].y});
                 multiply_16_halves(scores[n], {a.z, b.z, a.w, b.w}, {k[n].z, k[n].w});
             }
+        }
+    }
+
+    template <class Type>
+    __device__ void add_latent_scores(Type type, const Attention &of, const Query (&queries)[2], const Values &values) {
+#pragma unroll 1
+        for (int f = 0; f < 4 * values.n_chunks; f += 2) {
+            uint4 q = {queries[0].load_latent(of, f), queries[1].load_latent(of, f), queries[0].load_latent(of, f + 1),
+                       queries[1].load_latent(of, f + 1)};
+            UNROLLED (half, 2) {
+                uint4 a = load_values(type, values, f, half), b = load_values(type, values, f + 1, half);
+                UNROLLED (i, 2) {
+                    uint2 first = turn(i ? uint2{a.z, a.w} : uint2{a.x, a.y});
+                    uint2 second = turn(i ? uint2{b.z, b.w} : uint2{b.x, b.y});
+                    multiply_16_halves(scores[4 * half + 2 * i], q, {first.x, second.x});
+                    multiply_16_halves(scores[4 * half + 2 * i + 1], q, {first.y, second.y});
+                }
+            }
+        }
+    }
+
+    __device__ void finish_scores(int i, Scorer scorer, int first_position, uint64_t kept) {
+        UNROLLED (j, PAGE / 4) {
+            int slot = j / 2 * 8 + 2 * lane_in_quad() + j % 2;
+            float &score = scores[j / 2][2 * i + j % 2];
+            score = kept >> slot & 1 ? scorer(score, first_position + slot) : -INFINITY;
         }
     }
 
@@ -135,11 +232,11 @@ struct SpanSums {
             UNROLLED (j, 2) sums[f][2 * i + j] *= softmax[i].keep;
     }
 
-    template <bool IS_QUANTISED> __device__ void add_values(const Plane &values, int first_chunk) {
+    template <class Type> __device__ void add_values(Type type, const Values &values, int first_chunk) {
         UNROLLED (chunk, SLICE_CHUNKS) {
             if (first_chunk + chunk >= values.n_chunks) break;
             uint4 v[8];
-            UNROLLED (i, 8) v[i] = load_values<IS_QUANTISED>(values, 4 * (first_chunk + chunk) + i / 2, i % 2);
+            UNROLLED (i, 8) v[i] = load_values(type, values, 4 * (first_chunk + chunk) + i / 2, i % 2);
             UNROLLED (i, 8) {
                 const uint32_t *a = weights[0] + i % 2 * 4, *b = weights[1] + i % 2 * 4;
                 multiply_16_halves(sums[4 * chunk + i / 2], {a[0], b[0], a[1], b[1]}, {v[i].x, v[i].y});
@@ -148,15 +245,23 @@ struct SpanSums {
         }
     }
 
-    __device__ void visit(const Attention &a, const Query (&queries)[2], int first_position, uint32_t page, int head,
-                          int first_chunk) {
-        Plane keys(a.layer, a.layer.keys, page, head), values(a.layer, a.layer.values, page, head);
-        keys.type == CRIA_TYPE_Q8_0 ? score<true>(a, queries, keys) : score<false>(a, queries, keys);
+    __device__ void visit(const Attention &a, const cria_cuda_step &step, const Query (&queries)[2], int first_position,
+                          uint32_t page, int head, int first_chunk) {
+        uint64_t kept[2];
+        UNROLLED (i, 2) kept[i] = IS_PLAIN ? ~0ULL : kept_slots(a, queries[i].row, queries[i].head, first_position);
+        if (!IS_PLAIN && a.selection.data && !reduce_lanes((int)(kept[0] || kept[1]), Largest())) return;
+        Keys keys(a.layer, page, head);
+        Values values(a.layer, page, head);
+        with_cache_type<IS_PLAIN>(keys.type, [&](auto type) { score(type, a, queries, keys); });
+        if (!IS_PLAIN && a.latent_queries)
+            with_cache_type<IS_PLAIN>(values.type, [&](auto type) { add_latent_scores(type, a, queries, values); });
         UNROLLED (i, 2) {
+            if (!IS_PLAIN) finish_scores(i, Scorer(a, step, queries[i].row, queries[i].head), first_position, kept[i]);
             Range visible = queries[i].visible;
-            weigh(i, {visible.begin - first_position, visible.end - first_position}, a.scale * LOG2_E);
+            weigh(i, {visible.begin - first_position, visible.end - first_position},
+                  IS_PLAIN ? a.settings.scale * LOG2_E : LOG2_E);
         }
-        values.type == CRIA_TYPE_Q8_0 ? add_values<true>(values, first_chunk) : add_values<false>(values, first_chunk);
+        with_cache_type<IS_PLAIN>(values.type, [&](auto type) { add_values(type, values, first_chunk); });
     }
 
     /* Calls use(place, sum) for the lane's features of query i, whose places are in `head`. */
@@ -171,10 +276,11 @@ struct SpanSums {
 
 /* Grid (tiles of queries times n_splits, cache heads times slices, run). A run's queries for one cache head are
  * numbered by row and then by head. n_splits is 1 for a walk, during which the output holds the sums so far. */
+template <bool IS_PLAIN>
 __global__ void __launch_bounds__(MAX_WARPS *WARP)
     attend(const __grid_constant__ Attention a, const __grid_constant__ cria_cuda_step step, int n_rows, int n_splits) {
     const cria_run &run = step.runs[blockIdx.z];
-    int group = a.n_heads / a.layer.n_heads, n_queries = run.n_rows * group, d_value = a.layer.values.len;
+    int group = a.settings.n_heads / a.layer.n_heads, n_queries = run.n_rows * group, d_value = a.layer.values.len;
     int first_query = (blockIdx.x / n_splits * count_warps() + this_warp()) * TILE_QUERIES;
     if ((int)run.first_row >= n_rows || first_query >= n_queries) return;
     int cache_head = blockIdx.y % a.layer.n_heads, first_chunk = blockIdx.y / a.layer.n_heads * SLICE_CHUNKS;
@@ -186,7 +292,7 @@ __global__ void __launch_bounds__(MAX_WARPS *WARP)
         int index = first_query + this_quad() + 8 * i, row = row_of_query(index);
         int head = cache_head * group + index % group;
         queries[i] = {row, head, visible_to(a, step, row)};
-        totals[i].start_with_sink(a, head);
+        totals[i].start_with_sink(a, row, head);
     }
     Range visible = {visible_to(a, step, row_of_query(first_query)).begin,
                      visible_to(a, step, row_of_query(first_query + TILE_QUERIES - 1)).end};
@@ -195,10 +301,10 @@ __global__ void __launch_bounds__(MAX_WARPS *WARP)
     if (n_splits > 1) spans = {max(spans.begin, split), min(spans.end, split + 1)};
 
     for (int span = spans.begin; span < spans.end; span++) {
-        SpanSums s;
+        SpanSums<IS_PLAIN> s;
         int begin = max(visible.begin, span * SPAN), end = min(visible.end, (span + 1) * SPAN);
         for (int at = begin; at < end; at += PAGE - at % PAGE)
-            s.visit(a, queries, at - at % PAGE, run.pages[a.layer.pool][at / PAGE], cache_head, first_chunk);
+            s.visit(a, step, queries, at - at % PAGE, run.pages[a.layer.pool][at / PAGE], cache_head, first_chunk);
         UNROLLED (i, 2) {
             float largest = s.softmax[i].largest, weight = reduce_lanes<4>(s.softmax[i].weight, Sum());
             if (first_query + this_quad() + 8 * i >= n_queries) continue;
@@ -224,7 +330,7 @@ __global__ void merge_spans(const __grid_constant__ Attention a, const __grid_co
     Range spans = spans_of(visible_to(a, step, row));
     for (int feature = threadIdx.x; feature < d_value; feature += blockDim.x) {
         Softmax total;
-        total.start_with_sink(a, head);
+        total.start_with_sink(a, row, head);
         float sum = 0;
 #pragma unroll 8
         for (int span = spans.begin; span < spans.end; span++) {
@@ -244,24 +350,33 @@ struct PageWeights {
 
 /* Grid (row, head), of one warp. */
 __global__ void attend_in_floats(const __grid_constant__ Attention a, const __grid_constant__ cria_cuda_step step) {
-    int row = blockIdx.x, head = blockIdx.y, cache_head = head / (a.n_heads / a.layer.n_heads);
+    int row = blockIdx.x, head = blockIdx.y, cache_head = head / (a.settings.n_heads / a.layer.n_heads);
     int d_key = a.layer.keys.len, d_value = a.layer.values.len;
     const cria_run &run = step.runs[step.rows[row].run];
-    const float *query = static_cast<const float *>(a.queries) + ((size_t)row * a.n_heads + head) * d_key;
+    size_t heads_before = (size_t)row * a.settings.n_heads + head;
+    const float *queries = static_cast<const float *>(a.queries),
+                *latent = static_cast<const float *>(a.latent_queries);
+    Scorer scorer(a, step, row, head);
     float *out = output_of(a, row, head), *weights = shared<PageWeights>().of;
     Range visible = visible_to(a, step, row);
     Softmax total;
-    total.start_with_sink(a, head);
+    total.start_with_sink(a, row, head);
     for (int i = this_lane(); i < d_value; i += WARP) out[i] = 0;
     for (int at = visible.begin; at < visible.end; at += PAGE - at % PAGE) {
+        int first_position = at - at % PAGE;
         uint32_t page = run.pages[a.layer.pool][at / PAGE];
-        Plane keys(a.layer, a.layer.keys, page, cache_head), values(a.layer, a.layer.values, page, cache_head);
+        Keys keys(a.layer, page, cache_head);
+        Values values(a.layer, page, cache_head);
+        uint64_t kept = kept_slots(a, row, head, first_position);
         Range slots = {at % PAGE, min(PAGE, at % PAGE + visible.end - at)};
         float largest = Softmax().largest, weight = 0;
         for (int slot = slots.begin + this_lane(); slot < slots.end; slot += WARP) {
-            float dot = 0;
-            for (int i = 0; i < d_key; i++) dot = fmaf(query[i], keys.read(key_index(slot, i), slot, i), dot);
-            largest = fmaxf(largest, weights[slot] = dot * a.scale * LOG2_E);
+            float dot = queries ? 0 : keys.read(slot, 0); /* Zero, or a fault. */
+            for (int i = 0; i < d_key; i++) dot = fmaf(queries[heads_before * d_key + i], keys.read(slot, i), dot);
+            for (int i = 0; latent && i < d_value; i++)
+                dot = fmaf(latent[heads_before * d_value + i], values.read(slot, i), dot);
+            weights[slot] = kept >> slot & 1 ? scorer(dot, first_position + slot) * LOG2_E : -INFINITY;
+            largest = fmaxf(largest, weights[slot]);
         }
         largest = reduce_lanes(largest, Largest());
         for (int slot = slots.begin + this_lane(); slot < slots.end; slot += WARP)
@@ -270,8 +385,7 @@ __global__ void attend_in_floats(const __grid_constant__ Attention a, const __gr
         __syncthreads();
         for (int i = this_lane(); i < d_value; i += WARP) {
             float sum = 0;
-            for (int slot = slots.begin; slot < slots.end; slot++)
-                sum = fmaf(weights[slot], values.read(value_index(slot, i), slot, i), sum);
+            for (int slot = slots.begin; slot < slots.end; slot++) sum = fmaf(weights[slot], values.read(slot, i), sum);
             out[i] = total.mix(out[i], sum);
         }
         __syncthreads();
@@ -279,18 +393,23 @@ __global__ void attend_in_floats(const __grid_constant__ Attention a, const __gr
     for (int i = this_lane(); i < d_value; i += WARP) out[i] = total.finish(out[i]);
 }
 
+bool is_plain(const Attention &a) {
+    return !a.latent_queries && !a.distance_bias.data && !a.selection.data && a.settings.cap == 0 &&
+           a.layer.keys.type != CRIA_TYPE_Q4_0 && a.layer.values.type != CRIA_TYPE_Q4_0;
+}
+
 } // namespace
 
 void run_attention(const Launcher &launch, const cria_cuda_attention &a) {
     const cria_cuda_step &step = launch.step;
-    dim3 each_head(launch.n_rows, a.n_heads);
+    dim3 each_head(launch.n_rows, a.settings.n_heads);
     if (a.form == CRIA_CUDA_AS_IT_IS) return launch(attend_in_floats, each_head, WARP, sizeof(PageWeights), a, step);
 
     bool may_split = launch.n_rows <= CRIA_CUDA_MAX_SPLIT_ROWS && launch.n_rows * step.n_spans <= a.max_partials;
     int n_splits = may_split ? step.n_spans : 1;
-    int n_tiles = ceil_div(step.longest_run * (a.n_heads / a.layer.n_heads), TILE_QUERIES);
+    int n_tiles = ceil_div(step.longest_run * (a.settings.n_heads / a.layer.n_heads), TILE_QUERIES);
     int n_warps = min(n_tiles, MAX_WARPS), n_slices = ceil_div(a.layer.values.n_chunks, SLICE_CHUNKS);
     dim3 grid(ceil_div(n_tiles, n_warps) * n_splits, a.layer.n_heads * n_slices, step.n_runs);
-    launch(attend, grid, n_warps * WARP, 0, a, step, launch.n_rows, n_splits);
+    launch(is_plain(a) ? attend<true> : attend<false>, grid, n_warps * WARP, 0, a, step, launch.n_rows, n_splits);
     if (n_splits > 1) launch(merge_spans, each_head, min(a.layer.values.n_chunks, MAX_WARPS) * WARP, 0, a, step);
 }

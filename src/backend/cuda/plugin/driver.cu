@@ -127,6 +127,7 @@ void launch_call(const Launcher &launch, const cria_cuda_call &call) {
     case CRIA_CUDA_ROUTING: return run_routing(launch, call.routing);
     case CRIA_CUDA_PRODUCT: return run_product(launch, call.product);
     case CRIA_CUDA_ATTENTION: return run_attention(launch, call.attention);
+    case CRIA_CUDA_SELECTION: return run_selection(launch, call.selection);
     case CRIA_CUDA_RECURRENCE: return run_recurrence(launch, call.recurrence);
     case CRIA_CUDA_SAMPLING: return run_sampling(launch, call.sampling);
     }

@@ -206,7 +206,8 @@ dim3 grid_for(const Product &p, int n_rows, int tile_rows, int tile_outputs) {
     for (int m = 0; m < p.n_matrices; m++) n_parts += ceil_div(p.matrices[m].n_outputs, tile_outputs);
     if (!p.routing.groups) return dim3(ceil_div(n_rows, tile_rows), n_parts);
     int n_groups = cria_cuda_most_groups(n_rows * p.routing.k, p.routing.n_experts);
-    return dim3(ceil_div(min(n_rows, (int)CRIA_CUDA_GROUP_LEN), tile_rows), n_parts, n_groups);
+    int most_per_expert = n_rows * ceil_div(p.routing.k, p.routing.n_experts); /* All heads may share one matrix. */
+    return dim3(ceil_div(min(most_per_expert, (int)CRIA_CUDA_GROUP_LEN), tile_rows), n_parts, n_groups);
 }
 
 template <class Type> void multiply(const Launcher &launch, const Product &p, Type *) {

@@ -44,6 +44,7 @@ void run_gather(const Launcher &launch, const cria_cuda_gather &gather);
 void run_routing(const Launcher &launch, const cria_cuda_routing &routing);
 void run_product(const Launcher &launch, const cria_cuda_product &product);
 void run_attention(const Launcher &launch, const cria_cuda_attention &attention);
+void run_selection(const Launcher &launch, const cria_cuda_selection &selection);
 void run_recurrence(const Launcher &launch, const cria_cuda_recurrence &recurrence);
 void run_sampling(const Launcher &launch, const cria_cuda_sampling &sampling);
 

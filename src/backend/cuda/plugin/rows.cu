@@ -219,27 +219,9 @@ __device__ void spread(const Call &c) {
     for (int i = threadIdx.x; i < c.op.x.width; i += blockDim.x) c.out[targets[i]] = c.x[i];
 }
 
-/* A warp for each head. */
-__device__ void store_in_cache(const Call &c) {
-    const cria_cuda_layer &layer = c.op.layer;
-    const cria_row &row = c.step.rows[c.row];
-    uint32_t page = c.step.runs[row.run].pages[layer.pool][row.slot / PAGE];
-    int slot = row.slot % PAGE;
-    float limit = layer.values.type == CRIA_TYPE_F32 ? FLT_MAX : 65000; /* Q8_0 can round a number up. */
-    for (int head = this_warp(); head < layer.n_heads; head += count_warps()) {
-        Plane keys(layer, layer.keys, page, head), values(layer, layer.values, page, head);
-        int is_faulty = 0;
-        for (int chunk = 0, i = this_lane(); chunk < values.n_chunks; chunk++, i += CHUNK) {
-            float value = i < layer.values.len ? c.y[head * layer.values.len + i] : 0;
-            if (!(fabsf(value) <= limit)) is_faulty = 1, value = 0;
-            values.write(value_index(slot, i), slot, chunk, value);
-        }
-        is_faulty = reduce_lanes(is_faulty, Largest());
-        for (int chunk = 0, i = this_lane(); chunk < keys.n_chunks; chunk++, i += CHUNK) {
-            float key = i < layer.keys.len ? c.x[head * layer.keys.len + i] : 0;
-            keys.write(key_index(slot, i), slot, chunk, is_faulty ? NAN : key);
-        }
-    }
+__device__ void number_heads(const Call &c) {
+    for (int head = threadIdx.x; head < c.width; head += blockDim.x)
+        reinterpret_cast<uint32_t *>(c.out)[head] = c.op.node.n_matrices > 1 ? head : 0;
 }
 
 /* ---- Conversions. A warp takes a block, of which the first `len` numbers exist. ---- */
@@ -335,7 +317,8 @@ __device__ void compute(const Call &c) {
     case CRIA_OP_SLICE: return slice(c);
     case CRIA_OP_REPEAT: return repeat(c);
     case CRIA_OP_SPREAD: return spread(c);
-    case CRIA_OP_CACHE_STORE: return store_in_cache(c);
+    case CRIA_OP_CACHE_STORE: return store_in_cache(c.op.layer, c.step, c.step.rows[c.row], x, y);
+    case CRIA_OP_HEAD_NUMBERS: return number_heads(c);
     default: return;
     }
 }
