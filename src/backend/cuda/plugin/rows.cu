@@ -147,7 +147,8 @@ __device__ void best_groups(const Call &c) {
         int n_better = 0;
         for (int other = this_lane() * len; other < c.width; other += WARP * len) n_better += rank(other) > own;
         bool is_kept = reduce_lanes(n_better, Sum()) < (int)c.op.node.groups.n_kept;
-        for (int i = first + this_lane(); i < first + len; i += WARP) c.out[i] = is_kept ? c.x[i] : CRIA_ABSENT_LOGIT;
+        for (int i = first + this_lane(); i < first + len; i += WARP)
+            c.out[i] = is_kept || isnan(c.x[i]) ? c.x[i] : CRIA_ABSENT_LOGIT;
     }
 }
 
