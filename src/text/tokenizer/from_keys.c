@@ -81,9 +81,24 @@ static void put_metaspace(builder *b, const char *scheme, bool split) {
 
 /* ---- One function for each value of tokenizer.ggml.model ---- */
 
+static void put_bpe_with_bytes(builder *b, bool by_score) {
+    put(b, "model", "{ss sb sb sb si}", "type", "BPE", "by_score", by_score, "byte_fallback", true, "fuse_unk", true,
+        "unk_id", special(b, CRIA_SPECIAL_UNKNOWN));
+}
+
+/* Gemma's kind of tokenizer, which converters file under byte-level BPE since it has merges. */
+static bool describe_merges_of_characters(builder *b, cria_str name) {
+    bool cuts_words = cria_str_is(name, "mmbert");
+    if (!cuts_words && !cria_str_is_among(name, "gemma4 granite-embed-multi-311m sarvam-moe")) return false;
+    put_metaspace(b, cuts_words ? "always" : "never", cuts_words);
+    put_bpe_with_bytes(b, false);
+    put_stored_frames(b, flag(b, "tokenizer.ggml.add_bos_token", false), false);
+    return true;
+}
+
 static void describe_gpt2(builder *b) {
     cria_str name = text(b, "tokenizer.ggml.pre");
-    if (b->status != CRIA_OK) return;
+    if (b->status != CRIA_OK || describe_merges_of_characters(b, name)) return;
     if (name.len == 0)
         cria_log(CRIA_LOG_WARNING,
                  "the file names no pre-tokenizer, so text may be cut unlike in training; convert the model again");
@@ -96,27 +111,28 @@ static void describe_gpt2(builder *b) {
         return;
     }
     if (preset->composes) put(b, "normalizer", "{ss}", "type", "NFC");
-    for (const char *const *pattern = preset->patterns; *pattern; pattern++)
-        put(b, "pre_tokenizer", "{ss s{ss}}", "type", "Split", "pattern", "Regex", *pattern);
+    for (size_t i = 0; preset->patterns[i]; i++)
+        put(b, "pre_tokenizer", "{ss s{ss} ss}", "type", "Split", "pattern", "Regex", preset->patterns[i], "behavior",
+            cria_preset_behavior(preset, i));
     put(b, "pre_tokenizer", "{ss sb}", "type", "ByteLevel", "use_regex", false);
     put(b, "model", "{ss sb}", "type", "BPE", "ignore_merges", preset->ignores_merges);
     put_stored_frames(b, flag(b, "tokenizer.ggml.add_bos_token", preset->adds_bos), false);
 }
 
-static void put_bpe_with_bytes(builder *b, bool by_score, bool adds_space) {
+static void put_space_prefix(builder *b, bool adds_space) {
     put_metaspace(b, flag(b, "tokenizer.ggml.add_space_prefix", adds_space) ? "sentencepiece" : "never", false);
-    put(b, "model", "{ss sb sb sb si}", "type", "BPE", "by_score", by_score, "byte_fallback", true, "fuse_unk", true,
-        "unk_id", special(b, CRIA_SPECIAL_UNKNOWN));
 }
 
 static void describe_llama(builder *b) {
     put_default_ids(b, 1, 2, 0, -1);
-    put_bpe_with_bytes(b, true, true);
+    put_space_prefix(b, true);
+    put_bpe_with_bytes(b, true);
     put_stored_frames(b, flag(b, "tokenizer.ggml.add_bos_token", true), false);
 }
 
 static void describe_gemma4(builder *b) {
-    put_bpe_with_bytes(b, false, false);
+    put_space_prefix(b, false);
+    put_bpe_with_bytes(b, false);
     put_stored_frames(b, true, false); /* The model needs BOS, and its first files deny it. */
 }
 
@@ -183,13 +199,37 @@ static cria_status parse_stored(cria_str stored, json_t **out, cria_error *err) 
     return cria_fail(err, CRIA_ERR_UNSUPPORTED, CRIA_KEY_PIPELINE " has version %lld; update cria", (long long)version);
 }
 
+/* A stored pipeline agrees with GGUF's flag for a frame's first or last token, unless that has been overridden. */
+static void follow_flag(builder *b, const char *key, cria_special role, bool is_last) {
+    json_t *frames[] = {json_object_get(b->pipeline, "single"), json_object_get(b->pipeline, "pair")};
+    bool is_there = json_is_integer(json_array_get(frames[0], is_last ? json_array_size(frames[0]) - 1 : 0));
+    if (flag(b, key, is_there) == is_there) return;
+    int id = special(b, role);
+    for (size_t i = 0; i < CRIA_COUNT(frames) && json_array_size(frames[i]); i++) {
+        size_t len = json_array_size(frames[i]), edge = is_last ? len - 1 : 0;
+        if (is_there && json_is_integer(json_array_get(frames[i], edge))) json_array_remove(frames[i], edge);
+        if (!is_there && id >= 0 && json_array_insert_new(frames[i], is_last ? len : 0, json_integer(id)) != 0)
+            b->status = cria_no_memory(b->err);
+    }
+}
+
+static cria_status read_stored(builder *b, cria_str stored, json_t **out) {
+    CRIA_TRY(parse_stored(stored, out, b->err));
+    b->pipeline = *out;
+    /* GGUF takes WordPiece's frames for granted, whatever the flags. */
+    if (cria_field_is(json_object_get(b->pipeline, "model"), "type", "WordPiece")) return CRIA_OK;
+    follow_flag(b, "tokenizer.ggml.add_bos_token", CRIA_SPECIAL_BOS, false);
+    follow_flag(b, "tokenizer.ggml.add_eos_token", CRIA_SPECIAL_EOS, true);
+    return b->status;
+}
+
 cria_status cria_pipeline_from_keys(const cria_metadata *metadata, cria_stored_vocab vocab, json_t **out,
                                     cria_error *err) {
     builder b = {metadata, vocab, NULL, CRIA_OK, err};
     cria_str stored = text(&b, CRIA_KEY_PIPELINE), name = text(&b, "tokenizer.ggml.model");
     *out = NULL;
     CRIA_TRY(b.status);
-    if (stored.len) return parse_stored(stored, out, err);
+    if (stored.len) return read_stored(&b, stored, out);
     for (size_t i = 0; i < CRIA_COUNT(models); i++) {
         if (!cria_str_is(name, models[i].name)) continue;
         *out = b.pipeline =

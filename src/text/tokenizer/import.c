@@ -29,7 +29,7 @@ static const char *gguf_model_name(const cria_import *import) {
 static cria_str gguf_pre_name(const cria_import *import, const char *model_name) {
     if (strcmp(model_name, "gpt2") != 0) return cria_str_of(strcmp(model_name, "gemma4") == 0 ? "gemma4" : "default");
     bool is_byte_level = cria_pipeline_spelling(import->pipeline) == CRIA_SPELLING_BYTE_LEVEL;
-    cria_str name = cria_preset_recognise(import->pipeline);
+    cria_str name = cria_preset_recognise(import->pipeline, cria_field_str(import->config, "model_type"));
     /* llama.cpp refuses a name that it does not know, which is better than other ids. */
     return is_byte_level && name.len ? name : cria_str_of("cria");
 }

@@ -49,6 +49,21 @@ static void find_specials(const cria_import *import, cria_token *specials) {
     specials[CRIA_SPECIAL_MASK] = named_token(import, "mask_token");
 }
 
+/* llama.cpp has no list of the tokens that end a turn. Where it would know none of them by its spelling, as with GLM's
+ * <|user|> and <|observation|>, two can go under GGUF's keys. */
+static void name_turn_ends(const cria_import *import, cria_token *specials) {
+    const json_t *listed = setting(import, "eos_token_id");
+    cria_token ends[2] = {CRIA_NO_TOKEN, CRIA_NO_TOKEN};
+    for (size_t i = 0, n_found = 0; i < json_array_size(listed); i++) {
+        cria_token token = cria_json_token(json_array_get(listed, i), import->n_vocab);
+        if (token == CRIA_NO_TOKEN || token == specials[CRIA_SPECIAL_EOS]) continue;
+        if (cria_spells_end_of_turn(import->spellings[token])) return;
+        if (n_found < CRIA_COUNT(ends)) ends[n_found++] = token;
+    }
+    specials[CRIA_SPECIAL_EOT] = ends[0];
+    specials[CRIA_SPECIAL_EOM] = ends[1];
+}
+
 /* A setting that is one id or a list of them. Ids outside the vocabulary are dropped. */
 static cria_status write_id_list(cria_import *import, const char *name, bool accepts_one, const char *key) {
     const json_t *listed = setting(import, name);
@@ -152,6 +167,7 @@ cria_status cria_import_roles(cria_import *import) {
     if (unknown != CRIA_NO_TOKEN) CRIA_TRY(cria_import_set(import, import->model, "unk_id", json_integer(unknown)));
     CRIA_TRY(put_frames(import, specials));
     write_frame_flags(import, specials);
+    name_turn_ends(import, specials);
     for (cria_special role = 0; role < CRIA_COUNT(specials); role++)
         if (specials[role] != CRIA_NO_TOKEN)
             cria_metadata_set_u32(import->metadata, cria_special_key(role), specials[role]);

@@ -5,6 +5,7 @@
 
 /* Published patterns backtrack a few times over a run, so a match may cost this much; exponential ones are stopped. */
 enum { BASE_MATCH_STEPS = 10000000, MATCH_STEPS_PER_BYTE = 32 };
+enum { MAX_MATCH_KIB = 256 << 10 };
 
 static void *allocate(size_t size_bytes, void *user) {
     (void)user;
@@ -50,6 +51,11 @@ static const char *members_of(char letter) {
     return NULL;
 }
 
+/* From 10.40 on, PCRE2 counts the punctuation that these scripts share as theirs. */
+static bool is_widened_script(cria_str name) {
+    return PCRE2_MINOR >= 40 && cria_str_is_among(name, "Han Hiragana Katakana Hangul Bopomofo");
+}
+
 /* Returns how many bytes of `rest`, which starts with a backslash, it used. */
 static size_t translate_escape(cria_str rest, bool in_class, cria_buffer *out) {
     char letter = rest.data[1];
@@ -65,7 +71,10 @@ static size_t translate_escape(cria_str rest, bool in_class, cria_buffer *out) {
     const char *brace =
         rest.len > 2 && rest.data[2] == '{' && strchr("pPx", letter) ? memchr(rest.data, '}', rest.len) : NULL;
     size_t len = brace ? (size_t)(brace + 1 - rest.data) : 2;
-    cria_buffer_append(out, cria_str_slice(rest, 0, len));
+    if (brace && is_widened_script(cria_str_slice(rest, 3, len - 1)))
+        cria_buffer_printf(out, "\\%c{sc:%.*s", letter, (int)len - 3, rest.data + 3);
+    else
+        cria_buffer_append(out, cria_str_slice(rest, 0, len));
     return len;
 }
 
@@ -77,9 +86,32 @@ static const char *misread_syntax(cria_str rest, bool in_class) {
     return NULL;
 }
 
-static cria_status translate(cria_str regex, cria_buffer *out, cria_error *err) {
-    size_t class_depth = 0;
+/* The two parts of the class [ALL&&[^EXCEPT]], if `rest` starts with one. Returns its length, or 0. */
+static size_t find_difference(cria_str rest, cria_str *all, cria_str *except) {
+    static const cria_str sign = CRIA_STR("&&[^");
+    if (rest.data[0] != '[' || cria_str_starts_with(rest, cria_str_of("[^"))) return 0;
+    size_t end = cria_min(cria_str_find(rest, cria_str_of("]")), rest.len);
+    size_t middle = cria_str_find(cria_str_slice(rest, 0, end), sign);
+    if (middle == SIZE_MAX || !cria_str_starts_with(cria_str_slice(rest, end, rest.len), cria_str_of("]]"))) return 0;
+    *all = cria_str_slice(rest, 1, middle);
+    *except = cria_str_slice(rest, middle + sign.len, end);
+    return end + 2;
+}
+
+/* `class_depth` is 1 for the members of a class, and otherwise 0. */
+static cria_status translate(cria_str regex, size_t class_depth, cria_buffer *out, cria_error *err) {
     for (cria_str rest = regex; rest.len;) {
+        cria_str all, except;
+        size_t difference_len = class_depth ? 0 : find_difference(rest, &all, &except);
+        if (difference_len) {
+            cria_buffer_append(out, cria_str_of("(?:(?!["));
+            CRIA_TRY(translate(except, 1, out, err));
+            cria_buffer_append(out, cria_str_of("])["));
+            CRIA_TRY(translate(all, 1, out, err));
+            cria_buffer_append(out, cria_str_of("])"));
+            rest = cria_str_slice(rest, difference_len, rest.len);
+            continue;
+        }
         const char *misread = misread_syntax(rest, class_depth);
         if (misread)
             return cria_fail(err, CRIA_ERR_UNSUPPORTED, "\"%s\" is not supported in the pattern \"%.*s\"", misread,
@@ -97,9 +129,16 @@ static cria_status translate(cria_str regex, cria_buffer *out, cria_error *err) 
     return out->failed ? cria_no_memory(err) : CRIA_OK;
 }
 
+/* Some published patterns scan a whole run from each of its characters. These find the same in linear time. */
+static cria_str quickened(cria_str regex) {
+    if (cria_str_is(regex, CRIA_AYA_DIGITS_PATTERN))
+        return cria_str_of("\\G(?<=\\d)\\d{3}|\\d{1,3}(?=(?:\\d{3})*+(?!\\w))|\\d+(*SKIP)(*FAIL)");
+    return cria_str_is(regex, "\\s+$") ? cria_str_of("(?:\\G|(?<!\\s))\\s+$") : regex;
+}
+
 cria_status cria_pattern_init_regex(cria_pattern *pattern, cria_str regex, cria_error *err) {
     cria_buffer translated = {0};
-    cria_status status = translate(regex, &translated, err);
+    cria_status status = translate(quickened(regex), 0, &translated, err);
     uint32_t options = PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C;
     if (status == CRIA_OK) status = compile(pattern, cria_buffer_view(&translated), options, err);
     cria_buffer_deinit(&translated);
@@ -135,6 +174,7 @@ static bool prepare(cria_search *search) {
     pcre2_general_context *memory = cria_pattern_allocator();
     if (memory && !search->data) search->data = pcre2_match_data_create(1, memory);
     if (memory && search->data) search->limits = pcre2_match_context_create(memory);
+    if (search->limits) pcre2_set_heap_limit(search->limits, MAX_MATCH_KIB);
     pcre2_general_context_free(memory);
     return search->limits;
 }
@@ -145,6 +185,10 @@ static cria_status find_regex(const pcre2_code *regex, cria_search *search, cria
     pcre2_set_match_limit(search->limits, cria_min(BASE_MATCH_STEPS + MATCH_STEPS_PER_BYTE * text.len, UINT32_MAX));
     int result =
         pcre2_match(regex, (PCRE2_SPTR)text.data, text.len, from, PCRE2_NO_UTF_CHECK, search->data, search->limits);
+    /* Each repeat of a group takes some of the compiled code's small stack. */
+    if (result == PCRE2_ERROR_JIT_STACKLIMIT)
+        result = pcre2_match(regex, (PCRE2_SPTR)text.data, text.len, from, PCRE2_NO_UTF_CHECK | PCRE2_NO_JIT,
+                             search->data, search->limits);
     if (result == PCRE2_ERROR_NOMATCH) return CRIA_OK;
     if (result == PCRE2_ERROR_NOMEMORY) return cria_no_memory(err);
     const size_t *offsets = pcre2_get_ovector_pointer(search->data);

@@ -7,6 +7,9 @@
 
 #include <pcre2.h>
 
+/* Cohere's: groups of three digits, counted from a number's end. */
+#define CRIA_AYA_DIGITS_PATTERN "\\d{1,3}(?=(?:\\d{3})*\\b)"
+
 /* Makes PCRE2 allocate as the rest of the library does. NULL when memory runs out; the caller frees it. */
 pcre2_general_context *cria_pattern_allocator(void);
 

@@ -42,6 +42,7 @@ static const struct {
 static const char *const end_spellings[] = {
     "<|eot_id|>",
     "<|eom_id|>",
+    "<|eot|>",
     "<|end_of_text|>",
     "<|im_end|>",
     "<|endoftext|>",

@@ -136,6 +136,32 @@ PATTERNS = {
 }
 
 
+LLAMA3, QWEN2, O200K = ("|".join([*PATTERNS[name], SPACES]) for name in ("llama-bpe", "qwen2", "gpt-4o"))
+BUT_HAN = [f"{word}{CONTRACTIONS}?".replace(r"\p{M}]", r"\p{M}&&[^\p{Han}]]") for word in CASED_WORDS]
+KIMI = "|".join([r"[\p{Han}]+", *BUT_HAN, r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*", SPACES])
+BAILING = r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]++[\r\n]*|\s*[\r\n]|\s+(?!\S)|\s+"
+LFM25 = r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]|\s+(?!\S)|\s"
+NUMBERS_FROM_THE_END = r"\p{N}{1,3}(?=(?:\p{N}{3})*(?!\p{N}))|\p{N}{1,2}"
+# For each name: a model type, the patterns, and whether it has NFC and ignore_merges.
+NEWER = {
+    "bailingmoe": ("bailing_hybrid", [BAILING], True, False),
+    "glm4": ("glm4_moe", [LLAMA3], False, True),
+    "inkling2": ("inkling2_loop", [O200K], False, True),
+    "kimi-k2": ("kimi_linear", [KIMI], False, True),
+    "laguna": ("laguna", [r"(?:\r?\n)+(?!\r?\n)", QWEN2], False, False),
+    "lfm2": ("lfm2_moe", [LFM25], False, True),
+    "minicpm5": ("llama", [r"\p{N}{1,3}", LLAMA3.replace("{1,3}", "+")], False, True),
+    "minimax-m2": ("minimax_m2", [O200K], True, False),
+    "tekken-num3": (
+        None,
+        ["|".join([*PATTERNS["tekken"], SPACES]).replace(r"\p{N}| ", f"{NUMBERS_FROM_THE_END}| ")],
+        False,
+        True,
+    ),
+    "tiny_aya": ("cohere2", [r"\d{1,3}(?=(?:\d{3})*\b)", O200K], False, False),
+}
+
+
 def corpus():
     return ENGLISH.splitlines(keepends=True) + random_texts(0, 1500)
 
@@ -168,6 +194,17 @@ def byte_level(name="qwen2"):
     if name in ("llama-bpe", "tekken"):
         tokenizer.model.ignore_merges = True
         put_bos_first(tokenizer, "<|begin|>")
+    return tokenizer
+
+
+def newer(name):
+    _, patterns, composes, ignores_merges = NEWER[name]
+    tokenizer = Tokenizer.from_str(byte_level_model())
+    behaviors = ["merged_with_next" if name == "laguna" else "isolated", "isolated"]
+    splits = [pre_tokenizers.Split(Regex(pattern), how) for pattern, how in zip(patterns, behaviors, strict=False)]
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([*splits, tokenizer.pre_tokenizer])
+    tokenizer.normalizer = normalizers.NFC() if composes else None
+    tokenizer.model.ignore_merges = ignores_merges
     return tokenizer
 
 

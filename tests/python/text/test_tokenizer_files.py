@@ -84,6 +84,7 @@ def test_phi3_tokens_swallow_whitespace(outside_data):
     [
         (["<|im_start|>", "<|im_end|>", "<|endoftext|>"], [5, 6]),
         (["<|end|>"], [4]),
+        (["<|eom|>", "<|eot|>"], [5]),
         (["<|end|>", "<|return|>", "<|call|>"], [5, 6]),
         (["<|fim_prefix|>", "<|fim_pad|>", "<|file_sep|>"], [5, 6]),
     ],
@@ -124,6 +125,16 @@ def test_settings_of_a_folder_survive_conversion(tmp_path):
     assert described["suppressed"] == [5, size + 9]
     assert ask(path, {}, {"ids": [size, size + 1]}) == [described, "<late>"]
     assert encode(path, ["<late>"], kit.ADD_SPECIAL | PARSE_SPECIAL) == [[begin, size]]
+
+
+@pytest.mark.parametrize(("last", "are_named"), [("<|observation|>", True), ("<|end|>", False)])
+def test_ends_of_turn_that_llama_cpp_would_not_know_get_its_keys(last, are_named, tmp_path):
+    reference, ends = kit.byte_level(), ["<|endoftext|>", "<|user|>", last]
+    reference.add_special_tokens(ends)
+    ids = list(map(reference.token_to_id, ends))
+    folder = save(reference, tmp_path, generation_config={"eos_token_id": ids})
+    named = ask(folder, *({"key": f"tokenizer.ggml.{role}_token_id"} for role in ("eot", "eom")))
+    assert named == (ids[1:] if are_named else [None, None])
 
 
 def test_added_tokens_past_the_model_are_left_out_and_others_refused(tmp_path):
@@ -189,7 +200,7 @@ def split_at(regex):
         ({"model": {"vocab": {"a": 0}, "merges": ["a"]}}, "a merge of two tokens at line 1"),
         ({"model": {"vocab": {"a": -1}, "merges": []}}, "has id -1"),
         ({"model": None}, "no model"),
-        (split_at(r"[\p{L}&&[^a]]"), '"&&"'),
+        (split_at(r"[\p{L}&&[a-f]]"), '"&&"'),
         (split_at(r"\p{N}{1,3}+"), '"}+"'),
         (split_at("(a"), "cannot compile"),
     ],

@@ -4,10 +4,12 @@ import functools
 import io
 import json
 import random
+import re
 
 import pytest
 import tokenizer_kit as kit
 from harness import SMOL, cria, download, run
+from llama_cpp_peer import build_program
 from tokenizer_kit import ask, assert_same_ids, encode, random_texts, save, texts_for
 from tokenizers import AddedToken, Regex, Tokenizer, normalizers, pre_tokenizers, processors
 
@@ -66,6 +68,45 @@ def test_families_from_standard_gguf_keys(family, tmp_path):
     assert_same_ids(kit.write_gguf(tmp_path / "vocab.gguf", **keys), reference, texts_for(reference, 6, 1000))
 
 
+@pytest.mark.parametrize("name", kit.NEWER)
+def test_newer_families_from_a_folder_and_by_name(name, tmp_path):
+    reference, model_type = kit.newer(name), kit.NEWER[name][0]
+    extras = [
+        "1234567",
+        "12345678 ",
+        "1234567a",
+        "1234_",
+        "١٢٣٤٥",
+        "日本語、の。々",
+        "〆",
+        "\r\n\r\n",
+        "\n \r",
+        "。The",
+    ]
+    texts = random_texts(13, 400, extras) + [unit * 9001 for unit in ("a", "A", "\n", "7")]
+    folder = save(reference, tmp_path, config={"model_type": model_type})
+    assert_same_ids(folder, reference, texts)
+    assert ask(folder, {"key": "tokenizer.ggml.pre"}) == [name if model_type else "cria"]
+    keys = kit.standard_keys(reference) | {"model": "gpt2", "pre": name, "add_bos_token": False}
+    assert_same_ids(kit.write_gguf(tmp_path / "vocab.gguf", **keys), reference, texts)
+
+
+@pytest.mark.parametrize("name", ["granite-embed-multi-311m", "mmbert"])
+def test_merges_of_characters_under_a_name(name, tmp_path):
+    reference = kit.gemma4()
+    if name == "mmbert":
+        reference.pre_tokenizer = pre_tokenizers.Metaspace()
+    keys = kit.standard_keys(reference) | {"model": "gpt2", "pre": name, "add_bos_token": True, "bos_token_id": 1}
+    assert_same_ids(kit.write_gguf(tmp_path / "vocab.gguf", **keys), reference, texts_for(reference, 14, 300))
+
+
+@pytest.mark.parametrize("name", ["tiny_aya", "superbpe", "deepseek-llm"])
+def test_a_run_is_not_scanned_from_each_of_its_characters(name, tmp_path):
+    """That would take minutes."""
+    path = kit.write_gguf(tmp_path / "vocab.gguf", model="gpt2", pre=name, **kit.standard_keys(kit.byte_level()))
+    cria("tokenize", "-m", path, stdin=b"7" * 500_000 + b" " * 500_000 + b"7" * 500_000 + b"a", timeout=30)
+
+
 @pytest.mark.parametrize(("repository", "model"), [(BERT, "bert"), (T5, "t5")])
 def test_encoders_from_standard_gguf_keys(repository, model, tmp_path):
     folder, reference = published(repository)
@@ -104,7 +145,7 @@ def test_recorded_ids(name, outside_data):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("name", ["deepseek-coder", "falcon", "mpt", "refact", "starcoder"])
+@pytest.mark.parametrize("name", ["deepseek-coder", "deepseek-llm", "falcon", "mpt", "refact", "starcoder"])
 def test_more_recorded_ids(name, llama_cpp):
     path = llama_cpp / "models" / f"ggml-vocab-{name}.gguf"
     texts, expected = recorded_cases(path)
@@ -129,6 +170,8 @@ SPLITTERS = [
     *(pre_tokenizers.Split(Regex(r"[aeiou]|\s"), how, invert) for how in BEHAVIORS for invert in (False, True)),
     pre_tokenizers.Split(Regex(r"(?=t)|e*"), "isolated"),
     pre_tokenizers.Split(Regex(r" ?[^(\s|[.,!?…])]+"), "isolated"),
+    pre_tokenizers.Split(Regex(r"[\p{L}\s&&[^a-f\p{Han}]]+|\p{Hiragana}"), "isolated"),
+    pre_tokenizers.Split(Regex(r"\s+$"), "isolated"),
     pre_tokenizers.Split(".", "merged_with_next"),
     pre_tokenizers.Punctuation("contiguous"),
     pre_tokenizers.Digits(individual_digits=False),
@@ -254,3 +297,19 @@ def test_llama_cpp_reads_converted_files_to_the_same_ids(name, llama_cpp, tmp_pa
     theirs = json.loads(run(*command, "--ids", "--log-disable").stdout)
     # llama-tokenize adds the special tokens only for a model that has BOS among them.
     assert [theirs] == encode(folder, [text], kit.ADD_SPECIAL if ask(folder, {})[0]["adds_bos"] else 0)
+
+
+@pytest.mark.full
+def test_every_name_of_llama_cpp_cuts_as_there(llama_cpp, tmp_path):
+    names = set(re.findall(r'tokenizer_pre == "(.+?)"', (llama_cpp / "src/llama-vocab.cpp").read_text()))
+    names -= {"afmoe", "chameleon", "whitespace"}  # For architectures that cria lacks.
+    names -= {"pixtral"}  # It is Tekken, as later commits have it.
+    names -= {"gemma4", "granite-embed-multi-311m", "sarvam-moe"}  # Not byte-level.
+    keys = kit.standard_keys(kit.byte_level())
+    paths = {name: kit.write_gguf(tmp_path / f"{name}.gguf", model="gpt2", pre=name, **keys) for name in sorted(names)}
+    # No word changes case within: llama.cpp does not cut there for Cohere, Kimi and Youtu, whose patterns do.
+    text = kit.ENGLISH[:3000] + " It's 1234567 or 3.14, x=y+2; CASE 日本語の、한글 Größe  \n\n\t//a/b end   "
+    program = build_program(llama_cpp, "llama_cpp_tokenize", tmp_path)
+    theirs = [list(map(int, line.split())) for line in run(program, text, *paths.values()).stdout.splitlines()]
+    differing = [name for name, ids in zip(paths, theirs, strict=True) if encode(paths[name], [text], 0) != [ids]]
+    assert len(names) >= 80 and differing == []
