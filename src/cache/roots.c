@@ -22,9 +22,11 @@ void cria_roots_deinit(cria_roots *roots) {
     forget_from(&roots->latest);
 }
 
-/* The lowest bit of a root says that it is private. */
+/* A root's lowest bits. */
+enum { IS_PRIVATE = 1, IS_LONG = 2, NUMBER_STEP = 4 };
+
 static uint64_t make_root(cria_roots *roots, bool is_private) {
-    return 2 * ++roots->n_given + is_private;
+    return NUMBER_STEP * ++roots->n_given + (is_private ? IS_PRIVATE : 0);
 }
 
 uint64_t cria_roots_make_private(cria_roots *roots) {
@@ -32,7 +34,15 @@ uint64_t cria_roots_make_private(cria_roots *roots) {
 }
 
 bool cria_root_is_private(uint64_t root) {
-    return root % 2;
+    return root & IS_PRIVATE;
+}
+
+uint64_t cria_root_of_long_texts(uint64_t root) {
+    return root | IS_LONG;
+}
+
+bool cria_root_is_long(uint64_t root) {
+    return root & IS_LONG;
 }
 
 /* Takes a name's entry off the list. Without one, it makes room for it and gives NULL. */

@@ -85,6 +85,11 @@ static inline bool cria_sequence_is_in_step(const cria_engine *engine, const cri
     return sequence->last_step > engine->stats.n_steps;
 }
 
+/* LongRoPE turns all of such a text by its other factors, from the first token on. */
+static inline bool cria_engine_is_long(const cria_engine *engine, size_t n_tokens) {
+    return engine->graph->long_after && n_tokens > engine->graph->long_after;
+}
+
 static inline cria_output_kind cria_pooled_output(cria_pooling pooling) {
     return pooling == CRIA_POOLING_RANK ? CRIA_OUTPUT_SCORES : CRIA_OUTPUT_HIDDEN;
 }

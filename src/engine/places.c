@@ -4,10 +4,15 @@
 #include "base/system.h"
 #include "engine/engine.h"
 
+static uint64_t root_of(const cria_sequence *sequence) {
+    const cria_request *request = sequence->request;
+    return cria_engine_is_long(request->engine, sequence->len) ? cria_root_of_long_texts(request->root) : request->root;
+}
+
 static cria_cache_text text_of(const cria_sequence *sequence) {
     const cria_request *request = sequence->request;
     return (cria_cache_text){
-        .root = request->root,
+        .root = root_of(sequence),
         .history = {sequence->tokens ? sequence->tokens : request->options.prompt.data, sequence->len},
         .max_reused = cria_min(sequence->next_output, sequence->len - 1),
         .n_prompt = request->stats.n_prompt,
@@ -121,10 +126,15 @@ static bool is_overtaken(cria_engine *engine, const cria_sequence *sequence) {
            cria_cache_look_up(engine->cache, text_of(sequence)).n_reused >= sequence->cached->len + CRIA_PAGE_LEN;
 }
 
+/* Its last token has made it a long text, which must be evaluated afresh, as transformers does. */
+static bool has_outgrown_root(const cria_sequence *sequence) {
+    return sequence->cached->root != root_of(sequence);
+}
+
 /* The pool can hold the longest sequence, so one always remains. */
 void cria_places_make_room(cria_engine *engine) {
     for (uint32_t i = engine->n_running; i-- > 0;)
-        if (is_overtaken(engine, engine->running[i])) stop_running(engine, i);
+        if (has_outgrown_root(engine->running[i]) || is_overtaken(engine, engine->running[i])) stop_running(engine, i);
     if (engine->n_running > engine->info.n_sequences && !runs_a_prompt(engine))
         pause_sequence(engine, choose_who_gives_way(engine, NULL, (cria_needs){.has_room = true}));
     for (uint32_t i = 0; i < engine->n_running;) {

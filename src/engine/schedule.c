@@ -62,7 +62,10 @@ static uint32_t longest_draft(const cria_engine *engine, const cria_step_part *p
     if (part->is_prompt || !part->is_last || !cria_request_generates(request) ||
         cria_sequence_forced_token(sequence) != CRIA_NO_TOKEN || cria_sampler_is_adaptive(sequence->sampler))
         return 0;
-    return cria_min(engine->speculation.max_len, request->max_len - sequence->len - 1);
+    uint32_t len = cria_min(engine->speculation.max_len, request->max_len - sequence->len - 1);
+    bool would_become_long =
+        cria_engine_is_long(engine, sequence->len + len) != cria_engine_is_long(engine, sequence->len);
+    return would_become_long ? engine->graph->long_after - sequence->len : len;
 }
 
 static void add_drafts(cria_engine *engine, const budget *left) {

@@ -20,10 +20,11 @@ static double read_base(cria_builder *b, const char *key) {
 }
 
 /* Pair i turns by base^(-i / n_pairs) at each position. */
-static cria_rotary unscaled(cria_builder *b, cria_heads heads, const char *width_key, size_t width, double base) {
+static cria_rotary unscaled(cria_builder *b, cria_heads heads, size_t width, double base) {
     if (width > heads.width || width % 2) {
-        cria_graph_fail(b->g, CRIA_ERR_CORRUPT, "%s is %zu, but must be even and at most the heads' width, %zu",
-                        width_key, width, heads.width);
+        cria_graph_fail(b->g, CRIA_ERR_CORRUPT,
+                        "rope.dimension_count is %zu, but must be even and at most the heads' width, %zu", width,
+                        heads.width);
         width = 0;
     }
     cria_rotary rotary = {.d_head = heads.width, .n_pairs = width / 2, .pairing = CRIA_ROPE_HALVES, .magnitude = 1};
@@ -32,18 +33,9 @@ static cria_rotary unscaled(cria_builder *b, cria_heads heads, const char *width
     return rotary;
 }
 
-/* Llama 3, LongRoPE and Gemma 4 store a divisor for each pair. LongRoPE has two sets, and the configured context
- * chooses between them, so that they cannot change in the middle of a request. */
-static void divide_by_stored_factors(cria_builder *b, cria_rotary *rotary) {
-    const cria_tensor *factors = cria_optional_shared_weight(b, "rope_freqs.weight");
-    const cria_tensor *for_long = cria_optional_shared_weight(b, "rope_factors_long.weight");
-    const cria_tensor *for_short = cria_optional_shared_weight(b, "rope_factors_short.weight");
-    cria_keep_vector(b, factors);
-    cria_keep_vector(b, for_long);
-    cria_keep_vector(b, for_short);
-    if (!factors) factors = b->n_ctx > cria_original_context(b) ? for_long : for_short;
+/* Llama 3, LongRoPE and Gemma 4 store a divisor for each pair. Step 3.5 pads the list to the whole head. */
+static void divide_by_factors(cria_builder *b, cria_rotary *rotary, const cria_tensor *factors) {
     if (!factors) return;
-    /* Step 3.5 pads the list to the whole head. */
     if ((factors->shape[0] != rotary->n_pairs && factors->shape[0] != rotary->d_head / 2) ||
         cria_tensor_n_rows(factors) != 1) {
         cria_graph_fail(b->g, CRIA_ERR_CORRUPT, "tensor %s must have one number for each of the rope's %zu pairs",
@@ -51,6 +43,7 @@ static void divide_by_stored_factors(cria_builder *b, cria_rotary *rotary) {
         return;
     }
     float divisors[CRIA_COUNT(rotary->frequencies)];
+    cria_keep_vector(b, factors);
     cria_read_vector(b, factors, divisors);
     for (size_t i = 0; i < rotary->n_pairs; i++)
         rotary->frequencies[i] = divisors[i] >= CRIA_STILL_PAIR ? 0 : rotary->frequencies[i] / divisors[i];
@@ -72,8 +65,8 @@ static double read_yarn_magnitude(cria_builder *b, double factor) {
 }
 
 /* YaRN (Peng et al. 2023): fast pairs keep their frequency, slow ones are divided by the factor, with a ramp between.
- */
-static void stretch_by_yarn(cria_builder *b, cria_rotary *rotary, double base, double factor) {
+ * A mix below 1 takes the fast ones part of the way too. */
+static void stretch_by_yarn(cria_builder *b, cria_rotary *rotary, double base, double factor, double mix) {
     double low = pair_turning(b, rotary, base, cria_real_or(b, "rope.scaling.yarn_beta_fast", 32));
     double high = pair_turning(b, rotary, base, cria_real_or(b, "rope.scaling.yarn_beta_slow", 1));
     if (cria_flag_or(b, "rope.scaling.yarn_truncate", true)) {
@@ -84,27 +77,47 @@ static void stretch_by_yarn(cria_builder *b, cria_rotary *rotary, double base, d
     high = fmin(high, 2 * (double)rotary->n_pairs - 1);
     for (size_t i = 0; i < rotary->n_pairs; i++) {
         double ramp = high == low ? (double)i > low : fmin(fmax(((double)i - low) / (high - low), 0), 1);
+        ramp += (1 - ramp) * (1 - mix);
         rotary->frequencies[i] *= 1 - ramp + ramp / factor;
     }
     rotary->magnitude *= (float)read_yarn_magnitude(b, factor);
 }
 
-cria_rotary cria_read_rotary_of_width(cria_builder *b, cria_heads heads, cria_rope_pairing pairing, size_t width) {
-    double base = read_base(b, "rope.freq_base");
-    cria_rotary rotary = unscaled(b, heads, "rope.dimension_count", width, base);
-    rotary.pairing = pairing;
-    rotary.magnitude = cria_real_or(b, "rope.scaling.attn_factor", 1);
-    divide_by_stored_factors(b, &rotary);
-
+/* No file has extrapolation_mix or extra_magnitude. They stand for llama.cpp's yarn-ext-factor and yarn-attn-factor. */
+static void stretch(cria_builder *b, cria_rotary *rotary, double base) {
+    rotary->magnitude *= cria_real_or(b, "rope.scaling.extra_magnitude", 1);
     cria_str scaling = cria_word_or(b, "rope.scaling.type", "linear");
-    double factor = cria_real_or(b, "rope.scaling.factor", cria_real_or(b, "rope.scale_linear", 1));
-    if (factor == 0) factor = 1;
-    if (cria_str_is(scaling, "linear"))
-        for (size_t i = 0; i < rotary.n_pairs; i++) rotary.frequencies[i] /= factor;
-    else if (cria_str_is(scaling, "yarn"))
-        stretch_by_yarn(b, &rotary, base, factor);
-    else if (!cria_str_is(scaling, "none") && !cria_str_is(scaling, "longrope"))
+    if (cria_str_is_among(scaling, "none longrope")) return;
+    if (!cria_str_is_among(scaling, "linear yarn"))
         cria_graph_fail(b->g, CRIA_ERR_UNSUPPORTED, "unknown rope.scaling.type \"%.*s\"", CRIA_STR_ARG(scaling));
+    double factor = cria_real_or(b, "rope.scaling.factor", cria_real_or(b, "rope.scale_linear", 1));
+    double mix = cria_real_or(b, "rope.scaling.extrapolation_mix", cria_str_is(scaling, "yarn"));
+    if (factor == 0) factor = 1;
+    if (mix > 0)
+        stretch_by_yarn(b, rotary, base, factor, mix);
+    else
+        for (size_t i = 0; i < rotary->n_pairs; i++) rotary->frequencies[i] /= factor;
+}
+
+static cria_rotary scaled(cria_builder *b, cria_heads heads, size_t width, const cria_tensor *factors) {
+    double base = read_base(b, "rope.freq_base");
+    cria_rotary rotary = unscaled(b, heads, width, base);
+    rotary.magnitude = cria_real_or(b, "rope.scaling.attn_factor", 1);
+    divide_by_factors(b, &rotary, factors);
+    stretch(b, &rotary, base);
+    return rotary;
+}
+
+cria_rotary cria_read_rotary_of_width(cria_builder *b, cria_heads heads, cria_rope_pairing pairing, size_t width) {
+    const cria_tensor *for_all = cria_optional_shared_weight(b, "rope_freqs.weight");
+    const cria_tensor *for_short = cria_optional_shared_weight(b, "rope_factors_short.weight");
+    const cria_tensor *for_long = cria_optional_shared_weight(b, "rope_factors_long.weight");
+    cria_rotary rotary = scaled(b, heads, width, for_all ? for_all : for_short);
+    rotary.pairing = pairing;
+    if (for_all || !(for_short || for_long)) return rotary;
+    cria_rotary of_long_texts = scaled(b, heads, width, for_long);
+    memcpy(rotary.long_frequencies, of_long_texts.frequencies, sizeof rotary.long_frequencies);
+    rotary.long_after = cria_original_context(b);
     return rotary;
 }
 
@@ -115,18 +128,22 @@ cria_rotary cria_read_rotary(cria_builder *b, cria_heads heads, cria_rope_pairin
 cria_rotary cria_read_local_or_global_rotary(cria_builder *b, cria_heads heads) {
     if (!heads.window) return cria_read_rotary(b, heads, CRIA_ROPE_HALVES);
     size_t width = cria_count_or(b, "rope.dimension_count_swa", heads.width);
-    return unscaled(b, heads, "rope.dimension_count_swa", width, read_base(b, "rope.freq_base_swa"));
+    return unscaled(b, heads, width, read_base(b, "rope.freq_base_swa"));
 }
 
 cria_value cria_rotate(cria_builder *b, cria_value x, const cria_rotary *rotary) {
-    float frequencies[CRIA_COUNT(rotary->frequencies)];
-    for (size_t i = 0; i < rotary->n_pairs; i++) frequencies[i] = (float)rotary->frequencies[i];
+    float frequencies[2 * CRIA_COUNT(rotary->frequencies)];
+    for (size_t i = 0; i < rotary->n_pairs; i++) {
+        frequencies[i] = (float)rotary->frequencies[i];
+        frequencies[rotary->n_pairs + i] = (float)rotary->long_frequencies[i];
+    }
     return cria_rope(b->g, x,
                      (cria_rope_options){.d_head = rotary->d_head,
                                          .n_pairs = rotary->n_pairs,
                                          .frequencies = frequencies,
                                          .pairing = rotary->pairing,
-                                         .magnitude = rotary->magnitude});
+                                         .magnitude = rotary->magnitude,
+                                         .long_after = rotary->long_after});
 }
 
 cria_qkv cria_rotate_qk(cria_builder *b, cria_qkv p, const cria_rotary *rotary) {

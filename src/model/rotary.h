@@ -11,6 +11,8 @@ typedef struct {
     cria_rope_pairing pairing;
     float magnitude;
     double frequencies[CRIA_MAX_HEAD_WIDTH / 2];
+    size_t long_after; /* LongRoPE: a text of more tokens has the other frequencies throughout. Otherwise 0. */
+    double long_frequencies[CRIA_MAX_HEAD_WIDTH / 2];
 } cria_rotary;
 
 /* As the settings describe it, scaling included. */

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/span.h"
+#include "cache/roots.h"
 
 cria_status cria_draft_pass_init(cria_draft_pass *pass, const cria_draft_model *model, cria_executor_options options,
                                  size_t d_features, cria_error *err) {
@@ -29,6 +30,7 @@ uint32_t cria_draft_pass_add(cria_draft_pass *pass, const cria_cache_sequence *c
     run.pages[CRIA_POOL_FULL] = cached->pages[CRIA_POOL_FULL];
     run.pages[CRIA_POOL_WINDOW] =
         cached->pages[pass->model->parts.method == CRIA_DRAFT_BY_PROBING ? CRIA_POOL_WINDOW : CRIA_POOL_FULL];
+    run.is_long = cria_root_is_long(cached->root);
     return cria_batch_add_run(&pass->batch, run, is_output);
 }
 

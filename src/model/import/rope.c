@@ -109,8 +109,8 @@ size_t cria_import_rope_as(cria_importer *im, cria_rope_form form) {
     } else if (cria_str_is(type, "linear")) {
         cria_set_word(im, "rope.scaling.type", "linear");
         cria_set_real(im, "rope.scaling.factor", cria_config_real(im, "factor"));
-    } else if (im->rope) {
-        cria_config_expect(im, type_key, "default|linear|yarn|llama3|longrope|proportional");
+    } else if (im->rope) { /* For text, Qwen2-VL's "mrope" is the default. */
+        cria_config_expect(im, type_key, "default|linear|yarn|llama3|longrope|proportional|mrope");
     }
     return 2 * n_pairs;
 }

@@ -5,7 +5,6 @@ import re
 from pathlib import Path
 
 import pytest
-import tiny_models
 from forward import convert
 from harness import CRIA, run
 from serving import serve
@@ -66,16 +65,3 @@ def test_a_server_answers_several_clients_under_a_limit(long_context, limit):
 def test_a_context_that_was_asked_for_is_refused_if_it_does_not_fit(long_context):
     done = run("prlimit", f"--data={10**9}", CRIA, "run", "-m", long_context[0], "-p", "a", "-c", 65536, check=False)
     assert b"a cache of 65536 tokens needs 1485 MiB" in done.stderr
-
-
-def test_a_context_that_was_shortened_gives_the_results_of_one_that_was_asked_for(tmp_path):
-    """LongRoPE changes its frequencies with the length of the context."""
-    sizes = {"max_position_embeddings": 1 << 20, "original_max_position_embeddings": 1 << 17}
-    model = tiny_models.write_folder("phi3-longrope", tmp_path, **sizes)
-
-    def logprobs(*flags, limits=()):
-        with serve("-m", model, *flags, command=("prlimit", *limits, CRIA, "serve")) as server:
-            reply = server.json("/completion", {"prompt": list(range(3, 99)), "n_predict": 1, "n_probs": 5, "seed": 1})
-            return reply["completion_probabilities"]
-
-    assert logprobs(limits=[f"--data={10**8}"]) == logprobs("-c", 1 << 17) != logprobs("-c", 1 << 18)

@@ -5,11 +5,11 @@ import re
 
 import numpy as np
 import pytest
-from forward import CPU_LEVELS, F32_CACHE, convert, embedding, logits, outputs, relative_error
+from forward import CPU_LEVELS, F32_CACHE, convert, embedding, outputs, relative_error
 from gguf import GGUFReader
 from harness import cria
 from safetensors.numpy import save_file
-from tiny_models import CONFIGS, TOKENS, VARIANTS, make_tokenizer, write_folder, write_json
+from tiny_models import CONFIGS, VARIANTS, make_tokenizer, write_folder, write_json
 from tiny_reference import recording, sample
 from tiny_weights import make_weights
 
@@ -41,13 +41,6 @@ def test_chunks_threads_and_instruction_sets_change_no_bit(name, mix, tmp_path):
     chunks = (512, 200, 150) if "bert" in name else (512, 7, 1)  # An encoder takes its input in one step.
     for level, n_ubatch, n_threads in zip(CPU_LEVELS, (*chunks, 150, chunks[1]), (2, 5, 1, 2, 1), strict=True):
         assert_same_bits(outputs(name, model, n_ubatch=n_ubatch, n_threads=n_threads, env={"CRIA_CPU": level}), want)
-
-
-def test_longrope_follows_the_configured_context(tmp_path):
-    folder, recorded = write_folder("phi3-longrope", tmp_path), np.load(recording("phi3-longrope"))
-    short, long = (logits(folder, "-c", n_ctx, *F32_CACHE, tokens=TOKENS[:63]) for n_ctx in (64, 65))
-    assert relative_error(sample(short), recorded["short"][:63]) < 1e-4
-    assert relative_error(sample(long), recorded["logits"][:63]) < 1e-4
 
 
 # ---- The same weights, stored in other ways ----

@@ -20,6 +20,7 @@ ARCHITECTURES = {
     "gemma4-26b": {},
     "gpt-oss-mxfp4": EIGHT_BITS,
     "phi3": {"quant": "Q4_0"} | EIGHT_BITS,
+    "phi3-longrope": {},
     "gpt2": {},
     "bert": {},
     "qwen3-embedding": {},
