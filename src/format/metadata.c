@@ -34,7 +34,9 @@ void cria_metadata_deinit(cria_metadata *metadata) {
 
 const cria_meta_entry *cria_metadata_find(const cria_metadata *metadata, const char *key) {
     uint32_t index = cria_map_get(&metadata->index, cria_str_of(key));
-    return index == CRIA_MAP_ABSENT ? NULL : &metadata->entries.data[index];
+    if (index == CRIA_MAP_ABSENT) return NULL;
+    if (metadata->was_found) metadata->was_found[index] = true;
+    return &metadata->entries.data[index];
 }
 
 bool cria_meta_entry_integer(const cria_meta_entry *entry, size_t index, int64_t *out) {

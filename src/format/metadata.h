@@ -37,6 +37,8 @@ typedef struct {
     cria_map index;
     cria_arena arena;
     bool failed; /* A setter ran out of memory. Later ones do nothing, so a writer checks once. */
+    /* Optional, once it is complete: a flag for each entry, which finding it sets. One reader at a time, then. */
+    bool *was_found;
 } cria_metadata;
 
 /* The bytes of one element in memory; 0 for CRIA_META_ARRAY and for a number that is no type. */

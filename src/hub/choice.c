@@ -24,6 +24,8 @@ bool cria_hub_is_setting(const char *name) {
         "additional_chat_templates/*.jinja",
         "modules.json",
         "*_Pooling/config.json",
+        "*_Dense/config.json",
+        "*_Dense/model.safetensors",
     };
     return matches_any(name, settings, CRIA_COUNT(settings));
 }
@@ -83,8 +85,20 @@ static cria_gguf_role wanted_role(cria_gguf_roles roles, const char *quant, cria
     return !has_model || is_named || is_wanted ? CRIA_GGUF_DRAFTER : CRIA_GGUF_MODEL;
 }
 
+static cria_status check_named_file(const cria_repository *repository, const cria_revision *revision, const char *name,
+                                    cria_error *err) {
+    if (!json_object_get(revision->files, name))
+        return cria_fail(err, CRIA_ERR_NOT_FOUND, "%s has no file %.200s; check its name and its folder",
+                         repository->name, name);
+    if (cria_str_ends_with(cria_str_of(name), cria_str_of(".gguf")) && cria_gguf_part_of(name).number == 1)
+        return CRIA_OK;
+    return cria_fail(err, CRIA_ERR_INVALID, "%.200s is not a GGUF file, nor the first part of one", name);
+}
+
 cria_status cria_hub_choose(const cria_repository *repository, const cria_revision *revision, const char *quant,
                             cria_hub_options options, const char **gguf, cria_error *err) {
+    *gguf = options.file;
+    if (*gguf) return check_named_file(repository, revision, *gguf, err);
     cria_gguf_roles roles = cria_gguf_roles_of(revision->files);
     cria_gguf_role role = wanted_role(roles, quant, options);
     *gguf = find_gguf(roles, role, *quant ? quant : "Q4_K_M");

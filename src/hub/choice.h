@@ -8,7 +8,7 @@
 #define CRIA_HUB_WEIGHT_INDEX "model.safetensors.index.json"
 
 /* Gives the name of a GGUF file or of its first part, or NULL for the repository's safetensors folder. `quant` may be
- * empty. The name lives as long as the revision. */
+ * empty. The name lives as long as the revision and the options. */
 cria_status cria_hub_choose(const cria_repository *repository, const cria_revision *revision, const char *quant,
                             cria_hub_options options, const char **gguf, cria_error *err);
 /* The drafter beside the model that `quant` stands for, of that type if there is one. NULL if there is none. */

@@ -122,14 +122,19 @@ static cria_status check_room(const hub_file *file, uint64_t needed_bytes, cria_
         file->name, (double)needed_bytes / 1e6, file->download->repository->folder.text, (double)free_bytes / 1e6);
 }
 
-static cria_status receive_from(hub_file *file, uint64_t offset, cria_error *err) {
-    const cria_download *download = file->download;
-    CRIA_TRY(check_room(file, file->size_bytes - offset, err));
+static cria_buffer url_of(const cria_download *download, const char *name) {
     cria_buffer url = {0};
     cria_buffer_printf(&url, "%s/%s/resolve/%s/", download->http->endpoint.data, download->repository->name,
                        download->revision->commit);
-    for (const unsigned char *c = (const unsigned char *)file->name; *c; c++)
+    for (const unsigned char *c = (const unsigned char *)name; *c; c++)
         cria_buffer_printf(&url, isalnum(*c) || strchr("/-_.", *c) ? "%c" : "%%%02X", *c);
+    return url;
+}
+
+static cria_status receive_from(hub_file *file, uint64_t offset, cria_error *err) {
+    const cria_download *download = file->download;
+    CRIA_TRY(check_room(file, file->size_bytes - offset, err));
+    cria_buffer url = url_of(download, file->name);
     cria_http_request request = {url.data,
                                  file->name,
                                  offset,
@@ -222,6 +227,15 @@ static cria_status place_under_lock(hub_file *file, cria_error *err) {
     return status;
 }
 
+uint64_t cria_download_size(const cria_download *download, const char *name) {
+    return (uint64_t)json_integer_value(json_object_get(json_object_get(download->revision->files, name), "size"));
+}
+
+bool cria_download_is_done(const cria_download *download, const char *name) {
+    cria_path link = cria_snapshot_path(download->repository, download->revision, name);
+    return size_of(link.text) == cria_download_size(download, name);
+}
+
 cria_status cria_download_file(const cria_download *download, const char *name, cria_error *err) {
     const cria_repository *repository = download->repository;
     const json_t *entry = json_object_get(download->revision->files, name);
@@ -229,11 +243,11 @@ cria_status cria_download_file(const cria_download *download, const char *name, 
         return cria_fail(err, CRIA_ERR_NOT_FOUND, "%s has no file %.200s; use another repository", repository->name,
                          name);
     const json_t *sha256 = json_object_get(entry, "lfs_sha256");
-    hub_file file = {download, name, (uint64_t)json_integer_value(json_object_get(entry, "size")),
+    hub_file file = {download, name, cria_download_size(download, name),
                      cria_json_str(sha256 ? sha256 : json_object_get(entry, "blob_id")),
                      .link = cria_snapshot_path(repository, download->revision, name)};
     /* Before any lock is taken, so that a cache that cannot be written to still serves. */
-    if (!download->recheck && size_of(file.link.text) == file.size_bytes) return CRIA_OK;
+    if (!download->recheck && cria_download_is_done(download, name)) return CRIA_OK;
     if (!cria_is_hex(file.hash, sha256 ? SHA256_DIGITS : SHA1_DIGITS))
         return cria_fail(err, CRIA_ERR_NOT_FOUND,
                          "%s gives no valid hash for %.100s; if the model is gated, accept its terms and set HF_TOKEN",
@@ -243,4 +257,39 @@ cria_status cria_download_file(const cria_download *download, const char *name, 
     if (!download->http && size_of(file.blob.text) != file.size_bytes)
         return cria_fail(err, CRIA_ERR_NOT_FOUND, "the cache lacks %.200s of %s", name, repository->name);
     return place_under_lock(&file, err);
+}
+
+/* ---- The start of a file ---- */
+
+typedef struct {
+    cria_buffer *bytes;
+    size_t len;
+} wanted_start;
+
+/* CRIA_DONE stops a server that ignores the range. */
+static cria_status receive_start(void *user, uint64_t offset, cria_str bytes, cria_error *err) {
+    const wanted_start *wanted = user;
+    cria_buffer_truncate(wanted->bytes, offset);
+    cria_buffer_append(wanted->bytes, bytes);
+    if (wanted->bytes->failed) return cria_no_memory(err);
+    return wanted->bytes->len > wanted->len ? CRIA_DONE : CRIA_OK;
+}
+
+cria_status cria_download_start(const cria_download *download, const char *name, size_t len, cria_buffer *start,
+                                cria_error *err) {
+    wanted_start wanted = {start, cria_min(len, cria_download_size(download, name))};
+    if (start->len >= wanted.len) return CRIA_OK;
+    cria_buffer url = url_of(download, name);
+    cria_http_request request = {url.data,
+                                 name,
+                                 start->len,
+                                 receive_start,
+                                 .user = &wanted,
+                                 .size_bytes = wanted.len,
+                                 .range_bytes = wanted.len,
+                                 .is_longer = true};
+    cria_status status = url.failed ? cria_no_memory(err) : cria_http_get(download->http, request, err);
+    cria_buffer_deinit(&url);
+    cria_buffer_truncate(start, cria_min(start->len, wanted.len));
+    return status == CRIA_DONE ? CRIA_OK : status;
 }

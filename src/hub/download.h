@@ -16,3 +16,12 @@ typedef struct {
 
 /* CRIA_ERR_NOT_FOUND if the revision has no such file, or if it takes a download and there is no `http`. */
 cria_status cria_download_file(const cria_download *download, const char *name, cria_error *err);
+
+/* As the revision lists it; 0 if it has no such file. */
+uint64_t cria_download_size(const cria_download *download, const char *name);
+/* True if the snapshot holds the file. */
+bool cria_download_is_done(const cria_download *download, const char *name);
+/* Extends `start`, which holds the file's first bytes, to `len` of them or all that it has. No hash vouches for them.
+ */
+cria_status cria_download_start(const cria_download *download, const char *name, size_t len, cria_buffer *start,
+                                cria_error *err);

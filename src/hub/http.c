@@ -167,7 +167,8 @@ static bool sends_token(const transfer *t) {
 }
 
 static bool goes_by_ranges(const transfer *t) {
-    return t->request.size_bytes > t->request.range_bytes && t->offset < t->request.size_bytes;
+    return (t->request.is_longer || t->request.size_bytes > t->request.range_bytes) &&
+           t->offset < t->request.size_bytes;
 }
 
 static CURLcode perform(transfer *t) {

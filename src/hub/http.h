@@ -26,6 +26,7 @@ typedef struct {
     cria_buffer *next_url; /* Optional: gets the link to the answer's next page, or is emptied. */
     /* Optional: a body of this size is asked for in ranges, if it is longer than one. */
     uint64_t size_bytes, range_bytes;
+    bool is_longer; /* The body goes on past size_bytes, but the rest is not wanted. */
 } cria_http_request;
 
 /* Follows redirects. When the connection breaks or the server is busy, it asks again for the rest, and gives up with

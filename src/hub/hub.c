@@ -6,6 +6,7 @@
 #include "hub/choice.h"
 #include "hub/download.h"
 #include "hub/listing.h"
+#include "hub/preview.h"
 
 #include <stdlib.h>
 #include <strings.h>
@@ -17,47 +18,59 @@ typedef struct {
     cria_hub_model *out;
 } fetch;
 
-static cria_status gather_gguf(const cria_download *download, const char *first_part, cria_error *err) {
+/* ---- Which files hold the weights. Their names are the keys of an object, in order. ---- */
+
+static cria_status add_name(json_t *names, const char *name, cria_error *err) {
+    return name && json_object_set_nocheck(names, name, json_true()) == 0 ? CRIA_OK : cria_no_memory(err);
+}
+
+static cria_status list_parts(const char *first_part, json_t *names, cria_error *err) {
     cria_arena arena = {0};
-    cria_status status = cria_download_file(download, first_part, err);
-    for (uint32_t number = 2; status == CRIA_OK && number <= cria_gguf_part_of(first_part).count; number++) {
-        const char *part = cria_gguf_part_path(&arena, first_part, number);
-        status = part ? cria_download_file(download, part, err) : cria_no_memory(err);
-    }
+    cria_status status = add_name(names, first_part, err);
+    for (uint32_t number = 2; status == CRIA_OK && number <= cria_gguf_part_of(first_part).count; number++)
+        status = add_name(names, cria_gguf_part_path(&arena, first_part, number), err);
     cria_arena_deinit(&arena);
     return status;
 }
 
-static cria_status gather_shards(const cria_download *download, json_t *weight_map, cria_error *err) {
-    json_t *done = json_object();
+static cria_status list_shards(const cria_download *download, json_t *names, cria_error *err) {
+    if (json_object_get(download->revision->files, CRIA_HUB_WEIGHTS)) return add_name(names, CRIA_HUB_WEIGHTS, err);
+    CRIA_TRY(cria_download_file(download, CRIA_HUB_WEIGHT_INDEX, err));
+    json_t *index, *shard;
+    cria_path path = cria_snapshot_path(download->repository, download->revision, CRIA_HUB_WEIGHT_INDEX);
+    CRIA_TRY(cria_json_read_file(path.text, &index, err));
     cria_status status = CRIA_OK;
     const char *tensor;
-    const json_t *shard;
-    json_object_foreach(weight_map, tensor, shard) {
-        const char *name = cria_json_str(shard).data;
-        if (status != CRIA_OK || json_object_get(done, name)) continue;
-        status =
-            json_object_set(done, name, json_true()) ? cria_no_memory(err) : cria_download_file(download, name, err);
+    json_object_foreach(json_object_get(index, "weight_map"), tensor, shard) {
+        if (status == CRIA_OK) status = add_name(names, cria_json_str(shard).data, err);
     }
-    json_decref(done);
+    json_decref(index);
     return status;
 }
 
-static cria_status gather_folder(const cria_download *download, bool vocab_only, cria_error *err) {
+/* ---- Gathering ---- */
+
+static cria_status gather_settings(const cria_download *download, cria_error *err) {
     const char *name;
     const json_t *entry;
     json_object_foreach(download->revision->files, name, entry) {
         if (cria_hub_is_setting(name)) CRIA_TRY(cria_download_file(download, name, err));
     }
-    if (vocab_only) return CRIA_OK;
-    if (json_object_get(download->revision->files, CRIA_HUB_WEIGHTS))
-        return cria_download_file(download, CRIA_HUB_WEIGHTS, err);
-    CRIA_TRY(cria_download_file(download, CRIA_HUB_WEIGHT_INDEX, err));
-    json_t *index;
-    cria_path path = cria_snapshot_path(download->repository, download->revision, CRIA_HUB_WEIGHT_INDEX);
-    CRIA_TRY(cria_json_read_file(path.text, &index, err));
-    cria_status status = gather_shards(download, json_object_get(index, "weight_map"), err);
-    json_decref(index);
+    return CRIA_OK;
+}
+
+/* Those of a GGUF file, or of the folder if that is NULL. */
+static cria_status gather_weights(const cria_download *download, const char *gguf, cria_hub_options options,
+                                  cria_error *err) {
+    json_t *names = json_object(), *unused;
+    cria_status status = gguf ? list_parts(gguf, names, err) : list_shards(download, names, err);
+    if (status == CRIA_OK && download->http && !options.takes_any)
+        status = cria_hub_preview(download, gguf, names, options, err);
+    const char *name;
+    json_object_foreach(names, name, unused) {
+        if (status == CRIA_OK) status = cria_download_file(download, name, err);
+    }
+    json_decref(names);
     return status;
 }
 
@@ -67,7 +80,8 @@ static cria_status gather(const fetch *f, const cria_revision *revision, cria_ht
                               f->options.range_bytes};
     const char *gguf;
     CRIA_TRY(cria_hub_choose(&f->repository, revision, f->quant, f->options, &gguf, err));
-    CRIA_TRY(gguf ? gather_gguf(&download, gguf, err) : gather_folder(&download, f->options.vocab_only, err));
+    if (!gguf) CRIA_TRY(gather_settings(&download, err));
+    if (gguf || !f->options.vocab_only) CRIA_TRY(gather_weights(&download, gguf, f->options, err));
     cria_path path = cria_snapshot_path(&f->repository, revision, gguf ? gguf : "");
     snprintf(f->out->path, sizeof f->out->path, "%s", path.text);
     snprintf(f->out->quant, sizeof f->out->quant, "%s", gguf ? "" : f->quant);
@@ -121,7 +135,7 @@ static cria_status resolve_drafter(const fetch *f, const cria_revision *cached, 
     if (!gguf) return CRIA_OK;
     snprintf(f->out->path, sizeof f->out->path, "%s", cria_snapshot_path(&f->repository, cached, gguf).text);
     cria_download download = {&f->repository, cached, .progress = f->options.progress};
-    if (gather_gguf(&download, gguf, NULL) == CRIA_OK) return CRIA_OK;
+    if (gather_weights(&download, gguf, f->options, NULL) == CRIA_OK) return CRIA_OK;
     if (is_offline())
         return cria_fail(err, CRIA_ERR_NOT_FOUND, "the cache lacks %.200s of %s; unset HF_HUB_OFFLINE to download it",
                          gguf, name);
@@ -129,7 +143,7 @@ static cria_status resolve_drafter(const fetch *f, const cria_revision *cached, 
     download.http = &http;
     cria_status status = cria_http_init(&http, f->repository.token.text, err);
     http.is_impatient = true;
-    if (status == CRIA_OK) status = gather_gguf(&download, gguf, err);
+    if (status == CRIA_OK) status = gather_weights(&download, gguf, f->options, err);
     cria_http_deinit(&http);
     return status;
 }
@@ -155,5 +169,5 @@ cria_status cria_hub_fetch(const char *name, cria_hub_options options, cria_hub_
 
 cria_status cria_hub_fetch_shipped_drafter(const char *name, cria_progress progress, cria_hub_model *out,
                                            cria_error *err) {
-    return run_fetch(resolve_drafter, name, (cria_hub_options){.progress = progress}, out, err);
+    return run_fetch(resolve_drafter, name, (cria_hub_options){.takes_any = true, .progress = progress}, out, err);
 }

@@ -6,11 +6,14 @@
 #include "cria.h"
 
 typedef struct {
-    bool vocab_only;        /* Leave a safetensors model's weights on the hub. */
-    bool refresh;           /* Ask the hub for its latest revision, and check cached files against their hashes. */
-    bool wants_drafter;     /* Take a drafter that is published beside a model, if there is one. */
-    uint64_t range_bytes;   /* The most to ask for in one request. 0: 1 GiB. */
-    cria_progress progress; /* `what` is the name of the file that is arriving. */
+    bool vocab_only;         /* Leave a safetensors model's weights on the hub. */
+    bool refresh;            /* Ask the hub for its latest revision, and check cached files against their hashes. */
+    bool wants_drafter;      /* Take a drafter that is published beside a model, if there is one. */
+    bool takes_any;          /* Download the weights without looking first whether cria can run them. */
+    const char *file;        /* Optional: the GGUF file to take, whatever the name's QUANT. */
+    cria_str_span overrides; /* Those that the model will be loaded with. */
+    uint64_t range_bytes;    /* The most to ask for in one request. 0: 1 GiB. */
+    cria_progress progress;  /* `what` is the name of the file that is arriving. */
 } cria_hub_options;
 
 typedef struct {

@@ -95,6 +95,7 @@ static cria_status describe(cria_draft_model *draft, const cria_model *target, c
     inputs.checkpoint = inputs.target;
     if (options.path) {
         CRIA_TRY(cria_check_stamp(&source->stored, &target->source, err));
+        CRIA_TRY(cria_source_follow_rope(source, &target->source, err));
         CRIA_TRY(quantise(&source->checkpoint, &source->quantised, options.quant, err));
         inputs.checkpoint = source->checkpoint;
         if (cria_metadata_find(&source->checkpoint->metadata, "tokenizer.ggml.tokens"))

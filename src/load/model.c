@@ -4,8 +4,10 @@
 #include "backend/ranks/ranks.h"
 #include "backend/stages/stages.h"
 #include "base/options.h"
+#include "base/span.h"
 #include "format/mix.h"
 #include "load/fit.h"
+#include "load/overrides.h"
 #include "load/place.h"
 #include "model/drafter.h"
 #include "model/model.h"
@@ -54,6 +56,16 @@ static cria_status build_graph(cria_model *model, cria_graph **out, cria_error *
     return CRIA_OK;
 }
 
+static void settle_overrides(cria_model *model) {
+    cria_source *source = &model->source;
+    if (source->overrides.entries.len == 0) return;
+    uint32_t stretched = cria_overrides_stretched_context(&source->overrides, &source->overridden);
+    model->info.n_ctx_train = cria_max(model->info.n_ctx_train, stretched);
+    cria_sampling recommended; /* These keys would be read only by the first request. */
+    cria_sampling_init(&recommended, sizeof recommended, model);
+    cria_overrides_report(&source->overrides, &source->overridden);
+}
+
 static cria_status load_weights(cria_model *model, const cria_graph *graph, const cria_model_options *options,
                                 cria_error *err) {
     CRIA_TRY(cria_model_place(model, graph, options, err));
@@ -63,14 +75,15 @@ static cria_status load_weights(cria_model *model, const cria_graph *graph, cons
 }
 
 static cria_status load(cria_model *model, const char *path, const cria_model_options *options, cria_error *err) {
-    CRIA_TRY(cria_source_open(&model->source, path,
-                              (cria_source_options){.quant = options->quant, .vocab_only = options->vocab_only}, err));
+    cria_source_options opening = {options->quant, options->vocab_only, .overrides = options->overrides};
+    CRIA_TRY(cria_source_open(&model->source, path, opening, err));
 
     cria_graph *graph = NULL;
     cria_status status = describe_files(model, err);
     if (status == CRIA_OK && !options->vocab_only) status = build_graph(model, &graph, err);
     if (status == CRIA_OK) status = load_text(model, options->chat_template, err);
     if (status != CRIA_OK) cria_error_prefix(err, "%s", path);
+    if (status == CRIA_OK) settle_overrides(model);
     if (status == CRIA_OK && graph) status = load_weights(model, graph, options, err);
     cria_graph_destroy(graph);
     return status;

@@ -4,6 +4,7 @@
 #include "base/span.h"
 #include "base/utf8.h"
 #include "format/mix.h"
+#include "load/overrides.h"
 #include "model/model.h"
 #include "model/ollama.h"
 #include "text/tokenizer/tokenizer.h"
@@ -91,6 +92,46 @@ static cria_status open_folder(cria_source *source, const char *folder, bool voc
     return out->metadata.failed ? cria_no_memory(err) : CRIA_OK;
 }
 
+/* ---- Overrides ---- */
+
+static cria_str architecture_of(const cria_source *source) {
+    cria_str name = CRIA_STR("");
+    cria_metadata_string(&source->checkpoint->metadata, "general.architecture", &name, NULL);
+    return name;
+}
+
+/* The rest of a key that begins with the architecture's name, from the dot on. Otherwise empty. */
+static const char *within_architecture(const cria_source *source, const char *key) {
+    cria_str name = architecture_of(source);
+    return cria_str_starts_with(cria_str_of(key), name) && key[name.len] == '.' ? key + name.len : "";
+}
+
+static cria_status apply_overrides(cria_source *source, cria_error *err) {
+    if (source->overrides.failed) return cria_no_memory(err);
+    if (source->overrides.entries.len == 0) return CRIA_OK;
+    CRIA_TRY(cria_overrides_apply(&source->overrides, source->checkpoint, &source->overridden, err));
+    source->checkpoint = &source->overridden;
+    cria_str name = {0};
+    CRIA_TRY(cria_metadata_string(&source->overridden.metadata, "general.name", &name, err));
+    if (name.data) set_name(source, name);
+    return CRIA_OK;
+}
+
+cria_status cria_source_follow_rope(cria_source *source, const cria_source *model, cria_error *err) {
+    cria_str own = architecture_of(source), models = architecture_of(model);
+    /* As in "gemma4-assistant". */
+    if (!cria_str_starts_with(own, models) || (own.len > models.len && own.data[models.len] != '-')) return CRIA_OK;
+    for (size_t i = 0; i < model->overrides.entries.len; i++) {
+        cria_meta_entry entry = model->overrides.entries.data[i];
+        const char *key = within_architecture(model, entry.key);
+        if (!cria_str_starts_with(cria_str_of(key), cria_str_of(".rope."))) continue;
+        entry.key = cria_arena_printf(&source->overrides.arena, "%.*s%s", CRIA_STR_ARG(own), key);
+        if (!entry.key) return cria_no_memory(err);
+        cria_metadata_set(&source->overrides, entry);
+    }
+    return apply_overrides(source, err);
+}
+
 /* ---- Either kind ---- */
 
 static cria_status open_file(cria_source *source, const char *path, bool as_stored, cria_error *err) {
@@ -107,13 +148,17 @@ cria_status cria_source_open(cria_source *source, const char *path, cria_source_
     if (options.quant) CRIA_TRY(cria_mix_check(options.quant, err));
     CRIA_TRY(cria_path_is_folder(path) ? open_folder(source, path, options.vocab_only, err)
                                        : open_file(source, path, options.as_stored, err));
-    if (!options.quant || options.vocab_only) return CRIA_OK;
-    CRIA_TRY(cria_checkpoint_quantise(&source->quantised, source->checkpoint, options.quant, err));
-    source->checkpoint = &source->quantised;
-    return CRIA_OK;
+    if (options.quant && !options.vocab_only) {
+        CRIA_TRY(cria_checkpoint_quantise(&source->quantised, source->checkpoint, options.quant, err));
+        source->checkpoint = &source->quantised;
+    }
+    CRIA_TRY(cria_overrides_parse(options.overrides, architecture_of(source), &source->overrides, err));
+    return apply_overrides(source, err);
 }
 
 void cria_source_close(cria_source *source) {
+    cria_metadata_deinit(&source->overrides);
+    cria_checkpoint_close(&source->overridden);
     cria_checkpoint_close(&source->quantised);
     cria_checkpoint_close(&source->translated);
     cria_checkpoint_close(&source->stored);
@@ -166,5 +211,9 @@ uint64_t cria_source_fingerprint(const cria_source *source) {
         cria_tensor_read(tensor, cria_tensor_n_rows(tensor) / 2, 0, len, piece);
         hash = XXH3_64bits_withSeed(piece, cria_type_bytes(tensor->type, len), hash);
     }
+    /* A sum, so that their order does not matter. */
+    for (size_t i = 0; i < source->overrides.entries.len; i++)
+        if (*within_architecture(source, source->overrides.entries.data[i].key))
+            hash += hash_entry(0, &source->overrides.entries.data[i]);
     return hash;
 }

@@ -9,20 +9,29 @@ typedef struct {
     cria_checkpoint stored;            /* As it is in the files, but for Ollama's names. */
     cria_checkpoint translated;        /* Only for a folder. Its tensors derive from the stored ones. */
     cria_checkpoint quantised;         /* Only if a type was asked for. */
+    cria_checkpoint overridden;        /* Only if there are overrides. */
     const cria_checkpoint *checkpoint; /* The last of those that exists. */
-    char name[128];                    /* For people: general.name, or else the file's or the folder's. */
+    cria_metadata overrides;
+    char name[128]; /* For people: general.name, or else the file's or the folder's. */
 } cria_source;
 
 typedef struct {
     const char *quant; /* A mix of types such as "Q4_K_M", or NULL. */
     bool vocab_only;   /* A folder then needs neither config.json nor weights. */
     bool as_stored;    /* Leaves a file of Ollama's in its own terms, in which it may not run. */
+    cria_str_span overrides;
 } cria_source_options;
 
 cria_status cria_source_open(cria_source *source, const char *path, cria_source_options options, cria_error *err);
 void cria_source_close(cria_source *source);
 
-/* Differs between two sources unless they are the same model, wherever it lies. It reads every byte of the files. */
+/* For a drafter's source. One of the model's own architecture, such as its MTP head in a file apart, has the model's
+ * rope, so it gets the overrides of that. Call it before quantising. */
+cria_status cria_source_follow_rope(cria_source *source, const cria_source *model, cria_error *err);
+
+/* Differs between two sources unless they are the same model, wherever it lies. It reads every byte of the files.
+ * Overrides do not count, since they shape only the graph, and other ranks are sent that. */
 uint64_t cria_source_hash(const cria_source *source);
-/* Tells trained models apart by a row of each stored tensor, so it takes no time. A type asked for does not count. */
+/* Tells trained models apart by a row of each stored tensor, so it takes no time. A type asked for does not count,
+ * and of the overrides only the architecture's do. */
 uint64_t cria_source_fingerprint(const cria_source *source);

@@ -33,7 +33,6 @@ typedef struct {
 
 typedef enum { CRIA_BY_GGUF_NAME, CRIA_BY_MODEL_TYPE } cria_architecture_key;
 
-/* The error lists the ones that exist. */
 cria_status cria_architecture_find(cria_architecture_key key, cria_str value, const cria_architecture **out,
                                    cria_error *err);
 /* NULL if there is none. */

@@ -11,6 +11,7 @@ int main(int argc, char **argv) {
     const char *option = argc > 2 ? argv[2] : "";
     cria_hub_options options = {.vocab_only = strcmp(option, "vocab") == 0,
                                 .wants_drafter = strcmp(option, "drafter") == 0,
+                                .takes_any = true,
                                 .range_bytes = strtoull(option, NULL, 10)};
     cria_hub_model model;
     cria_error err;

@@ -4,8 +4,18 @@
 
 #include <stdio.h>
 
+static const cli_flag FLAGS[] = {
+    {"-hff, --hf-file", "FILE", cli_parse_text, offsetof(cria_hub_options, file), NULL,
+     "A GGUF file of the repository, in place of QUANT."},
+    {"--force", NULL, cli_parse_switch, offsetof(cria_hub_options, takes_any), NULL,
+     "Download it even if its settings and headers show that cria cannot run it."},
+};
+
+static const cli_group GROUP = {"Downloading", FLAGS, CRIA_COUNT(FLAGS)};
+
 static cria_status run(const cli_line *line, cria_error *err) {
     cria_hub_options options = {.refresh = true, .progress = cli_progress()};
+    CRIA_TRY(cli_read(line, &GROUP, &options, err));
     cria_hub_model model;
     CRIA_TRY(cria_hub_fetch(line->operands[0], options, &model, err));
     cli_progress_end();
@@ -24,5 +34,6 @@ const cli_command cli_pull_command = {
         "QUANT picks among a repository's GGUF files; without it, Q4_K_M is preferred, then Q8_0.\n"
         "HF_TOKEN gives access to gated models, and HF_HOME moves the cache.\n\n"
         "  cria pull HuggingFaceTB/SmolLM2-1.7B-Instruct\n",
+    .groups = {&GROUP},
     .run = run,
 };

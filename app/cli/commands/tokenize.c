@@ -50,6 +50,6 @@ const cli_command cli_tokenize_command = {
     .description = "Turns standard input, byte for byte, into a JSON array of token ids. It needs no weights: a\n"
                    "GGUF file with only a vocabulary, or a folder with only tokenizer.json, will do.\n\n"
                    "  printf 'Hello, world' | cria tokenize -m model.gguf\n",
-    .groups = {&GROUP, &cli_model_group},
+    .groups = {&GROUP, &cli_model_group, &cli_override_group},
     .run = run,
 };

@@ -70,7 +70,7 @@ static cria_status tune(const cria_model *model, cria_tune_options options, cria
 
 static cria_status run(const cli_line *line, cria_error *err) {
     cria_tune_options options = {.n_replies = CRIA_USUAL_TUNING_REPLIES};
-    cli_model_choice choice = {0};
+    cli_model_choice choice = {.overriding = line};
     cli_devices devices = {0};
     CRIA_TRY(cli_read(line, &GROUP, &options, err));
     CRIA_TRY(cli_read(line, &cli_model_group, &choice, err));
@@ -96,6 +96,6 @@ const cli_command cli_tune_command = {
         "it is about 35 minutes' work for one core, which threads share. If interrupted, it goes on next time.\n\n"
         "  cria tune -m model.gguf\n"
         "  cria tune -hf HuggingFaceTB/SmolLM2-1.7B-Instruct:Q8_0\n",
-    .groups = {&GROUP, &cli_model_group, &cli_device_group},
+    .groups = {&GROUP, &cli_model_group, &cli_override_group, &cli_device_group},
     .run = run,
 };

@@ -14,13 +14,15 @@
 
 static cria_status parse_path(const char *text, void *field, CRIA_UNUSED cria_error *err) {
     cli_model_choice *choice = field;
-    *choice = (cli_model_choice){.path = text, .quant = choice->quant};
+    choice->path = text;
+    choice->hub_name = NULL;
     return CRIA_OK;
 }
 
 static cria_status parse_hub_name(const char *text, void *field, CRIA_UNUSED cria_error *err) {
     cli_model_choice *choice = field;
-    *choice = (cli_model_choice){.hub_name = text, .quant = choice->quant};
+    choice->path = NULL;
+    choice->hub_name = text;
     return CRIA_OK;
 }
 
@@ -43,18 +45,16 @@ static const cli_flag MODEL_FLAGS[] = {
     {"-m, --model", "PATH", parse_path, 0, "LLAMA_ARG_MODEL", "A GGUF file or a Hugging Face folder."},
     {"-hf, -hfr, --hf-repo", "OWNER/REPO[:QUANT]", parse_hub_name, 0, "LLAMA_ARG_HF_REPO",
      "A model on the Hugging Face hub, downloaded once. QUANT picks a GGUF file, or acts as --quant."},
+    {"-hff, --hf-file", "FILE", cli_parse_text, offsetof(cli_model_choice, hub_file), "LLAMA_ARG_HF_FILE",
+     "The GGUF file of that repository, in place of QUANT."},
     {"--quant", "TYPE", parse_quant, offsetof(cli_model_choice, quant), NULL,
      "Quantise while loading. Q8_0 is close to the original; Q4_K_M and Q4_0 are smaller and faster."},
     {"--offline", NULL, parse_offline, 0, "LLAMA_ARG_OFFLINE", "Use only what has been downloaded."},
     {"-hft, --hf-token", "TOKEN", parse_hub_token, 0, NULL, "For private and gated models. Default: HF_TOKEN."},
 
-    {"-hff, --hf-file", "FILE", cli_refuse, 0, "LLAMA_ARG_HF_FILE", "choose the file with -hf OWNER/REPO:QUANT"},
     {"-mu, --model-url", "URL", cli_refuse, 0, "LLAMA_ARG_MODEL_URL", "download the file and give it to -m"},
     {"--lora, --lora-scaled", "FILE", cli_refuse, 0, NULL, "merge the adapter into the model first"},
     {"-mm, --mmproj", "FILE", cli_refuse, 0, "LLAMA_ARG_MMPROJ", "cria takes text only; leave it out"},
-    {"--override-kv", "KEY=VALUE", cli_refuse, 0, NULL, "cria follows the model's file; change the file"},
-    {"--rope-scaling, --rope-scale, --rope-freq-base, --rope-freq-scale, --yarn-orig-ctx", "VALUE", cli_refuse, 0, NULL,
-     "cria follows the model's file; change the file"},
     {"--no-mmproj", NULL, cli_ignore, 0, NULL, "cria takes text only"},
     {"--no-mmap, --mmap, --mlock", NULL, cli_ignore, 0, NULL, "cria decides how to hold each tensor"},
 };
@@ -62,23 +62,27 @@ static const cli_flag MODEL_FLAGS[] = {
 const cli_group cli_model_group = {"Model", MODEL_FLAGS, CRIA_COUNT(MODEL_FLAGS)};
 
 /* Sets the path, which may then borrow from `found`, as may the type. */
-static cria_status find_files(cli_model_choice *choice, bool vocab_only, cria_hub_model *found, cria_error *err) {
+static cria_status find_files(cli_model_choice *choice, cria_hub_options options, cria_hub_model *found,
+                              cria_error *err) {
     if (!choice->path && !choice->hub_name)
         return cria_fail(err, CRIA_ERR_INVALID,
                          "no model was named; give -m PATH, or -hf HuggingFaceTB/SmolLM2-1.7B-Instruct for example");
+    if (choice->hub_file && !choice->hub_name) cli_note("-hff has no effect without -hf");
     if (!choice->hub_name) return CRIA_OK;
-    cria_hub_options options = {.vocab_only = vocab_only, .progress = cli_progress()};
+    options.file = choice->hub_file;
+    options.progress = cli_progress();
     CRIA_TRY(cria_hub_fetch(choice->hub_name, options, found, err));
     choice->path = found->path;
     if (!choice->quant && found->quant[0]) choice->quant = found->quant;
     return CRIA_OK;
 }
 
-cria_status cli_load_choice(cli_model_choice choice, cria_model_options options, cria_model **out, cria_error *err) {
-    *out = NULL;
+static cria_status find_and_load(cli_model_choice choice, cria_model_options options, cria_model **out,
+                                 cria_error *err) {
     if (options.vocab_only && choice.quant) cli_note("--quant has no effect: no weights are read");
     cria_hub_model found;
-    CRIA_TRY(find_files(&choice, options.vocab_only, &found, err));
+    cria_hub_options fetching = {.vocab_only = options.vocab_only, .overrides = options.overrides};
+    CRIA_TRY(find_files(&choice, fetching, &found, err));
     options.progress = cli_progress();
     options.quant = options.vocab_only ? NULL : choice.quant;
     cria_status status = cria_model_load(choice.path, &options, out, err);
@@ -86,14 +90,25 @@ cria_status cli_load_choice(cli_model_choice choice, cria_model_options options,
     return status;
 }
 
+cria_status cli_load_choice(cli_model_choice choice, cria_model_options options, cria_model **out, cria_error *err) {
+    *out = NULL;
+    cli_overrides overrides = {0};
+    cria_status status =
+        choice.overriding ? cli_read(choice.overriding, &cli_override_group, &overrides, err) : CRIA_OK;
+    options.overrides = (cria_str_span){overrides.texts.data, overrides.texts.len};
+    if (status == CRIA_OK) status = find_and_load(choice, options, out, err);
+    cli_overrides_deinit(&overrides);
+    return status;
+}
+
 cria_status cli_assist_choice(cli_model_choice choice, uint32_t n_threads, cria_error *err) {
     cria_hub_model found;
-    CRIA_TRY(find_files(&choice, false, &found, err));
+    CRIA_TRY(find_files(&choice, (cria_hub_options){.takes_any = true}, &found, err)); /* Rank 0 judges it. */
     return cria_model_assist(choice.path, choice.quant, n_threads, err);
 }
 
 static cria_status load_named(const cli_line *line, cria_model_options options, cria_model **out, cria_error *err) {
-    cli_model_choice choice = {0};
+    cli_model_choice choice = {.overriding = line};
     CRIA_TRY(cli_read(line, &cli_model_group, &choice, err));
     return cli_load_choice(choice, options, out, err);
 }
@@ -238,12 +253,18 @@ static cria_status add_shipped_drafter(const cli_line *line, cria_engine_options
     return CRIA_OK;
 }
 
-/* Likewise. The drafter that `cria tune` made is the last choice, unless its type was asked for. */
+/* The flags left the choice open, and so far there is none to choose. */
+static bool lacks_drafter(const cria_model *model, const cria_engine_options *options) {
+    return !options->spec_type && !options->draft_path && !options->default_draft_path && options->n_draft_max > 0 &&
+           !cria_model_has_mtp_head(model);
+}
+
+/* Afterwards the options may borrow from `found`. The drafter that `cria tune` made is the last choice, unless its type
+ * was asked for. */
 static cria_status add_tuned_drafter(const cria_model *model, cria_engine_options *options, cli_tuned_files *found,
                                      cria_error *err) {
     bool is_asked_for = options->spec_type && strstr(options->spec_type, "draft-tuned");
-    bool is_left_open = !options->spec_type && !options->default_draft_path && !cria_model_has_mtp_head(model);
-    if (options->draft_path || !(is_asked_for || is_left_open)) return CRIA_OK;
+    if (options->draft_path || !(is_asked_for || lacks_drafter(model, options))) return CRIA_OK;
     if (cli_find_tuned_files(model, found, NULL) == CRIA_OK && cria_path_exists(found->drafter.text))
         *(is_asked_for ? &options->draft_path : &options->default_draft_path) = found->drafter.text;
     else if (is_asked_for)
@@ -273,8 +294,7 @@ cria_status cli_runtime_open(cli_runtime *runtime, const cli_line *line, const c
         CRIA_TRY(add_shipped_drafter(line, &engine_options, &drafter, err));
         CRIA_TRY(add_tuned_drafter(runtime->model, &engine_options, &tuned, err));
     }
-    runtime->lacks_drafter = !engine_options.spec_type && !engine_options.draft_path && engine_options.n_draft_max &&
-                             !engine_options.default_draft_path && !cria_model_has_mtp_head(runtime->model);
+    runtime->lacks_drafter = lacks_drafter(runtime->model, &engine_options);
     return cria_engine_create(runtime->model, &engine_options, &runtime->engine, err);
 }
 

@@ -282,7 +282,7 @@ def test_a_range_is_a_gibibyte(hub):
     entry = hub.describe("m.gguf") | {"size": 2**30 + 1}
     hub.overrides[f"/api/models/{REPO}/tree/{hub.commit}"] = 200, json.dumps([entry]).encode(), {}
     hub.faults = [Fault(status=404)]
-    refused("m.gguf", "404")
+    assert_refused(cria("pull", REPO, "--force", check=False), "m.gguf", "404")
     assert hub.ranges() == [f"bytes=0-{2**30 - 1}"]
 
 

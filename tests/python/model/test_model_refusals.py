@@ -32,7 +32,7 @@ def ones(*shape):
 @pytest.mark.parametrize(
     ("name", "settings", "words"),
     [
-        ("llama", {"model_type": "mamba"}, 'unknown model_type "mamba"; cria runs bert,'),
+        ("llama", {"model_type": "mamba"}, 'cannot run the model_type "mamba"; docs/models.md'),
         ("llama", {"model_type": None}, "lacks model_type"),
         ("llama", {"hidden_act": "relu2"}, "hidden_act is relu2"),
         ("llama", {"rope_scaling": {"type": "dynamic", "factor": 2}}, "type is dynamic"),
@@ -106,7 +106,7 @@ def llama_gguf(tmp_path_factory):
 @pytest.mark.parametrize(
     ("keys", "tensors", "words"),
     [
-        ({"general.architecture": "rwkv7"}, {}, 'unknown architecture "rwkv7"; cria runs bert,'),
+        ({"general.architecture": "rwkv7"}, {}, 'cannot run the architecture "rwkv7"; docs/models.md'),
         ({"general.type": "adapter"}, {}, '"adapter"'),
         ({"llama.rope.scaling.type": "spiral"}, {}, '"spiral"'),
         ({"llama.attention.head_count": None}, {}, "llama.attention.head_count is missing"),

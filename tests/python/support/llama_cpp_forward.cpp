@@ -1,8 +1,10 @@
 // llama_cpp_forward MODEL logits|hidden|scores f16|f32 OUT ID...
 // One forward pass in llama.cpp, as raw floats. With an f32 cache it also avoids the attention kernel that rounds to f16.
+// The variable ROPE may list the settings that its flags for the rope set, in the order below.
 #include "llama.h"
 
 #include <cstdio>
+#include <cstdlib>
 #include <string>
 
 int main(int argc, char **argv) {
@@ -21,6 +23,10 @@ int main(int argc, char **argv) {
         settings.type_k = settings.type_v = GGML_TYPE_F32;
         settings.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_DISABLED;
     }
+    if (const char *rope = getenv("ROPE"))
+        sscanf(rope, "%d %f %f %f %f %f %f %u", reinterpret_cast<int *>(&settings.rope_scaling_type),
+               &settings.rope_freq_base, &settings.rope_freq_scale, &settings.yarn_ext_factor,
+               &settings.yarn_attn_factor, &settings.yarn_beta_fast, &settings.yarn_beta_slow, &settings.yarn_orig_ctx);
     llama_context *context = llama_init_from_model(model, settings);
     if (!context) return 1;
 

@@ -79,7 +79,7 @@ static cria_status parse_format(const char *text, void *field, cria_error *err) 
 
 typedef struct {
     names paths, hub_names, key_types, value_types;
-    const char *quant;
+    cli_model_choice shared; /* What the flags say of all the models. */
     cli_devices devices;
     numbers prompts, generations, pairs, depths, threads, ubatches, sequences;
     uint32_t n_repetitions;
@@ -93,7 +93,8 @@ typedef struct {
 static const cli_flag FLAGS[] = {
     {"-m, --model", "PATHS", parse_names, FIELD(paths), NULL, "GGUF files or Hugging Face folders."},
     {"-hf, --hf-repo", "NAMES", parse_names, FIELD(hub_names), NULL, "Models on the hub, as OWNER/REPO[:QUANT]."},
-    {"--quant", "TYPE", cli_parse_text, FIELD(quant), NULL, "Quantise while loading."},
+    {"-hff, --hf-file", "FILE", cli_parse_text, FIELD(shared.hub_file), NULL, "The GGUF file of each, by name."},
+    {"--quant", "TYPE", cli_parse_text, FIELD(shared.quant), NULL, "Quantise while loading."},
     {"-p, --n-prompt", "LIST", parse_numbers, FIELD(prompts), NULL, "Time a prompt of this length; 0 is none (512)."},
     {"-n, --n-gen", "LIST", parse_numbers, FIELD(generations), NULL, "Time generating this many; 0 is none (128)."},
     {"-pg", "P,N", parse_pair, FIELD(pairs), NULL, "Time a prompt followed by generation. Repeatable."},
@@ -208,10 +209,12 @@ static cria_engine_options largest_engine(const settings *s) {
     return engine;
 }
 
-static cria_status run_model(settings *s, cli_model_choice choice, cria_error *err) {
+static cria_status run_model(settings *s, const char *path, const char *hub_name, cria_error *err) {
+    cli_model_choice choice = s->shared;
+    choice.path = path;
+    choice.hub_name = hub_name;
     cria_model_options options;
     cria_model_options_init(&options, sizeof options);
-    choice.quant = s->quant;
     if (cria_job_rank() > 0) return cli_assist_choice(choice, s->threads.len ? CRIA_UNLIMITED : 0, err);
     cli_place(&s->devices, &options);
     cria_engine_options engine = largest_engine(s);
@@ -239,15 +242,14 @@ static cria_status run_models(settings *s, cria_error *err) {
     if (s->prompts.len == 0) s->prompts = (numbers){{512}, 1};
     if (s->generations.len == 0) s->generations = (numbers){{128}, 1};
 
-    for (size_t i = 0; i < s->paths.len; i++) CRIA_TRY(run_model(s, (cli_model_choice){.path = s->paths.data[i]}, err));
-    for (size_t i = 0; i < s->hub_names.len; i++)
-        CRIA_TRY(run_model(s, (cli_model_choice){.hub_name = s->hub_names.data[i]}, err));
+    for (size_t i = 0; i < s->paths.len; i++) CRIA_TRY(run_model(s, s->paths.data[i], NULL, err));
+    for (size_t i = 0; i < s->hub_names.len; i++) CRIA_TRY(run_model(s, NULL, s->hub_names.data[i], err));
     if (s->n_printed || cria_job_rank() > 0) return CRIA_OK;
     return cria_fail(err, CRIA_ERR_INVALID, "there is nothing to time; give -p or -n above 0");
 }
 
 static cria_status run(const cli_line *line, cria_error *err) {
-    settings s = {.n_repetitions = 5, .warm_up = true};
+    settings s = {.shared.overriding = line, .n_repetitions = 5, .warm_up = true};
     cria_status status = cli_read(line, &GROUP, &s, err);
     if (status == CRIA_OK) status = cli_read(line, &cli_device_group, &s.devices, err);
     if (status == CRIA_OK) status = run_models(&s, err);
@@ -268,7 +270,7 @@ const cli_command cli_bench_command = {
                    "  cria bench -m model.gguf\n"
                    "  cria bench -m a.gguf,b.gguf -p 0 -n 64 -d 0,4096 -o json\n"
                    "  cria bench -m model.gguf -p 0 -np '1-16*2'\n",
-    .groups = {&GROUP, &cli_device_group},
+    .groups = {&GROUP, &cli_override_group, &cli_device_group},
     .run = run,
     .assist = run,
 };
