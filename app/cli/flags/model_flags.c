@@ -138,7 +138,7 @@ static const cli_flag ENGINE_FLAGS[] = {
     {"-no-kvu, --no-kv-unified", NULL, cli_parse_negation, FIELD(kv_unified), "LLAMA_ARG_NO_KV_UNIFIED",
      "Undo --kv-unified."},
     {"-ctk, --cache-type-k", "TYPE", cli_parse_text, FIELD(cache_type_k), "LLAMA_ARG_CACHE_TYPE_K",
-     "How the cache holds keys: i16 (the default; f16 on a GPU), f16, f32 or q8_0."},
+     "How the cache holds keys: i16 (the default; f16 on a GPU), f16, bf16, f32, q8_0 or q4_0."},
     {"-ctv, --cache-type-v", "TYPE", cli_parse_text, FIELD(cache_type_v), "LLAMA_ARG_CACHE_TYPE_V", "And values."},
     {"-ctxcp, --ctx-checkpoints", "N", cli_parse_count, FIELD(n_checkpoints), "LLAMA_ARG_CTX_CHECKPOINTS",
      "Saved states that let a recurrent model reuse a prompt's start."},
