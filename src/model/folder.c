@@ -81,6 +81,7 @@ static void choose_architecture(cria_importer *im, const json_t *root) {
     const json_t *quantisation = object_or(root, "quantization_config", object_or(root, "quantization", NULL));
     cria_str method = cria_json_str(json_object_get(quantisation, "quant_method"));
     cria_str model_type = cria_json_str(json_object_get(im->config, "model_type"));
+    if (model_type.len == 0) model_type = cria_json_str(json_object_get(root, "model_type"));
     if (quantisation && !cria_str_is(method, "mxfp4"))
         cria_import_fail(im, CRIA_ERR_UNSUPPORTED,
                          "config.json: cria cannot read weights with quant_method \"%.*s\"; use the original model or "

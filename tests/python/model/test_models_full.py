@@ -85,7 +85,9 @@ def converted(request, peer, tmp_path_factory):
     scratch = tmp_path_factory.mktemp("converted")
     published_as = {"gemma4-12b": {"architectures": ["Gemma4UnifiedForConditionalGeneration"]}}
     published_as |= gathered("PUBLISHED_AS")
-    folders = {name: write_folder(name, scratch, **published_as.get(name, {})) for name in wanted}
+    folders = {
+        name: write_folder(name, scratch, make_weights(CONFIGS[name]), **published_as.get(name, {})) for name in wanted
+    }
     filled = make_tokenizer()  # It cuts Gemma's embedding down to the tokenizer.
     filled.add_special_tokens([f"<unused{index}>" for index in range(filled.get_vocab_size(), N_VOCAB)])
     for folder in scratch.glob("gemma*"):
