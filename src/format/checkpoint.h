@@ -17,8 +17,8 @@ typedef struct {
 
 /* Reads a GGUF file; for a split one, `path` is the first part. Every tensor is checked to lie inside its file. */
 cria_status cria_checkpoint_open_gguf(cria_checkpoint *checkpoint, const char *path, cria_error *err);
-/* Reads a folder's safetensors files, sharded or not, under their own names. U8 and BOOL tensors appear as I8.
- * A scalar has rank 1, and extents past the largest rank are folded into the slowest. */
+/* Reads a folder's safetensors files, sharded or not, under their own names. U8 and BOOL tensors appear as I8, and
+ * FP8 as BF16 (fp8.h). A scalar has rank 1, and extents past the largest rank are folded into the slowest. */
 cria_status cria_checkpoint_open_safetensors(cria_checkpoint *checkpoint, const char *folder, cria_error *err);
 void cria_checkpoint_close(cria_checkpoint *checkpoint);
 

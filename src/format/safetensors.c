@@ -2,6 +2,7 @@
 #include "base/json.h"
 #include "base/span.h"
 #include "format/checkpoint.h"
+#include "format/fp8.h"
 #include "format/stored.h"
 
 static const struct {
@@ -12,6 +13,15 @@ static const struct {
     {"I8", CRIA_TYPE_I8},     {"U8", CRIA_TYPE_I8},   {"BOOL", CRIA_TYPE_I8}, {"I16", CRIA_TYPE_I16},
     {"I32", CRIA_TYPE_I32},   {"I64", CRIA_TYPE_I64},
 };
+
+static const char *const fp8_dtypes[] = {[CRIA_E4M3] = "F8_E4M3", [CRIA_E5M2] = "F8_E5M2", [CRIA_E8M0] = "F8_E8M0"};
+
+/* CRIA_FP8_COUNT for any other type. */
+static cria_fp8 fp8_format(const json_t *dtype) {
+    cria_fp8 format = 0;
+    while (format < CRIA_FP8_COUNT && !cria_str_is(cria_json_str(dtype), fp8_dtypes[format])) format++;
+    return format;
+}
 
 static cria_status bad_field(const cria_tensor *tensor, const char *field, cria_error *err) {
     return cria_fail(err, CRIA_ERR_CORRUPT, "tensor %.200s has a wrong \"%s\"; the file is damaged, download it again",
@@ -26,6 +36,8 @@ static bool read_size(const json_t *array, size_t index, size_t *out) {
 
 static cria_status read_type(const json_t *dtype, cria_tensor *tensor, cria_error *err) {
     if (!json_is_string(dtype)) return bad_field(tensor, "dtype", err);
+    tensor->type = CRIA_TYPE_I8;
+    if (fp8_format(dtype) != CRIA_FP8_COUNT) return CRIA_OK;
     for (size_t i = 0; i < CRIA_COUNT(dtypes); i++)
         if (cria_str_is(cria_json_str(dtype), dtypes[i].name)) {
             tensor->type = dtypes[i].type;
@@ -61,6 +73,14 @@ static cria_status read_tensor(const char *name, const json_t *entry, cria_tenso
     return CRIA_OK;
 }
 
+static cria_status add_tensor(cria_checkpoint *checkpoint, cria_tensor tensor, cria_fp8 format, cria_error *err) {
+    if (format == CRIA_FP8_COUNT) return cria_checkpoint_add(checkpoint, tensor, err);
+    tensor.name = cria_arena_strdup(&checkpoint->arena, cria_str_of(tensor.name));
+    const cria_tensor *bytes = cria_arena_copy(&checkpoint->arena, &tensor, 1, sizeof tensor);
+    if (!tensor.name || !bytes) return cria_no_memory(err);
+    return cria_checkpoint_add(checkpoint, cria_fp8_tensor(bytes, format), err);
+}
+
 static cria_status add_tensors(cria_checkpoint *checkpoint, const cria_header *header, size_t data_start,
                                json_t *entries, cria_error *err) {
     size_t end = 0, used_bytes = 0;
@@ -75,7 +95,7 @@ static cria_status add_tensors(cria_checkpoint *checkpoint, const cria_header *h
         used_bytes += cria_tensor_bytes(&tensor);
         if (data_start + end > header->file_bytes) continue; /* The rest only tell how long the file should be. */
         tensor.in_file = (cria_file_span){header->file, data_start + offset, cria_tensor_bytes(&tensor)};
-        CRIA_TRY(cria_checkpoint_add(checkpoint, tensor, err));
+        CRIA_TRY(add_tensor(checkpoint, tensor, fp8_format(json_object_get(entry, "dtype")), err));
     }
     if (data_start + end > header->file_bytes) return cria_fail_cut_short(header, data_start + end, err);
     if (used_bytes == end) return CRIA_OK;

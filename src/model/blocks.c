@@ -9,7 +9,13 @@ cria_value cria_scale_by(cria_builder *b, cria_value x, const char *name, const 
 }
 
 cria_value cria_dense(cria_builder *b, cria_value x, const char *name) {
-    x = cria_linear(b->g, x, cria_weight(b, name, ".weight"));
+    const cria_tensor *weight = cria_weight(b, name, ".weight");
+    /* GPTQ's act-order groups columns from all over a row, so its codes fit into blocks only in another order. */
+    if (weight && weight->reordered && cria_width(b->g, x) == weight->shape[0]) {
+        x = cria_spread(b->g, x, weight->places, weight->shape[0]);
+        weight = weight->reordered;
+    }
+    x = cria_linear(b->g, x, weight);
     /* NVFP4 files scale each matrix as a whole. Their input scale is for 4-bit activations, which we never make. */
     if (cria_has_weight(b, name, ".scale")) x = cria_scale_by(b, x, name, ".scale");
     cria_optional_weight(b, name, ".input_scale");

@@ -1,5 +1,6 @@
 /* The translation of a folder, from start to end: config.json, the tokenizer, pooling, then the architecture's part. */
 #include "model/drafters/kinds.h"
+#include "model/import/quantised/quantised.h"
 #include "model/model.h"
 #include "text/tokenizer/tokenizer.h"
 
@@ -78,15 +79,8 @@ static void choose_architecture(cria_importer *im, const json_t *root) {
     im->rope = object_or(im->config, "rope_scaling", object_or(im->config, "rope_parameters", NULL));
     im->rope = object_or(im->rope, "full_attention", im->rope);
 
-    const json_t *quantisation = object_or(root, "quantization_config", object_or(root, "quantization", NULL));
-    cria_str method = cria_json_str(json_object_get(quantisation, "quant_method"));
     cria_str model_type = cria_json_str(json_object_get(im->config, "model_type"));
     if (model_type.len == 0) model_type = cria_json_str(json_object_get(root, "model_type"));
-    if (quantisation && !cria_str_is(method, "mxfp4"))
-        cria_import_fail(im, CRIA_ERR_UNSUPPORTED,
-                         "config.json: cria cannot read weights with quant_method \"%.*s\"; use the original model or "
-                         "a GGUF file",
-                         CRIA_STR_ARG(method));
     if (im->architecture) return;
     if (model_type.len == 0) cria_import_fail(im, CRIA_ERR_CORRUPT, "config.json lacks model_type");
     if (!cria_import_failed(im))
@@ -117,10 +111,12 @@ static void require_untied_head(cria_importer *im, const json_t *root) {
         cria_import_fail(im, CRIA_ERR_CORRUPT, "tensor lm_head.weight is missing, and tie_word_embeddings is false");
 }
 
-static void translate(cria_importer *im, json_t *root) {
+static void translate(cria_importer *im, json_t *root, cria_checkpoint *joined) {
     im->architecture = cria_recognise_drafter(im, root);
     bool is_drafter = im->architecture != NULL;
     choose_architecture(im, root);
+    cria_scheme scheme = cria_read_scheme(im, root);
+    cria_join_quantised(im, &scheme, joined);
     cria_import_index_weights(im);
     if (cria_import_failed(im)) return;
 
@@ -136,6 +132,7 @@ static void translate(cria_importer *im, json_t *root) {
 
     im->architecture->import(im);
     cria_import_check_weights(im);
+    cria_repack_quantised(im);
     if (!embeds && !is_drafter) require_untied_head(im, root);
     if (metadata->failed) cria_import_fail(im, CRIA_ERR_NO_MEMORY, "out of memory");
 }
@@ -144,7 +141,9 @@ cria_status cria_model_import(const char *folder, const char *name, const cria_c
                               cria_error *err) {
     cria_importer im = {.folder = folder, .name = name, .stored = stored, .out = out};
     json_t *root = read_json(&im, "", "config.json", true);
-    if (root) translate(&im, root);
+    cria_checkpoint joined = {0};
+    if (root) translate(&im, root, &joined);
+    cria_map_deinit(&joined.index);
     json_decref(root);
     cria_map_deinit(&im.stored_index);
     if (err && cria_import_failed(&im)) *err = im.error;

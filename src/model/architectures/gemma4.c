@@ -103,6 +103,13 @@ static const cria_weight_name NAMES[] = {
     {"blk.#.ffn_down_exps.scale", "layers.#.router.per_expert_scale", NULL},
     {"blk.#.ffn_gate_up_exps.weight", "layers.#.experts.gate_up_proj", NULL},
     {"blk.#.ffn_down_exps.weight", "layers.#.experts.down_proj", NULL},
+    /* Quantised folders have a matrix for each expert. */
+    {"blk.#.ffn_gate_exps", "layers.#.experts.*.gate_proj", NULL},
+    {"blk.#.ffn_up_exps", "layers.#.experts.*.up_proj", NULL},
+    {"blk.#.ffn_down_exps", "layers.#.experts.*.down_proj", NULL},
+    {"blk.#.ffn_gate_exps", "layers.#.moe.experts.*.gate_proj", NULL},
+    {"blk.#.ffn_up_exps", "layers.#.moe.experts.*.up_proj", NULL},
+    {"blk.#.ffn_down_exps", "layers.#.moe.experts.*.down_proj", NULL},
     {"blk.#.inp_gate", "layers.#.per_layer_input_gate", NULL},
     {"blk.#.proj", "layers.#.per_layer_projection", NULL},
     {"blk.#.post_norm", "layers.#.post_per_layer_input_norm", NULL},

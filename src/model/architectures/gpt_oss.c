@@ -2,6 +2,7 @@
  * every layer has experts. */
 #include "model/experts.h"
 #include "model/import/derive.h"
+#include "model/import/quantised/quantised.h"
 #include "model/rotary.h"
 
 #include <stdio.h>

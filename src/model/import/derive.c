@@ -8,7 +8,6 @@ typedef struct {
         const size_t *indices;
         const cria_tensor *const *matrices;
         float (*function)(float);
-        const cria_tensor *scales;
     };
 } derived;
 
@@ -45,29 +44,33 @@ static void read_gathered_rows(const cria_tensor *tensor, size_t row, size_t fir
     cria_tensor_read(d->source, gathered_row(d, row), first, len, out);
 }
 
-/* The source is read in pieces, since a system call for each run of neighbours would cost far more. */
+/* The source is read in large pieces, since a system call for each run of neighbours would cost far more. A type with
+ * blocks moves whole ones. */
 static void read_gathered_values(const cria_tensor *tensor, size_t row, size_t first, size_t len, void *out) {
     const derived *d = tensor->state;
     const size_t *indices = d->indices + first;
-    double piece[CRIA_TENSOR_PIECE]; /* No type is wider. */
-    size_t value_bytes = cria_type_bytes(tensor->type, 1), begin = 0, end = 0;
-    for (size_t i = 0, run; i < len; i += run) {
-        if (indices[i] < begin || indices[i] >= end) {
-            begin = indices[i] / CRIA_TENSOR_PIECE * CRIA_TENSOR_PIECE;
-            end = cria_min(begin + CRIA_TENSOR_PIECE, d->source->shape[0]);
-            cria_tensor_read(d->source, row, begin, end - begin, piece);
+    const cria_type_info *type = cria_type_describe(tensor->type);
+    uint8_t piece[CRIA_TENSOR_PIECE * sizeof(double)];
+    size_t step = type->block_len, piece_len = sizeof piece / type->block_bytes * step, begin = SIZE_MAX, end = 0;
+    for (size_t i = 0; i < len; i += step) begin = cria_min(begin, indices[i]), end = cria_max(end, indices[i] + step);
+    for (; begin < end; begin += piece_len) {
+        size_t n = cria_min(piece_len, end - begin);
+        cria_tensor_read(d->source, row, begin, n, piece);
+        uint8_t *to = out;
+        for (size_t i = 0; i < len; i += step, to += type->block_bytes) {
+            size_t at = indices[i] - begin;
+            if (at < n)
+                cria_copy_block(to, piece + (step == 1 ? at : at / step) * type->block_bytes, type->block_bytes);
         }
-        for (run = 1; i + run < len && indices[i + run] == indices[i] + run && indices[i + run] < end;) run++;
-        memcpy((uint8_t *)out + i * value_bytes, (uint8_t *)piece + (indices[i] - begin) * value_bytes,
-               run * value_bytes);
     }
 }
 
+static const cria_derivation GATHERINGS[] = {
+    [CRIA_ALONG_ROW] = {read_gathered_values, only_source}, [CRIA_ACROSS_ROWS] = {read_gathered_rows, only_source}};
+
 const cria_tensor *cria_gather(cria_importer *im, const cria_tensor *source, cria_axis axis, const size_t *indices,
                                size_t len) {
-    static const cria_derivation by_axis[] = {
-        [CRIA_ALONG_ROW] = {read_gathered_values, only_source}, [CRIA_ACROSS_ROWS] = {read_gathered_rows, only_source}};
-    derived *d = derive(im, source, &by_axis[axis]);
+    derived *d = derive(im, source, &GATHERINGS[axis]);
     if (!d) return source;
     bool fits = len > 0 && (axis == CRIA_ACROSS_ROWS || cria_type_describe(source->type)->block_len == 1);
     for (size_t i = 0; i < len; i++) fits = fits && indices[i] < source->shape[axis];
@@ -129,25 +132,36 @@ const cria_tensor *cria_squeeze(cria_importer *im, const cria_tensor *stored) {
 
 static void read_stacked(const cria_tensor *tensor, size_t row, size_t first, size_t len, void *out) {
     const derived *d = tensor->state;
-    cria_tensor_read(d->matrices[row / tensor->shape[1]], row % tensor->shape[1], first, len, out);
+    cria_tensor_read(d->matrices[row / d->tensor.shape[1]], row % d->tensor.shape[1], first, len, out);
 }
 
 static const cria_tensor *stacked_source(const cria_tensor *tensor, size_t index) {
     const derived *d = tensor->state;
-    return index < tensor->shape[2] ? d->matrices[index] : NULL;
+    return index < d->tensor.shape[2] ? d->matrices[index] : NULL;
+}
+
+static const cria_derivation STACKING = {read_stacked, stacked_source};
+
+/* NULL after a failure. */
+static const cria_tensor *const *widen_all(cria_importer *im, const cria_tensor *const *matrices, size_t n_matrices) {
+    const cria_tensor **widened = cria_import_alloc(im, n_matrices, sizeof *widened);
+    for (size_t i = 0; widened && i < n_matrices; i++) widened[i] = cria_map_values(im, matrices[i], NULL);
+    return widened;
 }
 
 const cria_tensor *cria_stack(cria_importer *im, const cria_tensor *const *matrices, size_t n_matrices) {
-    static const cria_derivation stacked = {read_stacked, stacked_source};
     const cria_tensor *first = matrices[0];
+    bool are_of_one_type = true;
     for (size_t i = 0; i < n_matrices; i++) {
         const cria_tensor *other = matrices[i];
-        if (other->rank != 2 || other->type != first->type ||
+        are_of_one_type &= other->type == first->type;
+        if (other->rank != 2 || !cria_type_is_float(other->type) ||
             memcmp(other->shape, first->shape, sizeof first->shape) != 0)
             cria_import_fail(im, CRIA_ERR_CORRUPT, "tensor %.200s is not a matrix like the other experts'",
                              other->name);
     }
-    derived *d = derive(im, first, &stacked);
+    if (!are_of_one_type) matrices = widen_all(im, matrices, n_matrices); /* A few experts were left unquantised. */
+    derived *d = matrices ? derive(im, matrices[0], &STACKING) : NULL;
     if (!d) return first;
     d->matrices = matrices;
     d->tensor.rank = 3;
@@ -194,49 +208,46 @@ const cria_tensor *cria_vector_of(cria_importer *im, const float *values, size_t
     return vector;
 }
 
-/* ---- MXFP4 ---- */
+/* ---- Arranging other tensors alike ---- */
 
-enum { MXFP4_LEN = 32, MXFP4_CODE_BYTES = MXFP4_LEN / 2 };
+static bool moves_whole_blocks(const derived *d, size_t block_len) {
+    size_t len = d->tensor.shape[0];
+    for (size_t i = 0; i < len; i++)
+        if (d->indices[i] != d->indices[i - i % block_len] / block_len * block_len + i % block_len) return false;
+    return len % block_len == 0;
+}
 
-/* A stored byte holds two neighbouring codes; GGUF's byte j holds codes j and j + 16, and follows the scale. */
-static void join_blocks(const uint8_t *codes, const uint8_t *scales, size_t n_blocks, uint8_t *out) {
-    enum { HALF = MXFP4_CODE_BYTES / 2 };
-    for (size_t block = 0; block < n_blocks; block++, codes += MXFP4_CODE_BYTES) {
-        *out++ = scales[block];
-        for (size_t i = 0; i < HALF; i++) {
-            *out++ = (uint8_t)((codes[i] & 0x0F) | codes[HALF + i] << 4);
-            *out++ = (uint8_t)(codes[i] >> 4 | (codes[HALF + i] & 0xF0));
-        }
+/* Fills in the sources of `alike`, which is a copy of the original. False if they cannot be had. */
+static bool substitute_sources(cria_importer *im, derived *alike, cria_substitute *substitute, cria_moves moves) {
+    const cria_derivation *how = alike->tensor.derivation;
+    if (how != &STACKING) {
+        alike->source = cria_arrange_alike(im, alike->source, substitute, moves);
+        if (!alike->source || how == &GATHERINGS[CRIA_ACROSS_ROWS]) return alike->source != NULL;
+        return moves == CRIA_ROWS_AND_COLUMNS &&
+               moves_whole_blocks(alike, cria_type_describe(alike->source->type)->block_len);
     }
-}
-
-static void read_mxfp4(const cria_tensor *tensor, size_t row, size_t first, size_t len, void *out) {
-    const derived *d = tensor->state;
-    uint8_t codes[CRIA_TENSOR_PIECE / 2], scales[CRIA_TENSOR_PIECE / MXFP4_LEN];
-    for (size_t done = 0; done < len; done += CRIA_TENSOR_PIECE) {
-        size_t block = (first + done) / MXFP4_LEN, n_blocks = cria_min(CRIA_TENSOR_PIECE, len - done) / MXFP4_LEN;
-        cria_tensor_read(d->source, row * d->scales->shape[0] + block, 0, n_blocks * MXFP4_CODE_BYTES, codes);
-        cria_tensor_read(d->scales, row, block, n_blocks, scales);
-        join_blocks(codes, scales, n_blocks, (uint8_t *)out + cria_type_bytes(tensor->type, done));
+    const cria_tensor **matrices = cria_import_alloc(im, alike->tensor.shape[2], sizeof *matrices);
+    if (!matrices) return false;
+    for (size_t i = 0; i < alike->tensor.shape[2]; i++) {
+        matrices[i] = cria_arrange_alike(im, alike->matrices[i], substitute, moves);
+        if (!matrices[i] || matrices[i]->type != matrices[0]->type) return false;
     }
+    alike->matrices = matrices;
+    alike->source = matrices[0];
+    return true;
 }
 
-static const cria_tensor *mxfp4_source(const cria_tensor *tensor, size_t index) {
-    const derived *d = tensor->state;
-    return index == 0 ? d->source : index == 1 ? d->scales : NULL;
-}
-
-const cria_tensor *cria_join_mxfp4(cria_importer *im, const cria_tensor *blocks, const cria_tensor *scales) {
-    static const cria_derivation joined = {read_mxfp4, mxfp4_source};
-    derived *d = derive(im, blocks, &joined);
-    if (!d) return blocks;
-    bool fits = blocks->type == CRIA_TYPE_I8 && scales->type == CRIA_TYPE_I8 && scales->rank == 3 &&
-                blocks->shape[0] == MXFP4_CODE_BYTES &&
-                memcmp(blocks->shape + 1, scales->shape, 3 * sizeof(size_t)) == 0;
-    d->scales = scales;
-    d->tensor.type = CRIA_TYPE_MXFP4;
-    d->tensor.rank = scales->rank;
-    memcpy(d->tensor.shape, scales->shape, sizeof scales->shape);
-    d->tensor.shape[0] *= MXFP4_LEN;
-    return shape_allows(im, blocks, fits) ? &d->tensor : blocks;
+const cria_tensor *cria_arrange_alike(cria_importer *im, const cria_tensor *tensor, cria_substitute *substitute,
+                                      cria_moves moves) {
+    const cria_derivation *how = tensor->derivation;
+    if (how != &GATHERINGS[CRIA_ALONG_ROW] && how != &GATHERINGS[CRIA_ACROSS_ROWS] && how != &STACKING)
+        return substitute(im, tensor);
+    derived *alike = cria_import_alloc(im, 1, sizeof *alike);
+    cria_tensor *shaped = cria_import_alloc(im, 1, sizeof *shaped); /* The tensor may be a copy in another shape. */
+    if (!alike || !shaped) return NULL;
+    *alike = *(const derived *)tensor->state;
+    if (!substitute_sources(im, alike, substitute, moves)) return NULL;
+    *shaped = cria_tensor_like(tensor, how, alike);
+    shaped->type = alike->source->type;
+    return shaped;
 }

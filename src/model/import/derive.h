@@ -31,7 +31,7 @@ typedef struct {
 const cria_tensor *cria_interleave(cria_importer *im, const cria_tensor *source, cria_axis axis,
                                    cria_interleaving pattern);
 
-/* Transposes each matrix of a stored tensor (transpose.c). A vector stays as it is. */
+/* Transposes each matrix of a tensor without blocks (transpose.c). A vector stays as it is. */
 const cria_tensor *cria_transpose(cria_importer *im, const cria_tensor *stored);
 /* The same rows as one matrix. */
 const cria_tensor *cria_squeeze(cria_importer *im, const cria_tensor *stored);
@@ -45,5 +45,21 @@ const cria_tensor *cria_plus_one(cria_importer *im, const cria_tensor *source);
 /* Copies the values. NULL after a failure. */
 const cria_tensor *cria_vector_of(cria_importer *im, const float *values, size_t len);
 
-/* Joins the stored tensors NAME_blocks and NAME_scales into GGUF's MXFP4, without loss. */
-const cria_tensor *cria_join_mxfp4(cria_importer *im, const cria_tensor *blocks, const cria_tensor *scales);
+/* Another tensor of the same shape, or NULL if there is none. */
+typedef const cria_tensor *cria_substitute(cria_importer *im, const cria_tensor *tensor);
+typedef enum { CRIA_ROWS_ONLY, CRIA_ROWS_AND_COLUMNS } cria_moves;
+
+/* Repeats the gathering and stacking that made a tensor, on substitutes for what it was made from. NULL if one has
+ * none, if they differ in type, or if that would take other moves or split their blocks. */
+const cria_tensor *cria_arrange_alike(cria_importer *im, const cria_tensor *tensor, cria_substitute *substitute,
+                                      cria_moves moves);
+
+/* memcpy, without a call for a single value. */
+static inline void cria_copy_block(void *to, const void *from, size_t size_bytes) {
+    switch (size_bytes) {
+    case 1: memcpy(to, from, 1); break;
+    case 2: memcpy(to, from, 2); break;
+    case 4: memcpy(to, from, 4); break;
+    default: memcpy(to, from, size_bytes);
+    }
+}

@@ -118,7 +118,7 @@ void cria_import_check_weights(cria_importer *im) {
 void cria_import_put(cria_importer *im, const char *name, const cria_tensor *tensor) {
     if (cria_import_failed(im)) return;
     cria_type type = tensor->type;
-    if (type != CRIA_TYPE_F32 && type != CRIA_TYPE_F16 && type != CRIA_TYPE_BF16 && type != CRIA_TYPE_MXFP4)
+    if (!cria_type_is_float(type))
         cria_import_fail(im, CRIA_ERR_UNSUPPORTED, "tensor %.200s has type %s; cria reads F32, F16 and BF16 here",
                          tensor->name, cria_type_describe(type)->name);
     if (type != CRIA_TYPE_F32 && (tensor->rank <= 1 || cria_mix_spares(name)))

@@ -154,7 +154,7 @@ def test_safetensors_ranks_that_gguf_lacks(folder):
 @pytest.mark.parametrize(
     "change, words",
     [
-        ({"dtype": "F8_E4M3"}, "F8_E4M3"),
+        ({"dtype": "F6_E3M2"}, "F6_E3M2"),
         ({"dtype": 4}, "dtype"),
         ({"shape": [-2]}, "shape"),
         ({"shape": [2**40, 2**40, 0]}, "impossible extent"),

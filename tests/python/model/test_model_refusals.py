@@ -36,7 +36,7 @@ def ones(*shape):
         ("llama", {"model_type": None}, "lacks model_type"),
         ("llama", {"hidden_act": "relu2"}, "hidden_act is relu2"),
         ("llama", {"rope_scaling": {"type": "dynamic", "factor": 2}}, "type is dynamic"),
-        ("llama", {"quantization_config": {"quant_method": "awq"}}, 'quant_method "awq"'),
+        ("llama", {"quantization_config": {"quant_method": "hqq"}}, 'quant_method "hqq"'),
         ("llama", {"hidden_size": None}, "lacks hidden_size"),
         ("llama", {"num_hidden_layers": 1}, "unknown tensor model.layers.1."),
         ("llama", {"num_hidden_layers": 3}, "blk.2.attn_norm.weight is missing"),
@@ -69,7 +69,7 @@ def test_a_setting_that_cannot_be_honoured_is_named(name, settings, words, tmp_p
         ("llama", {"model.norm.weight": ones(0)}, "model.norm.weight is empty"),
         ("llama", {"model.layers.0.self_attn.q_proj.weight": ones(100, 128)}, "q_proj.weight is 128 x 100"),
         ("mixtral", {"model.layers.0.block_sparse_moe.experts.2.w1.weight": ones(8, 128)}, "experts.2.w1"),
-        ("gpt-oss-mxfp4", {"model.layers.1.mlp.experts.down_proj_scales": np.ones(3, np.uint8)}, "down_proj_blocks"),
+        ("gpt-oss-mxfp4", {"model.layers.1.mlp.experts.down_proj_scales": np.ones(3, np.uint8)}, "down_proj_scales"),
     ],
 )
 def test_a_stored_tensor_that_does_not_fit_is_named(name, tensors, words, tmp_path):
