@@ -107,6 +107,11 @@ def test_logits_and_replies_are_those_of_one_process(make, n_ranks, tmp_path):
     check_same_bits(mpirun(n_ranks), n_ranks, make, tmp_path)
 
 
+def test_other_ranks_get_the_overrides_and_both_sets_of_longropes_factors(tmp_path):
+    model, base = tiny_models.write_folder("phi3-longrope", tmp_path), ("env", "LLAMA_ARG_ROPE_FREQ_BASE=777")
+    assert logits((*base, *mpirun(2)), model, tmp_path) == logits(base, model, tmp_path) != logits((), model, tmp_path)
+
+
 @full
 @pytest.mark.parametrize("make, n_ranks", CASES)
 def test_across_network_namespaces(make, n_ranks, tmp_path):

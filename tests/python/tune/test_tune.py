@@ -78,6 +78,12 @@ def test_another_model_of_the_same_shape_does_not(drafter, tmp_path):
     assert b"tuned for another model" in run(tmp_path, "-m", other, "-md", drafter, check=False).stderr
 
 
+def test_nor_does_the_same_model_with_another_rope(model, drafter):
+    folder = drafter.parents[1]
+    assert "draft-tuned" in drafters_of_a_server(folder, "-m", model, "--override-kv", "general.name=str:other")
+    assert "draft-tuned" not in drafters_of_a_server(folder, "-m", model, "--rope-scale", 2)
+
+
 def change_key(path, key):
     field = gguf.GGUFReader(path, "r+").fields[f"cria-tuned.{key}"]
     field.parts[field.data[0]][0] += 1
