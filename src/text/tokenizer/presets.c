@@ -68,7 +68,8 @@ static const cria_preset presets[] = {
      .ignores_merges = true,
      .adds_bos = true},
     {"lfm2", {LFM25}, .ignores_merges = true}, /* The same cuts, as later models spell them. */
-    {"dbrx smaug-bpe chatglm-bpe", .patterns = {LLAMA3}},
+    {"smaug-bpe", {LLAMA3}, .ignores_merges = true}, /* Llama 3's without BOS, as in SmolLM3. */
+    {"dbrx chatglm-bpe", .patterns = {LLAMA3}},
     {"glm4 glm5", {LLAMA3}, .ignores_merges = true, .family = "glm"},
     {"jais-2", .patterns = {JAIS2}},
     {"minicpm5", {"\\p{N}{1,3}", MINICPM5}, .ignores_merges = true},

@@ -50,6 +50,25 @@ def test_every_character_and_much_text(repository):
     assert_same_ids(folder, reference, texts + texts_for(reference, 3, 30000))
 
 
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("repository", "name"),
+    [
+        ("ibm-granite/granite-4.0-350m", "dbrx"),
+        ("ibm-granite/granite-3.1-1b-a400m-instruct", "gpt-2"),  # llama.cpp's converter says refact, which cuts digits.
+        ("HuggingFaceTB/SmolLM3-3B", "smaug-bpe"),
+    ],
+)
+def test_published_tokenizers_from_a_folder_and_by_name(repository, name, tmp_path):
+    folder, reference = published(repository)
+    every_token = reference.decode_batch([[token] for token in range(reference.get_vocab_size())])
+    texts = texts_for(reference, 15, 1000) + ["\n".join(every_token[at::64]) for at in range(64)]
+    assert_same_ids(folder, reference, texts)
+    assert ask(folder, {"key": "tokenizer.ggml.pre"}) != ["cria"]
+    keys = kit.standard_keys(reference) | {"model": "gpt2", "pre": name}
+    assert_same_ids(kit.write_gguf(tmp_path / "vocab.gguf", **keys), reference, texts)
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 def test_families_as_folder_and_converted(family, tmp_path):
     reference = FAMILIES[family]()
