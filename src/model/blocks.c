@@ -107,6 +107,20 @@ cria_value cria_project(cria_builder *b, cria_value x, const char *name, size_t 
                            name, cria_width(b->g, x), n_heads, d_head);
 }
 
+cria_pair cria_project_pair(cria_builder *b, cria_value x, const char *both, const char *first, size_t first_width,
+                            const char *second, size_t second_width) {
+    cria_pair p;
+    if (cria_has_weight(b, both, ".weight")) {
+        x = cria_project(b, x, both, 1, first_width + second_width);
+        p.first = cria_part(b, x, 0, first_width);
+        p.second = cria_part(b, x, first_width, second_width);
+    } else {
+        p.first = cria_project(b, x, first, 1, first_width);
+        p.second = cria_project(b, x, second, 1, second_width);
+    }
+    return p;
+}
+
 cria_qkv cria_project_qkv(cria_builder *b, cria_value x, cria_heads heads) {
     cria_qkv p;
     if (cria_has_weight(b, "attn_qkv", ".weight")) {

@@ -48,10 +48,17 @@ typedef struct {
     cria_value q, k, v;
 } cria_qkv;
 
+typedef struct {
+    cria_value first, second;
+} cria_pair;
+
 /* The current layer's. */
 cria_heads cria_read_heads(cria_builder *b);
 /* A dense layer that must yield that many heads. */
 cria_value cria_project(cria_builder *b, cria_value x, const char *name, size_t n_heads, size_t d_head);
+/* Two such layers of the same x, or one called `both` that has the rows of the first and then of the second. */
+cria_pair cria_project_pair(cria_builder *b, cria_value x, const char *both, const char *first, size_t first_width,
+                            const char *second, size_t second_width);
 /* From three matrices, or from one that holds them all. */
 cria_qkv cria_project_qkv(cria_builder *b, cria_value x, cria_heads heads);
 /* Caches k and v, and gives softmax(scale q . k) v. */

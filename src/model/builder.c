@@ -5,39 +5,36 @@
 #include <float.h>
 #include <inttypes.h>
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
-
-/* A key or a tensor's name. All its parts are our own, and far shorter than this. */
-typedef struct {
-    char text[128];
-} full_name;
 
 /* ---- Settings ---- */
 
-static full_name full_key(const cria_builder *b, const char *key) {
-    full_name full;
-    snprintf(full.text, sizeof full.text, "%s.%s", b->architecture->name, key);
-    return full;
+static cria_name full_key(const cria_builder *b, const char *key) {
+    return cria_name_of("%s.%s", b->architecture->name, key);
 }
 
 /* Shared code reads these, but they mean something only in the families whose defaults list them. Converters write some
  * for other families too, where llama.cpp ignores them: Devstral 2 is a llama with a yarn_log_multiplier. */
 static const char *const FAMILY_KEYS[] = {
-    "attention.sliding_window", "attention.temperature_scale",
-    "expert_gating_func",       "expert_weights_norm",
-    "expert_weights_scale",     "final_logit_softcapping",
-    "nextn_predict_layers",     "rope.scaling.yarn_log_multiplier",
+    "attention.sliding_window",
+    "attention.temperature_scale",
+    "expert_gating_func",
+    "expert_weights_norm",
+    "expert_weights_scale",
+    "final_logit_softcapping",
+    "loop.count",
+    "nextn_predict_layers",
+    "rope.scaling.yarn_log_multiplier",
 };
 
-static const cria_meta_entry *find_setting(const cria_builder *b, const char *key) {
+const cria_meta_entry *cria_setting(const cria_builder *b, const char *key) {
     for (size_t i = 0; i < CRIA_COUNT(FAMILY_KEYS); i++)
         if (strcmp(key, FAMILY_KEYS[i]) == 0 && !cria_architecture_default(b->architecture, key)) return NULL;
     return cria_metadata_find(&b->checkpoint->metadata, full_key(b, key).text);
 }
 
 static void require_setting(cria_builder *b, const char *key) {
-    if (!find_setting(b, key) && !cria_architecture_default(b->architecture, key))
+    if (!cria_setting(b, key) && !cria_architecture_default(b->architecture, key))
         cria_graph_fail(b->g, CRIA_ERR_CORRUPT, "the key %s is missing", full_key(b, key).text);
 }
 
@@ -56,7 +53,7 @@ static bool fits_layers(cria_builder *b, const cria_meta_entry *entry) {
 }
 
 size_t cria_count_or(cria_builder *b, const char *key, size_t fallback) {
-    const cria_meta_entry *entry = find_setting(b, key);
+    const cria_meta_entry *entry = cria_setting(b, key);
     if (!entry) return (size_t)default_or(b, key, (double)fallback);
 
     size_t index = entry->is_array ? b->layer : 0;
@@ -76,7 +73,7 @@ size_t cria_count(cria_builder *b, const char *key) {
 }
 
 bool cria_flag_or(cria_builder *b, const char *key, bool fallback) {
-    return find_setting(b, key) ? cria_count_or(b, key, 0) != 0 : default_or(b, key, fallback) != 0;
+    return cria_setting(b, key) ? cria_count_or(b, key, 0) != 0 : default_or(b, key, fallback) != 0;
 }
 
 static float real_of_layer(cria_builder *b, const cria_meta_entry *list) {
@@ -90,7 +87,7 @@ static float real_of_layer(cria_builder *b, const cria_meta_entry *list) {
 float cria_real_or(cria_builder *b, const char *key, float fallback) {
     float value = (float)default_or(b, key, fallback);
     cria_error err;
-    const cria_meta_entry *entry = find_setting(b, key);
+    const cria_meta_entry *entry = cria_setting(b, key);
     if (entry && entry->is_array && b->layer != CRIA_NO_LAYER)
         value = real_of_layer(b, entry);
     else if (entry && cria_metadata_f32(&b->checkpoint->metadata, full_key(b, key).text, &value, &err) != CRIA_OK)
@@ -114,23 +111,19 @@ cria_str cria_word_or(cria_builder *b, const char *key, const char *fallback) {
 }
 
 bool cria_is_per_layer(const cria_builder *b, const char *key) {
-    const cria_meta_entry *entry = find_setting(b, key);
+    const cria_meta_entry *entry = cria_setting(b, key);
     return entry && entry->is_array;
 }
 
 bool cria_may_be_lost(const cria_builder *b, const char *key) {
-    return !find_setting(b, key) && !cria_metadata_find(&b->checkpoint->metadata, CRIA_KEY_PIPELINE);
+    return !cria_setting(b, key) && !cria_metadata_find(&b->checkpoint->metadata, CRIA_KEY_PIPELINE);
 }
 
 /* ---- Weights ---- */
 
-static full_name weight_name(const cria_builder *b, const char *name, const char *suffix) {
-    full_name full;
-    if (b->layer == CRIA_NO_LAYER)
-        snprintf(full.text, sizeof full.text, "%s%s", name, suffix);
-    else
-        snprintf(full.text, sizeof full.text, "blk.%zu.%s%s", b->layer, name, suffix);
-    return full;
+static cria_name weight_name(const cria_builder *b, const char *name, const char *suffix) {
+    if (b->layer == CRIA_NO_LAYER) return cria_name_of("%s%s", name, suffix);
+    return cria_name_of("blk.%zu.%s%s", b->layer, name, suffix);
 }
 
 bool cria_has_weight(const cria_builder *b, const char *name, const char *suffix) {
@@ -167,7 +160,22 @@ void cria_read_vector(cria_builder *b, const cria_tensor *tensor, float *out) {
 
 /* ---- The builder's life ---- */
 
+static cria_loop read_loop(cria_builder *b) {
+    cria_loop loop = {.n_passes = cria_count_or(b, "loop.count", 1)};
+    if (loop.n_passes == 1) return loop;
+    loop.start = cria_count(b, "loop.start");
+    loop.end = cria_count(b, "loop.end");
+    if (loop.start >= loop.end || loop.end > b->n_layers)
+        cria_graph_fail(b->g, CRIA_ERR_CORRUPT, "loop.start and loop.end must enclose some of the %zu layers",
+                        b->n_layers);
+    else if ((loop.n_passes - 1) * (loop.end - loop.start) > CRIA_MAX_LAYERS - b->n_layers)
+        cria_graph_fail(b->g, CRIA_ERR_LIMIT, "loop.count is %zu; the limit is %d layers in all", loop.n_passes,
+                        CRIA_MAX_LAYERS);
+    return cria_graph_failed(b->g) ? (cria_loop){.n_passes = 1} : loop;
+}
+
 static void read_sizes(cria_builder *b) {
+    enum { MAX_STREAMS = 16 };
     const cria_meta_entry *tokens = cria_metadata_find(&b->checkpoint->metadata, "tokenizer.ggml.tokens");
     b->n_vocab = tokens ? tokens->len : cria_count(b, "vocab_size");
     b->d_model = cria_count(b, "embedding_length");
@@ -177,7 +185,12 @@ static void read_sizes(cria_builder *b) {
         cria_graph_fail(b->g, CRIA_ERR_LIMIT, "block_count is %zu; the limit is %d", b->n_blocks, CRIA_MAX_LAYERS);
     if (n_draft_blocks >= b->n_blocks)
         cria_graph_fail(b->g, CRIA_ERR_CORRUPT, "nextn_predict_layers is %zu, which leaves no layers", n_draft_blocks);
+    b->n_streams = cria_count_or(b, "hyper_connection.count", 1);
+    if (b->n_streams > MAX_STREAMS)
+        cria_graph_fail(b->g, CRIA_ERR_LIMIT, "hyper_connection.count is %zu; the limit is %d", b->n_streams,
+                        MAX_STREAMS);
     b->n_layers = cria_graph_failed(b->g) ? 0 : b->n_blocks - n_draft_blocks;
+    b->loop = read_loop(b);
 }
 
 cria_status cria_builder_status(const cria_builder *b, cria_error *err) {
@@ -201,9 +214,9 @@ void cria_builder_deinit(cria_builder *b) {
 }
 
 bool cria_next_layer(cria_builder *b, cria_value x) {
-    if (cria_width(b->g, x) != b->d_model)
+    if (cria_width(b->g, x) != b->n_streams * b->d_model)
         cria_graph_fail(b->g, CRIA_ERR_CORRUPT, "embedding_length is %zu, but the weights give %zu", b->d_model,
-                        cria_width(b->g, x));
+                        cria_width(b->g, x) / b->n_streams);
     if (cria_graph_failed(b->g)) {
         if (b->layer != CRIA_NO_LAYER) cria_error_prefix(&b->g->error, "layer %zu", b->layer);
         b->layer = CRIA_NO_LAYER;
@@ -211,6 +224,10 @@ bool cria_next_layer(cria_builder *b, cria_value x) {
     }
     cria_graph_mark_boundary(b->g, x);
     size_t next = b->layer == CRIA_NO_LAYER ? 0 : b->layer + 1;
+    if (next == b->loop.end) {
+        b->pass = (b->pass + 1) % b->loop.n_passes;
+        if (b->pass > 0) next = b->loop.start;
+    }
     b->layer = next < b->n_layers ? next : CRIA_NO_LAYER;
     return b->layer != CRIA_NO_LAYER;
 }

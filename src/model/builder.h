@@ -5,11 +5,17 @@
  * something harmless, so the equations hold no checks. */
 #pragma once
 
+#include "base/name.h"
 #include "format/checkpoint.h"
 #include "graph/graph.h"
 #include "model/architecture.h"
 
 #define CRIA_NO_LAYER SIZE_MAX
+
+/* The layers from start up to end run n_passes times, with the same weights but a cache for each pass. */
+typedef struct {
+    size_t start, end, n_passes;
+} cria_loop;
 
 struct cria_builder {
     cria_graph *g;
@@ -17,9 +23,12 @@ struct cria_builder {
     const cria_architecture *architecture;
     size_t n_ctx; /* The most positions that one sequence may have. */
     size_t n_vocab, d_model;
+    size_t n_streams; /* The residual stream is this many times d_model wide. */
     size_t n_layers;
+    cria_loop loop;
     size_t n_blocks; /* The layers, and after them any blocks that only a drafter runs. */
     size_t layer;    /* CRIA_NO_LAYER before and after the loop over layers. */
+    size_t pass;     /* Within the loop, how many times this layer has run before. */
     cria_map used;   /* The names of the tensors that have been asked for. */
 };
 
@@ -37,6 +46,11 @@ cria_status cria_builder_finish(cria_builder *b, cria_graph **out, cria_error *e
 /* The one loop over layers: `while (cria_next_layer(b, x)) x = ...;` where x is the residual stream. */
 bool cria_next_layer(cria_builder *b, cria_value x);
 
+/* How many times that is true. Placement and drafters count a layer once for each pass. */
+static inline size_t cria_depth(const cria_builder *b) {
+    return b->n_layers + (b->loop.n_passes - 1) * (b->loop.end - b->loop.start);
+}
+
 /* ---- Settings. A key is GGUF's, without the architecture's name. If it is absent, the architecture's default applies,
  * and then the fallback; where there is no fallback, that is an error. A few keys count only in an architecture that
  * has a default for them (builder.c). ---- */
@@ -48,6 +62,8 @@ float cria_real(cria_builder *b, const char *key);
 float cria_real_or(cria_builder *b, const char *key, float fallback);
 bool cria_flag_or(cria_builder *b, const char *key, bool fallback);
 cria_str cria_word_or(cria_builder *b, const char *key, const char *fallback);
+/* For what the others cannot read, such as a negative number. NULL if absent. */
+const cria_meta_entry *cria_setting(const cria_builder *b, const char *key);
 bool cria_is_per_layer(const cria_builder *b, const char *key);
 /* True if the key is absent and the file does not come from cria, which leaves out only what a model does not have. */
 bool cria_may_be_lost(const cria_builder *b, const char *key);

@@ -25,7 +25,7 @@ cria_status cria_model_read_sizes(const cria_checkpoint *checkpoint, cria_model_
         if (pooling > CRIA_POOLING_RANK)
             cria_graph_fail(b.g, CRIA_ERR_UNSUPPORTED, "unknown pooling_type %zu", pooling);
         info->pooling = (cria_pooling)pooling;
-        info->n_layers = (uint32_t)b.n_layers;
+        info->n_layers = (uint32_t)cria_depth(&b);
         info->d_model = info->d_embedding = (uint32_t)b.d_model;
         info->n_ctx_train = (uint32_t)cria_count(&b, "context_length");
         status = cria_builder_status(&b, err);

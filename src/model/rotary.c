@@ -143,6 +143,7 @@ cria_value cria_rotate(cria_builder *b, cria_value x, const cria_rotary *rotary)
                                          .frequencies = frequencies,
                                          .pairing = rotary->pairing,
                                          .magnitude = rotary->magnitude,
+                                         .lag = rotary->lag,
                                          .long_after = rotary->long_after});
 }
 

@@ -10,6 +10,7 @@ typedef struct {
     size_t d_head, n_pairs;
     cria_rope_pairing pairing;
     float magnitude;
+    uint32_t lag; /* Rows turn as if they came this many positions earlier. */
     double frequencies[CRIA_MAX_HEAD_WIDTH / 2];
     size_t long_after; /* LongRoPE: a text of more tokens has the other frequencies throughout. Otherwise 0. */
     double long_frequencies[CRIA_MAX_HEAD_WIDTH / 2];

@@ -13,6 +13,8 @@ static const json_t *follow_path(const json_t *object, const char *path) {
 
 static const json_t *find_even_if_null(const cria_importer *im, const char *key) {
     const json_t *value = json_object_get(im->rope, key);
+    for (const cria_config_alias *alias = im->aliases; !value && alias && alias->key; alias++)
+        if (strcmp(alias->key, key) == 0) value = follow_path(im->config, alias->spelling);
     return value ? value : follow_path(im->config, key);
 }
 

@@ -3,8 +3,14 @@
 #pragma once
 
 #include "base/json.h"
+#include "base/name.h"
 #include "format/checkpoint.h"
 #include "model/architecture.h"
+
+/* Another spelling of a key of config.json, which goes before the key itself, as in transformers' attribute_map. */
+typedef struct {
+    const char *key, *spelling;
+} cria_config_alias;
 
 struct cria_importer {
     const char *folder;
@@ -12,6 +18,7 @@ struct cria_importer {
     const cria_architecture *architecture;
     const json_t *config; /* Of the language model, which a multimodal config.json nests. */
     const json_t *rope;   /* Its rope parameters, those of the global layers if there are two kinds. May be NULL. */
+    const cria_config_alias *aliases; /* Optional, and set by the architecture. Ends with a zeroed row. */
     const cria_checkpoint *stored;
     cria_map stored_index; /* By name, without the wrappers such as "model." */
     uint8_t *claimed_by;   /* For each stored tensor, the number of the table that took it, from 1; or 0. */
