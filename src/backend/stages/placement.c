@@ -59,6 +59,14 @@ static uint32_t device_of_layer(const cria_placement *placement, uint32_t layer)
     return placement->head;
 }
 
+/* A table of n-grams can be larger than all the layers, and only the host can leave it in its file. Models read it
+ * first, so the host takes the nodes below the one that this returns. */
+static uint32_t end_of_ngrams(const cria_graph *graph) {
+    uint32_t end = first_node(graph, 1);
+    while (end > 0 && graph->nodes.data[end - 1].op != CRIA_OP_EMBED_NGRAM) end--;
+    return end;
+}
+
 void cria_placement_assign(const cria_placement *placement, const cria_graph *graph, uint32_t *devices) {
     for (uint32_t layer = 0; layer <= count_layers(graph); layer++) {
         uint32_t device = device_of_layer(placement, layer);
@@ -70,6 +78,7 @@ void cria_placement_assign(const cria_placement *placement, const cria_graph *gr
             is_among_experts &= node->op != CRIA_OP_WEIGHTED_SUM;
         }
     }
+    for (uint32_t id = end_of_ngrams(graph); id-- > 0;) devices[id] = CRIA_HOST;
 }
 
 cria_status cria_placement_part(const cria_placement *placement, const cria_graph *graph, uint32_t device,
@@ -88,6 +97,7 @@ bool cria_placement_is_whole(const cria_placement *placement, const cria_graph *
     uint32_t head = placement->head;
     if (cria_placement_first_layer(placement, head) > 0 || placement->devices[head].end_layer < count_layers(graph))
         return false;
+    if (head != CRIA_HOST && end_of_ngrams(graph) > 0) return false;
     uint32_t end = first_node(graph, head == CRIA_HOST ? 0 : cria_min(placement->n_cpu_moe, count_layers(graph)));
     for (uint32_t id = 1; id < end; id++)
         if (cria_node_uses_experts(graph, &graph->nodes.data[id])) return false;

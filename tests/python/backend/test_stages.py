@@ -8,6 +8,7 @@ from harness import cria, tool
 
 # The number of devices, and of the layers whose experts stay on the host.
 QUICK = {"llama": "2", "gemma4-e2b": "3", "qwen35": "3", "bert": "2", "gemma4-26b": "2,2", "gpt-oss": "1,9"}
+QUICK |= {"qwen4exp": "1", "inkling2-loop": "3,2"}
 
 
 def mixes(split, *arguments):
