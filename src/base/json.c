@@ -13,6 +13,7 @@ enum { ESCAPE_LEN = 6 }; /* \uXXXX */
 typedef struct {
     cria_str text;
     size_t at;
+    bool allows_infinity;
     cria_buffer respelled; /* Stays empty for a text that needs no change. */
     size_t copied;         /* How much of the text it stands for. */
 } scanner;
@@ -70,6 +71,14 @@ static void scan_number(scanner *s) {
     if (is_integer && too_large) respell(s, 0, ".0");
 }
 
+static void scan_infinity(scanner *s) {
+    static const cria_str word = CRIA_STR("Infinity");
+    if (cria_str_starts_with(cria_str_slice(s->text, s->at, s->text.len), word))
+        respell(s, word.len, "1e308");
+    else
+        s->at++;
+}
+
 static cria_status scan(scanner *s, cria_error *err) {
     for (size_t depth = 0, n_values = 1; s->at < s->text.len;) {
         char c = peek(s, 0);
@@ -77,6 +86,8 @@ static cria_status scan(scanner *s, cria_error *err) {
             scan_string(s);
         else if (c == '-' || is_digit(c))
             scan_number(s);
+        else if (c == 'I' && s->allows_infinity)
+            scan_infinity(s);
         else
             s->at++;
         if ((c == ']' || c == '}') && depth > 0) depth--;
@@ -136,18 +147,23 @@ static cria_status load(cria_str text, json_t **out, cria_error *err) {
                      error.text);
 }
 
-cria_status cria_json_parse(cria_str text, json_t **out, cria_error *err) {
+static cria_status parse(cria_str text, bool allows_infinity, json_t **out, cria_error *err) {
     *out = NULL;
     if (!text.data) text.data = "";
-    scanner s = {.text = cria_str_slice(text, cria_byte_order_mark_len(text), text.len)};
+    scanner s = {.text = cria_str_slice(text, cria_byte_order_mark_len(text), text.len),
+                 .allows_infinity = allows_infinity};
     cria_status status = scan(&s, err);
     if (status == CRIA_OK) status = load(s.copied ? cria_buffer_view(&s.respelled) : s.text, out, err);
     cria_buffer_deinit(&s.respelled);
     return status;
 }
 
+cria_status cria_json_parse(cria_str text, json_t **out, cria_error *err) {
+    return parse(text, false, out, err);
+}
+
 static cria_status parse_file_text(const char *path, cria_str text, json_t **out, cria_error *err) {
-    cria_status status = cria_json_parse(text, out, err);
+    cria_status status = parse(text, true, out, err);
     if (status == CRIA_OK) return CRIA_OK;
     if (status == CRIA_ERR_INVALID) status = CRIA_ERR_CORRUPT;
     if (err) err->status = status;

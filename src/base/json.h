@@ -16,7 +16,7 @@ void cria_json_replace_allocator(void);
 
 /* Fails with CRIA_ERR_INVALID and the line and column, or with CRIA_ERR_LIMIT past a limit. */
 cria_status cria_json_parse(cria_str text, json_t **out, cria_error *err);
-/* Errors name the file, and bad syntax is CRIA_ERR_CORRUPT. */
+/* Errors name the file, and bad syntax is CRIA_ERR_CORRUPT. Python's Infinity is read as a very large number. */
 cria_status cria_json_read_file(const char *path, json_t **out, cria_error *err);
 
 /* Appends the value as Jansson's `flags` say. When memory runs out the buffer fails, where json_dumps may drop a key.

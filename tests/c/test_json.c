@@ -33,6 +33,7 @@ TEST(refuses_bad_syntax_with_its_place) {
     json_t *value;
     CHECK_FAILS(cria_json_parse(cria_str_of("{\n  \"a\": }"), &value, &err), CRIA_ERR_INVALID, "line 2, column 8");
     CHECK_FAILS(cria_json_parse((cria_str){0}, &value, &err), CRIA_ERR_INVALID, "end of file");
+    CHECK_FAILS(cria_json_parse(cria_str_of("[Infinity]"), &value, &err), CRIA_ERR_INVALID, "Infinity");
     cria_str text = CRIA_STR("[\"\\ud83d\\ude00\\ud83d\\\\\", -99999999999999999999]");
     for (size_t len = 0; len < text.len; len++)
         CHECK_FAILS(cria_json_parse((cria_str){text.data, len}, &value, &err), CRIA_ERR_INVALID, "invalid JSON");
