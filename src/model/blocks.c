@@ -8,6 +8,11 @@ cria_value cria_scale_by(cria_builder *b, cria_value x, const char *name, const 
     return cria_mul(b->g, x, cria_constant(b->g, cria_weight(b, name, suffix)));
 }
 
+static cria_value add_any_bias(cria_builder *b, cria_value x, const char *name) {
+    const cria_tensor *bias = cria_optional_weight(b, name, ".bias");
+    return bias ? cria_add(b->g, x, cria_constant(b->g, bias)) : x;
+}
+
 cria_value cria_dense(cria_builder *b, cria_value x, const char *name) {
     const cria_tensor *weight = cria_weight(b, name, ".weight");
     /* GPTQ's act-order groups columns from all over a row, so its codes fit into blocks only in another order. */
@@ -19,8 +24,11 @@ cria_value cria_dense(cria_builder *b, cria_value x, const char *name) {
     /* NVFP4 files scale each matrix as a whole. Their input scale is for 4-bit activations, which we never make. */
     if (cria_has_weight(b, name, ".scale")) x = cria_scale_by(b, x, name, ".scale");
     cria_optional_weight(b, name, ".input_scale");
-    const cria_tensor *bias = cria_optional_weight(b, name, ".bias");
-    return bias ? cria_add(b->g, x, cria_constant(b->g, bias)) : x;
+    return add_any_bias(b, x, name);
+}
+
+cria_value cria_convolve(cria_builder *b, cria_value x, const char *name) {
+    return add_any_bias(b, cria_causal_conv(b->g, x, cria_weight(b, name, ".weight")), name);
 }
 
 cria_value cria_norm_heads(cria_builder *b, cria_value x, size_t d_head, const char *name) {
@@ -58,17 +66,26 @@ cria_value cria_look_up(cria_builder *b, const char *table) {
     return cria_embed(b->g, rows, CRIA_BY_TOKEN);
 }
 
-cria_value cria_logits(cria_builder *b, cria_value hidden) {
+static cria_value scaled_logits(cria_builder *b, cria_value hidden, float factor) {
     const char *name = cria_has_weight(b, "output", ".weight") ? "output" : "token_embd";
     expect_row_per_token(b, cria_weight(b, name, ".weight"));
     cria_value logits = cria_dense(b, hidden, name);
+    if (factor != 1) logits = cria_scale(b, logits, factor);
     return cria_soft_cap(b, logits, cria_real_or(b, "final_logit_softcapping", 0));
 }
 
-void cria_language_head(cria_builder *b, cria_value hidden) {
-    cria_value logits = cria_logits(b, hidden);
+cria_value cria_logits(cria_builder *b, cria_value hidden) {
+    return scaled_logits(b, hidden, 1);
+}
+
+void cria_scaled_language_head(cria_builder *b, cria_value hidden, float factor) {
+    cria_value logits = scaled_logits(b, hidden, factor);
     cria_graph_declare(b->g, CRIA_OUTPUT_HIDDEN, hidden);
     if (!b->g->is_encoder) cria_graph_declare(b->g, CRIA_OUTPUT_LOGITS, logits);
+}
+
+void cria_language_head(cria_builder *b, cria_value hidden) {
+    cria_scaled_language_head(b, hidden, 1);
 }
 
 /* ---- Attention ---- */

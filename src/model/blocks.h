@@ -9,6 +9,8 @@
 cria_value cria_dense(cria_builder *b, cria_value x, const char *name);
 /* x times a tensor's numbers, one by one. */
 cria_value cria_scale_by(cria_builder *b, cria_value x, const char *name, const char *suffix);
+/* A causal convolution of each channel, plus the bias if the file has one. */
+cria_value cria_convolve(cria_builder *b, cria_value x, const char *name);
 /* RMS norm. */
 cria_value cria_norm(cria_builder *b, cria_value x, const char *name);
 /* RMS norm of each run of d_head numbers. A NULL name means that there is no weight. */
@@ -34,6 +36,8 @@ cria_value cria_look_up(cria_builder *b, const char *table);
 cria_value cria_logits(cria_builder *b, cria_value hidden);
 /* Declares the last hidden state and its logits. */
 void cria_language_head(cria_builder *b, cria_value hidden);
+/* The same, with the logits times a factor before any soft cap. */
+void cria_scaled_language_head(cria_builder *b, cria_value hidden, float factor);
 
 /* ---- Attention ---- */
 

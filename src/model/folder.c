@@ -75,7 +75,7 @@ static const json_t *object_or(const json_t *parent, const char *key, const json
 }
 
 static void choose_architecture(cria_importer *im, const json_t *root) {
-    im->config = object_or(root, "text_config", root);
+    im->config = object_or(root, "text_config", object_or(root, "llm_config", root));
     im->rope = object_or(im->config, "rope_scaling", object_or(im->config, "rope_parameters", NULL));
     im->rope = object_or(im->rope, "full_attention", im->rope);
 

@@ -1,6 +1,6 @@
 /* Llama (Touvron et al. 2023) and its relatives: Llama 2 and 3, SmolLM2, Mistral, Mixtral and Ministral 3. */
 #include "model/experts.h"
-#include "model/import/derive.h"
+#include "model/import/importer.h"
 #include "model/rotary.h"
 
 /* ---- Equations ---- */
@@ -37,22 +37,10 @@ static void build(cria_builder *b) {
 
 /* ---- From Hugging Face ---- */
 
-/* There the rope pairs the two halves of a head; in GGUF it pairs neighbours. */
-static const cria_tensor *pair_neighbours(cria_importer *im, const cria_tensor *tensor) {
-    cria_interleaving halves = {.n_groups = 2, .group_len = cria_config_head_width(im) / 2, .item_len = 1};
-    return cria_interleave(im, tensor, cria_output_axis(tensor), halves);
-}
-
-static const cria_weight_name NAMES[] = {
-    {"blk.#.attn_q", "layers.#.self_attn.q_proj", pair_neighbours},
-    {"blk.#.attn_k", "layers.#.self_attn.k_proj", pair_neighbours},
-    {0},
-};
-
 static void import_llama(cria_importer *im) {
     cria_config_expect(im, "hidden_act", "silu|swish");
     cria_import_decoder_settings(im);
-    cria_import_weights(im, NAMES);
+    cria_import_weights(im, cria_paired_rope_names);
     cria_import_weights(im, cria_decoder_names);
 }
 

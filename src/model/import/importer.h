@@ -59,6 +59,8 @@ void cria_config_expect(cria_importer *im, const char *key, const char *supporte
 
 /* ---- Writing settings (keys.c). A key is GGUF's, without the architecture's name. ---- */
 
+/* For a model type that GGUF knows by several names: chooses another of them, before the import writes anything. */
+void cria_import_as(cria_importer *im, const char *gguf_name);
 void cria_set_count(cria_importer *im, const char *key, size_t value);
 void cria_set_real(cria_importer *im, const char *key, double value);
 void cria_set_flag(cria_importer *im, const char *key, bool value);
@@ -125,6 +127,10 @@ typedef struct {
 
 /* The names that Llama gave its weights, and the experts' as Qwen's and transformers' own files have them. */
 extern const cria_weight_name cria_decoder_names[];
+/* In a folder the rope pairs the two halves of a head, but in the GGUF files of Llama and some others, neighbours. */
+const cria_tensor *cria_pair_neighbours(cria_importer *im, const cria_tensor *tensor);
+/* Llama's queries and keys, with that transform. */
+extern const cria_weight_name cria_paired_rope_names[];
 
 /* Translates the stored tensors that the table names, but not those that an earlier table took. Several rows of one
  * table may use the same tensor. The table ends with a zeroed row. */

@@ -41,12 +41,24 @@ const cria_weight_name cria_decoder_names[] = {
     {0},
 };
 
+const cria_tensor *cria_pair_neighbours(cria_importer *im, const cria_tensor *tensor) {
+    cria_interleaving halves = {.n_groups = 2, .group_len = cria_config_head_width(im) / 2, .item_len = 1};
+    return cria_interleave(im, tensor, cria_output_axis(tensor), halves);
+}
+
+const cria_weight_name cria_paired_rope_names[] = {
+    {"blk.#.attn_q", "layers.#.self_attn.q_proj", cria_pair_neighbours},
+    {"blk.#.attn_k", "layers.#.self_attn.k_proj", cria_pair_neighbours},
+    {0},
+};
+
 /* ---- Finding stored tensors ---- */
 
 /* Which of these a name begins with depends on the class that saved the model. */
 static cria_str without_wrappers(const char *name) {
-    static const cria_str wrappers[] = {CRIA_STR("model."), CRIA_STR("language_model."), CRIA_STR("transformer."),
-                                        CRIA_STR("bert."),  CRIA_STR("distilbert."),     CRIA_STR("roberta.")};
+    static const cria_str wrappers[] = {CRIA_STR("model."),   CRIA_STR("language_model."), CRIA_STR("transformer."),
+                                        CRIA_STR("bert."),    CRIA_STR("distilbert."),     CRIA_STR("roberta."),
+                                        CRIA_STR("backbone.")};
     cria_str rest = cria_str_of(name);
     for (size_t i = 0; i < CRIA_COUNT(wrappers);) {
         if (cria_str_starts_with(rest, wrappers[i])) {
