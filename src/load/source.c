@@ -6,7 +6,7 @@
 #include "format/mix.h"
 #include "load/overrides.h"
 #include "model/model.h"
-#include "model/ollama.h"
+#include "model/ollama/ollama.h"
 #include "text/tokenizer/tokenizer.h"
 
 #include <limits.h>
@@ -178,13 +178,16 @@ static uint64_t hash_file(uint64_t hash, cria_pinned_file *file) {
     return hash;
 }
 
-static uint64_t hash_entry(uint64_t hash, const cria_meta_entry *entry) {
-    hash = XXH3_64bits_withSeed(entry->key, strlen(entry->key), hash);
+uint64_t cria_hash_value(uint64_t hash, const cria_meta_entry *entry) {
     if (entry->type != CRIA_META_STRING)
         return XXH3_64bits_withSeed(entry->data, entry->len * cria_meta_type_size(entry->type), hash);
     const cria_str *texts = entry->data;
     for (size_t i = 0; i < entry->len; i++) hash = XXH3_64bits_withSeed(texts[i].data, texts[i].len, hash);
     return hash;
+}
+
+static uint64_t hash_entry(uint64_t hash, const cria_meta_entry *entry) {
+    return cria_hash_value(XXH3_64bits_withSeed(entry->key, strlen(entry->key), hash), entry);
 }
 
 uint64_t cria_source_hash(const cria_source *source) {

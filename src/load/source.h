@@ -29,6 +29,8 @@ void cria_source_close(cria_source *source);
  * rope, so it gets the overrides of that. Call it before quantising. */
 cria_status cria_source_follow_rope(cria_source *source, const cria_source *model, cria_error *err);
 
+/* Goes on from `hash` with the value of a key. */
+uint64_t cria_hash_value(uint64_t hash, const cria_meta_entry *entry);
 /* Differs between two sources unless they are the same model, wherever it lies. It reads every byte of the files.
  * Overrides do not count, since they shape only the graph, and other ranks are sent that. */
 uint64_t cria_source_hash(const cria_source *source);

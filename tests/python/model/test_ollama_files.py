@@ -12,12 +12,20 @@ from files import read_keys, read_tensors, rewrite, write_gguf
 from forward import convert, logits
 from fuzz_seeds import CHARSMAP
 from harness import cria
+from model.test_drafters import TOLERANCE, error_of
 from serving import serve
+from tiny_drafters import write_pair
 from tiny_models import stretched, write_folder
 
 NOT_FROM_CRIA = {"tokenizer.cria.pipeline": None, "tokenizer.cria.end_tokens": None}
 TOWERS = {name: np.ones((2, 32), np.float32) for name in ("v.blk.0.attn_q.weight", "mm.0.weight", "a.conv1d.0.weight")}
 LINEAR_8 = {"rope.scaling.type": None, "rope.scaling.factor": None}
+QWEN35_HEAD = {
+    "nextn.eh_proj.weight": "fc.weight",
+    "nextn.enorm.weight": "pre_fc_norm_embedding.weight",
+    "nextn.hnorm.weight": "pre_fc_norm_hidden.weight",
+    "nextn.shared_head_norm.weight": "norm.weight",
+}
 
 
 def blob(folder, changed=None, moved=None, endings=None, tensors=TOWERS, architecture=None, **other_keys):
@@ -116,8 +124,26 @@ def test_mistral_small_with_a_default_kind_of_scaling(tmp_path):
     assert_same_logits(model, folder)
 
 
+@pytest.mark.parametrize("name", ["mtp", "mtp-moe"])
+def test_qwen35_with_its_drafter_under_the_folders_names(name, tmp_path):
+    setup = write_pair(name, tmp_path)
+    folder, head = setup["target"], {}
+    for old, tensor in read_tensors(convert(folder, tmp_path / "own.gguf", "F32")).items():
+        part, data = old.removeprefix("blk.3."), tensor.data - np.float32(old.endswith("norm.weight"))
+        if part.endswith("_exps.weight"):
+            new = {f"layers.0.mlp.experts.{i}.{part.split('_')[1]}_proj.weight": each for i, each in enumerate(data)}
+        else:
+            new = {QWEN35_HEAD.get(part, f"layers.0.{part}"): data}
+        if part != old:
+            head |= {old: None} | {f"mtp.{key}": value for key, value in new.items()}
+    keys = {"block_count": 3, "nextn_predict_layers": None, "attention.head_count_kv": [0, 2, 0]}
+    model = blob(folder, keys | {"attention.recurrent_layers": None}, tensors=TOWERS | head)
+    assert_same_logits(model, folder)
+    assert error_of(name, setup | {"target": model}) < TOLERANCE
+
+
 @pytest.mark.parametrize("name", ["qwen35", "qwen35moe"])
-def test_qwen35_with_heads_by_layer_and_an_untranslated_drafter(name, tmp_path):
+def test_qwen35_with_heads_by_layer_and_a_damaged_drafter(name, tmp_path):
     folder = write_folder(name, tmp_path, mtp_num_hidden_layers=0)
     n_kv = json.loads((folder / "config.json").read_text())["num_key_value_heads"]
     keys = {"attention.head_count_kv": [0, n_kv, 0], "attention.recurrent_layers": None}

@@ -1,0 +1,196 @@
+/* What Ollama's converter does to each family's keys and names, undone. Some rows also meet llama.cpp's files, so each
+ * change must be one that does nothing to those. */
+#include "base/span.h"
+#include "model/ollama/mending.h"
+#include "model/ollama/ollama.h"
+#include "text/tokenizer/charsmap.h"
+#include "text/tokenizer/pipeline.h"
+
+/* ---- Keys ---- */
+
+static bool has(const cria_mending *m, const char *key) {
+    return cria_metadata_find(m->keys, key) != NULL;
+}
+
+static cria_str text_of(const cria_mending *m, const char *key) {
+    cria_str text = CRIA_STR("");
+    cria_metadata_string(m->keys, key, &text, NULL);
+    return text;
+}
+
+static double number_of(const cria_mending *m, const char *key) {
+    const cria_meta_entry *entry = cria_metadata_find(m->keys, key);
+    double number = 0;
+    return entry && !entry->is_array && cria_meta_entry_real(entry, 0, &number) ? number : 0;
+}
+
+static void copy_key(cria_mending *m, const char *from, const char *to) {
+    const cria_meta_entry *stored = cria_metadata_find(m->keys, from);
+    if (!stored || has(m, to)) return;
+    cria_meta_entry copy = *stored;
+    copy.key = to;
+    cria_metadata_set(m->keys, copy);
+}
+
+static void supply_real(cria_mending *m, const char *name, float value) {
+    if (!has(m, cria_mend_setting(m, name))) cria_metadata_set_f32(m->keys, cria_mend_setting(m, name), value);
+}
+
+/* Ollama writes either of these where it knows no better. */
+static void supply_word(cria_mending *m, const char *key, const char *word) {
+    cria_str stored = text_of(m, key);
+    if (stored.len == 0 || cria_str_is(stored, "default")) cria_metadata_set_string(m->keys, key, cria_str_of(word));
+}
+
+static void rename_architecture(cria_mending *m, const char *theirs) {
+    cria_str prefix = cria_str_of(cria_mend_printf(m, "%s.", theirs));
+    cria_metadata_set_string(m->keys, "general.architecture", cria_str_of(m->architecture));
+    for (size_t i = 0, len = m->keys->entries.len; i < len; i++) {
+        const char *key = m->keys->entries.data[i].key;
+        if (cria_str_starts_with(cria_str_of(key), prefix)) copy_key(m, key, cria_mend_setting(m, key + prefix.len));
+    }
+}
+
+static void rename_keys(cria_mending *m) {
+    static const cria_renaming settings[] = {
+        {"rope.global.freq_base", "rope.freq_base"},
+        {"rope.local.freq_base", "rope.freq_base_swa"},
+        {"rope.scaling.beta_fast", "rope.scaling.yarn_beta_fast"},
+        {"rope.scaling.beta_slow", "rope.scaling.yarn_beta_slow"},
+        {"rope.scaling.mscale_all_dim", "rope.scaling.yarn_log_multiplier"},
+        {"rope.scaling_beta", "attention.temperature_scale"},
+    };
+    for (size_t i = 0; i < CRIA_COUNT(settings); i++)
+        copy_key(m, cria_mend_setting(m, settings[i].theirs), cria_mend_setting(m, settings[i].ours));
+    const cria_meta_entry *ends = cria_metadata_find(m->keys, "tokenizer.ggml.eos_token_ids");
+    if (ends && ends->is_array && ends->type == CRIA_META_I32) copy_key(m, ends->key, CRIA_KEY_END_TOKENS);
+}
+
+/* ---- Families ---- */
+
+/* Ollama keeps its templates outside the file, and in another language. Gemma 3 has no turn for the system. */
+static const char GEMMA3_TEMPLATE[] = "{{ bos_token }}{% set has_system = messages[0].role == 'system' %}"
+                                      "{% for message in (messages[1:] if has_system else messages) %}"
+                                      "<start_of_turn>{{ 'model' if message.role == 'assistant' else message.role }}\n"
+                                      "{% if loop.first and has_system %}{{ messages[0].content }}\n\n{% endif %}"
+                                      "{{ message.content | trim }}<end_of_turn>\n"
+                                      "{% endfor %}{% if add_generation_prompt %}<start_of_turn>model\n{% endif %}";
+
+static bool is_ollamas_gemma3(cria_mending *m) {
+    bool has_own_key =
+        has(m, cria_mend_setting(m, "mm.tokens_per_image")) || has(m, cria_mend_setting(m, "vision.block_count")) ||
+        has(m, cria_mend_setting(m, "rope.local.freq_base")) || has(m, cria_mend_setting(m, "rope.global.freq_base")) ||
+        has(m, "tokenizer.ggml.add_padding_token") || has(m, "tokenizer.ggml.add_unknown_token");
+    return has_own_key || !has(m, cria_mend_setting(m, "attention.layer_norm_rms_epsilon"));
+}
+
+/* The tokens that stand for pictures come last, and have no embedding. */
+static void drop_tokens_without_rows(cria_mending *m) {
+    static const char *const lists[] = {"tokenizer.ggml.tokens", "tokenizer.ggml.scores", "tokenizer.ggml.token_type"};
+    const cria_tensor *table = cria_checkpoint_find(m->file, "token_embd.weight");
+    for (size_t i = 0; table && i < CRIA_COUNT(lists); i++) {
+        const cria_meta_entry *list = cria_metadata_find(m->keys, lists[i]);
+        if (list && list->is_array && list->len > table->shape[1])
+            cria_metadata_set_array(m->keys, lists[i], list->type, list->data, table->shape[1]);
+    }
+}
+
+static void mend_gemma3(cria_mending *m) {
+    if (!is_ollamas_gemma3(m)) return;
+    supply_real(m, "attention.layer_norm_rms_epsilon", 1e-6F);
+    supply_real(m, "rope.freq_base", 1e6F);
+    /* Every size but the 1B stretches its rope to 128k. The 1B, of 26 layers, was given Gemma 2's cap by mistake. */
+    if (number_of(m, cria_mend_setting(m, "context_length")) >= 131072) supply_real(m, "rope.scaling.factor", 8);
+    const char *cap = cria_mend_setting(m, "final_logit_softcapping");
+    if (number_of(m, cria_mend_setting(m, "block_count")) == 26 && number_of(m, cap) == 30)
+        cria_metadata_set_f32(m->keys, cap, 0);
+    supply_word(m, "tokenizer.chat_template", GEMMA3_TEMPLATE);
+    drop_tokens_without_rows(m);
+}
+
+static void mend_gemma4(cria_mending *m) {
+    if (cria_str_is(text_of(m, "tokenizer.ggml.model"), "llama") && has(m, "tokenizer.ggml.merges"))
+        cria_metadata_set_string(m->keys, "tokenizer.ggml.model", cria_str_of("gemma4"));
+}
+
+static void mend_gpt_oss(cria_mending *m) {
+    supply_word(m, cria_mend_setting(m, "rope.scaling.type"), "yarn");
+    supply_word(m, "tokenizer.ggml.pre", "gpt-4o");
+}
+
+static void mend_mistral3(cria_mending *m) {
+    const char *scaling = cria_mend_setting(m, "rope.scaling.type");
+    if (has(m, scaling)) supply_word(m, scaling, "none");
+    supply_word(m, "tokenizer.ggml.pre", "tekken");
+}
+
+/* Layers without attention have no heads of keys, and the list ends before the MTP head. */
+static void mend_qwen35(cria_mending *m) {
+    const cria_meta_entry *by_layer = cria_metadata_find(m->keys, cria_mend_setting(m, "attention.head_count_kv"));
+    int64_t most = 0, n_heads;
+    for (size_t i = 0; by_layer && by_layer->is_array && i < by_layer->len; i++)
+        if (cria_meta_entry_integer(by_layer, i, &n_heads) && n_heads > most) most = n_heads;
+    if (most > 0 && most <= UINT32_MAX) cria_metadata_set_u32(m->keys, by_layer->key, (uint32_t)most);
+    cria_mend_qwen35_mtp(m);
+}
+
+static void mend_llama(cria_mending *m) {
+    enum { LLAMA3_END_OF_TURN = 128009 };
+    const cria_meta_entry *tokens = cria_metadata_find(m->keys, "tokenizer.ggml.tokens");
+    if (tokens && tokens->type == CRIA_META_STRING && tokens->len > LLAMA3_END_OF_TURN &&
+        cria_str_is(((const cria_str *)tokens->data)[LLAMA3_END_OF_TURN], "<|eot_id|>"))
+        supply_word(m, "tokenizer.ggml.pre", "llama-bpe");
+}
+
+/* Snowflake's embedder has its map of characters in base64, with each digit a string. */
+static void mend_bert(cria_mending *m) {
+    static const char key[] = "tokenizer.ggml.precompiled_charsmap";
+    const cria_meta_entry *stored = cria_metadata_find(m->keys, key);
+    if (!stored || stored->type != CRIA_META_STRING) return;
+    char *digits = cria_arena_alloc(&m->file->arena, stored->len, 1);
+    m->keys->failed |= !digits;
+    for (size_t i = 0; digits && i < stored->len; i++) {
+        cria_str digit = ((const cria_str *)stored->data)[i];
+        if (digit.len == 1) digits[i] = digit.data[0];
+    }
+    size_t len = digits ? cria_charsmap_from_base64((cria_str){digits, stored->len}, (uint8_t *)digits) : SIZE_MAX;
+    if (len != SIZE_MAX) cria_metadata_set_array(m->keys, key, CRIA_META_U8, digits, len);
+}
+
+static const cria_renaming GEMMA4_TENSORS[] = {{".ffn_gate_inp.per_expert_scale", ".ffn_down_exps.scale"}, {0}};
+static const cria_renaming QWEN35_TENSORS[] = {{".ssm_dt", ".ssm_dt.bias"}, {0}};
+static const cria_renaming GPT_OSS_TENSORS[] = {{".attn_out.weight", ".attn_output.weight"},
+                                                {".attn_out.bias", ".attn_output.bias"},
+                                                {".attn_sinks", ".attn_sinks.weight"},
+                                                {".ffn_norm.weight", ".post_attention_norm.weight"},
+                                                {0}};
+
+static const struct {
+    cria_renaming architecture;
+    void (*mend)(cria_mending *m);
+    const cria_renaming *tensors;
+} FAMILIES[] = {
+    {{"bert", "bert"}, mend_bert, NULL},
+    {{"gemma3", "gemma3"}, mend_gemma3, NULL},
+    {{"gemma4", "gemma4"}, mend_gemma4, GEMMA4_TENSORS},
+    {{"gptoss", "gpt-oss"}, mend_gpt_oss, GPT_OSS_TENSORS},
+    {{"llama", "llama"}, mend_llama, NULL},
+    {{"mistral3", "mistral3"}, mend_mistral3, NULL},
+    {{"qwen35", "qwen35"}, mend_qwen35, QWEN35_TENSORS},
+    {{"qwen35moe", "qwen35moe"}, mend_qwen35, QWEN35_TENSORS},
+};
+
+cria_status cria_mend_ollama_file(cria_checkpoint *file, cria_error *err) {
+    cria_mending m = {file, &file->metadata, NULL};
+    if (has(&m, CRIA_KEY_PIPELINE)) return CRIA_OK; /* cria wrote it from a folder. */
+    for (size_t i = 0; i < CRIA_COUNT(FAMILIES); i++) {
+        cria_renaming name = FAMILIES[i].architecture;
+        if (!cria_str_is(text_of(&m, "general.architecture"), name.theirs)) continue;
+        m.architecture = name.ours;
+        if (strcmp(name.theirs, name.ours) != 0) rename_architecture(&m, name.theirs);
+        rename_keys(&m);
+        if (FAMILIES[i].mend) FAMILIES[i].mend(&m);
+        CRIA_TRY(cria_mend_tensors(&m, FAMILIES[i].tensors, err));
+    }
+    return file->metadata.failed ? cria_no_memory(err) : CRIA_OK;
+}

@@ -1,0 +1,100 @@
+/* The tensors of Ollama's files, under llama.cpp's names. */
+#include "base/span.h"
+#include "model/import/derive.h"
+#include "model/ollama/mending.h"
+
+/* ---- Names ---- */
+
+static bool is_left_out(const char *name) {
+    static const char *const starts[] = {"v.", "a.", "mm.", "model.vision_tower.", "mtp."};
+    for (size_t i = 0; i < CRIA_COUNT(starts); i++)
+        if (cria_str_starts_with(cria_str_of(name), cria_str_of(starts[i]))) return true;
+    return false;
+}
+
+/* NULL if none applies. */
+static const cria_renaming *renaming_of(const char *name, const cria_renaming *names) {
+    for (; names && names->theirs; names++)
+        if (names->theirs[0] == '.' ? cria_str_ends_with(cria_str_of(name), cria_str_of(names->theirs))
+                                    : strcmp(name, names->theirs) == 0)
+            return names;
+    return NULL;
+}
+
+static bool needs_mending(const cria_checkpoint *file, const cria_renaming *names) {
+    for (size_t i = 0; i < file->tensors.len; i++)
+        if (is_left_out(file->tensors.data[i]->name) || renaming_of(file->tensors.data[i]->name, names)) return true;
+    return false;
+}
+
+/* Lists them again. The list only shrinks, so it is not overwritten before it is read. */
+cria_status cria_mend_tensors(cria_mending *m, const cria_renaming *names, cria_error *err) {
+    if (!needs_mending(m->file, names)) return CRIA_OK;
+    size_t len = m->file->tensors.len;
+    m->file->tensors.len = 0;
+    cria_map_deinit(&m->file->index);
+    for (size_t i = 0; i < len && !m->keys->failed; i++) {
+        cria_tensor tensor = *m->file->tensors.data[i];
+        if (is_left_out(tensor.name)) continue;
+        const cria_renaming *renaming = renaming_of(tensor.name, names);
+        int n_kept = renaming ? (int)(strlen(tensor.name) - strlen(renaming->theirs)) : 0;
+        if (renaming) tensor.name = cria_mend_printf(m, "%.*s%s", n_kept, tensor.name, renaming->ours);
+        CRIA_TRY(cria_checkpoint_add(m->file, tensor, err));
+    }
+    return CRIA_OK;
+}
+
+/* ---- Qwen3.5's MTP head. Its layer has GGUF's names, but its norms lack their 1, and its experts lie apart. ---- */
+
+static void add_to_block(cria_mending *m, cria_importer *im, const char *name, const cria_tensor *tensor) {
+    if (!tensor || cria_import_failed(im)) return;
+    cria_tensor added =
+        *(cria_str_ends_with(cria_str_of(name), cria_str_of("norm.weight")) ? cria_plus_one(im, tensor) : tensor);
+    added.name = cria_mend_printf(m, "blk.%zu.%s", im->n_blocks, name);
+    if (!cria_import_failed(im)) im->error.status = cria_checkpoint_add(m->file, added, &im->error);
+}
+
+static const cria_tensor *find_expert(cria_mending *m, size_t expert, const char *part) {
+    return cria_checkpoint_find(m->file,
+                                cria_mend_printf(m, "mtp.layers.0.mlp.experts.%zu.%s_proj.weight", expert, part));
+}
+
+static void add_experts(cria_mending *m, cria_importer *im, const char *part) {
+    size_t n_experts = 0;
+    while (find_expert(m, n_experts, part)) n_experts++;
+    const cria_tensor **experts = n_experts ? cria_import_alloc(im, n_experts, sizeof *experts) : NULL;
+    for (size_t i = 0; experts && i < n_experts; i++) experts[i] = find_expert(m, i, part);
+    if (experts && !m->keys->failed)
+        add_to_block(m, im, cria_mend_printf(m, "ffn_%s_exps.weight", part), cria_stack(im, experts, n_experts));
+}
+
+void cria_mend_qwen35_mtp(cria_mending *m) {
+    static const cria_str layer = CRIA_STR("mtp.layers.0.");
+    static const char *const parts[] = {"gate", "up", "down"};
+    static const cria_renaming ends[] = {
+        {"mtp.fc.weight", "nextn.eh_proj.weight"},
+        {"mtp.pre_fc_norm_embedding.weight", "nextn.enorm.weight"},
+        {"mtp.pre_fc_norm_hidden.weight", "nextn.hnorm.weight"},
+        {"mtp.norm.weight", "nextn.shared_head_norm.weight"},
+        {"mtp.shared_head.norm.weight", "nextn.shared_head_norm.weight"},
+        {"mtp.shared_head.head.weight", "nextn.shared_head_head.weight"},
+        {"mtp.embed_tokens.weight", "nextn.embed_tokens.weight"},
+    };
+    if (!cria_checkpoint_find(m->file, ends[0].theirs)) return;
+    cria_importer im = {.out = m->file};
+    while (cria_checkpoint_find(m->file, cria_mend_printf(m, "blk.%zu.attn_norm.weight", im.n_blocks))) im.n_blocks++;
+    if (cria_checkpoint_find(m->file, cria_mend_printf(m, "blk.%zu.%s", im.n_blocks - 1, ends[0].ours))) return;
+
+    for (size_t i = 0, len = m->file->tensors.len; i < len; i++) {
+        const cria_tensor *tensor = m->file->tensors.data[i];
+        if (cria_str_starts_with(cria_str_of(tensor->name), layer) && !strstr(tensor->name, ".mlp.experts."))
+            add_to_block(m, &im, tensor->name + layer.len, tensor);
+    }
+    for (size_t i = 0; i < CRIA_COUNT(ends); i++)
+        add_to_block(m, &im, ends[i].ours, cria_checkpoint_find(m->file, ends[i].theirs));
+    for (size_t i = 0; i < CRIA_COUNT(parts); i++) add_experts(m, &im, parts[i]);
+    cria_metadata_set_u32(m->keys, cria_mend_setting(m, "block_count"), (uint32_t)im.n_blocks + 1);
+    cria_metadata_set_u32(m->keys, cria_mend_setting(m, "nextn_predict_layers"), 1);
+    /* After any other failure the head lacks a tensor, and the model runs without it. */
+    m->keys->failed |= im.error.status == CRIA_ERR_NO_MEMORY;
+}
