@@ -94,7 +94,7 @@ static cria_status describe(cria_draft_model *draft, const cria_model *target, c
     CRIA_TRY(quantise(&inputs.target, &draft->quantised_target, options.quant, err));
     inputs.checkpoint = inputs.target;
     if (options.path) {
-        CRIA_TRY(cria_check_stamp(&source->stored, &target->source, err));
+        CRIA_TRY(cria_check_stamp(&source->stored, target->fingerprint, err));
         CRIA_TRY(cria_source_follow_rope(source, &target->source, err));
         CRIA_TRY(quantise(&source->checkpoint, &source->quantised, options.quant, err));
         inputs.checkpoint = source->checkpoint;

@@ -10,6 +10,7 @@
 struct cria_model {
     cria_model_info info; /* n_vocab is the tokenizer's size, and the logits' width. */
     cria_source source;
+    uint64_t fingerprint; /* Of the source. It is taken before the weights, so it is of the same file as they are. */
     cria_tokenizer *tokenizer;
     cria_chat_templates *chat_templates;
     cria_vocabulary *vocabulary;

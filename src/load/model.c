@@ -84,6 +84,7 @@ static cria_status load(cria_model *model, const char *path, const cria_model_op
     if (status == CRIA_OK) status = load_text(model, options->chat_template, err);
     if (status != CRIA_OK) cria_error_prefix(err, "%s", path);
     if (status == CRIA_OK) settle_overrides(model);
+    if (status == CRIA_OK && graph) model->fingerprint = cria_source_fingerprint(&model->source);
     if (status == CRIA_OK && graph) status = load_weights(model, graph, options, err);
     cria_graph_destroy(graph);
     return status;

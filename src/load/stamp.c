@@ -29,8 +29,7 @@ static uint64_t checksum_of(const cria_checkpoint *drafter) {
     for (size_t i = 0; i < drafter->tensors.len; i++) hash = hash_tensor(hash, drafter->tensors.data[i]);
     for (size_t i = 0; i < drafter->metadata.entries.len; i++) {
         const cria_meta_entry *entry = &drafter->metadata.entries.data[i];
-        if (entry->is_array && entry->type != CRIA_META_STRING)
-            hash = XXH3_64bits_withSeed(entry->data, entry->len * cria_meta_type_size(entry->type), hash);
+        if (entry->is_array && entry->type != CRIA_META_STRING) hash = cria_hash_value(hash, entry);
     }
     return hash;
 }
@@ -50,13 +49,13 @@ void cria_stamp_tuned_drafter(cria_checkpoint *drafter, uint64_t fingerprint) {
     note(drafter, CHECKSUM_KEY, checksum_of(drafter));
 }
 
-cria_status cria_check_stamp(const cria_checkpoint *drafter, const cria_source *target, cria_error *err) {
+cria_status cria_check_stamp(const cria_checkpoint *drafter, uint64_t fingerprint, cria_error *err) {
     cria_str architecture = {0};
     cria_metadata_string(&drafter->metadata, "general.architecture", &architecture, NULL);
     if (!cria_str_is(architecture, CRIA_TUNED_ARCHITECTURE)) return CRIA_OK;
     if (!has_noted(drafter, VERSION_KEY, VERSION))
         return cria_fail(err, CRIA_ERR_UNSUPPORTED, "it was tuned by another release; run cria tune again");
-    if (!has_noted(drafter, TARGET_KEY, cria_source_fingerprint(target)))
+    if (!has_noted(drafter, TARGET_KEY, fingerprint))
         return cria_fail(err, CRIA_ERR_INVALID, "it was tuned for another model; run cria tune on this one");
     if (!has_noted(drafter, CHECKSUM_KEY, checksum_of(drafter)))
         return cria_fail(err, CRIA_ERR_CORRUPT, "it is damaged; run cria tune again");

@@ -7,4 +7,4 @@
 /* Notes the version, the model's fingerprint and a checksum in a checkpoint that is otherwise complete. */
 void cria_stamp_tuned_drafter(cria_checkpoint *drafter, uint64_t fingerprint);
 /* Passes any other kind of checkpoint. */
-cria_status cria_check_stamp(const cria_checkpoint *drafter, const cria_source *target, cria_error *err);
+cria_status cria_check_stamp(const cria_checkpoint *drafter, uint64_t fingerprint, cria_error *err);

@@ -1,5 +1,5 @@
-/* Fortran reads rows as columns, so it sees every grid transposed. It takes
- * everything by address, and after the arguments the length of each string. */
+/* Fortran reads rows as columns, so it sees every grid transposed. It takes everything by address, and after the
+ * arguments the length of each string. */
 #include "tune/algebra.h"
 
 #include "base/alloc.h"
@@ -8,9 +8,6 @@
 
 #include <dlfcn.h>
 #include <sched.h>
-
-/* The second is whichever LAPACK the system has chosen, which may be the slow reference. */
-static const char *const LIBRARIES[] = {"libopenblas.so.0", "liblapack.so.3"};
 
 static struct {
     void (*sgemm)(const char *turn_a, const char *turn_b, int *m, int *n, int *k, float *alpha, float *a, int *lda,
@@ -49,17 +46,16 @@ static cria_status claim_buffer(cria_error *err) {
 
 cria_status cria_algebra_load(uint32_t n_threads, cria_error *err) {
     CRIA_TRY(check_address_space(err));
-    void *library = NULL;
-    for (size_t i = 0; !library && i < CRIA_COUNT(LIBRARIES); i++) library = dlopen(LIBRARIES[i], RTLD_NOW);
+    void *library = dlopen("libopenblas.so.0", RTLD_NOW);
     if (!library)
-        return cria_fail(err, CRIA_ERR_NOT_FOUND, "tuning needs LAPACK; install OpenBLAS (libopenblas0 on Debian): %s",
+        return cria_fail(err, CRIA_ERR_NOT_FOUND, "tuning needs OpenBLAS; install it (libopenblas0 on Debian): %s",
                          dlerror());
+    void (*set_threads)(int) = dlsym(library, "openblas_set_num_threads");
     lapack.sgemm = dlsym(library, "sgemm_");
     lapack.ssygvd = dlsym(library, "ssygvd_");
-    if (!lapack.sgemm || !lapack.ssygvd)
-        return cria_fail(err, CRIA_ERR_UNSUPPORTED, "the system's LAPACK is incomplete; install OpenBLAS");
-    void (*set_threads)(int) = dlsym(library, "openblas_set_num_threads");
-    if (set_threads) set_threads((int)n_threads);
+    if (!set_threads || !lapack.sgemm || !lapack.ssygvd)
+        return cria_fail(err, CRIA_ERR_UNSUPPORTED, "the system's OpenBLAS lacks LAPACK; install a complete one");
+    set_threads((int)n_threads);
     return claim_buffer(err);
 }
 

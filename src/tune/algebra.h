@@ -1,4 +1,4 @@
-/* algebra.h: products and eigenvectors of grids, by the system's BLAS and LAPACK. Their bits vary with the CPU and the
+/* algebra.h: products and eigenvectors of grids, by the system's OpenBLAS. Their bits vary with the CPU and the
  * number of threads, which only a drafter can afford.
  * Threads: one at a time. */
 #pragma once

@@ -15,7 +15,7 @@
 #include <unistd.h>
 
 uint64_t cria_model_fingerprint(const cria_model *model) {
-    return cria_source_fingerprint(&model->source);
+    return model->fingerprint;
 }
 
 bool cria_model_has_mtp_head(const cria_model *model) {
@@ -56,8 +56,7 @@ static cria_status fit(const cria_model *model, const cria_corpus *corpus, cria_
 }
 
 static cria_status collect(const cria_model *model, cria_tune_options options, cria_corpus *corpus, cria_error *err) {
-    cria_corpus_origin origin = {cria_model_fingerprint(model), model->info.n_vocab,
-                                 CRIA_N_TUNED_TAPS * model->info.d_model};
+    cria_corpus_origin origin = {model->fingerprint, model->info.n_vocab, CRIA_N_TUNED_TAPS * model->info.d_model};
     CRIA_TRY(cria_corpus_open(corpus, options.corpus_path, origin, err));
     if (corpus->examples.len > 0) cria_log(CRIA_LOG_INFO, "%zu replies were kept", corpus->examples.len);
     return cria_write_replies(model, (cria_reply_order){options.n_replies, options.n_threads, options.progress}, corpus,

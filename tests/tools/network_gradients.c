@@ -21,7 +21,7 @@ int main(void) {
     cria_dice dice = {0};
     cria_network network;
     cria_unrolling batch;
-    require(cria_algebra_load(1, NULL) == CRIA_OK, "there is no LAPACK");
+    require(cria_algebra_load(1, NULL) == CRIA_OK, "there is no OpenBLAS");
     require(cria_network_init(&network, D_MODEL, D_STATE, &dice, &arena) &&
                 cria_unrolling_init(&batch, &network, N_GUESSES, &arena),
             "out of memory");

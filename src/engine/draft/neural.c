@@ -17,12 +17,18 @@ enum { MOST_IDLE_STEPS = 64 };
 enum { N_FIRST_TRIES = 3 };
 /* A pass with more of a backlog than this does not show what passes usually take. */
 enum { USUAL_BACKLOG = 8 };
-/* A tuned drafter hears the n-grams too, so where they promise more than its average, it does better than its average.
- * They keep only the drafts that are far better, which are long copies. */
-static const double TUNED_ADVANTAGE = 1.8;
-/* Its chances vary widely, and a guess that turns out unlikely is dropped before it costs a row. So where a guess costs
- * only a small share of a row, the next is made as if it were likely. */
-static const float TUNED_HOPE = 0.8F, CHEAP_SHARE = 0.25F;
+/* A guess that costs less than this share of a row is cheap. */
+static const float CHEAP_SHARE = 0.25F;
+
+typedef struct neural_drafter neural_drafter;
+
+/* What differs between a drafter that samples its own logits and a tuned one, whose guesses the host picks. */
+typedef struct {
+    /* Sets the guess from a row of the graph's last run, and returns the chance that it claims; below 0 for none. */
+    float (*guess)(neural_drafter *self, cria_draft *draft, uint32_t guess, cria_draft_graph_role role, uint32_t row);
+    double advantage; /* Multiplies the gain that it forecasts, when that is compared with the n-grams'. */
+    float hope;       /* The least chance at which the next guess is planned, if it is cheap. */
+} manner;
 
 typedef struct {
     cria_backlog backlog;
@@ -34,8 +40,9 @@ typedef struct {
     uint32_t row;     /* Its first output row in the decoder's last pass. */
 } lane;
 
-typedef struct {
+struct neural_drafter {
     cria_drafter drafter;
+    const manner *manner;
     const cria_draft_graphs *parts;
     const cria_blueprint *blueprint;
     cria_executor *target;
@@ -48,7 +55,7 @@ typedef struct {
     bool is_recurrent;
     double first_pass_ms, next_pass_ms; /* The first of a draft is the one that takes features. */
     uint64_t n_first_passes;
-} neural_drafter;
+};
 
 static lane *lane_of(const neural_drafter *self, const cria_draft *draft) {
     return &self->lanes[draft->cached->index];
@@ -77,14 +84,13 @@ static cria_draft_price price_after(const neural_drafter *self, uint32_t n_made)
 /* Sets each draft's length to the best for what is known after n_made guesses, which may be more than that. */
 static double plan(const neural_drafter *self, cria_draft *drafts, size_t n_drafts, const cria_pacer *pacer,
                    uint32_t n_made) {
-    bool is_hopeful =
-        cria_drafter_is_tuned(self->parts) && self->next_pass_ms < CHEAP_SHARE * cria_step_cost_row_ms(&pacer->cost);
+    bool is_cheap = self->next_pass_ms < CHEAP_SHARE * cria_step_cost_row_ms(&pacer->cost);
     for (cria_draft *draft = drafts; draft < drafts + n_drafts; draft++) {
         const lane *l = lane_of(self, draft);
         draft->len = l->max_len;
         cria_track_record_expect(&l->record, draft, n_made);
-        if (is_hopeful && n_made > 0 && n_made < draft->len)
-            draft->chances[n_made] = fmaxf(draft->chances[n_made], TUNED_HOPE);
+        if (is_cheap && n_made > 0 && n_made < draft->len)
+            draft->chances[n_made] = fmaxf(draft->chances[n_made], self->manner->hope);
     }
     return cria_pacer_trim(pacer, drafts, n_drafts, price_after(self, n_made));
 }
@@ -93,7 +99,7 @@ static double forecast(cria_drafter *drafter, cria_draft draft, const cria_pacer
     neural_drafter *self = (neural_drafter *)drafter;
     lane_of(self, &draft)->max_len = longest_possible(self, &draft);
     double gain = plan(self, &draft, 1, pacer, 0);
-    return gain > 1 && cria_drafter_is_tuned(self->parts) ? TUNED_ADVANTAGE * gain : gain;
+    return gain > 1 ? self->manner->advantage * gain : gain;
 }
 
 static void choose_who_drafts(neural_drafter *self, cria_draft *drafts, size_t n_drafts, const cria_pacer *pacer) {
@@ -129,32 +135,41 @@ static cria_sample_row row_for_guess(const cria_draft *draft, uint32_t guess) {
     return row;
 }
 
-/* These two set the guess from the graph's last run, and return the chance that the drafter claims for it. */
-
-static float pick_guess(neural_drafter *self, cria_draft *draft, uint32_t guess, cria_f32_span logits) {
-    const cria_archive *archive =
-        self->earlier_replies ? cria_archives_find(self->earlier_replies, draft->cached->root) : NULL;
-    return cria_picker_guess(&self->picker, draft, guess, logits, archive);
+static cria_f32_span scores_of(const neural_drafter *self, cria_draft_graph_role role, uint32_t row) {
+    return self->pass.model->backend->read_output(self->pass.executors[role], CRIA_OUTPUT_SCORES, row);
 }
 
 /* A drafter without a score claims its probability for the token. */
-static float adopt_sample(cria_draft *draft, uint32_t guess, const cria_sample_result *result, cria_f32_span score) {
+static float adopt_sample(neural_drafter *self, cria_draft *draft, uint32_t guess, cria_draft_graph_role role,
+                          uint32_t row) {
+    const cria_sample_result *result = cria_draft_pass_sample(&self->pass, role, row);
+    if (result->outcome != CRIA_SAMPLED) return -1;
     draft->tokens[draft->history_len + guess] = result->token;
+    cria_f32_span score = scores_of(self, role, row);
     return score.len ? score.data[0] : expf(result->logprob);
 }
+
+static float pick_guess(neural_drafter *self, cria_draft *draft, uint32_t guess, cria_draft_graph_role role,
+                        uint32_t row) {
+    const cria_archive *archive =
+        self->earlier_replies ? cria_archives_find(self->earlier_replies, draft->cached->root) : NULL;
+    return cria_picker_guess(&self->picker, draft, guess, scores_of(self, role, row), archive);
+}
+
+static const manner SAMPLING = {adopt_sample, .advantage = 1, .hope = 0};
+/* A tuned drafter hears the n-grams too, so where they promise more than its average, it does better than its average.
+ * They keep only the drafts that are far better, which are long copies. Its chances vary widely, and a guess that turns
+ * out unlikely is dropped before it costs a row, so a cheap one is made as if it were likely. */
+static const manner PICKING = {pick_guess, .advantage = 1.8, .hope = 0.8F};
 
 static void take_guess(neural_drafter *self, cria_draft *draft, uint32_t guess, cria_draft_graph_role role,
                        uint32_t row) {
     lane *l = lane_of(self, draft);
-    bool is_tuned = cria_drafter_is_tuned(self->parts);
-    const cria_sample_result *result = is_tuned ? NULL : cria_draft_pass_sample(&self->pass, role, row);
-    if (self->pass.has_failed || (result && result->outcome != CRIA_SAMPLED)) {
+    float claim = self->pass.has_failed ? -1 : self->manner->guess(self, draft, guess, role, row);
+    if (claim < 0)
         l->max_len = guess;
-        return;
-    }
-    cria_f32_span scores = self->pass.model->backend->read_output(self->pass.executors[role], CRIA_OUTPUT_SCORES, row);
-    float claim = result ? adopt_sample(draft, guess, result, scores) : pick_guess(self, draft, guess, scores);
-    cria_track_record_note(&l->record, draft, guess, claim);
+    else
+        cria_track_record_note(&l->record, draft, guess, claim);
 }
 
 static void run_timed(neural_drafter *self, cria_draft_graph_role role, bool has_features) {
@@ -342,7 +357,9 @@ static cria_status init_drafter(neural_drafter *self, const cria_blueprint *blue
     for (size_t i = 0; i < n_sequences; i++)
         self->lanes[i].backlog =
             (cria_backlog){.features = features + i * CRIA_PAGE_LEN * d_features, .d_features = d_features};
-    return cria_drafter_is_tuned(self->parts) ? cria_picker_init(&self->picker, self->parts->tuned, err) : CRIA_OK;
+    if (!cria_drafter_is_tuned(self->parts)) return CRIA_OK;
+    self->manner = &PICKING;
+    return cria_picker_init(&self->picker, self->parts->tuned, err);
 }
 
 cria_status cria_neural_drafter_create(const cria_blueprint *blueprint, cria_executor *target,
@@ -353,6 +370,7 @@ cria_status cria_neural_drafter_create(const cria_blueprint *blueprint, cria_exe
     uint32_t block_rows = blueprint->draft_block_rows;
     *self = (neural_drafter){
         .drafter = {propose, forecast, observe, release, copy_page, copy_state, destroy},
+        .manner = &SAMPLING,
         .parts = parts,
         .blueprint = blueprint,
         .target = target,

@@ -67,5 +67,5 @@ const float *cria_draft_pass_export(const cria_draft_pass *pass, cria_draft_grap
 
 const cria_sample_result *cria_draft_pass_sample(const cria_draft_pass *pass, cria_draft_graph_role role,
                                                  uint32_t row) {
-    return pass->has_failed ? NULL : &pass->model->backend->read_samples(pass->executors[role]).data[row];
+    return &pass->model->backend->read_samples(pass->executors[role]).data[row];
 }

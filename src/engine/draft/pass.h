@@ -28,6 +28,6 @@ void cria_draft_pass_run(cria_draft_pass *pass, cria_draft_graph_role role, bool
 
 /* The width of what a graph exports; 0 if nothing. */
 size_t cria_draft_export_width(const cria_draft_model *model, cria_draft_graph_role role);
-/* Results of a graph's last run. There is no sample if it failed. */
+/* Results of a graph's last run. They are not valid if it failed. */
 const float *cria_draft_pass_export(const cria_draft_pass *pass, cria_draft_graph_role role);
 const cria_sample_result *cria_draft_pass_sample(const cria_draft_pass *pass, cria_draft_graph_role role, uint32_t row);
