@@ -1,7 +1,7 @@
 /* DSpark (DeepSeek 2026): DFlash, whose guesses know nothing of each other, with two small heads that run one guess at
  * a time. The Markov head corrects the logits for the token before, and the other says how likely the guess is right.
  */
-#include "model/drafters/kit.h"
+#include "model/drafters/dflash.h"
 
 static cria_value confidence(cria_builder *b, cria_value hidden, cria_value previous) {
     bool reads_previous = cria_weight(b, "conf_proj", ".weight")->shape[0] > b->d_model;

@@ -3,7 +3,9 @@
 
 #include "model/drafters/kit.h"
 
-static const cria_drafter_kind *const KINDS[] = {&cria_eagle3, &cria_dflash, &cria_gemma4_assistant, &cria_tuned};
+/* The first with a name serves GGUF files. */
+static const cria_drafter_kind *const KINDS[] = {
+    &cria_eagle3, &cria_dflash, &cria_gemma4_dspark, &cria_muse_glimmer_assistant, &cria_gemma4_assistant, &cria_tuned};
 
 /* ---- Folders ---- */
 

@@ -20,13 +20,29 @@ void cria_draft_expect_size(cria_draft_builder *d, const char *what, size_t expe
                         expected, targets);
 }
 
+size_t cria_draft_target_depth(const cria_draft_builder *d) {
+    return d->target_graph->boundaries.len - 1;
+}
+
 static void tap_boundary(cria_draft_builder *d, int64_t boundary) {
     if (boundary >= 0 && (uint64_t)boundary < d->target_graph->boundaries.len)
         d->out->taps[d->out->n_taps++] = d->target_graph->boundaries.data[boundary];
     else
         cria_graph_fail(d->own.g, CRIA_ERR_INVALID,
                         "it taps the input of layer %" PRId64 ", and the target has %zu layers; choose its own target",
-                        boundary, d->target.n_layers);
+                        boundary, cria_draft_target_depth(d));
+}
+
+static cria_value import_means(cria_draft_builder *d) {
+    cria_builder *b = &d->own;
+    size_t d_tap = cria_width(d->target_graph, d->out->taps[0]), n_streams = d_tap / d->target.d_model;
+    cria_value all = cria_import(b->g, d->out->n_taps * d_tap), sums = {0};
+    if (n_streams <= 1) return all;
+    for (size_t i = 0; i < d->out->n_taps; i++) {
+        cria_value sum = cria_add_parts(b->g, cria_part(b, all, i * d_tap, d_tap), n_streams);
+        sums = i ? cria_concat(b->g, sums, sum) : sum;
+    }
+    return cria_scale(b, sums, 1 / (float)n_streams);
 }
 
 cria_value cria_draft_import_taps(cria_draft_builder *d, const int64_t *usual, size_t n_usual) {
@@ -39,8 +55,8 @@ cria_value cria_draft_import_taps(cria_draft_builder *d, const int64_t *usual, s
         return cria_graph_fail(b->g, CRIA_ERR_LIMIT, "it has %zu taps; give from 1 to %d", n_taps, CRIA_MAX_TAPS);
 
     cria_draft_expect_size(d, "width", cria_count_or(b, "target_hidden_size", b->d_model), d_target);
-    cria_draft_expect_size(d, "number of layers", cria_count_or(b, "target_block_count", d->target.n_layers),
-                           d->target.n_layers);
+    size_t depth = cria_draft_target_depth(d);
+    cria_draft_expect_size(d, "number of layers", cria_count_or(b, "target_block_count", depth), depth);
     for (size_t i = 0; i < n_taps; i++) {
         int64_t boundary = listed ? 0 : usual[i];
         if (listed && !cria_meta_entry_integer(listed, i, &boundary))
@@ -51,7 +67,7 @@ cria_value cria_draft_import_taps(cria_draft_builder *d, const int64_t *usual, s
     if (fc && fc->shape[0] != n_taps * d_target)
         cria_graph_fail(b->g, CRIA_ERR_INVALID, "tensor fc takes %zu features, but it has %zu taps of width %zu",
                         fc->shape[0], n_taps, d_target);
-    return cria_import(b->g, n_taps * d_target);
+    return import_means(d);
 }
 
 static cria_value import_tap(cria_draft_builder *d, cria_value tap) {
@@ -64,7 +80,7 @@ cria_value cria_draft_import_hidden(cria_draft_builder *d) {
 }
 
 cria_value cria_draft_import_residual(cria_draft_builder *d) {
-    return import_tap(d, d->target_graph->boundaries.data[d->target_graph->boundaries.len - 1]);
+    return import_tap(d, d->target_graph->boundaries.data[cria_draft_target_depth(d)]);
 }
 
 /* ---- The two ends ---- */
@@ -95,6 +111,11 @@ cria_value cria_draft_embed(cria_draft_builder *d) {
 cria_value cria_draft_logits(cria_draft_builder *d, cria_value hidden) {
     if (cria_has_weight(&d->own, "output", ".weight")) return cria_dense(&d->own, hidden, "output");
     return cria_logits(lender(d), hidden);
+}
+
+cria_value cria_draft_logits_unscaled(cria_draft_builder *d, cria_value hidden) {
+    cria_builder *owner = cria_has_weight(&d->own, "output", ".weight") ? &d->own : lender(d);
+    return cria_dense(owner, hidden, cria_has_weight(owner, "output", ".weight") ? "output" : "token_embd");
 }
 
 static cria_value spread_by(cria_builder *b, cria_value logits, const cria_tensor *d2t, size_t n_vocab) {

@@ -15,15 +15,14 @@ typedef struct {
 
 typedef struct {
     cria_architecture architecture; /* Without model_type and build. */
-    const char *classes[6];         /* As config.json's `architectures` names it. */
+    const char *classes[7];         /* As config.json's `architectures` names it. */
     void (*build)(cria_draft_builder *d);
 } cria_drafter_kind;
 
-extern const cria_drafter_kind cria_eagle3, cria_dflash, cria_gemma4_assistant, cria_tuned;
+extern const cria_drafter_kind cria_eagle3, cria_gemma4_assistant, cria_tuned;
+extern const cria_drafter_kind cria_dflash, cria_gemma4_dspark, cria_muse_glimmer_assistant;
 /* The head that a model keeps as a block after its layers. */
 void cria_build_mtp(cria_draft_builder *d);
-/* Ends DFlash's decoder at these values, and describes DSpark's refiner. */
-void cria_build_dspark_heads(cria_draft_builder *d, cria_value hidden, cria_value logits);
 
 /* ---- Describing graphs ---- */
 
@@ -32,8 +31,10 @@ void cria_draft_next_graph(cria_draft_builder *d, cria_draft_graph_role finished
 
 /* Refuses a size of the drafter's that is not the target's. `what` is such as "width". */
 void cria_draft_expect_size(cria_draft_builder *d, const char *what, size_t expected, size_t targets);
+/* How many layers the target runs, which is more than it has if some run again. */
+size_t cria_draft_target_depth(const cria_draft_builder *d);
 /* Taps the boundaries that target_layers lists or, without that key, those given. Imports their features, which must
- * be as wide as the tensor `fc` expects. */
+ * be as wide as the tensor `fc` expects. A boundary with several residual streams gives their mean. */
 cria_value cria_draft_import_taps(cria_draft_builder *d, const int64_t *usual, size_t n_usual);
 /* Taps the target's state after its final norm, and imports it. */
 cria_value cria_draft_import_hidden(cria_draft_builder *d);
@@ -47,6 +48,8 @@ cria_value cria_draft_embed_as_target(cria_draft_builder *d);
  */
 cria_value cria_draft_embed(cria_draft_builder *d);
 cria_value cria_draft_logits(cria_draft_builder *d, cria_value hidden);
+/* The same without what the target does to its logits. */
+cria_value cria_draft_logits_unscaled(cria_draft_builder *d, cria_value hidden);
 /* Maps logits to the target's vocabulary, and declares them. */
 void cria_draft_declare_logits(cria_draft_builder *d, cria_value logits);
 

@@ -7,10 +7,12 @@
 
 #include <float.h>
 
-/* The last state is mostly about the token that was just drawn. An earlier one says more about what follows that. */
+/* The last state is mostly about the token that was just drawn. An earlier one says more about what follows that,
+ * but where it has several residual streams it is too wide to keep for every token of the tuning text. */
 void cria_tuned_taps(const cria_graph *target, cria_value taps[CRIA_N_TUNED_TAPS]) {
-    taps[0] = target->boundaries.data[(target->boundaries.len - 1) * 3 / 4];
+    cria_value earlier = target->boundaries.data[(target->boundaries.len - 1) * 3 / 4];
     taps[1] = target->outputs[CRIA_OUTPUT_HIDDEN];
+    taps[0] = cria_width(target, earlier) == cria_width(target, taps[1]) ? earlier : taps[1];
 }
 
 /* ---- Equations ---- */

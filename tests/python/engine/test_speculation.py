@@ -13,7 +13,7 @@ from tiny_models import N_VOCAB, TOKENS, write_folder
 
 K = JOB["n_guesses"]
 GRAMMAR = "root ::= ([a-z]{1,6} [0-9]?){40,}"
-NEURAL = ["eagle3", "dflash", "dspark", "mtp", "assistant"]
+NEURAL = ["eagle3", "dflash", "dflash-2", "dspark", "mtp", "assistant"]
 # A target and a draft model. Between them they have every kind of cache, on either side.
 MODEL_PAIRS = ["llama+qwen3", "gemma3+qwen35", "qwen35+gemma4-e2b"]
 PROMPTS = [TOKENS[:37], TOKENS[60:140]]

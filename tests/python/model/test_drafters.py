@@ -12,7 +12,7 @@ from gguf import GGUFReader
 from harness import cria
 from model.test_model_refusals import rewrite
 from tiny_drafters import CONFIGS, DRAFTERS, TAPS, VOCABULARY, write_drafter, write_pair, write_target
-from tiny_models import N_VOCAB, write_folder
+from tiny_models import FULL, N_VOCAB, SLIDING, write_folder
 
 TOLERANCE = 1e-4
 
@@ -28,11 +28,22 @@ def test_logits_match_the_recorded_reference(name, tmp_path):
     assert error_of(name, write_pair(name, tmp_path)) < TOLERANCE
 
 
-@pytest.mark.parametrize("name", ["eagle3", "dflash-z-lab-sliding", "dspark", "assistant", "mtp"])
+@pytest.mark.parametrize(
+    "name",
+    ["eagle3", "eagle3-speculators", "dflash-z-lab-sliding", "dflash-2", "dspark", "dspark-gemma4", "assistant", "mtp"],
+)
 def test_a_gguf_gives_the_logits_of_its_folder(name, tmp_path):
     setup = write_pair(name, tmp_path)
     files = {key: convert(setup[key], tmp_path / f"{key}.gguf", "F32") for key in setup.keys() - {"spec_type"}}
     assert error_of(name, setup | files) < TOLERANCE
+
+
+def test_a_block_is_not_causal_where_a_file_of_llama_cpp_says_so(tmp_path):
+    setup = write_pair("dflash-2", tmp_path)
+    own = convert(setup["drafter"], tmp_path / "own.gguf", "F32")
+    ours_alone = ["attention.causal_in_block", "sample_from_anchor", "rope.pairs_neighbours", "target_block_count"]
+    theirs = rewrite(own, tmp_path / "theirs.gguf", {f"dflash.{key}": None for key in ours_alone})
+    assert error_of("dflash-2", setup | {"drafter": theirs}) < TOLERANCE
 
 
 def test_an_mtp_head_may_have_a_file_of_its_own(tmp_path):
@@ -46,6 +57,10 @@ def test_an_mtp_head_may_have_a_file_of_its_own(tmp_path):
 @pytest.mark.parametrize("name", ["eagle3", "dspark", "mtp"])
 def test_a_drafter_is_quantised_unless_told_otherwise(name, tmp_path):
     assert TOLERANCE < error_of(name, write_pair(name, tmp_path), draft_quant=None) < 0.05
+
+
+def changed_in(name, **settings):
+    return {"dflash_config": CONFIGS[name]["dflash_config"] | settings}
 
 
 ONE_TAP_LATE = [TAPS[0], TAPS[1] + 1, TAPS[2]]
@@ -65,6 +80,10 @@ AS_TOKENS = {"d2t": VOCABULARY - 2 * np.arange(len(VOCABULARY))}
         ("dflash", {"is_causal": True}),
         ("eagle3", {"norm_before_residual": True}),
         ("eagle3", {"norm_output": True}),
+        ("eagle3-speculators", {"norm_output": False}),
+        ("dflash-2", {"is_causal": True}),
+        ("dflash-2", changed_in("dflash-2", selector_top_k=N_VOCAB)),
+        ("dflash-muse", {"sliding_window_non_causal": False}),
         ("eagle3", {"weights": AS_TOKENS}),
         ("dspark", {"weights": AS_TOKENS}),
     ],
@@ -106,10 +125,12 @@ def test_a_drafter_for_another_target_is_refused(name, target, words, tmp_path):
 @pytest.mark.parametrize(
     ("name", "changes", "words"),
     [
-        ("dflash", {"architectures": ["DFlash2DraftModel"]}, "does not know the drafter DFlash2DraftModel"),
-        ("dspark", {"architectures": ["Gemma4DSparkModel"]}, "does not know the drafter Gemma4DSparkModel"),
+        ("dflash", {"architectures": ["DFlash9DraftModel"]}, "does not know the drafter DFlash9DraftModel"),
+        ("dflash-2", changed_in("dflash-2", conv_group_size=24), "conv_group_size is 24, which does not divide"),
+        ("dflash-2", changed_in("dflash-2", conv_kernel_size=2), "attn_conv_proj has 48 rows"),
+        ("dspark-gemma4", {"layer_types": [SLIDING, FULL]}, 'layer_types has "sliding_attention"'),
         ("dspark", {"markov_head_type": "rnn"}, "markov_head_type is rnn"),
-        ("eagle3", {"fc_norm": True}, "fc_norm is true"),
+        ("eagle3", {"fc_norm": True}, "tensor fc_norm.0.weight is missing"),
         ("eagle3", {"eagle_aux_hidden_state_layer_ids": TAPS[:2]}, "takes 384 features, but it has 2 taps"),
         ("eagle3", {"weights": {"fc_norm.0.weight": np.ones(128, np.float32)}}, "unknown tensor fc_norm.0.weight"),
         ("eagle3", {"weights": {"d2t": VOCABULARY + N_VOCAB}}, "and the target has 300 tokens"),
@@ -160,7 +181,7 @@ def with_one_number_changed(config, rng):
 
 @pytest.mark.sanitized
 @pytest.mark.parametrize("n_tries", [8, pytest.param(100, marks=pytest.mark.full)])
-@pytest.mark.parametrize("name", ["eagle3-normed", "dspark", "dflash-z-lab-sliding", "assistant"])
+@pytest.mark.parametrize("name", ["eagle3-normed", "dspark", "dflash-z-lab-sliding", "dflash-2", "assistant"])
 def test_no_number_in_a_drafters_config_crashes(name, n_tries, tmp_path):
     rng, target = random.Random(n_tries), write_target(name, tmp_path)
     always = ("--spec-draft-n-min", 1, "--spec-draft-n-max", 1)

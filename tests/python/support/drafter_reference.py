@@ -1,16 +1,19 @@
 """What other code computes for the tiny drafters, at each anchor of drafting.py's script. Run this file to record a
 sample of it, so that the default tests need none of that code:
 
-    DEEPSPEC=... DFLASH=... LLAMA_CPP=... python tests/python/support/drafter_reference.py
+    python tests/python/support/drafter_reference.py [DRAFTER...]
 
-The variables name checkouts of deepseek-ai/DeepSpec, z-lab/dflash and llama.cpp.
+Variables name the checkouts that it needs, which docs/contributing/drafters.md lists.
 """
 
+import importlib.util
 import os
 import sys
 import tempfile
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -21,7 +24,7 @@ from forward import convert
 from harness import RECORDINGS, ROOT, run
 from llama_cpp_peer import build_program
 from tiny_drafters import CONFIGS, DRAFTERS, MASK, VOCABULARY, flattened
-from tiny_models import FULL, N_VOCAB, SLIDING, WINDOW
+from tiny_models import FULL, KEYS_ARE_VALUES, N_VOCAB, SLIDING, WINDOW
 
 RECORDED = RECORDINGS / "drafter_reference.npz"
 K = JOB["n_guesses"]
@@ -60,9 +63,11 @@ class Case:
         return torch.tensor([TEXT[: anchor + 1] + GUESSES[anchor + 1 : anchor + 1 + K]])
 
     def authors_model(self, kind):
-        from transformers import Qwen3Config
-
-        model = kind(Qwen3Config(**CONFIGS[self.name], attn_implementation="eager"))
+        config = kind.config_class(**CONFIGS[self.name], attn_implementation="eager")
+        if "global_head_dim" in self.config:  # DeepSpec reads keys that transformers now keeps by layer.
+            config.per_layer_config = None
+            config.update(KEYS_ARE_VALUES | {"head_dim": self.config["global_head_dim"]})
+        model = kind(config)
         model.load_state_dict(self.weights)
         return model.eval()
 
@@ -124,6 +129,31 @@ def by_deepspec_eagle3(case):
         yield model.compute_logits(torch.cat(states, dim=1)[0, -K:])
 
 
+def by_speculators(case):
+    """That code trains, so each guess is a pass of its own, in which the guesses' states replace the features."""
+    import torch
+
+    sys.path.append(str(checkout("SPECULATORS") / "src"))
+    sys.modules["speculators.train.data"] = mock.Mock()  # It needs many packages, and no model runs it.
+    with mock.patch("importlib.metadata.version", return_value="0"):  # A checkout is not installed.
+        from speculators import Eagle3DraftModel, Eagle3SpeculatorConfig
+
+    config = Eagle3SpeculatorConfig(**CONFIGS[case.name])
+    config.transformer_layer_config._attn_implementation = "eager"
+    model = Eagle3DraftModel(config).eval()
+    report = model.load_state_dict(case.weights | {"embed_tokens.weight": case.embed.weight}, strict=False)
+    assert not report.unexpected_keys and all(key.startswith("verifier_") for key in report.missing_keys), report
+    features, fed_back = torch.cat([case.states[tap] for tap in tiny_drafters.TAPS], dim=-1), []
+    model.fc.register_forward_hook(lambda _, __, x: torch.cat([x[:, : x.shape[1] - len(fed_back)], *fed_back], dim=1))
+    model.lm_head.register_forward_hook(lambda _, states, __: fed_back.append(states[0][:, -1:]))
+    for anchor in ANCHORS:
+        fed_back.clear()
+        for end in range(anchor, anchor + K):
+            model(features[:, :end], case.tokens(anchor)[:, 1 : end + 1], torch.zeros(1, end), ttt_steps=1)
+        logits = torch.cat(fed_back, dim=1)[0] @ model.lm_head.weight.T
+        yield torch.full((K, N_VOCAB), float(ABSENT)).index_copy(-1, torch.from_numpy(VOCABULARY), logits)
+
+
 def block_inputs(case, embed, features, anchor, n_rows):
     import torch
 
@@ -134,9 +164,13 @@ def block_inputs(case, embed, features, anchor, n_rows):
 def by_deepspec_block(case):
     sys.path.append(str(checkout("DEEPSPEC")))
     from deepspec.modeling.dspark.common import extract_context_feature
+    from deepspec.modeling.dspark.gemma4 import Gemma4DSparkModel
     from deepspec.modeling.dspark.qwen3 import Qwen3DSparkModel
+    from transformers.models.gemma4.modeling_gemma4 import Gemma4TextRotaryEmbedding
 
-    model = case.authors_model(Qwen3DSparkModel)
+    rope = "deepspec.modeling.dspark.gemma4.modeling.Gemma4TextRotaryEmbedding"  # It no longer takes a layer_type.
+    with mock.patch(rope, lambda config, layer_type: Gemma4TextRotaryEmbedding(config)):
+        model = case.authors_model(Gemma4DSparkModel if "gemma4" in case.name else Qwen3DSparkModel)
     features = extract_context_feature(case.states, model.target_layer_ids)
     for anchor in ANCHORS:
         inputs, context = block_inputs(case, model.embed_tokens, features, anchor, K)
@@ -164,6 +198,39 @@ def by_z_lab(case):
         yield case.target.lm_head(model(**inputs, target_hidden=context))[0, 1:]
 
 
+def by_z_lab_2(case):
+    """Its selector keeps its scores to itself, and hands them only to its sampler."""
+    import torch
+
+    spec = importlib.util.spec_from_file_location("dflash2", checkout("DFLASH2") / "dflash" / "model.py")
+    code = sys.modules["dflash2"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(code)
+    model = code.DFlash2DraftModel.from_pretrained(case.setup["drafter"]).eval()
+    features = code.extract_context_feature(case.states, model.target_layer_ids)
+    embed = partial(code._raw_input_embeddings, case.target, scale=case.config["input_embedding_scale"])
+    for anchor in ANCHORS:
+        inputs, context = block_inputs(case, embed, features, anchor, K + 1)
+        hidden, logits = model(**inputs, target_hidden=context)[:, 1:], torch.full((K, N_VOCAB), float(ABSENT))
+        for i, previous in enumerate(case.tokens(anchor)[0, anchor:-1]):
+            with mock.patch.object(code, "_sampling_probs", wraps=code._sampling_probs) as sampler:
+                _, candidates, _ = model.propose(hidden[:, i, None], previous[None], case.target.lm_head, 1)
+            logits[i, candidates[0, 0]] = sampler.call_args.args[0][0, 0]
+        yield logits
+
+
+def by_transformers_block(case):
+    import torch
+
+    model = tiny_reference.load(case.setup["drafter"])
+    features = torch.cat([case.states[layer + 1] for layer in case.config["target_layer_ids"]], dim=-1)
+    for anchor in ANCHORS:
+        inputs, context = block_inputs(case, case.embed, features, anchor, K + 1)
+        distance = inputs["position_ids"][0, anchor:, None] - inputs["position_ids"]
+        masks = {SLIDING: torch.where(distance < WINDOW, 0, -torch.inf)[None, None]}
+        output = model(inputs["noise_embedding"], context, masks, inputs["position_ids"])
+        yield case.target.lm_head(output.last_hidden_state)[0, 1:]
+
+
 def by_transformers(case):
     """It is given the keys that the target's own window shows to the anchor."""
     import torch
@@ -188,22 +255,34 @@ def by_llama_cpp(target):
     return np.frombuffer(done.stdout, np.float32).reshape(len(ANCHORS), K, N_VOCAB)
 
 
+# By a part of the drafter's name. The first that fits counts.
+AUTHORS = {
+    "eagle3-deepspec": by_deepspec_eagle3,
+    "eagle3-speculators": by_speculators,
+    "-deepspec": by_deepspec_block,
+    "dspark-gemma4": by_deepspec_block,
+    "-z-lab": by_z_lab,
+    "dflash-2": by_z_lab_2,
+    "dflash-muse": by_transformers_block,
+    "assistant": by_transformers,
+}
+
+
 def compute(name, setup):
     """[anchors, guesses, outputs], as drafting.scripted_outputs arranges them."""
     if name in tiny_drafters.OWN_HEADS:
         return by_llama_cpp(setup["target"])
     import torch
 
-    authors = {"eagle3-deepspec": by_deepspec_eagle3, "-deepspec": by_deepspec_block, "-z-lab": by_z_lab}
-    by_whom = next((by for mark, by in (authors | {"assistant": by_transformers}).items() if mark in name), by_trainer)
+    by_whom = next((by for mark, by in AUTHORS.items() if mark in name), by_trainer)
     with torch.no_grad():
         return torch.stack(list(by_whom(Case(name, setup)))).numpy()
 
 
 def main():
-    recorded = {}
+    recorded = dict(np.load(RECORDED)) if sys.argv[1:] else {}
     with tempfile.TemporaryDirectory() as scratch:
-        for name in DRAFTERS:
+        for name in sys.argv[1:] or DRAFTERS:
             outputs = compute(name, tiny_drafters.write_pair(name, Path(scratch)))
             recorded[name] = np.stack(list(map(sample, outputs, ANCHORS)))
     np.savez(RECORDED, **recorded)

@@ -6,7 +6,7 @@ write_pair("dspark", tmp_path) gives the settings with which drafting.trace runs
 import numpy as np
 import tiny_models
 from safetensors.numpy import save_file
-from tiny_models import N_VOCAB, SLIDING, WINDOW, write_json
+from tiny_models import FULL, N_VOCAB, SLIDING, WINDOW, write_json
 from tiny_weights import Weights, attention, gemma4_layer, norms
 
 N_TARGET_LAYERS, TAPS, MASK, RANK = 7, [1, 3, 6], 299, 32
@@ -36,9 +36,9 @@ def deepspec_block(**settings):
     return deepspec("Qwen3DSparkModel", 2, block_size=3, mask_token_id=MASK, num_anchors=8, **settings)
 
 
-def z_lab(own, **settings):
+def z_lab(own, kind="DFlashDraftModel", **settings):
     nested = {"dflash_config": {"mask_token_id": MASK} | own, "num_target_layers": N_TARGET_LAYERS}
-    return layers("qwen3", 2, architectures=["DFlashDraftModel"], block_size=4, **nested, **settings)
+    return layers("qwen3", 2, architectures=[kind], block_size=4, **nested, **settings)
 
 
 def dspark_heads(with_markov=True):
@@ -54,6 +54,9 @@ ASSISTANT_LAYERS = tiny_models.gemma4(
     vocab_size_per_layer_input=0,
     final_logit_softcapping=None,
 )
+DFLASH2 = {"conv_kernel_size": 3, "conv_group_size": 16, "selector_rank": RANK, "selector_top_k": N_VOCAB // 2}
+SCALED_ENDS = {"input_embedding_scale": 3.0, "output_multiplier": 1.5, "final_logit_softcapping": 4.0}
+EAGLE_3_1 = {"fc_norm": True, "norm_output": True, "norm_before_residual": True}
 
 # The first three are as tools/train_drafter.py saves them.
 CONFIGS = {
@@ -74,6 +77,29 @@ CONFIGS = {
     "dflash-z-lab": z_lab({"target_layer_ids": [0, 2, 5]}),
     "dflash-z-lab-sliding": z_lab({}, **ALL_SLIDING),
     "dflash-z-lab-sliding-non-causal": z_lab({"causal": False}, **ALL_SLIDING),
+    "eagle3-speculators": speculators("Eagle3DraftModel", "qwen3", 2, eagle_aux_hidden_state_layer_ids=TAPS)
+    | {"transformer_layer_config": layers("qwen3", 2, **ALL_SLIDING | {"layer_types": [SLIDING, FULL]})}
+    | EAGLE_3_1,
+    "dflash-2": z_lab(
+        {"target_layer_ids": [0, 2, 5]} | DFLASH2 | SCALED_ENDS, "DFlash2DraftModel", is_causal=False, **ALL_SLIDING
+    ),
+    "dflash-muse": layers(
+        "muse_glimmer_assistant",
+        2,
+        architectures=["MuseGlimmerAssistantModel"],
+        target_layer_ids=[0, 2, 5],
+        block_size=4,
+        mask_token_id=MASK,
+        sliding_window=WINDOW,
+    ),
+    "dspark-gemma4": deepspec_block(**dspark_heads())
+    | tiny_models.gemma4(
+        kind="Gemma4DSparkModel",
+        num_hidden_layers=2,
+        layer_types=[FULL] * 2,
+        tie_word_embeddings=False,
+        **tiny_models.KEYS_ARE_VALUES,
+    ),
     "assistant": {
         "architectures": ["Gemma4AssistantForCausalLM"],
         "model_type": "gemma4_assistant",
@@ -90,20 +116,24 @@ def flattened(config):
     return config | {key: value for nest in nests for key, value in config.get(nest, {}).items()}
 
 
+def is_muses(c):
+    return c["model_type"] == "muse_glimmer_assistant"
+
+
 def add_ends(w, c, n_taps):
     d = c["hidden_size"]
-    w.linear("fc", d, n_taps * d)
+    w.linear("encoder.fc" if is_muses(c) else "fc", d, n_taps * d)
     w.norm("norm", d)
     if "draft_vocab_size" in c:
         w.linear("lm_head", len(VOCABULARY), d)
         w.tensors |= {"d2t": VOCABULARY - np.arange(len(VOCABULARY)), "t2d": np.isin(range(N_VOCAB), VOCABULARY)}
-    elif "dflash_config" not in c:
+    elif "dflash_config" not in c and not is_muses(c):
         w.linear("embed_tokens", c["vocab_size"], d)
         w.linear("lm_head", c["vocab_size"], d)
 
 
 def add_layer(w, c, at):
-    attention(w, c, f"{at}.self_attn")
+    attention(w, c | {"model_type": "qwen3"} if is_muses(c) else c, f"{at}.self_attn")
     norms(w, at, "input_layernorm", "post_attention_layernorm")
     w.mlp(f"{at}.mlp", c["intermediate_size"])
 
@@ -117,14 +147,33 @@ def eagle3(w, c):
         w.linear(f"{at}.self_attn.{part}_proj", n_heads * c["head_dim"], 2 * d)
     if c.get("norm_before_fc"):
         w.norm("input_norm", 3 * d)
+    if c.get("fc_norm"):
+        norms(w, "fc_norm", *map(str, range(len(TAPS))))
+    for layer in range(1, c["num_hidden_layers"]):
+        add_layer(w, c, f"layers.{layer}")
+
+
+def add_dflash2(w, c):
+    d, n_taps = c["hidden_size"], c["conv_kernel_size"]
+    for at in (f"layers.{n}.{part}_conv" for n in range(c["num_hidden_layers"]) for part in ("attention", "mlp")):
+        w.add(f"{at}.base_kernel", (2, n_taps, d), 0.4)
+        w.add(f"{at}.kernel_projection.weight", (2 * n_taps * d // c["conv_group_size"], d), 0.4 * d**-0.5)
+    w.linear("candidate_selector.hidden_projection", RANK, d)
+    for part in ("predecessor", "successor"):
+        w.add(f"candidate_selector.{part}_codebook", (c["vocab_size"], RANK), 0.4)
 
 
 def dflash(w, c):
     d, n_layers = c["hidden_size"], c["num_hidden_layers"]
     add_ends(w, c, len(c.get("target_layer_ids", c.get("aux_hidden_state_layer_ids", range(n_layers)))))
-    w.norm("hidden_norm", d)
+    w.norm("encoder.output_norm_enc" if is_muses(c) else "hidden_norm", d)
     for layer in range(n_layers):
-        add_layer(w, c, f"layers.{layer}")
+        if c["model_type"] == "gemma4_text":
+            gemma4_layer(w, c, f"layers.{layer}", layer)
+        else:
+            add_layer(w, c, f"layers.{layer}")
+    if "selector_rank" in c:
+        add_dflash2(w, c)
     if c.get("markov_rank"):
         w.add("markov_head.markov_w1.weight", (c["vocab_size"], RANK), 1.0)
         w.linear("markov_head.markov_w2", c.get("draft_vocab_size", c["vocab_size"]), RANK)
