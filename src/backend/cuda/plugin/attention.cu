@@ -59,8 +59,9 @@ __device__ float *partial_of(const Attention &a, const cria_cuda_step &step, int
     return a.partials + (((size_t)row * step.n_spans + span) * a.settings.n_heads + head) * (a.layer.values.len + 2);
 }
 
-/* Bit i says whether the row's selection, if it has one, keeps slot i of a page. */
-__device__ uint64_t kept_slots(const Attention &a, int row, int head, int first_position) {
+/* Bit i says whether the row's selection, if it has one, keeps slot i of a page. Inlined, it would hold registers that
+ * the kernel cannot spare. */
+__device__ NOT_INLINED uint64_t kept_slots(const Attention &a, int row, int head, int first_position) {
     if (!a.selection.data) return ~0ULL;
     cria_selection_settings s = a.settings.selection;
     const float *list = row_of(a.selection, row) + head * cria_count_lists(s) / a.settings.n_heads * cria_list_len(s);
@@ -95,8 +96,8 @@ struct Scorer {
 /* Eight codes as halves. Word i of `scales` has the two for word i of the result. A byte is its code times UNIT. */
 template <int UNIT> __device__ uint4 expand_codes(uint2 codes, uint4 scales) {
     auto pair = [](uint32_t two_codes, uint32_t two_scales) {
-        return to_halves((int8_t)two_codes / UNIT * from_half(two_scales),
-                         (int8_t)(two_codes >> 8) / UNIT * from_half(two_scales >> 16));
+        return to_halves((int8_t)two_codes * (from_half(two_scales) / UNIT),
+                         (int8_t)(two_codes >> 8) * (from_half(two_scales >> 16) / UNIT));
     };
     return {pair(codes.x, scales.x), pair(codes.x >> 16, scales.y), pair(codes.y, scales.z),
             pair(codes.y >> 16, scales.w)};
@@ -126,13 +127,13 @@ template <cria_type TYPE> __device__ uint4 load_keys(Tag<TYPE>, const Keys &keys
 }
 
 template <cria_type TYPE> __device__ uint4 load_values(Tag<TYPE>, const Values &values, int f, int half) {
-    int piece = value_piece(TYPE == CRIA_TYPE_Q4_0 ? f / 2 : f, half, this_lane());
+    int piece = value_piece(TYPE == CRIA_TYPE_Q4_0 ? f >> 1 : f, half, this_lane());
     if (TYPE == CRIA_TYPE_F16) return values.as<uint4>()[piece];
     auto *words = reinterpret_cast<const uint32_t *>(values.scales(8 * f / CHUNK) + 32 * half) + lane_in_quad();
     uint4 scales = {words[0], words[4], words[8], words[12]};
     uint2 codes = values.as<uint2>()[piece];
     if (TYPE == CRIA_TYPE_Q8_0) return expand_codes<1>(codes, scales);
-    return expand_codes<16>({nibbles(codes.x, f % 2), nibbles(codes.y, f % 2)}, scales);
+    return expand_codes<16>({nibbles(codes.x, f & 1), nibbles(codes.y, f & 1)}, scales);
 }
 
 /* From 8 features by 16 slots as values are kept, to each 8 slots by those features. A product with the identity does
@@ -205,11 +206,21 @@ template <bool IS_PLAIN> struct SpanSums {
         }
     }
 
-    __device__ void finish_scores(int i, Scorer scorer, int first_position, uint64_t kept) {
+    /* Bit 16 i + j is for the lane's score j of query i. */
+    __device__ static uint32_t kept_scores(const Attention &a, const Query (&queries)[2], int first_position) {
+        uint32_t kept = 0;
+        UNROLLED (i, 2) {
+            uint64_t slots = kept_slots(a, queries[i].row, queries[i].head, first_position) >> 2 * lane_in_quad();
+            UNROLLED (n, PAGE / 8) kept |= (uint32_t)(slots >> 8 * n & 3) << (16 * i + 2 * n);
+        }
+        return kept;
+    }
+
+    __device__ void finish_scores(int i, Scorer scorer, int first_position, uint32_t kept) {
         UNROLLED (j, PAGE / 4) {
             int slot = j / 2 * 8 + 2 * lane_in_quad() + j % 2;
             float &score = scores[j / 2][2 * i + j % 2];
-            score = kept >> slot & 1 ? scorer(score, first_position + slot) : -INFINITY;
+            score = kept >> (16 * i + j) & 1 ? scorer(score, first_position + slot) : -INFINITY;
         }
     }
 
@@ -247,16 +258,15 @@ template <bool IS_PLAIN> struct SpanSums {
 
     __device__ void visit(const Attention &a, const cria_cuda_step &step, const Query (&queries)[2], int first_position,
                           uint32_t page, int head, int first_chunk) {
-        uint64_t kept[2];
-        UNROLLED (i, 2) kept[i] = IS_PLAIN ? ~0ULL : kept_slots(a, queries[i].row, queries[i].head, first_position);
-        if (!IS_PLAIN && a.selection.data && !reduce_lanes((int)(kept[0] || kept[1]), Largest())) return;
+        uint32_t kept = IS_PLAIN || !a.selection.data ? ~0U : kept_scores(a, queries, first_position);
+        if (!IS_PLAIN && !reduce_lanes(kept, Largest())) return;
         Keys keys(a.layer, page, head);
         Values values(a.layer, page, head);
         with_cache_type<IS_PLAIN>(keys.type, [&](auto type) { score(type, a, queries, keys); });
         if (!IS_PLAIN && a.latent_queries)
             with_cache_type<IS_PLAIN>(values.type, [&](auto type) { add_latent_scores(type, a, queries, values); });
         UNROLLED (i, 2) {
-            if (!IS_PLAIN) finish_scores(i, Scorer(a, step, queries[i].row, queries[i].head), first_position, kept[i]);
+            if (!IS_PLAIN) finish_scores(i, Scorer(a, step, queries[i].row, queries[i].head), first_position, kept);
             Range visible = queries[i].visible;
             weigh(i, {visible.begin - first_position, visible.end - first_position},
                   IS_PLAIN ? a.settings.scale * LOG2_E : LOG2_E);
