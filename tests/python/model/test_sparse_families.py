@@ -1,0 +1,147 @@
+"""DeepSeek V3 and its followers, in the other forms in which they are published. Each is compared with a folder of a
+kind that test_models.py holds to transformers."""
+
+import numpy as np
+import pytest
+from families import minimax_m3, step35
+from families.deepseek2 import latent
+from files import assert_refused, read_tensors
+from forward import convert, logits, relative_error
+from harness import cria
+from model.test_foreign_files import difference, foreign
+from tiny_configs import FULL, SLIDING
+from tiny_models import CONFIGS, TOKENS, write_folder
+from tiny_reference import compute
+from tiny_weights import make_weights
+
+NARROW = {"hidden_size": 32, "intermediate_size": 32} | latent(1, 32, 32, 32, 32, 32)
+V3_LAYERS = {"num_hidden_layers": 61, "first_k_dense_replace": 60, "n_routed_experts": 256}
+LIKE_GLM_52 = {
+    "num_hidden_layers": 7,
+    "max_position_embeddings": 2**20,
+    "indexer_types": ["full"] * 3 + ["shared"] * 3 + ["full"],
+}
+
+
+def try_to_convert(model, scratch):
+    return cria("convert", model, scratch / "model.gguf", check=False)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "lost"),
+    [
+        ("glm47-flash", {}, ["expert_gating_func"]),
+        (
+            "deepseek-v3",
+            NARROW | V3_LAYERS | {"n_group": 8, "topk_group": 4, "num_experts_per_tok": 8},
+            ["expert_group_count", "expert_group_used_count"],
+        ),
+        ("mistral4", {}, ["attention.temperature_scale", "attention.temperature_length"]),
+        ("glm5", {}, ["attention.indexer.types"]),
+        ("mimo2", {}, ["rope.dimension_count_swa"]),
+        ("laguna-xs", {}, ["attention.sliding_window_pattern"]),
+    ],
+)
+def test_settings_that_a_converter_left_out_are_restored(name, settings, lost, tmp_path):
+    folder = write_folder(name, tmp_path, **settings)
+    assert difference(name, foreign(folder, dict.fromkeys(lost)), folder) == 0
+
+
+def test_a_file_of_glm_52_that_repeats_its_indexers_still_shares_their_choice(tmp_path):
+    repeated = make_weights(CONFIGS["glm5"] | LIKE_GLM_52 | {"indexer_types": ["full"] * 7})
+    model = foreign(write_folder("glm5", tmp_path, repeated, **LIKE_GLM_52), {"attention.indexer.types": None})
+    assert np.array_equal(logits(model, "-c", 512), logits(write_folder("glm5", tmp_path, **LIKE_GLM_52), "-c", 512))
+
+
+def test_mimo_may_have_its_projections_in_one_matrix(tmp_path):
+    folder = write_folder("mimo2", tmp_path)
+    apart, tensors = read_tensors(convert(folder, tmp_path / "apart.gguf", "F32")), {}
+    for layer in range(2):
+        names = [f"blk.{layer}.attn_{part}.weight" for part in "qkv"]
+        tensors[f"blk.{layer}.attn_qkv.weight"] = np.concatenate([apart[name].data for name in names])
+        tensors |= dict.fromkeys(names)
+    assert difference("mimo2", foreign(folder, {}, tensors), folder) == 0
+
+
+def without(config, *keys):
+    return {key: value for key, value in config.items() if key not in keys}
+
+
+STEP_AS_SAVED = without(step35.TEXT, "rope_theta", "partial_rotary_factors", "rope_scaling", "moe_top_k") | {
+    "attention_other_setting": None,
+    "num_sliding_attention_heads": 6,
+    "num_experts_per_tok": 2,
+    "rope_parameters": {
+        FULL: step35.TEXT["rope_scaling"] | {"rope_theta": 5e4, "partial_rotary_factor": 0.5},
+        SLIDING: {"rope_type": "default", "rope_theta": 1e3, "partial_rotary_factor": 1.0},
+    },
+}
+M3_AS_SAVED = without(minimax_m3.TEXT, "sparse_attention_config") | {
+    "layer_types": [FULL, "indexed_attention"],
+    "index_n_heads": 2,
+    "index_head_dim": 64,
+    "index_block_size": 8,
+    "index_topk_blocks": 5,
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("glm5", {"indexer_types": None, "index_topk_pattern": "FSF"}),
+        ("glm5", {"indexer_types": None, "index_topk_freq": 2, "index_skip_topk_offset": 1}),
+        ("step35", {"text_config": STEP_AS_SAVED}),
+        ("minimax-m3", {"text_config": M3_AS_SAVED}),
+        ("minimax-m3", {"text_config": without(minimax_m3.TEXT, "model_type")}),
+        ("minimax-m2", {"rotary_dim": None, "partial_rotary_factor": 0.5}),
+        ("mimo2", {"hybrid_layer_pattern": None, "sliding_window_size": None, "sliding_window": 25}),
+    ],
+)
+def test_other_spellings_of_a_config_give_the_same_bits(name, settings, tmp_path):
+    respelt = write_folder(name, tmp_path / "respelt", make_weights(CONFIGS[name]), **settings)
+    assert difference(name, respelt, write_folder(name, tmp_path)) == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "words"),
+    [
+        ("deepseek-v3", {"rope_interleave": False}, "rope_interleave"),
+        ("laguna-xs", {"moe_apply_router_weight_on_input": True}, "moe_apply_router_weight_on_input"),
+        ("laguna-xs", {"num_attention_heads_per_layer": [4]}, "num_attention_heads_per_layer must list 2 layers"),
+        ("minimax-m3", minimax_m3.with_indexer(score_type="mean"), "sparse_score_type"),
+        ("minimax-m3", minimax_m3.with_indexer(attention_freq=[1, 1]), "layer 0 an indexer"),
+        ("step35", {"text_config": step35.TEXT | {"swiglu_limits": [0, "7", 0]}}, "swiglu_limits"),
+    ],
+)
+def test_a_setting_that_cannot_be_honoured_is_named(name, settings, words, tmp_path):
+    folder = write_folder(name, tmp_path, make_weights(CONFIGS[name]), **settings)
+    assert_refused(try_to_convert(folder, tmp_path), words)
+
+
+def test_the_routing_of_deepseek_v2_is_refused(tmp_path):
+    keys = {"expert_gating_func": 1, "expert_weights_norm": None, "expert_count": 160}
+    model = foreign(write_folder("deepseek-v3", tmp_path), keys)
+    assert_refused(cria("run", "-m", model, "-p", "a", check=False), "DeepSeek V2")
+
+
+YARN = {"type": "yarn", "factor": 8.0, "original_max_position_embeddings": 64}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("deepseek-v3", {"q_lora_rank": None, "attention_bias": True, "norm_topk_prob": False}),
+        ("deepseek-v3", {"rope_scaling": YARN}),
+        ("deepseek-v3", {"rope_scaling": YARN | {"mscale": 1.5, "mscale_all_dim": 0.707}}),
+        ("deepseek-v3", {"rope_scaling": YARN | {"mscale_all_dim": 0.707}}),
+        ("mistral4", {"n_group": 4, "topk_group": 2, "routed_scaling_factor": 2.0}),
+        ("glm4moe", {"n_group": 2, "use_qk_norm": False}),
+        ("step35", {"text_config": step35.TEXT | {"query_pre_attn_scalar": 20}}),
+        ("minimax-m3", minimax_m3.with_indexer(local_block=2, block_size=16)),
+    ],
+)
+def test_settings_that_no_variant_has_match_transformers(name, settings, tmp_path):
+    folder = write_folder(name, tmp_path, **settings)
+    got = logits(folder, "-ctk", "f32", "-ctv", "f32", tokens=TOKENS)
+    assert relative_error(got, compute(name, folder)["logits"]) < 1e-4
