@@ -185,6 +185,7 @@ def fp8_format(config, group, suffix="_scale", **options):
     return Format(partial(fp8, group=group, suffix=suffix, **options), config, "Q8_0")
 
 
+MODELOPT = {"quant_method": "modelopt", "quant_algo": "NVFP4"}
 FORMATS = {
     "fp8-block": fp8_format({"quant_method": "fp8", "weight_block_size": [128, 128]}, (128, 128), "_scale_inv"),
     "fp8-channel": fp8_format(compressed("float-quantized", 8, "float", strategy="channel"), (1, None)),
@@ -200,7 +201,7 @@ FORMATS = {
     "packed4-short-groups": packed_format("Q8_0", 4, 16, symmetric=True),
     "packed6-zeros": packed_format("Q8_0", 6, None, symmetric=False),
     "nvfp4": Format(partial(nvfp4, is_modelopt=False), compressed("nvfp4-pack-quantized", 4, "float"), "NVFP4"),
-    "nvfp4-modelopt": Format(partial(nvfp4, is_modelopt=True), {"quant_method": "modelopt"}, "NVFP4"),
+    "nvfp4-modelopt": Format(partial(nvfp4, is_modelopt=True), MODELOPT, "NVFP4"),
     "nvfp4-undeclared": Format(partial(nvfp4, is_modelopt=True), None, "NVFP4"),
     "mxfp4": Format(partial(mxfp4), compressed("mxfp4-pack-quantized", 4, "float"), "MXFP4"),
     "gptq4": gptq_format("Q4_0", 4, 128, symmetric=True),
