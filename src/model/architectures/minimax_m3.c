@@ -1,10 +1,9 @@
 /* MiniMax M3 (MiniMax 2026). In all but the first layers an indexer scores blocks of positions, and each group of heads
  * attends to its best blocks only. The MLPs have gpt-oss's gate. */
+#include "base/name.h"
 #include "model/experts.h"
 #include "model/import/derive.h"
 #include "model/rotary.h"
-
-#include <stdio.h>
 
 /* ---- Equations ---- */
 
@@ -62,39 +61,40 @@ static const cria_weight_name NAMES[] = {
     {0},
 };
 
+static const cria_config_alias ALIASES[] = {
+    {"index_n_heads", "sparse_attention_config.sparse_num_index_heads"},
+    {"index_head_dim", "sparse_attention_config.sparse_index_dim"},
+    {"index_block_size", "sparse_attention_config.sparse_block_size"},
+    {"index_topk_blocks", "sparse_attention_config.sparse_topk_blocks"},
+    {"index_local_blocks", "sparse_attention_config.sparse_local_block"},
+    {0},
+};
+
 static void import_indexer(cria_importer *im) {
-    static const struct {
-        const char *gguf, *published, *in_transformers;
-    } keys[] = {
-        {"attention.indexer.head_count", "sparse_attention_config.sparse_num_index_heads", "index_n_heads"},
-        {"attention.indexer.key_length", "sparse_attention_config.sparse_index_dim", "index_head_dim"},
-        {"attention.indexer.block_size", "sparse_attention_config.sparse_block_size", "index_block_size"},
-        {"attention.indexer.top_k", "sparse_attention_config.sparse_topk_blocks", "index_topk_blocks"},
-        {"attention.indexer.local_blocks", "sparse_attention_config.sparse_local_block", "index_local_blocks"},
-    };
     cria_config_expect(im, "sparse_attention_config.sparse_score_type", "max");
     cria_config_expect(im, "sparse_attention_config.sparse_init_block", "0");
-    for (size_t i = 0; i < CRIA_COUNT(keys); i++) {
-        const char *key = cria_config_find(im, keys[i].published) ? keys[i].published : keys[i].in_transformers;
-        cria_set_count(im, keys[i].gguf, cria_config_count_or(im, key, 0));
-    }
+    cria_set_count(im, "attention.indexer.head_count", cria_config_count(im, "index_n_heads"));
+    cria_set_count(im, "attention.indexer.key_length", cria_config_count(im, "index_head_dim"));
+    cria_set_count(im, "attention.indexer.block_size", cria_config_count(im, "index_block_size"));
+    cria_set_count(im, "attention.indexer.top_k", cria_config_count(im, "index_topk_blocks"));
+    cria_set_count(im, "attention.indexer.local_blocks", cria_config_count_or(im, "index_local_blocks", 0));
 }
 
 /* GGUF has no list of them, so the tensors must agree with the config. */
 static void check_indexed_layers(cria_importer *im) {
     for (size_t i = 0; i < im->n_blocks; i++) {
-        char name[64];
-        snprintf(name, sizeof name, "blk.%zu.indexer.k_proj.weight", i);
         bool is_indexed = cria_config_find(im, "layer_types")
                               ? !cria_config_lists_layer(im, "layer_types", i, "full_attention")
                               : cria_config_layer_count_or(im, "sparse_attention_config.sparse_attention_freq", i, 0);
-        if (is_indexed != (cria_checkpoint_find(im->out, name) != NULL))
+        if (is_indexed !=
+            (cria_checkpoint_find(im->out, cria_name_of("blk.%zu.indexer.k_proj.weight", i).text) != NULL))
             cria_import_fail(im, CRIA_ERR_CORRUPT, "config.json gives layer %zu %s indexer, but the tensors do%s", i,
                              is_indexed ? "an" : "no", is_indexed ? " not" : "");
     }
 }
 
 static void import(cria_importer *im) {
+    im->aliases = ALIASES;
     size_t d_expert = cria_config_count(im, "intermediate_size");
     cria_config_expect(im, "swiglu_alpha", "1.702");
     cria_config_expect(im, "swiglu_limit", "7");

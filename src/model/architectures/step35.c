@@ -84,10 +84,13 @@ static const cria_weight_name NAMES[] = {
     {0},
 };
 
-/* transformers saves some settings under other names than the published ones. */
-static size_t count_either(cria_importer *im, const char *published, const char *saved) {
-    return cria_config_count(im, cria_config_find(im, published) ? published : saved);
-}
+static const cria_config_alias ALIASES[] = {
+    {"num_key_value_heads", "num_attention_groups"},
+    {"n_routed_experts", "moe_num_experts"},
+    {"num_experts_per_tok", "moe_top_k"},
+    {"share_expert_dim", "share_expert_dims"},
+    {0},
+};
 
 static bool slides(cria_importer *im, size_t layer) {
     return cria_config_lists_layer(im, "layer_types", layer, "sliding_attention");
@@ -101,7 +104,6 @@ static void import_heads(cria_importer *im) {
     for (size_t i = 0; i < im->n_blocks; i++) n_heads[i] = (uint32_t)(slides(im, i) ? n_sliding : n_global);
     cria_import_heads(im, d_head);
     cria_set_array(im, "attention.head_count", CRIA_META_U32, n_heads, im->n_blocks);
-    cria_set_count(im, "attention.head_count_kv", count_either(im, "num_attention_groups", "num_key_value_heads"));
     cria_set_real(im, "attention.scale", 1 / sqrt(cria_config_real_or(im, "query_pre_attn_scalar", (double)d_head)));
     if (cria_import_sliding_layers(im)) cria_import_window(im);
 }
@@ -133,16 +135,14 @@ static void import_experts(cria_importer *im) {
     cria_config_expect(im, "moe_router_activation", "sigmoid");
     cria_config_expect(im, "norm_expert_weight", "true");
     cria_import_sigmoid_routing(im);
-    cria_set_count(im, "expert_count", count_either(im, "moe_num_experts", "n_routed_experts"));
-    cria_set_count(im, "expert_used_count", count_either(im, "moe_top_k", "num_experts_per_tok"));
-    cria_set_count(im, "expert_feed_forward_length", cria_config_count(im, "moe_intermediate_size"));
-    cria_set_count(im, "expert_shared_feed_forward_length", count_either(im, "share_expert_dims", "share_expert_dim"));
+    cria_set_count(im, "expert_shared_feed_forward_length", cria_config_count(im, "share_expert_dim"));
     cria_set_real(im, "expert_weights_scale", cria_config_real_or(im, "moe_router_scaling_factor", 1));
     cria_step35_import_limits(im, "swiglu_limits", "swiglu_clamp_exp");
     cria_step35_import_limits(im, "swiglu_limits_shared", "swiglu_clamp_shexp");
 }
 
 static void import(cria_importer *im) {
+    im->aliases = ALIASES;
     cria_import_decoder_sizes(im);
     cria_import_mtp(im, cria_plus_one);
     import_heads(im);

@@ -8,6 +8,7 @@ from families.deepseek2 import latent
 from files import assert_refused, read_tensors
 from forward import convert, logits, relative_error
 from harness import cria
+from llama_cpp_peer import Peer
 from model.test_foreign_files import difference, foreign
 from tiny_configs import FULL, SLIDING
 from tiny_models import CONFIGS, TOKENS, write_folder
@@ -145,3 +146,12 @@ def test_settings_that_no_variant_has_match_transformers(name, settings, tmp_pat
     folder = write_folder(name, tmp_path, **settings)
     got = logits(folder, "-ctk", "f32", "-ctv", "f32", tokens=TOKENS)
     assert relative_error(got, compute(name, folder)["logits"]) < 1e-4
+
+
+@pytest.mark.full
+def test_llama_cpp_selects_the_same_blocks_with_flash_attention(llama_cpp, tmp_path):
+    """Its cache of halves changes a few choices, so this takes the median."""
+    sparse = convert(write_folder("minimax-m3", tmp_path), tmp_path / "model.gguf", "F32")
+    dense = write_folder("minimax-m3", tmp_path / "dense", **minimax_m3.with_indexer(topk_blocks=64))
+    theirs = Peer(llama_cpp, tmp_path).forward(sparse, "logits", TOKENS, "f16")
+    assert np.median(np.abs(logits(sparse) - theirs)) < 0.05 * np.median(np.abs(logits(dense) - theirs))
