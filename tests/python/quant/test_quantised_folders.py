@@ -1,14 +1,24 @@
 """Quantised folders, against twins that hold the same weights as floats."""
 
 import json
+import random
 
 import numpy as np
 import pytest
 from files import assert_refused, read_tensors, stored, values_of
 from forward import F32_CACHE, convert, logits
 from harness import cria
-from quantised_folders import FORMATS, Raw, compressed, is_projection, quantise, write_stored, write_twins
-from tiny_models import CONFIGS, TOKENS, write_json
+from quantised_folders import (
+    FORMATS,
+    Raw,
+    compressed,
+    is_projection,
+    quantise,
+    save_safetensors,
+    write_stored,
+    write_twins,
+)
+from tiny_models import CONFIGS, TOKENS, write_folder, write_json
 from tiny_weights import make_weights
 
 # The last block of 128 is short, in rows and in columns.
@@ -140,6 +150,17 @@ def test_matrices_larger_than_the_pieces_and_bands_that_are_read_at_once(format,
     assert_computes_like(folder, twin)
 
 
+def test_the_shards_of_a_table_share_one_scale(tmp_path):
+    exact = make_weights(CONFIGS["qwen4exp"])
+    shards = [name for name in exact if ".shard_" in name]
+    table, ends = shards[0].split(".shard_")[0] + ".weight", np.cumsum([len(exact[name]) for name in shards])[:-1]
+    parts, values = FORMATS["fp8-tensor"].quantise(table, np.concatenate([exact[name] for name in shards]))
+    codes = [Raw("F8_E4M3", piece) for piece in np.split(parts.pop(table).data, ends)]
+    folder = write_stored("qwen4exp", tmp_path, "fp8-tensor", exact | parts | dict(zip(shards, codes, strict=True)))
+    twin = write_folder("qwen4exp", tmp_path / "twin", exact | dict(zip(shards, np.split(values, ends), strict=True)))
+    assert len(shards) > 1 and np.array_equal(run(folder, "--quant", "F32"), run(twin))
+
+
 def test_another_type_is_made_from_the_exact_weights(tmp_path):
     folder, twin = write_twins("llama", tmp_path, "fp8-block", **SIZES)
     assert stored(convert(folder, tmp_path / "a.gguf", "Q4_0")) == stored(convert(twin, tmp_path / "b.gguf", "Q4_0"))
@@ -213,6 +234,24 @@ def attempt(folder):
 )
 def test_a_part_that_does_not_fit_is_named(format, part, change, words, tmp_path):
     assert_refused(attempt(write_changed(tmp_path, format, {part: change})), f"{DOWN}.", words)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("format", [*QUICK, "mxfp8", "mxfp4", "nvfp4-undeclared", "int8-zeros", "packed4-order"])
+def test_no_type_or_shape_of_a_part_crashes(format, tmp_path):
+    tensors, dice = quantise(make_weights(CONFIGS["llama"] | SIZES), format)[0], random.Random(format)
+    folder = write_stored("llama", tmp_path, format, tensors, **SIZES)
+    parts = [name for name in tensors if name.startswith(DOWN)]
+    for _ in range(30):
+        name = dice.choice(parts)
+        shape = list((tensors[name].data if isinstance(tensors[name], Raw) else tensors[name]).shape)
+        place = dice.randrange(len(shape) + 1)
+        shape[place : place + dice.randrange(2)] = dice.sample([0, 1, 1, 2, 3, 12, 128, 192], dice.randrange(2))
+        noise = np.random.RandomState(0).randint(0, 4, shape)
+        changed = dice.choice([Raw("F8_E4M3", np.uint8(noise)), *(noise.astype(t) for t in ("i1", "i4", "i8", "f2"))])
+        save_safetensors(tensors | {name: changed}, folder / "model.safetensors")
+        if (done := attempt(folder)).returncode:
+            assert_refused(done)
 
 
 ROTATION = {"config_groups": {"R4": {"apply": [{"location": "weight_input"}, {"location": "input"}]}}}

@@ -175,6 +175,11 @@ static const cria_tensor *find_scales(search s) {
     const cria_tensor *scales = optional_part(&s, "_scale_inv");
     if (!scales) scales = optional_part(&s, "_scale");
     if (!scales && cut_suffix(&s.stem, ".weight")) scales = optional_part(&s, ".scale");
+    size_t shard = cria_str_find(s.stem, cria_str_of(".shard_"));
+    if (!scales && shard != SIZE_MAX) { /* The pieces of a very large table share its scale. */
+        s.stem.len = shard;
+        scales = optional_part(&s, ".weight_scale");
+    }
     return scales ? as_scales(s.im, scales) : NULL;
 }
 
