@@ -58,6 +58,15 @@ static const cria_weight_name NAMES[] = {
     {"blk.#.ffn_up_shexp", "layers.#.block_sparse_moe.shared_experts.up_proj", NULL},
     {"blk.#.ffn_down_shexp", "layers.#.block_sparse_moe.shared_experts.down_proj", NULL},
     {"output_norm", "norm", cria_plus_one},
+    /* As transformers saves the language model alone. */
+    {"blk.#.indexer.q_proj", "layers.#.self_attn.indexer.q_proj", NULL},
+    {"blk.#.indexer.k_proj", "layers.#.self_attn.indexer.k_proj", NULL},
+    {"blk.#.indexer.q_norm", "layers.#.self_attn.indexer.q_norm", cria_plus_one},
+    {"blk.#.indexer.k_norm", "layers.#.self_attn.indexer.k_norm", cria_plus_one},
+    {"blk.#.ffn_gate", "layers.#.mlp.gate_up_proj", cria_first_half},
+    {"blk.#.ffn_up", "layers.#.mlp.gate_up_proj", cria_second_half},
+    {"blk.#.ffn_gate_shexp", "layers.#.mlp.shared_experts.gate_up_proj", cria_first_half},
+    {"blk.#.ffn_up_shexp", "layers.#.mlp.shared_experts.gate_up_proj", cria_second_half},
     {0},
 };
 

@@ -12,7 +12,7 @@ from llama_cpp_peer import Peer
 from model.test_foreign_files import difference, foreign
 from tiny_configs import FULL, SLIDING
 from tiny_models import CONFIGS, TOKENS, write_folder
-from tiny_reference import compute
+from tiny_reference import compute, load
 from tiny_weights import make_weights
 
 NARROW = {"hidden_size": 32, "intermediate_size": 32} | latent(1, 32, 32, 32, 32, 32)
@@ -146,6 +146,19 @@ def test_settings_that_no_variant_has_match_transformers(name, settings, tmp_pat
     folder = write_folder(name, tmp_path, **settings)
     got = logits(folder, "-ctk", "f32", "-ctv", "f32", tokens=TOKENS)
     assert relative_error(got, compute(name, folder)["logits"]) < 1e-4
+
+
+@pytest.mark.full
+def test_minimax_m3_may_be_saved_without_its_tower(tmp_path):
+    import transformers
+
+    folder = write_folder("minimax-m3", tmp_path)
+    want, whole = logits(folder), load(folder)
+    alone = transformers.MiniMaxM3VLForCausalLM(whole.config.text_config)
+    alone.model, alone.lm_head = whole.model.language_model, whole.lm_head
+    saved = write_folder("minimax-m3", tmp_path / "alone")
+    alone.save_pretrained(saved)
+    assert np.array_equal(logits(saved), want)
 
 
 @pytest.mark.full
