@@ -5,7 +5,6 @@
 #include "base/span.h"
 
 #include <inttypes.h>
-#include <math.h>
 
 static cria_status not_finite(uint32_t position, cria_error *err) {
     return cria_fail(err, CRIA_ERR_NOT_FINITE,
@@ -20,25 +19,6 @@ static cria_f32_span read_output(const cria_engine *engine, cria_output_kind kin
 
 /* ---- Results other than tokens ---- */
 
-static cria_status pool(cria_request *request, uint32_t position, cria_f32_span values, cria_error *err) {
-    for (size_t i = 0; i < values.len; i++)
-        if (!isfinite(values.data[i])) return not_finite(position, err);
-    size_t len = request->options.prompt.len;
-    bool is_first = position == 0, is_last = position + 1 == len, is_kept = true;
-    float *out = request->embedding;
-    switch (request->options.pooling) {
-    case CRIA_POOLING_NONE: out += position * values.len; break;
-    case CRIA_POOLING_FIRST: is_kept = is_first; break;
-    case CRIA_POOLING_LAST: is_kept = is_last; break;
-    case CRIA_POOLING_RANK: is_kept = request->engine->graph->is_encoder ? is_first : is_last; break;
-    case CRIA_POOLING_MEAN:
-        for (size_t i = 0; i < values.len; i++) out[i] = (out[i] + values.data[i]) / (is_last ? (float)len : 1);
-        return CRIA_OK;
-    }
-    if (is_kept) memcpy(out, values.data, values.len * sizeof *out);
-    return CRIA_OK;
-}
-
 static void keep_features(const cria_engine *engine, float *out, uint32_t row) {
     for (size_t i = 0; i < engine->graph->exports.len; i++) {
         size_t width = cria_width(engine->graph, engine->graph->exports.data[i].value);
@@ -47,7 +27,7 @@ static void keep_features(const cria_engine *engine, float *out, uint32_t row) {
     }
 }
 
-static cria_status keep_outputs(const cria_engine *engine, cria_request *request, uint32_t position, uint32_t row,
+static cria_status keep_outputs(cria_engine *engine, cria_request *request, uint32_t position, uint32_t row,
                                 cria_error *err) {
     const cria_request_options *options = &request->options;
     if (request->features && position + 1 >= options->prompt.len && position + 1 < request->max_len)
@@ -57,8 +37,10 @@ static cria_status keep_outputs(const cria_engine *engine, cria_request *request
         memcpy(request->logits + (position - options->logits_from) * logits.len, logits.data,
                logits.len * sizeof(float));
     }
-    return options->embed ? pool(request, position, read_output(engine, cria_pooled_output(options->pooling), row), err)
-                          : CRIA_OK;
+    if (!options->embed) return CRIA_OK;
+    cria_f32_span values = read_output(engine, cria_pooled_output(options->pooling), row);
+    return cria_all_finite(values) ? cria_pooling_add(engine, request, position, values, err)
+                                   : not_finite(position, err);
 }
 
 /* ---- Tokens ---- */

@@ -54,6 +54,7 @@ static cria_status init_engine(cria_engine *engine, const cria_engine_options *o
     engine->graph = blueprint->graph;
     CRIA_TRY(
         model->backend->create_executor(model->weights, engine->graph, blueprint->executor, &engine->executor, err));
+    CRIA_TRY(cria_pooled_head_init(&engine->pooled_head, model, &engine->arena, err));
     CRIA_TRY(cria_speculation_init(&engine->speculation, blueprint, engine->executor, err));
     CRIA_TRY(
         cria_cache_create(blueprint->cache, (cria_cache_storage){copy_page, copy_state, engine}, &engine->cache, err));
@@ -122,6 +123,7 @@ void cria_engine_destroy(cria_engine *engine) {
     cria_roots_deinit(&engine->roots);
     cria_cache_destroy(engine->cache);
     cria_speculation_deinit(&engine->speculation);
+    cria_pooled_head_deinit(&engine->pooled_head);
     if (engine->executor) engine->model->backend->destroy_executor(engine->executor);
     cria_blueprint_deinit(&engine->blueprint);
     cria_arena_deinit(&engine->arena);

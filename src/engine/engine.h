@@ -6,6 +6,7 @@
 #include "cache/roots.h"
 #include "engine/chunks.h"
 #include "engine/draft/speculation.h"
+#include "engine/pooling.h"
 #include "engine/queue.h"
 #include "load/loaded.h"
 
@@ -44,6 +45,7 @@ struct cria_engine {
     cria_executor *executor;
     cria_cache *cache;
     cria_speculation speculation;
+    cria_pooled_head pooled_head; /* Its graph never changes. */
     cria_chunk_timer chunk_timer;
     cria_sequence **running; /* In the order in which they were admitted. */
     uint32_t n_running;
@@ -88,8 +90,4 @@ static inline bool cria_sequence_is_in_step(const cria_engine *engine, const cri
 /* LongRoPE turns all of such a text by its other factors, from the first token on. */
 static inline bool cria_engine_is_long(const cria_engine *engine, size_t n_tokens) {
     return engine->graph->long_after && n_tokens > engine->graph->long_after;
-}
-
-static inline cria_output_kind cria_pooled_output(cria_pooling pooling) {
-    return pooling == CRIA_POOLING_RANK ? CRIA_OUTPUT_SCORES : CRIA_OUTPUT_HIDDEN;
 }

@@ -145,13 +145,7 @@ static cria_status allocate_results(cria_request *request, cria_error *err) {
                              "no memory for the logits of %zu positions (%zu MiB); ask for fewer", n_rows,
                              n_rows * row_bytes >> 20);
     }
-    if (options->embed) {
-        const cria_graph *graph = request->engine->graph;
-        request->d_embedding = cria_width(graph, graph->outputs[cria_pooled_output(options->pooling)]);
-        size_t n_rows = options->pooling == CRIA_POOLING_NONE ? n_prompt : 1;
-        request->embedding = cria_arena_alloc(&request->arena, n_rows, request->d_embedding * sizeof(float));
-        if (!request->embedding) return cria_no_memory(err);
-    }
+    if (options->embed && !cria_pooling_allocate(request)) return cria_no_memory(err);
     if (request->engine->d_kept_features) {
         size_t row_bytes = request->engine->d_kept_features * sizeof(float);
         request->features = cria_arena_alloc(&request->arena, request->max_len - n_prompt, row_bytes);

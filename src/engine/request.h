@@ -96,7 +96,7 @@ struct cria_request {
     double start_ms; /* 0 until the request leaves the queue. */
     cria_score_table prompt_scores;
     float *logits;
-    float *embedding;
+    float *pooled, *embedding; /* The same, unless a head follows pooling. */
     size_t d_embedding;
     float *features; /* On a tapped engine: for each token of the first choice, those of the row that drew it. */
 

@@ -18,4 +18,6 @@ struct cria_model {
     bool has_ranks;               /* They work for this model until it is destroyed. */
     const cria_backend *backend;  /* That of its one device, or the one that drives several. */
     cria_device_weights *weights; /* NULL if only the vocabulary was loaded. */
+    cria_graph *pooled_graph;     /* What follows pooling, if anything does. It is small, and stays on the CPU. */
+    cria_device_weights *pooled_weights;
 };

@@ -1,6 +1,7 @@
 /* Loading a model: its files, its tokenizer and templates, and its weights in the back end's layout. */
 #include "load/loaded.h"
 
+#include "backend/cpu/cpu.h"
 #include "backend/ranks/ranks.h"
 #include "backend/stages/stages.h"
 #include "base/options.h"
@@ -47,8 +48,11 @@ static cria_status build_graph(cria_model *model, cria_graph **out, cria_error *
         return cria_fail(err, CRIA_ERR_INVALID,
                          "this is a drafter; name it with `draft_path`, and load its target as the model");
     CRIA_TRY(cria_model_read_sizes(model->source.checkpoint, info, err));
-    CRIA_TRY(cria_model_build_graph(model->source.checkpoint, info->n_ctx_train, out, err));
+    CRIA_TRY(cria_model_build_graphs(model->source.checkpoint, info->n_ctx_train, out, &model->pooled_graph, err));
     info->generates = (*out)->outputs[CRIA_OUTPUT_LOGITS].id != 0;
+    const cria_graph *last = model->pooled_graph;
+    if (!last || !last->outputs[CRIA_OUTPUT_HIDDEN].id) last = *out;
+    info->d_embedding = (uint32_t)cria_width(last, last->outputs[CRIA_OUTPUT_HIDDEN]);
     if ((*out)->outputs[CRIA_OUTPUT_SCORES].id)
         info->pooling = CRIA_POOLING_RANK;
     else if (info->pooling == CRIA_POOLING_RANK)
@@ -68,6 +72,9 @@ static void settle_overrides(cria_model *model) {
 
 static cria_status load_weights(cria_model *model, const cria_graph *graph, const cria_model_options *options,
                                 cria_error *err) {
+    /* These come first, so that what is fitted to the free memory leaves room for them. */
+    cria_upload_options plain = {.n_threads = options->n_threads};
+    if (model->pooled_graph) CRIA_TRY(cria_cpu_backend.upload(model->pooled_graph, plain, &model->pooled_weights, err));
     CRIA_TRY(cria_model_place(model, graph, options, err));
     cria_upload_options upload = {.n_threads = options->n_threads, .progress = options->progress};
     CRIA_TRY(cria_fit_spare_bytes(model, options->engine, &upload.spare_bytes, err));
@@ -110,6 +117,8 @@ cria_status cria_model_load(const char *path, const cria_model_options *options,
 void cria_model_destroy(cria_model *model) {
     if (!model) return;
     if (model->weights) model->backend->destroy_weights(model->weights);
+    if (model->pooled_weights) cria_cpu_backend.destroy_weights(model->pooled_weights);
+    cria_graph_destroy(model->pooled_graph);
     if (model->has_ranks) cria_ranks_dismiss();
     cria_vocabulary_destroy(model->vocabulary);
     cria_chat_templates_destroy(model->chat_templates);

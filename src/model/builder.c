@@ -210,6 +210,7 @@ cria_status cria_builder_init_as(cria_builder *b, const cria_architecture *archi
 
 void cria_builder_deinit(cria_builder *b) {
     cria_graph_destroy(b->g);
+    cria_graph_destroy(b->pooled);
     cria_map_deinit(&b->used);
 }
 

@@ -19,6 +19,7 @@ typedef struct {
 
 struct cria_builder {
     cria_graph *g;
+    cria_graph *pooled; /* NULL unless something follows pooling (pooled.h). */
     const cria_checkpoint *checkpoint;
     const cria_architecture *architecture;
     size_t n_ctx; /* The most positions that one sequence may have. */

@@ -1,73 +1,8 @@
-/* The translation of a folder, from start to end: config.json, the tokenizer, pooling, then the architecture's part. */
+/* The translation of a folder, from start to end: config.json, the tokenizer, the architecture's part, then pooling. */
 #include "model/drafters/kinds.h"
 #include "model/import/quantised/quantised.h"
 #include "model/model.h"
 #include "text/tokenizer/tokenizer.h"
-
-/* NULL after a failure, or if an optional file is absent. */
-static json_t *read_json(cria_importer *im, const char *subfolder, const char *name, bool required) {
-    const char *path =
-        cria_arena_printf(&im->out->arena, "%s/%s%s%s", im->folder, subfolder, *subfolder ? "/" : "", name);
-    json_t *value = NULL;
-    if (!path)
-        cria_import_fail(im, CRIA_ERR_NO_MEMORY, "out of memory");
-    else if (!cria_import_failed(im) && (required || cria_path_exists(path)))
-        im->error.status = cria_json_read_file(path, &value, &im->error);
-    return value;
-}
-
-/* ---- sentence-transformers ---- */
-
-static void import_pooling(cria_importer *im, const char *subfolder) {
-    static const struct {
-        const char *name, *flag;
-        cria_pooling pooling;
-    } modes[] = {{"mean", "pooling_mode_mean_tokens", CRIA_POOLING_MEAN},
-                 {"cls", "pooling_mode_cls_token", CRIA_POOLING_FIRST},
-                 {"lasttoken", "pooling_mode_lasttoken", CRIA_POOLING_LAST}};
-
-    /* Newer files name the mode. Older ones have a flag for each, and join the results of all that are set. */
-    json_t *config = read_json(im, subfolder, "config.json", true), *value;
-    cria_str mode = cria_json_str(json_object_get(config, "pooling_mode"));
-    const char *key;
-    json_object_foreach(config, key, value) {
-        if (json_is_true(value) && cria_str_starts_with(cria_str_of(key), cria_str_of("pooling_mode_")))
-            mode = cria_str_of(mode.len ? "several modes" : key);
-    }
-
-    size_t i = 0;
-    while (i < CRIA_COUNT(modes) && !cria_str_is(mode, modes[i].name) && !cria_str_is(mode, modes[i].flag)) i++;
-    if (i < CRIA_COUNT(modes))
-        cria_set_count(im, "pooling_type", modes[i].pooling);
-    else
-        cria_import_fail(im, CRIA_ERR_UNSUPPORTED,
-                         "%.100s/config.json asks for \"%.*s\"; cria pools by mean, cls or lasttoken", subfolder,
-                         CRIA_STR_ARG(mode));
-    json_decref(config);
-}
-
-/* True if the folder is an embedding model's. */
-static bool import_modules(cria_importer *im) {
-    json_t *modules = read_json(im, "", "modules.json", false);
-    bool pools = false;
-    for (size_t i = 0; i < json_array_size(modules); i++) {
-        const json_t *module = json_array_get(modules, i);
-        cria_str type = cria_json_str(json_object_get(module, "type"));
-        const char *subfolder = cria_json_str(json_object_get(module, "path")).data;
-        if (cria_str_ends_with(type, cria_str_of(".Pooling")) && !pools && !strstr(subfolder, "..")) {
-            import_pooling(im, subfolder);
-            pools = true;
-        } else if (!cria_str_ends_with(type, cria_str_of(".Transformer")) &&
-                   !cria_str_ends_with(type, cria_str_of(".Normalize"))) {
-            cria_import_fail(im, CRIA_ERR_UNSUPPORTED, "modules.json: cria cannot run the module %.*s in \"%.100s\"",
-                             CRIA_STR_ARG(type), subfolder);
-        }
-    }
-    json_decref(modules);
-    return pools;
-}
-
-/* ---- The rest ---- */
 
 static const json_t *object_or(const json_t *parent, const char *key, const json_t *fallback) {
     const json_t *value = json_object_get(parent, key);
@@ -75,6 +10,7 @@ static const json_t *object_or(const json_t *parent, const char *key, const json
 }
 
 static void choose_architecture(cria_importer *im, const json_t *root) {
+    im->root = root;
     im->config = object_or(root, "text_config", object_or(root, "llm_config", root));
     im->rope = object_or(im->config, "rope_scaling", object_or(im->config, "rope_parameters", NULL));
     im->rope = object_or(im->rope, "full_attention", im->rope);
@@ -127,11 +63,11 @@ static void translate(cria_importer *im, json_t *root, cria_checkpoint *joined) 
         cria_set_count(im, "vocab_size", cria_config_count(im, "vocab_size"));
     else
         import_tokenizer(im);
-    bool embeds = import_modules(im);
     if (cria_import_failed(im)) return;
 
     im->architecture->import(im);
     cria_import_check_weights(im);
+    bool embeds = cria_import_modules(im);
     cria_repack_quantised(im);
     if (!embeds && !is_drafter) require_untied_head(im, root);
     if (metadata->failed) cria_import_fail(im, CRIA_ERR_NO_MEMORY, "out of memory");
@@ -140,7 +76,7 @@ static void translate(cria_importer *im, json_t *root, cria_checkpoint *joined) 
 cria_status cria_model_import(const char *folder, const char *name, const cria_checkpoint *stored, cria_checkpoint *out,
                               cria_error *err) {
     cria_importer im = {.folder = folder, .name = name, .stored = stored, .out = out};
-    json_t *root = read_json(&im, "", "config.json", true);
+    json_t *root = cria_import_json(&im, "", "config.json", true);
     cria_checkpoint joined = {0};
     if (root) translate(&im, root, &joined);
     cria_map_deinit(&joined.index);

@@ -1,7 +1,7 @@
 /* From a checkpoint to its architecture, and so to its sizes and its graph. */
 #include "model/model.h"
 
-#include "model/builder.h"
+#include "model/pooled.h"
 
 cria_status cria_builder_init(cria_builder *b, const cria_checkpoint *checkpoint, size_t n_ctx, cria_error *err) {
     *b = (cria_builder){0};
@@ -34,15 +34,20 @@ cria_status cria_model_read_sizes(const cria_checkpoint *checkpoint, cria_model_
     return status;
 }
 
-cria_status cria_model_build_graph(const cria_checkpoint *checkpoint, uint32_t n_ctx, cria_graph **out,
-                                   cria_error *err) {
+cria_status cria_model_build_graphs(const cria_checkpoint *checkpoint, uint32_t n_ctx, cria_graph **out,
+                                    cria_graph **pooled, cria_error *err) {
     *out = NULL;
     cria_builder b;
     cria_status status = cria_builder_init(&b, checkpoint, n_ctx, err);
     if (status == CRIA_OK) {
         b.g->is_encoder = !cria_flag_or(&b, "attention.causal", true);
         b.architecture->build(&b);
+        cria_build_dense_modules(&b);
         status = cria_builder_finish(&b, out, err);
+    }
+    if (status == CRIA_OK && pooled) {
+        *pooled = b.pooled;
+        b.pooled = NULL;
     }
     cria_builder_deinit(&b);
     return status;

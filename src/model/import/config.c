@@ -11,6 +11,17 @@ static const json_t *follow_path(const json_t *object, const char *path) {
     return json_object_get(object, path);
 }
 
+json_t *cria_import_json(cria_importer *im, const char *subfolder, const char *name, bool required) {
+    const char *path =
+        cria_arena_printf(&im->out->arena, "%s/%s%s%s", im->folder, subfolder, *subfolder ? "/" : "", name);
+    json_t *value = NULL;
+    if (!path)
+        cria_import_fail(im, CRIA_ERR_NO_MEMORY, "out of memory");
+    else if (!cria_import_failed(im) && (required || cria_path_exists(path)))
+        im->error.status = cria_json_read_file(path, &value, &im->error);
+    return value;
+}
+
 static const json_t *find_even_if_null(const cria_importer *im, const char *key) {
     const json_t *value = json_object_get(im->rope, key);
     for (const cria_config_alias *alias = im->aliases; !value && alias && alias->key; alias++)

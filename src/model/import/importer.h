@@ -16,6 +16,7 @@ struct cria_importer {
     const char *folder;
     const char *name; /* The model's, for people. */
     const cria_architecture *architecture;
+    const json_t *root;   /* All of config.json. */
     const json_t *config; /* Of the language model, which a multimodal config.json nests. */
     const json_t *rope;   /* Its rope parameters, those of the global layers if there are two kinds. May be NULL. */
     const cria_config_alias *aliases; /* Optional, and set by the architecture. Ends with a zeroed row. */
@@ -42,6 +43,8 @@ void *cria_import_alloc(cria_importer *im, size_t count, size_t size);
  * defaults, in that order. If it is absent or null the fallback applies, and where there is none that is an error.
  * "outer.inner" is a key of a nested object. ---- */
 
+/* One of the folder's files, which the caller releases. NULL after a failure, or if an optional file is absent. */
+json_t *cria_import_json(cria_importer *im, const char *subfolder, const char *name, bool required);
 /* NULL if absent or null. Defaults are not seen. */
 const json_t *cria_config_find(const cria_importer *im, const char *key);
 size_t cria_config_count(cria_importer *im, const char *key);
@@ -115,6 +118,11 @@ typedef struct {
 size_t cria_import_rope_as(cria_importer *im, cria_rope_form form);
 /* What rope_parameters has for the sliding layers goes before the form. */
 void cria_import_local_rope_as(cria_importer *im, cria_rope_form form);
+
+/* ---- sentence-transformers (modules.c) ---- */
+
+/* Pooling and Dense modules, after the architecture's import. True if the folder is an embedding model's. */
+bool cria_import_modules(cria_importer *im);
 
 /* ---- Weights (weights.c) ---- */
 

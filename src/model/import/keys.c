@@ -13,14 +13,9 @@ static void set(cria_importer *im, const char *key, cria_meta_entry entry) {
 void cria_import_as(cria_importer *im, const char *gguf_name) {
     cria_architecture *renamed = cria_import_alloc(im, 1, sizeof *renamed);
     if (!renamed) return;
-    /* The only key so far is the pooling of an embedder's folder. */
-    char pooling_key[128];
-    snprintf(pooling_key, sizeof pooling_key, "%s.pooling_type", im->architecture->name);
-    const cria_meta_entry *pooling = cria_metadata_find(&im->out->metadata, pooling_key);
     *renamed = *im->architecture;
     renamed->name = gguf_name;
     im->architecture = renamed;
-    if (pooling) set(im, "pooling_type", *pooling);
     cria_metadata_set_string(&im->out->metadata, "general.architecture", cria_str_of(gguf_name));
 }
 

@@ -78,8 +78,8 @@ def test_a_stored_tensor_that_does_not_fit_is_named(name, tensors, words, tmp_pa
 
 def test_a_module_that_would_change_the_embedding_is_named(tmp_path):
     folder = write_folder("qwen3-embedding", tmp_path)
-    write_json(folder / "modules.json", [{"path": "2_Dense", "type": "sentence_transformers.models.Dense"}])
-    assert "sentence_transformers.models.Dense" in attempt(folder)
+    write_json(folder / "modules.json", [{"path": "2_LSTM", "type": "sentence_transformers.models.LSTM"}])
+    assert "sentence_transformers.models.LSTM" in attempt(folder)
 
 
 @pytest.mark.parametrize(("mean", "words"), [(False, "pooling_mode_max_tokens"), (True, "several modes")])
