@@ -44,7 +44,7 @@ cria_value cria_norm(cria_builder *b, cria_value x, const char *name) {
 cria_value cria_centred_norm(cria_builder *b, cria_value x, const char *name) {
     cria_norm_options options = {.epsilon = cria_real(b, "attention.layer_norm_epsilon")};
     options.weight = cria_weight(b, name, ".weight");
-    options.bias = cria_weight(b, name, ".bias");
+    options.bias = cria_optional_weight(b, name, ".bias");
     return cria_layer_norm(b->g, x, options);
 }
 
@@ -90,12 +90,13 @@ void cria_language_head(cria_builder *b, cria_value hidden) {
 
 /* ---- Attention ---- */
 
-/* The pattern is a flag for each layer, or a period whose last layer is global. With neither, every layer slides. */
+/* The pattern is a flag for each layer, or a period whose last layer is global, or in some families its first. With
+ * neither, every layer slides. */
 static bool layer_slides(cria_builder *b) {
     static const char key[] = "attention.sliding_window_pattern";
     if (cria_is_per_layer(b, key)) return cria_flag_or(b, key, false);
     size_t period = cria_count_or(b, key, 0);
-    return period == 0 || (b->layer + 1) % period != 0;
+    return period == 0 || (b->layer + !cria_flag_or(b, "attention.global_layer_first", false)) % period != 0;
 }
 
 cria_heads cria_read_heads(cria_builder *b) {

@@ -15,7 +15,7 @@ cria_value cria_convolve(cria_builder *b, cria_value x, const char *name);
 cria_value cria_norm(cria_builder *b, cria_value x, const char *name);
 /* RMS norm of each run of d_head numbers. A NULL name means that there is no weight. */
 cria_value cria_norm_heads(cria_builder *b, cria_value x, size_t d_head, const char *name);
-/* Layer norm, with weight and bias. */
+/* Layer norm, with a weight, and a bias if the file has one. */
 cria_value cria_centred_norm(cria_builder *b, cria_value x, const char *name);
 /* cap * tanh(x / cap). A cap of 0 is none. */
 cria_value cria_soft_cap(cria_builder *b, cria_value x, float cap);

@@ -1,4 +1,5 @@
-/* Gemma 3 (Gemma Team 2025). Five layers in six see only a window, and each sublayer has a norm on both sides. */
+/* Gemma 3 (Gemma Team 2025). Five layers in six see only a window, and each sublayer has a norm on both sides.
+ * EmbeddingGemma (Vera et al. 2025) is the same as an encoder, whose windows reach both ways. */
 #include "model/import/derive.h"
 #include "model/rotary.h"
 
@@ -49,7 +50,10 @@ static const cria_weight_name NAMES[] = {
 static void import(cria_importer *im) {
     cria_config_expect(im, "hidden_activation", "gelu_pytorch_tanh");
     cria_config_expect(im, "attn_logit_softcapping", "");
-    cria_config_expect(im, "use_bidirectional_attention", "false");
+    if (cria_config_flag_or(im, "use_bidirectional_attention", false)) {
+        cria_import_as(im, "gemma-embedding");
+        cria_set_flag(im, "attention.causal", false);
+    }
     cria_import_decoder_settings(im);
     size_t period = cria_config_count_or(im, "sliding_window_pattern", 0);
     if (cria_import_window(im) && !cria_import_sliding_layers(im) && period)
@@ -81,4 +85,11 @@ static const cria_default DEFAULTS[] = {
     {0},
 };
 
-const cria_architecture cria_gemma3[] = {{"gemma3", "gemma3_text", DEFAULTS, import, build}, {0}};
+static const cria_default ENCODER[] = {
+    {"attention.causal", false}, {"attention.sliding_window", 0}, {"attention.sliding_window_pattern", 6}, {0}};
+
+const cria_architecture cria_gemma3[] = {
+    {"gemma3", "gemma3_text", DEFAULTS, import, build},
+    {"gemma-embedding", "gemma3_text", ENCODER, import, build},
+    {0},
+};

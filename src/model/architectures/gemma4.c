@@ -1,8 +1,9 @@
 /* Gemma 4: Gemma 3, with parts that its variants choose among. E2B and E4B give each layer an embedding of its own and
  * let their last layers read an earlier layer's cache. The larger ones take a global layer's values from its keys'
  * projection, and 26B-A4B has experts beside its MLP. */
+#include "model/architectures/gemma4.h"
+
 #include "model/experts.h"
-#include "model/import/importer.h"
 #include "model/rotary.h"
 
 #include <math.h>
@@ -57,13 +58,23 @@ static cria_value feed_forward(cria_builder *b, cria_value x) {
     return cria_add(b->g, dense, cria_norm(b, experts(b, x), "post_ffw_norm_2"));
 }
 
-/* Every layer's embedding, side by side: a mean of one looked up by token and one projected from x. */
-static cria_value layer_embeddings(cria_builder *b, cria_value x, size_t width) {
+cria_value cria_gemma4_project_layer_embeddings(cria_builder *b, cria_value x, size_t width) {
     cria_value projected = cria_project(b, x, "per_layer_model_proj", b->n_layers, width);
     projected = cria_scale(b, projected, 1 / sqrtf((float)b->d_model));
-    projected = cria_norm_heads(b, projected, width, "per_layer_proj_norm");
+    return cria_norm_heads(b, projected, width, "per_layer_proj_norm");
+}
+
+/* A mean of those projected from x and of ones looked up by token. */
+static cria_value layer_embeddings(cria_builder *b, cria_value x, size_t width) {
+    cria_value projected = cria_gemma4_project_layer_embeddings(b, x, width);
     cria_value looked_up = cria_scale(b, cria_look_up(b, "per_layer_token_embd"), sqrtf((float)width));
     return cria_scale(b, cria_add(b->g, projected, looked_up), sqrtf(0.5F));
+}
+
+cria_value cria_gemma4_add_layer_embedding(cria_builder *b, cria_value x, cria_value embeddings, size_t width) {
+    cria_value embedding = cria_part(b, embeddings, b->layer * width, width);
+    cria_value h = cria_gated(b, cria_dense(b, x, "inp_gate"), embedding, CRIA_GELU_TANH);
+    return cria_add(b->g, x, cria_norm(b, cria_dense(b, h, "proj"), "post_norm"));
 }
 
 static void build(cria_builder *b) {
@@ -75,11 +86,7 @@ static void build(cria_builder *b) {
         cria_value h = attention(b, cria_norm(b, x, "attn_norm"), &caches);
         x = cria_add(b->g, x, cria_norm(b, h, "post_attention_norm"));
         x = cria_add(b->g, x, cria_norm(b, feed_forward(b, x), "post_ffw_norm"));
-        if (d_embedding) {
-            cria_value embedding = cria_part(b, embeddings, b->layer * d_embedding, d_embedding);
-            h = cria_gated(b, cria_dense(b, x, "inp_gate"), embedding, CRIA_GELU_TANH);
-            x = cria_add(b->g, x, cria_norm(b, cria_dense(b, h, "proj"), "post_norm"));
-        }
+        if (d_embedding) x = cria_gemma4_add_layer_embedding(b, x, embeddings, d_embedding);
         if (cria_has_weight(b, "layer_output_scale", ".weight"))
             x = cria_scale_by(b, x, "layer_output_scale", ".weight");
     }
@@ -123,12 +130,11 @@ typedef struct {
 
 /* Older files have keys of their own for the global layers' heads. Newer ones override the sliding layers' keys, layer
  * by layer; if their entries disagree, some tensor will not fit. */
-static global_heads read_global_heads(cria_importer *im) {
+static global_heads read_global_heads(cria_importer *im, bool has_global_kv_heads) {
     global_heads heads = {cria_config_head_width(im), cria_config_count(im, "num_key_value_heads")};
     json_t *layers = json_object_get(im->config, "per_layer_config"), *overrides, *value;
     if (!layers) heads.d_head = cria_config_count(im, "global_head_dim");
-    if (!layers && cria_config_flag_or(im, "attention_k_eq_v", false))
-        heads.n_kv = cria_config_count_or(im, "num_global_key_value_heads", heads.n_kv);
+    if (!layers && has_global_kv_heads) heads.n_kv = cria_config_count_or(im, "num_global_key_value_heads", heads.n_kv);
 
     const char *layer, *key;
     json_object_foreach(layers, layer, overrides) {
@@ -162,10 +168,9 @@ static void import_layer_sizes(cria_importer *im, size_t n_global_kv) {
     cria_set_count(im, "attention.shared_kv_layers", n_sharing);
 }
 
-static void import(cria_importer *im) {
+void cria_import_gemma4(cria_importer *im, bool has_global_kv_heads) {
     cria_config_expect(im, "hidden_activation", "gelu_pytorch_tanh");
-    cria_config_expect(im, "use_bidirectional_attention", "vision");
-    global_heads global = read_global_heads(im);
+    global_heads global = read_global_heads(im, has_global_kv_heads);
     cria_import_decoder_sizes(im);
     cria_import_heads_and_rope(im, global.d_head);
     if (cria_import_window(im)) cria_import_sliding_layers(im);
@@ -180,6 +185,11 @@ static void import(cria_importer *im) {
     cria_set_real(im, "final_logit_softcapping", cria_config_real_or(im, "final_logit_softcapping", 0));
     cria_import_weights(im, NAMES);
     cria_import_weights(im, cria_decoder_names);
+}
+
+static void import(cria_importer *im) {
+    cria_config_expect(im, "use_bidirectional_attention", "vision");
+    cria_import_gemma4(im, cria_config_flag_or(im, "attention_k_eq_v", false));
 }
 
 static const cria_default DEFAULTS[] = {{"head_dim", 256},

@@ -1,4 +1,5 @@
-/* Qwen2 and Qwen2.5 (Yang et al. 2024): Llama with biases on Q, K and V, and a rope that pairs a head's halves. */
+/* Qwen2 and Qwen2.5 (Yang et al. 2024): Llama with biases on Q, K and V, and a rope that pairs a head's halves.
+ * Qwen2-VL and Qwen2.5-VL treat text in the same way. */
 #include "model/import/importer.h"
 #include "model/rotary.h"
 
@@ -29,8 +30,24 @@ static void import(cria_importer *im) {
     cria_import_weights(im, cria_decoder_names);
 }
 
+static void import_multimodal(cria_importer *im) {
+    import(im);
+    cria_import_rope_sections(im);
+}
+
 static const cria_default DEFAULTS[] = {{"rms_norm_eps", 1e-6},          {"rope_theta", 1e4},
                                         {"use_sliding_window", false},   {"max_window_layers", 28},
                                         {"attention.sliding_window", 0}, {0}};
+static const cria_default MULTIMODAL[] = {{"rms_norm_eps", 1e-5},          {"rope_theta", 1e6},
+                                          {"use_sliding_window", false},   {"max_window_layers", 80},
+                                          {"attention.sliding_window", 0}, {0}};
 
-const cria_architecture cria_qwen2[] = {{"qwen2", "qwen2", DEFAULTS, import, build}, {0}};
+/* Older multimodal configs have the text's settings at the top, and newer ones nest them. */
+const cria_architecture cria_qwen2[] = {
+    {"qwen2", "qwen2", DEFAULTS, import, build},
+    {"qwen2vl", "qwen2_vl", MULTIMODAL, import_multimodal, build},
+    {"qwen2vl", "qwen2_vl_text", MULTIMODAL, import_multimodal, build},
+    {"qwen2vl", "qwen2_5_vl", MULTIMODAL, import_multimodal, build},
+    {"qwen2vl", "qwen2_5_vl_text", MULTIMODAL, import_multimodal, build},
+    {0},
+};

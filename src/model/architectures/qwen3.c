@@ -1,5 +1,5 @@
 /* Qwen3 (Yang et al. 2025), dense or with experts, and the embedder and reranker made from it. It normalises each
- * query and key head before the rope. */
+ * query and key head before the rope. Qwen3-VL treats text in the same way. */
 #include "model/experts.h"
 #include "model/import/derive.h"
 #include "model/rotary.h"
@@ -98,6 +98,40 @@ static void import_mixture(cria_importer *im) {
     cria_set_flag(im, "expert_weights_norm", cria_config_flag_or(im, "norm_topk_prob", false));
 }
 
+/* Qwen3-VL's published experts are transposed. Like transformers, this goes by their shapes. */
+static const cria_tensor *with_inputs(cria_importer *im, const cria_tensor *experts, const char *width_key) {
+    return experts->shape[0] == cria_config_count(im, width_key) ? experts : cria_transpose(im, experts);
+}
+
+static const cria_tensor *gates(cria_importer *im, const cria_tensor *stored) {
+    return cria_first_half(im, with_inputs(im, stored, "hidden_size"));
+}
+
+static const cria_tensor *ups(cria_importer *im, const cria_tensor *stored) {
+    return cria_second_half(im, with_inputs(im, stored, "hidden_size"));
+}
+
+static const cria_tensor *downs(cria_importer *im, const cria_tensor *stored) {
+    return with_inputs(im, stored, "moe_intermediate_size");
+}
+
+static void import_multimodal(cria_importer *im) {
+    static const cria_weight_name experts[] = {
+        {"blk.#.ffn_gate_exps.weight", "layers.#.mlp.experts.gate_up_proj", gates},
+        {"blk.#.ffn_up_exps.weight", "layers.#.mlp.experts.gate_up_proj", ups},
+        {"blk.#.ffn_down_exps.weight", "layers.#.mlp.experts.down_proj", downs},
+        {0},
+    };
+    cria_config_expect(im, "hidden_act", "silu");
+    cria_import_decoder_settings(im);
+    cria_import_rope_sections(im);
+    /* How many of the first layers take in a picture's features, which llama.cpp must know beside a projector. */
+    const json_t *taps = json_object_get(json_object_get(im->root, "vision_config"), "deepstack_visual_indexes");
+    cria_set_count(im, "n_deepstack_layers", json_array_size(taps));
+    cria_import_weights(im, experts);
+    cria_import_weights(im, cria_decoder_names);
+}
+
 static const cria_default DENSE[] = {{"head_dim", 128},
                                      {"rms_norm_eps", 1e-6},
                                      {"rope_theta", 1e4},
@@ -107,9 +141,13 @@ static const cria_default DENSE[] = {{"head_dim", 128},
                                      {0}};
 static const cria_default MIXTURE[] = {
     {"rms_norm_eps", 1e-6}, {"rope_theta", 1e4}, {"use_sliding_window", false}, {"expert_weights_norm", true}, {0}};
+static const cria_default MULTIMODAL[] = {{"head_dim", 128}, {"rms_norm_eps", 1e-6}, {"rope_theta", 5e5}, {0}};
+static const cria_default MULTIMODAL_MIXTURE[] = {{"rms_norm_eps", 1e-6}, {"rope_theta", 5e5}, {0}};
 
 const cria_architecture cria_qwen3[] = {
     {"qwen3", "qwen3", DENSE, import_dense, build},
     {"qwen3moe", "qwen3_moe", MIXTURE, import_mixture, build},
+    {"qwen3vl", "qwen3_vl_text", MULTIMODAL, import_multimodal, build},
+    {"qwen3vlmoe", "qwen3_vl_moe_text", MULTIMODAL_MIXTURE, import_multimodal, build},
     {0},
 };

@@ -9,7 +9,7 @@ from forward import CPU_LEVELS, F32_CACHE, convert, embedding, outputs, relative
 from gguf import GGUFReader
 from harness import cria
 from safetensors.numpy import save_file
-from tiny_models import CONFIGS, VARIANTS, make_tokenizer, write_folder, write_json
+from tiny_models import CONFIGS, ENCODERS, VARIANTS, make_tokenizer, write_folder, write_json
 from tiny_reference import recording, sample
 from tiny_weights import make_weights
 
@@ -38,7 +38,7 @@ def test_a_folder_and_its_gguf_match_transformers(name, tmp_path):
 def test_chunks_threads_and_instruction_sets_change_no_bit(name, mix, tmp_path):
     model = convert(write_folder(name, tmp_path), tmp_path / "model.gguf", mix)
     want = outputs(name, model)
-    chunks = (512, 200, 150) if "bert" in name else (512, 7, 1)  # An encoder takes its input in one step.
+    chunks = (512, 200, 150) if name in ENCODERS else (512, 7, 1)  # An encoder takes its input in one step.
     for level, n_ubatch, n_threads in zip(CPU_LEVELS, (*chunks, 150, chunks[1]), (2, 5, 1, 2, 1), strict=True):
         assert_same_bits(outputs(name, model, n_ubatch=n_ubatch, n_threads=n_threads, env={"CRIA_CPU": level}), want)
 

@@ -56,7 +56,7 @@ IN_LLAMA_CPP = [name for name in VARIANTS if name not in NOT_IN_LLAMA_CPP]
 
 def has_gelu(name):
     """llama.cpp looks it up in a table of halves."""
-    return name.startswith(("gemma", "gpt2")) or "bert" in name
+    return name.startswith(("gemma", "gpt2")) or ("bert" in name and name != "nomic-bert")
 
 
 def as_gguf(name, scratch, **settings):

@@ -34,6 +34,6 @@ def tool(name, *arguments, **options):
 
 def download(repository, patterns=("*.json", "*.txt", "model*.safetensors", "1_Pooling/config.json")):
     try:
-        return Path(snapshot_download(repository, allow_patterns=list(patterns), ignore_patterns=["[!1]*/*"]))
+        return Path(snapshot_download(repository, allow_patterns=list(patterns), ignore_patterns=["[!0-9]*/*"]))
     except OSError as error:
         pytest.skip(f"{repository} cannot be downloaded: {error}")

@@ -47,6 +47,7 @@ def main(vocabulary, *pairs):
     if vocabulary == "tiny":  # It knows published tokenizers only, and expects each family to have its own.
         conversion.load_all_models()
         conversion.TextModel.get_vocab_base_pre = lambda *_: "gpt-2"
+        conversion.get_model_class("NomicBertModel")._is_tokenizer_xlmroberta = lambda _: False
         for converter in conversion.ModelBase._model_classes[conversion.ModelType.TEXT].values():
             if converter.__name__ not in (
                 "BertModel",
@@ -58,6 +59,8 @@ def main(vocabulary, *pairs):
                 converter.set_vocab = with_byte_level_vocabulary
     for folder, path in zip(pairs[::2], pairs[1::2], strict=True):
         sys.argv = ["convert", folder, "--outfile", path, "--outtype", "f32"]
+        if Path(folder, "2_Dense").exists():
+            sys.argv += ["--sentence-transformers-dense-modules"]
         if Path(folder, "target").exists():
             sys.argv += ["--target-model-dir", f"{folder}/target"]
         convert_hf_to_gguf.main()

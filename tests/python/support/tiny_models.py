@@ -175,6 +175,7 @@ CONFIGS = {
 
 VARIANTS = list(CONFIGS)
 EMBEDDERS = {"qwen3-embedding": "lasttoken", "bert": "mean"} | gathered("EMBEDDERS")  # With their pooling.
+ENCODERS = [name for name in VARIANTS if "bert" in name] + list(gathered("ENCODERS"))
 RERANKERS = [name for name in VARIANTS if name.endswith(("-reranker", "-classifier"))]
 GENERATORS = [name for name in VARIANTS if name not in EMBEDDERS and name not in RERANKERS]
 
@@ -213,7 +214,7 @@ def write_folder(name, parent, weights=None, **settings):
     weights = make_weights(config) if weights is None else weights
     save_file(weights, folder / "model.safetensors", metadata={"format": "pt"})
 
-    tokenizer = make_tokenizer(is_encoder="bert" in config["model_type"])
+    tokenizer = make_tokenizer(is_encoder=name in ENCODERS)
     if config["model_type"] == "phi3":
         tokenizer.add_special_tokens(["<unk>", "<s>", "</s>"])  # llama.cpp insists.
     tokenizer.save(str(folder / "tokenizer.json"))

@@ -38,6 +38,12 @@ class Weights:
         self.linear(f"{name}.{parts[1]}", width, d_model, bias)
         self.linear(f"{name}.{parts[2]}", d_model, width, bias)
 
+    def move(self, old_prefix, new_prefix):
+        self.tensors = {
+            new_prefix + name.removeprefix(old_prefix) if name.startswith(old_prefix) else name: tensor
+            for name, tensor in self.tensors.items()
+        }
+
     def fused_experts(self, name):
         n_experts, d_model, width = (self.config[k] for k in ("num_experts", "hidden_size", "moe_intermediate_size"))
         self.add(f"{name}.gate_up_proj", (n_experts, 2 * width, d_model), d_model**-0.5)
@@ -189,6 +195,17 @@ def decoder(w, c):
         decoder_layer(w, c, "mtp.layers.0", n_layers)
         norms(w, "mtp", "pre_fc_norm_embedding", "pre_fc_norm_hidden", "norm")
         w.linear("mtp.fc", d_model, 2 * d_model)
+
+
+def decoder_as(model_type, w, c):
+    """For a family whose tensors are those of another."""
+    w.config = c | {"model_type": model_type}
+    decoder(w, w.config)
+
+
+def norms_on_both_sides(w, c):
+    for layer in range(c["num_hidden_layers"]):
+        norms(w, f"model.layers.{layer}", "pre_feedforward_layernorm", "post_feedforward_layernorm")
 
 
 def gpt2(w, c):

@@ -3,6 +3,7 @@
 CONFIGS                  variant: its config.json
 WEIGHTS                  model_type: a function that takes a tiny_weights.Weights and the config, and adds the tensors
 EMBEDDERS                variant: its pooling
+ENCODERS                 variant: its pooling, if every token sees the whole text though "bert" is not in its name
 REAL_HEADS               variant: the settings that give it a published model's heads, wide enough to quantise
 TIMING                   variant: the settings that give it a few layers of a published model's size
 AS_LLAMA_CPP_RUNS        variant: the settings that llama.cpp takes in place of its own
