@@ -107,7 +107,7 @@ static size_t most_split_spans(const attention_job *job) {
 
 static cria_needs attention_needs(const cria_executor *executor, const cria_instruction *self) {
     attention_job job = describe_job(executor, self);
-    cria_carver counter = {0};
+    cria_carver counter = {.only_counts = true};
     carve_workspace(&job, &counter);
     size_t n_partials = most_split_spans(&job) * job.settings->n_heads;
     return (cria_needs){.scratch_bytes = counter.used_bytes,

@@ -21,14 +21,15 @@ static inline const cria_run *cria_run_of(const cria_executor *executor, size_t 
 cria_cache_head cria_cache_find_head(const cria_executor *executor, const cria_instruction *cache, size_t row,
                                      size_t head);
 
-/* Hands out a thread's scratch piece by piece. Without memory it only counts. */
+/* Hands out a thread's scratch piece by piece. */
 typedef struct {
     uint8_t *memory;
     size_t used_bytes;
+    bool only_counts; /* It has no memory, and its pieces are NULL. */
 } cria_carver;
 
 static inline void *cria_carve(cria_carver *carver, size_t count, size_t size) {
-    void *piece = carver->memory ? carver->memory + carver->used_bytes : NULL;
+    void *piece = carver->only_counts ? NULL : carver->memory + carver->used_bytes;
     carver->used_bytes += cria_round_up(count * size, 64);
     return piece;
 }

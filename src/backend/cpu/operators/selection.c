@@ -52,7 +52,7 @@ static cria_query_block carve_block(const selection_job *job, cria_carver *carve
     block.scores = block.for_keys.scores;
     block.expanded = cria_carve(carver, cria_expanded_page_len(job->layout), sizeof(float));
     cria_range *ranges = cria_carve(carver, n_heads, sizeof *ranges);
-    for (size_t h = 0; ranges && h < n_heads; h++) ranges[h] = visible;
+    for (size_t h = 0; !carver->only_counts && h < n_heads; h++) ranges[h] = visible;
     block.visible = ranges;
     return block;
 }
@@ -139,7 +139,7 @@ static void run_selection(const cria_executor *executor, const cria_instruction 
 
 static cria_needs selection_needs(const cria_executor *executor, const cria_instruction *self) {
     selection_job job = describe_job(executor, self);
-    cria_carver counter = {0};
+    cria_carver counter = {.only_counts = true};
     carve_block(&job, &counter, (cria_range){0});
     size_t n_lists = cria_min(ROWS_AT_ONCE, executor->options.max_rows) * cria_count_lists(job.settings);
     return (cria_needs){.scratch_bytes = counter.used_bytes, .shared_bytes = n_lists * job.most_blocks * sizeof(float)};
