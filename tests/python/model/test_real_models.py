@@ -45,11 +45,14 @@ def test_outliers_do_not_spoil_a_quantised_model(smol, tmp_path):
     assert 0 < divergence < 3e-3
 
 
-def test_the_default_cache_is_closer_than_halves(smol):
+def test_each_cache_type_is_closer_than_the_next(smol):
     tokens = gpl_tokens(smol, 128)
     exact = logits(smol, *F32_CACHE, tokens=tokens)
-    in_halves = mean_kl(exact, logits(smol, "-ctk", "f16", "-ctv", "f16", tokens=tokens))
-    assert 0 < mean_kl(exact, logits(smol, tokens=tokens)) < in_halves / 2
+    caches = [(), *(("-ctk", name, "-ctv", name) for name in ("f16", "bf16", "q8_0", "q4_0"))]
+    divergences = np.array([mean_kl(exact, logits(smol, *cache, tokens=tokens)) for cache in caches])
+    assert divergences[0] > 0
+    assert (divergences[:-1] < divergences[1:] / 2).all()
+    assert divergences[-1] < 0.5
 
 
 @pytest.fixture(scope="module")
