@@ -107,7 +107,7 @@ static cria_status check_vocabulary(const cria_model *model, const cria_graph *g
 
 static cria_status add_target(cria_blueprint *blueprint, cria_error *err) {
     const cria_model *model = blueprint->model;
-    CRIA_TRY(cria_model_build_graph(model->source.checkpoint, blueprint->graph_positions, &blueprint->graph, err));
+    CRIA_TRY(cria_model_build_graph(model->source.checkpoint, &blueprint->graph, err));
     const cria_graph *graph = blueprint->graph;
     CRIA_TRY(check_vocabulary(model, graph, err));
     blueprint->cache.window = cria_min(graph->window, MAX_CONTEXT);
@@ -120,7 +120,7 @@ static cria_status add_drafter(cria_blueprint *blueprint, cria_error *err) {
     cria_graph *graph = blueprint->graph;
     cria_drafting asked = blueprint->drafting;
     cria_draft_options wanted = {asked.path, asked.model_type, blueprint->asked.draft_quant,
-                                 cria_min(blueprint->graph_positions, graph->max_positions)};
+                                 cria_min(context_per_sequence(blueprint, blueprint->n_ctx), graph->max_positions)};
     CRIA_TRY(cria_draft_model_open(&blueprint->drafter, blueprint->model, graph, wanted, err));
     const cria_draft_graphs *parts = &blueprint->drafter.parts;
     if (parts->method == CRIA_DRAFT_BY_BLOCK) {
@@ -144,9 +144,8 @@ static void drop_graphs(cria_blueprint *blueprint) {
     blueprint->cache.looks_ahead = false;
 }
 
-static cria_status build_graphs(cria_blueprint *blueprint, uint32_t n_positions, cria_error *err) {
+static cria_status build_graphs(cria_blueprint *blueprint, cria_error *err) {
     drop_graphs(blueprint);
-    blueprint->graph_positions = n_positions;
     CRIA_TRY(add_target(blueprint, err));
     return blueprint->drafting.uses_model ? add_drafter(blueprint, err) : CRIA_OK;
 }
@@ -173,25 +172,21 @@ cria_status cria_blueprint_init(cria_blueprint *blueprint, const cria_model *mod
         .model = model,
         .asked = given,
         .drafting = drafting,
+        .n_ctx = n_ctx,
         .cache = {.n_sequences = given.n_sequences + has_spare_place,
                   .n_checkpoints = given.n_checkpoints,
                   .tentative = drafting.max_len > 0},
         .executor.n_threads = given.n_threads ? given.n_threads : cria_default_threads(),
     };
     CRIA_TRY(check_options(&given, &blueprint->executor, err));
-    CRIA_TRY(build_graphs(blueprint, context_per_sequence(blueprint, n_ctx), err));
+    CRIA_TRY(build_graphs(blueprint, err));
     cria_blueprint_resize(blueprint, n_ctx, most_head_rows(blueprint->graph, blueprint->cache.n_sequences));
     return CRIA_OK;
 }
 
-cria_status cria_blueprint_settle(cria_blueprint *blueprint, cria_error *err) {
-    uint32_t n_positions = blueprint->cache.max_positions;
-    return n_positions == blueprint->graph_positions ? CRIA_OK : build_graphs(blueprint, n_positions, err);
-}
-
 cria_status cria_blueprint_set_drafting(cria_blueprint *blueprint, cria_drafting drafting, cria_error *err) {
     blueprint->drafting = drafting;
-    CRIA_TRY(build_graphs(blueprint, blueprint->graph_positions, err));
+    CRIA_TRY(build_graphs(blueprint, err));
     cria_blueprint_resize(blueprint, blueprint->n_ctx, blueprint->max_head_rows);
     return CRIA_OK;
 }

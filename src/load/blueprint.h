@@ -12,7 +12,6 @@ typedef struct {
     cria_engine_options asked; /* Its strings are borrowed, until the blueprint has been fitted. */
     cria_drafting drafting;
 
-    uint32_t graph_positions;  /* The length of a sequence that the graphs were built for. */
     cria_graph *graph;         /* Its exports are the drafter's taps. */
     cria_draft_model drafter;  /* Opened if drafting.uses_model, but not uploaded. */
     uint32_t draft_block_rows; /* Of a drafter that guesses a block at a time; otherwise 0. */
@@ -29,13 +28,11 @@ cria_status cria_blueprint_init(cria_blueprint *blueprint, const cria_model *mod
                                 cria_error *err);
 void cria_blueprint_deinit(cria_blueprint *blueprint);
 
-/* Derives the other sizes from these two. The graphs stay as they are, which is enough for measuring. */
+/* Derives the other sizes from these two. The graphs do not depend on them. */
 void cria_blueprint_resize(cria_blueprint *blueprint, uint32_t n_ctx, uint32_t max_head_rows);
-/* Builds the graphs again if a sequence's length has changed, since some kinds of rope depend on it. */
-cria_status cria_blueprint_settle(cria_blueprint *blueprint, cria_error *err);
 /* Builds the graphs again for another drafter, or none. After a failure, only this and deinit may be called. */
 cria_status cria_blueprint_set_drafting(cria_blueprint *blueprint, cria_drafting drafting, cria_error *err);
-/* Exports what a tuned drafter would tap, and gives its width. For a settled blueprint that has no drafter. */
+/* Exports what a tuned drafter would tap, and gives its width. For a blueprint that has no drafter. */
 cria_status cria_blueprint_export_tuning_taps(cria_blueprint *blueprint, size_t *d_features, cria_error *err);
 /* The options of the drafter's executors, beside the target's. */
 cria_executor_options cria_blueprint_draft_executor(const cria_blueprint *blueprint, cria_executor *target);

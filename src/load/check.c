@@ -10,7 +10,7 @@ static cria_status if_refusal(cria_status status) {
 
 static cria_status check_graph(const cria_checkpoint *checkpoint, cria_error *err) {
     cria_graph *graph;
-    cria_status status = cria_model_build_graph(checkpoint, 0, &graph, err);
+    cria_status status = cria_model_build_graph(checkpoint, &graph, err);
     cria_graph_destroy(graph);
     return if_refusal(status);
 }

@@ -61,7 +61,7 @@ static cria_status describe_language_model(cria_draft_model *draft, const cria_m
     const cria_checkpoint *checkpoint = draft->source.checkpoint;
     draft->parts = (cria_draft_graphs){.type = "draft-simple", .method = CRIA_DRAFT_BY_TOKENS};
     cria_graph *decoder;
-    CRIA_TRY(cria_model_build_graph(checkpoint, n_ctx, &decoder, err));
+    CRIA_TRY(cria_model_build_graph(checkpoint, &decoder, err));
     draft->parts.graphs[CRIA_DRAFT_DECODER] = decoder;
     if (decoder->max_positions < n_ctx)
         return cria_fail(err, CRIA_ERR_INVALID, "its context is %zu tokens; lower `n_ctx` to that",
@@ -90,7 +90,7 @@ static bool asks_for(cria_draft_options options, const char *type) {
 static cria_status describe(cria_draft_model *draft, const cria_model *target, const cria_graph *target_graph,
                             cria_draft_options options, cria_error *err) {
     cria_source *source = &draft->source;
-    cria_draft_inputs inputs = {NULL, target->source.checkpoint, target_graph, options.n_ctx};
+    cria_draft_inputs inputs = {NULL, target->source.checkpoint, target_graph};
     CRIA_TRY(quantise(&inputs.target, &draft->quantised_target, options.quant, err));
     inputs.checkpoint = inputs.target;
     if (options.path) {

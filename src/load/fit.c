@@ -224,7 +224,6 @@ cria_status cria_fit_engine(cria_blueprint *blueprint, cria_error *err) {
     uint32_t wanted = blueprint->n_ctx;
     cria_budget budget;
     CRIA_TRY(shrink_to_fit(blueprint, &budget, err));
-    CRIA_TRY(cria_blueprint_settle(blueprint, err));
     log_context(blueprint, wanted);
     CRIA_TRY(blueprint->drafting.is_open ? add_default_drafter(blueprint, err)
                                          : upload_drafter(blueprint, &budget, err));

@@ -48,7 +48,7 @@ static cria_status build_graph(cria_model *model, cria_graph **out, cria_error *
         return cria_fail(err, CRIA_ERR_INVALID,
                          "this is a drafter; name it with `draft_path`, and load its target as the model");
     CRIA_TRY(cria_model_read_sizes(model->source.checkpoint, info, err));
-    CRIA_TRY(cria_model_build_graphs(model->source.checkpoint, info->n_ctx_train, out, &model->pooled_graph, err));
+    CRIA_TRY(cria_model_build_graphs(model->source.checkpoint, out, &model->pooled_graph, err));
     info->generates = (*out)->outputs[CRIA_OUTPUT_LOGITS].id != 0;
     const cria_graph *last = model->pooled_graph;
     if (!last || !last->outputs[CRIA_OUTPUT_HIDDEN].id) last = *out;

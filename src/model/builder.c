@@ -199,8 +199,8 @@ cria_status cria_builder_status(const cria_builder *b, cria_error *err) {
 }
 
 cria_status cria_builder_init_as(cria_builder *b, const cria_architecture *architecture,
-                                 const cria_checkpoint *checkpoint, size_t n_ctx, cria_error *err) {
-    *b = (cria_builder){.checkpoint = checkpoint, .architecture = architecture, .n_ctx = n_ctx, .layer = CRIA_NO_LAYER};
+                                 const cria_checkpoint *checkpoint, cria_error *err) {
+    *b = (cria_builder){.checkpoint = checkpoint, .architecture = architecture, .layer = CRIA_NO_LAYER};
     if (checkpoint->tensors.len == 0)
         return cria_fail(err, CRIA_ERR_CORRUPT, "this file has no weights, so it can only tokenise");
     CRIA_TRY(cria_graph_create(&b->g, err));

@@ -22,7 +22,6 @@ struct cria_builder {
     cria_graph *pooled; /* NULL unless something follows pooling (pooled.h). */
     const cria_checkpoint *checkpoint;
     const cria_architecture *architecture;
-    size_t n_ctx; /* The most positions that one sequence may have. */
     size_t n_vocab, d_model;
     size_t n_streams; /* The residual stream is this many times d_model wide. */
     size_t n_layers;
@@ -34,10 +33,10 @@ struct cria_builder {
 };
 
 /* Reads the sizes and creates the graph. Deinit is needed also after a failure. */
-cria_status cria_builder_init(cria_builder *b, const cria_checkpoint *checkpoint, size_t n_ctx, cria_error *err);
+cria_status cria_builder_init(cria_builder *b, const cria_checkpoint *checkpoint, cria_error *err);
 /* The same for a drafter's file, whose architecture is not on the list and whose blocks are all layers. */
 cria_status cria_builder_init_as(cria_builder *b, const cria_architecture *architecture,
-                                 const cria_checkpoint *checkpoint, size_t n_ctx, cria_error *err);
+                                 const cria_checkpoint *checkpoint, cria_error *err);
 void cria_builder_deinit(cria_builder *b);
 /* The first mistake so far. */
 cria_status cria_builder_status(const cria_builder *b, cria_error *err);

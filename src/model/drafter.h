@@ -60,7 +60,6 @@ typedef struct {
     const cria_checkpoint *checkpoint; /* It has an MTP head, or is only a drafter. */
     const cria_checkpoint *target;
     const cria_graph *target_graph;
-    uint32_t n_ctx;
 } cria_draft_inputs;
 
 bool cria_has_mtp_head(const cria_checkpoint *checkpoint);

@@ -3,7 +3,7 @@
 
 #include "model/pooled.h"
 
-cria_status cria_builder_init(cria_builder *b, const cria_checkpoint *checkpoint, size_t n_ctx, cria_error *err) {
+cria_status cria_builder_init(cria_builder *b, const cria_checkpoint *checkpoint, cria_error *err) {
     *b = (cria_builder){0};
     cria_str kind = CRIA_STR("model"), name = {0};
     CRIA_TRY(cria_metadata_string(&checkpoint->metadata, "general.type", &kind, err));
@@ -14,12 +14,12 @@ cria_status cria_builder_init(cria_builder *b, const cria_checkpoint *checkpoint
     if (name.len == 0) return cria_fail(err, CRIA_ERR_CORRUPT, "the key general.architecture is missing");
     const cria_architecture *architecture;
     CRIA_TRY(cria_architecture_find(CRIA_BY_GGUF_NAME, name, &architecture, err));
-    return cria_builder_init_as(b, architecture, checkpoint, n_ctx, err);
+    return cria_builder_init_as(b, architecture, checkpoint, err);
 }
 
 cria_status cria_model_read_sizes(const cria_checkpoint *checkpoint, cria_model_info *info, cria_error *err) {
     cria_builder b;
-    cria_status status = cria_builder_init(&b, checkpoint, 0, err);
+    cria_status status = cria_builder_init(&b, checkpoint, err);
     if (status == CRIA_OK) {
         size_t pooling = cria_count_or(&b, "pooling_type", CRIA_POOLING_NONE);
         if (pooling > CRIA_POOLING_RANK)
@@ -34,11 +34,11 @@ cria_status cria_model_read_sizes(const cria_checkpoint *checkpoint, cria_model_
     return status;
 }
 
-cria_status cria_model_build_graphs(const cria_checkpoint *checkpoint, uint32_t n_ctx, cria_graph **out,
-                                    cria_graph **pooled, cria_error *err) {
+cria_status cria_model_build_graphs(const cria_checkpoint *checkpoint, cria_graph **out, cria_graph **pooled,
+                                    cria_error *err) {
     *out = NULL;
     cria_builder b;
-    cria_status status = cria_builder_init(&b, checkpoint, n_ctx, err);
+    cria_status status = cria_builder_init(&b, checkpoint, err);
     if (status == CRIA_OK) {
         b.g->is_encoder = !cria_flag_or(&b, "attention.causal", true);
         b.architecture->build(&b);

@@ -13,13 +13,11 @@ cria_status cria_model_import(const char *folder, const char *name, const cria_c
 /* Sets n_layers, d_model, n_ctx_train and pooling. */
 cria_status cria_model_read_sizes(const cria_checkpoint *checkpoint, cria_model_info *info, cria_error *err);
 
-/* Describes the forward pass of a checkpoint as a finished graph, which borrows its tensors. n_ctx is the most
- * positions that one sequence may have, which some kinds of rope depend on. The tensors used do not depend on it.
+/* Describes the forward pass of a checkpoint as a finished graph, which borrows its tensors.
  * `pooled` is optional, and gets the graph that follows pooling (pooled.h), or NULL. */
-cria_status cria_model_build_graphs(const cria_checkpoint *checkpoint, uint32_t n_ctx, cria_graph **out,
-                                    cria_graph **pooled, cria_error *err);
+cria_status cria_model_build_graphs(const cria_checkpoint *checkpoint, cria_graph **out, cria_graph **pooled,
+                                    cria_error *err);
 
-static inline cria_status cria_model_build_graph(const cria_checkpoint *checkpoint, uint32_t n_ctx, cria_graph **out,
-                                                 cria_error *err) {
-    return cria_model_build_graphs(checkpoint, n_ctx, out, NULL, err);
+static inline cria_status cria_model_build_graph(const cria_checkpoint *checkpoint, cria_graph **out, cria_error *err) {
+    return cria_model_build_graphs(checkpoint, out, NULL, err);
 }

@@ -36,7 +36,7 @@ cria_model test_split(const cria_model *model) {
     if (!setting && cria_job_n_ranks() == 1) return split;
     cria_error err = {0};
     cria_graph *graph;
-    require(cria_model_build_graph(model->source.checkpoint, model->info.n_ctx_train, &graph, &err) == CRIA_OK &&
+    require(cria_model_build_graph(model->source.checkpoint, &graph, &err) == CRIA_OK &&
                 cria_model_place(&split, graph, &(cria_model_options){0}, &err) == CRIA_OK,
             err.message);
     if (setting) pretend(&split.placement, graph, setting);

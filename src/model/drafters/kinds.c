@@ -80,8 +80,8 @@ bool cria_is_only_a_drafter(const cria_checkpoint *checkpoint) {
 
 static cria_status init_own_builder(cria_builder *b, const cria_drafter_kind *kind, cria_draft_inputs inputs,
                                     cria_error *err) {
-    if (!kind) return cria_builder_init(b, inputs.checkpoint, inputs.n_ctx, err);
-    return cria_builder_init_as(b, &kind->architecture, inputs.checkpoint, inputs.n_ctx, err);
+    if (!kind) return cria_builder_init(b, inputs.checkpoint, err);
+    return cria_builder_init_as(b, &kind->architecture, inputs.checkpoint, err);
 }
 
 static cria_status describe(cria_draft_builder *d, const cria_drafter_kind *kind, cria_error *err) {
@@ -97,7 +97,7 @@ static cria_status describe(cria_draft_builder *d, const cria_drafter_kind *kind
 cria_status cria_drafter_build_graphs(cria_draft_inputs inputs, cria_draft_graphs *out, cria_error *err) {
     const cria_drafter_kind *kind = kind_of(inputs.checkpoint);
     cria_draft_builder d = {.target_graph = inputs.target_graph, .out = out};
-    cria_status status = cria_builder_init(&d.target, inputs.target, inputs.n_ctx, err);
+    cria_status status = cria_builder_init(&d.target, inputs.target, err);
     cria_graph *unused = d.target.g; /* What is borrowed goes into the drafter's graphs. */
     if (status == CRIA_OK) status = init_own_builder(&d.own, kind, inputs, err);
     if (status == CRIA_OK) status = describe(&d, kind, err);
