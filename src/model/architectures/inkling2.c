@@ -155,6 +155,9 @@ static void build(cria_builder *b) {
     cria_graph *g = b->g;
     depth d = {.sum = cria_norm(b, cria_look_up(b, "token_embd"), "token_embd_norm")}, before_loop = d;
     cria_value last_pass = {0}, hidden;
+    size_t block_len = cria_count(b, "attn_res.block_size");
+    if (b->loop.start % block_len || b->loop.end % block_len)
+        cria_graph_fail(g, CRIA_ERR_CORRUPT, "the loop must hold whole blocks of %zu layers", block_len);
     while (cria_next_layer(b, d.sum)) {
         if (b->pass == 0) {
             if (b->layer == b->loop.start) before_loop = d;
@@ -389,6 +392,8 @@ static const cria_default DEFAULTS[] = {{"max_position_embeddings", 1 << 20},
 
 const cria_architecture cria_inkling2[] = {
     {"inkling2", "inkling2_text", DEFAULTS, import, build},
+    {"inkling2", "inkling2", DEFAULTS, import, build},
     {"inkling2_loop", "inkling2_loop_text", DEFAULTS, import_looped, build},
+    {"inkling2_loop", "inkling2_loop", DEFAULTS, import_looped, build},
     {0},
 };

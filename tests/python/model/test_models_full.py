@@ -154,7 +154,9 @@ def dequantised_weights(name, quantised, scratch):
             k: part.reshape(floats[k].shape) for k, part in zip(floats, np.split(flat, starts), strict=True)
         }
 
-    numbered = write_folder(name, scratch, as_weights(np.arange(len(values), dtype=np.float32)), **REAL_HEADS[name])
+    logarithms = {key: tensor for key, tensor in floats.items() if key.endswith("A_log")}  # Those would overflow.
+    numbers = as_weights(np.arange(len(values), dtype=np.float32)) | logarithms
+    numbered = write_folder(name, scratch, numbers, **REAL_HEADS[name])
     serial = {t.name: t.data for t in GGUFReader(convert(numbered, scratch / "numbered.gguf", "F32")).tensors}
     for tensor in GGUFReader(quantised).tensors:
         if tensor.tensor_type.name not in ("F32", "MXFP4"):

@@ -46,8 +46,11 @@ CONFIGS = {
     | loop(1, 3, 3, 32),
 }
 NOT_IN_LLAMA_CPP = dict.fromkeys(CONFIGS, "it is newer than the peer")
+# No path leads straight through this model, so with random weights one token that goes to another expert changes all
+# that follow: noise of 0.5% on the F32 weights moves the logits by 40%. With these settings it moves them by 4%.
+CALM = {"num_experts_per_tok": 4, "route_scale": 0.5}
 REAL_HEADS = {
-    "inkling2-loop": {"hidden_size": 256, "intermediate_size": 256} | heads(3, 1, 128) | heads(3, 1, 128, "swa_")
+    "inkling2-loop": {"hidden_size": 256, "intermediate_size": 256} | heads(3, 1, 128) | heads(3, 1, 128, "swa_") | CALM
 }
 TIMING = {  # Mini
     "inkling2-loop": {"hidden_size": 2304, "intermediate_size": 1152, "n_routed_experts": 16, "num_experts_per_tok": 8}
