@@ -32,13 +32,22 @@ static inline float half_at(const uint8_t *bytes) {
 
 /* Plain numbers. */
 
+/* At -O2, gcc vectorises only a loop whose length it knows. */
+enum { STRETCH_LEN = 32 };
+
 #define PLAIN_DECODER(name, type, to_float)                                                                            \
-    static void name(const void *values, size_t len, float *out) {                                                     \
+    static inline void name##_some(const char *restrict values, size_t len, float *restrict out) {                     \
         for (size_t i = 0; i < len; i++) {                                                                             \
             type value;                                                                                                \
-            memcpy(&value, (const char *)values + i * sizeof value, sizeof value);                                     \
+            memcpy(&value, values + i * sizeof value, sizeof value);                                                   \
             out[i] = to_float(value);                                                                                  \
         }                                                                                                              \
+    }                                                                                                                  \
+    static void name(const void *values, size_t len, float *out) {                                                     \
+        const char *from = values;                                                                                     \
+        for (; len >= STRETCH_LEN; len -= STRETCH_LEN, from += STRETCH_LEN * sizeof(type), out += STRETCH_LEN)         \
+            name##_some(from, STRETCH_LEN, out);                                                                       \
+        name##_some(from, len, out);                                                                                   \
     }
 
 PLAIN_DECODER(decode_f16, uint16_t, cria_f16_to_f32)

@@ -14,6 +14,7 @@ import tokenizer_kit
 from chats import ASK, CONVERSATIONS, FILE, REQUIRED, SYSTEM, TOOLS, calling, say, thinking
 from forward import convert
 from harness import BUILD, tool
+from quantised_folders import write_twins
 from serving import serve, wait_for
 from shortage import ALL_LATER, Shortage
 from text.test_chat_reply import CALL, FAMILIES, THINK, written_by
@@ -92,6 +93,12 @@ def test_an_embedding(tmp_path, extent):
 @pytest.mark.parametrize("phase", ["load", "engine", "request"])
 def test_other_architectures(tmp_path, name, phase):
     sweep(phase, "quick", tiny_models.write_folder(name, tmp_path))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("format", ["gptq4-order", "nvfp4"])
+def test_quantised_folders(tmp_path, format):
+    sweep("load", "quick", write_twins("qwen3moe", tmp_path, format, num_hidden_layers=1)[0])
 
 
 @pytest.mark.full

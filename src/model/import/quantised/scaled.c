@@ -18,6 +18,13 @@ void cria_read_groups(const cria_scaled *matrix, size_t row, size_t first, size_
         memset(zeros, 0, len * sizeof *zeros);
 }
 
+static void scale_codes(float *values, size_t len, float zero, float scale) {
+    enum { STRETCH_LEN = 16 }; /* At -O2, gcc vectorises only a loop whose length it knows. */
+    for (; len >= STRETCH_LEN; len -= STRETCH_LEN, values += STRETCH_LEN)
+        for (size_t i = 0; i < STRETCH_LEN; i++) values[i] = (values[i] - zero) * scale;
+    for (size_t i = 0; i < len; i++) values[i] = (values[i] - zero) * scale;
+}
+
 /* At most CRIA_TENSOR_PIECE values. */
 static void read_piece(const cria_scaled *m, size_t row, size_t first, size_t len, float *values) {
     float scales[CRIA_TENSOR_PIECE], zeros[CRIA_TENSOR_PIECE], factor = m->factor;
@@ -34,9 +41,9 @@ static void read_piece(const cria_scaled *m, size_t row, size_t first, size_t le
     size_t skipped = first % m->group_len, n_groups = cria_ceil_div(skipped + len, m->group_len);
     cria_read_groups(m, row, first / m->group_len, n_groups, scales, zeros);
     for (size_t group = 0, i = 0; group < n_groups; group++) {
-        float zero = zeros[group], scale = scales[group] * factor;
-        for (size_t end = cria_min((group + 1) * m->group_len - skipped, len); i < end; i++)
-            values[i] = (values[i] - zero) * scale;
+        size_t end = cria_min((group + 1) * m->group_len - skipped, len);
+        scale_codes(values + i, end - i, zeros[group], scales[group] * factor);
+        i = end;
     }
 }
 

@@ -11,13 +11,20 @@ static int8_t centred(cria_packing packing, uint32_t word) {
     return (int8_t)((int)((word + packing.is_one_too_small) & ((1U << packing.bits) - 1)) - (1 << (packing.bits - 1)));
 }
 
+enum { STRETCH_LEN = 32 };
+
+/* Nearly every model's codes, in a loop that the compiler can vectorise. */
+static void split_nibbles(const uint8_t *restrict pairs, int8_t *restrict out) {
+    for (size_t i = 0; i < STRETCH_LEN / 2; i++) {
+        out[2 * i] = (int8_t)((pairs[i] & 15) - 8);
+        out[2 * i + 1] = (int8_t)((pairs[i] >> 4) - 8);
+    }
+}
+
 static void split_bytes(cria_packing packing, const uint8_t *bytes, size_t first_bit, size_t len, int8_t *out) {
     size_t i = 0;
-    if (packing.bits == 4 && first_bit % 8 == 0) /* Nearly every model, and three times as quick. */
-        for (const uint8_t *pair = bytes + first_bit / 8; i + 1 < len; i += 2, pair++) {
-            out[i] = centred(packing, *pair);
-            out[i + 1] = centred(packing, *pair >> 4);
-        }
+    if (packing.bits == 4 && !packing.is_one_too_small && first_bit % 8 == 0)
+        for (; i + STRETCH_LEN <= len; i += STRETCH_LEN) split_nibbles(bytes + first_bit / 8 + i / 2, out + i);
     for (size_t bit = first_bit + i * packing.bits; i < len; i++, bit += packing.bits)
         out[i] = centred(packing, (bytes[bit / 8] | (uint32_t)bytes[(bit + packing.bits - 1) / 8] << 8) >> bit % 8);
 }
