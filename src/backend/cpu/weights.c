@@ -162,12 +162,14 @@ static cria_status pack_panels(const cria_device_weights *weights, cria_upload_o
 
 /* ---- What stays in the files ---- */
 
-/* Tables are kept from writers. Matrices beyond the budget have no room to be. */
+/* Tables are kept from writers. Matrices beyond the budget have no room to be, and nor has a table of n-grams. */
 static cria_status settle_with_files(cria_device_weights *weights, cria_error *err) {
+    const uint64_t most_kept_bytes = (uint64_t)12 << 30; /* Room for Gemma 4's largest table, in F32. */
     for (size_t i = 0; i < weights->list.entries.len; i++) {
         const entry *item = &weights->entries[i];
         bool stays = !item->floats && !item->matrix.panels;
-        if (stays && !item->is_matrix) CRIA_TRY(cria_tensor_keep(item->tensor, err));
+        bool is_kept = stays && !item->is_matrix && cria_tensor_bytes(item->tensor) <= most_kept_bytes;
+        if (is_kept) CRIA_TRY(cria_tensor_keep(item->tensor, err));
         if (stays && !cria_array_push(&weights->in_files, item->tensor)) return cria_no_memory(err);
         CRIA_TRY(cria_tensor_check(item->tensor, err));
     }

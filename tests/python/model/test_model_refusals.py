@@ -14,6 +14,7 @@ from tiny_weights import make_weights
 
 ONE_OF_EACH = ["llama-yarn", "llama3", "mixtral", "qwen2-window", "qwen3moe", "qwen35moe", "gemma3", "gemma4-e2b"]
 ONE_OF_EACH += ["gemma4-26b", "gpt-oss-mxfp4", "phi3-longrope", "gpt2", "xlm-roberta-reranker"]
+ONE_OF_EACH += ["qwen4exp", "inkling2-loop", "glm53-flash", "ling3"]
 
 
 def attempt(model, *flags):
