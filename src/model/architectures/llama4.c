@@ -6,20 +6,27 @@
 
 /* ---- Equations ---- */
 
-/* The window's key gives the length of a chunk. llama.cpp's files have it only as 0, to say that there are no chunks
- * and that every layer has a rope. They do not say that Maverick, with its 128 experts, leaves its heads unnormalised.
- */
+/* The window's key gives the length of a chunk. llama.cpp's files have it only as 0, where every layer has a rope. */
+static bool has_rope(cria_builder *b, cria_heads heads) {
+    return cria_flag_or(b, "rope.layers", heads.window || cria_count_or(b, "attention.sliding_window", 0) == 0);
+}
+
+/* Maverick, with its 128 experts, does not, and llama.cpp's files do not say so. */
+static bool normalises_heads(cria_builder *b) {
+    return cria_flag_or(b, "use_qk_norm", cria_count_or(b, "expert_count", 0) != 128);
+}
+
 static cria_value attention(cria_builder *b, cria_value x) {
     cria_heads heads = cria_read_heads(b);
     if (heads.window) heads.options.window_shape = CRIA_WINDOW_CHUNK;
     cria_rotary rotary = cria_read_rotary(b, heads, CRIA_ROPE_ADJACENT);
     cria_qkv p = cria_project_qkv(b, x, heads);
-    if (cria_flag_or(b, "rope.layers", heads.window || !cria_count_or(b, "attention.sliding_window", 0))) {
-        if (cria_flag_or(b, "use_qk_norm", cria_count_or(b, "expert_count", 0) != 128)) {
+    if (has_rope(b, heads)) {
+        p = cria_rotate_qk(b, p, &rotary);
+        if (normalises_heads(b)) {
             p.q = cria_norm_heads(b, p.q, heads.width, NULL);
             p.k = cria_norm_heads(b, p.k, heads.width, NULL);
         }
-        p = cria_rotate_qk(b, p, &rotary);
     } else {
         cria_temperature temperature = {cria_real(b, "attention.temperature_scale"), .counts_from_one = true};
         temperature.period = cria_count(b, "attention.temperature_length");
