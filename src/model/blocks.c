@@ -94,7 +94,8 @@ void cria_language_head(cria_builder *b, cria_value hidden) {
  * neither, every layer slides. */
 static bool layer_slides(cria_builder *b) {
     static const char key[] = "attention.sliding_window_pattern";
-    if (cria_is_per_layer(b, key)) return cria_flag_or(b, key, false);
+    /* A list may end before the blocks that only a drafter runs, which are then global. */
+    if (cria_is_per_layer(b, key)) return b->layer < cria_setting(b, key)->len && cria_flag_or(b, key, false);
     size_t period = cria_count_or(b, key, 0);
     return period == 0 || (b->layer + !cria_flag_or(b, "attention.global_layer_first", false)) % period != 0;
 }

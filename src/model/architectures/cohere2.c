@@ -39,6 +39,22 @@ static void build(cria_builder *b) {
     cria_scaled_language_head(b, norm(b, x, "output_norm"), cria_real(b, "logit_scale"));
 }
 
+static cria_value join(cria_builder *b, cria_value embedding, cria_value state) {
+    embedding = norm(b, embedding, "nextn.enorm");
+    state = norm(b, state, "nextn.hnorm");
+    return cria_dense(b, cria_concat(b->g, embedding, state), "nextn.eh_proj");
+}
+
+static cria_value finish(cria_builder *b, cria_value x) {
+    if (cria_has_weight(b, "nextn.shared_head_norm", ".weight")) return norm(b, x, "nextn.shared_head_norm");
+    b->layer = CRIA_NO_LAYER;
+    x = norm(b, x, "output_norm");
+    b->layer = b->n_layers;
+    return x;
+}
+
+static const cria_mtp MTP = {.layer = layer, .join = join, .finish = finish};
+
 /* ---- From Hugging Face ---- */
 
 /* Without a list, the last layer of each period is global, and so are the first n_global. */
@@ -129,6 +145,6 @@ static const cria_default MIXTURE[] = {{"head_dim", 128},
 
 const cria_architecture cria_cohere2[] = {
     {"cohere2", "cohere2", DENSE, import_dense, build},
-    {"cohere2moe", "cohere2_moe", MIXTURE, import_mixture, build},
+    {"cohere2moe", "cohere2_moe", MIXTURE, import_mixture, build, &MTP},
     {0},
 };

@@ -9,6 +9,7 @@ from files import assert_refused, read_tensors, rewrite
 from forward import F32_CACHE, convert, embedding, outputs, relative_error
 from harness import cria, tool
 from llama_cpp_peer import Peer
+from robustness.test_out_of_memory import sweep
 from safetensors.numpy import save_file
 from serving import serve
 from tiny_configs import N_VOCAB
@@ -115,6 +116,14 @@ def test_nomics_own_keys_are_enough(tmp_path):
     config = {NOMICS_KEY_FOR.get(key, key): value for key, value in CONFIGS["nomic-bert"].items()}
     write_json(folder / "config.json", config)
     assert outputs("nomic-bert", folder)["hidden"].tobytes() == want.tobytes()
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("phase", ["load", "engine", "request"])
+def test_dense_modules_when_memory_runs_out(phase, tmp_path):
+    folder = write_folder("bert", tmp_path)
+    add_dense(folder, 128, 96, TANH, True)
+    sweep(phase, "quick", folder)
 
 
 @pytest.mark.full

@@ -21,6 +21,7 @@ CONFIGS = {
         sliding_window_pattern=2,
         expert_selection_fn="sigmoid",
         norm_topk_prob=False,
+        num_nextn_predict_layers=1,
     ),
     "cohere2moe-shared": mixture(
         num_hidden_layers=2, layer_types=[FULL, SLIDING], num_shared_experts=2, rms_norm_eps=None
@@ -28,9 +29,9 @@ CONFIGS = {
 }
 REAL_HEADS = {"cohere2": WIDE, "cohere2moe": WIDE | {"head_dim": 128, "prefix_dense_intermediate_size": 512}}
 TIMING = {
-    "cohere2": sizes(4, 4096, 14336, 32, 8, 128, sliding_window=4096),  # Command R7B
+    "cohere2": sizes(2, 4096, 14336, 32, 8, 128, sliding_window=4096),  # Command R7B
     "cohere2moe": sizes(4, 2048, 768, 32, 4, 128, sliding_window=4096, num_experts=32, num_experts_per_tok=8)
-    | {"prefix_dense_intermediate_size": 3072},
+    | {"prefix_dense_intermediate_size": 3072, "num_nextn_predict_layers": 0},
 }
 
 
@@ -48,12 +49,17 @@ def add_feed_forward(w, c, at, layer):
 
 def add_weights(w, c):
     w.linear("model.embed_tokens", c["vocab_size"], c["hidden_size"])
+    if not c["tie_word_embeddings"]:
+        w.linear("lm_head", c["vocab_size"], c["hidden_size"])
     norms(w, "model", "norm")
-    for layer in range(c["num_hidden_layers"]):
+    for layer in range(c["num_hidden_layers"] + c.get("num_nextn_predict_layers", 0)):
         at = f"model.layers.{layer}"
         norms(w, at, "input_layernorm")
         attention(w, c, f"{at}.self_attn")
         add_feed_forward(w, c, f"{at}.mlp", layer)
+        if layer >= c["num_hidden_layers"]:
+            norms(w, at, "enorm", "hnorm", "shared_head.norm")
+            w.linear(f"{at}.eh_proj", c["hidden_size"], 2 * c["hidden_size"])
 
 
 WEIGHTS = {"cohere2": add_weights, "cohere2_moe": add_weights}

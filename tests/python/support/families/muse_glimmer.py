@@ -1,5 +1,5 @@
 import tiny_weights
-from tiny_configs import FULL, SLIDING, WIDE, WINDOW, decoder, rope, sizes
+from tiny_configs import WIDE, WINDOW, decoder, rope, sizes
 from tiny_sparse import nested
 
 # The global layers are counted from the last one.
@@ -18,7 +18,7 @@ TEXT = decoder(
 TOWER = {"num_hidden_layers": 1, "hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
 PROJECTOR = {"out_hidden_size": 64, "projector_hidden_size": 16}
 PUBLISHED = TEXT | {"post_norm_eps": 1e-8}
-LAYERS = {"layer_types": [SLIDING] * 3 + [FULL], "sliding_window": 2048}
+LONG = {"vocab_size": 16384, "max_position_embeddings": 4096, "sliding_window": 2048}
 
 CONFIGS = {
     "muse-glimmer": nested(
@@ -26,9 +26,9 @@ CONFIGS = {
     )
 }
 REAL_HEADS = {"muse-glimmer": {"text_config": PUBLISHED | WIDE | {"head_dim": 128}}}
-TIMING = {  # Of the 30B's width, half.
-    "muse-glimmer": {"text_config": PUBLISHED | LAYERS | sizes(4, 3328, 9984, 32, 2, 128, max_position_embeddings=4096)}
-}
+TIMING = {
+    "muse-glimmer": {"text_config": PUBLISHED | LONG | sizes(2, 3328, 9984, 32, 2, 128)}
+}  # The 30B, half as wide.
 AS_LLAMA_CPP_RUNS = AS_ITS_CONVERTER_WRITES = {"muse-glimmer": {"text_config": PUBLISHED}}
 
 
