@@ -10,10 +10,16 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
 from families import gathered
-from harness import BUILD
+from gguf import GGUFReader, dequantize
+from harness import BUILD, ROOT
 from tiny_configs import FULL, LINEAR, rope, sizes
-from tiny_models import write_folder
+from tiny_models import CONFIGS, write_folder
+from tiny_weights import Weights, make_weights
+
+sys.path.append(str(ROOT / "bench"))
+from synth_model import random_tensor  # noqa: E402
 
 N_VOCAB = 16384
 
@@ -48,9 +54,36 @@ MODELS = {
     "bert": sizes(12, 768, 3072, 12, 12, 64),  # Base
 } | gathered("TIMING")
 
+
+class BlankMatrices(Weights):
+    """Drawing and quantising a large matrix takes far longer than timing it, so it gets random blocks afterwards."""
+
+    def add(self, name, shape, scale=0.3, mean=0.0):
+        if np.prod(shape) < 2**19 or np.ndim(shape) == 0:
+            super().add(name, shape, scale, mean)
+        else:
+            self.tensors[name] = np.zeros(shape, np.float16)
+
+
+def is_blank(tensor):
+    return not dequantize(tensor.data.reshape(-1, tensor.data.shape[-1])[-1], tensor.tensor_type).any()
+
+
+def fill_blanks(path):
+    random = np.random.default_rng(0)
+    for tensor in GGUFReader(path, "r+").tensors:
+        if tensor.n_elements >= 2**16 and is_blank(tensor):
+            tensor.data[...] = random_tensor(random, tuple(tensor.shape[::-1].tolist()), tensor.tensor_type)
+
+
+def write_model(name, path):
+    settings = {"vocab_size": N_VOCAB, "max_position_embeddings": 4096} | MODELS[name]
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = write_folder(name, scratch, make_weights(CONFIGS[name] | settings, BlankMatrices), **settings)
+        subprocess.run([BUILD / "cria", "convert", folder, path, "--quant", "Q4_K_M"], check=True)
+    fill_blanks(path)
+
+
 if __name__ == "__main__":
-    for name in sys.argv[2:] or MODELS:
-        with tempfile.TemporaryDirectory() as scratch:
-            folder = write_folder(name, scratch, vocab_size=N_VOCAB, max_position_embeddings=4096, **MODELS[name])
-            path = Path(sys.argv[1], f"{name}.gguf")
-            subprocess.run([BUILD / "cria", "convert", folder, path, "--quant", "Q4_K_M"], check=True)
+    for variant in sys.argv[2:] or MODELS:
+        write_model(variant, Path(sys.argv[1], f"{variant}.gguf"))

@@ -263,8 +263,8 @@ def distilbert(w, c):
     w.linear("classifier", 1, d, bias=True)
 
 
-def make_weights(config):
-    weights = Weights(config)
+def make_weights(config, maker=Weights):
+    weights = maker(config)
     families = {"gpt2": gpt2, "bert": bert, "xlm-roberta": bert, "distilbert": distilbert} | gathered("WEIGHTS")
     families.get(config["model_type"], decoder)(weights, config)
     return weights.tensors
