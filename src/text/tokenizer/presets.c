@@ -31,9 +31,8 @@
 #define GPT4O O200K("\\p{N}{1,3}")
 #define UPPER_BUT_HAN "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}&&[^\\p{Han}]]"
 #define LOWER_BUT_HAN "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}&&[^\\p{Han}]]"
-#define KIMI                                                                                                           \
-    "[\\p{Han}]+|" CASED_WORD(UPPER_BUT_HAN, LOWER_BUT_HAN, CONTRACTION "?") "|\\p{N}{1,3}|" SYMBOLS "[\\r\\n]*"       \
-                                                                                                     "|" SPACES
+#define KIMI_WORD CASED_WORD(UPPER_BUT_HAN, LOWER_BUT_HAN, CONTRACTION "?")
+#define KIMI "[\\p{Han}]+|" KIMI_WORD "|\\p{N}{1,3}|" SYMBOLS "[\\r\\n]*|" SPACES
 
 #define ASCII_SYMBOL "[!\"#$%&'()*+,\\-./:;<=>?@\\[\\\\\\]^_`{|}~]"
 #define DEEPSEEK3                                                                                                      \
@@ -67,7 +66,7 @@ static const cria_preset presets[] = {
      {LLAMA3},
      .ignores_merges = true,
      .adds_bos = true},
-    {"lfm2", {LFM25}, .ignores_merges = true}, /* The same cuts, as later models spell them. */
+    {"lfm2", {LFM25}, .ignores_merges = true},       /* The same cuts, as later models spell them. */
     {"smaug-bpe", {LLAMA3}, .ignores_merges = true}, /* Llama 3's without BOS, as in SmolLM3. */
     {"dbrx chatglm-bpe", .patterns = {LLAMA3}},
     {"glm4 glm5", {LLAMA3}, .ignores_merges = true, .family = "glm"},
