@@ -39,13 +39,20 @@ void cria_import_dense_layer_count(cria_importer *im) {
     cria_set_count(im, "leading_dense_block_count", n_dense);
 }
 
+/* A default of 0 marks a family that has another norm where the key is absent or null. */
+static double rms_epsilon(cria_importer *im) {
+    const double *by_default = cria_architecture_default(im->architecture, "rms_norm_eps");
+    bool is_optional = by_default && *by_default == 0;
+    return is_optional ? cria_config_real_or(im, "rms_norm_eps", 0) : cria_config_real(im, "rms_norm_eps");
+}
+
 void cria_import_decoder_sizes(cria_importer *im) {
     size_t d_feed_forward = cria_config_count_or(im, "intermediate_size", 0);
     cria_set_block_count(im, cria_config_count(im, "num_hidden_layers"));
     cria_set_count(im, "context_length", cria_config_count(im, "max_position_embeddings"));
     cria_set_count(im, "embedding_length", cria_config_count(im, "hidden_size"));
     if (d_feed_forward) cria_set_count(im, "feed_forward_length", d_feed_forward);
-    cria_set_real(im, "attention.layer_norm_rms_epsilon", cria_config_real(im, "rms_norm_eps"));
+    cria_set_real(im, "attention.layer_norm_rms_epsilon", rms_epsilon(im));
     import_experts(im);
 }
 
