@@ -42,6 +42,18 @@ static void supply_word(cria_mending *m, const char *key, const char *word) {
     if (stored.len == 0 || cria_str_is(stored, "default")) cria_metadata_set_string(m->keys, key, cria_str_of(word));
 }
 
+static void copy_setting(cria_mending *m, const char *from, const char *to) {
+    copy_key(m, cria_mend_setting(m, from), cria_mend_setting(m, to));
+}
+
+static void set_count(cria_mending *m, const char *name, double value) {
+    if (value >= 0 && value <= UINT32_MAX) cria_metadata_set_u32(m->keys, cria_mend_setting(m, name), (uint32_t)value);
+}
+
+static double setting_of(cria_mending *m, const char *name) {
+    return number_of(m, cria_mend_setting(m, name));
+}
+
 static void rename_architecture(cria_mending *m, const char *theirs) {
     cria_str prefix = cria_str_of(cria_mend_printf(m, "%s.", theirs));
     cria_metadata_set_string(m->keys, "general.architecture", cria_str_of(m->architecture));
@@ -55,13 +67,14 @@ static void rename_keys(cria_mending *m) {
     static const cria_renaming settings[] = {
         {"rope.global.freq_base", "rope.freq_base"},
         {"rope.local.freq_base", "rope.freq_base_swa"},
+        {"rope.swa.freq_base", "rope.freq_base_swa"},
+        {"rope.swa.dimension_count", "rope.dimension_count_swa"},
         {"rope.scaling.beta_fast", "rope.scaling.yarn_beta_fast"},
         {"rope.scaling.beta_slow", "rope.scaling.yarn_beta_slow"},
         {"rope.scaling.mscale_all_dim", "rope.scaling.yarn_log_multiplier"},
         {"rope.scaling_beta", "attention.temperature_scale"},
     };
-    for (size_t i = 0; i < CRIA_COUNT(settings); i++)
-        copy_key(m, cria_mend_setting(m, settings[i].theirs), cria_mend_setting(m, settings[i].ours));
+    for (size_t i = 0; i < CRIA_COUNT(settings); i++) copy_setting(m, settings[i].theirs, settings[i].ours);
     const cria_meta_entry *ends = cria_metadata_find(m->keys, "tokenizer.ggml.eos_token_ids");
     if (ends && ends->is_array && ends->type == CRIA_META_I32) copy_key(m, ends->key, CRIA_KEY_END_TOKENS);
 }
@@ -100,12 +113,21 @@ static void mend_gemma3(cria_mending *m) {
     supply_real(m, "attention.layer_norm_rms_epsilon", 1e-6F);
     supply_real(m, "rope.freq_base", 1e6F);
     /* Every size but the 1B stretches its rope to 128k. The 1B, of 26 layers, was given Gemma 2's cap by mistake. */
-    if (number_of(m, cria_mend_setting(m, "context_length")) >= 131072) supply_real(m, "rope.scaling.factor", 8);
+    if (setting_of(m, "context_length") >= 131072) supply_real(m, "rope.scaling.factor", 8);
     const char *cap = cria_mend_setting(m, "final_logit_softcapping");
-    if (number_of(m, cria_mend_setting(m, "block_count")) == 26 && number_of(m, cap) == 30)
-        cria_metadata_set_f32(m->keys, cap, 0);
+    if (setting_of(m, "block_count") == 26 && number_of(m, cap) == 30) cria_metadata_set_f32(m->keys, cap, 0);
     supply_word(m, "tokenizer.chat_template", GEMMA3_TEMPLATE);
     drop_tokens_without_rows(m);
+}
+
+/* Its older files call it a gemma3, and have that model's settings. */
+static bool is_embedding_gemma(const cria_mending *m) {
+    return cria_checkpoint_find(m->file, "dense.0.weight") != NULL;
+}
+
+static void mend_embedding_gemma(cria_mending *m) {
+    cria_metadata_set_bool(m->keys, cria_mend_setting(m, "attention.causal"), false);
+    set_count(m, "attention.sliding_window_pattern", 6);
 }
 
 static void mend_gemma4(cria_mending *m) {
@@ -130,8 +152,64 @@ static void mend_qwen35(cria_mending *m) {
     int64_t most = 0, n_heads;
     for (size_t i = 0; by_layer && by_layer->is_array && i < by_layer->len; i++)
         if (cria_meta_entry_integer(by_layer, i, &n_heads) && n_heads > most) most = n_heads;
-    if (most > 0 && most <= UINT32_MAX) cria_metadata_set_u32(m->keys, by_layer->key, (uint32_t)most);
+    if (most > 0) set_count(m, "attention.head_count_kv", (double)most);
     cria_mend_qwen35_mtp(m);
+}
+
+/* attn_factor is transformers' attention_factor here, which replaces YaRN's usual magnitude and does not multiply it.
+ */
+static void mend_yarn_magnitude(cria_mending *m) {
+    const char *key = cria_mend_setting(m, "rope.scaling.attn_factor");
+    if (!has(m, key) || !cria_str_is(text_of(m, cria_mend_setting(m, "rope.scaling.type")), "yarn")) return;
+    copy_setting(m, "rope.scaling.attn_factor", "rope.scaling.yarn_attn_factor");
+    cria_metadata_set_f32(m->keys, key, 1);
+}
+
+static void mend_olmo(cria_mending *m) {
+    mend_yarn_magnitude(m);
+    supply_word(m, "tokenizer.ggml.pre", "dbrx");
+}
+
+static bool is_ollamas_laguna(const cria_mending *m) {
+    return has(m, "laguna.rope.swa.freq_base") || cria_checkpoint_find(m->file, "blk.0.attn_g.weight");
+}
+
+/* llama.cpp's files misname this norm. */
+static bool is_ollamas_lfm2(const cria_mending *m) {
+    return cria_checkpoint_find(m->file, "output_norm.weight") &&
+           !cria_checkpoint_find(m->file, "token_embd_norm.weight");
+}
+
+static void mend_lfm2(cria_mending *m) {
+    cria_metadata_set_string(m->keys, "tokenizer.ggml.pre", cria_str_of("lfm2"));
+}
+
+static void mend_qwen_vl(cria_mending *m) {
+    supply_word(m, "tokenizer.ggml.pre", "qwen2");
+}
+
+static bool is_omni_with_experts(const cria_mending *m) {
+    return number_of(m, "nemotron_h_omni.expert_count") > 0;
+}
+
+/* The widths of a head and of the latent have changed places. */
+static void mend_glm47_flash(cria_mending *m) {
+    double rank = setting_of(m, "attention.kv_lora_rank"), d_head = setting_of(m, "attention.key_length");
+    double d_value = setting_of(m, "attention.value_length");
+    set_count(m, "attention.key_length_mla", d_head);
+    set_count(m, "attention.value_length_mla", d_value > 0 ? d_value : d_head);
+    set_count(m, "attention.key_length", rank + setting_of(m, "rope.dimension_count"));
+    set_count(m, "attention.value_length", rank);
+    set_count(m, "attention.head_count_kv", 1);
+    cria_metadata_set_string(m->keys, "tokenizer.ggml.pre", cria_str_of("glm4"));
+}
+
+static void mend_glm_ocr(cria_mending *m) {
+    double share = setting_of(m, "rope.partial_rotary_factor");
+    if (share > 0) set_count(m, "rope.dimension_count", share * setting_of(m, "attention.key_length"));
+    copy_setting(m, "rope.mrope_section", "rope.dimension_sections");
+    cria_metadata_set_string(m->keys, "tokenizer.ggml.pre", cria_str_of("chatglm-bpe"));
+    cria_mend_gate_into_up(m);
 }
 
 static void mend_llama(cria_mending *m) {
@@ -157,6 +235,19 @@ static void mend_bert(cria_mending *m) {
     if (len != SIZE_MAX) cria_metadata_set_array(m->keys, key, CRIA_META_U8, digits, len);
 }
 
+static const cria_renaming EMBEDDING_GEMMA_TENSORS[] = {{"dense.0.weight", "dense_2.weight"},
+                                                        {"dense.1.weight", "dense_3.weight"},
+                                                        {"norm.weight", "output_norm.weight"},
+                                                        {0}};
+static const cria_renaming GLM_OCR_TENSORS[] = {{".attn_out.weight", ".attn_output.weight"},
+                                                {".post_attn_norm.weight", ".post_attention_norm.weight"},
+                                                {".post_ffn_norm.weight", ".post_ffw_norm.weight"},
+                                                {".ffn_gate.weight", NULL},
+                                                {0}};
+static const cria_renaming LAGUNA_TENSORS[] = {{".attn_g.weight", ".attn_gate.weight"}, {0}};
+static const cria_renaming LFM2_TENSORS[] = {{"output_norm.weight", "token_embd_norm.weight"}, {0}};
+static const cria_renaming NEMOTRON_TENSORS[] = {
+    {".ffn_latent_in.weight", ".ffn_latent_down.weight"}, {".ffn_latent_out.weight", ".ffn_latent_up.weight"}, {0}};
 static const cria_renaming GEMMA4_TENSORS[] = {{".ffn_gate_inp.per_expert_scale", ".ffn_down_exps.scale"}, {0}};
 static const cria_renaming QWEN35_TENSORS[] = {{".ssm_dt", ".ssm_dt.bias"}, {0}};
 static const cria_renaming GPT_OSS_TENSORS[] = {{".attn_out.weight", ".attn_output.weight"},
@@ -165,32 +256,58 @@ static const cria_renaming GPT_OSS_TENSORS[] = {{".attn_out.weight", ".attn_outp
                                                 {".ffn_norm.weight", ".post_attention_norm.weight"},
                                                 {0}};
 
-static const struct {
+typedef struct {
     cria_renaming architecture;
     void (*mend)(cria_mending *m);
     const cria_renaming *tensors;
-} FAMILIES[] = {
-    {{"bert", "bert"}, mend_bert, NULL},
-    {{"gemma3", "gemma3"}, mend_gemma3, NULL},
-    {{"gemma4", "gemma4"}, mend_gemma4, GEMMA4_TENSORS},
-    {{"gptoss", "gpt-oss"}, mend_gpt_oss, GPT_OSS_TENSORS},
-    {{"llama", "llama"}, mend_llama, NULL},
-    {{"mistral3", "mistral3"}, mend_mistral3, NULL},
-    {{"qwen35", "qwen35"}, mend_qwen35, QWEN35_TENSORS},
-    {{"qwen35moe", "qwen35moe"}, mend_qwen35, QWEN35_TENSORS},
+    bool (*applies)(const cria_mending *m); /* NULL: to every file of that architecture. */
+} family;
+
+/* The first that applies counts. */
+static const family FAMILIES[] = {
+    {{"bert", "bert"}, .mend = mend_bert},
+    {{"gemma3", "gemma-embedding"}, mend_embedding_gemma, EMBEDDING_GEMMA_TENSORS, is_embedding_gemma},
+    {{"gemma3", "gemma3"}, .mend = mend_gemma3},
+    {{"gemma4", "gemma4"}, mend_gemma4, .tensors = GEMMA4_TENSORS},
+    {{"glm4", "glm4"}, .mend = NULL},
+    {{"glm4moelite", "deepseek2"}, .mend = mend_glm47_flash},
+    {{"glmocr", "glm4"}, mend_glm_ocr, .tensors = GLM_OCR_TENSORS},
+    {{"gptoss", "gpt-oss"}, mend_gpt_oss, .tensors = GPT_OSS_TENSORS},
+    {{"laguna", "laguna"}, mend_yarn_magnitude, LAGUNA_TENSORS, is_ollamas_laguna},
+    {{"lfm2", "lfm2"}, mend_lfm2, LFM2_TENSORS, is_ollamas_lfm2},
+    {{"lfm2moe", "lfm2moe"}, mend_lfm2, LFM2_TENSORS, is_ollamas_lfm2},
+    {{"llama", "llama"}, .mend = mend_llama},
+    {{"llama4", "llama4"}, .mend = NULL},
+    {{"mistral3", "mistral3"}, .mend = mend_mistral3},
+    {{"nemotron_h_moe", "nemotron_h_moe"}, .tensors = NEMOTRON_TENSORS},
+    {{"nemotron_h_omni", "nemotron_h_moe"}, NULL, NEMOTRON_TENSORS, is_omni_with_experts},
+    {{"nemotron_h_omni", "nemotron_h"}, .mend = NULL},
+    {{"olmo2", "olmo2"}, .mend = mend_yarn_magnitude},
+    {{"olmo3", "olmo2"}, .mend = mend_olmo},
+    {{"qwen25vl", "qwen2vl"}, .mend = mend_qwen_vl},
+    {{"qwen35", "qwen35"}, mend_qwen35, .tensors = QWEN35_TENSORS},
+    {{"qwen35moe", "qwen35moe"}, mend_qwen35, .tensors = QWEN35_TENSORS},
+    {{"qwen3next", "qwen3next"}, mend_qwen35, .tensors = QWEN35_TENSORS},
+    {{"qwen3vl", "qwen3vl"}, .mend = mend_qwen_vl},
+    {{"qwen3vlmoe", "qwen3vlmoe"}, .mend = mend_qwen_vl},
 };
+
+/* NULL if there is none. */
+static const family *family_of(const cria_mending *m) {
+    cria_str name = text_of(m, "general.architecture");
+    for (const family *f = FAMILIES; f < FAMILIES + CRIA_COUNT(FAMILIES); f++)
+        if (cria_str_is(name, f->architecture.theirs) && (!f->applies || f->applies(m))) return f;
+    return NULL;
+}
 
 cria_status cria_mend_ollama_file(cria_checkpoint *file, cria_error *err) {
     cria_mending m = {file, &file->metadata, NULL};
-    if (has(&m, CRIA_KEY_PIPELINE)) return CRIA_OK; /* cria wrote it from a folder. */
-    for (size_t i = 0; i < CRIA_COUNT(FAMILIES); i++) {
-        cria_renaming name = FAMILIES[i].architecture;
-        if (!cria_str_is(text_of(&m, "general.architecture"), name.theirs)) continue;
-        m.architecture = name.ours;
-        if (strcmp(name.theirs, name.ours) != 0) rename_architecture(&m, name.theirs);
-        rename_keys(&m);
-        if (FAMILIES[i].mend) FAMILIES[i].mend(&m);
-        CRIA_TRY(cria_mend_tensors(&m, FAMILIES[i].tensors, err));
-    }
+    const family *f = family_of(&m);
+    if (!f || has(&m, CRIA_KEY_PIPELINE)) return CRIA_OK; /* With that key, cria wrote it from a folder. */
+    m.architecture = f->architecture.ours;
+    if (strcmp(f->architecture.theirs, m.architecture) != 0) rename_architecture(&m, f->architecture.theirs);
+    rename_keys(&m);
+    if (f->mend) f->mend(&m);
+    CRIA_TRY(cria_mend_tensors(&m, f->tensors, err));
     return file->metadata.failed ? cria_no_memory(err) : CRIA_OK;
 }

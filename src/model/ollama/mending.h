@@ -29,7 +29,9 @@ static inline const char *cria_mend_setting(cria_mending *m, const char *name) {
 }
 
 /* Leaves out the towers for pictures and sound, and what is left under `mtp.`. A name of theirs that begins with a dot
- * is an ending. The list may be NULL, and ends with a zeroed entry. */
+ * is an ending, and one that has no name of ours is left out. The list may be NULL, and ends with a zeroed entry. */
 cria_status cria_mend_tensors(cria_mending *m, const cria_renaming *names, cria_error *err);
+/* Makes each layer's ffn_up the rows of its ffn_gate and then its own, where they can be one matrix. */
+void cria_mend_gate_into_up(cria_mending *m);
 /* Adds Qwen3.5's MTP head as a block after the layers, if the file has it much as the model's folder does. */
 void cria_mend_qwen35_mtp(cria_mending *m);

@@ -1,6 +1,6 @@
 /* The tensors of Ollama's files, under llama.cpp's names. */
 #include "base/span.h"
-#include "model/import/derive.h"
+#include "model/import/join.h"
 #include "model/ollama/mending.h"
 
 /* ---- Names ---- */
@@ -35,13 +35,32 @@ cria_status cria_mend_tensors(cria_mending *m, const cria_renaming *names, cria_
     cria_map_deinit(&m->file->index);
     for (size_t i = 0; i < len && !m->keys->failed; i++) {
         cria_tensor tensor = *m->file->tensors.data[i];
-        if (is_left_out(tensor.name)) continue;
         const cria_renaming *renaming = renaming_of(tensor.name, names);
+        if (is_left_out(tensor.name) || (renaming && !renaming->ours)) continue;
         int n_kept = renaming ? (int)(strlen(tensor.name) - strlen(renaming->theirs)) : 0;
         if (renaming) tensor.name = cria_mend_printf(m, "%.*s%s", n_kept, tensor.name, renaming->ours);
         CRIA_TRY(cria_checkpoint_add(m->file, tensor, err));
     }
     return CRIA_OK;
+}
+
+/* ---- Matrices that lie apart. One that cannot be joined keeps its shape, which the model then refuses. ---- */
+
+void cria_mend_gate_into_up(cria_mending *m) {
+    cria_importer im = {.out = m->file};
+    for (size_t layer = 0; !cria_import_failed(&im); layer++) {
+        const cria_tensor *halves[] = {
+            cria_checkpoint_find(m->file, cria_mend_printf(m, "blk.%zu.ffn_gate.weight", layer)),
+            cria_checkpoint_find(m->file, cria_mend_printf(m, "blk.%zu.ffn_up.weight", layer))};
+        if (!halves[0] || !halves[1]) break;
+        const cria_tensor *both = cria_join(&im, halves, CRIA_COUNT(halves), CRIA_ACROSS_ROWS);
+        cria_tensor *named = cria_import_alloc(&im, 1, sizeof *named);
+        if (!named) break;
+        *named = *both;
+        named->name = halves[1]->name;
+        m->file->tensors.data[cria_map_get(&m->file->index, cria_str_of(named->name))] = named;
+    }
+    m->keys->failed |= im.error.status == CRIA_ERR_NO_MEMORY;
 }
 
 /* ---- Qwen3.5's MTP head. Its layer has GGUF's names, but its norms lack their 1, and its experts lie apart. ---- */

@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 import tokenizer_kit as kit
 from files import read_keys, read_tensors, rewrite, write_gguf
-from forward import convert, logits
+from forward import convert, embedding, logits
 from fuzz_seeds import CHARSMAP
 from harness import cria
 from model.test_drafters import TOLERANCE, error_of
+from model.test_embedders import IDENTITY, add_dense
 from serving import serve
 from tiny_drafters import write_pair
 from tiny_models import stretched, write_folder
@@ -20,6 +21,7 @@ from tiny_models import stretched, write_folder
 NOT_FROM_CRIA = {"tokenizer.cria.pipeline": None, "tokenizer.cria.end_tokens": None}
 TOWERS = {name: np.ones((2, 32), np.float32) for name in ("v.blk.0.attn_q.weight", "mm.0.weight", "a.conv1d.0.weight")}
 LINEAR_8 = {"rope.scaling.type": None, "rope.scaling.factor": None}
+YARN_MAGNITUDE = float(1 + 0.1 * np.log(8))
 QWEN35_HEAD = {
     "nextn.eh_proj.weight": "fc.weight",
     "nextn.enorm.weight": "pre_fc_norm_embedding.weight",
@@ -50,6 +52,11 @@ def assert_same_logits(model, folder):
     expected = logits(folder).tobytes()
     assert logits(model).tobytes() == expected
     assert logits(convert(model, folder / "again.gguf", "F32")).tobytes() == expected
+
+
+def assert_close_logits(model, folder):
+    """Where a magnitude of the rope is rounded at another step."""
+    np.testing.assert_allclose(logits(model), logits(folder), atol=1e-3)
 
 
 def test_gemma3_with_nested_rope_keys(tmp_path):
@@ -115,7 +122,7 @@ def test_ministral_with_its_own_names_for_yarn(tmp_path):
     moved = {f"rope.scaling.yarn_{beta}": f"rope.scaling.{beta}" for beta in ("beta_fast", "beta_slow")}
     moved["attention.temperature_scale"] = "rope.scaling_beta"
     model = blob(folder, {"rope.scaling.attn_factor": None, "rope.scaling.mscale_all_dim": 1.0}, moved)
-    np.testing.assert_allclose(logits(model), logits(folder), atol=1e-3)  # The folder's magnitude is rounded twice.
+    assert_close_logits(model, folder)
 
 
 def test_mistral_small_with_a_default_kind_of_scaling(tmp_path):
@@ -151,6 +158,77 @@ def test_qwen35_with_heads_by_layer_and_a_damaged_drafter(name, tmp_path):
     assert_same_logits(blob(folder, keys, endings={".ssm_dt.bias": ".ssm_dt"}, tensors=others), folder)
 
 
+LATENT = {".ffn_latent_down.weight": ".ffn_latent_in.weight", ".ffn_latent_up.weight": ".ffn_latent_out.weight"}
+NO_SECTIONS = {"rope.dimension_sections": None}
+
+
+@pytest.mark.parametrize(
+    ("name", "differences"),
+    [
+        ("lfm2-dense", {"endings": {"token_embd_norm.weight": "output_norm.weight"}}),
+        ("lfm2-moe", {"endings": {"token_embd_norm.weight": "output_norm.weight"}}),
+        ("llama4", {}),
+        ("nemotron-latent", {"endings": LATENT, "changed": {"moe_latent_size": None}}),
+        ("nemotron-latent", {"endings": LATENT, "architecture": "nemotron_h_omni"}),
+        ("nemotron-h", {"architecture": "nemotron_h_omni"}),
+        ("qwen2vl", {"changed": NO_SECTIONS, "architecture": "qwen25vl"}),
+        ("qwen3vl", {"changed": NO_SECTIONS}),
+        ("qwen3vlmoe", {"changed": NO_SECTIONS}),
+        ("qwen3next", {"endings": {".ssm_dt.bias": ".ssm_dt"}}),
+    ],
+    ids=lambda value: value if isinstance(value, str) else value.get("architecture", "named"),
+)
+def test_a_family_with_towers_and_other_names(name, differences, tmp_path):
+    folder = write_folder(name, tmp_path)
+    assert_same_logits(blob(folder, **differences), folder)
+
+
+@pytest.mark.parametrize("architecture", ["olmo2", "olmo3"])
+def test_olmo3_with_the_whole_of_yarns_magnitude(architecture, tmp_path):
+    folder = write_folder("olmo3", tmp_path)
+    keys = {"rope.scaling.attn_factor": YARN_MAGNITUDE, "rope.freq_base_swa": None}
+    assert_close_logits(blob(folder, keys, architecture=architecture, tensors={}), folder)
+
+
+def test_laguna_with_its_own_names_for_the_gate_and_the_sliding_rope(tmp_path):
+    folder = write_folder("laguna-xs", tmp_path)
+    moved = {f"rope.{key}_swa": f"rope.swa.{key}" for key in ("freq_base", "dimension_count")}
+    endings = {".attn_gate.weight": ".attn_g.weight"}
+    assert_close_logits(blob(folder, {"rope.scaling.attn_factor": YARN_MAGNITUDE}, moved, endings, {}), folder)
+
+
+def test_glm47_flash_with_the_widths_of_heads_and_latent_exchanged(tmp_path):
+    folder = write_folder("glm47-flash", tmp_path)
+    moved = {f"attention.{part}_length": f"attention.{part}_length_mla" for part in ("key", "value")}
+    stored = read_keys(convert(folder, tmp_path / "own.gguf", "F32"))
+    keys = {new: stored[f"deepseek2.{old}"][1] for pair in moved.items() for old, new in (pair, pair[::-1])}
+    assert_same_logits(blob(folder, keys | {"attention.head_count_kv": 4}, architecture="glm4moelite"), folder)
+
+
+def test_glm_ocr_with_its_gate_apart(tmp_path):
+    folder, apart = write_folder("glm-ocr", tmp_path), {}
+    for name, tensor in read_tensors(convert(folder, tmp_path / "own.gguf", "F32")).items():
+        if name.endswith(".ffn_up.weight"):
+            apart[name.replace("ffn_up", "ffn_gate")], apart[name] = np.split(tensor.data, 2)
+    keys = {"rope.dimension_count": None, "rope.partial_rotary_factor": 0.75, "rope.mrope_section": [4, 4, 4]}
+    theirs = {"attn_output": "attn_out", "post_attention_norm": "post_attn_norm", "post_ffw_norm": "post_ffn_norm"}
+    endings = {f".{old}.weight": f".{new}.weight" for old, new in theirs.items()}
+    assert_same_logits(blob(folder, keys | NO_SECTIONS, None, endings, TOWERS | apart, "glmocr"), folder)
+
+
+def test_embedding_gemma_as_a_gemma3_with_two_more_matrices(tmp_path):
+    folder = write_folder("gemma-embedding", tmp_path)
+    add_dense(folder, 128, 96, IDENTITY, False)
+    add_dense(folder, 96, 128, IDENTITY, False)
+    endings = {
+        "dense_2.weight": "dense.0.weight",
+        "dense_3.weight": "dense.1.weight",
+        "output_norm.weight": "norm.weight",
+    }
+    model = blob(folder, {"attention.causal": True}, endings=endings, tensors={}, architecture="gemma3")
+    assert embedding(model, "hidden").tobytes() == embedding(folder, "hidden").tobytes()
+
+
 def vocabulary(path, architecture, **keys):
     def fill(writer):
         for name, value in keys.items():
@@ -169,11 +247,14 @@ def ids(model, text):
         ("gptoss", "gpt-4o", {"model": "gpt2", "pre": "default"}),
         ("mistral3", "tekken", {"model": "gpt2", "pre": "default"}),
         ("llama", "llama-bpe", {"model": "gpt2"}),
+        ("glm4moelite", "glm4", {"model": "gpt2", "pre": "default"}),
+        ("qwen25vl", "qwen2", {"model": "gpt2", "pre": "default"}),
         ("gemma4", "gemma4", {"model": "llama", "pre": "gemma4"}),
     ],
 )
 def test_a_tokenizer_that_is_misnamed_or_not_named(architecture, family, keys, tmp_path):
-    reference = kit.gemma4() if family == "gemma4" else kit.byte_level(family)
+    make = kit.newer if family in kit.NEWER else kit.byte_level
+    reference = kit.gemma4() if family == "gemma4" else make(family)
     stored = kit.standard_keys(reference)
     if architecture == "llama":  # Llama 3 is known by this token's place.
         spare = [f"<|spare {i}|>" for i in range(len(stored["tokens"]), 128009)] + ["<|eot_id|>"]
