@@ -32,6 +32,12 @@ void cria_backlog_catch_up(cria_backlog *backlog, cria_draft_pass *pass) {
     if (pass->batch.n_rows > 0) cria_draft_pass_run(pass, CRIA_DRAFT_DECODER, true);
 }
 
+static void keep_state(cria_backlog *backlog, cria_draft_pass *pass) {
+    cria_backlog_catch_up(backlog, pass);
+    pass->model->backend->copy_state(pass->executors[CRIA_DRAFT_DECODER], backlog->cached->state_slot,
+                                     backlog->spare_slot);
+}
+
 void cria_backlog_extend(cria_backlog *backlog, cria_draft_pass *pass, const cria_cache_sequence *cached,
                          const cria_part_rows *rows, const cria_taps *taps) {
     /* A recurrent target runs rows again after a wrong guess. */
@@ -39,6 +45,7 @@ void cria_backlog_extend(cria_backlog *backlog, cria_draft_pass *pass, const cri
     backlog->cached = cached;
     bool has_all_taps = cria_draft_tapped_rows(&pass->model->parts) == CRIA_ROWS_ALL;
     for (backlog->end = has_all_taps ? rows->begin : rows->first_output; backlog->end < rows->kept_end;) {
+        if (backlog->spare_slot && backlog->end + 1 == rows->kept_end) keep_state(backlog, pass);
         uint32_t position = backlog->end++;
         size_t row = position < rows->first_output ? rows->first_row + (position - rows->begin)
                                                    : rows->first_output_row + (position - rows->first_output);

@@ -10,6 +10,9 @@ typedef struct {
     uint32_t begin, end;               /* Within one page. */
     float *features;                   /* A page's worth; position p is at p % CRIA_PAGE_LEN. */
     size_t d_features;
+    /* A drafter that is fed by features runs the latest position again for its first guess. If it is recurrent, its
+     * state from before that position is kept in this slot. Otherwise it is 0. */
+    uint32_t spare_slot;
 } cria_backlog;
 
 /* The taps of the target's last step. */

@@ -62,8 +62,13 @@ static lane *lane_of(const neural_drafter *self, const cria_draft *draft) {
 }
 
 /* Guesses must not touch a sequence's own recurrent state, so they get a slot past the target's. */
-static uint32_t scratch_slot(const neural_drafter *self, const cria_draft *draft) {
-    return self->blueprint->executor.n_state_slots + draft->cached->index;
+static uint32_t scratch_slot(const neural_drafter *self, uint32_t sequence) {
+    return self->blueprint->executor.n_state_slots + sequence;
+}
+
+/* Whether guesses start from the sequence's own state, which a wrong guess takes back to before the step. */
+static bool starts_from_own_state(const neural_drafter *self, const cria_draft *draft) {
+    return self->is_recurrent && !lane_of(self, draft)->backlog.spare_slot;
 }
 
 /* ---- Choosing lengths ---- */
@@ -71,7 +76,7 @@ static uint32_t scratch_slot(const neural_drafter *self, const cria_draft *draft
 static uint32_t longest_possible(const neural_drafter *self, const cria_draft *draft) {
     uint32_t n_reserved = cria_min(draft->cached->n_pages * CRIA_PAGE_LEN, self->blueprint->executor.max_positions);
     bool can_draft = lane_of(self, draft)->has_drawn && draft->history_len - 1 + self->block_rows <= n_reserved;
-    bool has_lost_state = self->is_recurrent && draft->n_replayed > 0;
+    bool has_lost_state = starts_from_own_state(self, draft) && draft->n_replayed > 0;
     return can_draft && !has_lost_state ? cria_min(draft->max_len, self->max_len) : 0;
 }
 
@@ -201,9 +206,9 @@ static uint32_t add_chain_row(neural_drafter *self, const cria_draft *draft, uin
     bool probes = self->parts->method == CRIA_DRAFT_BY_PROBING;
     uint32_t n = draft->history_len - 1;
     uint32_t slot = probes ? n : n + guess - (self->parts->method == CRIA_DRAFT_BY_FEATURES);
-    cria_run run = {.n_rows = 1, .first_slot = slot, .state_slot = scratch_slot(self, draft)};
+    cria_run run = {.n_rows = 1, .first_slot = slot, .state_slot = scratch_slot(self, draft->cached->index)};
     if (guess == 0) cria_backlog_hand_over(&l->backlog, pass, run);
-    if (guess == 0 && self->is_recurrent)
+    if (guess == 0 && starts_from_own_state(self, draft))
         pass->model->backend->copy_state(pass->executors[CRIA_DRAFT_DECODER], draft->cached->state_slot,
                                          run.state_slot);
     uint32_t row = cria_draft_pass_add(pass, draft->cached, run, true);
@@ -252,7 +257,8 @@ static void add_block(neural_drafter *self, cria_draft *draft) {
     cria_draft_pass *pass = &self->pass;
     lane *l = lane_of(self, draft);
     uint32_t n = draft->history_len - 1;
-    cria_run run = {.n_rows = self->block_rows, .first_slot = n, .state_slot = scratch_slot(self, draft)};
+    cria_run run = {
+        .n_rows = self->block_rows, .first_slot = n, .state_slot = scratch_slot(self, draft->cached->index)};
     cria_backlog_hand_over(&l->backlog, pass, run);
     l->row = cria_draft_pass_add(pass, draft->cached, run, true);
     for (uint32_t i = 0; i < run.n_rows; i++) {
@@ -354,9 +360,11 @@ static cria_status init_drafter(neural_drafter *self, const cria_blueprint *blue
     self->lanes = cria_arena_alloc(&self->pass.arena, n_sequences, sizeof *self->lanes);
     float *features = cria_arena_alloc(&self->pass.arena, n_sequences * CRIA_PAGE_LEN, d_features * sizeof(float));
     if (!self->lanes || !features) return cria_no_memory(err);
-    for (size_t i = 0; i < n_sequences; i++)
-        self->lanes[i].backlog =
-            (cria_backlog){.features = features + i * CRIA_PAGE_LEN * d_features, .d_features = d_features};
+    bool keeps_states = self->is_recurrent && self->parts->method == CRIA_DRAFT_BY_FEATURES;
+    for (uint32_t i = 0; i < n_sequences; i++)
+        self->lanes[i].backlog = (cria_backlog){.features = features + (size_t)i * CRIA_PAGE_LEN * d_features,
+                                                .d_features = d_features,
+                                                .spare_slot = keeps_states ? scratch_slot(self, i) : 0};
     if (!cria_drafter_is_tuned(self->parts)) return CRIA_OK;
     self->manner = &PICKING;
     return cria_picker_init(&self->picker, self->parts->tuned, err);

@@ -13,7 +13,8 @@ from tiny_models import N_VOCAB, TOKENS, write_folder
 
 K = JOB["n_guesses"]
 GRAMMAR = "root ::= ([a-z]{1,6} [0-9]?){40,}"
-NEURAL = ["eagle3", "dflash", "dflash-2", "dspark", "mtp", "assistant"]
+NEURAL = ["eagle3", "dflash", "dspark", "mtp", "assistant"]
+NEURAL += [pytest.param(name, marks=pytest.mark.full) for name in ("dflash-2", "mtp-qwen4exp")]
 # A target and a draft model. Between them they have every kind of cache, on either side.
 MODEL_PAIRS = ["llama+qwen3", "gemma3+qwen35", "qwen35+gemma4-e2b"]
 PROMPTS = [TOKENS[:37], TOKENS[60:140]]
@@ -69,6 +70,16 @@ def test_tokens_and_logprobs_are_those_without_a_drafter(name, temperature, gram
     assert scripted["events"] == plain["events"]
     assert acceptance_lengths(scripted, text) == set(range(K + 1))
     assert scripted["steps"] + scripted["accepted"] == JOB["max_tokens"]
+
+
+@pytest.mark.parametrize("variant", tiny_drafters.WITH_A_HEAD)
+def test_a_familys_own_head_drafts_unasked_and_changes_no_bit(variant, setup_of):
+    setup = setup_of(f"mtp-{variant}")
+    (plain,) = trace(without_drafter(setup), PROMPTS[:1], temperature=0.8)
+    text = PROMPTS[0] + plain["tokens"]
+    (drafted,) = trace(setup, PROMPTS[:1], temperature=0.8, guesses=nearly(text), spec_type=None)
+    assert drafted["events"] == plain["events"]
+    assert acceptance_lengths(drafted, text) == set(range(K + 1))
 
 
 @pytest.mark.parametrize("temperature", [0, 0.8, 2])

@@ -10,10 +10,13 @@ import numpy as np
 import pytest
 from drafter_reference import RECORDED, compute, sample
 from drafting import ANCHORS, drafts_of, error_against, scripted_outputs, trace
+from families import gathered
 from harness import ROOT, run
 from llama_cpp_peer import Peer
+from model.test_drafters import error_of
 from tiny_drafters import DRAFTERS, write_pair
-from tiny_models import N_VOCAB, make_tokenizer
+from tiny_models import CONFIGS, N_VOCAB, make_tokenizer, write_folder
+from tiny_weights import make_weights
 
 pytestmark = pytest.mark.full
 
@@ -45,10 +48,17 @@ def test_the_converter_of_llama_cpp_writes_the_same_drafters(llama_cpp, tmp_path
     Peer(llama_cpp, tmp_path).convert(files, tiny=True)
     for name, setup in setups.items():
         key = "drafter" if "drafter" in setup else "target"
-        outputs = scripted_outputs(setup | {key: files[setup[key]]})
-        assert error_against(np.load(RECORDED)[name], {at: sample(rows, at) for at, rows in outputs.items()}) < 1e-4, (
-            name
-        )
+        assert error_of(name, setup | {key: files[setup[key]]}) < 1e-4, name
+
+
+def test_the_converter_of_llama_cpp_writes_the_same_heads(llama_cpp, tmp_path):
+    names = ["qwen3next", "nemotron-moe", "glm47-flash", "glm4moe", "glm-ocr", "glm5", "step35", "ling3"]
+    published_as = {"nemotron-moe": {"norm_eps": 1e-5}} | gathered("PUBLISHED_AS")
+    files = {name: tmp_path / f"{name}.gguf" for name in names}
+    folders = {n: write_folder(n, tmp_path, make_weights(CONFIGS[n]), **published_as.get(n, {})) for n in names}
+    Peer(llama_cpp, tmp_path).convert({folders[name]: files[name] for name in names}, tiny=True)
+    errors = {name: error_of(f"mtp-{name}", {"target": files[name], "spec_type": "draft-mtp"}) for name in names}
+    assert max(errors.values()) < 1e-4, errors
 
 
 # ---- Trained for a real model ----

@@ -15,6 +15,8 @@ from functools import partial
 from pathlib import Path
 from unittest import mock
 
+import gguf
+import mtp_reference
 import numpy as np
 import pytest
 import tiny_drafters
@@ -54,7 +56,8 @@ class Case:
         self.embed = self.target.get_input_embeddings()
         extra = {"return_shared_kv_states": True} if name == "assistant" else {}
         self.output = self.target(torch.tensor([TEXT]), output_hidden_states=True, **extra)
-        self.states = self.output.hidden_states
+        streams = (-1, self.embed.embedding_dim)
+        self.states = [state.unflatten(-1, streams).mean(-2) for state in self.output.hidden_states]
 
     def tokens(self, anchor):
         """The text up to the anchor, and then the guesses."""
@@ -248,9 +251,29 @@ def by_transformers(case):
         yield torch.cat(logits)
 
 
+def with_fused_qkv(model, block):
+    """llama.cpp runs MiMo's head only in this form."""
+    reader, path = gguf.GGUFReader(model), model.with_name("fused.gguf")
+    writer = gguf.GGUFWriter(path, reader.fields["general.architecture"].contents())
+    for key, field in reader.fields.items():
+        if not key.startswith(("GGUF.", "general.architecture")):
+            writer.add_key_value(key, field.contents(), *field.types)
+    tensors = {tensor.name: tensor.data for tensor in reader.tensors}
+    fused = np.concatenate([tensors.pop(f"{block}.attn_{part}.weight") for part in "qkv"])
+    for name, data in (tensors | {f"{block}.attn_qkv.weight": fused}).items():
+        writer.add_tensor(name, data)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
+
+
 def by_llama_cpp(target):
     program = build_program(checkout("LLAMA_CPP"), "llama_cpp_mtp", target)
     model = convert(target, target / "model.gguf", "F32")
+    if target.name == "mimo2":
+        model = with_fused_qkv(model, "blk.2")
     done = run(program, model, ANCHORS.start, ANCHORS.stop, K, *TEXT, *GUESSES)
     return np.frombuffer(done.stdout, np.float32).reshape(len(ANCHORS), K, N_VOCAB)
 
@@ -270,8 +293,11 @@ AUTHORS = {
 
 def compute(name, setup):
     """[anchors, guesses, outputs], as drafting.scripted_outputs arranges them."""
-    if name in tiny_drafters.OWN_HEADS:
+    variant = tiny_drafters.OWN_HEADS.get(name)
+    if variant and variant not in mtp_reference.BLOCKS:
         return by_llama_cpp(setup["target"])
+    if variant:
+        return mtp_reference.compute(variant, setup["target"])
     import torch
 
     by_whom = next((by for mark, by in AUTHORS.items() if mark in name), by_trainer)

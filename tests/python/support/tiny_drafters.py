@@ -75,6 +75,7 @@ CONFIGS = {
     "dspark-deepspec": deepspec_block(**dspark_heads()),
     "dspark-deepspec-plain-confidence": deepspec_block(**dspark_heads(with_markov=False)),
     "dflash-z-lab": z_lab({"target_layer_ids": [0, 2, 5]}),
+    "dflash-z-lab-streams": z_lab({"target_layer_ids": [0, 1]}) | {"num_target_layers": 3},
     "dflash-z-lab-sliding": z_lab({}, **ALL_SLIDING),
     "dflash-z-lab-sliding-non-causal": z_lab({"causal": False}, **ALL_SLIDING),
     "eagle3-speculators": speculators("Eagle3DraftModel", "qwen3", 2, eagle_aux_hidden_state_layer_ids=TAPS)
@@ -107,7 +108,21 @@ CONFIGS = {
         "text_config": ASSISTANT_LAYERS | {"architectures": None},
     },
 }
-OWN_HEADS = {"mtp": "qwen35", "mtp-moe": "qwen35moe"}
+WITH_A_HEAD = [
+    "qwen3next",
+    "qwen4exp",
+    "nemotron-moe",
+    "glm47-flash",
+    "glm4moe",
+    "glm-ocr",
+    "glm5",
+    "mimo2",
+    "step35",
+    "ling3",
+    "glm53-flash",
+]
+OWN_HEADS = {"mtp": "qwen35", "mtp-moe": "qwen35moe"} | {f"mtp-{name}": name for name in WITH_A_HEAD}
+TARGETS = OWN_HEADS | {"assistant": "gemma4-e2b", "dflash-z-lab-streams": "qwen4exp"}  # The others' is a llama.
 DRAFTERS = [*CONFIGS, *OWN_HEADS]
 
 
@@ -206,8 +221,8 @@ def write_drafter(name, parent, weights=None, **settings):
 
 
 def write_target(name, parent, **settings):
-    if name in OWN_HEADS or name == "assistant":
-        return tiny_models.write_folder(OWN_HEADS.get(name, "gemma4-e2b"), parent, **settings)
+    if name in TARGETS:
+        return tiny_models.write_folder(TARGETS[name], parent, **settings)
     return tiny_models.write_folder("llama", parent, **{"num_hidden_layers": N_TARGET_LAYERS} | settings)
 
 

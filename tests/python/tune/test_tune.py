@@ -186,8 +186,10 @@ def check_that_it_drafts(folder, *flags, tuning_flags=()):
     assert n_accepted(drafted) > 3
 
 
-@pytest.mark.parametrize("name", ["llama", "qwen35", "gemma4-e2b", "gpt2"])
-def test_tied_recurrent_capped_and_short_models(name, tmp_path):
+@pytest.mark.parametrize(
+    "name", ["llama", "qwen35", "gemma4-e2b", "gpt2", pytest.param("qwen4exp", marks=pytest.mark.full)]
+)
+def test_tied_recurrent_capped_short_and_many_streamed_models(name, tmp_path):
     check_that_it_drafts(tmp_path, "-m", write_model(name, tmp_path))
 
 
