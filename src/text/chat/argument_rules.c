@@ -4,13 +4,14 @@
 #include "base/log.h"
 #include "base/span.h"
 #include "text/chat/edit.h"
+#include "text/grammar/chars.h"
 #include "text/grammar/node.h"
 
 #include <stdio.h>
 
 /* ---- JSON, plain or bare ---- */
 
-/* Whether a schema says nothing of an object's members, as those of tools without parameters do. */
+/* Whether a schema says nothing of an object's members. */
 static bool names_no_members(const json_t *schema) {
     static const char *const keywords[] = {"additionalProperties",
                                            "patternProperties",
@@ -28,67 +29,129 @@ static bool names_no_members(const json_t *schema) {
            json_array_size(json_object_get(schema, "required")) == 0;
 }
 
+/* Such a schema allows any members. But an empty `required`, or `strict`, is how clients say that there are none. */
+static bool takes_any_members(const cria_tool *tool) {
+    return names_no_members(tool->parameters) && !tool->takes_nothing && !tool->is_strict &&
+           !json_object_get(tool->parameters, "required");
+}
+
 static cria_status object_rule(cria_rules *rules, const cria_tool *tool, cria_schema_options options, cria_rule *out,
                                cria_error *err) {
     json_t *schema = json_object();
     bool failed = json_object_update(schema, tool->parameters) != 0;
     cria_json_put(schema, "type", json_string("object"), &failed);
-    if (names_no_members(schema)) cria_json_put(schema, "additionalProperties", json_false(), &failed);
+    if (names_no_members(schema))
+        cria_json_put(schema, "additionalProperties", json_boolean(takes_any_members(tool)), &failed);
     if (!failed) *out = cria_rule_schema(rules, schema, options);
     json_decref(schema);
     return failed ? cria_no_memory(err) : CRIA_OK;
 }
 
-/* ---- Tags ---- */
+/* ---- One argument at a time: between tags, or as in Python ---- */
 
-static cria_rule text_rule(cria_rules *rules, const char *text) {
-    return cria_rule_text(rules, cria_str_of(text));
+typedef struct {
+    cria_rules *rules;
+    const cria_argument_syntax *syntax;
+    const cria_tool *tool;
+    cria_schema_options options;
+    cria_arena arena;
+    const char *unenforced; /* A keyword that the rule does not honour. */
+    size_t n_visits;
+    bool failed; /* Memory ran out. */
+} lister;
+
+static cria_rule markup(const lister *l, const char *pattern) {
+    return cria_pattern_rule(l->rules, pattern, cria_str_of(""));
 }
 
-static cria_rule tagged_rule(cria_rules *rules, cria_rule key, json_t *schema, cria_schema_options options) {
-    if (!cria_rules_ok(rules)) return CRIA_RULE_NOTHING;
+static cria_str spelled(cria_arena *arena, const char *pattern, bool *failed) {
+    const char *text = cria_pattern_spell(arena, pattern, cria_str_of(""));
+    *failed |= !text;
+    return cria_str_of(text);
+}
+
+static bool is_any_string(const json_t *schema) {
+    static const char harmless[] = "type description title default examples";
+    size_t n_harmless = 0;
+    for (void *entry = json_object_iter((json_t *)schema); entry;
+         entry = json_object_iter_next((json_t *)schema, entry))
+        n_harmless += cria_str_is_among(cria_str_of(json_object_iter_key(entry)), harmless);
+    return n_harmless == json_object_size(schema);
+}
+
+/* A value with its strings in single quotes. The schema is checked against them as they are spelled, so an escape is
+ * allowed only where that does no harm. */
+static cria_rule single_quoted_rule(lister *l, json_t *schema, cria_schema_options options, unsigned types) {
+    static const cria_str free_string = CRIA_STR("root ::= \"'\" ([^'\\\\] | \"\\\\\" [^\\n])* \"'\"");
+    options.string_delimiter = cria_str_of("'");
+    cria_str escape = cria_str_of(l->tool->is_strict ? "\\" : "\\'");
+    cria_rule rule =
+        cria_rule_without(l->rules, cria_rule_schema(l->rules, schema, options), (cria_str_span){&escape, 1});
+    bool is_free = (types & CRIA_TYPE_BIT(JSON_STRING)) && !options.raw_string_until.len && is_any_string(schema);
+    return is_free ? CRIA_CHOICE(l->rules, rule, cria_rule_gbnf(l->rules, free_string)) : rule;
+}
+
+static cria_rule value_rule(lister *l, json_t *schema, unsigned types) {
+    cria_schema_options options = l->options;
+    if (l->syntax->has_raw_strings) options.raw_string_until = spelled(&l->arena, l->syntax->value_close, &l->failed);
+    bool has_parts = types & (CRIA_TYPE_BIT(JSON_ARRAY) | CRIA_TYPE_BIT(JSON_OBJECT));
+    bool may_quote_singly = l->syntax->style == CRIA_ARGUMENTS_PYTHON || (l->syntax->has_python_values && has_parts);
+    /* Many templates write these three as Python prints them. */
+    return CRIA_CHOICE(l->rules, cria_rule_schema(l->rules, schema, options),
+                       may_quote_singly ? single_quoted_rule(l, schema, options, types) : CRIA_RULE_NOTHING,
+                       types & CRIA_TYPE_BIT(JSON_TRUE) ? markup(l, "True") : CRIA_RULE_NOTHING,
+                       types & CRIA_TYPE_BIT(JSON_FALSE) ? markup(l, "False") : CRIA_RULE_NOTHING,
+                       types & CRIA_TYPE_BIT(JSON_NULL) ? markup(l, "None") : CRIA_RULE_NOTHING);
+}
+
+/* A value between the tags that only a string has. */
+static cria_rule marked_string_rule(lister *l, json_t *schema, unsigned types) {
+    if (!l->syntax->string_open || !(types & CRIA_TYPE_BIT(JSON_STRING))) return CRIA_RULE_NOTHING;
+    cria_schema_options options = l->options;
+    options.raw_string_until = spelled(&l->arena, l->syntax->string_close, &l->failed);
+    json_t *narrowed = types == CRIA_TYPE_BIT(JSON_STRING)
+                           ? json_incref(schema)
+                           : json_pack("{s:s, s:[O]}", "type", "string", "allOf", schema);
+    l->failed |= !narrowed;
+    cria_rule string = narrowed ? cria_rule_schema(l->rules, narrowed, options) : CRIA_RULE_NOTHING;
+    json_decref(narrowed);
+    return CRIA_SEQUENCE(l->rules, markup(l, l->syntax->string_open), string, markup(l, l->syntax->string_close));
+}
+
+static cria_rule argument_rule(lister *l, cria_rule key, json_t *schema) {
+    if (!cria_rules_ok(l->rules)) return CRIA_RULE_NOTHING;
+    const cria_argument_syntax *syntax = l->syntax;
     size_t n_steps = 0;
-    unsigned types = cria_schema_types(schema, (json_t *)options.document, &n_steps);
-    cria_rules_spend(rules, n_steps);
-    /* The templates write these three as Python prints them. */
-    cria_rule value = CRIA_CHOICE(rules, cria_rule_schema(rules, schema, options),
-                                  types & CRIA_TYPE_BIT(JSON_TRUE) ? text_rule(rules, "True") : CRIA_RULE_NOTHING,
-                                  types & CRIA_TYPE_BIT(JSON_FALSE) ? text_rule(rules, "False") : CRIA_RULE_NOTHING,
-                                  types & CRIA_TYPE_BIT(JSON_NULL) ? text_rule(rules, "None") : CRIA_RULE_NOTHING);
-    return CRIA_SEQUENCE(rules, text_rule(rules, CRIA_TAGGED_KEY_OPEN), key, text_rule(rules, CRIA_TAGGED_KEY_CLOSE),
-                         value, text_rule(rules, CRIA_TAGGED_VALUE_CLOSE "\n"));
+    unsigned types = cria_schema_types(schema, l->tool->parameters, &n_steps);
+    cria_rules_spend(l->rules, n_steps);
+    if (syntax->style == CRIA_ARGUMENTS_PYTHON)
+        return CRIA_SEQUENCE(l->rules, key, markup(l, "="), value_rule(l, schema, types));
+
+    cria_rule string = marked_string_rule(l, schema, types), other = CRIA_RULE_NOTHING;
+    if (string == CRIA_RULE_NOTHING || syntax->has_raw_strings || types != CRIA_TYPE_BIT(JSON_STRING))
+        other = CRIA_SEQUENCE(l->rules, markup(l, syntax->value_open), value_rule(l, schema, types));
+    if (string != CRIA_RULE_NOTHING && syntax->has_raw_strings) { /* Or it would be taken for the other form. */
+        cria_str opener = spelled(&l->arena, syntax->string_open, &l->failed);
+        other = cria_rule_without(l->rules, other, (cria_str_span){&opener, !l->failed});
+    }
+    other = CRIA_SEQUENCE(l->rules, other, markup(l, syntax->value_close));
+    return CRIA_SEQUENCE(l->rules, markup(l, syntax->key_open), key, CRIA_CHOICE(l->rules, string, other));
 }
 
-/* The declared properties, and any that is only named as required. */
-static cria_status members_rule(cria_rules *rules, const json_t *schema, cria_schema_options options, cria_rule *out,
-                                cria_error *err) {
-    json_t *declared = json_object_get(schema, "properties"), *properties = json_object(), *required = json_object();
-    const json_t *required_keys = json_object_get(schema, "required");
-    bool failed = json_is_object(declared) && json_object_update(properties, declared) != 0;
-    for (size_t i = 0; i < json_array_size(required_keys); i++) {
-        const char *key = cria_json_str(json_array_get(required_keys, i)).data;
-        cria_json_put(required, key, json_true(), &failed);
-        if (!json_object_get(properties, key)) cria_json_put(properties, key, json_true(), &failed);
-    }
-    CRIA_ARRAY(cria_member) members = {0};
-    for (void *entry = json_object_iter(properties); entry; entry = json_object_iter_next(properties, entry)) {
-        const char *key = json_object_iter_key(entry);
-        cria_rule rule = tagged_rule(rules, text_rule(rules, key), json_object_iter_value(entry), options);
-        failed |= !cria_array_push(&members, (cria_member){rule, json_object_get(required, key) != NULL});
-    }
-    *out = cria_rule_members(rules, members.data, members.len, CRIA_RULE_EMPTY, true);
-    if (json_object_size(required) == 0) *out = cria_rule_optional(rules, *out);
-    cria_free(members.data);
-    json_decref(properties);
-    json_decref(required);
-    return failed ? cria_no_memory(err) : CRIA_OK;
+static cria_rule separator_rule(const lister *l) {
+    return markup(l, l->syntax->style == CRIA_ARGUMENTS_PYTHON ? ",~" : l->syntax->separator);
 }
 
-/* A keyword about the arguments as a whole, which a list of tags cannot honour; or NULL. */
-static const char *unenforceable_keyword(const json_t *schema) {
-    static const char *const keywords[] = {"allOf",
-                                           "anyOf",
-                                           "oneOf",
+/* ---- All of them ---- */
+
+/* What the parts of a schema say of its members, both by key. */
+typedef struct {
+    json_t *properties, *required;
+} shape;
+
+/* A keyword about the arguments as a whole, which a list of them cannot honour; or NULL. */
+static const char *unenforceable_keyword(const json_t *schema, bool may_branch) {
+    static const char *const keywords[] = {"oneOf",
                                            "not",
                                            "if",
                                            "enum",
@@ -102,44 +165,107 @@ static const char *unenforceable_keyword(const json_t *schema) {
                                            "dependentSchemas"};
     for (size_t i = 0; i < CRIA_COUNT(keywords); i++)
         if (json_object_get(schema, keywords[i])) return keywords[i];
-    return schema ? NULL : "$ref";
+    return !schema ? "$ref" : !may_branch && json_object_get(schema, "anyOf") ? "anyOf" : NULL;
 }
 
-static cria_status tags_rule(cria_rules *rules, const cria_tool *tool, cria_schema_options options, cria_rule *out,
-                             cria_error *err) {
-    json_t *schema = cria_schema_resolve(tool->parameters, tool->parameters);
-    const char *keyword = unenforceable_keyword(schema);
-    if (keyword && tool->is_strict)
-        return cria_fail(err, CRIA_ERR_UNSUPPORTED,
-                         "%s: \"%s\" cannot be enforced in this model's syntax; drop it or \"strict\"", options.name,
-                         keyword);
-    if (keyword) cria_log(CRIA_LOG_INFO, "%s: \"%s\" is not enforced in this model's syntax", options.name, keyword);
+/* Adds what the schema and the parts of its allOf say. */
+static void gather(lister *l, json_t *schema, bool may_branch, shape *out) {
+    enum { MAX_PARTS = 256 }; /* References may form cycles. */
+    schema = ++l->n_visits > MAX_PARTS ? NULL : cria_schema_resolve(schema, l->tool->parameters);
+    if (!l->unenforced) l->unenforced = unenforceable_keyword(schema, may_branch);
+    json_t *declared = json_object_get(schema, "properties");
+    const json_t *required = json_object_get(schema, "required"), *parts = json_object_get(schema, "allOf");
+    if (!cria_rules_spend(l->rules, json_object_size(declared) + json_array_size(required))) return;
+    for (void *entry = json_object_iter(declared); entry; entry = json_object_iter_next(declared, entry)) {
+        const char *key = json_object_iter_key(entry);
+        json_t *value = json_object_iter_value(entry), *earlier = json_object_get(out->properties, key);
+        cria_json_put(out->properties, key,
+                      earlier ? json_pack("{s:[OO]}", "allOf", earlier, value) : json_incref(value), &l->failed);
+    }
+    for (size_t i = 0; i < json_array_size(required); i++)
+        cria_json_put(out->required, cria_json_str(json_array_get(required, i)).data, json_true(), &l->failed);
+    for (size_t i = 0; i < json_array_size(parts) && l->n_visits <= MAX_PARTS; i++)
+        gather(l, json_array_get(parts, i), false, out);
+}
 
-    CRIA_TRY(members_rule(rules, schema, options, out, err));
+/* The declared properties, and any that is only named as required. */
+static cria_rule members_rule(lister *l, shape s) {
+    for (void *entry = json_object_iter(s.required); entry; entry = json_object_iter_next(s.required, entry))
+        if (!json_object_get(s.properties, json_object_iter_key(entry)))
+            cria_json_put(s.properties, json_object_iter_key(entry), json_true(), &l->failed);
+    CRIA_ARRAY(cria_member) members = {0};
+    for (void *entry = json_object_iter(s.properties); entry; entry = json_object_iter_next(s.properties, entry)) {
+        const char *key = json_object_iter_key(entry);
+        cria_rule rule = argument_rule(l, cria_rule_text(l->rules, cria_str_of(key)), json_object_iter_value(entry));
+        l->failed |= !cria_array_push(&members, (cria_member){rule, json_object_get(s.required, key) != NULL});
+    }
+    cria_rule rule = cria_rule_members(l->rules, members.data, members.len, separator_rule(l), true);
+    cria_free(members.data);
+    return json_object_size(s.required) ? rule : cria_rule_optional(l->rules, rule);
+}
 
+/* Any number of arguments with any keys, after `declared`. */
+static cria_rule free_members_rule(lister *l, cria_rule declared, json_t *schema) {
+    static const cria_str key = CRIA_STR("root ::= [^\\x00-\\x20\"'<>=(),[\\]] [^\\x00-\\x1F\"'<>=(),[\\]]*");
+    cria_rule member = argument_rule(l, cria_rule_gbnf(l->rules, key), schema);
+    cria_rule more = cria_rule_repeat(l->rules, CRIA_SEQUENCE(l->rules, separator_rule(l), member), 0, CRIA_UNLIMITED);
+    if (!cria_rule_can_end(l->rules, declared)) return CRIA_SEQUENCE(l->rules, declared, more);
+    return cria_rule_optional(l->rules, CRIA_SEQUENCE(l->rules, member, more));
+}
+
+/* The arguments that fit the tool's schema and, unless it is NULL, one branch of its anyOf or oneOf. */
+static cria_rule branch_rule(lister *l, json_t *root, json_t *branch) {
+    shape s = {json_object(), json_object()};
+    l->failed |= !s.properties || !s.required;
+    l->n_visits = 0;
+    gather(l, root, true, &s);
+    if (branch) gather(l, branch, false, &s);
     /* A free key could be a declared one and escape its schema, so only tools that declare none get them. */
-    json_t *extra = json_object_get(schema, "additionalProperties");
-    if (json_object_size(json_object_get(schema, "properties")) || json_is_false(extra) || (!extra && !keyword))
-        return CRIA_OK;
-    cria_rule key = cria_rule_text_without(rules, (cria_str_span){(cria_str[]){CRIA_STR(">"), CRIA_STR("\n")}, 2});
-    cria_rule free_member = tagged_rule(rules, key, extra ? extra : json_true(), options);
-    *out = CRIA_SEQUENCE(rules, *out, cria_rule_repeat(rules, free_member, 0, CRIA_UNLIMITED));
+    json_t *extra = json_object_get(root, "additionalProperties");
+    bool is_open = !json_object_size(s.properties) && !json_is_false(extra) &&
+                   (extra || l->unenforced || takes_any_members(l->tool));
+    cria_rule rule = members_rule(l, s);
+    json_decref(s.properties);
+    json_decref(s.required);
+    return is_open ? free_members_rule(l, rule, extra ? extra : json_true()) : rule;
+}
+
+static cria_status list_rule(lister *l, cria_rule *out, cria_error *err) {
+    json_t *root = cria_schema_resolve(l->tool->parameters, l->tool->parameters);
+    const json_t *branches = json_object_get(root, json_object_get(root, "anyOf") ? "anyOf" : "oneOf");
+    *out = json_array_size(branches) ? CRIA_RULE_NOTHING : branch_rule(l, root, NULL);
+    for (size_t i = 0; i < json_array_size(branches) && cria_rules_ok(l->rules); i++)
+        *out = CRIA_CHOICE(l->rules, *out, branch_rule(l, root, json_array_get(branches, i)));
+    if (l->syntax->style == CRIA_ARGUMENTS_PYTHON)
+        *out = CRIA_SEQUENCE(l->rules, markup(l, "\\("), *out, markup(l, "\\)"));
+    if (l->failed) return cria_no_memory(err);
+    if (l->unenforced && l->tool->is_strict)
+        return cria_fail(err, CRIA_ERR_UNSUPPORTED,
+                         "%s: \"%s\" cannot be enforced in this model's syntax; drop it or \"strict\"", l->options.name,
+                         l->unenforced);
+    if (l->unenforced)
+        cria_log(CRIA_LOG_INFO, "%s: \"%s\" is not fully enforced in this model's syntax", l->options.name,
+                 l->unenforced);
     return CRIA_OK;
 }
 
-cria_status cria_chat_arguments_rule(cria_rules *rules, cria_argument_style style, const cria_tool *tool,
+cria_status cria_chat_arguments_rule(cria_rules *rules, const cria_argument_syntax *syntax, const cria_tool *tool,
                                      cria_rule *out, cria_error *err) {
     char name[48];
     snprintf(name, sizeof name, "tools[%zu].function.parameters", tool->index);
-    cria_schema_options options = {.name = name, .relaxed = !tool->is_strict, .any_order = true};
-    if (style == CRIA_ARGUMENTS_TAGGED) {
-        options.document = tool->parameters;
-        options.raw_string_until = cria_str_of(CRIA_TAGGED_VALUE_CLOSE);
-        return tags_rule(rules, tool, options, out, err);
+    lister l = {.rules = rules,
+                .syntax = syntax,
+                .tool = tool,
+                .options = {.name = name, .relaxed = !tool->is_strict, .any_order = true}};
+    bool is_list = syntax->style == CRIA_ARGUMENTS_TAGGED || syntax->style == CRIA_ARGUMENTS_PYTHON;
+    if (is_list) l.options.document = tool->parameters;
+    if (syntax->style == CRIA_ARGUMENTS_BARE) {
+        l.options.string_delimiter = spelled(&l.arena, syntax->quote, &l.failed);
+        l.options.bare_keys = l.options.compact = true;
     }
-    if (style == CRIA_ARGUMENTS_BARE) {
-        options.string_delimiter = cria_str_of(CRIA_BARE_QUOTE);
-        options.bare_keys = options.compact = true;
-    }
-    return object_rule(rules, tool, options, out, err);
+    cria_status status = l.failed  ? cria_no_memory(err)
+                         : is_list ? list_rule(&l, out, err)
+                                   : object_rule(rules, tool, l.options, out, err);
+    cria_arena_deinit(&l.arena);
+    return status;
 }

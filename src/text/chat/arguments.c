@@ -1,7 +1,5 @@
 #include "text/chat/arguments.h"
 
-#include <stdio.h>
-
 static void emit(cria_argument_reader *r, cria_str text) {
     cria_transcript_add(r->out, CRIA_DELTA_ARGUMENTS, text);
 }
@@ -10,19 +8,15 @@ static void emit_text(cria_argument_reader *r, const char *text) {
     emit(r, cria_str_of(text));
 }
 
+static void flush_json(cria_argument_reader *r) {
+    emit(r, cria_buffer_view(&r->json));
+    cria_buffer_truncate(&r->json, 0);
+}
+
 /* As the inside of a JSON string. */
 static void emit_escaped(cria_argument_reader *r, cria_str text) {
-    static const char *const escapes[256] = {
-        ['"'] = "\\\"", ['\\'] = "\\\\", ['\n'] = "\\n", ['\r'] = "\\r", ['\t'] = "\\t"};
-    for (size_t i = 0; i < text.len; i++) {
-        uint8_t byte = (uint8_t)text.data[i];
-        char numeric[8];
-        if (byte < ' ') snprintf(numeric, sizeof numeric, "\\u%04x", byte);
-        if (escapes[byte] || byte < ' ')
-            emit_text(r, escapes[byte] ? escapes[byte] : numeric);
-        else
-            emit(r, cria_str_slice(text, i, i + 1));
-    }
+    cria_literal_escape(text, &r->json);
+    flush_json(r);
 }
 
 static void emit_string(cria_argument_reader *r, cria_str text) {
@@ -31,26 +25,49 @@ static void emit_string(cria_argument_reader *r, cria_str text) {
     emit_text(r, "\"");
 }
 
-/* Emits the word as JSON if it is a value of one of `types`, in JSON's spelling or in Python's, and as a string if not.
- */
+/* Whether the JSON made from the word is a value of one of `types`, and so not meant as a string. */
+static bool is_typed_value(cria_argument_reader *r, cria_str word, unsigned types) {
+    json_t *value = NULL;
+    if (cria_json_parse(cria_buffer_view(&r->json), &value, NULL) == CRIA_ERR_NO_MEMORY) r->out->failed = true;
+    if (!value) return false;
+    json_type type = json_typeof(value);
+    json_decref(value);
+    if (word.data[0] == 'N' && !cria_str_is(cria_excerpt_trim_end(word), "None")) return false;
+    if (!(types & CRIA_TYPE_BIT(JSON_STRING))) return true;
+    bool is_padded = cria_excerpt_trim(word).len < word.len || (word.data[0] & 0x80);
+    bool is_foreign =
+        type <= JSON_ARRAY && !r->syntax->has_python_values && !cria_str_equal(word, cria_buffer_view(&r->json));
+    return type != JSON_STRING && !is_padded && !is_foreign && (types & CRIA_TYPE_BIT(type));
+}
+
+/* Emits the word as JSON if it is a value of one of `types`, in JSON's spelling or Python's, and else as a string. */
 static void emit_value(cria_argument_reader *r, unsigned types) {
     cria_str word = cria_buffer_view(&r->word);
-    cria_str json = cria_str_is(word, "True")    ? cria_str_of("true")
-                    : cria_str_is(word, "False") ? cria_str_of("false")
-                    : cria_str_is(word, "None")  ? cria_str_of("null")
-                                                 : word;
-    json_t *value = NULL;
-    if (cria_json_parse(json, &value, NULL) == CRIA_ERR_NO_MEMORY) r->out->failed = true;
-    bool is_padded =
-        word.len && (cria_is_blank(word.data[0]) || cria_is_blank(word.data[word.len - 1]) || (word.data[0] & 0x80));
-    bool may_be_string = types & CRIA_TYPE_BIT(JSON_STRING);
-    if (value &&
-        (!may_be_string || (!json_is_string(value) && !is_padded && (types & CRIA_TYPE_BIT(json_typeof(value))))))
-        emit(r, json);
-    else
+    cria_python_literal literal = {0};
+    cria_buffer_truncate(&r->json, 0);
+    for (size_t i = 0; i < word.len; i++) cria_python_literal_feed(&literal, word.data[i], &r->json);
+    if (is_typed_value(r, word, types)) {
+        flush_json(r);
+    } else {
+        cria_buffer_truncate(&r->json, 0);
         emit_string(r, word);
-    json_decref(value);
+    }
     cria_buffer_truncate(&r->word, 0);
+}
+
+/* Emits the word as a key, and prepares for its value. */
+static void emit_key(cria_argument_reader *r) {
+    if (r->n_keys++) emit_text(r, ", ");
+    emit_string(r, cria_buffer_view(&r->word));
+    emit_text(r, ": ");
+    cria_buffer_truncate(&r->word, 0);
+    r->literal = (cria_python_literal){0};
+    r->state = CRIA_IN_VALUE;
+}
+
+static void end_members(cria_argument_reader *r) {
+    emit_text(r, "}");
+    r->state = CRIA_AT_END;
 }
 
 /* Keeps count of the brackets, and ends the arguments with the last. */
@@ -75,9 +92,16 @@ static void step_json(cria_argument_reader *r, cria_scanner *s) {
         follow_bracket(r, c);
 }
 
-/* A raw string, which both other styles have. */
-static void step_string(cria_argument_reader *r, cria_scanner *s, const char *close) {
-    if (!cria_scanner_accept(s, close)) {
+/* ---- Raw strings, which tags and bare keys both have ---- */
+
+static void begin_string(cria_argument_reader *r, const char *close) {
+    emit_text(r, "\"");
+    r->string_close = close;
+    r->state = CRIA_IN_STRING;
+}
+
+static void step_string(cria_argument_reader *r, cria_scanner *s) {
+    if (!cria_scanner_accept(s, r->string_close)) {
         emit_escaped(r, cria_scanner_take(s));
         return;
     }
@@ -87,40 +111,70 @@ static void step_string(cria_argument_reader *r, cria_scanner *s, const char *cl
 
 /* ---- Tags ---- */
 
-static void begin_tagged_value(cria_argument_reader *r) {
-    cria_str key = cria_buffer_view(&r->word);
-    if (r->n_keys++) emit_text(r, ", ");
-    emit_string(r, key);
-    emit_text(r, ": ");
-    json_t *document = r->tool->parameters, *object = cria_schema_resolve(document, document);
-    json_t *schema = json_object_getn(json_object_get(object, "properties"), key.data, key.len);
-    r->types = cria_schema_types(schema ? schema : json_object_get(object, "additionalProperties"), document, NULL);
-    r->state = r->types == CRIA_TYPE_BIT(JSON_STRING) ? CRIA_IN_STRING : CRIA_IN_VALUE;
-    if (r->state == CRIA_IN_STRING) emit_text(r, "\"");
-    cria_buffer_truncate(&r->word, 0);
+static void step_between_tags(cria_argument_reader *r, cria_scanner *s) {
+    size_t len;
+    bool stops = cria_scanner_sees(s, r->syntax->stop, &len);
+    if (!stops && r->state == CRIA_AT_STRUCTURE && cria_scanner_accept(s, r->n_keys ? r->syntax->separator : ""))
+        r->state = CRIA_BEFORE_KEY;
+    else if (!stops && r->state == CRIA_BEFORE_KEY && cria_scanner_accept(s, r->syntax->key_open))
+        r->state = CRIA_IN_KEY;
+    else if (!s->is_waiting)
+        end_members(r);
 }
 
-static void step_between_tags(cria_argument_reader *r, cria_scanner *s) {
-    if (cria_scanner_accept(s, "~" CRIA_TAGGED_KEY_OPEN)) {
-        r->state = CRIA_IN_KEY;
-    } else if (cria_scanner_accept(s, "~")) {
-        emit_text(r, "}");
-        r->state = CRIA_AT_END;
+static void step_tagged_key(cria_argument_reader *r, cria_scanner *s) {
+    if (cria_scanner_accept(s, r->syntax->string_open)) {
+        emit_key(r);
+        begin_string(r, r->syntax->string_close);
+    } else if (cria_scanner_accept(s, r->syntax->value_open)) {
+        r->types = r->syntax->has_raw_strings ? cria_tool_argument_types(r->tool, cria_buffer_view(&r->word))
+                                              : ~CRIA_TYPE_BIT(JSON_STRING);
+        emit_key(r);
+        if (r->types == CRIA_TYPE_BIT(JSON_STRING)) begin_string(r, r->syntax->value_close);
+    } else {
+        cria_buffer_append(&r->word, cria_scanner_take(s));
     }
 }
 
-static void step_tagged(cria_argument_reader *r, cria_scanner *s) {
-    if (r->state == CRIA_AT_STRUCTURE) {
-        step_between_tags(r, s);
-    } else if (r->state == CRIA_IN_STRING) {
-        step_string(r, s, CRIA_TAGGED_VALUE_CLOSE);
-    } else if (r->state == CRIA_IN_KEY && cria_scanner_accept(s, CRIA_TAGGED_KEY_CLOSE)) {
-        begin_tagged_value(r);
-    } else if (r->state == CRIA_IN_VALUE && cria_scanner_accept(s, CRIA_TAGGED_VALUE_CLOSE)) {
+static void step_tagged_value(cria_argument_reader *r, cria_scanner *s) {
+    bool is_quoted = r->literal.quote && !(r->types & CRIA_TYPE_BIT(JSON_STRING));
+    if (!is_quoted && cria_scanner_accept(s, r->syntax->value_close)) {
         emit_value(r, r->types);
         r->state = CRIA_AT_STRUCTURE;
-    } else {
-        cria_buffer_append(&r->word, cria_scanner_take(s));
+        return;
+    }
+    cria_str byte = cria_scanner_take(s);
+    cria_buffer_append(&r->word, byte);
+    if (byte.len) cria_python_literal_feed(&r->literal, byte.data[0], &r->json);
+}
+
+static void step_tagged(cria_argument_reader *r, cria_scanner *s) {
+    switch (r->state) {
+    case CRIA_IN_KEY: step_tagged_key(r, s); break;
+    case CRIA_IN_VALUE: step_tagged_value(r, s); break;
+    case CRIA_IN_STRING: step_string(r, s); break;
+    default: step_between_tags(r, s);
+    }
+}
+
+/* ---- Python ---- */
+
+static void step_python(cria_argument_reader *r, cria_scanner *s) {
+    cria_str byte = cria_scanner_take(s);
+    if (byte.len == 0) return;
+    char c = byte.data[0];
+    bool is_nested = r->state == CRIA_IN_VALUE && (r->literal.quote || r->literal.depth);
+    if (r->state == CRIA_IN_KEY && c == '=') {
+        emit_key(r);
+    } else if (r->state != CRIA_IN_KEY && !is_nested && (c == ',' || c == ')')) {
+        r->state = CRIA_AT_STRUCTURE;
+        if (c == ')') end_members(r);
+    } else if (r->state == CRIA_IN_VALUE) {
+        cria_python_literal_feed(&r->literal, c, &r->json);
+        flush_json(r);
+    } else if (r->state == CRIA_IN_KEY || (c != '(' && !cria_is_blank(c))) {
+        cria_buffer_append(&r->word, byte);
+        r->state = CRIA_IN_KEY;
     }
 }
 
@@ -131,7 +185,7 @@ static bool at_end_of_word(const cria_argument_reader *r, cria_scanner *s) {
     size_t len;
     if (!r->expects_key || r->word.len == 0) return cria_scanner_sees(s, "({;};[;];,;:)", &len);
     if (cria_scanner_sees(s, ":~({;[;-;0;1;2;3;4;5;6;7;8;9;true;false;null;True;False;None)", &len)) return true;
-    s->input.then = r->bare_quote;
+    s->input.then = r->syntax->quote;
     bool before_string = cria_scanner_sees(s, ":~", &len);
     s->input.then = NULL;
     return before_string;
@@ -139,12 +193,11 @@ static bool at_end_of_word(const cria_argument_reader *r, cria_scanner *s) {
 
 static void step_bare(cria_argument_reader *r, cria_scanner *s) {
     if (r->state == CRIA_IN_STRING) {
-        step_string(r, s, r->bare_quote);
+        step_string(r, s);
         return;
     }
-    if (r->word.len == 0 && cria_scanner_accept(s, r->bare_quote)) {
-        emit_text(r, "\"");
-        r->state = CRIA_IN_STRING;
+    if (r->word.len == 0 && cria_scanner_accept(s, r->syntax->quote)) {
+        begin_string(r, r->syntax->quote);
         return;
     }
     bool ends_word = at_end_of_word(r, s);
@@ -164,19 +217,22 @@ static void step_bare(cria_argument_reader *r, cria_scanner *s) {
 void cria_argument_reader_begin(cria_argument_reader *reader) {
     reader->state = CRIA_AT_STRUCTURE;
     reader->n_keys = 0;
-    if (reader->style == CRIA_ARGUMENTS_TAGGED) emit_text(reader, "{");
+    cria_argument_style style = reader->syntax->style;
+    if (style == CRIA_ARGUMENTS_TAGGED || style == CRIA_ARGUMENTS_PYTHON) emit_text(reader, "{");
 }
 
 void cria_argument_reader_step(cria_argument_reader *reader, cria_scanner *scanner) {
-    switch (reader->style) {
+    switch (reader->syntax->style) {
     case CRIA_ARGUMENTS_JSON: step_json(reader, scanner); break;
     case CRIA_ARGUMENTS_TAGGED: step_tagged(reader, scanner); break;
+    case CRIA_ARGUMENTS_PYTHON: step_python(reader, scanner); break;
     case CRIA_ARGUMENTS_BARE: step_bare(reader, scanner); break;
     }
-    if (reader->brackets.failed || reader->word.failed) reader->out->failed = true;
+    if (reader->brackets.failed || reader->word.failed || reader->json.failed) reader->out->failed = true;
 }
 
 void cria_argument_reader_deinit(cria_argument_reader *reader) {
     cria_buffer_deinit(&reader->brackets);
     cria_buffer_deinit(&reader->word);
+    cria_buffer_deinit(&reader->json);
 }

@@ -1,12 +1,14 @@
 /* arguments.h: turns a call's arguments, in any style, into the text of a JSON object as they arrive. */
 #pragma once
 
+#include "text/chat/literals.h"
 #include "text/chat/scanner.h"
 #include "text/chat/syntax.h"
 #include "text/chat/transcript.h"
 
 typedef enum {
     CRIA_AT_STRUCTURE, /* Between keys and values. */
+    CRIA_BEFORE_KEY,
     CRIA_IN_KEY,
     CRIA_IN_STRING,
     CRIA_AFTER_BACKSLASH,
@@ -15,20 +17,22 @@ typedef enum {
 } cria_argument_state;
 
 typedef struct {
-    cria_argument_style style;
-    const char *bare_quote;
+    const cria_argument_syntax *syntax;
     const cria_tool *tool;
     cria_transcript *out;
 
     cria_argument_state state;
     cria_buffer brackets; /* Those still open. */
     cria_buffer word;     /* The key or the value being read. */
+    cria_buffer json;     /* Text on its way to becoming JSON. */
+    cria_python_literal literal;
+    const char *string_close;
     bool expects_key;
     size_t n_keys;
     unsigned types; /* That the latest key's schema allows. */
 } cria_argument_reader;
 
-/* Begins a call, after its head. The first four fields must be set, and the rest zeroed or left by an earlier call. */
+/* Begins a call, after its head. The first three fields must be set, and the rest zeroed or left by an earlier call. */
 void cria_argument_reader_begin(cria_argument_reader *reader);
 /* Moves on by a little, unless the scanner must wait. The arguments are over when the state is CRIA_AT_END. */
 void cria_argument_reader_step(cria_argument_reader *reader, cria_scanner *scanner);

@@ -26,20 +26,35 @@ static bool mark_each(cria_chat *chat, const char **const *patterns, size_t n_pa
     return true;
 }
 
+/* Replaces a plain tag with its pattern. */
+static bool escape(cria_chat *chat, const char **tag) {
+    cria_buffer pattern = {0};
+    cria_pattern_append_text(&pattern, cria_str_of(*tag));
+    *tag = pattern.failed ? NULL : cria_arena_strdup(&chat->arena, cria_buffer_view(&pattern));
+    cria_buffer_deinit(&pattern);
+    return *tag != NULL;
+}
+
 static cria_status choose_syntaxes(cria_chat *chat, cria_error *err) {
     cria_reasoning_syntax *reasoning = &chat->reasoning;
-    if (chat->format->reasoning) *reasoning = *chat->format->reasoning;
-    const char **of_reasoning[] = {&reasoning->open, &reasoning->close, &reasoning->resume, &reasoning->answer,
-                                   &reasoning->aside};
-    if (!mark_each(chat, of_reasoning, CRIA_COUNT(of_reasoning))) return cria_no_memory(err);
+    if (chat->format->reasoning) {
+        *reasoning = *chat->format->reasoning;
+        if (!escape(chat, &reasoning->open) || !escape(chat, &reasoning->close)) return cria_no_memory(err);
+    }
+    chat->content = chat->format->content;
+    const char **of_text[] = {&reasoning->open,  &reasoning->close,   &reasoning->resume,   &reasoning->answer,
+                              &reasoning->aside, &chat->content.open, &chat->content.close, &chat->content.ending};
+    if (!mark_each(chat, of_text, CRIA_COUNT(of_text))) return cria_no_memory(err);
     if (!chat->tools.declared) return CRIA_OK;
 
     cria_call_syntax *calls = &chat->calls;
     *calls = chat->format->calls ? *chat->format->calls : *CRIA_FALLBACK_CALL_SYNTAX;
     if (!chat->format->calls) return CRIA_OK; /* The prompt shows that syntax as ordinary text. */
-    chat->bare_quote = CRIA_BARE_QUOTE;
-    const char **of_calls[] = {&calls->head,        &calls->tail,        &calls->next_head, &calls->end,
-                               &calls->triggers[0], &calls->triggers[1], &chat->bare_quote};
+    cria_argument_syntax *tags = &calls->arguments;
+    const char **of_calls[] = {&calls->head,        &calls->tail,        &calls->next_head,  &calls->end,
+                               &calls->triggers[0], &calls->triggers[1], &tags->quote,       &tags->key_open,
+                               &tags->separator,    &tags->value_open,   &tags->value_close, &tags->string_open,
+                               &tags->string_close, &tags->stop};
     return mark_each(chat, of_calls, CRIA_COUNT(of_calls)) ? CRIA_OK : cria_no_memory(err);
 }
 

@@ -24,8 +24,8 @@ struct cria_chat {
     /* The template's syntaxes, with control tokens marked. Patterns that do not apply are NULL. */
     cria_arena arena;
     cria_reasoning_syntax reasoning;
+    cria_content_syntax content;
     cria_call_syntax calls;
-    const char *bare_quote;
 
     cria_tool_choice tool_choice; /* NONE if there are no tools. */
     bool inlines_reasoning;
@@ -44,5 +44,5 @@ cria_status cria_chat_write_prompt(cria_chat *chat, const cria_chat_options *opt
 cria_status cria_chat_constrain(cria_chat *chat, cria_vocabulary *vocabulary, const cria_chat_options *options,
                                 cria_error *err);
 /* The rule for one tool's arguments. */
-cria_status cria_chat_arguments_rule(cria_rules *rules, cria_argument_style style, const cria_tool *tool,
+cria_status cria_chat_arguments_rule(cria_rules *rules, const cria_argument_syntax *syntax, const cria_tool *tool,
                                      cria_rule *out, cria_error *err);

@@ -3,7 +3,8 @@
 #include "base/span.h"
 #include "base/utf8.h"
 #include "text/chat/edit.h"
-#include "text/chat/pattern.h"
+#include "text/chat/learn.h"
+#include "text/chat/preambles.h"
 
 /* ---- Rendering ---- */
 
@@ -60,7 +61,6 @@ cria_status cria_chat_format_render(const cria_chat_format *format, json_t *vari
 #define CHAT(messages) "\"add_generation_prompt\": true, \"messages\": [" messages "]"
 #define USER MESSAGE("user", "Hello")
 #define SOUGHT "trial-text"
-#define TOOL_NAME "trial_tool"
 
 // clang-format off
 static const char PLAIN_TRIAL[] = "{" CHAT(MESSAGE("user", SOUGHT)) "}";
@@ -70,59 +70,44 @@ static const char FIRST_SYSTEM_TRIAL[] = "{" CHAT(MESSAGE("system", SOUGHT) "," 
 static const char LATER_SYSTEM_TRIAL[] =
     "{" CHAT(MESSAGE("system", "First") "," USER "," MESSAGE("assistant", "Hello") ","
              MESSAGE("system", SOUGHT) "," MESSAGE("system", "Last") "," USER) "}";
-static const char TOOL_TRIAL[] =
-    "{\"tools\": [{\"type\": \"function\", \"function\": {\"name\": \"" TOOL_NAME "\", \"description\": \"" SOUGHT "\","
-    "    \"parameters\": {\"type\": \"object\", \"required\": [\"key\"],"
-    "                     \"properties\": {\"key\": {\"type\": \"string\", \"description\": \"A key\"}}}}}],"
-    CHAT(USER ","
-         "{\"role\": \"assistant\", \"content\": \"\", \"tool_calls\": [{\"id\": \"123456789\", \"type\": \"function\","
-         "    \"function\": {\"name\": \"" TOOL_NAME "\", \"arguments\": {\"key\": \"value\"}}}]},"
-         "{\"role\": \"tool\", \"tool_call_id\": \"123456789\", \"name\": \"" TOOL_NAME "\", \"content\": \"Done\"}") "}";
 // clang-format on
 
-typedef struct {
-    const cria_chat_format *format;
-    cria_rendering latest;
-    cria_error error; /* The latest. */
-    bool out_of_memory, past_limit;
-} trials;
-
-/* Whether the template renders these variables, with the sought text in the result. */
-static bool shows_sought_text(trials *t, const char *variables_text) {
-    cria_rendering_deinit(&t->latest);
-    if (t->past_limit) return false; /* Reaching a limit takes a second, and once is enough. */
-    json_t *variables = NULL;
-    cria_status status = cria_json_parse(cria_str_of(variables_text), &variables, NULL);
-    if (status == CRIA_OK) status = cria_chat_format_render(t->format, variables, &t->latest, &t->error);
-    json_decref(variables);
-    t->out_of_memory |= status == CRIA_ERR_NO_MEMORY;
-    t->past_limit = status == CRIA_ERR_LIMIT;
-    return status == CRIA_OK && cria_str_find(cria_buffer_view(&t->latest.text), cria_str_of(SOUGHT)) != SIZE_MAX;
+/* Puts the preamble before the template, if that makes it write calls and, where `must_list` is set, list tools. */
+static void try_preamble(cria_chat_format *format, cria_trials *trials, const cria_buffer *preamble, bool must_list,
+                         cria_lesson *lesson) {
+    cria_buffer source = {.failed = preamble->failed};
+    cria_buffer_append(&source, cria_buffer_view(preamble));
+    cria_buffer_append(&source, cria_str_of("{{ '' }}")); /* A block's end would swallow a first newline. */
+    cria_buffer_append(&source, format->source);
+    cria_template *before = format->template, *extended = NULL;
+    trials->out_of_memory |=
+        source.failed || cria_template_create(cria_buffer_view(&source), &extended, NULL) == CRIA_ERR_NO_MEMORY;
+    cria_buffer_deinit(&source);
+    if (!extended) return;
+    format->template = extended;
+    cria_lesson outcome = cria_learn(trials, &format->arena);
+    bool is_better = outcome.calls && (outcome.lists_tools || !must_list);
+    if (is_better) *lesson = outcome;
+    format->template = is_better ? extended : before;
+    cria_template_destroy(is_better ? before : extended);
 }
 
-/* The syntax in which `text` calls the trial's tool, or NULL. */
-static const cria_call_syntax *find_call_syntax(cria_str text) {
-    enum { MAX_SEARCHED_BYTES = 1 << 16 }; /* The call is near the end. */
-    static const char *const first_keys[] = {
-        [CRIA_ARGUMENTS_JSON] = "{~\"key\":",
-        [CRIA_ARGUMENTS_TAGGED] = (CRIA_TAGGED_KEY_OPEN "key" CRIA_TAGGED_KEY_CLOSE),
-        [CRIA_ARGUMENTS_BARE] = ("{key:" CRIA_BARE_QUOTE),
-    };
-    cria_tool tool = {.name = CRIA_STR(TOOL_NAME)};
-    for (const cria_call_syntax *syntax = cria_call_syntaxes; syntax->head; syntax++) {
-        for (size_t at = text.len - cria_min(text.len, MAX_SEARCHED_BYTES); at < text.len; at++) {
-            cria_match_input input = {
-                cria_str_slice(text, at, text.len), true, {&tool, 1}, first_keys[syntax->arguments]};
-            if (cria_pattern_match(syntax->head, input).outcome == CRIA_MATCH_YES) return syntax;
-        }
+static void learn_syntaxes(cria_chat_format *format, cria_trials *trials) {
+    cria_lesson lesson = cria_learn(trials, &format->arena);
+    cria_buffer preamble = {0};
+    const char *for_calls = lesson.calls ? NULL : cria_preamble_for_calls(format->source);
+    if (for_calls) {
+        cria_buffer_append(&preamble, cria_str_of(for_calls));
+        try_preamble(format, trials, &preamble, false, &lesson);
     }
-    return NULL;
-}
-
-static const cria_reasoning_syntax *find_reasoning_syntax(cria_str source) {
-    for (const cria_reasoning_syntax *syntax = cria_reasoning_syntaxes; syntax->clue; syntax++)
-        if (cria_str_find(source, cria_str_of(syntax->clue)) != SIZE_MAX) return syntax;
-    return NULL;
+    if (lesson.calls && !lesson.lists_tools) {
+        cria_preamble_list_tools(lesson.example, &preamble);
+        try_preamble(format, trials, &preamble, true, &lesson);
+    }
+    cria_buffer_deinit(&preamble);
+    format->reasoning = lesson.reasoning;
+    format->content = lesson.content;
+    format->calls = lesson.lists_tools ? lesson.calls : NULL;
 }
 
 cria_status cria_chat_format_init(cria_chat_format *format, cria_str source, const cria_tokenizer *tokenizer,
@@ -132,22 +117,23 @@ cria_status cria_chat_format_init(cria_chat_format *format, cria_str source, con
         return cria_no_memory(err);
     if (!format->template) return CRIA_OK;
 
-    trials t = {.format = format};
-    format->reasoning = find_reasoning_syntax(source);
-    bool shows_user = shows_sought_text(&t, PLAIN_TRIAL);
+    cria_trials t = {.format = format};
+    bool shows_user = cria_trial_shows(&t, PLAIN_TRIAL, SOUGHT);
     if (t.past_limit) { /* With one short message, so every chat would wait for the same failure. */
         format->problem = t.error;
         cria_template_destroy(format->template);
         format->template = NULL;
+    } else {
+        learn_syntaxes(format, &t);
     }
-    format->needs_tool_list = !shows_user && shows_sought_text(&t, LIST_TRIAL);
-    format->shows_first_system = shows_sought_text(&t, FIRST_SYSTEM_TRIAL);
-    format->shows_later_system = shows_sought_text(&t, LATER_SYSTEM_TRIAL);
-    if (shows_sought_text(&t, TOOL_TRIAL)) format->calls = find_call_syntax(cria_buffer_view(&t.latest.text));
-    cria_rendering_deinit(&t.latest);
+    format->needs_tool_list = !shows_user && cria_trial_shows(&t, LIST_TRIAL, SOUGHT);
+    format->shows_first_system = cria_trial_shows(&t, FIRST_SYSTEM_TRIAL, SOUGHT);
+    format->shows_later_system = cria_trial_shows(&t, LATER_SYSTEM_TRIAL, SOUGHT);
+    cria_trials_deinit(&t);
     return t.out_of_memory ? cria_no_memory(err) : CRIA_OK;
 }
 
 void cria_chat_format_deinit(cria_chat_format *format) {
     cria_template_destroy(format->template);
+    cria_arena_deinit(&format->arena);
 }

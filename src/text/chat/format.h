@@ -1,17 +1,20 @@
 /* format.h: one chat template, with what trial renderings show it can do. */
 #pragma once
 
+#include "base/arena.h"
 #include "text/chat/syntax.h"
 #include "text/template/template.h"
 #include "text/tokenizer/tokenizer.h"
 
 typedef struct {
     const cria_tokenizer *tokenizer;
-    cria_str source;                        /* Borrowed. */
-    cria_template *template;                /* NULL if it does not compile, */
-    cria_error problem;                     /* and why. */
+    cria_str source;         /* Borrowed. */
+    cria_template *template; /* NULL if it does not compile, */
+    cria_error problem;      /* and why. */
+    cria_arena arena;        /* Owns the syntaxes. */
+    cria_content_syntax content;
     const cria_reasoning_syntax *reasoning; /* NULL if it has none. */
-    const cria_call_syntax *calls;          /* NULL if it has none that cria knows. */
+    const cria_call_syntax *calls;          /* NULL if it has none that cria can follow. */
     bool needs_tool_list;                   /* It fails unless `tools` is a list, so it gets an empty one for none. */
     bool shows_first_system;                /* It writes out a system message that comes first, */
     bool shows_later_system;                /* and one that does not. */

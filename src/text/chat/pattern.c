@@ -1,30 +1,85 @@
 #include "text/chat/pattern.h"
 
-#include "base/span.h"
+#include "text/chat/excerpt.h"
 
 /* More than any grammar allows. A bound keeps the text that waits for a verdict short. */
 enum { MAX_SPACES = 256 };
 
-static const char ID_CHARACTERS[] = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
+#define DIGITS "0123456789"
+#define ALPHANUMERICS DIGITS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
 
-/* The length of the control token that `text` begins with, or 0. All that patterns hold are bracketed. */
-static size_t control_token_len(const cria_tokenizer *tokenizer, const char *text) {
-    const char *last = *text == '<' ? strchr(text, '>') : *text == '[' ? strchr(text, ']') : NULL;
-    if (!last) return 0;
-    cria_str spelling = {text, (size_t)(last + 1 - text)};
-    cria_token token = cria_tokenizer_find_added(tokenizer, spelling);
-    return token != CRIA_NO_TOKEN && cria_tokenizer_kind(tokenizer, token) == CRIA_TOKEN_CONTROL ? spelling.len : 0;
+static const char SPECIAL_CHARACTERS[] = "$~#@%(;)\\";
+
+/* A wildcard that stands for several characters of one set. */
+typedef struct {
+    const char *characters;
+    uint32_t min, max;
+} run;
+
+static run run_of(char wildcard) {
+    return wildcard == '#'   ? (run){ALPHANUMERICS, CRIA_CALL_ID_LEN, CRIA_CALL_ID_LEN}
+           : wildcard == '@' ? (run){ALPHANUMERICS "_-", 1, 64}
+                             : (run){DIGITS, 1, 6};
+}
+
+static bool is_one_of(char byte, const char *set) {
+    return byte && strchr(set, byte);
+}
+
+/* ---- Writing ---- */
+
+void cria_pattern_append_text(cria_buffer *pattern, cria_str text) {
+    for (size_t i = 0; i < text.len; i++) {
+        if (is_one_of(text.data[i], SPECIAL_CHARACTERS)) cria_buffer_append_byte(pattern, '\\');
+        cria_buffer_append_byte(pattern, text.data[i]);
+    }
+}
+
+static const char *keep(cria_arena *arena, cria_buffer *text) {
+    const char *kept = text->failed ? NULL : cria_arena_strdup(arena, cria_buffer_view(text));
+    cria_buffer_deinit(text);
+    return kept;
+}
+
+const char *cria_pattern_spell(cria_arena *arena, const char *pattern, cria_str tool_name) {
+    cria_buffer text = {0};
+    for (; *pattern; pattern++) {
+        if (*pattern == '$')
+            cria_buffer_append(&text, tool_name);
+        else if (*pattern != CRIA_CONTROL_BEGIN && *pattern != CRIA_CONTROL_END)
+            cria_buffer_append_byte(&text, *pattern == '\\' ? *++pattern : *pattern);
+    }
+    return keep(arena, &text);
+}
+
+/* Copies the literal text that the pattern begins with, as much as a token can be, and moves past it. */
+static cria_str read_literal(const char **pattern, char text[CRIA_MAX_MARKUP_TOKEN_BYTES]) {
+    size_t len = 0;
+    for (; len < CRIA_MAX_MARKUP_TOKEN_BYTES && **pattern; ++*pattern) {
+        if (**pattern == '\\')
+            ++*pattern;
+        else if (is_one_of(**pattern, SPECIAL_CHARACTERS) || is_one_of(**pattern, "\xFE\xFF"))
+            break;
+        text[len++] = **pattern;
+    }
+    return (cria_str){text, len};
 }
 
 const char *cria_pattern_mark(cria_arena *arena, const cria_tokenizer *tokenizer, const char *pattern) {
-    char *marked = cria_arena_alloc(arena, 2 * strlen(pattern) + 1, 1);
-    for (char *out = marked; out && *pattern;) {
-        size_t len = control_token_len(tokenizer, pattern);
-        if (len) *out++ = CRIA_CONTROL_BEGIN;
-        for (size_t i = 0; i < cria_max(len, 1); i++) *out++ = *pattern++;
-        if (len) *out++ = CRIA_CONTROL_END;
+    cria_buffer marked = {0};
+    while (*pattern) {
+        char text[CRIA_MAX_MARKUP_TOKEN_BYTES];
+        size_t len;
+        cria_token token = cria_excerpt_leading_token(tokenizer, read_literal(&(const char *){pattern}, text), &len);
+        bool is_control = token != CRIA_NO_TOKEN && cria_tokenizer_kind(tokenizer, token) == CRIA_TOKEN_CONTROL;
+        if (is_control) cria_buffer_append_byte(&marked, CRIA_CONTROL_BEGIN);
+        for (size_t i = 0; i < cria_max(len, 1); i++) {
+            if (*pattern == '\\') cria_buffer_append_byte(&marked, *pattern++);
+            cria_buffer_append_byte(&marked, *pattern++);
+        }
+        if (is_control) cria_buffer_append_byte(&marked, CRIA_CONTROL_END);
     }
-    return marked;
+    return keep(arena, &marked);
 }
 
 /* ---- Matching ---- */
@@ -35,28 +90,44 @@ static cria_match out_of_text(const cria_match_input *input) {
     return (cria_match){.outcome = input->is_whole ? CRIA_MATCH_NO : CRIA_MATCH_UNDECIDED};
 }
 
-static cria_match match_name(const char *rest, const cria_match_input *input, size_t at) {
-    cria_str text = cria_str_slice(input->text, at, input->text.len);
-    cria_match match = {0};
-    for (size_t i = 0; i < input->tools.len && match.outcome == CRIA_MATCH_NO; i++) {
-        const cria_tool *tool = &input->tools.data[i];
+/* The longest name wins, since nothing need follow one. A name that comes again must be the same. */
+static cria_match match_name(const char *rest, const cria_match_input *input, cria_match so_far) {
+    cria_str text = cria_str_slice(input->text, so_far.len, input->text.len);
+    cria_tool_span tools = so_far.tool ? (cria_tool_span){so_far.tool, 1} : input->tools;
+    cria_match best = {0};
+    for (size_t i = 0; i < tools.len; i++) {
+        const cria_tool *tool = &tools.data[i];
+        cria_match match = {0};
         if (cria_str_starts_with(text, tool->name))
-            match = match_from(rest, input, (cria_match){.len = at + tool->name.len, .tool = tool});
+            match = match_from(rest, input, (cria_match){.len = so_far.len + tool->name.len, .tool = tool});
         else if (cria_str_starts_with(tool->name, text))
             match = out_of_text(input);
+        if (match.outcome == CRIA_MATCH_UNDECIDED) return match;
+        if (match.outcome == CRIA_MATCH_YES && (!best.tool || tool->name.len > best.tool->name.len)) best = match;
     }
-    return match;
+    return best;
+}
+
+/* The next of these characters that is not escaped. */
+static const char *find_special(const char *pattern, const char *set) {
+    while (!is_one_of(*pattern, set)) pattern += *pattern == '\\' ? 2 : 1;
+    return pattern;
 }
 
 static cria_match match_alternatives(const char *group, const cria_match_input *input, cria_match so_far) {
     cria_match match = {0};
-    for (; *group != ')' && match.outcome == CRIA_MATCH_NO; group = strpbrk(group + 1, ";)"))
+    for (; *group != ')' && match.outcome == CRIA_MATCH_NO; group = find_special(group + 1, ";)"))
         match = match_from(group + 1, input, so_far);
     return match;
 }
 
-static bool is_one_of(char byte, const char *set) {
-    return byte && strchr(set, byte);
+static cria_match match_run(const char *pattern, const cria_match_input *input, cria_match so_far) {
+    run wanted = run_of(*pattern);
+    size_t n = 0;
+    for (; n < wanted.max && so_far.len < input->text.len; n++, so_far.len++)
+        if (!is_one_of(input->text.data[so_far.len], wanted.characters)) break;
+    if (n < wanted.max && so_far.len == input->text.len && !input->is_whole) return out_of_text(input);
+    return n < wanted.min ? (cria_match){0} : match_from(pattern + 1, input, so_far);
 }
 
 static cria_match match_from(const char *pattern, const cria_match_input *input, cria_match so_far) {
@@ -64,21 +135,19 @@ static cria_match match_from(const char *pattern, const cria_match_input *input,
     size_t at = so_far.len;
     for (; *pattern; pattern++) {
         switch (*pattern) {
-        case '$': return match_name(pattern + 1, input, at);
+        case '$': return match_name(pattern + 1, input, (cria_match){.len = at, .tool = so_far.tool});
         case '(': return match_alternatives(pattern, input, (cria_match){.len = at, .tool = so_far.tool});
-        case ';': pattern = strchr(pattern, ')'); break;
+        case ';': pattern = find_special(pattern, ")"); break;
         case ')': break;
         case '~':
             for (size_t n = 0; n < MAX_SPACES && at < text.len && is_one_of(text.data[at], " \t\r\n"); n++) at++;
             if (at == text.len && !input->is_whole) return out_of_text(input);
             break;
         case '#':
-            for (size_t n = 0; n < CRIA_CALL_ID_LEN; n++) {
-                if (at == text.len) return out_of_text(input);
-                if (!is_one_of(text.data[at++], ID_CHARACTERS)) return (cria_match){0};
-            }
-            break;
+        case '@':
+        case '%': return match_run(pattern, input, (cria_match){.len = at, .tool = so_far.tool});
         default:
+            if (*pattern == '\\') pattern++;
             if (at == text.len) return out_of_text(input);
             if (text.data[at++] != *pattern) return (cria_match){0};
         }
@@ -105,28 +174,27 @@ static cria_rule alternatives_rule(cria_rules *rules, const char **pattern, cria
     return choice;
 }
 
-static cria_rule id_rule(cria_rules *rules) {
-    cria_rule characters[sizeof ID_CHARACTERS - 1];
-    for (size_t i = 0; i < CRIA_COUNT(characters); i++)
-        characters[i] = cria_rule_text(rules, (cria_str){&ID_CHARACTERS[i], 1});
-    cria_rule character = cria_rule_choice(rules, characters, CRIA_COUNT(characters));
-    return cria_rule_repeat(rules, character, CRIA_CALL_ID_LEN, CRIA_CALL_ID_LEN);
+static cria_rule run_rule(cria_rules *rules, run wanted) {
+    cria_rule characters[sizeof ALPHANUMERICS "_-"];
+    size_t n_characters = strlen(wanted.characters);
+    for (size_t i = 0; i < n_characters; i++)
+        characters[i] = cria_rule_text(rules, (cria_str){&wanted.characters[i], 1});
+    return cria_rule_repeat(rules, cria_rule_choice(rules, characters, n_characters), wanted.min, wanted.max);
 }
 
 /* Moves *pattern past its first element. */
 static cria_rule element_rule(cria_rules *rules, const char **pattern, cria_str tool_name) {
-    const char *begin = (*pattern)++;
-    switch (*begin) {
+    char text[CRIA_MAX_MARKUP_TOKEN_BYTES];
+    cria_str literal = read_literal(pattern, text);
+    if (literal.len) return cria_rule_text(rules, literal);
+    char special = *(*pattern)++;
+    switch (special) {
     case '$': return cria_rule_text(rules, tool_name);
-    case '#': return id_rule(rules);
     case '~': return cria_rule_json_space(rules);
     case '(': return alternatives_rule(rules, pattern, tool_name);
-    case CRIA_CONTROL_BEGIN:
-        *pattern = strchr(begin, CRIA_CONTROL_END) + 1;
-        return cria_rule_markup(rules, (cria_str){begin + 1, (size_t)(*pattern - begin - 2)});
-    default:
-        *pattern = begin + strcspn(begin, (const char[]){'$', '#', '~', '(', ';', ')', CRIA_CONTROL_BEGIN, '\0'});
-        return cria_rule_text(rules, (cria_str){begin, (size_t)(*pattern - begin)});
+    case CRIA_CONTROL_BEGIN: return cria_rule_markup(rules, read_literal(pattern, text));
+    case CRIA_CONTROL_END: return CRIA_RULE_EMPTY;
+    default: return run_rule(rules, run_of(special));
     }
 }
 

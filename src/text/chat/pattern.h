@@ -1,7 +1,9 @@
 /* pattern.h: the notation in which syntax.h describes a model's markup.
  *
- *   $      a tool's name           ~       optional whitespace
- *   #      a call's id             (a;b;)  one of several alternatives, which do not nest
+ *   $      a tool's name                     ~       optional whitespace
+ *   @      a call's id                       (a;b;)  one of several alternatives, which do not nest
+ *   #      an id of CRIA_CALL_ID_LEN         %       a call's number
+ *   \x     the character x
  *
  * Anything else is literal. In patterns and in output alike, a control token is its spelling between two bytes that
  * UTF-8 never uses. So a model can write about its own markup, in ordinary tokens, without its being taken for markup.
@@ -9,6 +11,7 @@
 #pragma once
 
 #include "base/arena.h"
+#include "base/buffer.h"
 #include "text/chat/tools.h"
 #include "text/grammar/grammar.h"
 #include "text/tokenizer/tokenizer.h"
@@ -18,6 +21,10 @@
 
 enum { CRIA_CALL_ID_LEN = 9 }; /* In letters and digits, as Mistral's templates demand. */
 
+/* Appends the pattern that matches only this text. */
+void cria_pattern_append_text(cria_buffer *pattern, cria_str text);
+/* The text of a pattern that has no wildcard but $, or NULL when memory runs out. */
+const char *cria_pattern_spell(cria_arena *arena, const char *pattern, cria_str tool_name);
 /* A copy with the tokenizer's control tokens marked, or NULL when memory runs out. */
 const char *cria_pattern_mark(cria_arena *arena, const cria_tokenizer *tokenizer, const char *pattern);
 

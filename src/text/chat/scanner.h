@@ -2,7 +2,7 @@
  * change, which is why its result does not depend on where the output was cut. */
 #pragma once
 
-#include "base/span.h"
+#include "text/chat/excerpt.h"
 #include "text/chat/pattern.h"
 
 typedef struct {
@@ -40,8 +40,4 @@ static inline cria_str cria_scanner_take(cria_scanner *s) {
     bool is_control = text.data[0] == CRIA_CONTROL_BEGIN;
     cria_scanner_skip(s, is_control ? cria_str_find(text, (cria_str){&(char){CRIA_CONTROL_END}, 1}) + 1 : 1);
     return (cria_str){text.data, !is_control};
-}
-
-static inline bool cria_is_blank(char byte) {
-    return byte == ' ' || byte == '\n' || byte == '\t' || byte == '\r';
 }

@@ -35,7 +35,8 @@ static cria_status read_tool(json_t *entry, cria_tool *tool, cria_error *err) {
     if (!type.len) cria_json_put(entry, "type", json_string("function"), &failed);
     if (is_absent(json_object_get(function, "description")))
         cria_json_put(function, "description", json_string(""), &failed);
-    if (is_absent(json_object_get(function, "parameters")))
+    tool->takes_nothing = is_absent(json_object_get(function, "parameters"));
+    if (tool->takes_nothing)
         cria_json_put(function, "parameters", json_pack("{s:s, s:{}}", "type", "object", "properties"), &failed);
     if (failed) return cria_no_memory(err);
 
@@ -171,10 +172,36 @@ static unsigned possible_types(json_t *schema, json_t *document, size_t *n_visit
     unsigned either = json_array_size(any) ? 0 : ANY_TYPE;
     for (size_t i = 0; i < json_array_size(any); i++)
         either |= possible_types(json_array_get(any, i), document, n_visits, n_steps);
-    return types & either;
+    bool is_nullable = json_is_true(json_object_get(schema, "nullable"));
+    return (types & either) | (is_nullable ? CRIA_TYPE_BIT(JSON_NULL) : 0);
 }
 
 unsigned cria_schema_types(json_t *schema, json_t *document, size_t *n_steps) {
     size_t n_visits = 0, uncounted = 0;
     return possible_types(schema, document, &n_visits, n_steps ? n_steps : &uncounted);
+}
+
+/* 0 if the schema does not declare the member, itself or in any of its parts. */
+static unsigned member_types(json_t *schema, json_t *document, cria_str key, size_t *n_visits) {
+    schema = cria_schema_resolve(schema, document);
+    if (!json_is_object(schema) || ++*n_visits > MAX_VISITS) return 0;
+    json_t *own = json_object_getn(json_object_get(schema, "properties"), key.data, key.len);
+    unsigned types = own ? cria_schema_types(own, document, NULL) : 0;
+    static const char *const lists[] = {"allOf", "anyOf", "oneOf"};
+    for (size_t l = 0; l < CRIA_COUNT(lists); l++) {
+        const json_t *parts = json_object_get(schema, lists[l]);
+        unsigned of_parts = 0;
+        for (size_t i = 0; i < json_array_size(parts); i++)
+            of_parts |= member_types(json_array_get(parts, i), document, key, n_visits);
+        if (!types) types = of_parts;
+    }
+    return types;
+}
+
+unsigned cria_tool_argument_types(const cria_tool *tool, cria_str key) {
+    json_t *document = tool->parameters;
+    size_t n_visits = 0;
+    unsigned declared = member_types(document, document, key, &n_visits);
+    json_t *extra = json_object_get(cria_schema_resolve(document, document), "additionalProperties");
+    return declared ? declared : cria_schema_types(extra, document, NULL);
 }

@@ -9,7 +9,8 @@ typedef struct {
     cria_str name;
     json_t *parameters; /* A schema. */
     bool is_strict;
-    size_t index; /* In the request, for messages. */
+    bool takes_nothing; /* It was declared without parameters. */
+    size_t index;       /* In the request, for messages. */
 } cria_tool;
 
 typedef struct {
@@ -31,6 +32,9 @@ void cria_tools_deinit(cria_tools *tools);
 json_t *cria_schema_resolve(json_t *schema, json_t *document);
 
 #define CRIA_TYPE_BIT(json_type) (1U << (json_type))
+
+/* The types that the tool's argument of this name may have, as CRIA_TYPE_BITs. It errs on the side of more. */
+unsigned cria_tool_argument_types(const cria_tool *tool, cria_str key);
 
 /* The types that a value of the schema may have, as CRIA_TYPE_BITs. It errs on the side of more. Adds the work that
  * it took to *n_steps, unless that is NULL. */

@@ -25,11 +25,12 @@ static void take_text(cria_turn_parser *p, cria_scanner *s) {
     cria_str byte = cria_scanner_take(s);
     if (byte.len == 0 || (p->skips_newlines && byte.data[0] == '\n')) return;
     p->skips_newlines = false;
-    bool tag_may_follow = is_reasoning(p) || s->input.tools.len;
+    bool tag_may_follow = is_reasoning(p) || s->input.tools.len || p->chat->content.close;
     if (tag_may_follow && cria_is_blank(byte.data[0])) {
         cria_buffer_append(&p->blanks, byte);
         return;
     }
+    p->has_content |= !is_reasoning(p) && !cria_is_blank(byte.data[0]);
     release_blanks(p);
     cria_transcript_add(&p->out, kind_of_text(p), byte);
 }
@@ -49,9 +50,9 @@ static void pass_tag(cria_turn_parser *p, cria_turn_state next) {
 
 /* ---- Calls ---- */
 
-/* Whether a call begins here: a head, and then the brace that its style of arguments begins with. */
+/* Whether a call begins here: a head, and then the bracket that its style of arguments begins with. */
 static bool sees_call(const cria_turn_parser *p, cria_scanner *s, const char *head, size_t *head_len) {
-    s->input.then = p->chat->calls.arguments == CRIA_ARGUMENTS_TAGGED ? NULL : "{";
+    s->input.then = cria_argument_bracket(p->chat->calls.arguments.style);
     bool found = s->input.tools.len && cria_scanner_sees(s, head, head_len);
     s->input.then = NULL;
     return found;
@@ -77,6 +78,11 @@ static void step_start(cria_turn_parser *p, cria_scanner *s) {
         *s = ahead;
         pass_tag(p, CRIA_READING_REASONING);
         return;
+    }
+    /* Some models close reasoning that they never opened, to say that they need none. */
+    if (!p->chat->reasoning.answer && cria_scanner_accept(&ahead, p->chat->reasoning.close)) {
+        *s = ahead;
+        p->skips_newlines = true;
     }
     s->is_waiting = ahead.is_waiting;
     if (!s->is_waiting) p->state = CRIA_READING_CONTENT;
@@ -120,6 +126,16 @@ static bool accept_frame(cria_turn_parser *p, cria_scanner *s) {
            cria_scanner_accept(s, syntax->close) || cria_scanner_accept(s, syntax->resume);
 }
 
+static bool accept_content_markup(cria_turn_parser *p, cria_scanner *s) {
+    const cria_content_syntax *syntax = &p->chat->content;
+    bool opens = !p->has_content && cria_scanner_accept(s, syntax->open);
+    if (!opens && !cria_scanner_accept(s, syntax->close) && !cria_scanner_accept(s, syntax->ending)) return false;
+    if (!p->chat->inlines_reasoning || !opens) cria_buffer_truncate(&p->blanks, 0);
+    p->has_content |= opens;
+    p->skips_newlines = true;
+    return true;
+}
+
 static void step_in_calls(cria_turn_parser *p, cria_scanner *s) {
     const cria_call_syntax *calls = &p->chat->calls;
     if (p->state == CRIA_READING_ARGUMENTS) {
@@ -141,7 +157,8 @@ static void step(cria_turn_parser *p, cria_scanner *s) {
     case CRIA_READING_REASONING: step_reasoning(p, s); break;
     case CRIA_READING_DRAFT: step_draft(p, s); break;
     case CRIA_READING_CONTENT:
-        if (!accept_call(p, s, p->chat->calls.head) && !accept_frame(p, s)) take_text(p, s);
+        if (!accept_call(p, s, p->chat->calls.head) && !accept_frame(p, s) && !accept_content_markup(p, s))
+            take_text(p, s);
         break;
     default:
         /* Markup that was cut short stays undecided: it is neither content nor the end of the arguments. */
@@ -214,7 +231,8 @@ void cria_turn_parser_init(cria_turn_parser *parser, const cria_chat *chat) {
         .state = chat->stage == CRIA_BEFORE_REASONING ? CRIA_READING_START
                  : chat->stage == CRIA_IN_REASONING   ? CRIA_READING_REASONING
                                                       : CRIA_READING_CONTENT,
-        .arguments = {.style = chat->calls.arguments, .bare_quote = chat->bare_quote, .out = &parser->out},
+        .has_content = chat->stage == CRIA_IN_CONTENT,
+        .arguments = {.syntax = &chat->calls.arguments, .out = &parser->out},
     };
     if (chat->inlines_reasoning) cria_buffer_append(&parser->blanks, chat->opening);
 }

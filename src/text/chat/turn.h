@@ -19,6 +19,7 @@ typedef struct {
     cria_transcript out;
     cria_turn_state state;
     cria_argument_reader arguments;
+    bool has_content;
     bool skips_newlines; /* Those after a tag belong to the syntax. */
     cria_buffer blanks;  /* So does whitespace before one, so it is held back. At first, the chat's `opening`. */
     cria_buffer draft;

@@ -15,6 +15,15 @@ static cria_rule markup(const composer *c, const char *pattern) {
     return cria_pattern_rule(c->rules, pattern, cria_str_of(""));
 }
 
+static cria_rule optional(const composer *c, const char *pattern) {
+    return cria_rule_optional(c->rules, markup(c, pattern));
+}
+
+/* What templates put between the parts of a turn. */
+static cria_rule gap(const composer *c) {
+    return markup(c, "(\n\n;\n; ;)");
+}
+
 /* ---- Calls ---- */
 
 static cria_status calls_rule(composer *c, bool is_parallel, cria_rule *out, cria_error *err) {
@@ -27,7 +36,7 @@ static cria_status calls_rule(composer *c, bool is_parallel, cria_rule *out, cri
     for (size_t i = 0; i < tools.len; i++) {
         cria_str name = tools.data[i].name;
         cria_rule arguments;
-        CRIA_TRY(cria_chat_arguments_rule(c->rules, syntax->arguments, &tools.data[i], &arguments, err));
+        CRIA_TRY(cria_chat_arguments_rule(c->rules, &syntax->arguments, &tools.data[i], &arguments, err));
         firsts[i] = CRIA_SEQUENCE(c->rules, cria_pattern_rule(c->rules, syntax->head, name), arguments);
         if (is_parallel)
             nexts[i] = CRIA_SEQUENCE(c->rules, cria_pattern_rule(c->rules, syntax->next_head, name), arguments);
@@ -38,7 +47,7 @@ static cria_status calls_rule(composer *c, bool is_parallel, cria_rule *out, cri
                                 0, CRIA_UNLIMITED);
     /* A model that wrote whitespace and meant to stop must not be forced into another call. One that wants a further
      * call and may not make it would pad with all the whitespace that it is allowed. */
-    cria_rule end = CRIA_SEQUENCE(c->rules, markup(c, syntax->end), markup(c, is_parallel ? "~" : "(\n;)"));
+    cria_rule end = CRIA_SEQUENCE(c->rules, markup(c, syntax->end), markup(c, is_parallel ? "(\n\n;~)" : "(\n\n;\n;)"));
     *out = CRIA_SEQUENCE(c->rules, cria_rule_choice(c->rules, firsts, tools.len), tail, more, end);
     return CRIA_OK;
 }
@@ -50,17 +59,15 @@ static bool is_plain(const char *pattern) {
     return pattern && !strchr(pattern, CRIA_CONTROL_BEGIN);
 }
 
-static cria_rule text_until(const composer *c, const char *tag) {
-    cria_str marker = cria_str_of(tag);
-    return cria_rule_text_without(c->rules, (cria_str_span){&marker, is_plain(tag)});
-}
-
-static cria_str with_name(composer *c, const char *trigger, cria_str name) {
-    const char *place = strchr(trigger, '$');
-    const char *text = cria_arena_printf(&c->arena, "%.*s%.*s%s", (int)(place - trigger), trigger, (int)name.len,
-                                         name.data, place + 1);
+static cria_str spelled(composer *c, const char *pattern, cria_str tool_name) {
+    const char *text = cria_pattern_spell(&c->arena, pattern, tool_name);
     c->failed |= !text;
     return cria_str_of(text);
+}
+
+static cria_rule text_until(composer *c, const char *tag) {
+    cria_str marker = spelled(c, tag, cria_str_of(""));
+    return cria_rule_text_without(c->rules, (cria_str_span){&marker, is_plain(tag) && !c->failed});
 }
 
 /* Text in which no call begins, not even of a tool that may not be called. */
@@ -72,12 +79,12 @@ static cria_rule text_without_calls(composer *c) {
     for (size_t t = 0; markers && t < CRIA_MAX_CALL_TRIGGERS; t++) {
         const char *trigger = c->chat->calls.triggers[t];
         if (!is_plain(trigger)) continue;
-        if (!strchr(trigger, '$')) markers[n_markers++] = cria_str_of(trigger);
+        if (!strchr(trigger, '$')) markers[n_markers++] = spelled(c, trigger, cria_str_of(""));
         for (size_t i = 0; strchr(trigger, '$') && i < json_array_size(tools); i++)
             markers[n_markers++] =
-                with_name(c, trigger, cria_json_text_at(json_object_get(json_array_get(tools, i), "function"), "name"));
+                spelled(c, trigger, cria_json_text_at(json_object_get(json_array_get(tools, i), "function"), "name"));
     }
-    return cria_rule_text_without(c->rules, (cria_str_span){markers, n_markers});
+    return cria_rule_text_without(c->rules, (cria_str_span){markers, c->failed ? 0 : n_markers});
 }
 
 /* ---- The turn ---- */
@@ -95,9 +102,17 @@ static cria_rule answer_rule(composer *c, bool has_response, cria_rule response,
         cria_rule aside = remark == CRIA_RULE_EMPTY ? remark : CRIA_SEQUENCE(c->rules, markup(c, syntax->aside), rest);
         remark = is_open ? rest : cria_rule_optional(c->rules, aside);
     }
-    cria_rule content =
-        CRIA_SEQUENCE(c->rules, markup(c, is_open ? NULL : syntax->answer), has_response ? response : text);
-    return CRIA_CHOICE(c->rules, is_required ? CRIA_RULE_NOTHING : content, CRIA_SEQUENCE(c->rules, remark, calls));
+    const cria_content_syntax *tags = &c->chat->content;
+    cria_rule open = optional(c, is_open ? NULL : tags->open), close = optional(c, tags->close);
+    cria_rule content = CRIA_SEQUENCE(c->rules, markup(c, is_open ? NULL : syntax->answer), open,
+                                      has_response ? response : text, close);
+    /* Talk before a call needs its frame, and the table knows which families have one for that. */
+    if (syntax->answer && !syntax->aside) remark = CRIA_RULE_EMPTY;
+    if (!syntax->answer) remark = CRIA_SEQUENCE(c->rules, open, remark, close);
+    cria_rule calling = CRIA_SEQUENCE(c->rules, remark, syntax->aside ? CRIA_RULE_EMPTY : gap(c), calls);
+    cria_rule ending = tags->ending ? CRIA_SEQUENCE(c->rules, markup(c, tags->ending), gap(c)) : CRIA_RULE_EMPTY;
+    return CRIA_SEQUENCE(c->rules, CRIA_CHOICE(c->rules, is_required ? CRIA_RULE_NOTHING : content, calling),
+                         cria_rule_optional(c->rules, ending));
 }
 
 static cria_rule turn_rule(composer *c, cria_rule answer, cria_rule calls) {
@@ -108,7 +123,9 @@ static cria_rule turn_rule(composer *c, cria_rule answer, cria_rule calls) {
     cria_rule ending = syntax->answer ? closed : CRIA_CHOICE(c->rules, closed, calls);
     cria_rule thinking = CRIA_SEQUENCE(c->rules, text_until(c, syntax->close), ending);
     if (c->chat->stage == CRIA_IN_REASONING) return thinking;
-    return CRIA_CHOICE(c->rules, CRIA_SEQUENCE(c->rules, markup(c, syntax->open), thinking), answer);
+    cria_rule reasoned = CRIA_SEQUENCE(c->rules, markup(c, syntax->open), thinking);
+    if (syntax->answer) return CRIA_CHOICE(c->rules, reasoned, answer);
+    return CRIA_CHOICE(c->rules, CRIA_SEQUENCE(c->rules, gap(c), CRIA_CHOICE(c->rules, reasoned, closed)), answer);
 }
 
 static cria_status response_rule(composer *c, const cria_chat_options *options, cria_rule *out, cria_error *err) {

@@ -7,7 +7,7 @@ from chats import OK, REQUIRED, drive, function, say
 
 QUESTION = json.dumps([say("user", "What is the weather in Paris?")])
 CITY = {"city": {"type": "string", "maxLength": 20}}
-TOOLS = json.dumps([function("weather", CITY, ["city"]), function("shutdown")])
+TOOLS = json.dumps([function("weather", CITY, ["city"]), function("shutdown", required=[])])
 OPENS_REASONING = (
     "<|im_start|>user\n{{ messages[0].content }}<|im_end|>\n<|im_start|>assistant\n<think>\n{# then </think> #}"
 )

@@ -351,9 +351,10 @@ def test_schemas_that_broke_other_engines(vocabulary, published, family):
         ("code", {"s": "a123b"}),
         ("big", {"n": 5}),
         ("bare", {}),
+        ("bare", {"a": 1}),
         ("absent", {}),
     ]
-    bad = [("long", {"o": {"s": "x" * 2001}}), ("code", {"s": "a12b"}), ("bare", {"a": 1})]
+    bad = [("long", {"o": {"s": "x" * 2001}}), ("code", {"s": "a12b"}), ("absent", {"a": 1})]
     outputs = [written_by(published(family), calling([call])) for call in good + bad]
     verdicts = allowed(vocabulary, published(family), outputs, tools=tools, tool_choice=REQUIRED)
     assert verdicts == [True] * len(good) + [False] * len(bad)

@@ -1,0 +1,316 @@
+"""Syntaxes learned from templates: what jinja2 renders as a model's turn must fit the grammar and parse back."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+import jsonschema
+import pytest
+from chats import (
+    ASK,
+    FILE,
+    NONE,
+    OK,
+    PING,
+    REQUIRED,
+    TOOLS,
+    WEATHER,
+    Vocabulary,
+    calling,
+    drive,
+    function,
+    reference,
+    say,
+    tool_result,
+)
+from harness import OUTSIDE_DATA
+from tokenizers import AddedToken, Tokenizer
+
+FOLDER = Path(os.environ["LLAMA_CPP"], "models") if "LLAMA_CPP" in os.environ else OUTSIDE_DATA
+PUBLISHED = sorted((FOLDER / "templates").glob("*.jinja"))
+WITHOUT_TOOLS = ("gemma-2", "Phi-3", "rwkv", "SmolLM", "MiniMax-M3", "deepseek-r1")
+THOUGHT = "a < b, so I call it."
+THINKS = {"reasoning_content": THOUGHT, "thinking": THOUGHT, "reasoning": THOUGHT}
+THINK = {"enable_thinking": True, "reasoning_effort": "high"}
+MARKUP = r"<\|[\w:]+\|>|<｜(?!DSML)[^<>｜]+｜>|｜DSML｜|</?\w+:opensource>|\]<\]minimax\[>\[|\[/?(?:TOOL_CALLS|ARGS|CALL_ID|THINK)\]"
+END_TOKENS = [
+    *["</s>", "<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|eot|>", "<turn|>", "<|tool_response>", "<|call|>"],
+    *[
+        "<|return|>",
+        "<|calls|>",
+        "<end_of_turn>",
+        "<|end_of_text|>",
+        "<|END_OF_TURN_TOKEN|>",
+        "<｜end▁of▁sentence｜>",
+        "<seed:eos>",
+    ],
+    *[
+        "<|end_of_msg|>",
+        "<end_of_sentence>",
+        "[e~[",
+        "<SPECIAL_12>",
+        "<sep>",
+        "</assistant>",
+        "<｜hy_eos:opensource｜>",
+    ],
+]
+
+# Reasoning that a template does not render before an answer, as the template's text has the model write it.
+UNRENDERED_REASONING = {
+    "Apertus": ("<|inner_prefix|>", "<|inner_suffix|>"),
+    "Apriel": ("Here are my reasoning steps:\n", "\n[BEGIN FINAL RESPONSE]\n"),
+    "r7b": ("<|START_THINKING|>", "<|END_THINKING|>"),
+    "gemma-4": ("<|channel>thought\n", "\n<channel|>"),
+    "Ministral": ("[THINK]", "[/THINK]"),
+} | dict.fromkeys(
+    ["SmolLM3", "K2-Thinking", "LFM2.5-Instruct", "Nano-v2", "QwQ", "R1", "deepseek-r1", "V3.1", "granite-3.3", "rwkv"],
+    ("<think>\n", "\n</think>\n\n"),
+)
+
+
+def python_calls(calls):
+    listed = [f"{name}({', '.join(f'{key}={value!r}' for key, value in values.items())})" for name, values in calls]
+    return f"<|tool_call_start|>[{', '.join(listed)}]<|tool_call_end|>"
+
+
+def json_calls(calls):
+    return json.dumps([{"name": name, "arguments": values} for name, values in calls], ensure_ascii=False)
+
+
+def deepseek_calls(calls):
+    call = "<｜tool▁call▁begin｜>function<｜tool▁sep｜>{}\n```json\n{}\n```<｜tool▁call▁end｜>"
+    listed = "\n".join(call.format(name, json.dumps(values)) for name, values in calls)
+    return f"<｜tool▁calls▁begin｜>{listed}<｜tool▁calls▁end｜>"
+
+
+# Calls that a template does not render from a message as `transformers` passes it, or renders without escapes.
+UNRENDERED_CALLS = {
+    "LFM2": python_calls,
+    "granite-3.3": lambda calls: "<|tool_call|>" + json_calls(calls),
+    "firefunction": lambda calls: " functools" + json_calls(calls),
+    "functionary-medium-v3.2": lambda calls: ">>>".join(f"{name}\n{json.dumps(values)}" for name, values in calls),
+    "Distill-Llama": deepseek_calls,
+    "deepseek-r1": deepseek_calls,
+}
+
+
+def row(table, name):
+    return next((value for part, value in table.items() if part in name), None)
+
+
+class Model(Vocabulary):
+    """A template, with a vocabulary in which its markup is control tokens or only text."""
+
+    def __init__(self, folder, name, source, has_controls=True):
+        folder.mkdir(exist_ok=True)
+        super().__init__(folder, "text")
+        self.name, self.source = name, source
+        self.tools = json.loads(json.dumps(TOOLS))
+        if "r-plus" in name:  # jinja2 fails without it.
+            self.tools[1]["function"]["parameters"]["properties"]["where"]["additionalProperties"] = {"type": "string"}
+        self.ends = END_TOKENS + ["<|end|>"] * ("Apriel" in name or "Phi" in name)
+        markup = re.findall(MARKUP, source + python_calls([])) if has_controls else []
+        markup = [text for text in markup if text != "<|end|>" or "gpt-oss" in name or "Solar" in name]
+        self.tokenizer = Tokenizer.from_str(self.plain.to_str())
+        specials = ["<s>", *self.ends, *markup, *["<|flush|>", "<|constrain|>"]]
+        self.tokenizer.add_special_tokens([AddedToken(text, normalized=False) for text in specials])
+        self.tokenizer.save(str(folder / "tokenizer.json"))
+        ends = [self.tokenizer.token_to_id(text) for text in self.ends]
+        (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": ends}))
+
+    def render(self, messages, adds_prompt, **variables):
+        variables = (
+            {"tools": self.tools, "bos_token": "<s>", "eos_token": "</s>", "documents": None} | THINK | variables
+        )
+        if "firefunction" in self.name or "deepseek-r1" in self.name:  # With tools, these fail in jinja2.
+            variables |= {"tools": None, "functions": "", "datetime": ""}
+        return reference(self.source).render(variables, messages=messages, add_generation_prompt=adds_prompt)
+
+    def writes(self, message):
+        """The model's part of a turn."""
+        prompt = self.render([ASK], True)
+        calls = [(call["function"]["name"], call["function"]["arguments"]) for call in message.get("tool_calls", [])]
+        if calls and row(UNRENDERED_CALLS, self.name):
+            text = row(UNRENDERED_CALLS, self.name)(calls)
+        else:
+            whole = self.render([ASK, message], False)
+            shared = (
+                prompt if whole.startswith(prompt) else re.sub(r"<[^<>]*$", "", os.path.commonprefix([prompt, whole]))
+            )
+            text = whole[len(shared) :]
+            if "r-plus" in self.name:  # Its prompt has a further system turn.
+                text = text.removeprefix("<|CHATBOT_TOKEN|>").split("<|START_OF_TURN_TOKEN|>")[0]
+            text = re.split("|".join(map(re.escape, self.ends)), text)[0]
+        if THOUGHT not in text and "thinking" in message and (tags := row(UNRENDERED_REASONING, self.name)):
+            is_open = prompt.rstrip().endswith(tags[0].strip())
+            text = text.removeprefix(tags[0].strip()).removeprefix(tags[1].strip())
+            text = tags[0] * (not is_open) + THOUGHT + tags[1] + text
+        return text
+
+    def reads(self, outputs, **options):
+        return self.chat(self.source, outputs=outputs, **{"tools": self.tools, "template_kwargs": THINK} | options)
+
+
+def parsed(result):
+    message = result["message"]
+    calls = [(name, json.loads(text)) for name, text in message["calls"]]
+    return message["reasoning"].strip(), message["content"].strip(), calls
+
+
+def check_turns(model, every_cut=False):
+    info = model.reads([])["info"]
+    assert info["tools"] == (not any(part in model.name for part in WITHOUT_TOOLS))
+    turns = [[WEATHER], [FILE], [PING]] + [[WEATHER, PING, FILE]] * info["parallel_tool_calls"] if info["tools"] else []
+    text = 'If a < b [or {"name": 1}]:\n\n    é😀 <tool, [TOOL'
+    outputs = [model.writes(calling(calls, **THINKS)) for calls in turns]
+    outputs.append(model.writes(say("assistant", text, **THINKS)))
+    expected = [("", calls) for calls in turns] + [(text, [])]
+    results = model.reads(outputs, every_cut=every_cut)["results"]
+    for output, (content, calls), result in zip(outputs, expected, results, strict=True):
+        assert json.dumps(parsed(result), sort_keys=True) == json.dumps(
+            (THOUGHT * (THOUGHT in output), content, calls), sort_keys=True
+        ), output
+        assert result["streamed"]["calls"] == result["message"]["calls"], "arguments must not wait for the end"
+        assert result["allowed"], output
+    assert parsed(model.reads(outputs[-1:], tools=[])["results"][0]) == parsed(results[-1])
+    if turns:
+        both = [outputs[0], outputs[-1]]
+        for choice, verdicts in [(REQUIRED, [True, False]), (NONE, [False, True])]:
+            assert [result["allowed"] for result in model.reads(both, tool_choice=choice)["results"]] == verdicts
+    return info
+
+
+def published_model(path, folder, has_controls=True):
+    return Model(folder, path.stem, path.read_text(), has_controls)
+
+
+@pytest.mark.parametrize("path", PUBLISHED, ids=lambda path: path.stem)
+def test_a_published_templates_turns_parse_back(path, tmp_path):
+    check_turns(published_model(path, tmp_path))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("path", PUBLISHED, ids=lambda path: path.stem)
+def test_so_they_do_where_the_markup_is_only_text(path, tmp_path):
+    check_turns(published_model(path, tmp_path, has_controls=False))
+
+
+@pytest.mark.parametrize(
+    "path", [p for p in PUBLISHED if not row(dict.fromkeys(WITHOUT_TOOLS, 1), p.stem)], ids=lambda p: p.stem
+)
+def test_the_prompt_is_jinja2s_unless_that_would_lose_the_tools_or_calls(path, tmp_path):
+    model = published_model(path, tmp_path)
+    history = [ASK, calling([("get", {"city": "Lugano"})]), tool_result(0, "get", "9°")]
+    requests = [model.request(model.source, history[:n], tools=model.tools, template_kwargs=THINK) for n in (1, 3)]
+    first, later = drive(requests)
+    assert first["status"] == later["status"] == OK, first["error"] + later["error"]
+    assert all(text in later["text"] for text in ["get_file", "Lugano", "9°"])
+    if "Does <get_file>" in model.render([ASK], True):
+        assert first["text"] == model.render([ASK], True)
+        if not row(UNRENDERED_CALLS, model.name) or "LFM2.5-8B" in model.name:
+            assert later["text"] == model.render(history, True)
+
+
+def invented(reasoning, calls):
+    """A template that nobody has published. `calls` is Jinja that sees the message `m`."""
+    return (
+        "{% if tools %}Tools: {{ tools | tojson }}\n{% endif %}{% for m in messages %}<|im_start|>{{ m.role }}\n"
+        f"{{% if m.reasoning_content %}}{reasoning.replace('...', '{{ m.reasoning_content }}')}{{% endif %}}"
+        f"{{{{ m.content }}}}{{% if m.tool_calls %}}{calls}{{% endif %}}<|im_end|>\n{{% endfor %}}"
+        "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+    )
+
+
+def each_call(text):
+    return "{% for c in m.tool_calls %}{% set f = c.function %}" + text + "{% endfor %}"
+
+
+def each_argument(text, separator=""):
+    text = text.replace("RAW", "{{ v if v is string else v | tojson }}")
+    return f"{{% for k, v in f.arguments.items() %}}{text}{{{{ '' if loop.last else '{separator}' }}}}{{% endfor %}}"
+
+
+INVENTED = {
+    "json": invented("<|muse|>...<|/muse|>", each_call("<|do|>{{ f.name }}<|with|>{{ f.arguments | tojson }}<|done|>")),
+    "punctuation": invented(
+        "(~ponder; $)...(#pondered%)",
+        each_call("@@run({{ loop.index }}; {{ c.id }}) {{ f.name }} \\ {{ f.arguments | tojson }};\n"),
+    ),
+    "tags": invented(
+        "⟦hm⟧...⟦/hm⟧", each_call("⟦act {{ f.name }}⟧" + each_argument("⟦in {{ k }}⟧RAW⟦/in⟧") + "⟦/act⟧")
+    ),
+    "json values": invented(
+        "<plan>\n...\n</plan>\n",
+        "<acts>"
+        + each_call("<act to='{{ f.name }}'>" + each_argument("<a n={{ k }}>{{ v | tojson }}</a>", "; ") + "</act>")
+        + "</acts>",
+    ),
+    "lines": invented(
+        "### Thought\n...\n### Answer\n",
+        each_call("<run {{ f.name }}>\n" + each_argument("{{ k }} := RAW<eol>\n") + "</run>"),
+    ),
+    "python": invented(
+        "[[hm]]...[[/hm]]", each_call("<py>{{ f.name }}(" + each_argument("{{ k }}={{ v | tojson }}", ", ") + ")</py>")
+    ),
+}
+
+
+@pytest.mark.parametrize("name", INVENTED)
+@pytest.mark.sanitized
+def test_markup_that_nobody_has_published(name, tmp_path):
+    info = check_turns(Model(tmp_path, name, INVENTED[name]), every_cut=name == "python")
+    assert info["reasoning"] and info["parallel_tool_calls"]
+
+
+def check_walks(model):
+    numbers = {"force": {"type": "boolean"}, "count": {"type": "integer"}, "unit": {"enum": ["7", "it's", 8]}}
+    numbers["list"] = {"type": "array", "items": {"enum": ["a", None]}, "maxItems": 2}
+    tools = [TOOLS[2], function("ping_all", numbers, ["force"], additionalProperties=False)]
+    schemas = {tool["function"]["name"]: tool["function"]["parameters"] for tool in tools}
+    favoured = model.ids("".join(sorted(set(re.findall(MARKUP, model.source)))) + "</s>" * 5)
+    options = {"tool_choice": REQUIRED, "walks": 12, "seed": 1, "favoured": favoured, "reasoning_budget": 0}
+    results = model.reads([], tools=tools, **options)["results"]
+    for result in results:
+        _, content, calls = parsed(result)
+        assert calls and content == "", model.tokenizer.decode(result["tokens"], skip_special_tokens=False)
+        for name, arguments in calls:
+            jsonschema.validate(arguments, schemas[name])
+    return len(results)
+
+
+@pytest.mark.full
+def test_whatever_a_learned_grammar_allows_is_a_valid_call(tmp_path):
+    models = [Model(tmp_path / name, name, source) for name, source in INVENTED.items()]
+    models += [published_model(path, tmp_path / path.stem) for path in PUBLISHED]
+    assert sum(check_walks(model) for model in models) > 3 * len(models)
+
+
+@pytest.mark.parametrize("name", ["json", "tags", "python"])
+def test_arguments_that_a_schema_leaves_free(name, tmp_path):
+    model = Model(tmp_path, name, INVENTED[name])
+    tools = [function("free"), function("none", required=[]), {"function": {"name": "absent"}}]
+    calls = [(tool["function"]["name"], {"a": [1], "b c": "d"}) for tool in tools]
+    results = model.reads([model.writes(calling([call])) for call in calls], tools=tools)["results"]
+    assert [result["allowed"] for result in results] == [True, False, False]
+    assert parsed(results[0])[2] == calls[:1]
+
+
+@pytest.mark.parametrize("keyword", ["oneOf", "anyOf"])
+def test_tagged_arguments_follow_one_branch_of_the_schema(keyword, tmp_path):
+    model = Model(tmp_path, "tags", INVENTED["tags"])
+    branches = [{"properties": {"pin": {"type": "string"}}, "required": ["pin"]}, {"$ref": "#/$defs/by_id"}]
+    by_id = {"allOf": [{"properties": {"id": {"type": "integer"}}}, {"required": ["id"]}]}
+    tools = [function("f", {"note": {"type": "string"}}, **{keyword: branches, "$defs": {"by_id": by_id}})]
+    good, bad = [{"pin": "1234"}, {"id": 1234, "note": "5"}], [{}, {"note": "5"}, {"id": "x"}]
+    results = model.reads([model.writes(calling([("f", values)])) for values in good + bad], tools=tools)["results"]
+    assert [result["allowed"] for result in results] == [True] * 2 + [False] * 3
+    assert [parsed(result)[2] for result in results[:2]] == [[("f", values)] for values in good]
+
+
+def test_python_literals_mean_what_they_do_in_python(tmp_path):
+    model = Model(tmp_path, "python", INVENTED["python"])
+    values = {"text": 'it\'s "x" \x01\x7f\\d, a)\n', "tags": ["a'", "\\n"], "force": False, "where": {"line": 1}}
+    listed = ", ".join(f"{key}={value!r}" for key, value in values.items())
+    result = model.reads([f"<py>get_file({listed})</py>"], every_cut=True)["results"][0]
+    assert parsed(result)[2] == [("get_file", values)]
