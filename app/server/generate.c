@@ -46,6 +46,7 @@ static cria_status take_delta(generation *g, choice_state *c, const cria_delta *
     c->n_calls += is_call;
     if (g->dialect->scores_content) CRIA_TRY(move_scores(g, c, part, is_new));
     if (g->is_stream) g->dialect->delta(g, c, delta, is_new);
+    if (g->is_stream && g->dialect->scores_deltas) json_array_clear(c->scores);
     return part->name.failed || part->text.failed ? cria_no_memory(&g->x->error) : CRIA_OK;
 }
 
@@ -73,7 +74,7 @@ static cria_status take_token(generation *g, choice_state *c, const cria_event *
 static cria_status take_event(generation *g, choice_state *c, const cria_event *event) {
     cria_error *err = &g->x->error;
     cria_buffer_append(&c->text, event->text);
-    if (!keeps_scores(g)) json_array_clear(c->scores);
+    if (!keeps_scores(g) && !g->dialect->scores_deltas) json_array_clear(c->scores);
     if (event->kind == CRIA_EVENT_FINISH) {
         c->finish = event->finish;
         cria_buffer_append(&c->stop, event->stop);
@@ -142,7 +143,7 @@ static void keep_alive(generation *g) {
     if (g->dialect->keep_alive)
         g->dialect->keep_alive(g);
     else
-        send_text(g->x, ":\n\n");
+        send_text(g->x, ":\n"); /* A blank line would end an event without data, which some clients fail to parse. */
 }
 
 void generation_stream(generation *g) {
@@ -252,7 +253,11 @@ cria_status generation_run(generation *g) {
 
 cria_status run_chat(exchange *x, const dialect *d) {
     generation *g = generation_create(x, d);
-    if (!g) return x->error.status;
+    return g ? generation_run_chat(g) : x->error.status;
+}
+
+cria_status generation_run_chat(generation *g) {
+    exchange *x = g->x;
     CRIA_TRY(read_chat(x, &g->chat));
     cria_chat_fill_request(g->chat, &g->options);
     cria_token_array *prompt = prompt_list_add(x, &g->prompts);
@@ -294,6 +299,7 @@ void generation_destroy(generation *g) {
         deinit_choice(&g->choices[i]);
     }
     prompt_list_deinit(&g->prompts);
+    json_decref(g->notes);
     cria_chat_destroy(g->chat);
     cria_grammar_destroy(g->grammar);
     cria_arena_deinit(&g->arena);

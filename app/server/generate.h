@@ -15,3 +15,5 @@ void generation_stream(generation *g);
 
 /* Reads the whole of an OpenAI chat request, and answers it in the dialect. */
 cria_status run_chat(exchange *x, const dialect *d);
+/* The same, for a generation that has been created. */
+cria_status generation_run_chat(generation *g);

@@ -26,7 +26,7 @@ typedef struct {
 
     cria_buffer text, stop;
     cria_token_array tokens;
-    json_t *scores; /* Of its tokens, as token_score_json makes them. A stream keeps only the current event's. */
+    json_t *scores; /* Of its tokens, as token_score_json makes them. A stream keeps only those not yet sent. */
     cria_finish finish;
     size_t n_characters_sent;
     uint32_t n_lines, indent; /* The newlines so far, and the blanks after the last; UINT32_MAX once others follow. */
@@ -50,6 +50,7 @@ typedef struct {
     const char *id_prefix;
     const char *kept_keys; /* Optional: the fields of the body that it reads again as it writes. */
     bool scores_content;   /* Scores go from the choice to the part whose text their tokens became. */
+    bool scores_deltas;    /* A stream's scores stay with the choice until a delta has been sent. */
 } dialect;
 
 struct generation {
@@ -67,6 +68,7 @@ struct generation {
     cria_grammar *grammar;
     prompt_list prompts;
     bool is_truncated; /* An infill prompt was cut to fit. */
+    json_t *notes;     /* Optional: what the dialect has kept of the request for writing the reply. */
     cria_arena arena;
 
     choice_state *choices; /* options.n_choices for each prompt. */
