@@ -54,7 +54,7 @@ static void assemble(generation *g, const pieces *p, cria_token_array *out) {
     room -= cria_min(room, N_MARKERS + cria_min(g->options.max_tokens, room / 4));
     cria_token_span suffix = {p->suffix.data, cria_min(p->suffix.len, room - cria_min(p->prefix.len, room / 4 * 3))};
     cria_token_span prefix = last(p->prefix, room - suffix.len), extra = last(p->extra, room - suffix.len - prefix.len);
-    g->is_truncated = extra.len + prefix.len + suffix.len < p->extra.len + p->prefix.len + p->suffix.len;
+    g->is_truncated |= extra.len + prefix.len + suffix.len < p->extra.len + p->prefix.len + p->suffix.len;
 
     append_tokens(x, extra, out);
     if (exchange_model_info(x)->adds_bos) append_special(x, CRIA_SPECIAL_BOS, out);
@@ -65,12 +65,17 @@ static void assemble(generation *g, const pieces *p, cria_token_array *out) {
     append_special(x, CRIA_SPECIAL_FIM_MIDDLE, out);
 }
 
-cria_status read_infill_prompt(generation *g, cria_token_array *out) {
-    exchange *x = g->x;
+static cria_status check_model(exchange *x) {
     for (cria_special role = CRIA_SPECIAL_FIM_PREFIX; role <= CRIA_SPECIAL_FIM_MIDDLE; role++)
         if (special(x, role) == CRIA_NO_TOKEN)
             return exchange_refuse(x, MHD_HTTP_NOT_IMPLEMENTED,
                                    "this model has no fill-in-the-middle tokens; load one trained for code completion");
+    return CRIA_OK;
+}
+
+cria_status read_infill_prompt(generation *g, cria_token_array *out) {
+    exchange *x = g->x;
+    CRIA_TRY(check_model(x));
     pieces p = {0};
     read_extra(x, &p.extra);
     append_prompt(x, "input_prefix", field_any(x->in, "input_prefix"), 0, &p.prefix);
@@ -79,6 +84,27 @@ cria_status read_infill_prompt(generation *g, cria_token_array *out) {
     assemble(g, &p, out);
     cria_free(p.extra.data);
     cria_free(p.prefix.data);
+    cria_free(p.suffix.data);
+    return x->error.status;
+}
+
+cria_status add_suffix_to_prompts(generation *g) {
+    exchange *x = g->x;
+    CRIA_TRY(check_model(x));
+    pieces p = {0};
+    read_extra(x, &p.extra);
+    append_text(x, field_text(x->in, "suffix"), 0, &p.suffix);
+    for (size_t i = 0; i < g->prompts.len; i++) {
+        cria_token_array given = p.prefix = g->prompts.data[i];
+        if (given.len && given.data[0] == special(x, CRIA_SPECIAL_BOS)) { /* It belongs before the markers. */
+            p.prefix.data++;
+            p.prefix.len--;
+        }
+        g->prompts.data[i] = (cria_token_array){0};
+        assemble(g, &p, &g->prompts.data[i]);
+        cria_free(given.data);
+    }
+    cria_free(p.extra.data);
     cria_free(p.suffix.data);
     return x->error.status;
 }

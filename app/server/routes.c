@@ -10,6 +10,9 @@ const route ROUTES[] = {
     {"GET", "/v1/health", handle_health, true},
     {"GET", "/models", handle_models, false},
     {"GET", "/v1/models", handle_models, false},
+    {"GET", "/models/*", handle_model, false},
+    {"GET", "/v1/models/*", handle_model, false},
+    {"GET", "/tokenizer_info", handle_tokenizer_info, false},
     {"GET", "/props", handle_props, false},
     {"GET", "/slots", handle_slots, false},
     {"GET", "/metrics", handle_metrics, false},
@@ -40,13 +43,20 @@ const route ROUTES[] = {
     {"POST", "/reranking", handle_rerank, false},
     {"POST", "/v1/rerank", handle_rerank, false},
     {"POST", "/v1/reranking", handle_rerank, false},
+    {"POST", "/v2/rerank", handle_rerank, false},
     {0},
 };
+
+/* A final star stands for the rest of the path. */
+static bool leads_to(const char *path, const route *r) {
+    size_t len = strcspn(r->path, "*");
+    return r->path[len] ? strncmp(r->path, path, len) == 0 : strcmp(r->path, path) == 0;
+}
 
 static const route *route_at(const exchange *x) {
     static const route PAGE = {"GET", "/", handle_page, true};
     for (const route *r = ROUTES; r->path; r++)
-        if (strcmp(r->path, x->path) == 0) return r;
+        if (leads_to(x->path, r)) return r;
     return x->server->settings.has_page && page_file_find(x->path) ? &PAGE : NULL;
 }
 

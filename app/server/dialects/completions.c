@@ -2,6 +2,7 @@
 #include "base/utf8.h"
 #include "server/dialects/handlers.h"
 #include "server/generate.h"
+#include "server/infill.h"
 #include "server/reports.h"
 #include "server/request_fields.h"
 
@@ -42,7 +43,7 @@ static json_t *logprobs_json(choice_state *c, json_t *scores) {
 static json_t *choice_json(const generation *g, choice_state *c, cria_str text, json_t *scores, const char *reason) {
     return OBJECT(PAIR("index", c->index), PAIR("text", text),
                   PAIR("logprobs", g->options.logprobs ? logprobs_json(c, scores) : json_null()),
-                  PAIR("finish_reason", reason));
+                  PAIR("finish_reason", reason), PAIR_IF(reason && g->is_truncated, "truncated", json_true()));
 }
 
 /* ---- Echo ---- */
@@ -138,8 +139,10 @@ cria_status handle_completions(exchange *x) {
     field_count(x->in, "best_of", &best_of);
     if (best_of > g->options.n_choices)
         field_fail(x->in, "best_of", "is not supported: ask for n replies and choose among them");
-    field_refuse(x->in, "suffix", "use /infill");
+    bool has_suffix = field_text(x->in, "suffix").len > 0;
+    if (has_suffix && g->wants_echo) field_fail(x->in, "suffix", "cannot be given together with echo");
     read_grammar(g);
-    read_prompts(x, "prompt", GENERATION_MAX_CHOICES, &g->prompts);
+    CRIA_TRY(read_prompts(x, "prompt", GENERATION_MAX_CHOICES, &g->prompts));
+    if (has_suffix) CRIA_TRY(add_suffix_to_prompts(g));
     return generation_run(g);
 }

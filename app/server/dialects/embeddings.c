@@ -1,9 +1,9 @@
-/* Embeddings in OpenAI's and llama.cpp's shapes, and reranking in Jina's and TEI's. */
+/* Embeddings in OpenAI's and llama.cpp's shapes, and reranking in Jina's, Cohere's and TEI's. */
 #include "base/alloc.h"
 #include "base/norm.h"
 #include "server/dialects/handlers.h"
 #include "server/output.h"
-#include "server/prompts.h"
+#include "server/truncation.h"
 
 #include <microhttpd.h>
 #include <openssl/evp.h>
@@ -13,6 +13,7 @@ enum { MAX_INPUTS = 2048, MAX_NUMBERS = 1 << 24, MAX_QUERIES_BYTES = 8 << 20, MA
 
 typedef struct {
     exchange *x;
+    const char *key; /* The field that holds the texts. */
     prompt_list prompts;
     CRIA_ARRAY(uint32_t) second_segments; /* Only for reranking. */
     cria_pooling pooling;
@@ -72,7 +73,10 @@ static cria_status submit(job *j, size_t index, cria_request **out) {
     options.max_tokens = 0;
     options.pooling = j->pooling;
     if (j->second_segments.len) options.second_segment = j->second_segments.data[index];
-    return exchange_submit(j->x, options, out);
+    cria_status status = exchange_submit(j->x, options, out);
+    if (status == CRIA_ERR_CONTEXT_FULL || status == CRIA_ERR_INVALID)
+        cria_error_prefix(&j->x->error, "%s[%zu]", j->key, index);
+    return status;
 }
 
 static cria_status check_size(const job *j) {
@@ -86,11 +90,11 @@ static cria_status check_size(const job *j) {
 }
 
 /* Submits the prompts in groups, so that short ones share steps and other clients get a turn. */
-static cria_status run_job(job *j) {
+static cria_status run_job(job *j, const char *kept_keys) {
     exchange *x = j->x;
     CRIA_TRY(exchange_finish_reading(x));
     CRIA_TRY(check_size(j));
-    exchange_accept(x, "texts");
+    exchange_accept(x, kept_keys);
     j->vectors = json_array();
     for (size_t first = 0; first < j->prompts.len && x->error.status == CRIA_OK; first += MAX_IN_FLIGHT) {
         cria_request *requests[MAX_IN_FLIGHT];
@@ -113,7 +117,32 @@ static json_t *list_json(const job *j, const char *key, json_t *items) {
     return OBJECT(PAIR("object", "list"), PAIR("model", j->x->served->name), PAIR(key, items), PAIR("usage", usage));
 }
 
+/* Jina and Cohere also take each text as {"text": ...}. */
+static void unwrap_texts(const job *j) {
+    json_t *items = field_any(j->x->in, j->key);
+    for (size_t i = 0; i < json_array_size(items); i++) {
+        json_t *item = json_array_get(items, i), *text = json_object_get(item, "text");
+        if (json_is_string(text))
+            json_array_set(items, i, text);
+        else if (json_is_object(item))
+            field_fail(j->x->in, j->key, "has an object, number %zu, without a string under \"text\"", i);
+    }
+}
+
 /* ---- Embeddings ---- */
+
+static cria_status read_texts(job *j) {
+    exchange *x = j->x;
+    j->key = field_any(x->in, "content") ? "content" : "input";
+    truncation cut = read_truncation(x);
+    unwrap_texts(j);
+    CRIA_TRY(read_prompts(x, j->key, MAX_INPUTS, &j->prompts));
+    cria_token_span frame;
+    CRIA_TRY(cria_tokenize(x->served->model, cria_str_of(""), CRIA_ADD_SPECIAL, &frame, &x->error));
+    for (size_t i = 0; i < j->prompts.len; i++) truncate_text(cut, frame, &j->prompts.data[i]);
+    cria_free(frame.data);
+    return CRIA_OK;
+}
 
 static cria_status read_embedding_job(job *j, bool is_native) {
     exchange *x = j->x;
@@ -134,12 +163,12 @@ static cria_status read_embedding_job(job *j, bool is_native) {
     j->is_base64 = cria_str_is(format, "base64");
     if (format.len && !j->is_base64 && !cria_str_is(format, "float"))
         field_fail(x->in, "encoding_format", "must be float or base64");
-    return read_prompts(x, field_any(x->in, "content") ? "content" : "input", MAX_INPUTS, &j->prompts);
+    return read_texts(j);
 }
 
 static cria_status embed(exchange *x, bool is_native) {
     job j = {.x = x};
-    if (read_embedding_job(&j, is_native) == CRIA_OK && run_job(&j) == CRIA_OK) {
+    if (read_embedding_job(&j, is_native) == CRIA_OK && run_job(&j, "") == CRIA_OK) {
         json_t *items = json_array();
         for (size_t i = 0; i < j.prompts.len; i++) {
             json_t *embedding = json_incref(is_native ? json_array_get(j.vectors, i) : first_vector(&j, i));
@@ -172,53 +201,81 @@ static int best_first(const void *left, const void *right) {
     return a->score != b->score ? (a->score < b->score) - (a->score > b->score) : a->index - b->index;
 }
 
-static cria_status read_pairs(job *j, const char *key) {
+static cria_status add_pair(job *j, cria_str query, const json_t *document) {
+    exchange *x = j->x;
+    if (!json_is_string(document)) field_fail(x->in, j->key, "must hold strings");
+    cria_token_array *tokens = prompt_list_add(x, &j->prompts);
+    if (!tokens || !cria_array_push(&j->second_segments, 0)) return cria_no_memory(&x->error);
+    cria_token_span pair;
+    CRIA_TRY(cria_tokenize_pair(x->served->model, query, cria_json_str(document), &pair,
+                                &j->second_segments.data[j->prompts.len - 1], &x->error));
+    append_tokens(x, pair, tokens);
+    cria_free(pair.data);
+    return x->error.status;
+}
+
+static cria_status add_pairs(job *j, cria_str query, const json_t *documents, truncation cut) {
+    exchange *x = j->x;
+    cria_str empty = cria_str_of("");
+    cria_token_span frame = {0}, with_query = {0};
+    uint32_t unused;
+    if (cria_tokenize_pair(x->served->model, empty, empty, &frame, &unused, &x->error) == CRIA_OK)
+        cria_tokenize_pair(x->served->model, query, empty, &with_query, &unused, &x->error);
+    for (size_t i = 0; i < json_array_size(documents) && x->error.status == CRIA_OK; i++) {
+        if (add_pair(j, query, json_array_get(documents, i)) != CRIA_OK) break;
+        size_t n_cut = truncate_pair(cut, frame, with_query, &j->prompts.data[i]);
+        if (j->second_segments.data[i] != CRIA_UNLIMITED) j->second_segments.data[i] -= (uint32_t)n_cut;
+        /* Every pair repeats the query, so stop at the first that will be refused. */
+        if (j->prompts.data[i].len > exchange_engine_info(x)->n_ctx_per_sequence) break;
+    }
+    cria_free(frame.data);
+    cria_free(with_query.data);
+    return x->error.status;
+}
+
+static cria_status read_pairs(job *j) {
     exchange *x = j->x;
     if (exchange_model_info(x)->pooling != CRIA_POOLING_RANK)
         return exchange_refuse(x, MHD_HTTP_NOT_IMPLEMENTED, "this model has no head for ranking; load a reranker");
     CRIA_TRY(exchange_become_job(x));
-    const json_t *documents = field_array(x->in, key);
+    const json_t *documents = field_array(x->in, j->key);
     cria_str query = field_text(x->in, "query");
     if (query.len == 0) field_fail(x->in, "query", "is required");
     if (json_array_size(documents) == 0 || json_array_size(documents) > MAX_INPUTS)
-        field_fail(x->in, key, "must hold from 1 to %d strings", MAX_INPUTS);
+        field_fail(x->in, j->key, "must hold from 1 to %d strings", MAX_INPUTS);
     if (query.len * json_array_size(documents) > MAX_QUERIES_BYTES)
         field_fail(x->in, "query", "is read with each document, which adds up to more than the limit of %d MiB",
                    MAX_QUERIES_BYTES >> 20);
-    for (size_t i = 0; i < json_array_size(documents) && x->error.status == CRIA_OK; i++) {
-        const json_t *document = json_array_get(documents, i);
-        if (!json_is_string(document)) field_fail(x->in, key, "must hold strings");
-        cria_token_array *tokens = prompt_list_add(x, &j->prompts);
-        if (!tokens || !cria_array_push(&j->second_segments, 0)) return cria_no_memory(&x->error);
-        cria_token_span pair;
-        CRIA_TRY(cria_tokenize_pair(x->served->model, query, cria_json_str(document), &pair,
-                                    &j->second_segments.data[i], &x->error));
-        append_tokens(x, pair, tokens);
-        cria_free(pair.data);
-        /* Every pair repeats the query, so stop at the first that will be refused. */
-        if (tokens->len > exchange_engine_info(x)->n_ctx_per_sequence) break;
-    }
-    return x->error.status;
+    unwrap_texts(j);
+    truncation cut = read_truncation(x);
+    CRIA_TRY(x->error.status);
+    return add_pairs(j, query, documents, cut);
+}
+
+/* `text` is borrowed, and NULL if it is not to be returned. */
+static json_t *result_json(ranked r, json_t *text, bool is_tei) {
+    if (is_tei) return OBJECT(PAIR("index", r.index), PAIR("score", r.score), PAIR_IF(text, "text", json_incref(text)));
+    return OBJECT(PAIR("index", r.index), PAIR("relevance_score", r.score),
+                  PAIR_IF(text, "document", OBJECT(PAIR("text", json_incref(text)))));
 }
 
 cria_status handle_rerank(exchange *x) {
-    const json_t *texts = field_any(x->in, "texts");
+    bool is_tei = field_any(x->in, "texts") != NULL, returns_text = false;
     uint32_t top_n = MAX_INPUTS;
-    bool returns_text = false;
     field_count(x->in, "top_n", &top_n);
     field_bool(x->in, "return_text", &returns_text);
-    job j = {.x = x, .pooling = CRIA_POOLING_RANK, .norm = CRIA_UNLIMITED, .max_width = 1};
-    if (read_pairs(&j, texts ? "texts" : "documents") == CRIA_OK && run_job(&j) == CRIA_OK) {
+    field_bool(x->in, "return_documents", &returns_text);
+    const char *key = is_tei ? "texts" : "documents";
+    job j = {.x = x, .key = key, .pooling = CRIA_POOLING_RANK, .norm = CRIA_UNLIMITED, .max_width = 1};
+    if (read_pairs(&j) == CRIA_OK && run_job(&j, returns_text ? key : "") == CRIA_OK) {
         ranked order[MAX_INPUTS];
         for (size_t i = 0; i < j.prompts.len; i++)
             order[i] = (ranked){json_number_value(json_array_get(first_vector(&j, i), 0)), (int)i};
         qsort(order, j.prompts.len, sizeof *order, best_first);
-        json_t *results = json_array();
+        json_t *results = json_array(), *texts = field_any(x->in, key);
         for (const ranked *r = order; r < order + cria_min(j.prompts.len, top_n); r++)
-            add_item(&results,
-                     OBJECT(PAIR("index", r->index), PAIR(texts ? "score" : "relevance_score", r->score),
-                            PAIR_IF(texts && returns_text, "text", json_incref(json_array_get(texts, r->index)))));
-        send_json(x, texts ? results : list_json(&j, "results", results));
+            add_item(&results, result_json(*r, json_array_get(texts, r->index), is_tei));
+        send_json(x, is_tei ? results : list_json(&j, "results", results));
     }
     deinit_job(&j);
     return x->error.status;

@@ -136,13 +136,17 @@ static void send_tokens(exchange *x, cria_token_array tokens, bool wants_pieces)
     send_text(x, "]}");
 }
 
+/* vLLM's clients send `prompt`, and expect special tokens unless they say otherwise. */
 cria_status handle_tokenize(exchange *x) {
-    bool adds_special = false, parses_special = true, wants_pieces = false;
+    bool is_vllm = !field_any(x->in, "content") && field_any(x->in, "prompt");
+    const char *key = is_vllm ? "prompt" : "content";
+    bool adds_special = is_vllm, parses_special = true, wants_pieces = false;
+    field_bool(x->in, "add_special_tokens", &adds_special);
     field_bool(x->in, "add_special", &adds_special);
     field_bool(x->in, "parse_special", &parses_special);
     field_bool(x->in, "with_pieces", &wants_pieces);
     cria_token_array tokens = {0};
-    append_prompt(x, "content", field_any(x->in, "content"),
+    append_prompt(x, key, field_any(x->in, key),
                   (adds_special ? CRIA_ADD_SPECIAL : 0) | (parses_special ? CRIA_PARSE_SPECIAL : 0), &tokens);
     if (wants_pieces && tokens.len > MAX_PIECES)
         field_fail(x->in, "with_pieces", "would spell out %zu tokens; the limit is %d", tokens.len, MAX_PIECES);
@@ -157,7 +161,7 @@ cria_status handle_detokenize(exchange *x) {
     append_prompt(x, "tokens", field_array(x->in, "tokens"), 0, &tokens);
     if (exchange_finish_reading(x) == CRIA_OK)
         cria_detokenize(x->served->model, (cria_token_span){tokens.data, tokens.len}, &text, &x->error);
-    if (x->error.status == CRIA_OK) send_json(x, OBJECT(PAIR("content", text)));
+    if (x->error.status == CRIA_OK) send_json(x, OBJECT(PAIR("content", text), PAIR("prompt", text)));
     cria_free(tokens.data);
     cria_free(text.data);
     return x->error.status;

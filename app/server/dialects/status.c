@@ -20,16 +20,28 @@ cria_status handle_health(exchange *x) {
     return send_json(x, OBJECT(PAIR("status", "ok")));
 }
 
-/* `data` is for OpenAI's clients, and `models` for Ollama's. */
-cria_status handle_models(exchange *x) {
+static json_t *model_json(const exchange *x) {
     const cria_model_info *model = exchange_model_info(x);
-    const char *name = x->served->name;
     json_t *meta =
         OBJECT(PAIR("n_vocab", model->n_vocab), PAIR("n_ctx", exchange_engine_info(x)->n_ctx_per_sequence),
                PAIR("n_ctx_train", model->n_ctx_train), PAIR("n_embd", model->d_model),
                PAIR("n_params", model->n_parameters), PAIR("size", model->size_bytes), PAIR("ftype", model->quant));
-    json_t *openai = OBJECT(PAIR("id", name), PAIR("object", "model"), PAIR("created", x->server->start_time),
+    return OBJECT(PAIR("id", x->served->name), PAIR("object", "model"), PAIR("created", x->server->start_time),
                             PAIR("owned_by", "cria"), PAIR("meta", meta));
+}
+
+cria_status handle_model(exchange *x) {
+    const char *id = strstr(x->path, "/models/") + strlen("/models/");
+    if (strcmp(id, x->served->name) == 0) return send_json(x, model_json(x));
+    return exchange_refuse(x, MHD_HTTP_NOT_FOUND, "there is no model \"%.100s\"; this server has \"%.200s\"", id,
+                           x->served->name);
+}
+
+/* `data` is for OpenAI's clients, and `models` for Ollama's. */
+cria_status handle_models(exchange *x) {
+    const cria_model_info *model = exchange_model_info(x);
+    const char *name = x->served->name;
+    json_t *openai = model_json(x);
     json_t *ollama = OBJECT(PAIR("name", name), PAIR("model", name),
                             PAIR("capabilities", array_of(json_string(model->generates ? "completion" : "embedding"))));
     return send_json(x,
@@ -38,6 +50,20 @@ cria_status handle_models(exchange *x) {
 
 static cria_str spelling_of(const cria_model *model, cria_special role) {
     return cria_token_bytes(model, cria_token_special(model, role));
+}
+
+static json_t *spelling_or_null(const cria_model *model, cria_special role) {
+    return cria_token_special(model, role) == CRIA_NO_TOKEN ? json_null() : text_json(spelling_of(model, role));
+}
+
+/* vLLM's route, from which evaluation harnesses learn that they need no tokenizer of their own. */
+cria_status handle_tokenizer_info(exchange *x) {
+    const cria_model *model = x->served->model;
+    return send_json(x, OBJECT(PAIR("bos_token", spelling_or_null(model, CRIA_SPECIAL_BOS)),
+                               PAIR("eos_token", spelling_or_null(model, CRIA_SPECIAL_EOS)),
+                               PAIR("add_bos_token", json_boolean(exchange_model_info(x)->adds_bos)),
+                               PAIR("model_max_length", exchange_engine_info(x)->n_ctx_per_sequence),
+                               PAIR("chat_template", cria_model_describe_template(model)->source)));
 }
 
 static json_t *with_template(json_t *props, const cria_model *model) {

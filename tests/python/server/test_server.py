@@ -173,7 +173,7 @@ def test_infill_orders_its_pieces_and_keeps_what_is_near_the_cursor(tmp_path):
         ("/completion", ENDLESS | {"grammar": 'root ::= "a"'}, "banned"),
         ("/completion", ENDLESS | {"json_schema": {"type": "array", "uniqueItems": True}}, "uniqueItems"),
         ("/completion", ENDLESS | {"lora": [{"id": 0}]}, "lora"),
-        ("/v1/completions", ENDLESS | {"suffix": "x"}, "suffix"),
+        ("/v1/completions", ENDLESS | {"suffix": "x", "echo": True}, "suffix"),
         ("/v1/completions", {"prompt": "a" * 5000, "echo": True, "logprobs": 256}, "log-probabilities"),
         ("/embedding", {"content": ["a" * 100] * 2000}, "numbers"),
         ("/v1/messages", HELLO | {"top_logprobs": 2}, "top_logprobs"),
