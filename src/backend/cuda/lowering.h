@@ -48,7 +48,9 @@ static inline void read_value(const lowering *l, cria_cuda_value *out, cria_valu
     if (!is_constant) cria_cuda_program_read(l->program, &out->data, l->program->buffers[x.id]);
 }
 
-/* lower.c: returns the buffer that has x in that form, with each part of a row padded to a multiple of `unit`. */
+/* lower_rows.c */
+void cria_cuda_lower_row_op(const lowering *l, const cria_node *node);
+/* Returns the buffer that has x in that form, with each part of a row padded to a multiple of `unit`. */
 uint32_t cria_cuda_convert(const lowering *l, cria_value x, cria_rows rows, cria_cuda_form form, size_t part_len,
                            size_t unit);
 

@@ -133,13 +133,6 @@ typedef struct {
     const cria_tensor *(*transform)(cria_importer *im, const cria_tensor *tensor); /* Optional; see derive.h. */
 } cria_weight_name;
 
-/* The names that Llama gave its weights, and the experts' as Qwen's and transformers' own files have them. */
-extern const cria_weight_name cria_decoder_names[];
-/* In a folder the rope pairs the two halves of a head, but in the GGUF files of Llama and some others, neighbours. */
-const cria_tensor *cria_pair_neighbours(cria_importer *im, const cria_tensor *tensor);
-/* Llama's queries and keys, with that transform. */
-extern const cria_weight_name cria_paired_rope_names[];
-
 /* Translates the stored tensors that the table names, but not those that an earlier table took. Several rows of one
  * table may use the same tensor. The table ends with a zeroed row. */
 void cria_import_weights(cria_importer *im, const cria_weight_name *table);
@@ -157,3 +150,12 @@ void cria_import_ignore(cria_importer *im, const char *part);
 /* The driver calls these before and after the architecture's import. The second refuses a tensor that is left over. */
 void cria_import_index_weights(cria_importer *im);
 void cria_import_check_weights(cria_importer *im);
+
+/* ---- Tables for many families (names.c) ---- */
+
+/* The names that Llama gave its weights, and the experts' as Qwen's and transformers' own files have them. */
+extern const cria_weight_name cria_decoder_names[];
+/* In a folder the rope pairs the two halves of a head, but in the GGUF files of Llama and some others, neighbours. */
+const cria_tensor *cria_pair_neighbours(cria_importer *im, const cria_tensor *tensor);
+/* Llama's queries and keys, with that transform. */
+extern const cria_weight_name cria_paired_rope_names[];
