@@ -4,7 +4,7 @@
 #include "model/architectures/step35.h"
 #include "model/delta.h"
 #include "model/experts.h"
-#include "model/import/join.h"
+#include "model/import/derive.h"
 #include "model/latent.h"
 #include "model/mtp.h"
 #include "model/rotary.h"

@@ -1,7 +1,7 @@
 #include "model/delta.h"
 
 #include "base/elementary.h"
-#include "model/import/join.h"
+#include "model/import/derive.h"
 
 static float minus_exp(float x) {
     return (float)-cria_exp(x);

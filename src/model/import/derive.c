@@ -1,5 +1,7 @@
 #include "model/import/derive.h"
 
+#include "format/fp8.h"
+
 /* A derived tensor, with room for what any derivation needs. */
 typedef struct {
     cria_tensor tensor;
@@ -120,14 +122,26 @@ const cria_tensor *cria_interleave(cria_importer *im, const cria_tensor *source,
 
 /* ---- Changing the shape ---- */
 
+/* Whether a read may run on from one row into the next. */
+static bool is_contiguous(const cria_tensor *tensor) {
+    for (cria_fp8 format = 0; format < CRIA_FP8_COUNT; format++)
+        if (cria_fp8_bytes(tensor, format)) return true;
+    return !tensor->derivation && cria_type_describe(tensor->type)->block_len == 1;
+}
+
+const cria_tensor *cria_reshape(cria_importer *im, const cria_tensor *source, size_t rank, const size_t *shape) {
+    if (shape[0] != source->shape[0] && !is_contiguous(source))
+        cria_import_fail(im, CRIA_ERR_UNSUPPORTED, "tensor %.200s cannot be quantised", source->name);
+    cria_tensor *reshaped = cria_import_alloc(im, 1, sizeof *reshaped);
+    if (!reshaped) return source;
+    *reshaped = *source;
+    reshaped->rank = rank;
+    for (size_t axis = 0; axis < CRIA_MAX_RANK; axis++) reshaped->shape[axis] = axis < rank ? shape[axis] : 1;
+    return reshaped;
+}
+
 const cria_tensor *cria_squeeze(cria_importer *im, const cria_tensor *stored) {
-    cria_tensor *matrix = cria_import_alloc(im, 1, sizeof *matrix);
-    if (!matrix) return stored;
-    *matrix = *stored;
-    matrix->shape[1] = cria_tensor_n_rows(stored);
-    matrix->shape[2] = matrix->shape[3] = 1;
-    matrix->rank = 2;
-    return matrix;
+    return cria_reshape(im, stored, 2, (size_t[]){stored->shape[0], cria_tensor_n_rows(stored)});
 }
 
 static void read_stacked(const cria_tensor *tensor, size_t row, size_t first, size_t len, void *out) {

@@ -33,6 +33,8 @@ const cria_tensor *cria_interleave(cria_importer *im, const cria_tensor *source,
 
 /* Transposes each matrix of a tensor without blocks (transpose.c). A vector stays as it is. */
 const cria_tensor *cria_transpose(cria_importer *im, const cria_tensor *stored);
+/* The same values in the same order. Only a stored tensor without blocks can get rows of another length. */
+const cria_tensor *cria_reshape(cria_importer *im, const cria_tensor *source, size_t rank, const size_t *shape);
 /* The same rows as one matrix. */
 const cria_tensor *cria_squeeze(cria_importer *im, const cria_tensor *stored);
 /* Equal matrices, one after another. The list must come from cria_import_alloc. */

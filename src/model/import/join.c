@@ -58,14 +58,3 @@ const cria_tensor *cria_join(cria_importer *im, const cria_tensor *const *parts,
     whole->tensor.shape[axis] = len;
     return cria_import_failed(im) ? NULL : &whole->tensor;
 }
-
-const cria_tensor *cria_reshape(cria_importer *im, const cria_tensor *stored, size_t rank, const size_t *shape) {
-    if (stored->derivation || cria_type_describe(stored->type)->block_len > 1)
-        cria_import_fail(im, CRIA_ERR_UNSUPPORTED, "tensor %.200s cannot be quantised", stored->name);
-    cria_tensor *reshaped = cria_import_alloc(im, 1, sizeof *reshaped);
-    if (!reshaped) return stored;
-    *reshaped = *stored;
-    reshaped->rank = rank;
-    for (size_t axis = 0; axis < CRIA_MAX_RANK; axis++) reshaped->shape[axis] = axis < rank ? shape[axis] : 1;
-    return reshaped;
-}

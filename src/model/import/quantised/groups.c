@@ -1,6 +1,7 @@
 #include "model/import/quantised/groups.h"
 
 #include "format/fp8.h"
+#include "model/import/derive.h"
 
 bool cria_part_fits(cria_importer *im, const cria_tensor *part, bool condition) {
     if (!condition)
@@ -11,25 +12,15 @@ bool cria_part_fits(cria_importer *im, const cria_tensor *part, bool condition) 
     return !cria_import_failed(im);
 }
 
-const cria_tensor *cria_reshape_stored(cria_importer *im, const cria_tensor *stored, size_t len, size_t n_rows,
-                                       size_t n_slices) {
-    cria_tensor *tensor = cria_import_alloc(im, 1, sizeof *tensor);
-    if (!tensor) return stored;
-    *tensor = *stored;
-    tensor->rank = 3;
-    memcpy(tensor->shape, (size_t[CRIA_MAX_RANK]){len, n_rows, n_slices, 1}, sizeof tensor->shape);
-    return tensor;
-}
-
 /* Axes that have one group may be left out, and ModelOpt adds one within each block. */
 static const cria_tensor *as_grid(cria_importer *im, const cria_tensor *numbers, const cria_tensor *codes) {
     const size_t *shape = numbers->shape;
     size_t count = shape[0] * cria_tensor_n_rows(numbers), n_slices = codes->shape[2];
     if (numbers->rank == codes->rank || count == 1) return numbers;
     if (numbers->rank == 4 && shape[0] == 1 && shape[2] == 1)
-        return cria_reshape_stored(im, numbers, shape[1], shape[3], 1);
+        return cria_reshape(im, numbers, 3, (size_t[]){shape[1], shape[3], 1});
     cria_part_fits(im, numbers, count == n_slices || count == cria_tensor_n_rows(codes));
-    return cria_reshape_stored(im, numbers, 1, count / n_slices, n_slices);
+    return cria_reshape(im, numbers, 3, (size_t[]){1, count / n_slices, n_slices});
 }
 
 /* Only a size that config.json gives may leave the last group short. 0 if none fits. */

@@ -6,9 +6,6 @@
 
 /* Refuses the part unless `condition` holds. False also after an earlier failure. */
 bool cria_part_fits(cria_importer *im, const cria_tensor *part, bool condition);
-/* The same numbers in another shape, of rank 3, for a tensor that is stored, as FP8 or otherwise. */
-const cria_tensor *cria_reshape_stored(cria_importer *im, const cria_tensor *stored, size_t len, size_t n_rows,
-                                       size_t n_slices);
 
 /* Checks the scales and zeros against the codes, makes grids of them, and sets the size of a group. `order`, which is
  * optional, has the group of each column. */

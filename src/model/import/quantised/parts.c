@@ -277,7 +277,7 @@ const cria_tensor *cria_join_mxfp4(cria_importer *im, const cria_tensor *blocks,
     const size_t *shape = blocks->shape;
     if (!scales || !cria_part_fits(im, blocks, blocks->type == CRIA_TYPE_I8 && blocks->rank == 4)) return blocks;
     cria_scaled m = {.scales = as_scales(im, scales), .factor = 1};
-    unpack_fp4(im, cria_reshape_stored(im, blocks, shape[0] * shape[1], shape[2], shape[3]), &m);
+    unpack_fp4(im, cria_reshape(im, blocks, 3, (size_t[]){shape[0] * shape[1], shape[2], shape[3]}), &m);
     cria_find_groups(im, &(cria_scheme){.method = CRIA_SCALED_FLOATS}, NULL, &m);
     const cria_tensor *values = cria_scaled_values(im, blocks->name, m);
     return values ? values : blocks;
