@@ -2,8 +2,6 @@
 
 #include "model/blocks.h"
 
-#include <stdio.h>
-
 void cria_declare_after_pooling(cria_builder *b, cria_output_kind kind, cria_value x,
                                 cria_value (*head)(cria_builder *b, cria_value pooled)) {
     cria_graph *whole = b->g;
@@ -18,12 +16,10 @@ void cria_declare_after_pooling(cria_builder *b, cria_output_kind kind, cria_val
 
 static cria_value dense_modules(cria_builder *b, cria_value x) {
     for (int place = CRIA_FIRST_DENSE_MODULE; place < CRIA_FIRST_DENSE_MODULE + CRIA_MAX_DENSE_MODULES; place++) {
-        char name[32], key[32];
-        snprintf(name, sizeof name, "dense_%d", place);
-        snprintf(key, sizeof key, "dense_%d_tanh", place);
-        if (!cria_has_weight(b, name, ".weight")) break;
-        x = cria_dense(b, x, name);
-        if (cria_flag_or(b, key, false)) x = cria_activate(b->g, x, CRIA_TANH);
+        cria_name name = cria_name_of("dense_%d", place);
+        if (!cria_has_weight(b, name.text, ".weight")) break;
+        x = cria_dense(b, x, name.text);
+        if (cria_flag_or(b, cria_name_of("%s_tanh", name.text).text, false)) x = cria_activate(b->g, x, CRIA_TANH);
     }
     return x;
 }

@@ -96,14 +96,9 @@ static cria_value attention(cria_builder *b, const cria_value *in, cria_heads he
 
 /* ---- The layers ---- */
 
-static cria_value capped(cria_builder *b, cria_value x, const char *key) {
-    float cap = cria_real(b, key);
-    return cria_scale(b, cria_activate(b->g, cria_scale(b, x, 1 / cap), CRIA_TANH), cap);
-}
-
 static cria_value capped_swiglu(cria_builder *b, cria_value gate, cria_value up) {
-    gate = cria_gated(b, gate, capped(b, gate, "activation.situ_beta"), CRIA_SIGMOID);
-    return cria_mul(b->g, gate, capped(b, up, "activation.situ_linear_beta"));
+    gate = cria_gated(b, gate, cria_soft_cap(b, gate, cria_real(b, "activation.situ_beta")), CRIA_SIGMOID);
+    return cria_mul(b->g, gate, cria_soft_cap(b, up, cria_real(b, "activation.situ_linear_beta")));
 }
 
 typedef struct {

@@ -23,11 +23,7 @@ static void build(cria_builder *b) {
 /* ---- From Hugging Face ---- */
 
 static const cria_weight_name NAMES[] = {
-    {"blk.#.ffn_gate_inp", "layers.#.block_sparse_moe.gate", NULL},
     {"blk.#.exp_probs_b.bias", "layers.#.block_sparse_moe.gate.e_score_correction_bias", NULL},
-    {"blk.#.ffn_gate_exps", "layers.#.block_sparse_moe.experts.*.w1", NULL},
-    {"blk.#.ffn_up_exps", "layers.#.block_sparse_moe.experts.*.w3", NULL},
-    {"blk.#.ffn_down_exps", "layers.#.block_sparse_moe.experts.*.w2", NULL},
     {"blk.#.ffn_gate_shexp", "layers.#.block_sparse_moe.shared_experts.gate_proj", NULL},
     {"blk.#.ffn_up_shexp", "layers.#.block_sparse_moe.shared_experts.up_proj", NULL},
     {"blk.#.ffn_down_shexp", "layers.#.block_sparse_moe.shared_experts.down_proj", NULL},

@@ -6,17 +6,8 @@
 
 /* ---- Equations ---- */
 
-/* A period begins with its global layer here. */
-static cria_heads read_heads(cria_builder *b) {
-    static const char pattern[] = "attention.sliding_window_pattern";
-    cria_heads heads = cria_read_heads(b);
-    if (cria_is_per_layer(b, pattern)) return heads;
-    heads.window = b->layer % cria_count(b, pattern) ? cria_count_or(b, "attention.sliding_window", 0) : 0;
-    return heads;
-}
-
 static cria_value attention(cria_builder *b, cria_value x) {
-    cria_heads heads = read_heads(b);
+    cria_heads heads = cria_read_heads(b);
     cria_rotary rotary = cria_read_local_or_global_rotary(b, heads);
     cria_qkv p = cria_project_qkv(b, x, heads);
     cria_value gate = cria_dense(b, x, "attn_gate"); /* One for each head, or for each number. */
@@ -92,6 +83,7 @@ static const cria_default DEFAULTS[] = {
     {"shared_expert_intermediate_size", 512},
     {"attention.sliding_window", 0},
     {"attention.sliding_window_pattern", 4},
+    {"attention.global_layer_first", true},
     {"expert_gating_func", CRIA_SIGMOID_GATING},
     {"expert_weights_scale", 1},
     {"router_logit_softcapping", 0},

@@ -35,13 +35,6 @@ static cria_value attention(cria_builder *b, cria_value x) {
     return cria_dense(b, cria_attend(b, p, heads), "attn_output");
 }
 
-/* x times each chosen expert's weight, side by side. */
-static cria_value weighted_copies(cria_builder *b, cria_value x, cria_value weights) {
-    cria_value copies = x;
-    for (size_t j = 1; j < cria_width(b->g, weights); j++) copies = cria_concat(b->g, copies, x);
-    return cria_mul_groups(b->g, copies, weights);
-}
-
 static cria_value feed_forward(cria_builder *b, cria_value x) {
     if (!cria_has_weight(b, "ffn_gate_inp", ".weight")) return cria_gated_mlp(b, x, CRIA_SILU);
     /* Chosen by their logits, since a sigmoid can round several large ones to 1. */
@@ -49,7 +42,8 @@ static cria_value feed_forward(cria_builder *b, cria_value x) {
     cria_routing routing = {.experts = cria_top_k(b->g, logits, cria_count(b, "expert_used_count"))};
     cria_value weights = cria_activate(b->g, cria_pick(b->g, logits, routing.experts), CRIA_SIGMOID);
     routing.weights = cria_affine(b->g, weights, 0, 1);
-    cria_value routed = cria_mix_experts(b, weighted_copies(b, x, weights), routing, cria_silu_gate);
+    cria_value weighted_copies = cria_weighted_sums(b->g, x, weights, 1);
+    cria_value routed = cria_mix_experts(b, weighted_copies, routing, cria_silu_gate);
     return cria_add(b->g, routed, cria_shared_expert(b, x, cria_silu_gate));
 }
 

@@ -2,8 +2,6 @@
 #include "model/import/importer.h"
 #include "model/pooled.h"
 
-#include <stdio.h>
-
 static void import_pooling(cria_importer *im, const char *subfolder) {
     static const struct {
         const char *name, *flag;
@@ -34,14 +32,8 @@ static void import_pooling(cria_importer *im, const char *subfolder) {
 
 /* ---- Dense ---- */
 
-typedef struct {
-    char text[32];
-} dense_name;
-
-static dense_name name_in(int place, const char *suffix) {
-    dense_name name;
-    snprintf(name.text, sizeof name.text, "dense_%d%s", place, suffix);
-    return name;
+static cria_name name_in(int place, const char *suffix) {
+    return cria_name_of("dense_%d%s", place, suffix);
 }
 
 static void import_dense_settings(cria_importer *im, const char *subfolder, int place) {

@@ -2,20 +2,8 @@
  * counts blocks that a fine-tune has dropped. */
 #include "model/mtp.h"
 
-#include <stdio.h>
-
-typedef struct {
-    char text[96];
-} stored_name;
-
-static stored_name in_block(const char *list, size_t block, const char *part) {
-    stored_name name;
-    snprintf(name.text, sizeof name.text, "%s.%zu.%s", list, block, part);
-    return name;
-}
-
 void cria_import_mtp_alias(cria_importer *im, const char *from, const char *to) {
-    cria_import_alias(im, from, in_block("layers", im->n_blocks, to).text);
+    cria_import_alias(im, from, cria_name_of("layers.%zu.%s", im->n_blocks, to).text);
 }
 
 /* DeepSeek numbers the blocks on from the layers. MiMo and Qwen list them under `mtp`, and Qwen keeps the parts that
@@ -28,10 +16,10 @@ static size_t gather_blocks(cria_importer *im) {
     size_t n = 0;
     for (; n < CRIA_MAX_LAYERS; n++) {
         size_t block = im->n_blocks + n;
-        if (!cria_stored_weight(im, in_block("layers", block, "enorm.weight").text) &&
-            !cria_stored_weight(im, in_block("mtp.layers", n, "enorm.weight").text))
+        if (!cria_stored_weight(im, cria_name_of("layers.%zu.enorm.weight", block).text) &&
+            !cria_stored_weight(im, cria_name_of("mtp.layers.%zu.enorm.weight", n).text))
             break;
-        cria_import_alias(im, in_block("mtp.layers", n, "").text, in_block("layers", block, "").text);
+        cria_import_alias(im, cria_name_of("mtp.layers.%zu.", n).text, cria_name_of("layers.%zu.", block).text);
     }
     return n;
 }

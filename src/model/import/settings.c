@@ -32,10 +32,9 @@ void cria_import_sigmoid_routing(cria_importer *im) {
 
 void cria_import_dense_layer_count(cria_importer *im) {
     size_t n_dense = 0;
-    for (char router[64]; n_dense < im->n_blocks; n_dense++) {
-        snprintf(router, sizeof router, "blk.%zu.ffn_gate_inp.weight", n_dense);
-        if (cria_checkpoint_find(im->out, router)) break;
-    }
+    while (n_dense < im->n_blocks &&
+           !cria_checkpoint_find(im->out, cria_name_of("blk.%zu.ffn_gate_inp.weight", n_dense).text))
+        n_dense++;
     cria_set_count(im, "leading_dense_block_count", n_dense);
 }
 

@@ -92,12 +92,8 @@ void cria_import_put(cria_importer *im, const char *name, const cria_tensor *ten
     if (!cria_import_failed(im)) im->error.status = cria_checkpoint_add(im->out, renamed, &im->error);
 }
 
-typedef struct {
-    char text[160]; /* Every pattern is our own, and far shorter. */
-} full_name;
-
-static full_name fill_in(const char *pattern, size_t block, size_t expert, const char *suffix) {
-    full_name name;
+static cria_name fill_in(const char *pattern, size_t block, size_t expert, const char *suffix) {
+    cria_name name;
     size_t len = 0;
     for (const char *c = pattern; *c; c++) {
         if (*c == '#' || *c == '*')
