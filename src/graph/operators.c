@@ -5,6 +5,11 @@
 
 #include <math.h>
 
+static bool is_within(cria_graph *g, size_t count, size_t limit, const char *what) {
+    if (count > limit) cria_graph_fail(g, CRIA_ERR_LIMIT, "the model has %zu %s; the limit is %zu", count, what, limit);
+    return count <= limit;
+}
+
 static cria_value map(cria_graph *g, cria_value x, cria_node node) {
     return apply(g, x, cria_width(g, x), node);
 }
@@ -197,7 +202,8 @@ cria_value cria_position_scale(cria_graph *g, cria_value x, cria_temperature tem
 cria_value cria_sinkhorn(cria_graph *g, cria_value x, size_t n_rounds, float epsilon) {
     enum { MAX_ROUNDS = 1000 };
     size_t side = (size_t)sqrt((double)cria_width(g, x));
-    if (!fits(g, side * side == cria_width(g, x) && n_rounds > 0 && n_rounds <= MAX_ROUNDS, "the mixing of streams"))
+    if (!is_within(g, n_rounds, MAX_ROUNDS, "rounds of balancing its streams") ||
+        !fits(g, side * side == cria_width(g, x) && n_rounds > 0, "the mixing of streams"))
         return NONE;
     return map(g, x, (cria_node){.op = CRIA_OP_SINKHORN, .sinkhorn = {n_rounds, side, epsilon}});
 }
@@ -207,7 +213,8 @@ cria_value cria_sinkhorn(cria_graph *g, cria_value x, size_t n_rounds, float eps
 cria_value cria_keep_best_groups(cria_graph *g, cria_value x, size_t n_groups, size_t n_kept) {
     size_t width = cria_width(g, x);
     bool agree = divides(n_groups, width) && width >= 2 * n_groups && n_kept > 0 && n_kept <= n_groups;
-    if (!fits(g, agree && n_groups <= CRIA_MAX_GROUPS, "the groups of experts") || !agree) return NONE;
+    if (!is_within(g, n_groups, CRIA_MAX_GROUPS, "groups of experts")) return NONE;
+    if (!fits(g, agree, "the groups of experts") || !agree) return NONE;
     return map(g, x, (cria_node){.op = CRIA_OP_BEST_GROUPS, .groups = {width / n_groups, n_kept}});
 }
 
@@ -327,7 +334,8 @@ cria_value cria_state_space(cria_graph *g, cria_delta_inputs inputs) {
 cria_value cria_recent_tokens(cria_graph *g, size_t n_tokens, cria_token boundary) {
     enum { EXACT_IN_A_FLOAT = 1 << 24 };
     bool are_exact = g->n_tokens <= EXACT_IN_A_FLOAT && boundary < EXACT_IN_A_FLOAT;
-    if (!fits(g, are_exact && n_tokens > 1 && n_tokens <= CRIA_MAX_NGRAM_LEN, "the n-grams")) return NONE;
+    if (!is_within(g, n_tokens, CRIA_MAX_NGRAM_LEN, "tokens in an n-gram")) return NONE;
+    if (!fits(g, are_exact && n_tokens > 1, "the n-grams")) return NONE;
     cria_node node = {.op = CRIA_OP_RECENT_TOKENS, .width = n_tokens};
     node.state.offset = cria_graph_add_state(g, n_tokens - 1);
     node.state.len = n_tokens - 1;

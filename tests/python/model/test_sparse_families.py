@@ -125,6 +125,20 @@ def test_the_routing_of_deepseek_v2_is_refused(tmp_path):
     assert_refused(cria("run", "-m", model, "-p", "a", check=False), "DeepSeek V2")
 
 
+@pytest.mark.parametrize(
+    ("name", "key", "limit"),
+    [
+        ("deepseek-v3", "expert_group_count", 256),
+        ("qwen4exp", "ple.ngram_size", 4),
+        ("glm5-next", "hyper_connection.sinkhorn_iterations", 1000),
+    ],
+)
+def test_a_setting_past_its_limit_is_told_the_limit(name, key, limit, tmp_path):
+    flags = ["--override-kv", f"*.{key}=int:{limit + 1}"]
+    done = cria("run", "-m", write_folder(name, tmp_path), "-p", "a", *flags, check=False)
+    assert_refused(done, f"the limit is {limit}")
+
+
 YARN = {"type": "yarn", "factor": 8.0, "original_max_position_embeddings": 64}
 
 
