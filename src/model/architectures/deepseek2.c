@@ -12,10 +12,11 @@ cria_latent cria_deepseek_project(cria_builder *b, cria_value x, cria_rotary *ro
     *rotary = cria_read_rotary(b, l.heads, CRIA_ROPE_ADJACENT);
     /* YaRN's magnitude is for the whole of a query and a key here, and not only for the pairs that turn. */
     double strength = 10.0 * cria_real_or(b, "rope.scaling.yarn_log_multiplier", 0);
-    if (strength > 0) {
+    if (strength > 0 && !cria_str_is(cria_word_or(b, "rope.scaling.type", "yarn"), "none")) {
         double magnitude = cria_yarn_magnitude(cria_real_or(b, "rope.scaling.factor", 1), strength);
         l.heads.options.scale *= (float)(magnitude * magnitude);
         rotary->magnitude = cria_real_or(b, "rope.scaling.yarn_attn_factor", 1);
+        rotary->magnitude *= cria_real_or(b, "rope.scaling.extra_magnitude", 1);
     }
     return l;
 }

@@ -4,7 +4,7 @@ kind that test_models.py holds to transformers."""
 import numpy as np
 import pytest
 from families import minimax_m3, step35
-from families.deepseek2 import latent
+from families.deepseek2 import MSCALE, latent
 from files import assert_refused, read_tensors
 from forward import convert, logits, relative_error
 from harness import cria
@@ -140,6 +140,15 @@ def test_a_setting_past_its_limit_is_told_the_limit(name, key, limit, tmp_path):
 
 
 YARN = {"type": "yarn", "factor": 8.0, "original_max_position_embeddings": 64}
+
+
+@pytest.mark.parametrize(
+    ("flags", "rope"),
+    [(["--rope-scaling", "none"], None), (["--yarn-attn-factor", 0.5], YARN | MSCALE | {"attention_factor": 0.5})],
+)
+def test_the_flags_for_the_rope_reach_deepseeks_own_magnitude(flags, rope, tmp_path):
+    want = logits(write_folder("deepseek-v3", tmp_path / "configured", rope_scaling=rope))
+    assert np.array_equal(logits(write_folder("deepseek-v3", tmp_path), *flags), want)
 
 
 @pytest.mark.full
