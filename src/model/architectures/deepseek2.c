@@ -3,6 +3,7 @@
 #include "model/architectures/deepseek2.h"
 
 #include "model/experts.h"
+#include "model/import/derive.h"
 #include "model/mtp.h"
 
 /* ---- Equations ---- */
@@ -63,7 +64,6 @@ static const cria_mtp MTP = {.layer = layer};
 /* ---- From Hugging Face ---- */
 
 static void import_rope(cria_importer *im) {
-    cria_config_expect(im, "rope_interleave", "true");
     cria_import_rope_as(im, (cria_rope_form){.d_head = cria_config_count(im, "qk_rope_head_dim"),
                                              .base = cria_config_real(im, "rope_theta"),
                                              .share = 1});
@@ -94,7 +94,31 @@ void cria_deepseek_import(cria_importer *im, const cria_weight_name *names) {
     cria_import_dense_layer_count(im);
 }
 
+/* A head ends with the part that turns. Without rope_interleave that pairs its halves, and in GGUF neighbours. */
+static const cria_tensor *pair_neighbours_after(cria_importer *im, const cria_tensor *tensor, const char *plain_key) {
+    if (cria_config_flag_or(im, "rope_interleave", true)) return tensor;
+    size_t d_plain = cria_config_count(im, plain_key), d_rope = cria_config_count(im, "qk_rope_head_dim");
+    cria_axis axis = cria_output_axis(tensor);
+    size_t len = tensor->shape[axis], *order = cria_import_alloc(im, len, sizeof *order);
+    for (size_t i = 0; order && i < len; i++) {
+        size_t at = i % (d_plain + d_rope), turned = at - cria_min(at, d_plain);
+        order[i] = i - turned + turned % 2 * (d_rope / 2) + turned / 2;
+    }
+    return cria_gather(im, tensor, axis, order, len);
+}
+
+static const cria_tensor *queries(cria_importer *im, const cria_tensor *tensor) {
+    return pair_neighbours_after(im, tensor, "qk_nope_head_dim");
+}
+
+static const cria_tensor *latent_and_key(cria_importer *im, const cria_tensor *tensor) {
+    return pair_neighbours_after(im, tensor, "kv_lora_rank");
+}
+
 static const cria_weight_name NAMES[] = {
+    {"blk.#.attn_q", "layers.#.self_attn.q_proj", queries},
+    {"blk.#.attn_q_b", "layers.#.self_attn.q_b_proj", queries},
+    {"blk.#.attn_kv_a_mqa", "layers.#.self_attn.kv_a_proj_with_mqa", latent_and_key},
     {"blk.#.ffn_gate_up_exps.weight", "layers.#.mlp.experts.gate_up_proj", NULL},
     {0},
 };

@@ -87,6 +87,7 @@ static bool is_indexed(cria_importer *im, size_t layer) {
 }
 
 static void import(cria_importer *im) {
+    cria_config_expect(im, "rope_interleave", "true");
     cria_config_expect(im, "indexer_rope_interleave", "true");
     cria_deepseek_import(im, NAMES);
     size_t n_layers = cria_min(cria_config_count(im, "num_hidden_layers"), im->n_blocks);

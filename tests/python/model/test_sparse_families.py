@@ -106,7 +106,7 @@ def test_other_spellings_of_a_config_give_the_same_bits(name, settings, tmp_path
 @pytest.mark.parametrize(
     ("name", "settings", "words"),
     [
-        ("deepseek-v3", {"rope_interleave": False}, "rope_interleave"),
+        ("glm5", {"rope_interleave": False}, "rope_interleave"),
         ("laguna-xs", {"moe_apply_router_weight_on_input": True}, "moe_apply_router_weight_on_input"),
         ("laguna-xs", {"num_attention_heads_per_layer": [4]}, "num_attention_heads_per_layer must list 2 layers"),
         ("minimax-m3", minimax_m3.with_indexer(score_type="mean"), "sparse_score_type"),
@@ -130,7 +130,7 @@ def test_the_routing_of_deepseek_v2_is_refused(tmp_path):
     [
         ("deepseek-v3", "expert_group_count", 256),
         ("qwen4exp", "ple.ngram_size", 4),
-        ("glm5-next", "hyper_connection.sinkhorn_iterations", 1000),
+        ("glm53-flash", "hyper_connection.sinkhorn_iterations", 1000),
     ],
 )
 def test_a_setting_past_its_limit_is_told_the_limit(name, key, limit, tmp_path):
@@ -156,6 +156,8 @@ def test_the_flags_for_the_rope_reach_deepseeks_own_magnitude(flags, rope, tmp_p
     ("name", "settings"),
     [
         ("deepseek-v3", {"q_lora_rank": None, "attention_bias": True, "norm_topk_prob": False}),
+        ("deepseek-v3", {"rope_interleave": False}),
+        ("deepseek-v3", {"rope_interleave": False, "q_lora_rank": None, "attention_bias": True}),
         ("deepseek-v3", {"rope_scaling": YARN}),
         ("deepseek-v3", {"rope_scaling": YARN | {"mscale": 1.5, "mscale_all_dim": 0.707}}),
         ("deepseek-v3", {"rope_scaling": YARN | {"mscale_all_dim": 0.707}}),
