@@ -3,6 +3,7 @@
 #include "format/gguf.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 enum { MAX_WEIGHT_BYTES = 1 << 20 }; /* A file that needs more is cut short. */
@@ -111,11 +112,8 @@ void fuzz_write_gguf(const char *path, cria_str part, cria_str letters) {
 /* ---- safetensors ---- */
 
 static size_t stored_bytes(const json_t *tensor) {
-    cria_str dtype = cria_json_str(json_object_get(tensor, "dtype"));
-    size_t size = fuzz_has(dtype, '4')   ? 8
-                  : fuzz_has(dtype, '3') ? 4
-                  : fuzz_has(dtype, '1') ? 2
-                                         : 1; /* F64, F32, F16 */
+    const char *dtype = cria_json_str(json_object_get(tensor, "dtype")).data;
+    size_t size = cria_max(strtoul(dtype + strcspn(dtype, "123456789"), NULL, 10) / 8, 1); /* BF16, F8_E4M3, BOOL */
     const json_t *shape = json_object_get(tensor, "shape");
     for (size_t i = 0; i < json_array_size(shape); i++) size *= json_integer_value(json_array_get(shape, i));
     return size;

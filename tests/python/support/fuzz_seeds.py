@@ -18,6 +18,7 @@ from unittest import mock
 import chats
 import files
 import numpy as np
+import quantised_folders
 import schema_cases
 import tiny_drafters
 import tiny_models
@@ -208,11 +209,28 @@ def gguf(folder):
     yield ["-", *(path.read_bytes() for path in sorted(folder.glob("split-*.gguf")))]
 
 
+def header_of(source):
+    data = (source / "model.safetensors").read_bytes()
+    header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
+    return {name: {"dtype": t["dtype"], "shape": t["shape"]} for name, t in header.items() if "dtype" in t}
+
+
+def quantised(folder):
+    """Each format, dense and with experts in turn. The fuzzer's weights are one byte repeated, which is no order of
+    columns and no shape, so those optional parts come only in a second seed."""
+    sizes = {"num_hidden_layers": 1, "hidden_size": 64, "intermediate_size": 64}
+    for format, name in zip(quantised_folders.FORMATS, itertools.cycle(["llama", "llama", "mixtral"]), strict=False):
+        source, _ = quantised_folders.write_twins(name, folder / "made" / format, format, **sizes)
+        config, header = json.loads((source / "config.json").read_text()), header_of(source)
+        yield ["-", config, {key: tensor for key, tensor in header.items() if not key.endswith(("g_idx", "_shape"))}]
+        if format.endswith("order"):
+            yield ["z", config, header]
+
+
 def safetensors(folder):
+    yield from quantised(folder)
     for letters, source in small_folders(folder):
-        data = (source / "model.safetensors").read_bytes()
-        header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
-        header = {name: {"dtype": t["dtype"], "shape": t["shape"]} for name, t in header.items() if "dtype" in t}
+        header = header_of(source)
         config, *others = (source / name for name in ["config.json", "modules.json", "1_Pooling/config.json"])
         pooling = [json.loads(path.read_text()) for path in others if path.exists()]
         sampling = {"temperature": 0.7, "top_k": 5} if letters == "q" else ""
@@ -366,7 +384,7 @@ def request(folder):
 # For each fuzzer: its seeds, its longest input, and the sources whose strings it may insert.
 FUZZERS = {
     "gguf": (gguf, 32768, ["src/model/*.c", "src/model/[ad]*/*.c", "src/format/gguf_read.c"]),
-    "safetensors": (safetensors, 16384, ["src/model/*/*.c", "src/format/safetensors.c"]),
+    "safetensors": (safetensors, 32768, ["src/model/**/*.c", "src/format/safetensors.c"]),
     "tokenizer": (tokenizer, 4096, ["src/text/tokenizer/*.c"]),
     "template": (template, 4096, ["src/text/template/*.c"]),
     "gbnf": (gbnf, 1024, ["src/text/grammar/gbnf.c"]),
