@@ -81,7 +81,7 @@ test-levels: test-tools
 test-cuda: test-tools
 	$(configure_sanitized)
 	cmake --build build-sanitize --target cuda_tests cuda_compiles
-	CRIA_BUILD=build-sanitize $(PYTHON) -m pytest -n auto -m cuda
+	CRIA_BUILD=build-sanitize $(PYTHON) -m pytest -n auto -m 'cuda and not full'
 
 # What check-gpu runs. Making it needs nvcc but no GPU, and build/gpu-bundle.tar.gz can go to another machine.
 gpu-bundle: test-tools
@@ -118,6 +118,7 @@ test-fuzz: fuzzers
 # Slow tests, and those that need PyTorch. Comparisons with llama.cpp run if LLAMA_CPP names a built checkout.
 check-full: test fuzzers
 	$(PYTHON) -m pip install --quiet -r tests/requirements-full.txt
+	cmake --build build --target cuda_tests
 	$(PYTHON) -m pytest -m full
 
 clean:
