@@ -9,6 +9,14 @@ cria_str dump_json(const json_t *value, cria_buffer *out) {
     return cria_buffer_view(out);
 }
 
+json_t *dumped_json(const json_t *value) {
+    cria_buffer text = {0};
+    dump_json(value, &text);
+    json_t *string = value ? buffer_json(text) : NULL;
+    cria_buffer_deinit(&text);
+    return string;
+}
+
 static cria_status output_status(exchange *x) {
     return x->out.failed ? cria_no_memory(&x->error) : CRIA_OK;
 }

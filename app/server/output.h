@@ -6,6 +6,8 @@
 
 /* Appends a borrowed value, if there is one, with all its numbers' digits. Gives the whole buffer. */
 cria_str dump_json(const json_t *value, cria_buffer *out);
+/* The same as a JSON string. NULL if the value is, or memory runs out. */
+json_t *dumped_json(const json_t *value);
 
 /* These take their value, and write numbers with the digits that a float has. The status covers all that was sent. */
 cria_status send_json(exchange *x, json_t *value);

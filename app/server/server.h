@@ -9,6 +9,7 @@
 #include <stdatomic.h>
 
 typedef struct generation generation;
+typedef struct shelf shelf;
 
 /* All of it is borrowed. */
 typedef struct {
@@ -36,6 +37,7 @@ typedef struct {
     pthread_mutex_t mutex;
     generation *generations; /* Those in progress, newest first. */
     uint64_t n_generations;
+    shelf *shelves; /* See store.h. */
 } server;
 
 // clang-format off

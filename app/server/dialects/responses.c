@@ -1,77 +1,15 @@
-/* OpenAI's Responses, without stored state. */
+/* OpenAI's Responses. */
+#include "server/dialects/responses.h"
+
 #include "server/dialects/handlers.h"
 #include "server/dialects/translation.h"
 #include "server/generate.h"
 #include "server/reports.h"
+#include "server/store.h"
 
 #include <time.h>
 
 /* ---- Requests ---- */
-
-/* Reasoning, text and calls come as separate items, and make one turn. */
-static json_t *assistant_turn(fields item, json_t *messages) {
-    json_t *last = json_array_get(messages, json_array_size(messages) - 1);
-    return cria_str_is(cria_json_str(json_object_get(last, "role")), "assistant")
-               ? last
-               : add_message(item, messages, cria_str_of("assistant"), json_array());
-}
-
-static void add_assistant_text(fields item, json_t *message, json_t *content) {
-    if (json_is_string(content))
-        add_to_list(item, message, "content", OBJECT(PAIR("type", "text"), PAIR("text", json_incref(content))));
-    else if (json_array_extend(json_object_get(message, "content"), content) != 0)
-        (void)cria_no_memory(item.err);
-    json_decref(content);
-}
-
-static void translate_item(fields item, json_t *messages) {
-    static const char MESSAGE_FIELDS[] = "type id status phase role content";
-    cria_str type = field_text(item, "type"), role = field_text(item, "role");
-    if (cria_str_is(type, "function_call")) {
-        add_tool_call(item, assistant_turn(item, messages), field_text(item, "call_id"), field_text(item, "name"),
-                      text_json(field_text(item, "arguments")));
-    } else if (cria_str_is(type, "function_call_output")) {
-        json_t *result = add_message(item, messages, cria_str_of("tool"), content_of(item, "output"));
-        put_member(item, result, "tool_call_id", text_json(field_text(item, "call_id")));
-        if (!field_any(item, "output")) field_fail(item, "output", "is required");
-    } else if (cria_str_is(type, "reasoning")) {
-        const json_t *parts = field_array(item, "content");
-        for (size_t i = 0; i < json_array_size(parts); i++)
-            add_reasoning(item, assistant_turn(item, messages),
-                          cria_json_str(json_object_get(json_array_get(parts, i), "text")));
-    } else if (type.len && !cria_str_is(type, "message")) {
-        field_fail(item, "type",
-                   "\"%.*s\" is not supported: use message, reasoning, function_call or function_call_output",
-                   CRIA_STR_ARG(type));
-    } else if (cria_str_is(role, "assistant")) {
-        json_t *message = assistant_turn(item, messages);
-        add_assistant_text(item, message, content_of(item, "content"));
-        pass_on_others(item, MESSAGE_FIELDS, message);
-    } else {
-        pass_on_others(item, MESSAGE_FIELDS, add_message(item, messages, role, content_of(item, "content")));
-    }
-}
-
-static void translate_input(fields in, json_t *messages) {
-    if (field_text(in, "instructions").len)
-        add_message(in, messages, cria_str_of("system"), content_of(in, "instructions"));
-    const json_t *input = field_any(in, "input");
-    if (!input) field_fail(in, "input", "is required");
-    if (!json_is_array(input)) add_message(in, messages, cria_str_of("user"), content_of(in, "input"));
-    for (size_t i = 0; i < json_array_size(input); i++)
-        translate_item(fields_within(in, json_array_get(input, i), "input[]."), messages);
-}
-
-static void translate_tools(fields in, json_t *chat) {
-    const json_t *tools = field_array(in, "tools");
-    for (size_t i = 0; i < json_array_size(tools); i++) {
-        fields tool = fields_within(in, json_array_get(tools, i), "tools[].");
-        if (cria_str_is(field_text(tool, "type"), "function"))
-            add_to_list(in, chat, "tools", function_tool(tool, "parameters"));
-        else
-            note_ignored("a tool that is not a function, of type", field_text(tool, "type"));
-    }
-}
 
 static void translate_include(fields in, json_t *chat) {
     const json_t *names = field_array(in, "include");
@@ -84,21 +22,29 @@ static void translate_include(fields in, json_t *chat) {
     }
 }
 
-static cria_status translate(exchange *x) {
+/* The notes, which the caller releases, hold what the reply repeats, the tools' `origins`, and the input's `items` if
+ * they are to be kept. Those are text, which takes far less memory while the request waits. */
+static cria_status translate(exchange *x, json_t **notes) {
     fields in = x->in;
     json_t *messages = json_array();
     json_t *chat = OBJECT(PAIR("messages", messages), PAIR("continue_final_message", json_false()));
     if (!chat) return cria_no_memory(&x->error);
-    translate_input(in, messages);
-    translate_tools(in, chat);
+    bool is_kept = true;
+    field_bool(in, "store", &is_kept);
+    json_t *items = translate_input(x, messages), *choice = field_any(in, "tool_choice");
+    *notes = OBJECT(PAIR("origins", translate_tools(in, chat)), PAIR_IF(is_kept, "items", dumped_json(items)),
+                    PAIR("tool_choice", choice ? json_incref(choice) : json_string("auto")));
+    if (!*notes) (void)cria_no_memory(&x->error);
+    set_if_given(in, *notes, "previous_response_id", field_any(in, "previous_response_id"));
+    json_decref(items);
     fields text = fields_within(in, field_any(in, "text"), "text.");
     fields reasoning = fields_within(in, field_any(in, "reasoning"), "reasoning.");
     set_if_given(in, chat, "max_tokens", field_any(in, "max_output_tokens"));
     set_if_given(in, chat, "response_format", field_any(text, "format"));
     set_if_given(in, chat, "reasoning_effort", field_any(reasoning, "effort"));
-    const char *stateful[] = {"previous_response_id", "conversation", "background", "prompt"};
+    const char *stateful[] = {"conversation", "background", "prompt"};
     for (size_t i = 0; i < CRIA_COUNT(stateful); i++)
-        field_refuse(in, stateful[i], "the server stores nothing, so send the whole conversation as input");
+        field_refuse(in, stateful[i], "send the conversation as input, or name previous_response_id");
     if (cria_str_is(field_text(in, "truncation"), "auto"))
         field_fail(in, "truncation", "must be disabled: cria never drops input");
     fields_note_others(text, "format");
@@ -130,15 +76,36 @@ static json_t *text_part_json(const reply_part *part, bool is_whole) {
                   PAIR("logprobs", is_whole ? logprobs_json(part, 0) : json_array()));
 }
 
+/* What the client declared for the function that a part calls. NULL if it is no such call. */
+static json_t *origin_of(const generation *g, const reply_part *part) {
+    return json_object_get(json_object_get(g->notes, "origins"), cria_buffer_view(&part->name).data);
+}
+
+static bool is_custom_call(const generation *g, const reply_part *part) {
+    return cria_str_is(cria_json_str(json_object_get(origin_of(g, part), "type")), "custom");
+}
+
+static json_t *name_json(const generation *g, const reply_part *call) {
+    json_t *declared = json_object_get(origin_of(g, call), "name");
+    return declared ? json_incref(declared) : buffer_json(call->name);
+}
+
+static json_t *with_call(json_t *item, const generation *g, const reply_part *call, cria_str arguments) {
+    json_t *space = json_object_get(origin_of(g, call), "namespace");
+    item = EXTENDED(item, PAIR("call_id", call->id.text), PAIR("name", name_json(g, call)),
+                    PAIR_IF(space, "namespace", json_incref(space)));
+    if (!is_custom_call(g, call)) return EXTENDED(item, PAIR("type", "function_call"), PAIR("arguments", arguments));
+    return EXTENDED(item, PAIR("type", "custom_tool_call"), PAIR("input", custom_input_json(arguments)));
+}
+
 /* An item as it opens, or with all its text. */
-static json_t *item_json(const choice_state *c, size_t index, bool is_whole) {
+static json_t *item_json(const generation *g, size_t index, bool is_whole) {
+    const choice_state *c = g->choices;
     const reply_part *part = &c->parts.data[index];
     const char *final_status = index + 1 == c->parts.len ? status_of(c) : "completed";
     json_t *item = OBJECT(PAIR("id", part->id.text), PAIR("status", is_whole ? final_status : "in_progress"));
     cria_str text = is_whole ? cria_buffer_view(&part->text) : cria_str_of("");
-    if (part->kind == CRIA_DELTA_TOOL_CALL)
-        return EXTENDED(item, PAIR("type", "function_call"), PAIR("call_id", part->id.text), PAIR("name", part->name),
-                        PAIR("arguments", text));
+    if (part->kind == CRIA_DELTA_TOOL_CALL) return with_call(item, g, part, text);
     json_t *content = is_whole ? array_of(text_part_json(part, true)) : json_array();
     if (part->kind == CRIA_DELTA_REASONING)
         return EXTENDED(item, PAIR("type", "reasoning"), PAIR("summary", json_array()), PAIR("content", content));
@@ -147,17 +114,18 @@ static json_t *item_json(const choice_state *c, size_t index, bool is_whole) {
 
 static json_t *usage_json(const generation *g) {
     usage sum = generation_usage(g);
-    return OBJECT(PAIR("input_tokens", sum.n_prompt),
-                  PAIR("input_tokens_details", OBJECT(PAIR("cached_tokens", sum.n_cached))),
-                  PAIR("output_tokens", sum.n_generated),
-                  PAIR("output_tokens_details", OBJECT(PAIR("reasoning_tokens", sum.n_reasoning))),
-                  PAIR("total_tokens", sum.n_prompt + sum.n_generated));
+    return OBJECT(
+        PAIR("input_tokens", sum.n_prompt),
+        PAIR("input_tokens_details", OBJECT(PAIR("cached_tokens", sum.n_cached), PAIR("cache_write_tokens", 0))),
+        PAIR("output_tokens", sum.n_generated),
+        PAIR("output_tokens_details", OBJECT(PAIR("reasoning_tokens", sum.n_reasoning))),
+        PAIR("total_tokens", sum.n_prompt + sum.n_generated));
 }
 
 /* Without its output. */
 static json_t *envelope_json(const generation *g) {
     const choice_state *c = g->choices;
-    json_t *tool_choice = field_any(g->x->in, "tool_choice");
+    json_t *previous = json_object_get(g->notes, "previous_response_id");
     bool is_serial = json_is_false(field_any(g->x->in, "parallel_tool_calls"));
     return OBJECT(
         PAIR("id", g->id.text), PAIR("object", "response"), PAIR("created_at", g->created),
@@ -165,17 +133,32 @@ static json_t *envelope_json(const generation *g) {
         PAIR_IF(c->finish != CRIA_FINISH_NONE, "completed_at", time(NULL)),
         PAIR("incomplete_details", is_cut_short(c) ? OBJECT(PAIR("reason", "max_output_tokens")) : json_null()),
         PAIR("usage", c->finish != CRIA_FINISH_NONE ? usage_json(g) : json_null()), PAIR("tools", json_array()),
-        PAIR("tool_choice", tool_choice ? json_incref(tool_choice) : json_string("auto")),
+        PAIR("tool_choice", json_incref(json_object_get(g->notes, "tool_choice"))),
+        PAIR("previous_response_id", previous ? json_incref(previous) : json_null()),
         PAIR("parallel_tool_calls", json_boolean(!is_serial)));
 }
 
 static json_t *response_json(const generation *g) {
     json_t *output = json_array();
-    for (size_t i = 0; i < g->choices->parts.len; i++) add_item(&output, item_json(g->choices, i, true));
+    for (size_t i = 0; i < g->choices->parts.len; i++) add_item(&output, item_json(g, i, true));
     return EXTENDED(envelope_json(g), PAIR("output", output));
 }
 
+/* Before the reply ends, so that the next request finds it. What cannot be kept is refused when it is asked for. */
+static void keep_response(const generation *g) {
+    cria_str packed = cria_json_str(json_object_get(g->notes, "items"));
+    json_t *items;
+    if (packed.len == 0 || cria_json_parse(packed, &items, NULL) != CRIA_OK) return;
+    for (size_t i = 0; i < g->choices->parts.len; i++) {
+        json_t *item = item_json(g, i, true);
+        store_put(g->x, g->choices->parts.data[i].id.text, json_incref(item));
+        add_item(&items, item);
+    }
+    store_put(g->x, g->id.text, items);
+}
+
 static cria_status send_whole(generation *g) {
+    keep_response(g);
     return send_json(g->x, response_json(g));
 }
 
@@ -209,22 +192,33 @@ static const char *subject_of(const reply_part *part) {
 
 static void open_item(generation *g, size_t index) {
     const reply_part *part = &g->choices->parts.data[index];
-    send_about_item(g, index, "added", item_json(g->choices, index, false));
+    send_about_item(g, index, "added", item_json(g, index, false));
     if (part->kind == CRIA_DELTA_TOOL_CALL) return;
     send_about_text(g, index, "content_part", "added", OBJECT(PAIR("part", text_part_json(part, false))));
+}
+
+/* A custom tool's input is inside a JSON string until the call ends, so it comes in one delta. */
+static void close_custom_call(generation *g, size_t index, cria_str arguments) {
+    const char *subject = "custom_tool_call_input";
+    json_t *input = custom_input_json(arguments);
+    send_about_text(g, index, subject, "delta", OBJECT(PAIR("delta", json_incref(input))));
+    send_about_text(g, index, subject, "done", OBJECT(PAIR("input", input)));
 }
 
 static void close_item(generation *g, size_t index) {
     const reply_part *part = &g->choices->parts.data[index];
     cria_str text = cria_buffer_view(&part->text);
-    if (part->kind == CRIA_DELTA_TOOL_CALL) {
-        send_about_text(g, index, subject_of(part), "done", OBJECT(PAIR("name", part->name), PAIR("arguments", text)));
+    if (is_custom_call(g, part)) {
+        close_custom_call(g, index, text);
+    } else if (part->kind == CRIA_DELTA_TOOL_CALL) {
+        send_about_text(g, index, subject_of(part), "done",
+                        OBJECT(PAIR("name", name_json(g, part)), PAIR("arguments", text)));
     } else {
         send_about_text(g, index, subject_of(part), "done",
                         OBJECT(PAIR("text", text), PAIR("logprobs", logprobs_json(part, 0))));
         send_about_text(g, index, "content_part", "done", OBJECT(PAIR("part", text_part_json(part, true))));
     }
-    send_about_item(g, index, "done", item_json(g->choices, index, true));
+    send_about_item(g, index, "done", item_json(g, index, true));
 }
 
 /* Also the keep-alive, since a client whose time-out counts events would not see a comment. */
@@ -241,14 +235,15 @@ static void send_delta(generation *g, const choice_state *c, const cria_delta *d
     size_t index = c->parts.len - 1;
     if (begins_part && index > 0) close_item(g, index - 1);
     if (begins_part) open_item(g, index);
-    if (delta->kind == CRIA_DELTA_TOOL_CALL) return;
     const reply_part *part = &c->parts.data[index];
+    if (delta->kind == CRIA_DELTA_TOOL_CALL || is_custom_call(g, part)) return;
     json_t *event = OBJECT(PAIR("delta", delta->text), PAIR("logprobs", logprobs_json(part, part->n_earlier_scores)));
     send_about_text(g, index, subject_of(part), "delta", event);
 }
 
 static void send_end(generation *g) {
     const choice_state *c = g->choices;
+    keep_response(g);
     if (c->parts.len) close_item(g, c->parts.len - 1);
     send_numbered(g, "", status_of(c), OBJECT(PAIR("response", response_json(g)), PAIR("timings", timings_json(c))));
 }
@@ -266,16 +261,21 @@ static const dialect RESPONSES = {
     .keep_alive = send_in_progress,
     .error = send_error,
     .id_prefix = "resp_",
-    .kept_keys = "tool_choice parallel_tool_calls",
+    .kept_keys = "parallel_tool_calls",
     .scores_content = true,
 };
 
 cria_status handle_responses(exchange *x) {
-    CRIA_TRY(translate(x));
-    return run_chat(x, &RESPONSES);
+    json_t *notes = NULL;
+    generation *g = translate(x, &notes) == CRIA_OK ? generation_create(x, &RESPONSES) : NULL;
+    if (g) g->notes = json_incref(notes);
+    json_decref(notes);
+    return g ? generation_run_chat(g) : x->error.status;
 }
 
 cria_status handle_responses_count(exchange *x) {
-    CRIA_TRY(translate(x));
-    return handle_chat_count(x);
+    json_t *notes = NULL;
+    cria_status status = translate(x, &notes);
+    json_decref(notes);
+    return status == CRIA_OK ? handle_chat_count(x) : status;
 }

@@ -1,0 +1,9 @@
+/* lark.h: a grammar in Lark's notation as a regular expression, so that a string's `pattern` can enforce it in any
+ * model's syntax for tool calls. */
+#pragma once
+
+#include "base/buffer.h"
+
+/* Appends an expression without anchors. All that it matches is in the grammar. The reverse holds unless a rule is
+ * recursive: such a rule is unrolled as deep as a short expression allows, and *is_narrowed is set. */
+cria_status lark_to_regex(cria_str grammar, cria_buffer *out, bool *is_narrowed, cria_error *err);
