@@ -9,7 +9,7 @@
 static cria_value import_features(cria_draft_builder *d) {
     int64_t usual[CRIA_MAX_TAPS];
     size_t n_usual = d->own.n_layers;
-    double n_layers = (double)cria_draft_target_depth(d);
+    double n_layers = (double)cria_depth(&d->target);
     for (size_t i = 0; i < cria_min(n_usual, CRIA_MAX_TAPS); i++)
         usual[i] =
             1 + lrint(n_usual == 1 ? floor(n_layers / 2) : 1 + (double)i * (n_layers - 4) / (double)(n_usual - 1));

@@ -22,7 +22,7 @@ static cria_value norm_each_tap(cria_draft_builder *d, cria_value features) {
 
 static void fuse_features(cria_draft_builder *d) {
     cria_builder *b = &d->own;
-    int64_t n_layers = (int64_t)cria_draft_target_depth(d), usual[] = {2, n_layers / 2, n_layers - 3};
+    int64_t n_layers = (int64_t)cria_depth(&d->target), usual[] = {2, n_layers / 2, n_layers - 3};
     cria_value features = cria_draft_import_taps(d, usual, CRIA_COUNT(usual));
     if (cria_flag_or(b, "fc_norm", false)) features = norm_each_tap(d, features);
     if (cria_flag_or(b, "norm_before_fc", false))

@@ -20,17 +20,13 @@ void cria_draft_expect_size(cria_draft_builder *d, const char *what, size_t expe
                         expected, targets);
 }
 
-size_t cria_draft_target_depth(const cria_draft_builder *d) {
-    return d->target_graph->boundaries.len - 1;
-}
-
 static void tap_boundary(cria_draft_builder *d, int64_t boundary) {
     if (boundary >= 0 && (uint64_t)boundary < d->target_graph->boundaries.len)
         d->out->taps[d->out->n_taps++] = d->target_graph->boundaries.data[boundary];
     else
         cria_graph_fail(d->own.g, CRIA_ERR_INVALID,
                         "it taps the input of layer %" PRId64 ", and the target has %zu layers; choose its own target",
-                        boundary, cria_draft_target_depth(d));
+                        boundary, cria_depth(&d->target));
 }
 
 static cria_value import_means(cria_draft_builder *d) {
@@ -55,7 +51,7 @@ cria_value cria_draft_import_taps(cria_draft_builder *d, const int64_t *usual, s
         return cria_graph_fail(b->g, CRIA_ERR_LIMIT, "it has %zu taps; give from 1 to %d", n_taps, CRIA_MAX_TAPS);
 
     cria_draft_expect_size(d, "width", cria_count_or(b, "target_hidden_size", b->d_model), d_target);
-    size_t depth = cria_draft_target_depth(d);
+    size_t depth = cria_depth(&d->target);
     cria_draft_expect_size(d, "number of layers", cria_count_or(b, "target_block_count", depth), depth);
     for (size_t i = 0; i < n_taps; i++) {
         int64_t boundary = listed ? 0 : usual[i];
@@ -80,7 +76,7 @@ cria_value cria_draft_import_hidden(cria_draft_builder *d) {
 }
 
 cria_value cria_draft_import_residual(cria_draft_builder *d) {
-    return import_tap(d, d->target_graph->boundaries.data[cria_draft_target_depth(d)]);
+    return import_tap(d, d->target_graph->boundaries.data[cria_depth(&d->target)]);
 }
 
 /* ---- The two ends ---- */
@@ -108,9 +104,22 @@ cria_value cria_draft_embed(cria_draft_builder *d) {
     return cria_embed(d->own.g, own, CRIA_BY_TOKEN);
 }
 
+/* Repeats the scalings and the cap that end at a value of the target's graph. */
+static cria_value scale_like(cria_draft_builder *d, cria_value logits, cria_value last) {
+    const cria_node *node = cria_graph_node(d->target_graph, last);
+    if (node->op != CRIA_OP_AFFINE && node->op != CRIA_OP_ACTIVATE) return logits;
+    logits = scale_like(d, logits, node->inputs[0]);
+    return node->op == CRIA_OP_AFFINE ? cria_scale(&d->own, logits, node->affine.scale)
+                                      : cria_activate(d->own.g, logits, node->activation);
+}
+
+cria_value cria_draft_scale_as_target(cria_draft_builder *d, cria_value logits) {
+    return scale_like(d, logits, d->target_graph->outputs[CRIA_OUTPUT_LOGITS]);
+}
+
 cria_value cria_draft_logits(cria_draft_builder *d, cria_value hidden) {
-    if (cria_has_weight(&d->own, "output", ".weight")) return cria_dense(&d->own, hidden, "output");
-    return cria_logits(lender(d), hidden);
+    cria_value logits = cria_draft_logits_unscaled(d, hidden);
+    return cria_has_weight(&d->own, "output", ".weight") ? logits : cria_draft_scale_as_target(d, logits);
 }
 
 cria_value cria_draft_logits_unscaled(cria_draft_builder *d, cria_value hidden) {

@@ -31,8 +31,6 @@ void cria_draft_next_graph(cria_draft_builder *d, cria_draft_graph_role finished
 
 /* Refuses a size of the drafter's that is not the target's. `what` is such as "width". */
 void cria_draft_expect_size(cria_draft_builder *d, const char *what, size_t expected, size_t targets);
-/* How many layers the target runs, which is more than it has if some run again. */
-size_t cria_draft_target_depth(const cria_draft_builder *d);
 /* Taps the boundaries that target_layers lists or, without that key, those given. Imports their features, which must
  * be as wide as the tensor `fc` expects. A boundary with several residual streams gives their mean. */
 cria_value cria_draft_import_taps(cria_draft_builder *d, const int64_t *usual, size_t n_usual);
@@ -50,6 +48,8 @@ cria_value cria_draft_embed(cria_draft_builder *d);
 cria_value cria_draft_logits(cria_draft_builder *d, cria_value hidden);
 /* The same without what the target does to its logits. */
 cria_value cria_draft_logits_unscaled(cria_draft_builder *d, cria_value hidden);
+/* Does that, so that a guess is drawn at the temperature of the token that it is for. */
+cria_value cria_draft_scale_as_target(cria_draft_builder *d, cria_value logits);
 /* Maps logits to the target's vocabulary, and declares them. */
 void cria_draft_declare_logits(cria_draft_builder *d, cria_value logits);
 

@@ -29,7 +29,7 @@ static cria_value logits(cria_draft_builder *d, cria_value hidden) {
     cria_builder *b = &d->own;
     if (cria_has_weight(b, "nextn.shared_head_head", ".weight")) return cria_dense(b, hidden, "nextn.shared_head_head");
     b->layer = CRIA_NO_LAYER;
-    return cria_draft_logits(d, hidden);
+    return cria_draft_logits_unscaled(d, hidden);
 }
 
 void cria_build_mtp(cria_draft_builder *d) {
@@ -43,5 +43,5 @@ void cria_build_mtp(cria_draft_builder *d) {
     cria_value x = family->layer(b, (family->join ? family->join : join)(b, embed(d), state));
     cria_value hidden = (family->finish ? family->finish : finish)(b, x);
     cria_graph_export(b->g, family->reads_residual ? x : hidden, CRIA_ROWS_OUTPUT);
-    cria_draft_declare_logits(d, logits(d, hidden));
+    cria_draft_declare_logits(d, cria_draft_scale_as_target(d, logits(d, hidden)));
 }

@@ -222,16 +222,18 @@ def by_z_lab_2(case):
 
 
 def by_transformers_block(case):
+    """The embedding is not normed for it. Its logits are then scaled and capped as the target's are."""
     import torch
 
     model = tiny_reference.load(case.setup["drafter"])
     features = torch.cat([case.states[layer + 1] for layer in case.config["target_layer_ids"]], dim=-1)
     for anchor in ANCHORS:
-        inputs, context = block_inputs(case, case.embed, features, anchor, K + 1)
+        inputs, context = block_inputs(case, case.embed.weight.__getitem__, features, anchor, K + 1)
         distance = inputs["position_ids"][0, anchor:, None] - inputs["position_ids"]
         masks = {SLIDING: torch.where(distance < WINDOW, 0, -torch.inf)[None, None]}
         output = model(inputs["noise_embedding"], context, masks, inputs["position_ids"])
-        yield case.target.lm_head(output.last_hidden_state)[0, 1:]
+        logits, text = case.target.lm_head(output.last_hidden_state)[0, 1:], case.target.config.text_config
+        yield text.final_logit_softcapping * torch.tanh(logits * text.output_multiplier / text.final_logit_softcapping)
 
 
 def by_transformers(case):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gpu_cases import ARCHITECTURES, DRAFTERS, SPLITS, write_case
 from harness import BUILD, ROOT, run
+from tiny_drafters import TARGETS
 
 MAX_BYTES = 64 << 20
 PROGRAMS = [
@@ -35,7 +36,7 @@ def copy_programs(bundle):
 def write_cases(bundle):
     lines = []
     for name, settings in [*ARCHITECTURES.items(), *((name, {}) for name in DRAFTERS), *SPLITS.items()]:
-        needs_deep_llama = name in DRAFTERS and name not in ("mtp", "assistant")
+        needs_deep_llama = name in DRAFTERS and name not in TARGETS
         folder = bundle / "models" / ("deep" if needs_deep_llama else "plain")
         folder.mkdir(parents=True, exist_ok=True)
         lines.append(" ".join(write_case(name, folder, settings)).replace(f"{bundle}/", "") + "\n")

@@ -33,7 +33,7 @@ ARCHITECTURES = {
     "xlm-roberta-reranker": {},
     "distilbert-reranker": {},
 }
-DRAFTERS = ["eagle3", "dflash", "dspark", "mtp", "assistant"]
+DRAFTERS = ["eagle3", "dflash", "dflash-2", "dspark", "mtp", "mtp-qwen4exp", "assistant"]
 SPLITS = {
     "llama": {"ngl": 2},
     "qwen35": {"ngl": 3},

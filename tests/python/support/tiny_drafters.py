@@ -88,7 +88,7 @@ CONFIGS = {
         "muse_glimmer_assistant",
         2,
         architectures=["MuseGlimmerAssistantModel"],
-        target_layer_ids=[0, 2, 5],
+        target_layer_ids=[0, 1],
         block_size=4,
         mask_token_id=MASK,
         sliding_window=WINDOW,
@@ -120,9 +120,11 @@ WITH_A_HEAD = [
     "step35",
     "ling3",
     "glm53-flash",
+    "cohere2moe",
 ]
 OWN_HEADS = {"mtp": "qwen35", "mtp-moe": "qwen35moe"} | {f"mtp-{name}": name for name in WITH_A_HEAD}
-TARGETS = OWN_HEADS | {"assistant": "gemma4-e2b", "dflash-z-lab-streams": "qwen4exp"}  # The others' is a llama.
+# Any other drafter's is a llama.
+TARGETS = OWN_HEADS | {"assistant": "gemma4-e2b", "dflash-z-lab-streams": "qwen4exp", "dflash-muse": "muse-glimmer"}
 DRAFTERS = [*CONFIGS, *OWN_HEADS]
 
 
