@@ -144,8 +144,8 @@ static void lower_node(const lowering *l, const cria_node *node) {
     case CRIA_OP_LINEAR:
     case CRIA_OP_EXPERT_LINEAR: lower_products(l, node); break;
     case CRIA_OP_ATTENTION: cria_cuda_lower_attention(l, node); break;
-    case CRIA_OP_PREVIOUS_ROW:
     case CRIA_OP_SELECT_BLOCKS: cria_cuda_lower_selection(l, node); break;
+    case CRIA_OP_PREVIOUS_ROW:
     case CRIA_ANY_RECURRENCE: lower_recurrence(l, node); break;
     case CRIA_OP_SAMPLE: lower_sampling(l, node); break;
     case CRIA_OP_RMS_NORM:
