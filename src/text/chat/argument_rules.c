@@ -56,7 +56,8 @@ typedef struct {
     cria_schema_options options;
     cria_arena arena;
     const char *unenforced; /* A keyword that the rule does not honour. */
-    size_t n_visits;
+    cria_rule free_key;     /* Once it is needed. */
+    size_t n_visits, depth, n_elements;
     bool failed; /* Memory ran out. */
 } lister;
 
@@ -118,12 +119,15 @@ static cria_rule marked_string_rule(lister *l, json_t *schema, unsigned types) {
     return CRIA_SEQUENCE(l->rules, markup(l, l->syntax->string_open), string, markup(l, l->syntax->string_close));
 }
 
+static cria_rule element_rule(lister *l, cria_rule key, json_t *schema, unsigned types);
+
 static cria_rule argument_rule(lister *l, cria_rule key, json_t *schema) {
     if (!cria_rules_ok(l->rules)) return CRIA_RULE_NOTHING;
     const cria_argument_syntax *syntax = l->syntax;
     size_t n_steps = 0;
     unsigned types = cria_schema_types(schema, l->tool->parameters, &n_steps);
     cria_rules_spend(l->rules, n_steps);
+    if (syntax->style == CRIA_ARGUMENTS_NESTED) return element_rule(l, key, schema, types);
     if (syntax->style == CRIA_ARGUMENTS_PYTHON)
         return CRIA_SEQUENCE(l->rules, key, markup(l, "="), value_rule(l, schema, types));
 
@@ -206,14 +210,15 @@ static cria_rule members_rule(lister *l, shape s) {
 
 /* Any number of arguments with any keys, after `declared`. */
 static cria_rule free_members_rule(lister *l, cria_rule declared, json_t *schema) {
-    static const cria_str key = CRIA_STR("root ::= [^\\x00-\\x20\"'<>=(),[\\]] [^\\x00-\\x1F\"'<>=(),[\\]]*");
-    cria_rule member = argument_rule(l, cria_rule_gbnf(l->rules, key), schema);
+    static const cria_str key = CRIA_STR("root ::= [^\\x00-\\x20/\"'<>=(),[\\]] [^\\x00-\\x1F\"'<>=(),[\\]]*");
+    if (!l->free_key) l->free_key = cria_rule_gbnf(l->rules, key);
+    cria_rule member = argument_rule(l, l->free_key, schema);
     cria_rule more = cria_rule_repeat(l->rules, CRIA_SEQUENCE(l->rules, separator_rule(l), member), 0, CRIA_UNLIMITED);
     if (!cria_rule_can_end(l->rules, declared)) return CRIA_SEQUENCE(l->rules, declared, more);
     return cria_rule_optional(l->rules, CRIA_SEQUENCE(l->rules, member, more));
 }
 
-/* The arguments that fit the tool's schema and, unless it is NULL, one branch of its anyOf or oneOf. */
+/* The members that fit a schema and, unless it is NULL, one branch of its anyOf or oneOf. */
 static cria_rule branch_rule(lister *l, json_t *root, json_t *branch) {
     shape s = {json_object(), json_object()};
     l->failed |= !s.properties || !s.required;
@@ -223,19 +228,60 @@ static cria_rule branch_rule(lister *l, json_t *root, json_t *branch) {
     /* A free key could be a declared one and escape its schema, so only tools that declare none get them. */
     json_t *extra = json_object_get(root, "additionalProperties");
     bool is_open = !json_object_size(s.properties) && !json_is_false(extra) &&
-                   (extra || l->unenforced || takes_any_members(l->tool));
+                   (extra || l->unenforced || l->depth || takes_any_members(l->tool));
     cria_rule rule = members_rule(l, s);
     json_decref(s.properties);
     json_decref(s.required);
     return is_open ? free_members_rule(l, rule, extra ? extra : json_true()) : rule;
 }
 
-static cria_status list_rule(lister *l, cria_rule *out, cria_error *err) {
-    json_t *root = cria_schema_resolve(l->tool->parameters, l->tool->parameters);
+static cria_rule all_members_rule(lister *l, json_t *schema) {
+    json_t *root = cria_schema_resolve(schema, l->tool->parameters);
     const json_t *branches = json_object_get(root, json_object_get(root, "anyOf") ? "anyOf" : "oneOf");
-    *out = json_array_size(branches) ? CRIA_RULE_NOTHING : branch_rule(l, root, NULL);
-    for (size_t i = 0; i < json_array_size(branches) && cria_rules_ok(l->rules); i++)
-        *out = CRIA_CHOICE(l->rules, *out, branch_rule(l, root, json_array_get(branches, i)));
+    cria_rule rule = json_array_size(branches) ? CRIA_RULE_NOTHING : branch_rule(l, root, NULL);
+    for (size_t i = 0; i < json_array_size(branches) && cria_rules_ok(l->rules); i++) {
+        json_t *branch = json_array_get(branches, i);
+        if (cria_schema_types(branch, l->tool->parameters, NULL) & CRIA_TYPE_BIT(JSON_OBJECT))
+            rule = CRIA_CHOICE(l->rules, rule, branch_rule(l, root, branch));
+    }
+    return rule;
+}
+
+/* ---- Elements, whose lists and objects are elements too ---- */
+
+static cria_rule items_rule(lister *l, json_t *schema) {
+    json_t *items = cria_schema_part(schema, l->tool->parameters, NULL);
+    schema = cria_schema_resolve(schema, l->tool->parameters);
+    static const char *const unenforceable[] = {"prefixItems", "uniqueItems", "contains", "enum", "const"};
+    for (size_t i = 0; i < CRIA_COUNT(unenforceable); i++)
+        if (json_object_get(schema, unenforceable[i])) l->unenforced = unenforceable[i];
+    const json_t *most = json_object_get(schema, "maxItems");
+    size_t max = json_is_integer(most) ? cria_min((size_t)json_integer_value(most), CRIA_UNLIMITED) : CRIA_UNLIMITED;
+    size_t min = cria_min((size_t)json_integer_value(json_object_get(schema, "minItems")), max);
+    cria_rule key = cria_rule_text(l->rules, cria_str_of(l->syntax->item_key));
+    return cria_rule_repeat(l->rules, argument_rule(l, key, items ? items : json_true()), (uint32_t)min, (uint32_t)max);
+}
+
+static cria_rule element_rule(lister *l, cria_rule key, json_t *schema, unsigned types) {
+    /* A schema may be recursive, and each level is spelled out. Deeper values can only be scalars. */
+    enum { MAX_DEPTH = 6, MAX_ELEMENTS = 4096 };
+    unsigned containers = CRIA_TYPE_BIT(JSON_ARRAY) | CRIA_TYPE_BIT(JSON_OBJECT);
+    cria_rule value = types & ~containers ? value_rule(l, schema, types & ~containers) : CRIA_RULE_NOTHING;
+    if (l->depth == 0) l->n_elements = 0;
+    if (++l->depth <= MAX_DEPTH && ++l->n_elements <= MAX_ELEMENTS) {
+        if (types & CRIA_TYPE_BIT(JSON_ARRAY)) value = CRIA_CHOICE(l->rules, value, items_rule(l, schema));
+        if (types & CRIA_TYPE_BIT(JSON_OBJECT)) value = CRIA_CHOICE(l->rules, value, all_members_rule(l, schema));
+    }
+    l->depth--;
+    cria_rule tag_end = markup(l, l->syntax->value_open);
+    return CRIA_SEQUENCE(l->rules, markup(l, l->syntax->key_open), key, tag_end, value,
+                         markup(l, l->syntax->value_close), key, tag_end);
+}
+
+/* ---- A tool's arguments ---- */
+
+static cria_status list_rule(lister *l, cria_rule *out, cria_error *err) {
+    *out = all_members_rule(l, l->tool->parameters);
     if (l->syntax->style == CRIA_ARGUMENTS_PYTHON)
         *out = CRIA_SEQUENCE(l->rules, markup(l, "\\("), *out, markup(l, "\\)"));
     if (l->failed) return cria_no_memory(err);
@@ -257,7 +303,7 @@ cria_status cria_chat_arguments_rule(cria_rules *rules, const cria_argument_synt
                 .syntax = syntax,
                 .tool = tool,
                 .options = {.name = name, .relaxed = !tool->is_strict, .any_order = true}};
-    bool is_list = syntax->style == CRIA_ARGUMENTS_TAGGED || syntax->style == CRIA_ARGUMENTS_PYTHON;
+    bool is_list = syntax->style != CRIA_ARGUMENTS_JSON && syntax->style != CRIA_ARGUMENTS_BARE;
     if (is_list) l.options.document = tool->parameters;
     if (syntax->style == CRIA_ARGUMENTS_BARE) {
         l.options.string_delimiter = spelled(&l.arena, syntax->quote, &l.failed);

@@ -25,6 +25,13 @@ static void emit_string(cria_argument_reader *r, cria_str text) {
     emit_text(r, "\"");
 }
 
+static bool lists_as_string(const json_t *schema, cria_str word) {
+    const json_t *values = json_object_get(schema, "enum");
+    for (size_t i = 0; i < json_array_size(values); i++)
+        if (cria_str_equal(cria_json_str(json_array_get(values, i)), word)) return true;
+    return false;
+}
+
 /* Whether the JSON made from the word is a value of one of `types`, and so not meant as a string. */
 static bool is_typed_value(cria_argument_reader *r, cria_str word, unsigned types) {
     json_t *value = NULL;
@@ -37,7 +44,8 @@ static bool is_typed_value(cria_argument_reader *r, cria_str word, unsigned type
     bool is_padded = cria_excerpt_trim(word).len < word.len || (word.data[0] & 0x80);
     bool is_foreign =
         type <= JSON_ARRAY && !r->syntax->has_python_values && !cria_str_equal(word, cria_buffer_view(&r->json));
-    return type != JSON_STRING && !is_padded && !is_foreign && (types & CRIA_TYPE_BIT(type));
+    return type != JSON_STRING && !is_padded && !is_foreign && (types & CRIA_TYPE_BIT(type)) &&
+           !lists_as_string(r->schema, word);
 }
 
 /* Emits the word as JSON if it is a value of one of `types`, in JSON's spelling or Python's, and else as a string. */
@@ -127,8 +135,9 @@ static void step_tagged_key(cria_argument_reader *r, cria_scanner *s) {
         emit_key(r);
         begin_string(r, r->syntax->string_close);
     } else if (cria_scanner_accept(s, r->syntax->value_open)) {
-        r->types = r->syntax->has_raw_strings ? cria_tool_argument_types(r->tool, cria_buffer_view(&r->word))
-                                              : ~CRIA_TYPE_BIT(JSON_STRING);
+        cria_str key = cria_buffer_view(&r->word);
+        r->schema = cria_schema_part(r->tool->parameters, r->tool->parameters, &key);
+        r->types = r->syntax->has_raw_strings ? cria_tool_argument_types(r->tool, key) : ~CRIA_TYPE_BIT(JSON_STRING);
         emit_key(r);
         if (r->types == CRIA_TYPE_BIT(JSON_STRING)) begin_string(r, r->syntax->value_close);
     } else {
@@ -154,6 +163,86 @@ static void step_tagged(cria_argument_reader *r, cria_scanner *s) {
     case CRIA_IN_VALUE: step_tagged_value(r, s); break;
     case CRIA_IN_STRING: step_string(r, s); break;
     default: step_between_tags(r, s);
+    }
+}
+
+/* ---- Elements. `brackets` has one for each open element that holds others, and `n_keys` is the latest one's. ---- */
+
+static bool is_in_list(const cria_argument_reader *r) {
+    return r->brackets.len && r->brackets.data[r->brackets.len - 1] == '[';
+}
+
+/* The word is the name of an element that has just opened. */
+static void open_element(cria_argument_reader *r) {
+    cria_str key = cria_buffer_view(&r->word);
+    if (r->schemas.len > r->brackets.len) { /* It is its parent's first. */
+        bool is_list = (r->types & CRIA_TYPE_BIT(JSON_ARRAY)) && cria_str_is(key, r->syntax->item_key);
+        cria_buffer_append_byte(&r->brackets, is_list ? '[' : '{');
+        emit_text(r, is_list ? "[" : "{");
+        r->n_keys = 0;
+    }
+    json_t *document = r->tool->parameters, *parent = r->schemas.len ? r->schemas.data[r->schemas.len - 1] : document;
+    r->schema = cria_schema_part(parent, document, is_in_list(r) ? NULL : &key);
+    r->types = r->schemas.len ? cria_schema_types(r->schema, document, NULL) : cria_tool_argument_types(r->tool, key);
+    r->out->failed |= !cria_array_push(&r->schemas, r->schema);
+    if (!is_in_list(r))
+        emit_key(r);
+    else if (r->n_keys++)
+        emit_text(r, ", ");
+    cria_buffer_truncate(&r->word, 0);
+    r->state = CRIA_BEFORE_VALUE;
+    if (r->types == CRIA_TYPE_BIT(JSON_STRING)) begin_string(r, r->syntax->value_close);
+}
+
+/* Emits the rest of the innermost element's value. An empty element is an empty value of its type. */
+static void close_element(cria_argument_reader *r) {
+    unsigned types = r->types & CRIA_TYPE_BIT(JSON_STRING) ? 0 : r->types;
+    if (r->state == CRIA_AT_STRUCTURE) {
+        emit_text(r, is_in_list(r) ? "]" : "}");
+        cria_buffer_truncate(&r->brackets, r->brackets.len - 1);
+    } else if (r->word.len == 0 && types) {
+        emit_text(r, types & CRIA_TYPE_BIT(JSON_ARRAY) ? "[]" : types & CRIA_TYPE_BIT(JSON_OBJECT) ? "{}" : "null");
+    } else {
+        emit_value(r, r->types);
+    }
+    r->state = CRIA_IN_CLOSING_TAG;
+}
+
+static void step_in_element_tag(cria_argument_reader *r, cria_scanner *s) {
+    if (!cria_scanner_accept(s, r->syntax->value_open)) {
+        cria_buffer_append(&r->word, cria_scanner_take(s));
+    } else if (r->state == CRIA_IN_KEY) {
+        open_element(r);
+    } else {
+        cria_buffer_truncate(&r->word, 0);
+        r->schemas.len--;
+        r->n_keys = 1;
+        r->state = CRIA_AT_STRUCTURE;
+    }
+}
+
+static void step_nested(cria_argument_reader *r, cria_scanner *s) {
+    size_t len;
+    if (r->state == CRIA_IN_KEY || r->state == CRIA_IN_CLOSING_TAG) {
+        step_in_element_tag(r, s);
+    } else if (r->state == CRIA_IN_STRING) {
+        step_string(r, s);
+        if (r->state != CRIA_IN_STRING) r->state = CRIA_IN_CLOSING_TAG;
+    } else if (r->schemas.len == 0) {
+        bool stops = cria_scanner_sees(s, r->syntax->value_close, &len) || cria_scanner_sees(s, r->syntax->stop, &len);
+        if (!stops && cria_scanner_accept(s, r->syntax->key_open))
+            r->state = CRIA_IN_KEY;
+        else if (!s->is_waiting)
+            end_members(r);
+    } else if (cria_scanner_accept(s, r->syntax->value_close)) {
+        close_element(r);
+    } else if (r->state != CRIA_IN_VALUE && cria_scanner_accept(s, r->syntax->key_open)) {
+        r->state = CRIA_IN_KEY;
+    } else if (r->state == CRIA_AT_STRUCTURE) {
+        cria_scanner_take(s);
+    } else {
+        cria_buffer_append(&r->word, cria_scanner_take(s));
+        if (r->word.len) r->state = CRIA_IN_VALUE;
     }
 }
 
@@ -218,13 +307,14 @@ void cria_argument_reader_begin(cria_argument_reader *reader) {
     reader->state = CRIA_AT_STRUCTURE;
     reader->n_keys = 0;
     cria_argument_style style = reader->syntax->style;
-    if (style == CRIA_ARGUMENTS_TAGGED || style == CRIA_ARGUMENTS_PYTHON) emit_text(reader, "{");
+    if (style != CRIA_ARGUMENTS_JSON && style != CRIA_ARGUMENTS_BARE) emit_text(reader, "{");
 }
 
 void cria_argument_reader_step(cria_argument_reader *reader, cria_scanner *scanner) {
     switch (reader->syntax->style) {
     case CRIA_ARGUMENTS_JSON: step_json(reader, scanner); break;
     case CRIA_ARGUMENTS_TAGGED: step_tagged(reader, scanner); break;
+    case CRIA_ARGUMENTS_NESTED: step_nested(reader, scanner); break;
     case CRIA_ARGUMENTS_PYTHON: step_python(reader, scanner); break;
     case CRIA_ARGUMENTS_BARE: step_bare(reader, scanner); break;
     }
@@ -235,4 +325,5 @@ void cria_argument_reader_deinit(cria_argument_reader *reader) {
     cria_buffer_deinit(&reader->brackets);
     cria_buffer_deinit(&reader->word);
     cria_buffer_deinit(&reader->json);
+    cria_free(reader->schemas.data);
 }

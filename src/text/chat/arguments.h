@@ -1,6 +1,7 @@
 /* arguments.h: turns a call's arguments, in any style, into the text of a JSON object as they arrive. */
 #pragma once
 
+#include "base/array.h"
 #include "text/chat/literals.h"
 #include "text/chat/scanner.h"
 #include "text/chat/syntax.h"
@@ -12,7 +13,9 @@ typedef enum {
     CRIA_IN_KEY,
     CRIA_IN_STRING,
     CRIA_AFTER_BACKSLASH,
-    CRIA_IN_VALUE, /* Of a type that only its whole text tells. */
+    CRIA_IN_VALUE,     /* Of a type that only its whole text tells. */
+    CRIA_BEFORE_VALUE, /* Of an element, which may hold others. */
+    CRIA_IN_CLOSING_TAG,
     CRIA_AT_END,
 } cria_argument_state;
 
@@ -26,10 +29,12 @@ typedef struct {
     cria_buffer word;     /* The key or the value being read. */
     cria_buffer json;     /* Text on its way to becoming JSON. */
     cria_python_literal literal;
+    CRIA_ARRAY(json_t *) schemas; /* Of the elements still open. */
     const char *string_close;
     bool expects_key;
     size_t n_keys;
-    unsigned types; /* That the latest key's schema allows. */
+    json_t *schema; /* Of the latest key, or NULL, */
+    unsigned types; /* and the types that it allows. */
 } cria_argument_reader;
 
 /* Begins a call, after its head. The first three fields must be set, and the rest zeroed or left by an earlier call. */

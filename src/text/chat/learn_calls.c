@@ -11,6 +11,13 @@
 #define LONG_ID "call_" CRIA_TRIAL_ID "_longer"
 #define CALLING(calls) CRIA_TRIAL_TURN("\"content\": \"\", \"tool_calls\": [" calls "]")
 
+// clang-format off
+static const char WITH_RESULT[] = CRIA_TRIAL(
+    ", {\"role\": \"assistant\", \"content\": \"\", \"tool_calls\": [" CALL "]},"
+    "  {\"role\": \"tool\", \"tool_call_id\": \"" CRIA_TRIAL_ID "\", \"name\": \"" CRIA_TRIAL_TOOL "\","
+    "   \"content\": \"trial-result\"}", "true");
+// clang-format on
+
 /* A turn of calls, cut at its arguments. */
 typedef struct {
     cria_str opening, closing; /* The arguments' own text, before their first key and after their last value. */
@@ -68,14 +75,32 @@ static bool learn_tags(cria_lesson *lesson, cria_str turn, cria_argument_syntax 
                          cria_excerpt_without_end(after_number, to_next_key)};
     bool shows_json = cria_excerpt_has(turn, "[\"value-c\"]") || cria_excerpt_has(turn, "['value-c']");
     if (!string[0].len || !string[1].len || !number[0].len || !number[1].len || !shows_json ||
-        !cria_str_ends_with(after_number, to_next_key) || cria_excerpt_has(after_string, "key_a") ||
-        !cria_excerpt_has(turn, "value<d"))
+        !cria_str_ends_with(after_number, to_next_key) || !cria_excerpt_has(turn, "value<d"))
         return false;
     syntax->style = CRIA_ARGUMENTS_TAGGED;
     bool opens_keys = cria_excerpt_trim(o->opening).len > 0;
     syntax->key_open = cria_lesson_pattern(lesson, o->opening, opens_keys ? CRIA_ANY_WHITESPACE : CRIA_VERBATIM);
     syntax->separator = verbatim(lesson, cria_excerpt_without_end(to_next_key, o->opening));
     learn_value_tags(lesson, turn, string, number, syntax);
+    return true;
+}
+
+static bool learn_elements(cria_lesson *lesson, cria_str turn, cria_argument_syntax *syntax, outline *o) {
+    cria_str tag_end = cria_excerpt_between(turn, "key_a", "value-a"), rest = cria_excerpt_after(turn, "value-a");
+    cria_str closer = cria_excerpt_before(rest, "key_a"), after_last = cria_excerpt_after(turn, "value-e");
+    o->opening = cria_excerpt_without_start(cria_excerpt_between(rest, "key_a", "key_b"), tag_end);
+    o->closing = cria_str_slice(after_last, 0, cria_min(after_last.len, closer.len + strlen("key_e") + tag_end.len));
+    cria_str item_tag = cria_excerpt_without_start(cria_excerpt_between(turn, "key_c", "value-c"), tag_end);
+    cria_str item_key = cria_excerpt_without_end(cria_excerpt_without_start(item_tag, o->opening), tag_end);
+    if (!tag_end.len || !closer.len || !cria_excerpt_trim(o->opening).len || !item_key.len ||
+        item_tag.len != o->opening.len + item_key.len + tag_end.len || !cria_excerpt_has(turn, "value<d"))
+        return false;
+    *syntax = (cria_argument_syntax){.style = CRIA_ARGUMENTS_NESTED,
+                                     .key_open = verbatim(lesson, o->opening),
+                                     .value_open = verbatim(lesson, tag_end),
+                                     .value_close = verbatim(lesson, closer),
+                                     .item_key = cria_lesson_keep(lesson, cria_arena_strdup(lesson->arena, item_key)),
+                                     .has_raw_strings = true};
     return true;
 }
 
@@ -103,6 +128,8 @@ static bool learn_arguments(cria_lesson *lesson, cria_str turn, cria_argument_sy
     } else if (quote.len && binder.data[0] == ':' && quote.data[0] != ' ' && find_brackets(turn, "{", "", "}", o)) {
         syntax->style = CRIA_ARGUMENTS_BARE;
         syntax->quote = verbatim(lesson, quote);
+    } else if (cria_excerpt_has(cria_excerpt_between(turn, "value-a", "key_b"), "key_a")) {
+        return learn_elements(lesson, turn, syntax, o);
     } else {
         return learn_tags(lesson, turn, syntax, o);
     }
@@ -123,8 +150,9 @@ static cria_str written_part(const cria_lesson *lesson, cria_str start, cria_str
 
 static bool begins_with_tag(cria_str text) {
     enum { SHORTEST_TAG = 3 };
-    return text.len >= SHORTEST_TAG && (text.data[0] == '<' || (uint8_t)text.data[0] >= 0x80 ||
-                                        (text.data[0] == '[' && !strchr("{\" \n", text.data[1])));
+    if (text.len < SHORTEST_TAG) return false;
+    return strchr("<]", text.data[0]) || (uint8_t)text.data[0] >= 0x80 ||
+           (text.data[0] == '[' && !strchr("{\" \n", text.data[1]));
 }
 
 static void keep_if_new(cria_lesson *lesson, const char **pattern, cria_str text) {
@@ -157,7 +185,7 @@ static const char *trigger_of(cria_lesson *lesson, const cria_call_syntax *synta
     size_t len = 0;
     while (head[len] && !strchr(has_tag ? "$~@%" : "@%", head[len])) {
         len += head[len] == '\\' ? 2 : 1;
-        if (has_tag && strchr(">]", head[len - 1]) && head[len] != head[len - 1]) break;
+        if (has_tag && len > 1 && head[len - 1] == (head[0] == '[' ? ']' : '>') && head[len] != head[len - 1]) break;
     }
     const char *start = cria_lesson_keep(lesson, cria_arena_strdup(lesson->arena, (cria_str){head, len}));
     const char *bracket = has_tag || head[len] ? NULL : cria_argument_bracket(syntax->arguments.style);
@@ -180,9 +208,10 @@ static void learn_markup(cria_lesson *lesson, const outline *o, cria_call_syntax
         if (syntax->head[0] == '$') syntax->head = joined(lesson, joined(lesson, "(", opener, ";)"), syntax->head, "");
     }
     if (tail.len) syntax->tail = cria_lesson_pattern(lesson, tail, CRIA_ANY_WHITESPACE);
-    if (syntax->arguments.style != CRIA_ARGUMENTS_TAGGED || !syntax->tail) return;
+    if (cria_argument_bracket(syntax->arguments.style) || !syntax->tail) return;
     syntax->tail = joined(lesson, "(\n;)", syntax->tail, ""); /* DeepSeek V4 leaves a line for no arguments. */
-    if (cria_excerpt_trim(o->opening).len == 0) syntax->arguments.stop = syntax->tail;
+    if (cria_excerpt_trim(o->opening).len == 0 || syntax->arguments.style == CRIA_ARGUMENTS_NESTED)
+        syntax->arguments.stop = syntax->tail;
 }
 
 /* Mistral's templates refuse ids of any other length than their models write. */
@@ -226,7 +255,7 @@ static void cut_at_arguments(const cria_lesson *lesson, cria_str turn, outline *
 static cria_str write_example(cria_lesson *lesson, cria_str turn, const outline *o) {
     cria_str parts[] = {cria_excerpt_trim_start(o->head),
                         o->opening,
-                        CRIA_STR("key"),
+                        CRIA_STR("key_e"),
                         cria_excerpt_between(turn, "key_a", "value-a"),
                         CRIA_STR("value"),
                         o->closing,
@@ -257,7 +286,8 @@ void cria_learn_calls(cria_lesson *lesson) {
     learn_markup(lesson, &o, &syntax);
     if (cria_excerpt_has(calls, CRIA_TRIAL_ID)) learn_id_length(lesson, &syntax);
     allow_variations(o.head, &syntax);
-    if (lesson->is_unfit || (syntax.arguments.style == CRIA_ARGUMENTS_TAGGED && !syntax.tail)) return;
+    if (lesson->is_unfit || (!cria_argument_bracket(syntax.arguments.style) && !syntax.tail)) return;
+    if (!cria_trial_shows(lesson->trials, WITH_RESULT, "trial-result")) return;
     lesson->content = content;
     lesson->example = write_example(lesson, calls, &o);
     lesson->calls = cria_arena_copy(lesson->arena, &syntax, 1, sizeof syntax);

@@ -36,6 +36,20 @@ static const struct {
                       "<｜tool▁call▁begin｜>function<｜tool▁sep｜>{{ f.name + '\\n```json\\n' }}"
                       "{{ f.arguments | tojson }}{{ '\\n```' }}<｜tool▁call▁end｜>",
                       "{{ '\\n' }}", "<｜tool▁calls▁end｜>")},
+    /* Kimi K2's later templates write only a call's id, which is where the model names the tool. */
+    {"<|tool_call_argument_begin|>",
+     "{% set cria_messages = [] %}{% set cria_ids = [] %}{% for m in messages %}{% if m.tool_calls %}"
+     "{% set calls = [] %}{% for c in m.tool_calls %}"
+     "{% set id = 'functions.' ~ c.function.name ~ ':' ~ (cria_ids | length) %}"
+     "{% set _ = cria_ids.append({'given': c.id, 'id': id}) %}"
+     "{% set _ = calls.append({'id': id, 'type': 'function', 'function': c.function}) %}{% endfor %}"
+     "{% set _ = cria_messages.append({'role': m.role, 'content': m.content, 'tool_calls': calls,"
+     "                                 'reasoning_content': m.reasoning_content | default('')}) %}"
+     "{% elif m.tool_call_id %}"
+     "{% set ids = cria_ids | selectattr('given', 'eq', m.tool_call_id) | map(attribute='id') | list %}"
+     "{% set _ = cria_messages.append({'role': m.role, 'content': m.content, 'name': m.name | default(''),"
+     "                                 'tool_call_id': ids[-1] if ids else m.tool_call_id}) %}"
+     "{% else %}{% set _ = cria_messages.append(m) %}{% endif %}{% endfor %}{% set messages = cria_messages %}"},
     /* FireFunction has variables of its own. */
     {"functools[",
      "{% set functions = functions | default((tools or []) | map(attribute='function') | list | tojson(indent=2)) %}"

@@ -10,7 +10,7 @@ typedef struct {
     const char *resume;       /* Follows the closing tag. */
     /* For families that put every part of a turn in a frame, which the closing tag and `resume` end: */
     const char *answer; /* Opens the content. */
-    const char *aside;  /* Opens content that comes before a call. */
+    const char *aside;  /* Opens content that comes before a call, if `answer` does not. */
 } cria_reasoning_syntax;
 
 /* Markup that a model may write or leave out. Each may be NULL. */
@@ -23,16 +23,20 @@ typedef enum {
     CRIA_ARGUMENTS_JSON,
     CRIA_ARGUMENTS_BARE,   /* JSON with bare keys, and raw strings between two quote marks. */
     CRIA_ARGUMENTS_TAGGED, /* Each between tags. */
+    CRIA_ARGUMENTS_NESTED, /* Elements, as in XML, down to every item of a list. */
     CRIA_ARGUMENTS_PYTHON, /* (key='value', other=1) */
 } cria_argument_style;
 
 typedef struct {
     cria_argument_style style;
     const char *quote; /* Of the bare style. The rest is of the tagged style, in which an argument is:
-                        *     key_open KEY (value_open VALUE value_close | string_open RAW string_close) */
+                        *     key_open KEY (value_open VALUE value_close | string_open RAW string_close)
+                        * and of the nested one, in which it is:
+                        *     key_open KEY value_open (RAW | elements) value_close KEY value_open */
     const char *key_open, *separator;
     const char *value_open, *value_close;
     const char *string_open, *string_close; /* NULL unless the tags can say that a value is a string. */
+    const char *item_key;                   /* The name of a list's elements. Plain text. */
     const char *stop;                       /* If nothing opens a key, what follows the last argument. */
     bool has_raw_strings;                   /* A VALUE that is a string has no quotes, so the schema decides types. */
     bool has_python_values;                 /* Lists and objects are written as Python prints them. */
@@ -40,7 +44,8 @@ typedef struct {
 
 /* The pattern that arguments of this style begin with, or NULL if they may be nothing at all. */
 static inline const char *cria_argument_bracket(cria_argument_style style) {
-    return style == CRIA_ARGUMENTS_TAGGED ? NULL : style == CRIA_ARGUMENTS_PYTHON ? "\\(" : "{";
+    if (style == CRIA_ARGUMENTS_TAGGED || style == CRIA_ARGUMENTS_NESTED) return NULL;
+    return style == CRIA_ARGUMENTS_PYTHON ? "\\(" : "{";
 }
 
 enum { CRIA_MAX_CALL_TRIGGERS = 2 };

@@ -181,15 +181,16 @@ unsigned cria_schema_types(json_t *schema, json_t *document, size_t *n_steps) {
     return possible_types(schema, document, &n_visits, n_steps ? n_steps : &uncounted);
 }
 
+static const char *const COMBINERS[] = {"allOf", "anyOf", "oneOf"};
+
 /* 0 if the schema does not declare the member, itself or in any of its parts. */
 static unsigned member_types(json_t *schema, json_t *document, cria_str key, size_t *n_visits) {
     schema = cria_schema_resolve(schema, document);
     if (!json_is_object(schema) || ++*n_visits > MAX_VISITS) return 0;
     json_t *own = json_object_getn(json_object_get(schema, "properties"), key.data, key.len);
     unsigned types = own ? cria_schema_types(own, document, NULL) : 0;
-    static const char *const lists[] = {"allOf", "anyOf", "oneOf"};
-    for (size_t l = 0; l < CRIA_COUNT(lists); l++) {
-        const json_t *parts = json_object_get(schema, lists[l]);
+    for (size_t l = 0; l < CRIA_COUNT(COMBINERS); l++) {
+        const json_t *parts = json_object_get(schema, COMBINERS[l]);
         unsigned of_parts = 0;
         for (size_t i = 0; i < json_array_size(parts); i++)
             of_parts |= member_types(json_array_get(parts, i), document, key, n_visits);
@@ -204,4 +205,23 @@ unsigned cria_tool_argument_types(const cria_tool *tool, cria_str key) {
     unsigned declared = member_types(document, document, key, &n_visits);
     json_t *extra = json_object_get(cria_schema_resolve(document, document), "additionalProperties");
     return declared ? declared : cria_schema_types(extra, document, NULL);
+}
+
+static json_t *find_part(json_t *schema, json_t *document, const cria_str *key, size_t *n_visits) {
+    schema = cria_schema_resolve(schema, document);
+    if (!json_is_object(schema) || ++*n_visits > MAX_VISITS) return NULL;
+    json_t *part = key ? json_object_getn(json_object_get(schema, "properties"), key->data, key->len)
+                       : json_object_get(schema, "items");
+    for (size_t l = 0; l < CRIA_COUNT(COMBINERS); l++) {
+        const json_t *branches = json_object_get(schema, COMBINERS[l]);
+        for (size_t i = 0; i < json_array_size(branches) && !part; i++)
+            part = find_part(json_array_get(branches, i), document, key, n_visits);
+    }
+    if (!part && key) part = json_object_get(schema, "additionalProperties");
+    return json_is_object(part) ? part : NULL;
+}
+
+json_t *cria_schema_part(json_t *schema, json_t *document, const cria_str *key) {
+    size_t n_visits = 0;
+    return find_part(schema, document, key, &n_visits);
 }

@@ -36,6 +36,10 @@ json_t *cria_schema_resolve(json_t *schema, json_t *document);
 /* The types that the tool's argument of this name may have, as CRIA_TYPE_BITs. It errs on the side of more. */
 unsigned cria_tool_argument_types(const cria_tool *tool, cria_str key);
 
+/* The schema of an object's member or, if `key` is NULL, of a list's items. NULL if there is none. Of the branches of
+ * an anyOf or oneOf, the first that has one counts. */
+json_t *cria_schema_part(json_t *schema, json_t *document, const cria_str *key);
+
 /* The types that a value of the schema may have, as CRIA_TYPE_BITs. It errs on the side of more. Adds the work that
  * it took to *n_steps, unless that is NULL. */
 unsigned cria_schema_types(json_t *schema, json_t *document, size_t *n_steps);

@@ -97,19 +97,18 @@ static cria_rule answer_rule(composer *c, bool has_response, cria_rule response,
 
     /* Where a call or a format is demanded, a model that could talk first might never get to it. */
     cria_rule remark = is_required || has_response ? CRIA_RULE_EMPTY : text;
-    if (syntax->aside) {
+    if (syntax->answer) {
         cria_rule rest = CRIA_SEQUENCE(c->rules, remark, markup(c, syntax->close), markup(c, syntax->resume));
-        cria_rule aside = remark == CRIA_RULE_EMPTY ? remark : CRIA_SEQUENCE(c->rules, markup(c, syntax->aside), rest);
+        cria_rule opener = markup(c, syntax->aside ? syntax->aside : syntax->answer);
+        cria_rule aside = remark == CRIA_RULE_EMPTY ? remark : CRIA_SEQUENCE(c->rules, opener, rest);
         remark = is_open ? rest : cria_rule_optional(c->rules, aside);
     }
     const cria_content_syntax *tags = &c->chat->content;
     cria_rule open = optional(c, is_open ? NULL : tags->open), close = optional(c, tags->close);
     cria_rule content = CRIA_SEQUENCE(c->rules, markup(c, is_open ? NULL : syntax->answer), open,
                                       has_response ? response : text, close);
-    /* Talk before a call needs its frame, and the table knows which families have one for that. */
-    if (syntax->answer && !syntax->aside) remark = CRIA_RULE_EMPTY;
     if (!syntax->answer) remark = CRIA_SEQUENCE(c->rules, open, remark, close);
-    cria_rule calling = CRIA_SEQUENCE(c->rules, remark, syntax->aside ? CRIA_RULE_EMPTY : gap(c), calls);
+    cria_rule calling = CRIA_SEQUENCE(c->rules, remark, gap(c), calls);
     cria_rule ending = tags->ending ? CRIA_SEQUENCE(c->rules, markup(c, tags->ending), gap(c)) : CRIA_RULE_EMPTY;
     return CRIA_SEQUENCE(c->rules, CRIA_CHOICE(c->rules, is_required ? CRIA_RULE_NOTHING : content, calling),
                          cria_rule_optional(c->rules, ending));

@@ -29,7 +29,7 @@ from tokenizers import AddedToken, Tokenizer
 
 FOLDER = Path(os.environ["LLAMA_CPP"], "models") if "LLAMA_CPP" in os.environ else OUTSIDE_DATA
 PUBLISHED = sorted((FOLDER / "templates").glob("*.jinja"))
-WITHOUT_TOOLS = ("gemma-2", "Phi-3", "rwkv", "SmolLM", "MiniMax-M3", "deepseek-r1")
+WITHOUT_TOOLS = ("gemma-2", "Phi-3", "rwkv", "SmolLM", "deepseek-r1")
 THOUGHT = "a < b, so I call it."
 THINKS = {"reasoning_content": THOUGHT, "thinking": THOUGHT, "reasoning": THOUGHT}
 THINK = {"enable_thinking": True, "reasoning_effort": "high"}
@@ -250,6 +250,10 @@ INVENTED = {
         "### Thought\n...\n### Answer\n",
         each_call("<run {{ f.name }}>\n" + each_argument("{{ k }} := RAW<eol>\n") + "</run>"),
     ),
+    "elements": "{% macro tree(x) %}{% if x is mapping %}{% for k, v in x.items() %}<e:{{ k }}>{{ tree(v) }}</e:{{ k }}>"
+    "{% endfor %}{% elif x is string %}{{ x }}{% elif x is iterable %}{% for v in x %}<e:li>{{ tree(v) }}</e:li>"
+    "{% endfor %}{% else %}{{ x | tojson }}{% endif %}{% endmacro %}"
+    + invented("<hm>...</hm>", each_call("<use {{ f.name }}>{{ tree(f.arguments) }}</use>")),
     "python": invented(
         "[[hm]]...[[/hm]]", each_call("<py>{{ f.name }}(" + each_argument("{{ k }}={{ v | tojson }}", ", ") + ")</py>")
     ),
@@ -263,9 +267,63 @@ def test_markup_that_nobody_has_published(name, tmp_path):
     assert info["reasoning"] and info["parallel_tool_calls"]
 
 
+FRAMES = (
+    "{{ tools | tojson if tools else '' }}{% for m in messages %}{% if m.role == 'assistant' %}"
+    "{% if m.thinking %}<|model|><|mind|>{{ m.thinking }}<|over|>{% endif %}"
+    "{% if m.content %}<|model|><|text|>{{ m.content }}<|over|>{% endif %}{% if m.tool_calls %}"
+    + each_call("<|model|>{{ f.name }}<|invoke|>{{ {'name': f.name, 'args': f.arguments} | tojson }}<|over|>")
+    + "{% endif %}</s>{% else %}<|user|>{{ m.content }}<|over|>{% endif %}{% endfor %}"
+    "{% if add_generation_prompt %}<|model|>{% endif %}"
+)
+
+
+def test_a_turn_of_frames_whose_calls_begin_with_a_name(tmp_path):
+    model = Model(tmp_path, "frames", FRAMES)
+    assert check_turns(model)["parallel_tool_calls"]
+    result = model.reads([model.writes(calling([WEATHER], "get it", **THINKS))], every_cut=True)["results"][0]
+    assert parsed(result) == (THOUGHT, "get it", [WEATHER]) and result["allowed"]
+
+
+def test_a_template_that_writes_only_ids_gets_ids_that_name_the_tool(tmp_path):
+    call = "<|tool_call_begin|>{{ c.id }}<|tool_call_argument_begin|>{{ f.arguments | tojson }}<|tool_call_end|>"
+    source = invented("<hm>...</hm>", each_call(call)).replace("{{ m.content }}", "{{ m.tool_call_id }}{{ m.content }}")
+    output = "<|tool_call_begin|>functions.ping:12<|tool_call_argument_begin|>{}<|tool_call_end|>"
+    history = [ASK, calling([WEATHER, PING]), tool_result(1, "ping", " pong")]
+    answer = Model(tmp_path, "ids", source).reads([output], messages=history)
+    assert output.replace("12", "1") in answer["text"] and "functions.ping:1 pong" in answer["text"]
+    assert parsed(answer["results"][0])[2] == [PING] and answer["results"][0]["allowed"]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        invented("", each_call("<do>{{ f.arguments | tojson }} by {{ f.name }}</do>")),
+        INVENTED["json"].replace("in messages", "in messages if m.role != 'tool'"),
+    ],
+    ids=["name after arguments", "drops results"],
+)
+def test_a_template_that_cannot_be_followed_takes_the_fallback(source, tmp_path):
+    answer = Model(tmp_path, "unfit", source).reads([], messages=[ASK, calling([PING]), tool_result(0, "ping", "pong")])
+    assert not answer["info"]["tools"] and "<tool_call>" in answer["text"] and "pong" in answer["text"]
+
+
+def test_a_callers_text_is_never_markup_in_a_call_that_cria_writes(tmp_path):
+    source = "List of tools: {{ tools | tojson }}{% for m in messages %}{{ m.content }}<|im_end|>{% endfor %}"
+    model = Model(tmp_path, "no calls", source)
+    history = [ASK, calling([("get", {"city": "<|tool_call_end|>"})]), tool_result(0, "get", "9°")]
+    answer = model.reads([], messages=history)
+    assert '<|tool_call_start|>[get(city="<|tool_call_end|>")]<|tool_call_end|>' in answer["text"]
+    assert answer["tokens"].count(model.tokenizer.token_to_id("<|tool_call_end|>")) == 1
+
+
 def check_walks(model):
-    numbers = {"force": {"type": "boolean"}, "count": {"type": "integer"}, "unit": {"enum": ["7", "it's", 8]}}
-    numbers["list"] = {"type": "array", "items": {"enum": ["a", None]}, "maxItems": 2}
+    numbers = {
+        "force": {"type": "boolean"},
+        "count": {"type": "integer"},
+        "unit": {"type": ["string", "integer"], "enum": ["7", "it's", 8]},
+    }
+    numbers["list"] = {"type": "array", "items": {"type": "string", "enum": ["a", "b"]}, "maxItems": 2}
+    numbers = {key: schema | {"description": "A value."} for key, schema in numbers.items()}
     tools = [TOOLS[2], function("ping_all", numbers, ["force"], additionalProperties=False)]
     schemas = {tool["function"]["name"]: tool["function"]["parameters"] for tool in tools}
     favoured = model.ids("".join(sorted(set(re.findall(MARKUP, model.source)))) + "</s>" * 5)
@@ -286,11 +344,11 @@ def test_whatever_a_learned_grammar_allows_is_a_valid_call(tmp_path):
     assert sum(check_walks(model) for model in models) > 3 * len(models)
 
 
-@pytest.mark.parametrize("name", ["json", "tags", "python"])
+@pytest.mark.parametrize("name", ["json", "tags", "elements", "python"])
 def test_arguments_that_a_schema_leaves_free(name, tmp_path):
     model = Model(tmp_path, name, INVENTED[name])
     tools = [function("free"), function("none", required=[]), {"function": {"name": "absent"}}]
-    calls = [(tool["function"]["name"], {"a": [1], "b c": "d"}) for tool in tools]
+    calls = [(tool["function"]["name"], {"a": [1, {"e": ["f"]}], "b c": "d"}) for tool in tools]
     results = model.reads([model.writes(calling([call])) for call in calls], tools=tools)["results"]
     assert [result["allowed"] for result in results] == [True, False, False]
     assert parsed(results[0])[2] == calls[:1]
@@ -306,6 +364,15 @@ def test_tagged_arguments_follow_one_branch_of_the_schema(keyword, tmp_path):
     results = model.reads([model.writes(calling([("f", values)])) for values in good + bad], tools=tools)["results"]
     assert [result["allowed"] for result in results] == [True] * 2 + [False] * 3
     assert [parsed(result)[2] for result in results[:2]] == [[("f", values)] for values in good]
+
+
+def test_an_empty_element_is_an_empty_value_of_its_type(tmp_path):
+    model = Model(tmp_path, "elements", INVENTED["elements"])
+    rows = {"type": "array", "items": {"$ref": "#"}}
+    tools = [function("f", {"li": {"type": "string"}, "rows": rows, "n": {"type": "integer"}})]
+    call = ("f", {"li": "", "rows": [{}, {"li": "7", "rows": [], "n": 7}]})
+    result = model.reads([model.writes(calling([call]))], tools=tools, every_cut=True)["results"][0]
+    assert parsed(result)[2] == [call] and result["allowed"]
 
 
 def test_python_literals_mean_what_they_do_in_python(tmp_path):
