@@ -59,7 +59,7 @@ static void describe_tools(adapter *a, const json_t *tools) {
     }
     cria_buffer_append(text, cria_str_of("\nTo call one, write this and end your turn:\n"
                                          "<tool_call>\n{\"name\": \"NAME\", \"arguments\": {...}}\n</tool_call>\n"
-                                         "The result will come back in <tool_response> tags. "
+                                         "You will then be told its result. "
                                          "If you need no tool, answer as usual."));
 }
 
@@ -79,11 +79,15 @@ static void write_calls_as_content(adapter *a, json_t *message) {
     json_object_del(message, "tool_calls");
 }
 
+/* A small model echoes a result that stands in tags, and repeats its call unless it is asked for an answer. */
 static void write_result_as_user(adapter *a, cria_str result) {
+    static const cria_str request = CRIA_STR("\n\nIf that is enough, answer in plain words.");
+    if (cria_str_ends_with(cria_buffer_view(&a->text), request)) /* It follows only the last of several results. */
+        cria_buffer_truncate(&a->text, a->text.len - request.len);
     cria_buffer *text = paragraph(a, "user");
-    cria_buffer_append(text, cria_str_of("<tool_response>\n"));
+    cria_buffer_append(text, cria_str_of("The tool returned:\n"));
     cria_buffer_append(text, result);
-    cria_buffer_append(text, cria_str_of("\n</tool_response>"));
+    cria_buffer_append(text, request);
 }
 
 /* ---- Calls for a template that has them ---- */

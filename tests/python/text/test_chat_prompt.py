@@ -184,8 +184,8 @@ def test_the_fallback_writes_calls_and_results_as_text(vocabulary):
     assert turns[2:4] == [
         '<|im_start|>assistant\nWait.\n<tool_call>\n{"name": "get", "arguments": {"city": "Zürich", "unit": "C"}}\n'
         '</tool_call>\n<tool_call>\n{"name": "ping", "arguments": {}}\n</tool_call>',
-        "<|im_start|>user\n<tool_response>\n9°\n</tool_response>\n\n<tool_response>\npong\n</tool_response>\n\n"
-        + ASK["content"],
+        "<|im_start|>user\nThe tool returned:\n9°\n\nThe tool returned:\npong\n\n"
+        "If that is enough, answer in plain words.\n\n" + ASK["content"],
     ]
 
 
