@@ -70,16 +70,18 @@ static json_t *delta_json(const choice_state *c, const cria_delta *delta) {
     return OBJECT(PAIR("tool_calls", array_of(call)));
 }
 
-static void send_delta(generation *g, const choice_state *c, const cria_delta *delta, CRIA_UNUSED bool begins_part) {
-    send_data(g->x, delta_chunk_json(g, c, delta_json(c, delta)));
+/* A token that yields no delta, such as half a character, has its score sent with the next that does. */
+static json_t *unsent_logprobs_json(const generation *g, const choice_state *c) {
+    return json_array_size(c->scores) ? logprobs_json(g, c) : json_null();
 }
 
-/* A token may yield no delta or several, so its score has a chunk of its own. */
+static void send_delta(generation *g, const choice_state *c, const cria_delta *delta, CRIA_UNUSED bool begins_part) {
+    send_data(g->x, chunk_json(g, c, delta_json(c, delta), unsent_logprobs_json(g, c), NULL));
+}
+
 static void send_event(generation *g, choice_state *c, const cria_event *event) {
     if (event->kind == CRIA_EVENT_FINISH)
-        send_data(g->x, chunk_json(g, c, json_object(), json_null(), finish_reason(c)));
-    else if (g->options.logprobs)
-        send_data(g->x, chunk_json(g, c, json_object(), logprobs_json(g, c), NULL));
+        send_data(g->x, chunk_json(g, c, json_object(), unsent_logprobs_json(g, c), finish_reason(c)));
 }
 
 static void send_end(generation *g) {
@@ -94,6 +96,7 @@ static const dialect CHAT = {
     .event = send_event,
     .end = send_end,
     .id_prefix = "chatcmpl-",
+    .scores_deltas = true,
 };
 
 cria_status handle_chat(exchange *x) {

@@ -27,7 +27,7 @@ static json_t *model_json(const exchange *x) {
                PAIR("n_ctx_train", model->n_ctx_train), PAIR("n_embd", model->d_model),
                PAIR("n_params", model->n_parameters), PAIR("size", model->size_bytes), PAIR("ftype", model->quant));
     return OBJECT(PAIR("id", x->served->name), PAIR("object", "model"), PAIR("created", x->server->start_time),
-                            PAIR("owned_by", "cria"), PAIR("meta", meta));
+                  PAIR("owned_by", "cria"), PAIR("meta", meta));
 }
 
 cria_status handle_model(exchange *x) {
