@@ -4,22 +4,22 @@
 #include "base/span.h"
 #include "text/chat/edit.h"
 #include "text/chat/pattern.h"
+#include "text/chat/trial.h"
 
 #include <stdio.h>
 #include <xxhash.h>
 
 typedef struct {
     const cria_chat_format *format;
+    const cria_call_syntax *syntax; /* NULL if calls and results become text. */
+    bool keeps_system;              /* The template would show a system message that opens this conversation. */
+    bool follows_calls;             /* Only results have come since the latest calls. */
     json_t *out;
     /* Text that waits to become one message. Merging keeps user and assistant in turn, as some templates demand. */
     cria_buffer text;
     const char *role; /* NULL if none waits. */
     bool failed;
 } adapter;
-
-static bool has_role(const json_t *message, const char *role) {
-    return cria_str_is(cria_json_text_at(message, "role"), role);
-}
 
 static void flush(adapter *a) {
     if (!a->role) return;
@@ -35,7 +35,7 @@ static cria_buffer *paragraph(adapter *a, const char *role) {
     if (a->role && strcmp(a->role, role) != 0) flush(a);
     size_t n_done = json_array_size(a->out);
     const json_t *last = json_array_get(a->out, n_done - 1);
-    if (!a->role && has_role(last, role)) {
+    if (!a->role && cria_message_has_role(last, role)) {
         cria_buffer_append(&a->text, cria_json_text_at(last, "content"));
         json_array_remove(a->out, n_done - 1);
     }
@@ -45,7 +45,7 @@ static cria_buffer *paragraph(adapter *a, const char *role) {
 }
 
 static const char *role_for_first_system(const adapter *a) {
-    return a->format->shows_first_system ? "system" : "user";
+    return a->keeps_system ? "system" : "user";
 }
 
 /* ---- Tools for a template that has none, in CRIA_FALLBACK_CALL_SYNTAX ---- */
@@ -103,22 +103,17 @@ static void shorten_id(adapter *a, json_t *object, const char *key) {
 
 /* gpt-oss's template refuses a call that has both, and writes either as reasoning. */
 static void move_content_to_reasoning(adapter *a, json_t *message) {
-    cria_str reasoning = cria_json_text_at(message, "thinking"), content = cria_json_text_at(message, "content");
-    if (reasoning.len == 0 || content.len == 0) return;
-    cria_buffer text = {0};
-    cria_buffer_append(&text, reasoning);
-    cria_buffer_append(&text, cria_str_of("\n\n"));
-    cria_buffer_append(&text, content);
-    cria_json_put(message, "thinking", cria_json_take_text(&text), &a->failed);
+    if (cria_json_text_at(message, "thinking").len == 0) return;
+    cria_json_add_paragraph(message, "thinking", cria_json_text_at(message, "content"), &a->failed);
     cria_json_put(message, "content", json_string(""), &a->failed);
 }
 
 static void adapt_native_calls(adapter *a, json_t *message) {
-    const cria_call_syntax *syntax = a->format->calls;
+    const cria_call_syntax *syntax = a->syntax;
     const json_t *calls = json_object_get(message, "tool_calls");
     if (strchr(syntax->head, '#') || (syntax->tail && strchr(syntax->tail, '#'))) {
         for (size_t i = 0; i < json_array_size(calls); i++) shorten_id(a, json_array_get(calls, i), "id");
-        if (has_role(message, "tool")) shorten_id(a, message, "tool_call_id");
+        if (cria_message_has_role(message, "tool")) shorten_id(a, message, "tool_call_id");
     }
     if (calls && a->format->reasoning && a->format->reasoning->answer) move_content_to_reasoning(a, message);
 }
@@ -128,7 +123,7 @@ static size_t split_calls(adapter *a, const json_t *messages, size_t index) {
     json_t *message = json_array_get(messages, index), *calls = json_object_get(message, "tool_calls");
     json_t *results = json_object(); /* By id. */
     size_t end = index + 1;
-    for (json_t *result; has_role(result = json_array_get(messages, end), "tool"); end++) {
+    for (json_t *result; cria_message_has_role(result = json_array_get(messages, end), "tool"); end++) {
         const char *id = cria_json_text_at(result, "tool_call_id").data;
         if (json_object_get(results, id)) break;
         cria_json_put(results, id, json_incref(result), &a->failed);
@@ -154,13 +149,16 @@ static size_t split_calls(adapter *a, const json_t *messages, size_t index) {
 /* For a message after the opening system messages. Returns the index of the next. */
 static size_t adapt_message(adapter *a, const json_t *messages, size_t index) {
     json_t *message = json_array_get(messages, index);
-    const cria_call_syntax *syntax = a->format->calls;
+    const cria_call_syntax *syntax = a->syntax;
     cria_str content = cria_json_text_at(message, "content");
     size_t n_calls = json_array_size(json_object_get(message, "tool_calls"));
     bool user_waits = a->role && strcmp(a->role, "user") == 0;
-    if (has_role(message, "system") ? !a->format->shows_later_system : has_role(message, "user") && user_waits) {
+    bool is_result = cria_message_has_role(message, "tool");
+    if (!is_result) a->follows_calls = n_calls > 0;
+    if (cria_message_has_role(message, "system") ? !a->format->shows_later_system
+                                                 : cria_message_has_role(message, "user") && user_waits) {
         cria_buffer_append(paragraph(a, "user"), content);
-    } else if (has_role(message, "tool") && !syntax) {
+    } else if (is_result && !(syntax && a->follows_calls)) {
         write_result_as_user(a, content);
     } else {
         flush(a);
@@ -172,12 +170,27 @@ static size_t adapt_message(adapter *a, const json_t *messages, size_t index) {
     return index + 1;
 }
 
+/* Mistral Nemo's template shows the system message only if a user has the last word, and so not after a result. */
+static bool keeps_system(const cria_chat_format *format, const json_t *messages, bool *failed) {
+    static const char ANSWERED_TRIAL[] =
+        "{\"add_generation_prompt\": true, \"messages\": [{\"role\": \"system\", \"content\": \"trial-text\"},"
+        "{\"role\": \"user\", \"content\": \"Hello\"}, {\"role\": \"assistant\", \"content\": \"Hello\"}]}";
+    if (!format->shows_first_system) return false;
+    if (cria_message_has_role(json_array_get(messages, json_array_size(messages) - 1), "user")) return true;
+    cria_trials trials = {.format = format};
+    bool is_shown = cria_trial_shows(&trials, ANSWERED_TRIAL, "trial-text");
+    *failed |= trials.out_of_memory;
+    cria_trials_deinit(&trials);
+    return is_shown;
+}
+
 cria_status cria_messages_adapt(json_t **messages, const json_t *tools, const cria_chat_format *format,
-                                cria_error *err) {
-    adapter a = {.format = format, .out = json_array()};
+                                bool calls_as_text, cria_error *err) {
+    adapter a = {.format = format, .syntax = calls_as_text ? NULL : format->calls, .out = json_array()};
+    a.keeps_system = keeps_system(format, *messages, &a.failed);
     size_t index = 0;
-    for (json_t *message; has_role(message = json_array_get(*messages, index), "system"); index++) {
-        if (format->shows_first_system && (index == 0 || format->shows_later_system))
+    for (json_t *message; cria_message_has_role(message = json_array_get(*messages, index), "system"); index++) {
+        if (a.keeps_system && (index == 0 || format->shows_later_system))
             cria_json_push(a.out, json_incref(message), &a.failed);
         else
             cria_buffer_append(paragraph(&a, role_for_first_system(&a)), cria_json_text_at(message, "content"));

@@ -28,3 +28,12 @@ void cria_json_append(cria_buffer *out, const json_t *value) {
     if (!cria_jinja_ok(&run)) out->failed = true;
     cria_arena_deinit(&run.arena);
 }
+
+void cria_json_add_paragraph(json_t *object, const char *key, cria_str more, bool *failed) {
+    if (more.len == 0) return;
+    cria_buffer text = {0};
+    cria_buffer_append(&text, cria_json_text_at(object, key));
+    if (text.len) cria_buffer_append(&text, cria_str_of("\n\n"));
+    cria_buffer_append(&text, more);
+    cria_json_put(object, key, cria_json_take_text(&text), failed);
+}

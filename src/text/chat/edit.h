@@ -3,6 +3,7 @@
 
 #include "base/buffer.h"
 #include "base/json.h"
+#include "base/span.h"
 
 /* Parses the option `name`, which must be of `type`. *out is NULL if the text is empty or null. */
 cria_status cria_json_parse_option(const char *name, cria_str text, json_type type, json_t **out, cria_error *err);
@@ -31,3 +32,10 @@ static inline json_t *cria_json_take_text(cria_buffer *text) {
 static inline cria_str cria_json_text_at(const json_t *object, const char *key) {
     return cria_json_str(json_object_get(object, key));
 }
+
+static inline bool cria_message_has_role(const json_t *message, const char *role) {
+    return cria_str_is(cria_json_text_at(message, "role"), role);
+}
+
+/* Adds `more` to a member's text, after a blank line unless either is empty. */
+void cria_json_add_paragraph(json_t *object, const char *key, cria_str more, bool *failed);

@@ -3,6 +3,7 @@
 
 #include "base/span.h"
 #include "text/chat/edit.h"
+#include "text/chat/parts.h"
 
 #include <stdio.h>
 
@@ -17,30 +18,44 @@ static void drop_nulls(json_t *message) {
     }
 }
 
-static cria_status join_parts(const json_t *parts, cria_buffer *text, cria_error *err) {
-    for (size_t i = 0; i < json_array_size(parts); i++) {
-        const json_t *part = json_array_get(parts, i);
-        cria_str type = cria_json_text_at(part, "type");
-        if (type.len && !cria_str_is(type, "text"))
-            return cria_fail(err, CRIA_ERR_UNSUPPORTED, "content[%zu] has the type \"%.*s\", and cria reads only text",
-                             i, CRIA_STR_ARG(type));
-        if (!json_is_string(json_object_get(part, "text")))
-            return cria_fail(err, CRIA_ERR_INVALID, "content[%zu] must be an object whose \"text\" is a string", i);
-        if (i > 0) cria_buffer_append_byte(text, '\n');
-        cria_buffer_append(text, cria_json_text_at(part, "text"));
-    }
-    return CRIA_OK;
-}
-
-static cria_status read_content(json_t *message, bool *failed, cria_error *err) {
+static cria_status read_content(json_t *message, bool is_last, bool *failed, cria_error *err) {
     const json_t *content = json_object_get(message, "content");
     if (json_is_string(content)) return CRIA_OK;
     if (content && !json_is_array(content))
         return cria_fail(err, CRIA_ERR_INVALID, "content must be a string, null or an array of parts");
     cria_buffer text = {0};
-    cria_status status = join_parts(content, &text, err);
+    /* Clients send the whole history each time, so a part is logged only while it is new. */
+    cria_status status = cria_parts_read(content, is_last, &text, err);
     cria_json_put(message, "content", cria_json_take_text(&text), failed);
     return status;
+}
+
+/* No template reads Anthropic's flag, and a result such as "exit 1" does not say by itself that the call failed. */
+static void read_error_flag(json_t *message, bool *failed) {
+    if (!json_is_true(json_object_get(message, "is_error"))) return;
+    json_object_del(message, "is_error");
+    cria_str content = cria_json_text_at(message, "content");
+    if (cria_str_starts_with(content, cria_str_of("Error"))) return;
+    cria_buffer text = {0};
+    cria_buffer_append(&text, cria_str_of(content.len ? "Error: " : "Error"));
+    cria_buffer_append(&text, content);
+    cria_json_put(message, "content", cria_json_take_text(&text), failed);
+}
+
+/* Members of OpenAI's for which templates have other names, or none. */
+static void rename_members(json_t *message, bool *failed) {
+    if (cria_message_has_role(message, "developer")) cria_json_put(message, "role", json_string("system"), failed);
+    if (cria_message_has_role(message, "function")) cria_json_put(message, "role", json_string("tool"), failed);
+    json_t *function = json_object_get(message, "function_call");
+    if (json_object_size(function) && json_array_size(json_object_get(message, "tool_calls")) == 0) {
+        cria_json_put(message, "tool_calls", json_pack("[{sO}]", "function", function), failed);
+        json_object_del(message, "function_call");
+    }
+    if (cria_message_has_role(message, "assistant") && json_is_object(json_object_get(message, "audio"))) {
+        if (!json_object_get(message, "content"))
+            cria_json_put(message, "content", json_pack("[{ss}]", "type", "audio"), failed);
+        json_object_del(message, "audio");
+    }
 }
 
 static bool is_filled(const json_t *value) {
@@ -60,15 +75,22 @@ static cria_status read_other_text(json_t *message, bool *failed, cria_error *er
     return CRIA_OK;
 }
 
-/* Clients and templates have three names for it. As `transformers` does, fill the two that templates read. */
+/* Clients and templates have three names for it. */
+static const char *const REASONING_NAMES[] = {"reasoning_content", "thinking", "reasoning"};
+
+void cria_message_set_reasoning(json_t *message, json_t *reasoning, bool *failed) {
+    for (size_t i = 0; i < CRIA_COUNT(REASONING_NAMES); i++)
+        cria_json_put(message, REASONING_NAMES[i], json_incref(reasoning), failed);
+    json_decref(reasoning);
+}
+
 static cria_status read_reasoning(json_t *message, bool *failed, cria_error *err) {
-    static const char *const names[] = {"reasoning_content", "thinking", "reasoning"};
-    for (size_t i = 0; i < CRIA_COUNT(names); i++) {
-        json_t *reasoning = json_object_get(message, names[i]);
+    for (size_t i = 0; i < CRIA_COUNT(REASONING_NAMES); i++) {
+        json_t *reasoning = json_object_get(message, REASONING_NAMES[i]);
         if (!reasoning) continue;
-        if (!json_is_string(reasoning)) return cria_fail(err, CRIA_ERR_INVALID, "%s must be a string", names[i]);
-        cria_json_put(message, "reasoning_content", json_incref(reasoning), failed);
-        cria_json_put(message, "thinking", json_incref(reasoning), failed);
+        if (!json_is_string(reasoning))
+            return cria_fail(err, CRIA_ERR_INVALID, "%s must be a string", REASONING_NAMES[i]);
+        cria_message_set_reasoning(message, json_incref(reasoning), failed);
         break;
     }
     return CRIA_OK;
@@ -125,8 +147,6 @@ static cria_status refuse_what_would_be_lost(json_t *message, bool says_nothing,
         if (!is_filled(json_object_iter_value(member))) continue;
         if (cria_str_is_among(key, "images image image_url audio audios video videos files attachments"))
             return cria_fail(err, CRIA_ERR_UNSUPPORTED, "it has %s, and cria reads only text in content", key.data);
-        if (cria_str_is(key, "function_call") && !json_object_get(message, "tool_calls"))
-            return cria_fail(err, CRIA_ERR_UNSUPPORTED, "function_call is not read; use tool_calls");
         if (is_empty && !cria_str_is_among(key, "role name id type status tool_call_id tool_name cache_control") &&
             !is_read_by(template_source, key))
             return cria_fail(err, CRIA_ERR_INVALID,
@@ -135,15 +155,16 @@ static cria_status refuse_what_would_be_lost(json_t *message, bool says_nothing,
     return CRIA_OK;
 }
 
-static cria_status read_message(json_t *message, cria_str template_source, cria_error *err) {
+static cria_status read_message(json_t *message, bool is_last, cria_str template_source, cria_error *err) {
     cria_str role = cria_json_text_at(message, "role");
     if (role.len == 0) return cria_fail(err, CRIA_ERR_INVALID, "it must be an object with a role, such as \"user\"");
     /* A model or a tool may well have answered with an empty string. */
     bool says_nothing = json_is_string(json_object_get(message, "content")) && !cria_str_is(role, "user");
     bool failed = false;
-    if (cria_str_is(role, "developer")) cria_json_put(message, "role", json_string("system"), &failed);
     drop_nulls(message);
-    CRIA_TRY(read_content(message, &failed, err));
+    rename_members(message, &failed);
+    CRIA_TRY(read_content(message, is_last, &failed, err));
+    read_error_flag(message, &failed);
     CRIA_TRY(read_other_text(message, &failed, err));
     CRIA_TRY(read_reasoning(message, &failed, err));
     CRIA_TRY(read_calls(message, &failed, err));
@@ -154,7 +175,8 @@ cria_status cria_messages_read(cria_str text, cria_str template_source, json_t *
     CRIA_TRY(cria_json_parse_option("messages", text, JSON_ARRAY, out, err));
     if (json_array_size(*out) == 0) return cria_fail(err, CRIA_ERR_INVALID, "messages must hold at least one message");
     for (size_t i = 0; i < json_array_size(*out); i++) {
-        cria_status status = read_message(json_array_get(*out, i), template_source, err);
+        cria_status status =
+            read_message(json_array_get(*out, i), i + 1 == json_array_size(*out), template_source, err);
         if (status == CRIA_OK) continue;
         cria_error_prefix(err, "messages[%zu]", i);
         return status;

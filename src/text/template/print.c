@@ -171,6 +171,10 @@ static void print_value(printer *p, jinja_value value) {
     case JINJA_LIST:
     case JINJA_TUPLE: print_list(p, value); break;
     case JINJA_DICT: print_dict(p, *value.dict); break;
+    case JINJA_GENERATOR: /* jinja2 refuses it, but templates written for other engines pass one to `tojson`. */
+        if (!p->is_json) cria_jinja_wrong_type(p->run, "data to print", value);
+        print_list(p, value);
+        break;
     default:
         if (p->is_json || value.kind != JINJA_UNDEFINED) cria_jinja_wrong_type(p->run, "data to print", value);
         put(p, "Undefined");

@@ -291,6 +291,7 @@ cria_status cria_template_render(const cria_template *template, cria_template_in
     frame top = {.run = &run, .now = input.now, .scope = &scope};
     execute(&top, template->body);
     hand_over(&run, top.out, out);
+    out->n_steps += run.n_steps;
     cria_arena_deinit(&run.arena);
     return cria_jinja_status(&run, err);
 }
@@ -298,4 +299,5 @@ cria_status cria_template_render(const cria_template *template, cria_template_in
 void cria_rendering_deinit(cria_rendering *rendering) {
     cria_buffer_deinit(&rendering->text);
     cria_buffer_deinit(&rendering->is_quoted);
+    rendering->n_steps = 0;
 }

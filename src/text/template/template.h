@@ -32,6 +32,7 @@ typedef struct {
 typedef struct {
     cria_buffer text;
     cria_buffer is_quoted; /* One byte per byte of text: 1 if it came from the caller. */
+    size_t n_steps;        /* The work so far, that of failed renderings included. */
 } cria_rendering;
 
 /* Appends to `out`. Fails with CRIA_ERR_INVALID where jinja2 would raise an exception, or with CRIA_ERR_LIMIT. */

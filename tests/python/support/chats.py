@@ -50,6 +50,11 @@ def reference(source, now=None):
     return environment.from_string(source)
 
 
+def dates():
+    """The variables that a chat adds to those of `transformers`."""
+    return {"date_string": f"{datetime.now():%d %b %Y}", "datetime": f"{datetime.now():%b %d %Y}"}
+
+
 def function(name, properties=None, required=None, strict=None, **keywords):
     parameters = {"type": "object", "properties": properties or {}, **keywords}
     if required is not None:

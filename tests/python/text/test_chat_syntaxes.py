@@ -18,6 +18,7 @@ from chats import (
     WEATHER,
     Vocabulary,
     calling,
+    dates,
     drive,
     function,
     reference,
@@ -125,7 +126,7 @@ class Model(Vocabulary):
         )
         if "firefunction" in self.name or "deepseek-r1" in self.name:  # With tools, these fail in jinja2.
             variables |= {"tools": None, "functions": "", "datetime": ""}
-        return reference(self.source).render(variables, messages=messages, add_generation_prompt=adds_prompt)
+        return reference(self.source).render(dates() | variables, messages=messages, add_generation_prompt=adds_prompt)
 
     def writes(self, message):
         """The model's part of a turn."""

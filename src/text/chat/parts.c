@@ -1,0 +1,153 @@
+#include "text/chat/parts.h"
+
+#include "base/log.h"
+#include "base/utf8.h"
+#include "text/chat/edit.h"
+
+typedef struct {
+    cria_buffer *text;
+    bool logs_notes;
+    bool has_begun; /* The next piece needs a line of its own. */
+} reader;
+
+static cria_buffer *new_line(reader *r) {
+    if (r->has_begun) cria_buffer_append_byte(r->text, '\n');
+    r->has_begun = true;
+    return r->text;
+}
+
+static void write_between(reader *r, const char *before, cria_str text, const char *after) {
+    cria_buffer_append(new_line(r), cria_str_of(before));
+    cria_buffer_append(r->text, text);
+    cria_buffer_append(r->text, cria_str_of(after));
+}
+
+static void write_member(reader *r, const char *label, const json_t *part, const char *key) {
+    if (cria_json_text_at(part, key).len) write_between(r, label, cria_json_text_at(part, key), "");
+}
+
+static void write_note(reader *r, cria_str type) {
+    if (cria_str_is_among(type, "image_url input_image")) type = cria_str_of("image");
+    if (cria_str_is_among(type, "input_audio input_file")) type = cria_str_slice(type, strlen("input_"), type.len);
+    write_between(r, "[", type, " left out: this model reads only text]");
+    if (r->logs_notes)
+        cria_log(CRIA_LOG_WARNING, "a part of type \"%.*s\" is not text, so the model gets a note in its place",
+                 CRIA_STR_ARG(type));
+}
+
+/* ---- Files ---- */
+
+static bool decode_base64(cria_str code, cria_buffer *out) {
+    static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+    unsigned bits = 0, n_bits = 0;
+    for (size_t i = 0; i < code.len && code.data[i] != '='; i++) {
+        if (code.data[i] == '\n' || code.data[i] == '\r') continue;
+        const char *digit = memchr(digits, code.data[i], sizeof digits - 1);
+        if (!digit) return false;
+        bits = (bits & 0xFF) << 6 | (unsigned)(digit - digits);
+        n_bits += 6;
+        if (n_bits < 8) continue;
+        n_bits -= 8;
+        cria_buffer_append_byte(out, (char)(bits >> n_bits));
+    }
+    return true;
+}
+
+/* `data` is base64, alone or in a data: URL. Clients label text files in many ways, so the bytes decide. */
+static void write_file(reader *r, cria_str data, cria_str type) {
+    size_t comma = cria_str_find(data, cria_str_of(","));
+    cria_buffer bytes = {0};
+    bool is_decoded = decode_base64(cria_str_slice(data, comma == SIZE_MAX ? 0 : comma + 1, data.len), &bytes);
+    cria_str file = cria_buffer_view(&bytes);
+    if (is_decoded && file.len && cria_utf8_valid_len(file) == file.len && !memchr(file.data, 0, file.len) &&
+        !cria_str_starts_with(file, cria_str_of("%PDF")))
+        cria_buffer_append(new_line(r), file);
+    else
+        write_note(r, type);
+    r->text->failed |= bytes.failed;
+    cria_buffer_deinit(&bytes);
+}
+
+/* ---- Parts ---- */
+
+static void write_part(reader *r, const json_t *part);
+
+/* What a document or a result holds: text, a part, or a list of them. */
+static void write_content(reader *r, const json_t *content) {
+    if (json_is_string(content)) cria_buffer_append(new_line(r), cria_json_str(content));
+    if (json_is_object(content)) write_part(r, content);
+    for (size_t i = 0; i < json_array_size(content); i++) write_content(r, json_array_get(content, i));
+}
+
+static void write_document(reader *r, const json_t *document) {
+    const json_t *source = json_object_get(document, "source");
+    write_member(r, "Document: ", document, "title");
+    write_member(r, "Context: ", document, "context");
+    if (cria_str_is(cria_json_text_at(source, "type"), "text"))
+        write_content(r, json_object_get(source, "data"));
+    else if (json_object_get(source, "content"))
+        write_content(r, json_object_get(source, "content"));
+    else
+        write_file(r, cria_json_text_at(source, "data"), cria_str_of("document"));
+}
+
+/* Of a search, or of another tool that a hosted API ran. */
+static void write_result(reader *r, const json_t *result) {
+    static const char *const members[][2] = {
+        {"title", "Title: "},      {"source", "Source: "}, {"url", "Source: "},
+        {"error_code", "Error: "}, {"stdout", ""},         {"stderr", ""},
+    };
+    for (size_t i = 0; i < CRIA_COUNT(members); i++) write_member(r, members[i][1], result, members[i][0]);
+    write_content(r, json_object_get(result, "content"));
+    write_content(r, json_object_get(result, "tool_references"));
+}
+
+static void write_hosted_call(reader *r, const json_t *call) {
+    write_between(r, "[Called ", cria_json_text_at(call, "name"), " with ");
+    const json_t *input = json_object_get(call, "input");
+    cria_json_append(r->text, input ? input : json_null());
+    cria_buffer_append_byte(r->text, ']');
+}
+
+/* Every tool is in the prompt from the start, so its name is all that is news. */
+static void write_tool_news(reader *r, const json_t *part, const char *news) {
+    const json_t *tool = json_is_object(json_object_get(part, "tool")) ? json_object_get(part, "tool") : part;
+    write_between(r, "[The tool ", cria_json_text_at(tool, json_object_get(tool, "name") ? "name" : "tool_name"), news);
+}
+
+static void write_part(reader *r, const json_t *part) {
+    cria_str type = cria_json_text_at(part, "type");
+    const json_t *file = json_object_get(part, "file") ? json_object_get(part, "file") : part;
+    if (json_is_string(json_object_get(part, "text"))) {
+        write_content(r, json_object_get(part, "text"));
+    } else if (cria_str_is(type, "refusal")) {
+        write_content(r, json_object_get(part, "refusal"));
+    } else if (cria_str_is(type, "document")) {
+        write_document(r, part);
+    } else if (cria_str_is_among(type, "file input_file")) {
+        write_member(r, "Document: ", file, "filename");
+        write_file(r, cria_json_text_at(file, "file_data"), type);
+    } else if (cria_str_is_among(type, "tool_reference tool_addition")) {
+        write_tool_news(r, part, " is available]");
+    } else if (cria_str_is(type, "tool_removal")) {
+        write_tool_news(r, part, " is no longer available]");
+    } else if (cria_str_is_among(type, "server_tool_use mcp_tool_use")) {
+        write_hosted_call(r, part);
+    } else if (cria_str_ends_with(type, cria_str_of("_result")) || json_object_get(part, "error_code")) {
+        write_result(r, part);
+    } else {
+        write_note(r, type);
+    }
+}
+
+cria_status cria_parts_read(const json_t *parts, bool logs_notes, cria_buffer *text, cria_error *err) {
+    reader r = {.text = text, .logs_notes = logs_notes};
+    for (size_t i = 0; i < json_array_size(parts); i++) {
+        const json_t *part = json_array_get(parts, i);
+        cria_str type = cria_json_text_at(part, "type");
+        if ((type.len == 0 || cria_str_is(type, "text")) && !json_is_string(json_object_get(part, "text")))
+            return cria_fail(err, CRIA_ERR_INVALID, "content[%zu] must be an object whose \"text\" is a string", i);
+        write_part(&r, part);
+    }
+    return CRIA_OK;
+}
