@@ -1,6 +1,8 @@
 /* From an OpenAI chat request, which the other chat dialects translate theirs into, to a formatted chat. */
 #include "server/request_fields.h"
 
+#include <stdio.h>
+
 typedef struct {
     cria_chat_options options;
     cria_buffer messages, tools, kwargs, schema;
@@ -58,7 +60,7 @@ static void read_messages(exchange *x, chat_request *request) {
 static void allow_tool(exchange *x, fields tool, chat_request *request) {
     const json_t *function = field_object(tool, "function");
     cria_str name = cria_json_str(json_object_get(function ? function : tool.object, "name"));
-    if (name.len == 0) field_fail(tool, "function.name", "must name a tool");
+    if (name.len == 0) field_fail(tool, function ? "function.name" : "name", "must name a tool");
     if (!cria_array_push(&request->allowed_tools, name)) (void)cria_no_memory(&x->error);
 }
 
@@ -71,10 +73,14 @@ static cria_str read_tool_choice(exchange *x, chat_request *request) {
         allow_tool(x, wanted, request);
         return cria_str_of("required");
     }
-    if (field_object(wanted, "allowed_tools")) wanted.object = field_object(wanted, "allowed_tools");
+    json_t *nested = field_object(wanted, "allowed_tools");
+    if (nested) wanted = fields_within(wanted, nested, "tool_choice.allowed_tools.");
     const json_t *tools = field_array(wanted, "tools");
-    for (size_t i = 0; i < json_array_size(tools); i++)
-        allow_tool(x, fields_within(wanted, json_array_get(tools, i), "tool_choice.tools[]."), request);
+    for (size_t i = 0; i < json_array_size(tools); i++) {
+        char path[80];
+        snprintf(path, sizeof path, "%stools[%zu].", wanted.path, i);
+        allow_tool(x, fields_within(wanted, json_array_get(tools, i), path), request);
+    }
     return json_array_size(tools) ? field_text(wanted, "mode") : cria_str_of("none");
 }
 

@@ -1,5 +1,6 @@
 #include "server/exchange.h"
 
+#include "server/origins.h"
 #include "server/values.h"
 
 #include <malloc.h>
@@ -27,6 +28,7 @@ void exchange_init(exchange *x, server *s, struct MHD_Connection *client) {
 }
 
 void exchange_deinit(exchange *x) {
+    json_decref(x->origins);
     json_decref(x->in.object);
     json_decref(x->in.unread);
     cria_buffer_deinit(&x->out);
@@ -111,8 +113,10 @@ cria_status exchange_finish_reading(exchange *x) {
 
 void exchange_accept(exchange *x, const char *kept_keys) {
     x->account.is_accepted = true;
+    if (x->error.status != CRIA_OK) name_origin(x->origins, &x->error); /* No later error is about a field. */
     json_decref(x->in.unread);
-    x->in.unread = NULL;
+    json_decref(x->origins);
+    x->in.unread = x->origins = NULL;
     const char *key;
     size_t key_len;
     json_t *value;

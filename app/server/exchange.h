@@ -16,6 +16,7 @@ typedef struct {
     struct MHD_Connection *connection; /* NULL if there is no client, as in tests. */
     const char *path;                  /* Without --api-prefix. */
     fields in;                         /* The body, for a POST. */
+    json_t *origins;                   /* Of its parts, if it is a translation (origins.h). */
 
     /* Requests share cached work only if both are equal. Each is zero if there is none. */
     struct {

@@ -22,10 +22,11 @@ static void translate_message(fields given, json_t *messages) {
     const json_t *blocks = field_any(given, "content");
     json_t *message = json_is_array(blocks) ? NULL : add_message(given, messages, role, content_of(given, "content"));
     for (size_t i = 0; i < json_array_size(blocks); i++) {
-        fields block = fields_within(given, json_array_get(blocks, i), "messages[].content[].");
+        item_path path;
+        fields block = item_at(given, "content", i, &path);
         cria_str type = field_text(block, "type");
         if (cria_str_is(type, "tool_result")) {
-            json_t *result = add_message(given, messages, cria_str_of("tool"), content_of(block, "content"));
+            json_t *result = add_message(block, messages, cria_str_of("tool"), content_of(block, "content"));
             put_member(given, result, "tool_call_id", text_json(field_text(block, "tool_use_id")));
             pass_on_others(block, "type role content tool_use_id cache_control", result);
             message = NULL;
@@ -33,7 +34,7 @@ static void translate_message(fields given, json_t *messages) {
         }
         if (!message) message = add_message(given, messages, role, json_array());
         if (cria_str_is(type, "tool_use"))
-            add_tool_call(given, message, field_text(block, "id"), field_text(block, "name"), arguments_of(block));
+            add_tool_call(block, message, field_text(block, "id"), field_text(block, "name"), arguments_of(block));
         else if (cria_str_is(type, "thinking") || cria_str_is(type, "redacted_thinking"))
             add_reasoning(given, message, field_text(block, "thinking"));
         else
@@ -42,13 +43,14 @@ static void translate_message(fields given, json_t *messages) {
     if (message)
         pass_on_others(given, "role content", message);
     else
-        fields_note_others(given, "role content");
+        fields_note_others(fields_within(given, given.object, "messages[]."), "role content"); /* Once for all. */
 }
 
 static void translate_tools(fields in, json_t *chat) {
     const json_t *tools = field_array(in, "tools");
     for (size_t i = 0; i < json_array_size(tools); i++) {
-        fields tool = fields_within(in, json_array_get(tools, i), "tools[].");
+        item_path path;
+        fields tool = item_at(in, "tools", i, &path);
         cria_str type = field_text(tool, "type");
         if (type.len == 0 || cria_str_is(type, "custom"))
             add_to_list(in, chat, "tools", function_tool(tool, "input_schema"));
@@ -71,16 +73,17 @@ static void translate_output(fields in, json_t *chat) {
     if (cria_str_is(field_text(thinking, "type"), "disabled"))
         put_member(in, chat, "reasoning_budget_tokens", json_integer(0));
     else
-        set_if_given(in, chat, "reasoning_budget_tokens", field_any(thinking, "budget_tokens"));
+        translate_field(thinking, "budget_tokens", chat, "reasoning_budget_tokens");
     fields config = fields_within(in, field_any(in, "output_config"), "output_config.");
     json_t *format = field_any(config, "format"), *older_format = field_any(in, "output_format");
     if (format && older_format && !json_equal(format, older_format))
         field_fail(in, "output_format", "differs from output_config.format; give only one");
-    set_if_given(in, chat, "response_format", format ? format : older_format);
+    translate_field(in, "output_format", chat, "response_format");
+    translate_field(config, "format", chat, "response_format");
     fields_note_others(thinking, "type budget_tokens");
     fields_note_others(config, "format effort");
-    set_if_given(in, chat, "reasoning_effort", field_any(config, "effort"));
-    set_if_given(in, chat, "stop", field_array(in, "stop_sequences"));
+    translate_field(config, "effort", chat, "reasoning_effort");
+    if (field_array(in, "stop_sequences")) translate_field(in, "stop_sequences", chat, "stop");
 }
 
 static cria_status translate(exchange *x) {
@@ -90,8 +93,8 @@ static cria_status translate(exchange *x) {
     if (field_any(in, "system")) add_message(in, messages, cria_str_of("system"), content_of(in, "system"));
     const json_t *given = field_array(in, "messages");
     if (json_array_size(given) == 0) field_fail(in, "messages", "must hold at least one message");
-    for (size_t i = 0; i < json_array_size(given); i++)
-        translate_message(fields_within(in, json_array_get(given, i), "messages[]."), messages);
+    item_path path;
+    for (size_t i = 0; i < json_array_size(given); i++) translate_message(item_at(in, "messages", i, &path), messages);
     translate_tools(in, chat);
     translate_output(in, chat);
     field_refuse(in, "mcp_servers", "the server has no tools of its own");

@@ -39,9 +39,9 @@ static cria_status translate(exchange *x, json_t **notes) {
     json_decref(items);
     fields text = fields_within(in, field_any(in, "text"), "text.");
     fields reasoning = fields_within(in, field_any(in, "reasoning"), "reasoning.");
-    set_if_given(in, chat, "max_tokens", field_any(in, "max_output_tokens"));
-    set_if_given(in, chat, "response_format", field_any(text, "format"));
-    set_if_given(in, chat, "reasoning_effort", field_any(reasoning, "effort"));
+    translate_field(in, "max_output_tokens", chat, "max_tokens");
+    translate_field(text, "format", chat, "response_format");
+    translate_field(reasoning, "effort", chat, "reasoning_effort");
     const char *stateful[] = {"conversation", "background", "prompt"};
     for (size_t i = 0; i < CRIA_COUNT(stateful); i++)
         field_refuse(in, stateful[i], "send the conversation as input, or name previous_response_id");

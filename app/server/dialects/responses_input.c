@@ -4,8 +4,6 @@
 #include "server/output.h"
 #include "server/store.h"
 
-#include <stdio.h>
-
 /* Reasoning, text and calls come as separate items, and make one turn. */
 static json_t *assistant_turn(fields item, json_t *messages) {
     json_t *last = json_array_get(messages, json_array_size(messages) - 1);
@@ -29,6 +27,12 @@ static void translate_call(fields item, json_t *arguments, json_t *messages) {
     json_decref(name);
 }
 
+/* What a conversation that began with OpenAI holds of the tools that OpenAI runs. */
+static bool is_vendors_work(cria_str type) {
+    return cria_str_ends_with(type, cria_str_of("_call")) || cria_str_ends_with(type, cria_str_of("_output")) ||
+           cria_str_starts_with(type, cria_str_of("mcp_")) || cria_str_is(type, "compaction");
+}
+
 static void translate_item(fields item, json_t *messages) {
     static const char MESSAGE_FIELDS[] = "type id status phase role content";
     cria_str type = field_text(item, "type"), role = field_text(item, "role");
@@ -45,6 +49,8 @@ static void translate_item(fields item, json_t *messages) {
         for (size_t i = 0; i < json_array_size(parts); i++)
             add_reasoning(item, assistant_turn(item, messages),
                           cria_json_str(json_object_get(json_array_get(parts, i), "text")));
+    } else if (is_vendors_work(type)) {
+        add_to_list(item, assistant_turn(item, messages), "content", OBJECT(PAIR("type", type))); /* As a note. */
     } else if (type.len && !cria_str_is(type, "message")) {
         field_fail(item, "type",
                    "\"%.*s\" is not supported: use message, reasoning, item_reference, function_call, "
@@ -106,9 +112,8 @@ json_t *translate_input(exchange *x, json_t *messages) {
         add_input_item(fields_within(in, message, "input."), items, messages);
     }
     for (size_t i = 0; i < json_array_size(input) && x->error.status == CRIA_OK; i++) {
-        char path[32];
-        snprintf(path, sizeof path, "input[%zu].", i);
-        fields item = fields_within(in, json_array_get(input, i), path);
+        item_path path;
+        fields item = item_at(in, "input", i, &path);
         item.object = is_reference(item) ? recall(x, item, "id", JSON_OBJECT) : json_incref(item.object);
         add_input_item(item, items, messages);
     }

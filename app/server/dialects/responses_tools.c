@@ -2,6 +2,7 @@
 #include "server/dialects/responses.h"
 #include "server/dialects/translation.h"
 #include "server/lark.h"
+#include "server/origins.h"
 #include "server/output.h"
 
 #include <stdio.h>
@@ -88,7 +89,9 @@ static json_t *custom_function(fields tool) {
     json_t *function =
         OBJECT(PAIR("name", field_text(tool, "name")), PAIR("description", field_text(tool, "description")),
                PAIR("parameters", parameters), PAIR("strict", json_true()));
-    return OBJECT(PAIR("type", "function"), PAIR("function", function));
+    json_t *made = OBJECT(PAIR("type", "function"), PAIR("function", function));
+    mark_origin(tool, "format", made);
+    return made;
 }
 
 /* ---- The list ---- */
@@ -121,9 +124,8 @@ static void add_tool(tool_list *list, fields tool) {
 static void add_tools(tool_list list, fields owner) {
     const json_t *tools = field_array(owner, "tools");
     for (size_t i = 0; i < json_array_size(tools) && owner.err->status == CRIA_OK; i++) {
-        char path[80];
-        snprintf(path, sizeof path, "%stools[%zu].", owner.path, i);
-        fields tool = fields_within(owner, json_array_get(tools, i), path);
+        item_path path;
+        fields tool = item_at(owner, "tools", i, &path);
         if (!cria_str_is(field_text(tool, "type"), "namespace"))
             add_tool(&list, tool);
         else if (list.space.len)
@@ -167,7 +169,8 @@ static json_t *choice_json(fields in, json_t *given, json_t *origins) {
     const json_t *named = is_list ? field_array(choice, "tools") : NULL;
     json_t *allowed = json_array();
     for (size_t i = 0; i < (is_list ? json_array_size(named) : 1) && in.err->status == CRIA_OK; i++) {
-        fields wanted = is_list ? fields_within(in, json_array_get(named, i), "tool_choice.tools[].") : choice;
+        item_path path;
+        fields wanted = is_list ? item_at(choice, "tools", i, &path) : choice;
         if (field_object(wanted, "function")) wanted.object = field_object(wanted, "function");
         if (field_text(wanted, "name").len == 0) field_fail(wanted, "name", "must name a tool");
         allow_tools(wanted, origins, allowed);

@@ -1,6 +1,20 @@
 #include "server/dialects/translation.h"
 
+#include "server/origins.h"
 #include "server/output.h"
+
+#include <stdio.h>
+
+fields item_at(fields outer, const char *key, size_t index, item_path *path) {
+    snprintf(path->text, sizeof path->text, "%s%s[%zu].", outer.path, key, index);
+    return fields_within(outer, json_array_get(json_object_get(outer.object, key), index), path->text);
+}
+
+void translate_field(fields from, const char *key, json_t *chat, const char *as) {
+    if (!field_any(from, key)) return;
+    put_member(from, chat, as, json_incref(field_any(from, key)));
+    mark_renamed_field(from, key, chat, as);
+}
 
 void set_if_given(fields f, json_t *object, const char *key, json_t *value) {
     if (value) put_member(f, object, key, json_incref(value));
@@ -8,6 +22,7 @@ void set_if_given(fields f, json_t *object, const char *key, json_t *value) {
 
 json_t *add_message(fields f, json_t *messages, cria_str role, json_t *content) {
     json_t *message = OBJECT(PAIR("role", role), PAIR("content", content));
+    mark_origin(f, NULL, message);
     if (json_array_append_new(messages, message) == 0) return message;
     (void)cria_no_memory(f.err);
     return NULL;
@@ -42,24 +57,25 @@ static void join_reasoning(exchange *x, json_t *message) {
 }
 
 void add_tool_call(fields f, json_t *message, cria_str id, cria_str name, json_t *arguments) {
+    if (name.len == 0) field_fail(f, "name", "must name a tool");
     json_t *function = OBJECT(PAIR("name", name), PAIR("arguments", arguments));
     add_to_list(f, message, "tool_calls", OBJECT(PAIR("id", id), PAIR("type", "function"), PAIR("function", function)));
 }
 
 json_t *content_part(fields block) {
     cria_str type = field_text(block, "type");
-    bool is_text = cria_str_is(type, "text") || cria_str_is(type, "input_text") || cria_str_is(type, "output_text");
-    if (cria_str_is(type, "refusal")) return OBJECT(PAIR("type", "text"), PAIR("text", field_text(block, "refusal")));
-    return OBJECT(PAIR("type", is_text ? cria_str_of("text") : type),
-                  PAIR_IF(field_any(block, "text"), "text", field_text(block, "text")));
+    bool is_text = type.len == 0 || cria_str_is_among(type, "text input_text output_text");
+    if (is_text && !json_is_string(field_any(block, "text")))
+        field_fail(block, "text", "must be a string in a block of type \"%s\"", type.len ? type.data : "text");
+    return json_incref(block.object);
 }
 
 json_t *content_of(fields f, const char *key) {
     const json_t *content = field_any(f, key);
     if (!json_is_array(content)) return text_json(field_text(f, key));
     json_t *parts = json_array();
-    for (size_t i = 0; i < json_array_size(content); i++)
-        add_item(&parts, content_part(fields_within(f, json_array_get(content, i), "content[].")));
+    item_path path;
+    for (size_t i = 0; i < json_array_size(content); i++) add_item(&parts, content_part(item_at(f, key, i, &path)));
     return parts;
 }
 
@@ -69,7 +85,9 @@ json_t *function_tool(fields tool, const char *schema_key) {
     set_if_given(tool, function, "description", field_any(tool, "description"));
     set_if_given(tool, function, "parameters", field_any(tool, schema_key));
     set_if_given(tool, function, "strict", field_any(tool, "strict"));
-    return OBJECT(PAIR("type", "function"), PAIR("function", function));
+    json_t *made = OBJECT(PAIR("type", "function"), PAIR("function", function));
+    mark_origin(tool, schema_key, made);
+    return made;
 }
 
 cria_status continue_as_chat(exchange *x, json_t *translated) {
@@ -79,6 +97,8 @@ cria_status continue_as_chat(exchange *x, json_t *translated) {
     if (n_choices != 1) field_fail(x->in, "n", "must be 1, since this route's reply has room for one choice");
     const json_t *messages = json_object_get(translated, "messages");
     for (size_t i = 0; i < json_array_size(messages); i++) join_reasoning(x, json_array_get(messages, i));
+    /* A mistake found so far has the client's own path already. */
+    if (x->error.status == CRIA_OK) x->origins = take_origins(x->in, translated);
     const char *key;
     json_t *value;
     json_object_foreach(x->in.unread, key, value) {

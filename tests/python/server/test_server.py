@@ -183,7 +183,7 @@ def test_infill_orders_its_pieces_and_keeps_what_is_near_the_cursor(tmp_path):
         ("/v1/chat/completions", HELLO | {"tools": [{"type": "function"}]}, "tools"),
         ("/v1/chat/completions", HELLO | {"tool_choice": "always"}, "tool_choice"),
         ("/v1/chat/completions", HELLO | {"response_format": {"type": "xml"}}, "response_format.type"),
-        ("/v1/messages", {"messages": [{"role": "user", "content": [{"type": "image"}]}]}, "image"),
+        ("/v1/messages", {"messages": [{"role": "user", "content": [{"type": "text"}]}]}, "content[0].text"),
         ("/v1/responses", {"input": "Hi", "previous_response_id": "resp_1"}, "previous_response_id"),
         ("/v1/embeddings", {"input": "Hi"}, "--pooling"),
     ],

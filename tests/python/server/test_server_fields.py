@@ -70,7 +70,7 @@ def test_text_in_place_of_content_is_read(server, path, key):
         ({"parts": [{"text": "Hi"}]}, "parts"),
         ({"message": "Hi"}, '"message"'),
         ({"content": [{"type": "text", "content": "Hi"}]}, '"text"'),
-        ({"role": "assistant", "function_call": {"name": "f"}}, "tool_calls"),
+        ({"role": "assistant", "function_call": {"arguments": "{}"}}, "function.name"),
     ],
 )
 def test_a_message_that_would_lose_its_substance_is_refused(server, path, key, message, words):
