@@ -7,10 +7,6 @@
 /* ---- Equations ---- */
 
 static cria_latent read_sizes(cria_builder *b) {
-    if (cria_has_weight(b, "attn_kv_b", ".weight") && !cria_has_weight(b, "attn_k_b", ".weight"))
-        cria_graph_fail(b->g, CRIA_ERR_UNSUPPORTED,
-                        "the file is of an older kind, with attn_kv_b in place of attn_k_b and attn_v_b; get a newer "
-                        "one, or use the model's Hugging Face folder");
     size_t d_head = cria_count(b, "attention.key_length_mla"), d_rope = cria_count_or(b, "rope.dimension_count", 0);
     size_t widest = cria_max(d_head, cria_count(b, "attention.kv_lora_rank"));
     if (widest > CRIA_MAX_HEAD_WIDTH)
@@ -85,22 +81,14 @@ static const cria_tensor *rows_of_heads(cria_importer *im, const cria_tensor *bo
         cria_import_fail(im, CRIA_ERR_CORRUPT,
                          "tensor %.200s has %zu rows, but config.json gives %zu heads of %zu + %zu", both->name,
                          cria_tensor_n_rows(both), n_heads, d_plain, d_value);
-    size_t first = takes_values ? d_plain : 0, len = takes_values ? d_value : d_plain;
-    size_t *rows = cria_import_alloc(im, n_heads * len, sizeof *rows);
-    const cria_tensor **matrices = cria_import_alloc(im, n_heads, sizeof *matrices);
-    if (!rows || !matrices) return both;
-    for (size_t head = 0; head < n_heads; head++, rows += len) {
-        for (size_t i = 0; i < len; i++) rows[i] = head * (d_plain + d_value) + first + i;
-        matrices[head] = cria_gather(im, both, CRIA_ACROSS_ROWS, rows, len);
-    }
-    return cria_stack(im, matrices, n_heads);
+    return cria_rows_of_heads(im, both, n_heads, takes_values ? d_plain : 0, takes_values ? d_value : d_plain);
 }
 
-const cria_tensor *cria_latent_key_part(cria_importer *im, const cria_tensor *both) {
+static const cria_tensor *key_part(cria_importer *im, const cria_tensor *both) {
     return cria_transpose(im, rows_of_heads(im, both, false));
 }
 
-const cria_tensor *cria_latent_value_part(cria_importer *im, const cria_tensor *both) {
+static const cria_tensor *value_part(cria_importer *im, const cria_tensor *both) {
     return rows_of_heads(im, both, true);
 }
 
@@ -110,7 +98,7 @@ const cria_weight_name cria_latent_names[] = {
     {"blk.#.attn_q_b", "layers.#.self_attn.q_b_proj", NULL},
     {"blk.#.attn_kv_a_mqa", "layers.#.self_attn.kv_a_proj_with_mqa", NULL},
     {"blk.#.attn_kv_a_norm", "layers.#.self_attn.kv_a_layernorm", NULL},
-    {"blk.#.attn_k_b", "layers.#.self_attn.kv_b_proj", cria_latent_key_part},
-    {"blk.#.attn_v_b", "layers.#.self_attn.kv_b_proj", cria_latent_value_part},
+    {"blk.#.attn_k_b", "layers.#.self_attn.kv_b_proj", key_part},
+    {"blk.#.attn_v_b", "layers.#.self_attn.kv_b_proj", value_part},
     {0},
 };

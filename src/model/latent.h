@@ -26,6 +26,3 @@ cria_value cria_attend_latent(cria_builder *b, cria_latent l, const cria_rotary 
 void cria_import_latent_settings(cria_importer *im);
 /* The weights that cria_decoder_names lacks, as DeepSeek names them. */
 extern const cria_weight_name cria_latent_names[];
-/* The transforms that make attn_k_b and attn_v_b from kv_b_proj. */
-const cria_tensor *cria_latent_key_part(cria_importer *im, const cria_tensor *both);
-const cria_tensor *cria_latent_value_part(cria_importer *im, const cria_tensor *both);

@@ -144,6 +144,18 @@ const cria_tensor *cria_squeeze(cria_importer *im, const cria_tensor *stored) {
     return cria_reshape(im, stored, 2, (size_t[]){stored->shape[0], cria_tensor_n_rows(stored)});
 }
 
+const cria_tensor *cria_rows_of_heads(cria_importer *im, const cria_tensor *source, size_t n_heads, size_t first,
+                                      size_t len) {
+    size_t per_head = n_heads ? source->shape[1] / n_heads : 0;
+    bool fits =
+        source->rank == 2 && per_head * n_heads == source->shape[1] && first < per_head && len <= per_head - first;
+    size_t *rows = shape_allows(im, source, fits) ? cria_import_alloc(im, n_heads * len, sizeof *rows) : NULL;
+    if (!rows) return source;
+    for (size_t i = 0; i < n_heads * len; i++) rows[i] = i / len * per_head + first + i % len;
+    const cria_tensor *gathered = cria_gather(im, source, CRIA_ACROSS_ROWS, rows, n_heads * len);
+    return cria_reshape(im, gathered, 3, (size_t[]){source->shape[0], len, n_heads});
+}
+
 static void read_stacked(const cria_tensor *tensor, size_t row, size_t first, size_t len, void *out) {
     const derived *d = tensor->state;
     cria_tensor_read(d->matrices[row / d->tensor.shape[1]], row % d->tensor.shape[1], first, len, out);

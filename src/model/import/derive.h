@@ -37,6 +37,9 @@ const cria_tensor *cria_transpose(cria_importer *im, const cria_tensor *stored);
 const cria_tensor *cria_reshape(cria_importer *im, const cria_tensor *source, size_t rank, const size_t *shape);
 /* The same rows as one matrix. */
 const cria_tensor *cria_squeeze(cria_importer *im, const cria_tensor *stored);
+/* For a matrix whose rows belong to n_heads heads in turn: some rows of each head, as a matrix for each. */
+const cria_tensor *cria_rows_of_heads(cria_importer *im, const cria_tensor *source, size_t n_heads, size_t first,
+                                      size_t len);
 /* Equal matrices, one after another. The list must come from cria_import_alloc. */
 const cria_tensor *cria_stack(cria_importer *im, const cria_tensor *const *matrices, size_t n_matrices);
 

@@ -54,6 +54,11 @@ static double setting_of(cria_mending *m, const char *name) {
     return number_of(m, cria_mend_setting(m, name));
 }
 
+static size_t count_of(cria_mending *m, const char *name) {
+    double value = setting_of(m, name);
+    return value >= 0 && value <= UINT32_MAX ? (size_t)value : 0;
+}
+
 static void rename_architecture(cria_mending *m, const char *theirs) {
     cria_str prefix = cria_str_of(cria_mend_printf(m, "%s.", theirs));
     cria_metadata_set_string(m->keys, "general.architecture", cria_str_of(m->architecture));
@@ -193,7 +198,7 @@ static bool is_omni_with_experts(const cria_mending *m) {
 }
 
 /* The widths of a head and of the latent have changed places. */
-static void mend_glm47_flash(cria_mending *m) {
+static void mend_latent_widths(cria_mending *m) {
     double rank = setting_of(m, "attention.kv_lora_rank"), d_head = setting_of(m, "attention.key_length");
     double d_value = setting_of(m, "attention.value_length");
     set_count(m, "attention.key_length_mla", d_head);
@@ -201,7 +206,21 @@ static void mend_glm47_flash(cria_mending *m) {
     set_count(m, "attention.key_length", rank + setting_of(m, "rope.dimension_count"));
     set_count(m, "attention.value_length", rank);
     set_count(m, "attention.head_count_kv", 1);
+}
+
+static void mend_glm47_flash(cria_mending *m) {
+    mend_latent_widths(m);
     cria_metadata_set_string(m->keys, "tokenizer.ggml.pre", cria_str_of("glm4"));
+}
+
+/* So are llama.cpp's own files from before it cached the latent. */
+static bool has_whole_latent_matrices(const cria_mending *m) {
+    return !has(m, "deepseek2.attention.key_length_mla");
+}
+
+static void mend_deepseek(cria_mending *m) {
+    mend_latent_widths(m);
+    cria_mend_split_latent(m, count_of(m, "attention.head_count"), count_of(m, "attention.value_length_mla"));
 }
 
 static void mend_glm_ocr(cria_mending *m) {
@@ -235,6 +254,7 @@ static void mend_bert(cria_mending *m) {
     if (len != SIZE_MAX) cria_metadata_set_array(m->keys, key, CRIA_META_U8, digits, len);
 }
 
+static const cria_renaming DEEPSEEK_TENSORS[] = {{".attn_kv_b.weight", NULL}, {0}};
 static const cria_renaming EMBEDDING_GEMMA_TENSORS[] = {{"dense.0.weight", "dense_2.weight"},
                                                         {"dense.1.weight", "dense_3.weight"},
                                                         {"norm.weight", "output_norm.weight"},
@@ -266,6 +286,7 @@ typedef struct {
 /* The first that applies counts. */
 static const family FAMILIES[] = {
     {{"bert", "bert"}, .mend = mend_bert},
+    {{"deepseek2", "deepseek2"}, mend_deepseek, DEEPSEEK_TENSORS, has_whole_latent_matrices},
     {{"gemma3", "gemma-embedding"}, mend_embedding_gemma, EMBEDDING_GEMMA_TENSORS, is_embedding_gemma},
     {{"gemma3", "gemma3"}, .mend = mend_gemma3},
     {{"gemma4", "gemma4"}, mend_gemma4, .tensors = GEMMA4_TENSORS},

@@ -33,5 +33,7 @@ static inline const char *cria_mend_setting(cria_mending *m, const char *name) {
 cria_status cria_mend_tensors(cria_mending *m, const cria_renaming *names, cria_error *err);
 /* Makes each layer's ffn_up the rows of its ffn_gate and then its own, where they can be one matrix. */
 void cria_mend_gate_into_up(cria_mending *m);
+/* Adds the attn_k_b and attn_v_b that each attn_kv_b holds. */
+void cria_mend_split_latent(cria_mending *m, size_t n_heads, size_t d_value);
 /* Adds Qwen3.5's MTP head as a block after the layers, if the file has it much as the model's folder does. */
 void cria_mend_qwen35_mtp(cria_mending *m);

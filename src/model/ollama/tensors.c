@@ -1,5 +1,6 @@
 /* The tensors of Ollama's files, under llama.cpp's names. */
 #include "base/span.h"
+#include "format/mix.h"
 #include "model/import/join.h"
 #include "model/ollama/mending.h"
 
@@ -44,7 +45,7 @@ cria_status cria_mend_tensors(cria_mending *m, const cria_renaming *names, cria_
     return CRIA_OK;
 }
 
-/* ---- Matrices that lie apart. One that cannot be joined keeps its shape, which the model then refuses. ---- */
+/* ---- Matrices that are cut otherwise. If one cannot be mended, the model finds a tensor amiss. ---- */
 
 void cria_mend_gate_into_up(cria_mending *m) {
     cria_importer im = {.out = m->file};
@@ -59,6 +60,33 @@ void cria_mend_gate_into_up(cria_mending *m) {
         *named = *both;
         named->name = halves[1]->name;
         m->file->tensors.data[cria_map_get(&m->file->index, cria_str_of(named->name))] = named;
+    }
+    m->keys->failed |= im.error.status == CRIA_ERR_NO_MEMORY;
+}
+
+static void add_beside(cria_mending *m, cria_importer *im, const cria_tensor *both, const char *suffix,
+                       const cria_tensor *part) {
+    cria_tensor named = *part;
+    named.name = cria_mend_printf(m, "%.*s%s", (int)(strlen(both->name) - strlen("kv_b.weight")), both->name, suffix);
+    if (!cria_import_failed(im)) im->error.status = cria_checkpoint_add(m->file, named, &im->error);
+}
+
+static void split_latent(cria_mending *m, cria_importer *im, const cria_tensor *both, size_t n_heads, size_t d_value) {
+    size_t d_plain = both->shape[1] / cria_max(n_heads, 1) - d_value;
+    const cria_tensor *keys = cria_rows_of_heads(im, both, n_heads, 0, d_plain);
+    cria_tensor *floats = cria_import_alloc(im, 1, sizeof *floats); /* Blocks cannot be transposed. */
+    if (!floats) return;
+    *floats = cria_type_describe(keys->type)->block_len == 1 ? *keys : cria_tensor_encoded(keys, CRIA_TYPE_F16);
+    add_beside(m, im, both, "k_b.weight", cria_transpose(im, floats));
+    add_beside(m, im, both, "v_b.weight", cria_rows_of_heads(im, both, n_heads, d_plain, d_value));
+}
+
+void cria_mend_split_latent(cria_mending *m, size_t n_heads, size_t d_value) {
+    cria_importer im = {.out = m->file};
+    for (size_t i = 0, len = m->file->tensors.len; i < len; i++) {
+        const cria_tensor *tensor = m->file->tensors.data[i];
+        if (cria_str_ends_with(cria_str_of(tensor->name), cria_str_of(".attn_kv_b.weight")))
+            split_latent(m, &im, tensor, n_heads, d_value);
     }
     m->keys->failed |= im.error.status == CRIA_ERR_NO_MEMORY;
 }

@@ -1,6 +1,7 @@
 """DeepSeek V3 and its followers, in the other forms in which they are published. Each is compared with a folder of a
 kind that test_models.py holds to transformers."""
 
+import gguf
 import numpy as np
 import pytest
 from families import minimax_m3, step35
@@ -15,6 +16,7 @@ from tiny_models import CONFIGS, TOKENS, write_folder
 from tiny_reference import compute, load
 from tiny_weights import make_weights
 
+Q4_0 = gguf.GGMLQuantizationType.Q4_0
 NARROW = {"hidden_size": 32, "intermediate_size": 32} | latent(1, 32, 32, 32, 32, 32)
 V3_LAYERS = {"num_hidden_layers": 61, "first_k_dense_replace": 60, "n_routed_experts": 256}
 LIKE_GLM_52 = {
@@ -62,6 +64,53 @@ def test_mimo_may_have_its_projections_in_one_matrix(tmp_path):
         tensors[f"blk.{layer}.attn_qkv.weight"] = np.concatenate([apart[name].data for name in names])
         tensors |= dict.fromkeys(names)
     assert difference("mimo2", foreign(folder, {}, tensors), folder) == 0
+
+
+def with_whole_latent_matrices(folder, **keys):
+    """As llama.cpp's converter wrote DeepSeek at first."""
+    c, weights, tensors = CONFIGS["deepseek-v3"], make_weights(CONFIGS["deepseek-v3"]), {}
+    for layer in range(c["num_hidden_layers"]):
+        tensors[f"blk.{layer}.attn_kv_b.weight"] = weights[f"model.layers.{layer}.self_attn.kv_b_proj.weight"]
+        tensors |= dict.fromkeys(f"blk.{layer}.attn_{part}_b.weight" for part in "kv")
+    widths = {"key_length": c["qk_nope_head_dim"] + c["qk_rope_head_dim"], "value_length": c["v_head_dim"]}
+    keys = widths | {"head_count_kv": 4, "key_length_mla": None, "value_length_mla": None} | keys
+    return foreign(folder, {f"attention.{key}": value for key, value in keys.items()}, tensors)
+
+
+def test_an_older_file_of_deepseek_gives_the_same_bits(tmp_path):
+    folder = write_folder("deepseek-v3", tmp_path)
+    older = with_whole_latent_matrices(folder)
+    assert difference("deepseek-v3", older, folder) == 0
+    assert difference("deepseek-v3", convert(older, tmp_path / "newer.gguf", "F32"), folder) == 0
+
+
+def test_and_when_quantised_those_of_its_values(tmp_path):
+    older = with_whole_latent_matrices(write_folder("deepseek-v3", tmp_path))
+    reader, paths = gguf.GGUFReader(older), {}
+    for kind in ["blocks", "values"]:
+        paths[kind] = tmp_path / f"{kind}.gguf"
+        writer = gguf.GGUFWriter(paths[kind], "deepseek2")
+        for key, field in reader.fields.items():
+            if not key.startswith(("GGUF.", "general.architecture")):
+                writer.add_key_value(key, field.contents(), *field.types)
+        for tensor in reader.tensors:
+            if "attn_kv_b" not in tensor.name:
+                writer.add_tensor(tensor.name, tensor.data)
+            elif kind == "blocks":
+                writer.add_tensor(tensor.name, gguf.quantize(tensor.data, Q4_0), raw_dtype=Q4_0)
+            else:
+                writer.add_tensor(tensor.name, gguf.dequantize(gguf.quantize(tensor.data, Q4_0), Q4_0))
+        writer.write_header_to_file(), writer.write_kv_data_to_file(), writer.write_tensors_to_file(), writer.close()
+    got, want = (read_tensors(convert(path, path.with_suffix(".f32"), "F32")) for path in paths.values())
+    assert np.array_equal(got["blk.1.attn_v_b.weight"].data, want["blk.1.attn_v_b.weight"].data)
+    assert np.array_equal(got["blk.1.attn_k_b.weight"].data, np.float16(want["blk.1.attn_k_b.weight"].data))
+    assert np.median(np.abs(logits(paths["blocks"]) - logits(paths["values"]))) < 0.02 * logits(older).std()
+
+
+@pytest.mark.parametrize("keys", [{"head_count": 0}, {"head_count": 5}, {"value_length": 96}, {"value_length": 999}])
+def test_and_is_refused_if_its_sizes_do_not_fit(keys, tmp_path):
+    older = with_whole_latent_matrices(write_folder("deepseek-v3", tmp_path), **keys)
+    assert_refused(cria("run", "-m", older, "-p", "a", check=False), "layer 0")
 
 
 def without(config, *keys):
