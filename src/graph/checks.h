@@ -8,7 +8,7 @@ static const cria_value NONE = {0};
 
 static inline bool fits(cria_graph *g, bool condition, const char *what) {
     if (!condition) cria_graph_fail(g, CRIA_ERR_CORRUPT, "the model's sizes do not agree in %s", what);
-    return !cria_graph_failed(g);
+    return condition && !cria_graph_failed(g);
 }
 
 static inline bool divides(size_t part, size_t whole) {

@@ -90,7 +90,7 @@ const float *cria_graph_intern_frequencies(cria_graph *g, const float *frequenci
 cria_value cria_rope(cria_graph *g, cria_value x, cria_rope_options options) {
     enum { MAX_FREQUENCY = 64 }; /* Keeps the angles of any real context within cria_sincos's range. */
     bool has_pairs = options.frequencies && options.n_pairs > 0 && options.n_pairs <= options.d_head / 2;
-    if (!fits(g, has_pairs && divides(options.d_head, cria_width(g, x)), "a rope") || !has_pairs) return NONE;
+    if (!fits(g, has_pairs && divides(options.d_head, cria_width(g, x)), "a rope")) return NONE;
     for (size_t i = 0; i < cria_rope_n_frequencies(&options); i++)
         if (!(fabsf(options.frequencies[i]) <= MAX_FREQUENCY))
             return cria_graph_fail(g, CRIA_ERR_CORRUPT, "the rope's settings give a frequency of %g",
@@ -214,7 +214,7 @@ cria_value cria_keep_best_groups(cria_graph *g, cria_value x, size_t n_groups, s
     size_t width = cria_width(g, x);
     bool agree = divides(n_groups, width) && width >= 2 * n_groups && n_kept > 0 && n_kept <= n_groups;
     if (!is_within(g, n_groups, CRIA_MAX_GROUPS, "groups of experts")) return NONE;
-    if (!fits(g, agree, "the groups of experts") || !agree) return NONE;
+    if (!fits(g, agree, "the groups of experts")) return NONE;
     return map(g, x, (cria_node){.op = CRIA_OP_BEST_GROUPS, .groups = {width / n_groups, n_kept}});
 }
 
@@ -247,7 +247,7 @@ cria_value cria_expert_linear(cria_graph *g, cria_value x, cria_value experts, c
 
 cria_value cria_weighted_sums(cria_graph *g, cria_value x, cria_value weights, size_t n_parts) {
     bool agree = is_rows(g, weights) && divides(n_parts, cria_width(g, x)) && divides(n_parts, cria_width(g, weights));
-    if (!fits(g, agree, "a weighted sum") || !agree) return NONE;
+    if (!fits(g, agree, "a weighted sum")) return NONE;
     size_t part_width = cria_width(g, x) / n_parts;
     return apply(g, x, cria_width(g, weights) / n_parts * part_width,
                  (cria_node){.op = CRIA_OP_WEIGHTED_SUM, .inputs[1] = weights, .groups.width = part_width});
@@ -310,7 +310,7 @@ static cria_value matrix_rule(cria_graph *g, cria_op op, cria_delta_inputs input
     size_t n_value_heads = cria_width(g, inputs.beta), n_decays = cria_width(g, inputs.log_decay);
     bool agree = cria_width(g, inputs.query) == key_width && divides(inputs.n_key_heads, key_width) &&
                  divides(n_value_heads, value_width) && divides(inputs.n_key_heads, n_value_heads);
-    if (!fits(g, agree, "the recurrent heads") || !agree) return NONE;
+    if (!fits(g, agree, "the recurrent heads")) return NONE;
     size_t d_key = key_width / inputs.n_key_heads;
     agree = n_decays == n_value_heads || (op == CRIA_OP_DELTA_RULE && n_decays == n_value_heads * d_key);
     /* Kernels get the decay itself, which many parts of a state share. */
