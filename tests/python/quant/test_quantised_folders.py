@@ -287,3 +287,12 @@ def test_gptq_may_give_some_matrices_more_bits(tmp_path):
     config = FORMATS["gptq4"].config | {"dynamic": {r"+:.*down_proj": {"bits": 8}}}
     types = types_in(as_it_is(write_stored("llama", tmp_path, "gptq4", tensors, quantization_config=config, **SIZES)))
     assert (types["blk.0.ffn_down.weight"], types["blk.0.ffn_up.weight"]) == ("Q8_0", "Q4_0")
+
+
+@pytest.mark.parametrize(("format", "values_as"), [("fp8-block", "Q8_0"), ("packed4", "Q4_0")])
+def test_a_latents_matrices_are_cut_from_a_quantised_one(format, values_as, tmp_path):
+    """DeepSeek publishes FP8. The keys' half is transposed, so it alone cannot keep its codes."""
+    folder, twin = write_twins("deepseek-v3", tmp_path, format)
+    held = as_it_is(folder)
+    assert max(errors(held, twin).values()) <= 8e-3
+    assert [types_in(held)[f"blk.1.attn_{part}_b.weight"] for part in "kv"] == ["Q8_0", values_as]
