@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import re
 from pathlib import Path
 
@@ -34,7 +35,10 @@ WITHOUT_TOOLS = ("gemma-2", "Phi-3", "rwkv", "SmolLM", "deepseek-r1")
 THOUGHT = "a < b, so I call it."
 THINKS = {"reasoning_content": THOUGHT, "thinking": THOUGHT, "reasoning": THOUGHT}
 THINK = {"enable_thinking": True, "reasoning_effort": "high"}
-MARKUP = r"<\|[\w:]+\|>|<｜(?!DSML)[^<>｜]+｜>|｜DSML｜|</?\w+:opensource>|\]<\]minimax\[>\[|\[/?(?:TOOL_CALLS|ARGS|CALL_ID|THINK)\]"
+MARKUP = (
+    r"<\|[\w:]+\|>|<｜(?!DSML)[^<>｜]+｜>|｜DSML｜|</?\w+:opensource>|\]<\]minimax\[>\["
+    r"|\[/?(?:TOOL_CALLS|ARGS|CALL_ID|THINK)\]"
+)
 END_TOKENS = [
     *["</s>", "<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|eot|>", "<turn|>", "<|tool_response>", "<|call|>"],
     *[
@@ -162,6 +166,7 @@ def parsed(result):
 def check_turns(model, every_cut=False):
     info = model.reads([])["info"]
     assert info["tools"] == (not any(part in model.name for part in WITHOUT_TOOLS))
+    assert info["reasoning"] == (THOUGHT in model.writes(say("assistant", "Hi", **THINKS)))
     turns = [[WEATHER], [FILE], [PING]] + [[WEATHER, PING, FILE]] * info["parallel_tool_calls"] if info["tools"] else []
     text = 'If a < b [or {"name": 1}]:\n\n    é😀 <tool, [TOOL'
     outputs = [model.writes(calling(calls, **THINKS)) for calls in turns]
@@ -251,7 +256,8 @@ INVENTED = {
         "### Thought\n...\n### Answer\n",
         each_call("<run {{ f.name }}>\n" + each_argument("{{ k }} := RAW<eol>\n") + "</run>"),
     ),
-    "elements": "{% macro tree(x) %}{% if x is mapping %}{% for k, v in x.items() %}<e:{{ k }}>{{ tree(v) }}</e:{{ k }}>"
+    "elements": "{% macro tree(x) %}{% if x is mapping %}{% for k, v in x.items() %}"
+    "<e:{{ k }}>{{ tree(v) }}</e:{{ k }}>"
     "{% endfor %}{% elif x is string %}{{ x }}{% elif x is iterable %}{% for v in x %}<e:li>{{ tree(v) }}</e:li>"
     "{% endfor %}{% else %}{{ x | tojson }}{% endif %}{% endmacro %}"
     + invented("<hm>...</hm>", each_call("<use {{ f.name }}>{{ tree(f.arguments) }}</use>")),
@@ -266,6 +272,21 @@ INVENTED = {
 def test_markup_that_nobody_has_published(name, tmp_path):
     info = check_turns(Model(tmp_path, name, INVENTED[name]), every_cut=name == "python")
     assert info["reasoning"] and info["parallel_tool_calls"]
+
+
+@pytest.mark.parametrize("name", ["lines", "elements", "python"])
+@pytest.mark.sanitized
+def test_any_output_parses_however_it_is_cut_and_any_allocation_may_fail(name, tmp_path):
+    model, rng = Model(tmp_path, name, INVENTED[name]), random.Random(1)
+    turn = model.ids(model.writes(calling([FILE, PING])))
+
+    def piece():
+        return turn[rng.randrange(len(turn)) :][: rng.randrange(80)] + rng.choices(range(256), k=rng.randrange(2))
+
+    outputs = [turn[: rng.randrange(len(turn))] + piece() + piece() + piece() for _ in range(100)]
+    assert sum(bool(result["message"]["calls"]) for result in model.reads(outputs)["results"]) > 50
+    starved = model.reads([model.writes(calling([WEATHER]))], tools=TOOLS[:1], starve=True)
+    assert parsed(starved["results"][0])[2] == [WEATHER]
 
 
 FRAMES = (
