@@ -31,7 +31,7 @@ from tokenizers import AddedToken, Tokenizer
 
 FOLDER = Path(os.environ["LLAMA_CPP"], "models") if "LLAMA_CPP" in os.environ else OUTSIDE_DATA
 PUBLISHED = sorted((FOLDER / "templates").glob("*.jinja"))
-WITHOUT_TOOLS = ("gemma-2", "Phi-3", "rwkv", "SmolLM", "deepseek-r1")
+WITHOUT_TOOLS = ("gemma-2", "Phi-3", "rwkv", "SmolLM")
 THOUGHT = "a < b, so I call it."
 THINKS = {"reasoning_content": THOUGHT, "thinking": THOUGHT, "reasoning": THOUGHT}
 THINK = {"enable_thinking": True, "reasoning_effort": "high"}
