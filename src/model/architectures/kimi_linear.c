@@ -27,6 +27,10 @@ static const cria_weight_name NAMES[] = {
     {"blk.#.ffn_gate_shexp", "layers.#.block_sparse_moe.shared_experts.gate_proj", NULL},
     {"blk.#.ffn_up_shexp", "layers.#.block_sparse_moe.shared_experts.up_proj", NULL},
     {"blk.#.ffn_down_shexp", "layers.#.block_sparse_moe.shared_experts.down_proj", NULL},
+    /* transformers saves a dense layer under the same name as the experts. */
+    {"blk.#.ffn_gate", "layers.#.block_sparse_moe.gate_proj", NULL},
+    {"blk.#.ffn_up", "layers.#.block_sparse_moe.up_proj", NULL},
+    {"blk.#.ffn_down", "layers.#.block_sparse_moe.down_proj", NULL},
     {0},
 };
 
