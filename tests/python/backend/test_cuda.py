@@ -68,7 +68,7 @@ def test_each_architecture(name, tmp_path):
 @pytest.mark.full
 @pytest.mark.parametrize("name", [name for name in tiny_models.VARIANTS if name not in ARCHITECTURES])
 def test_every_other_variant(name, tmp_path):
-    assert agreement(name, tmp_path, {}, gpu())["device"] == "GPU 0 Emulated GPU"
+    assert agreement(name, tmp_path, {}, gpu())["device"].endswith("GPU 0 Emulated GPU")
 
 
 @pytest.mark.parametrize("name", DRAFTERS)

@@ -24,8 +24,6 @@ ARCHITECTURES = {
     "deepseek-v3": {},
     "minimax-m3": {},
     "mimo2": {},
-    "granite4-hybrid": {},
-    "qwen4exp": {},
     "modernbert": {},
     "gpt2": {},
     "bert": {},
@@ -33,6 +31,8 @@ ARCHITECTURES = {
     "xlm-roberta-reranker": {},
     "distilbert-reranker": {},
 }
+# The CPU reads a reply as a prompt, so no reply may grow from short to long. With this, one text is of each kind.
+CHANGES = {"phi3-longrope": {"original_max_position_embeddings": 32}}
 DRAFTERS = ["eagle3", "dflash", "dflash-2", "dspark", "mtp", "mtp-qwen4exp", "assistant"]
 SPLITS = {
     "llama": {"ngl": 2},
@@ -51,5 +51,5 @@ def write_case(name, parent, settings):
         settings = tiny_drafters.write_pair(name, parent) | settings
         model = settings.pop("target")
     else:
-        model = tiny_models.write_folder(name, parent)
+        model = tiny_models.write_folder(name, parent, **CHANGES.get(name, {}))
     return [str(model), *(f"{key}={value}" for key, value in settings.items())]
