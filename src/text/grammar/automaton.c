@@ -81,15 +81,19 @@ static inline uint32_t next_state(cria_automaton *automaton, uint32_t state, uin
 
 /* ---- Masks ---- */
 
-static void allow_all(uint64_t *mask, const uint64_t *more, size_t n_words) {
-    for (size_t i = 0; i < n_words; i++) mask[i] |= more[i];
+/* In blocks of a fixed size, which compilers turn into vector instructions even at -O2. */
+static void allow_all(uint64_t *restrict mask, const uint64_t *restrict more, size_t n_words) {
+    enum { BLOCK = 8 };
+    size_t i = 0;
+    for (; i + BLOCK <= n_words; i += BLOCK)
+        for (size_t k = 0; k < BLOCK; k++) mask[i + k] |= more[i + k];
+    for (; i < n_words; i++) mask[i] |= more[i];
 }
 
-static void walk_trie(cria_automaton *automaton, const cria_trie *trie, uint32_t start, uint64_t *mask) {
+static void walk_subtree(cria_automaton *automaton, const cria_trie *trie, size_t first_byte, uint64_t *mask) {
     const cria_trie_node *nodes = trie->nodes.data;
     uint32_t *path = automaton->path;
-    path[0] = start;
-    for (size_t i = 0; i < trie->nodes.len - 1;) {
+    for (size_t i = trie->subtrees[first_byte].begin, stop = trie->subtrees[first_byte].end; i < stop;) {
         const cria_trie_node *node = &nodes[i];
         uint32_t state = next_state(automaton, path[node->depth], node->byte);
         if (state == DEAD) {
@@ -102,6 +106,15 @@ static void walk_trie(cria_automaton *automaton, const cria_trie *trie, uint32_t
         for (size_t k = node->first_token, end = nodes[i].first_token; k < end; k++)
             cria_mask_allow(mask, trie->tokens.data[k]);
     }
+}
+
+/* Most states can start with few bytes, and stepping over the others' subtrees would miss the cache at each. */
+static void walk_trie(cria_automaton *automaton, const cria_trie *trie, uint32_t start, uint64_t *mask) {
+    cria_byte_set first = cria_node_at(automaton->rules, automaton->table.data[start + ROW_RULE])->summary.first;
+    automaton->path[0] = start;
+    for (size_t word = 0; word < CRIA_COUNT(first.words); word++)
+        for (uint64_t bits = first.words[word]; bits; bits &= bits - 1)
+            walk_subtree(automaton, trie, word * 64 + __builtin_ctzll(bits), mask);
 }
 
 typedef struct {

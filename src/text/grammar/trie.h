@@ -18,6 +18,9 @@ typedef struct {
 
 typedef struct {
     CRIA_ARRAY(cria_trie_node) nodes; /* The last only ends the runs. */
+    struct {
+        uint32_t begin, end;
+    } subtrees[256]; /* The nodes of the tokens that start with each byte. */
     cria_token_array tokens;
     uint64_t *mask;
     uint32_t plain_len; /* The tokens are plain and no longer than this; CRIA_UNLIMITED if they are not plain. */

@@ -60,6 +60,8 @@ static bool insert(cria_trie *trie, uint32_t *path, cria_str previous, const ent
         cria_trie_node node = {.first_token = trie->tokens.len, .depth = depth, .byte = text.data[depth]};
         if (!cria_array_push(&trie->nodes, node)) return false;
     }
+    trie->subtrees[(uint8_t)text.data[0]].begin = path[0];
+    trie->subtrees[(uint8_t)text.data[0]].end = trie->nodes.len;
     bool is_plain = next->order >> SLICE_SHIFT != MIXED_SLICE;
     for (size_t depth = 0; depth < text.len; depth++) {
         cria_trie_node *node = &trie->nodes.data[path[depth]];
