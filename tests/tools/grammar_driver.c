@@ -4,6 +4,7 @@
  *   "gbnf": TEXT, "triggers": [[KIND, TOKEN or TEXT]]   or   "schema": TEXT, "options": {...}
  *   "after": MARKUP              with "gbnf": free text and this marker come first
  *   "inputs": [TEXT or [ids]]    follows each under the masks; answers "yes", "so far" or "no"
+ *   "unmasked": true             follows the inputs by accept alone, which is much cheaper
  *   "walks": N, "seed": N        draws N outputs under the masks
  *   "audit": N                   at every Nth token, checks each bit of the mask against accept, and rolls back
  *   "starve": true               first repeats the request with each allocation failing in turn */
@@ -120,8 +121,8 @@ static cria_status next_mask(job *j, const uint64_t **mask) {
     double start_ms = cpu_ms();
     CRIA_TRY(cria_matcher_mask(j->matcher, mask, &j->err));
     j->mask_ms += cpu_ms() - start_ms;
-    size_t period = count_of(j->request, "audit");
-    if (!period || j->n_masks++ % period != 0 || !*mask) return CRIA_OK;
+    size_t period = count_of(j->request, "audit"), n_earlier = j->n_masks++;
+    if (!period || n_earlier % period != 0 || !*mask) return CRIA_OK;
     audit(j, *mask);
     return cria_matcher_mask(j->matcher, mask, &j->err);
 }
@@ -157,13 +158,26 @@ static cria_status follow_tokens(job *j, cria_token_span tokens, json_t *results
     return CRIA_OK;
 }
 
+static cria_status accept_tokens(job *j, cria_token_span tokens, json_t *results) {
+    CRIA_TRY(restart(j));
+    cria_status status = CRIA_OK;
+    size_t len = 0;
+    for (; len <= tokens.len && status == CRIA_OK; len++)
+        status = cria_matcher_accept(j->matcher, len < tokens.len ? tokens.data[len] : end_token, &j->err);
+    if (status != CRIA_OK && status != CRIA_ERR_INVALID) return status;
+    json_array_append_new(results, json_string(status == CRIA_OK ? "yes" : len > tokens.len ? "so far" : "no"));
+    return CRIA_OK;
+}
+
 static cria_status follow(job *j, const json_t *input, json_t *results) {
     cria_token_array tokens = {0};
     cria_encode_input text = {.text = cria_json_str(input), .flags = CRIA_PARSE_SPECIAL};
     cria_status status = cria_tokenizer_encode(model.tokenizer, text, &tokens, &j->err);
     for (size_t i = 0; i < json_array_size(input); i++)
         if (!cria_array_push(&tokens, json_integer_value(json_array_get(input, i)))) status = cria_no_memory(&j->err);
-    if (status == CRIA_OK) status = follow_tokens(j, (cria_token_span){tokens.data, tokens.len}, results);
+    cria_token_span span = {tokens.data, tokens.len};
+    if (status == CRIA_OK)
+        status = (json_object_get(j->request, "unmasked") ? accept_tokens : follow_tokens)(j, span, results);
     cria_free(tokens.data);
     return status;
 }
@@ -228,9 +242,9 @@ static json_t *answer(const json_t *request) {
     }
     cria_grammar_destroy(j.grammar);
     cria_matcher_destroy(j.matcher);
-    return json_pack("{si ss so so so sf sf}", "status", status, "error", status == CRIA_OK ? "" : j.err.message,
+    return json_pack("{si ss so so so sf sf sI}", "status", status, "error", status == CRIA_OK ? "" : j.err.message,
                      "results", results, "outputs", outputs, "logged", logged, "compile_ms", compile_ms, "mask_ms",
-                     j.mask_ms);
+                     j.mask_ms, "n_masks", (json_int_t)j.n_masks);
 }
 
 static void starve(const json_t *request) {

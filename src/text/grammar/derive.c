@@ -120,21 +120,32 @@ static cria_rule repeat_once_less(cria_rules *rules, const cria_node *repeat) {
     return cria_rule_repeat(rules, repeat->a, repeat->b - (repeat->b > 0), repeat->c - (repeat->c != CRIA_UNLIMITED));
 }
 
-/* What may follow once the members in `used` have been written. */
-static cria_rule after_members(cria_rules *rules, const cria_node *unordered, uint32_t used) {
-    cria_rule more = cria_rules_intern(rules, CRIA_NODE_UNORDERED, unordered->a, unordered->b, used);
-    more = cria_rule_then(rules, unordered->b, more);
-    for (cria_rule list = unordered->a; list != CRIA_RULE_NOTHING; list = cria_node_at(rules, list)->b, used >>= 1)
-        if (cria_node_at(rules, list)->c && !(used & 1)) return more;
-    return cria_rule_optional(rules, more);
+/* The way from a set of members back up to the whole set that it is a part of. */
+typedef struct set_path {
+    cria_rule before, after; /* What stands beside it. One of them is empty. */
+    const struct set_path *up;
+} set_path;
+
+/* What may follow once the member at the end of the path has been written. */
+static cria_rule after_member(cria_rules *rules, const set_path *path, cria_rule separator) {
+    cria_rule left = CRIA_RULE_NOTHING;
+    for (; path; path = path->up)
+        left = cria_rule_join_members(rules, path->before, cria_rule_join_members(rules, left, path->after));
+    if (left == CRIA_RULE_NOTHING) return CRIA_RULE_EMPTY;
+    cria_rule more =
+        cria_rule_then(rules, separator, cria_rules_intern(rules, CRIA_NODE_UNORDERED, left, separator, 0));
+    return cria_node_at(rules, left)->c ? more : cria_rule_optional(rules, more);
 }
 
-static void advance_unordered(const walk *w, const cria_node *unordered, cria_rule tail) {
-    uint32_t bit = 1;
-    for (cria_rule list = unordered->a; list != CRIA_RULE_NOTHING; list = cria_node_at(w->rules, list)->b, bit <<= 1) {
-        cria_rule member = cria_node_at(w->rules, list)->a;
-        if (unordered->c & bit || !starts(w, member)) continue;
-        advance(w, member, cria_rule_then(w->rules, after_members(w->rules, unordered, unordered->c | bit), tail));
+static void advance_members(const walk *w, cria_rule set, const set_path *path, cria_rule separator, cria_rule tail) {
+    if (!starts(w, set) || !cria_rules_ok(w->rules)) return;
+    cria_node node = *cria_node_at(w->rules, set);
+    if (node.kind == CRIA_NODE_MEMBER) {
+        advance(w, node.a, cria_rule_then(w->rules, after_member(w->rules, path, separator), tail));
+    } else {
+        advance_members(w, node.a, &(set_path){.after = node.b, .up = path}, separator, tail);
+        if (node.kind == CRIA_NODE_MEMBERS)
+            advance_members(w, node.b, &(set_path){.before = node.a, .up = path}, separator, tail);
     }
 }
 
@@ -181,7 +192,7 @@ static void advance(const walk *w, cria_rule rule, cria_rule tail) {
             tail = cria_rule_then(rules, repeat_once_less(rules, &node), tail);
             rule = node.a;
             break;
-        case CRIA_NODE_UNORDERED: advance_unordered(w, &node, tail); break;
+        case CRIA_NODE_UNORDERED: advance_members(w, node.a, NULL, node.b, tail); break;
         default: push_threads(rules, cria_rule_then(rules, derive_single(w, &node), tail));
         }
     }

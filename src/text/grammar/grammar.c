@@ -81,14 +81,46 @@ static cria_rule members_in_order(cria_rules *rules, const cria_member *members,
     return later;
 }
 
+/* A balanced tree, so that the set without one of its members takes few new nodes. */
+static cria_rule join_sets(cria_rules *rules, const cria_rule *sets, size_t n_sets) {
+    if (n_sets == 1) return sets[0];
+    cria_rule first = join_sets(rules, sets, n_sets / 2);
+    return cria_rule_join_members(rules, first, join_sets(rules, sets + n_sets / 2, n_sets - n_sets / 2));
+}
+
+cria_rule cria_rule_queued_members(cria_rules *rules, const cria_member *members, const uint32_t *queues,
+                                   size_t n_members, cria_rule separator) {
+    if (n_members == 0) return CRIA_RULE_NOTHING;
+    for (size_t i = 0; i < n_members; i++)
+        if (members[i].is_required && members[i].rule == CRIA_RULE_NOTHING) return CRIA_RULE_NOTHING;
+    cria_rule *sets = cria_malloc(n_members, sizeof *sets);
+    if (!sets) return cria_rules_no_memory(rules);
+    size_t n_sets = 0, queue_index = 0;
+    uint32_t queue = 0;
+    for (size_t i = n_members; i-- > 0;) {
+        cria_rule one = cria_rules_intern(rules, CRIA_NODE_MEMBER, members[i].rule, 0, members[i].is_required);
+        if (members[i].is_required && queue != 0 && queues[i] == queue) {
+            sets[queue_index] = cria_rules_intern(rules, CRIA_NODE_QUEUE, one, sets[queue_index], 1);
+            continue;
+        }
+        if (members[i].is_required && queues) {
+            queue = queues[i];
+            queue_index = n_sets;
+        }
+        sets[n_sets++] = one;
+    }
+    /* With a single queue, the plain sequence is the same, and cheaper to follow. */
+    cria_rule rule = n_sets == 1
+                         ? members_in_order(rules, members, n_members, separator)
+                         : cria_rules_intern(rules, CRIA_NODE_UNORDERED, join_sets(rules, sets, n_sets), separator, 0);
+    cria_free(sets);
+    return rule;
+}
+
 cria_rule cria_rule_members(cria_rules *rules, const cria_member *members, size_t n_members, cria_rule separator,
                             bool any_order) {
-    if (!any_order || n_members < 2 || n_members > CRIA_MAX_UNORDERED)
-        return members_in_order(rules, members, n_members, separator);
-    cria_rule list = CRIA_RULE_NOTHING;
-    for (size_t i = n_members; i-- > 0;)
-        list = cria_rules_intern(rules, CRIA_NODE_MEMBER, members[i].rule, list, members[i].is_required);
-    return cria_rules_intern(rules, CRIA_NODE_UNORDERED, list, separator, 0);
+    return any_order ? cria_rule_queued_members(rules, members, NULL, n_members, separator)
+                     : members_in_order(rules, members, n_members, separator);
 }
 
 /* ---- Grammars ---- */

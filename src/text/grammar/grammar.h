@@ -52,12 +52,14 @@ typedef struct {
     bool is_required;
 } cria_member;
 
-enum { CRIA_MAX_UNORDERED = 32 };
-
 /* One or more of the members, each once at most and all the required ones, with `separator` between them. They keep
- * their order unless `any_order` is set and there are at most CRIA_MAX_UNORDERED. */
+ * their order unless `any_order` is set. */
 cria_rule cria_rule_members(cria_rules *rules, const cria_member *members, size_t n_members, cria_rule separator,
                             bool any_order);
+/* In any order, except that required members which follow one another with the same number in `queues` keep theirs.
+ * The number 0 is no queue. */
+cria_rule cria_rule_queued_members(cria_rules *rules, const cria_member *members, const uint32_t *queues,
+                                   size_t n_members, cria_rule separator);
 
 #define CRIA_RULE_LIST(...) (const cria_rule[]){__VA_ARGS__}, sizeof((cria_rule[]){__VA_ARGS__}) / sizeof(cria_rule)
 #define CRIA_SEQUENCE(rules, ...) cria_rule_sequence((rules), CRIA_RULE_LIST(__VA_ARGS__))
@@ -76,14 +78,14 @@ cria_rule cria_rule_gbnf(cria_rules *rules, cria_str gbnf);
 typedef struct {
     const char *name;       /* Begins each message, such as "tools[2].parameters". */
     const json_t *document; /* What "#" means in a $ref, if the schema is only a part, such as one property. */
-    bool relaxed;           /* A keyword that cannot be enforced is logged and left out. */
+    bool relaxed;           /* What cannot be enforced, or leaves no value, is logged and left out. */
 
     /* If not empty, and the value itself is a string, it has neither quotes nor escapes and never contains this marker.
      * Strings within arrays and objects are not affected. For syntaxes that put each argument between tags. */
     cria_str raw_string_until;
     /* If not empty, strings stand between two of this markup, unescaped. */
     cria_str string_delimiter;
-    bool any_order; /* An object of up to CRIA_MAX_UNORDERED properties may have them in any order. */
+    bool any_order; /* Required properties, too, may come in any order. */
     bool bare_keys; /* Keys have no quotes, unless they would be misread without. */
     bool compact;   /* No whitespace. */
 } cria_schema_options;

@@ -61,24 +61,18 @@ static cria_summary summarise_repeat(const cria_node *node, const cria_node *ite
     return summary;
 }
 
-static cria_summary summarise_unordered(const cria_rules *rules, const cria_node *node) {
-    cria_summary summary = {.shortest = CRIA_NO_MATCH};
-    uint32_t required_len = 0, used = node->c;
-    for (const cria_node *member = cria_node_at(rules, node->a); member->kind == CRIA_NODE_MEMBER;
-         member = cria_node_at(rules, member->b), used >>= 1) {
-        if (used & 1) continue;
-        const cria_summary *item = &cria_node_at(rules, member->a)->summary;
-        add_starts(&summary, item);
-        summary.shortest = cria_min(summary.shortest, item->shortest);
-        if (member->c) required_len = add_lengths(required_len, item->shortest);
-    }
-    summary.shortest = cria_max(summary.shortest, required_len);
+static cria_summary summarise_members(const cria_node *a, const cria_node *b) {
+    cria_summary summary = a->summary;
+    add_starts(&summary, &b->summary);
+    summary.shortest = a->c || b->c ? add_lengths(a->c ? a->summary.shortest : 0, b->c ? b->summary.shortest : 0)
+                                    : cria_min(a->summary.shortest, b->summary.shortest);
     return summary;
 }
 
 static cria_summary summarise_pair(cria_node_kind kind, cria_summary a, const cria_summary *b) {
     switch (kind) {
     case CRIA_NODE_THEN:
+    case CRIA_NODE_QUEUE:
         if (a.shortest == 0) add_starts(&a, b);
         a.shortest = add_lengths(a.shortest, b->shortest);
         break;
@@ -105,9 +99,11 @@ cria_summary cria_node_summarise(const cria_rules *rules, const cria_node *node)
     const cria_node *a = cria_node_at(rules, node->a);
     cria_summary summary;
     switch (node->kind) {
-    case CRIA_NODE_REFERENCE: summary = a->summary; break;
+    case CRIA_NODE_REFERENCE:
+    case CRIA_NODE_MEMBER:
+    case CRIA_NODE_UNORDERED: summary = a->summary; break;
     case CRIA_NODE_REPEAT: summary = summarise_repeat(node, a); break;
-    case CRIA_NODE_UNORDERED: summary = summarise_unordered(rules, node); break;
+    case CRIA_NODE_MEMBERS: summary = summarise_members(a, cria_node_at(rules, node->b)); break;
     default: summary = summarise_pair(node->kind, a->summary, &cria_node_at(rules, node->b)->summary);
     }
     /* With no first symbols, a rule that cannot be finished is never entered. */
@@ -225,6 +221,12 @@ cria_rule cria_rule_either(cria_rules *rules, cria_rule a, cria_rule b) {
     if (a == CRIA_RULE_NOTHING || a == b) return b;
     if (b == CRIA_RULE_NOTHING) return a;
     return cria_rules_intern(rules, CRIA_NODE_EITHER, a, b, 0);
+}
+
+cria_rule cria_rule_join_members(cria_rules *rules, cria_rule a, cria_rule b) {
+    if (a == CRIA_RULE_NOTHING) return b;
+    if (b == CRIA_RULE_NOTHING) return a;
+    return cria_rules_intern(rules, CRIA_NODE_MEMBERS, a, b, cria_node_at(rules, a)->c || cria_node_at(rules, b)->c);
 }
 
 cria_rule cria_rule_repeat(cria_rules *rules, cria_rule item, uint32_t min, uint32_t max) {

@@ -21,12 +21,14 @@ typedef enum {
     CRIA_NODE_MULTIPLE,    /* Text whose digits, written after b, give a multiple of a. Other bytes are skipped. */
     CRIA_NODE_REFERENCE,   /* The rule a, which is set later and may lead back here. */
     CRIA_NODE_REPEAT,      /* a, from b to c times. */
+    CRIA_NODE_MEMBER,      /* A set of one member, a, which is required if c. */
     CRIA_NODE_THEN,        /* a, then b. */
     CRIA_NODE_EITHER,      /* a or b. */
     CRIA_NODE_BOTH,        /* What matches a and b. */
     CRIA_NODE_EXCEPT,      /* What matches a and not b. */
-    CRIA_NODE_MEMBER,      /* A list: a, which is required if c, and the further members b. */
-    CRIA_NODE_UNORDERED,   /* One or more of the members a, outside the set of bits c, with b between them. */
+    CRIA_NODE_MEMBERS,     /* The sets a and b together. Some member is required if c. */
+    CRIA_NODE_QUEUE,       /* A set of required members, in which the member a comes before the set b. c is 1. */
+    CRIA_NODE_UNORDERED,   /* One or more members of the set a, among them the required ones, with b between them. */
 } cria_node_kind;
 
 /* The symbols that a rule can start with: a bit for each byte. Valid UTF-8 has no byte 0xFF, so that bit stands for
@@ -106,6 +108,8 @@ cria_rule cria_rules_intern(cria_rules *rules, cria_node_kind kind, uint32_t a, 
 cria_rule cria_rule_bytes(cria_rules *rules, uint8_t first, uint8_t last);
 cria_rule cria_rule_then(cria_rules *rules, cria_rule a, cria_rule b);
 cria_rule cria_rule_either(cria_rules *rules, cria_rule a, cria_rule b);
+/* The union of two sets of members. CRIA_RULE_NOTHING is the empty set. */
+cria_rule cria_rule_join_members(cria_rules *rules, cria_rule a, cria_rule b);
 cria_rule cria_rule_multiple(cria_rules *rules, uint32_t divisor);
 /* A name for a rule that is defined later. The summaries of rules that use it are wrong until cria_rules_settle. */
 cria_rule cria_rule_declare(cria_rules *rules);

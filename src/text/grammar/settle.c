@@ -33,8 +33,8 @@ static void traversal_deinit(traversal *t) {
 }
 
 static size_t n_followed(const traversal *t, const cria_node *node) {
-    bool b_comes_later =
-        node->kind == CRIA_NODE_UNORDERED || (node->kind == CRIA_NODE_THEN && !cria_rule_can_end(t->rules, node->a));
+    bool b_comes_later = node->kind == CRIA_NODE_UNORDERED || node->kind == CRIA_NODE_QUEUE ||
+                         (node->kind == CRIA_NODE_THEN && !cria_rule_can_end(t->rules, node->a));
     return t->only_leftmost && b_comes_later ? 1 : cria_node_n_children(node);
 }
 

@@ -120,6 +120,9 @@ CASES = {
     "uri": formatted("uri", "https://example.com:8080/a/b%20c?q=1#top", "mailto:a@example.com", "file:///etc"),
     "uri-reference": formatted("uri-reference", "../a?b", "#top", "https://example.com"),
     "json-pointer": formatted("json-pointer", "", "/a~1b/0"),
+    "regex": formatted("regex", r"^[a-z]+(\.\d{1,3}|x)*$"),
+    "uri-template": formatted("uri-template", "https://example.com/{id}{?a,b}"),
+    "relative-json-pointer": formatted("relative-json-pointer", "1/a", "0#"),
     "base64": formatted("base64", "Y3JpYQ=="),
     "list": (array(STRING), [[], ["one", PROSE]]),
     "counted list": (array(INTEGER, minItems=2, maxItems=4), [[1, 2], [1, 2, 3, 4]]),
@@ -129,7 +132,7 @@ CASES = {
     "tuple and rest": (array(NULL, prefixItems=[INTEGER, STRING], minItems=1), [[1], [1, "a"], [1, "a", None, None]]),
     "closed tuple": (array(False, prefixItems=[INTEGER, INTEGER]), [[], [1, 2]]),
     "any object": ({"type": "object"}, [{}, {"summary": PROSE, "n": [1]}]),
-    "empty object": (record(), [{}]),
+    "free-form object": (record(), [{}, {"a": 1}]),
     "optional properties": (record([], a=INTEGER, b=STRING, c=BOOLEAN), [{}, {"b": "x"}, {"a": 1, "c": True}]),
     "mixed properties": (record(["b"], a=NULL, b=STRING, c=NULL), [{"b": PROSE}, {"a": None, "b": "", "c": None}]),
     "odd names": (record(**{'a"b': NULL, "é\n": NULL, "": NULL}), []),
@@ -150,6 +153,17 @@ CASES = {
     ),
     "oneOf by type": ({"oneOf": [STRING, NUMBER, {"const": None}]}, ["a", 1, None]),
     "oneOf by property": ({"oneOf": [record(a=INTEGER), record(b=INTEGER)]}, [{"a": 1}, {"b": 1}]),
+    "oneOf that overlaps": (
+        record([], a=INTEGER, b=INTEGER) | {"oneOf": [{"required": ["a"]}, {"required": ["b"]}]},
+        [{"a": 1}, {"b": 2}],
+    ),
+    "oneOf by format": (STRING | {"oneOf": [{"format": "ipv4"}, {"format": "ipv6"}]}, ["192.0.2.1", "::1"]),
+    "conditions": (
+        record([], a={"enum": [1, 2]}, b={"const": [1]}, c=array({"enum": [1, 2]}, uniqueItems=True))
+        | {"$schema": "http://json-schema.org/draft-07/schema#", "dependencies": {"b": ["a"]}}
+        | {"not": {"properties": {"b": {"const": [1]}}, "additionalProperties": False}},
+        [{"a": 1, "b": [1]}, {"c": [2, 1]}],
+    ),
     "allOf of objects": ({"allOf": [record(a=INTEGER), record(b=STRING, a={"minimum": 5})]}, [{"a": 5, "b": PROSE}]),
     "allOf of patterns": ({"allOf": [STRING | {"pattern": "^[a-c]+$"}, {"pattern": "b"}, {"maxLength": 3}]}, ["cab"]),
     "$ref with siblings": ({"$defs": {"a/b c": INTEGER}, "$ref": "#/$defs/a~1b%20c", "maximum": 3}, [3, -8]),

@@ -36,7 +36,7 @@ def test_outputs_validate_and_instances_are_accepted(driver, name):
         validate(schema, output)
 
 
-def test_one_of_is_accepted_if_no_branch_shares_a_constant(driver):
+def test_a_relaxed_one_of_is_exact_if_no_branch_shares_a_constant(driver):
     rng = random.Random(2)
     constants = ["a", "b", "", "0", 0, -0.0, 1, 1.0, 2.5, True, None]
     for case in range(100):
@@ -46,7 +46,7 @@ def test_one_of_is_accepted_if_no_branch_shares_a_constant(driver):
         is_exclusive = all(sum(each.is_valid(value) for each in validators) < 2 for value in constants)
         if case % 2:
             branches = [{"properties": {"kind": branch}, "required": ["other", "kind"]} for branch in branches]
-        assert (not driver.attempt(schema={"oneOf": branches})["error"]) == is_exclusive, branches
+        assert (not driver.run(schema={"oneOf": branches}, options={"relaxed": True})["logged"]) == is_exclusive
 
 
 @pytest.mark.parametrize("name", ["lengths", "middling limit", "key patterns", "pydantic union", "look-ahead"])
@@ -72,12 +72,15 @@ def random_schema(rng, depth):
 
     leaves = {
         "type": lambda: rng.sample(["null", "integer", "number", "string", "array", "object"], rng.randint(1, 4)),
-        "enum": lambda: rng.sample([None, 1, 2.5, 7, "", "a", "ab", True], 4),
+        "enum": lambda: rng.sample([None, 1, 2.5, 7, "", "a", "ab", True, [1], {"a": 1}], 4),
         "minimum": lambda: rng.randint(-3, 3),
         "exclusiveMaximum": lambda: rng.randint(0, 9),
         "pattern": lambda: rng.choice(["a", "^[ab]*$", "b$"]),
         "required": some_names,
-        "propertyNames": lambda: {"maxLength": 1},
+        "propertyNames": lambda: rng.choice([{"maxLength": 1}, {"anyOf": [{"const": "a"}, {"pattern": "b"}]}]),
+        "multipleOf": lambda: rng.choice([2, 3]),
+        "dependentRequired": lambda: {name: some_names() for name in some_names()},
+        "uniqueItems": lambda: True,
     }
     for keyword in ("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties"):
         leaves[keyword] = lambda: rng.randrange(3)
@@ -86,11 +89,16 @@ def random_schema(rng, depth):
         "properties": lambda: {name: child() for name in some_names()},
         "patternProperties": lambda: {pattern: child() for pattern in some_names()},
         "additionalProperties": lambda: rng.choice([False, child()]),
+        "dependentSchemas": lambda: {name: child() for name in some_names()},
+        "contains": child,
+        "not": child,
+        "if": child,
     }
     for keyword in ("prefixItems", "allOf", "anyOf", "oneOf"):
         nested[keyword] = lambda: [child(), child()]
     makers = leaves | nested if depth else leaves
-    return {keyword: makers[keyword]() for keyword in rng.sample(list(makers), rng.randint(1, 4))}
+    schema = {keyword: makers[keyword]() for keyword in rng.sample(list(makers), rng.randint(1, 4))}
+    return schema | {keyword: child() for keyword in ("then", "else") if "if" in schema and rng.random() < 0.7}
 
 
 @pytest.mark.parametrize("n_schemas", [200, pytest.param(5000, marks=pytest.mark.full)])
@@ -98,6 +106,7 @@ def test_random_schemas_are_enforced_or_refused(driver, n_schemas):
     n_outputs = 0
     for seed in range(n_schemas):
         schema = random_schema(random.Random(seed), 2)
+        schema = ({"not": schema} if seed % 3 == 0 else schema) | {"x-permissive": seed % 5 == 0}
         options = {"any_order": True} if seed % 2 else {}
         reply = driver.attempt(schema=schema, options=options, walks=4, seed=seed)
         assert re.search("^$|cannot be enforced|unsatisfiable", reply["error"]), schema
@@ -176,8 +185,27 @@ def test_bounds_and_multiples_are_exact(driver):
         (INTEGER | {"maximum": 18446744073709551615}, [str(10**19)], [str(2**64)]),
         (STRING | {"format": "date"}, ['"2400-02-29"'], ['"2100-02-29"', '"2026-04-31"', '"0000-01-01"']),
         (array(NULL), ["[\n" + " " * 32 + "]"], ["[\n" + " " * 33 + "]", "[  ]", "[\n\n\n]", "[null,]"]),
-        (record(), ["{}"], ['{"a":1}']),
+        (record(), ["{}", '{"a":1}'], []),
+        (record() | {"additionalProperties": False}, ["{}"], ['{"a":1}']),
+        (STRING | {"nullable": True}, ["null", '"a"'], ["1"]),
+        (STRING | {"nullable": False}, ['"a"'], ["null"]),
+        (STRING | {"nullable": True, "enum": ["a"]}, ['"a"'], ["null"]),
+        (STRING | {"format": "colour"}, ['"red"'], ["1"]),
+        (STRING | {"not": {"const": "a"}}, ['"b"', '""'], ['"a"', r'"\u0061"']),
+        (NUMBER | {"not": {"const": 1}}, ["1.5", "10"], ["1", "1.0", "1e0", "1.00000000000000000001"]),
+        ({"oneOf": [INTEGER, NUMBER]}, ["1.5"], ["1", "1.0", "1.5e1"]),
+        ({"minimum": 1, "not": NUMBER}, ["null"], ["1"]),
+        (
+            record(a=NULL, b=NULL) | {"x-permissive": True},
+            ['{"b":null,"c":1,"a":null}'],
+            ['{"a":null,"c":1}', '{"a":null,"b":null,"a":1}'],
+        ),
         (record(a=NULL, b=NULL), [], ['{"b":null,"a":null}', '{"a":null}']),
+        (record(["b"], a=NULL, b=NULL), ['{"b":null,"a":null}'], ['{"a":null}', '{"a":null,"b":null,"a":null}']),
+        (record(["a", "c"], a=NULL, b=NULL, c=NULL), ['{"b":null,"a":null,"c":null}'], ['{"c":null,"a":null}']),
+        (record(["b", "a"], a=NULL, b=NULL), ['{"b":null,"a":null}'], ['{"b":null}']),
+        (record(["a", "b"], b=NULL, a=NULL), ['{"b":null,"a":null}'], ['{"a":null,"b":null}']),
+        ({"allOf": [record(a=NULL), record(b=NULL)]}, ['{"b":null,"a":null}'], ['{"b":null}']),
         (record(a=NULL) | {"additionalProperties": True}, [], ['{"a":null,"a":1}', r'{"a":null,"\u0061":1}']),
     ],
 )
@@ -192,7 +220,8 @@ def test_a_length_of_100000_is_enforced(driver):
 
 
 def test_a_set_of_awkward_tools_compiles_and_is_enforced(driver):
-    tools = [record(note=record(text=STRING | {"maxLength": 2000})), record(code={"pattern": "[0-9]"}), record()]
+    tools = [record(note=record(text=STRING | {"maxLength": 2000})), record(code={"pattern": "[0-9]"})]
+    tools.append(record() | {"additionalProperties": False})
     good = [{"note": {"text": "x" * 2000}}, {"code": "a1b"}, {}]
     texts = [json.dumps(value) for value in [*good, {"note": {"text": "x" * 2001}}, {"code": "ab"}]]
     assert driver.matches(texts, schema={"anyOf": tools}) == texts[:3]
@@ -202,12 +231,11 @@ def test_a_set_of_awkward_tools_compiles_and_is_enforced(driver):
     ("schema", "message"),
     [
         (record(tags=array(STRING, uniqueItems=True)), "$.properties.tags.uniqueItems cannot be enforced"),
-        ({"anyOf": [NULL, {"not": STRING}]}, "$.anyOf[1].not cannot be enforced"),
-        ({"$ref": "#/$defs/A", "$defs": {"A": {"if": {}}}}, "$.$defs.A.if cannot be enforced"),
+        ({"anyOf": [NULL, {"unevaluatedItems": STRING}]}, "$.anyOf[1].unevaluatedItems cannot be enforced"),
+        ({"$ref": "#/$defs/A", "$defs": {"A": {"maxContains": 1}}}, "$.$defs.A.maxContains cannot be enforced"),
         (array({"pattern": r"(a)\1"}), "$.items.pattern cannot be enforced: back references"),
         ({"pattern": "(a"}, "$.pattern cannot be enforced: a group has no closing"),
-        ({"format": "colour"}, "$.format cannot be enforced"),
-        ({"oneOf": [INTEGER, NUMBER]}, "$.oneOf cannot be enforced"),
+        ({"not": {"pattern": r"(a)\1"}}, "$.not cannot be enforced: back references"),
         ({"multipleOf": 10007}, "$.multipleOf cannot be enforced"),
         ({"minProperties": 2}, "$.minProperties cannot be enforced"),
         ({"$ref": "other.json"}, "$.$ref is invalid"),
@@ -239,6 +267,82 @@ def test_what_cannot_be_enforced_is_refused_or_logged(driver, schema, message):
 )
 def test_unsatisfiable_schemas_are_refused(driver, schema):
     assert driver.attempt(schema=schema)["error"].startswith("json_schema: it is unsatisfiable")
+
+
+@pytest.mark.parametrize(
+    ("schema", "good", "bad"),
+    [
+        (record(n=INTEGER | {"minimum": 2, "maximum": 1}, s=NULL), '{"n": 1, "s": null}', '{"n": "1", "s": null}'),
+        (record([], s=array(STRING, enum=["red"])), '{"s": ["red"]}', '{"s": [1]}'),
+        ({"allOf": [record(a=STRING), record(a=NULL)]}, '{"a": null}', "{}"),
+        (record(["a", "b"], a=NULL) | {"additionalProperties": False}, '{"a": null, "b": 1}', '{"a": 1, "b": 1}'),
+        (record(next={"$ref": "#"}), '{"next": {}}', "[]"),
+    ],
+)
+def test_a_relaxed_contradiction_is_logged_and_leaves_a_value(driver, schema, good, bad):
+    reply = driver.run(schema=schema, options={"relaxed": True}, inputs=[good, bad])
+    assert reply["results"] == ["yes", "no"]
+    assert " contradicts " in reply["logged"][0]
+
+
+def test_too_many_conditions_are_refused_or_logged(driver):
+    schema = {"type": "object", "dependentRequired": {f"a{i}": [f"b{i}"] for i in range(30)}}
+    assert "too many alternatives" in driver.attempt(schema=schema)["error"]
+    reply = driver.run(schema=schema, options={"relaxed": True}, inputs=['{"c": 1}'], unmasked=True)
+    assert "too many alternatives" in reply["logged"][0]
+    assert reply["results"] == ["yes"]
+
+
+@pytest.mark.parametrize("n_properties", [33, 100])
+def test_any_number_of_properties_can_have_any_order(driver, n_properties):
+    names = [f"p{i}" for i in range(n_properties)]
+    schema = record(names[-2:], **dict.fromkeys(names, INTEGER))
+    shuffled = random.Random(0).sample(names, n_properties)
+    lists = [shuffled, [names[-1], names[0], names[-2]], names[:-1], [*shuffled, shuffled[0]]]
+    texts = ["{" + ",".join(f'"{name}":1' for name in keys) + "}" for keys in lists]
+    assert driver.matches(texts, schema=schema, options={"any_order": True}, unmasked=True) == texts[:2]
+
+
+SCALARS = [None, True, 0, 1, 2, 2.5, "", "a", "b", "ab"]
+VALUES = [
+    *SCALARS,
+    *(list(items) for n in range(4) for items in itertools.product([1, "a", "b"], repeat=n)),
+    *(
+        {key: value for key, value in zip("abc", values, strict=True) if value}
+        for values in itertools.product([None, 1, "a"], repeat=3)
+    ),
+]
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"not": {"type": ["integer", "array"]}},
+        {"not": {"enum": [None, 1, "a", [1], {"a": 1}]}},
+        {"not": {"minimum": 1, "multipleOf": 2, "pattern": "a", "maxItems": 1, "required": ["a", "b"]}},
+        {"not": {"prefixItems": [STRING], "items": INTEGER}},
+        {"not": {"properties": {"a": STRING}, "additionalProperties": INTEGER}},
+        {"not": {"propertyNames": {"enum": ["a", "b"]}}},
+        {"not": {"oneOf": [{"required": ["a"]}, {"required": ["b"]}]}},
+        {"oneOf": [{"required": ["a"]}, {"required": ["b", "c"]}, {"minLength": 2}]},
+        {"if": {"properties": {"a": {"const": 1}}}, "then": {"required": ["b"]}, "else": {"required": ["c"]}},
+        {"dependentRequired": {"a": ["b"]}, "dependentSchemas": {"c": {"properties": {"b": STRING}}}},
+        {"allOf": [{"contains": INTEGER}, {"contains": {"const": "a"}}], "minItems": 3},
+        {"minProperties": 2, "maxProperties": 2, "required": ["b"]},
+        {"not": {"minProperties": 2, "maxProperties": 2}},
+        {"contains": STRING, "prefixItems": [INTEGER], "maxItems": 2},
+        {"items": {"enum": ["a", 1, 1.0]}, "uniqueItems": True},
+        {"enum": [[1], ["a"], {"a": 1}, {"b": 1}], "items": INTEGER, "required": ["a"]},
+        {"$defs": {"tree": array({"$ref": "#/$defs/tree"})}, "not": {"$ref": "#/$defs/tree"}},
+    ],
+)
+@pytest.mark.sanitized
+def test_conditions_accept_just_what_a_validator_does(driver, schema):
+    schema = schema | {"properties": dict.fromkeys("abc", True), "x-permissive": True}
+    validator = jsonschema.Draft202012Validator(schema)
+    wanted = [json.dumps(value) for value in VALUES if validator.is_valid(value)]
+    assert 0 < len(wanted) < len(VALUES)
+    assert driver.matches([json.dumps(value) for value in VALUES], schema=schema, unmasked=True) == wanted
 
 
 def test_a_schema_that_explodes_is_refused(driver):
@@ -275,7 +379,9 @@ def test_dialects_for_tool_calls(driver, schema, options, good, bad):
     assert driver.matches(good + bad, schema=schema, options=options, audit=10) == good
 
 
-@pytest.mark.parametrize("name", ["key patterns", "fractional multiple", "enum", "linked list", "oneOf by property"])
+@pytest.mark.parametrize(
+    "name", ["key patterns", "fractional multiple", "enum", "linked list", "oneOf by property", "conditions"]
+)
 @pytest.mark.sanitized
 def test_any_allocation_may_fail(driver, name):
     schema, instances = CASES[name]

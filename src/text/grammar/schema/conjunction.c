@@ -2,7 +2,6 @@
 #include "text/grammar/schema/compiler.h"
 
 #include "base/json.h"
-#include "base/log.h"
 #include "text/grammar/pointer.h"
 
 #include <math.h>
@@ -24,15 +23,20 @@ const char *cria_schema_item_path(schema_compiler *c, const char *path, size_t i
     return kept_path(c, cria_arena_printf(&c->arena, "%s[%zu]", path, index));
 }
 
+void cria_schema_note(schema_compiler *c, cria_log_level level, const char *path, const char *verdict,
+                      const char *reason) {
+    cria_str key = {path, strlen(path)};
+    if (!cria_rules_ok(c->rules) || cria_map_get(&c->logged, key) != CRIA_MAP_ABSENT) return;
+    cria_log(level, "%.300s %s and is left out: %s", path, verdict, reason);
+    if (!cria_map_put(&c->logged, key, 0)) cria_rules_no_memory(c->rules);
+}
+
 static void report(schema_compiler *c, cria_status status, const char *path, const char *reason) {
     const char *verdict = status == CRIA_ERR_INVALID ? "is invalid" : "cannot be enforced";
-    cria_str key = {path, strlen(path)};
-    if (!c->options.relaxed) {
+    if (c->options.relaxed)
+        cria_schema_note(c, CRIA_LOG_WARNING, path, verdict, reason);
+    else
         (void)cria_rules_fail(c->rules, status, "%.300s %s: %s", path, verdict, reason);
-    } else if (cria_rules_ok(c->rules) && cria_map_get(&c->logged, key) == CRIA_MAP_ABSENT) {
-        cria_log(CRIA_LOG_WARNING, "%.300s %s and is left out: %s", path, verdict, reason);
-        if (!cria_map_put(&c->logged, key, 0)) cria_rules_no_memory(c->rules);
-    }
 }
 
 void cria_schema_refuse(schema_compiler *c, const char *path, const char *reason) {
@@ -102,14 +106,24 @@ static const char *complaint(shape wanted, const json_t *value) {
     }
 }
 
+/* No name that was read as JSON has this byte. */
+#define OWN "\xFF"
+
 static const struct {
     const char *name;
     shape shape;
 } KEYWORDS[N_KEYWORDS] = {
     [KEY_REF] = {"$ref", A_STRING},
     [KEY_ALL_OF] = {"allOf", AN_ARRAY},
+    [KEY_DEPENDENCIES] = {"dependencies", AN_OBJECT},
+    [KEY_DEPENDENT_REQUIRED] = {"dependentRequired", AN_OBJECT},
+    [KEY_DEPENDENT_SCHEMAS] = {"dependentSchemas", AN_OBJECT},
+    [KEY_TYPE_BITS] = {OWN "type", ANYTHING},
+    [KEY_EXCLUDED] = {OWN "enum", ANYTHING},
+    [KEY_NOT] = {"not", ANYTHING},
     [KEY_ANY_OF] = {"anyOf", AN_ARRAY},
     [KEY_ONE_OF] = {"oneOf", AN_ARRAY},
+    [KEY_IF] = {"if", ANYTHING},
     [KEY_TYPE] = {"type", A_TYPE},
     [KEY_ENUM] = {"enum", AN_ARRAY},
     [KEY_CONST] = {"const", ANYTHING},
@@ -117,9 +131,11 @@ static const struct {
     [KEY_MAXIMUM] = {"maximum", A_NUMBER},
     [KEY_EXCLUSIVE_MINIMUM] = {"exclusiveMinimum", A_BOUND},
     [KEY_EXCLUSIVE_MAXIMUM] = {"exclusiveMaximum", A_BOUND},
+    [KEY_NO_MULTIPLE_OF] = {OWN "multipleOf", ANYTHING},
     [KEY_MULTIPLE_OF] = {"multipleOf", A_DIVISOR},
     [KEY_MIN_LENGTH] = {"minLength", A_COUNT},
     [KEY_MAX_LENGTH] = {"maxLength", A_COUNT},
+    [KEY_NO_PATTERN] = {OWN "pattern", ANYTHING},
     [KEY_PATTERN] = {"pattern", A_STRING},
     [KEY_FORMAT] = {"format", A_STRING},
     [KEY_ITEMS] = {"items", ANYTHING},
@@ -127,30 +143,26 @@ static const struct {
     [KEY_ADDITIONAL_ITEMS] = {"additionalItems", ANYTHING},
     [KEY_MIN_ITEMS] = {"minItems", A_COUNT},
     [KEY_MAX_ITEMS] = {"maxItems", A_COUNT},
+    [KEY_CONTAINS] = {"contains", ANYTHING},
+    [KEY_CONTAINS_FROM] = {OWN "from", ANYTHING},
     [KEY_UNIQUE_ITEMS] = {"uniqueItems", A_BOOLEAN},
     [KEY_PROPERTIES] = {"properties", AN_OBJECT},
     [KEY_PATTERN_PROPERTIES] = {"patternProperties", AN_OBJECT},
     [KEY_ADDITIONAL_PROPERTIES] = {"additionalProperties", ANYTHING},
     [KEY_PROPERTY_NAMES] = {"propertyNames", ANYTHING},
     [KEY_REQUIRED] = {"required", NAMES},
+    [KEY_SOME_MEMBER] = {OWN "member", ANYTHING},
+    [KEY_SOME_UNNAMED] = {OWN "unnamed", ANYTHING},
     [KEY_MIN_PROPERTIES] = {"minProperties", A_COUNT},
     [KEY_MAX_PROPERTIES] = {"maxProperties", A_COUNT},
 };
 
 /* The rest of the standard's constraints. Any other name is an annotation, such as `title`, and constrains nothing. */
-static const char *const UNSUPPORTED[] = {"not",
-                                          "if",
-                                          "contains",
-                                          "dependencies",
-                                          "dependentRequired",
-                                          "dependentSchemas",
-                                          "$dynamicRef",
-                                          "$recursiveRef",
-                                          "unevaluatedItems",
-                                          "unevaluatedProperties"};
+static const char *const UNSUPPORTED[] = {"minContains",   "maxContains",      "$dynamicRef",
+                                          "$recursiveRef", "unevaluatedItems", "unevaluatedProperties"};
 
 /* 0 for a name that is not an enforced keyword. */
-static uint32_t read_keyword(schema_compiler *c, const char *path, const char *name, const json_t *value) {
+static schema_keywords read_keyword(schema_compiler *c, const char *path, const char *name, const json_t *value) {
     for (schema_keyword keyword = 0; keyword < N_KEYWORDS; keyword++) {
         if (strcmp(name, KEYWORDS[keyword].name) != 0) continue;
         /* References can lead to one schema any number of times. */
@@ -169,15 +181,30 @@ static uint32_t read_keyword(schema_compiler *c, const char *path, const char *n
 
 /* ---- Reading ---- */
 
+schema_part cria_schema_read(schema_compiler *c, const schema_place *place) {
+    schema_part part = {.place = place};
+    if (!json_is_object(place->schema))
+        report(c, CRIA_ERR_INVALID, place->path, "a schema must be an object, true or false");
+    const char *name;
+    json_t *value;
+    json_object_foreach(place->schema, name, value) part.keywords |= read_keyword(c, place->path, name, value);
+    return part;
+}
+
+const char *cria_schema_keyword_name(schema_keyword keyword) {
+    return KEYWORDS[keyword].name;
+}
+
 json_t *cria_schema_get(const schema_part *part, schema_keyword keyword) {
     return part->keywords & KEY_BIT(keyword) ? json_object_get(part->place->schema, KEYWORDS[keyword].name) : NULL;
 }
 
 const char *cria_schema_path(schema_compiler *c, const schema_part *part, schema_keyword keyword) {
+    if (part->place->is_test) return part->place->path; /* The rest may not be as it was written. */
     return cria_schema_member_path(c, part->place->path, cria_str_of(KEYWORDS[keyword].name));
 }
 
-const schema_part *cria_schema_find(const schema_conjunction *all, uint32_t keywords) {
+const schema_part *cria_schema_find(const schema_conjunction *all, schema_keywords keywords) {
     for (size_t i = 0; i < all->n_parts; i++)
         if (all->parts[i].keywords & keywords) return &all->parts[i];
     return NULL;
@@ -195,17 +222,28 @@ void cria_schema_counts(const schema_conjunction *all, schema_keyword min_keywor
 }
 
 unsigned cria_schema_allowed_types(const schema_conjunction *all) {
-    unsigned types = all->is_false ? 0 : TYPE_ANY;
-    for (size_t i = 0; i < all->n_parts; i++)
-        if (all->parts[i].keywords & KEY_BIT(KEY_TYPE)) types &= types_named(cria_schema_get(&all->parts[i], KEY_TYPE));
+    unsigned types = all->is_false ? 0 : all->is_key ? TYPE_STRING : TYPE_ANY;
+    for (size_t i = 0; i < all->n_parts; i++) {
+        const schema_part *part = &all->parts[i];
+        json_t *named = cria_schema_get(part, KEY_TYPE), *bits = cria_schema_get(part, KEY_TYPE_BITS);
+        bool is_nullable = named && json_is_true(json_object_get(part->place->schema, "nullable"));
+        if (named) types &= types_named(named) | (is_nullable ? TYPE_NULL : 0);
+        if (bits) types &= json_integer_value(bits);
+    }
     return types;
 }
 
-unsigned cria_schema_generated_types(const schema_conjunction *all) {
-    uint32_t keys = all->keywords;
+bool cria_schema_hints(const schema_compiler *c, const schema_part *part) {
+    return !c->is_permissive && !part->place->is_test;
+}
+
+unsigned cria_schema_generated_types(const schema_compiler *c, const schema_conjunction *all) {
+    schema_keywords keys = 0;
+    for (size_t i = 0; i < all->n_parts; i++)
+        if (cria_schema_hints(c, &all->parts[i])) keys |= all->parts[i].keywords;
     unsigned suggested = (keys & NUMBER_KEYS ? TYPE_NUMBER : 0) | (keys & STRING_KEYS ? TYPE_STRING : 0) |
                          (keys & ARRAY_KEYS ? TYPE_ARRAY : 0) | (keys & OBJECT_KEYS ? TYPE_OBJECT : 0);
-    bool is_told = keys & KEY_RANGE(KEY_ANY_OF, KEY_CONST);
+    bool is_told = all->is_key || keys & KEY_RANGE(KEY_ANY_OF, KEY_CONST);
     return cria_schema_allowed_types(all) & (is_told || !suggested ? TYPE_ANY : suggested);
 }
 
@@ -245,7 +283,7 @@ static void extend_route(void *user, cria_str name) {
     r->path = cria_schema_member_path(r->c, r->path, name);
 }
 
-static void add_referenced(schema_compiler *c, schema_conjunction *all, const schema_part *part) {
+json_t *cria_schema_target(schema_compiler *c, const schema_part *part, const char **path) {
     route taken = {c, c->options.name};
     json_t *target = cria_pointer_follow(cria_json_str(cria_schema_get(part, KEY_REF)), (json_t *)c->options.document,
                                          (cria_pointer_trail){extend_route, &taken});
@@ -255,14 +293,32 @@ static void add_referenced(schema_compiler *c, schema_conjunction *all, const sc
         report(c, CRIA_ERR_INVALID, cria_schema_path(c, part, KEY_REF),
                target ? "it leads back to itself without entering an array or an object"
                       : "it must point into this schema, as \"#/$defs/Name\" does, by names of up to 4096 bytes");
-        return;
+        return NULL;
     }
+    *path = taken.path;
+    return target;
+}
+
+static void add_referenced(schema_compiler *c, schema_conjunction *all, const schema_part *part) {
+    const char *path;
+    json_t *target = cria_schema_target(c, part, &path);
+    if (!target) return;
     all->follows_ref = true;
-    cria_schema_add(c, all, target, taken.path, part->place);
+    cria_schema_add(c, all, target, path, part->place);
+}
+
+static void add_each(schema_compiler *c, schema_conjunction *all, const schema_part *part, schema_keyword keyword) {
+    if (!(part->keywords & KEY_BIT(keyword))) return;
+    json_t *list = keyword == KEY_ALL_OF ? cria_schema_get(part, keyword)
+                                         : cria_schema_derive_once(c, part, keyword, cria_schema_dependencies);
+    const char *path = cria_schema_path(c, part, keyword);
+    for (size_t i = 0; i < json_array_size(list) && cria_rules_ok(c->rules); i++)
+        cria_schema_add(c, all, json_array_get(list, i),
+                        part->place->is_test ? path : cria_schema_item_path(c, path, i), part->place);
 }
 
 static void add_part(schema_compiler *c, schema_conjunction *all, schema_part part) {
-    part.keywords &= ~KEY_RANGE(KEY_REF, KEY_ALL_OF);
+    part.keywords &= ~KEY_RANGE(KEY_REF, KEY_DEPENDENT_SCHEMAS);
     for (size_t i = 0; i < all->n_parts; i++)
         if (all->parts[i].place->schema == part.place->schema && all->parts[i].keywords == part.keywords) return;
     schema_part *parts = part.keywords ? copy_parts(c, all) : NULL;
@@ -277,26 +333,36 @@ static bool is_false_schema(const json_t *schema) {
     return json_is_false(schema) || json_is_true(negated) || (json_is_object(negated) && !json_object_size(negated));
 }
 
+static void add(schema_compiler *c, schema_conjunction *all, schema_place here) {
+    all->is_false |= is_false_schema(here.schema);
+    if (all->is_false || json_is_true(here.schema) ||
+        !cria_rules_spend(c->rules, 8 + 8 * json_object_size(here.schema)))
+        return;
+    here.n_hops = here.via ? here.via->n_hops + 1 : 0;
+    if (here.n_hops > MAX_HOPS || all->n_parts >= MAX_PARTS)
+        (void)cria_rules_fail(c->rules, CRIA_ERR_LIMIT, "%.300s: too many schemas apply to one value", here.path);
+    const schema_place *place = cria_arena_copy(&c->arena, &here, 1, sizeof here);
+    if (!place) cria_rules_no_memory(c->rules);
+    if (!place || !cria_rules_ok(c->rules)) return;
+
+    schema_part part = cria_schema_read(c, place);
+    if (part.keywords & KEY_BIT(KEY_REF)) add_referenced(c, all, &part);
+    for (schema_keyword keyword = KEY_ALL_OF; keyword <= KEY_DEPENDENT_SCHEMAS; keyword++)
+        add_each(c, all, &part, keyword);
+    add_part(c, all, part);
+}
+
 void cria_schema_add(schema_compiler *c, schema_conjunction *all, json_t *schema, const char *path,
                      const schema_place *via) {
-    all->is_false |= is_false_schema(schema);
-    if (all->is_false || json_is_true(schema) || !cria_rules_spend(c->rules, 8 + 8 * json_object_size(schema))) return;
-    if (!json_is_object(schema)) report(c, CRIA_ERR_INVALID, path, "a schema must be an object, true or false");
-    schema_place here = {schema, path, via, via ? via->n_hops + 1 : 0};
-    if (here.n_hops > MAX_HOPS || all->n_parts == MAX_PARTS)
-        (void)cria_rules_fail(c->rules, CRIA_ERR_LIMIT, "%.300s: too many schemas apply to one value", path);
-    schema_part part = {.place = cria_arena_copy(&c->arena, &here, 1, sizeof here)};
-    if (!part.place) cria_rules_no_memory(c->rules);
-    if (!part.place || !cria_rules_ok(c->rules)) return;
+    add(c, all, (schema_place){schema, path, via, .is_test = via && via->is_test});
+}
 
-    const char *name;
-    json_t *value;
-    json_object_foreach(schema, name, value) part.keywords |= read_keyword(c, path, name, value);
-    if (part.keywords & KEY_BIT(KEY_REF)) add_referenced(c, all, &part);
-    json_t *others = cria_schema_get(&part, KEY_ALL_OF);
-    for (size_t i = 0; i < json_array_size(others) && cria_rules_ok(c->rules); i++) {
-        const char *other_path = cria_schema_item_path(c, cria_schema_path(c, &part, KEY_ALL_OF), i);
-        cria_schema_add(c, all, json_array_get(others, i), other_path, part.place);
-    }
-    add_part(c, all, part);
+void cria_schema_add_test(schema_compiler *c, schema_conjunction *all, json_t *schema, const char *path,
+                          const schema_place *via) {
+    add(c, all, (schema_place){schema, path, via, .is_test = true});
+}
+
+void cria_schema_add_inner(schema_compiler *c, schema_conjunction *all, json_t *schema, const char *path,
+                           const schema_part *part) {
+    add(c, all, (schema_place){schema, path, .is_test = part->place->is_test});
 }

@@ -1,5 +1,5 @@
-/* A grammar can offer a choice, but cannot check that only one branch fits, as oneOf demands. So oneOf is accepted
- * where no output could fit two: the branches differ in type, in their listed values, or in a property. */
+/* Shows cheaply that no output of one schema fits another: they differ in type, in their listed values, or in a
+ * property. Then oneOf is a plain choice, and `not` has nothing to rule out. */
 #include "text/grammar/schema/compiler.h"
 
 #include "base/json.h"
@@ -24,7 +24,7 @@ static bool add_type(void *types, json_t *value) {
 static unsigned shared_types(schema_compiler *c, const schema_conjunction *ours, const schema_conjunction *other) {
     unsigned listed = other->keywords & LISTING_KEYS ? 0 : TYPE_ANY;
     if (!listed) cria_schema_each_listed(c, other, add_type, &listed);
-    return cria_schema_generated_types(ours) & cria_schema_allowed_types(other) & listed;
+    return cria_schema_generated_types(c, ours) & cria_schema_allowed_types(other) & listed;
 }
 
 /* Here and below: whether every output of `ours` fails `other`. */
@@ -51,7 +51,7 @@ static bool is_required(schema_compiler *c, const schema_conjunction *all, cria_
 }
 
 static bool may_generate(schema_compiler *c, const schema_conjunction *ours, cria_str name) {
-    if (ours->keywords & (BRANCHING_KEYS | LISTING_KEYS) || cria_schema_has_unnamed_keys(ours) ||
+    if (ours->keywords & LISTING_KEYS || cria_schema_has_unnamed_keys(c, ours) ||
         cria_str_equal(name, ours->discriminator))
         return true;
     for (size_t i = 0; i < ours->n_parts; i++)
@@ -61,23 +61,50 @@ static bool may_generate(schema_compiler *c, const schema_conjunction *ours, cri
 
 /* Tries each property that `demanding`, which is one of the two, requires. */
 static bool differ_in_required(schema_compiler *c, const schema_conjunction *ours, const schema_conjunction *other,
-                               const schema_conjunction *demanding) {
+                               const schema_conjunction *demanding, cria_str *absent) {
     for (size_t i = 0; i < demanding->n_parts; i++) {
         json_t *required = cria_schema_get(&demanding->parts[i], KEY_REQUIRED);
         for (size_t k = 0; k < json_array_size(required) && cria_rules_ok(c->rules); k++) {
             cria_str name = cria_json_str(json_array_get(required, k));
             cria_rules_spend(c->rules, 8 + name.len / 16);
-            if (!may_generate(c, ours, name) || differ_in_property(c, ours, other, name)) return true;
+            if (differ_in_property(c, ours, other, name)) return true;
+            /* A branch that is still to be chosen could bring the property in. */
+            if ((!absent && ours->keywords & BRANCHING_KEYS) || may_generate(c, ours, name)) continue;
+            if (absent) *absent = name;
+            return true;
         }
     }
     return false;
 }
 
-static bool differ(schema_compiler *c, const schema_conjunction *ours, const schema_conjunction *other) {
+bool cria_schema_differ(schema_compiler *c, const schema_conjunction *ours, const schema_conjunction *other,
+                        cria_str *absent) {
     if (differ_in_value(c, ours, other)) return true;
     if (shared_types(c, ours, other) != TYPE_OBJECT) return false;
     return (ours->discriminator.len > 0 && differ_in_property(c, ours, other, ours->discriminator)) ||
-           differ_in_required(c, ours, other, other) || differ_in_required(c, ours, other, ours);
+           differ_in_required(c, ours, other, other, absent) || differ_in_required(c, ours, other, ours, absent);
+}
+
+/* ---- Contradictions ---- */
+
+static bool has_no_value(schema_compiler *c, const schema_conjunction *all) {
+    if (!(all->keywords & LISTING_KEYS)) return cria_schema_allowed_types(all) == 0;
+    unsigned listed = 0;
+    cria_schema_each_listed(c, all, add_type, &listed);
+    return !(listed & cria_schema_allowed_types(all));
+}
+
+bool cria_schema_is_contradictory(schema_compiler *c, const schema_conjunction *all) {
+    if (has_no_value(c, all)) return true;
+    if (cria_schema_allowed_types(all) != TYPE_OBJECT) return false;
+    for (size_t i = 0; i < all->n_parts; i++) {
+        json_t *required = cria_schema_get(&all->parts[i], KEY_REQUIRED);
+        for (size_t k = 0; k < json_array_size(required) && cria_rules_spend(c->rules, all->n_parts); k++) {
+            schema_conjunction value = cria_schema_property(c, all, cria_json_str(json_array_get(required, k)));
+            if (has_no_value(c, &value)) return true;
+        }
+    }
+    return false;
 }
 
 /* ---- The usual case, which needs no look at every pair: each branch has constants that no other has ---- */
@@ -106,7 +133,7 @@ static bool claim(void *context, json_t *value) {
 }
 
 static bool is_object_with(schema_compiler *c, const schema_conjunction *branch, cria_str name) {
-    if (cria_schema_generated_types(branch) != TYPE_OBJECT) return false;
+    if (cria_schema_generated_types(c, branch) != TYPE_OBJECT) return false;
     return (name.len && cria_str_equal(name, branch->discriminator)) || is_required(c, branch, name);
 }
 
@@ -141,6 +168,6 @@ bool cria_schema_are_exclusive(schema_compiler *c, const schema_conjunction *bra
     if (are_tagged(c, branches, n_branches)) return true;
     for (size_t i = 0; i < n_branches; i++)
         for (size_t k = 0; k < n_branches && cria_rules_spend(c->rules, STEPS_PER_PAIR); k++)
-            if (i != k && !differ(c, &branches[i], &branches[k])) return false;
+            if (i != k && !cria_schema_differ(c, &branches[i], &branches[k], NULL)) return false;
     return true;
 }

@@ -12,6 +12,8 @@
 #define WHOLE "-?(0|[1-9]\\d{0,19})"
 #define FRACTION "(\\.\\d{1,20})?"
 #define EXPONENT "([eE][+-]?\\d{1,2})?"
+/* Fractions so short that no reader rounds one to another number, and with no needless zero. */
+#define SHORT_FRACTION "-?(0|[1-9]\\d{0,7})\\.\\d{0,6}[1-9]"
 
 enum { MAX_FRACTION_DIGITS = 20, MAX_DIVISOR = 10000 };
 
@@ -129,14 +131,14 @@ static cria_rule within_bounds(schema_compiler *c, const schema_part *part, cria
 
 /* With a step of m / 10^k, a number with k places is a multiple if its digits, without the point, are one of m. One
  * with fewer places is as if zeros followed, and each zero takes a factor 2 and a factor 5 out of m. */
-static cria_rule multiples(schema_compiler *c, const schema_part *part, cria_rule numbers) {
+static cria_rule by_divisor(schema_compiler *c, const schema_part *part, schema_keyword keyword, cria_rule numbers) {
     cria_rules *rules = c->rules;
-    decimal step = decimal_of(cria_schema_get(part, KEY_MULTIPLE_OF));
+    decimal step = decimal_of(cria_schema_get(part, keyword));
     size_t n_places = step.n_digits - step.n_whole;
     uint32_t divisor;
     cria_take_number(&(cria_str){step.digits, step.n_digits}, 10, 1, SIZE_MAX, &divisor);
     if (divisor > MAX_DIVISOR || n_places > MAX_FRACTION_DIGITS) {
-        cria_schema_refuse(c, cria_schema_path(c, part, KEY_MULTIPLE_OF), "its digits make a number above 10000");
+        cria_schema_refuse(c, cria_schema_path(c, part, keyword), "its digits make a number above 10000");
         return numbers;
     }
     cria_rule whole = cria_schema_builtin(c, "^-?\\d+$"), choice = CRIA_RULE_NOTHING;
@@ -147,7 +149,21 @@ static cria_rule multiples(schema_compiler *c, const schema_part *part, cria_rul
         if (divisor % 2 == 0) divisor /= 2;
         if (divisor % 5 == 0) divisor /= 5;
     }
-    return cria_rule_both(rules, numbers, choice);
+    return (keyword == KEY_MULTIPLE_OF ? cria_rule_both : cria_rule_except)(rules, numbers, choice);
+}
+
+/* ---- Excluded values ---- */
+
+static cria_rule other_than(schema_compiler *c, const json_t *list, cria_rule numbers, bool only_integers) {
+    for (size_t i = 0; i < json_array_size(list) && cria_rules_spend(c->rules, 1); i++) {
+        json_t *value = json_array_get(list, i);
+        if (!json_is_number(value) || !cria_rules_spend(c->rules, 512)) continue;
+        decimal below = inclusive_limit(value, -1, true, only_integers);
+        decimal above = inclusive_limit(value, 1, true, only_integers);
+        cria_rule lower = compare(c, &below, -1);
+        numbers = cria_rule_both(c->rules, numbers, cria_rule_either(c->rules, lower, compare(c, &above, 1)));
+    }
+    return numbers;
 }
 
 /* ---- Numbers ---- */
@@ -158,15 +174,24 @@ static cria_rule constrain(schema_compiler *c, const schema_conjunction *all, cr
         numbers = within_bounds(c, &all->parts[i], numbers, -1, only_integers);
     }
     for (size_t i = 0; i < all->n_parts; i++)
-        if (all->parts[i].keywords & KEY_BIT(KEY_MULTIPLE_OF)) numbers = multiples(c, &all->parts[i], numbers);
+        for (schema_keyword keyword = KEY_NO_MULTIPLE_OF; keyword <= KEY_MULTIPLE_OF; keyword++)
+            if (all->parts[i].keywords & KEY_BIT(keyword)) numbers = by_divisor(c, &all->parts[i], keyword, numbers);
     return numbers;
 }
 
-cria_rule cria_schema_number(schema_compiler *c, const schema_conjunction *all, bool only_integers) {
-    const char *syntax = only_integers                 ? "^" WHOLE "$"
-                         : all->keywords & NUMBER_KEYS ? "^" WHOLE FRACTION "$"
-                                                       : "^" WHOLE FRACTION EXPONENT "$";
-    return constrain(c, all, cria_schema_builtin(c, syntax), only_integers);
+static const char *syntax(const schema_conjunction *all, unsigned types) {
+    if (types == TYPE_INTEGER) return "^" WHOLE "$";
+    if (types == TYPE_FRACTION) return "^" SHORT_FRACTION "$";
+    if (all->keywords & KEY_BIT(KEY_NO_MULTIPLE_OF)) return "^(" WHOLE "|" SHORT_FRACTION ")$";
+    return all->keywords & (NUMBER_KEYS | KEY_BIT(KEY_EXCLUDED)) ? "^" WHOLE FRACTION "$"
+                                                                 : "^" WHOLE FRACTION EXPONENT "$";
+}
+
+cria_rule cria_schema_number(schema_compiler *c, const schema_conjunction *all, unsigned types) {
+    cria_rule numbers = constrain(c, all, cria_schema_builtin(c, syntax(all, types)), types == TYPE_INTEGER);
+    for (size_t i = 0; i < all->n_parts; i++)
+        numbers = other_than(c, cria_schema_get(&all->parts[i], KEY_EXCLUDED), numbers, types == TYPE_INTEGER);
+    return numbers;
 }
 
 cria_rule cria_schema_number_literal(schema_compiler *c, const schema_conjunction *all, const json_t *number) {
