@@ -147,6 +147,24 @@ def test_published_templates(vocabulary, published, family, phase):
     sweep(phase, "quick", vocabulary.folder, vocab_only=True, template=source, **chat)
 
 
+@pytest.mark.full
+@pytest.mark.parametrize("family", ["gpt-oss", "Ministral"])
+def test_a_request_that_its_template_refuses_at_first(vocabulary, published, family):
+    parts = [{"type": "file", "file": {"file_data": "SGk="}}, {"type": "server_tool_use", "name": "find"}]
+    messages = [say("assistant", "<|channel|>final<|message|>", **thinking("Hm.")), calling([FILE]), say("user", parts)]
+    speeds = {"speed": {"enum": [1, 2], "default": 1}, "steps": {"type": "array", "items": {"type": "object"}}}
+    tools = [{"function": {"name": "fan", "parameters": {"properties": speeds | {"any": True}}}}]
+    sweep(
+        "request",
+        "quick",
+        vocabulary.folder,
+        vocab_only=True,
+        template=published(family),
+        messages=messages,
+        tools=tools,
+    )
+
+
 # ---- The server ----
 
 CHAT = {"max_tokens": 3, "seed": 1, "cache_prompt": False}
