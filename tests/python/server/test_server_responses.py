@@ -156,7 +156,8 @@ def test_a_custom_call_streams_and_may_be_cut_anywhere(server):
     assert events[3].delta == events[4].input == reply.output[0].input == text and events[2].item.input == ""
     assert (reply.output[0].namespace, reply.output[0].name) == ("mcp__notes", "edit")
     lengths = range(max(1, reply.usage.output_tokens - 40), reply.usage.output_tokens)
-    cut = {call.input for n in lengths for call in create(server, max_output_tokens=n, **request).output}
+    items = [item for n in lengths for item in create(server, max_output_tokens=n, **request).output]
+    cut = {item.input for item in items if item.type != "message"}  # A cut before the arguments leaves only text.
     assert cut - {text[:-1] + "\ufffd"} == {text[:n] for n in range(len(text) + 1)}
 
 
