@@ -197,10 +197,15 @@ static cria_rule members_rule(lister *l, shape s) {
     for (void *entry = json_object_iter(s.required); entry; entry = json_object_iter_next(s.required, entry))
         if (!json_object_get(s.properties, json_object_iter_key(entry)))
             cria_json_put(s.properties, json_object_iter_key(entry), json_true(), &l->failed);
+    const char *outer_path = l->options.name;
     CRIA_ARRAY(cria_member) members = {0};
     for (void *entry = json_object_iter(s.properties); entry; entry = json_object_iter_next(s.properties, entry)) {
         const char *key = json_object_iter_key(entry);
+        const char *path = cria_arena_printf(&l->arena, "%s.properties.%.64s", outer_path, key);
+        l->failed |= !path;
+        l->options.name = path ? path : outer_path;
         cria_rule rule = argument_rule(l, cria_rule_text(l->rules, cria_str_of(key)), json_object_iter_value(entry));
+        l->options.name = outer_path;
         l->failed |= !cria_array_push(&members, (cria_member){rule, json_object_get(s.required, key) != NULL});
     }
     cria_rule rule = cria_rule_members(l->rules, members.data, members.len, separator_rule(l), true);
@@ -266,7 +271,7 @@ static cria_rule element_rule(lister *l, cria_rule key, json_t *schema, unsigned
     /* A schema may be recursive, and each level is spelled out. Deeper values can only be scalars. */
     enum { MAX_DEPTH = 6, MAX_ELEMENTS = 4096 };
     unsigned containers = CRIA_TYPE_BIT(JSON_ARRAY) | CRIA_TYPE_BIT(JSON_OBJECT);
-    cria_rule value = types & ~containers ? value_rule(l, schema, types & ~containers) : CRIA_RULE_NOTHING;
+    cria_rule value = !types || (types & ~containers) ? value_rule(l, schema, types & ~containers) : CRIA_RULE_NOTHING;
     if (l->depth == 0) l->n_elements = 0;
     if (++l->depth <= MAX_DEPTH && ++l->n_elements <= MAX_ELEMENTS) {
         if (types & CRIA_TYPE_BIT(JSON_ARRAY)) value = CRIA_CHOICE(l->rules, value, items_rule(l, schema));

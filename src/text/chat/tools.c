@@ -163,7 +163,8 @@ static unsigned possible_types(json_t *schema, json_t *document, size_t *n_visit
     for (size_t i = 0; i < CRIA_COUNT(lists); i++)
         *n_steps += 1 + 4 * json_array_size(json_object_get(schema, lists[i]));
     *n_steps += cria_json_text_at(schema, "$ref").len;
-    unsigned types = named_types(json_object_get(schema, "type")) & listed_types(schema);
+    unsigned types = named_types(json_object_get(schema, "type")), listed = listed_types(schema);
+    if (types & listed) types &= listed; /* Values that contradict the type are left out, as in the grammar. */
     types &= possible_types(follow_reference(schema, document), document, n_visits, n_steps);
     const json_t *all = json_object_get(schema, "allOf"), *any = json_object_get(schema, "anyOf");
     for (size_t i = 0; i < json_array_size(all); i++)

@@ -388,6 +388,16 @@ def test_tagged_arguments_follow_one_branch_of_the_schema(keyword, tmp_path):
     assert [parsed(result)[2] for result in results[:2]] == [[("f", values)] for values in good]
 
 
+@pytest.mark.parametrize("name", ["json", "tags", "elements", "python"])
+def test_a_contradiction_is_logged_and_leaves_the_tool_callable(name, tmp_path):
+    model = Model(tmp_path, name, INVENTED[name])
+    colours = {"type": "array", "items": {"type": "string"}, "enum": ["red", "blue"]}
+    tools, call = [function("paint", {"colours": colours}, ["colours"])], ("paint", {"colours": ["7"]})
+    answer = model.reads([model.writes(calling([call]))], tools=tools, tool_choice=REQUIRED)
+    assert parsed(answer["results"][0])[2] == [call] and answer["results"][0]["allowed"]
+    assert "enum" in answer["logged"][0] and ("colours" in answer["logged"][0] or name == "elements")
+
+
 def test_an_empty_element_is_an_empty_value_of_its_type(tmp_path):
     model = Model(tmp_path, "elements", INVENTED["elements"])
     rows = {"type": "array", "items": {"$ref": "#"}}
