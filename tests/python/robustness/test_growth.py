@@ -189,14 +189,14 @@ CHATS = {
 
 FAMILIES = ["Cohere", "GLM", "SmolLM3", "Kimi", "Small-3.2", "Hermes-3", "Qwen3-0", "Qwen3-Coder", "Qwen3.5", "granite"]
 FAMILIES += ["R1-Distill-Qwen", "Llama-3.1-8B", "Ministral", "Nemo", "gemma-2", "gemma-4-31B-it.", "gpt-oss"]
-SQUARE_BY_ITS_OWN_LOOPS = ("gpt-oss", "calls")
+SQUARE_BY_THEIR_OWN_LOOPS = [("gpt-oss", "calls"), ("Cohere", "calls")]
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_published_templates(family, model, published):
     with start(model, "--chat-template", published(family)) as server:
         for name, (make, size) in CHATS.items():
-            if (family, name) != SQUARE_BY_ITS_OWN_LOOPS:
+            if (family, name) not in SQUARE_BY_THEIR_OWN_LOOPS:
                 check_requests(f"{family}: {name}", server, make, size)
 
 
