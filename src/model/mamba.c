@@ -1,7 +1,7 @@
 #include "model/mamba.h"
 
 #include "base/elementary.h"
-#include "model/import/derive.h"
+#include "model/import/join.h"
 
 /* ---- Equations ---- */
 
@@ -34,16 +34,10 @@ cria_value cria_mamba2(cria_builder *b, cria_value input) {
 /* ---- From Hugging Face ---- */
 
 static const cria_tensor *cut_into_rows(cria_importer *im, const cria_tensor *vector, size_t n_rows) {
-    if (vector->rank != 1 || vector->derivation || vector->shape[0] % n_rows)
+    if (vector->rank != 1 || vector->shape[0] % n_rows)
         cria_import_fail(im, CRIA_ERR_CORRUPT, "tensor %.200s must be a vector of %zu equal parts", vector->name,
                          n_rows);
-    cria_tensor *matrix = cria_import_alloc(im, 1, sizeof *matrix);
-    if (!matrix) return vector;
-    *matrix = *vector;
-    matrix->rank = 2;
-    matrix->shape[0] /= n_rows;
-    matrix->shape[1] = n_rows;
-    return matrix;
+    return cria_reshape(im, vector, 2, (size_t[]){vector->shape[0] / n_rows, n_rows});
 }
 
 static const cria_tensor *row_per_head(cria_importer *im, const cria_tensor *vector) {
@@ -63,8 +57,12 @@ static float minus_exp(float x) {
     return (float)-cria_exp(x);
 }
 
-static const cria_tensor *decay_rates(cria_importer *im, const cria_tensor *logarithms) {
-    return cria_map_values(im, row_per_head(im, logarithms), minus_exp);
+const cria_tensor *cria_decay_rates(cria_importer *im, const cria_tensor *logarithms) {
+    return cria_map_values(im, logarithms, minus_exp);
+}
+
+static const cria_tensor *rate_per_head(cria_importer *im, const cria_tensor *logarithms) {
+    return cria_decay_rates(im, row_per_head(im, logarithms));
 }
 
 /* transformers clamps the step in prompts but not in generation, so a limit has no one meaning. It writes infinity as
@@ -81,7 +79,7 @@ void cria_import_mamba2(cria_importer *im, cria_mamba_sizes sizes) {
         {"blk.#.ssm_conv1d.weight", "layers.#.mamba.conv1d.weight", cria_squeeze},
         {"blk.#.ssm_conv1d.bias", "layers.#.mamba.conv1d.bias", NULL},
         {"blk.#.ssm_dt.bias", "layers.#.mamba.dt_bias", NULL},
-        {"blk.#.ssm_a", "layers.#.mamba.A_log", decay_rates},
+        {"blk.#.ssm_a", "layers.#.mamba.A_log", rate_per_head},
         {"blk.#.ssm_d", "layers.#.mamba.D", row_per_head},
         {"blk.#.ssm_norm", "layers.#.mamba.norm", row_per_group},
         {"blk.#.ssm_out", "layers.#.mamba.out_proj", NULL},
