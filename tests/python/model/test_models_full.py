@@ -144,7 +144,8 @@ def dequantised_weights(name, quantised, scratch):
     """The quantised file's values, under the folder's names. Converting a model whose weights are their own serial
     numbers shows where each one goes."""
     weights = make_weights(CONFIGS[name] | REAL_HEADS[name])
-    floats = {key: tensor for key, tensor in weights.items() if tensor.dtype == np.float32}
+    # Vectors are never quantised, and some are logarithms, whose serial numbers would overflow.
+    floats = {key: tensor for key, tensor in weights.items() if tensor.dtype == np.float32 and tensor.ndim > 1}
     values = np.concatenate([tensor.ravel() for tensor in floats.values()])
     assert len(values) < 2**24
     starts = np.cumsum([tensor.size for tensor in floats.values()])[:-1]

@@ -1,5 +1,6 @@
 """llama.cpp as a peer in tests: its forward pass, its quantiser and its converter."""
 
+import json
 import os
 import sys
 from pathlib import Path
@@ -44,6 +45,7 @@ def main(vocabulary, *pairs):
     # It stops at the causal masks that the published GPT-2 stores among its weights.
     gpt2 = conversion.get_model_class("GPT2LMHeadModel")
     gpt2.filter_tensors = staticmethod(lambda item: None if item[0].endswith(".attn.bias") else item)
+    conversion.ModelBase.load_hparams = staticmethod(with_nemotron_as_written(conversion.ModelBase.load_hparams))
     if vocabulary == "tiny":  # It knows published tokenizers only, and expects each family to have its own.
         conversion.load_all_models()
         conversion.TextModel.get_vocab_base_pre = lambda *_: "gpt-2"
@@ -64,6 +66,16 @@ def main(vocabulary, *pairs):
         if Path(folder, "target").exists():
             sys.argv += ["--target-model-dir", f"{folder}/target"]
         convert_hf_to_gguf.main()
+
+
+def with_nemotron_as_written(load_config):
+    """transformers gives every Nemotron the settings of experts, and the converter then expects their weights."""
+
+    def load(folder, *arguments, **options):
+        config = load_config(folder, *arguments, **options)
+        return json.loads((folder / "config.json").read_text()) if config.get("model_type") == "nemotron_h" else config
+
+    return load
 
 
 def with_byte_level_vocabulary(converter):

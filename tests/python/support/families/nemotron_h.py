@@ -1,6 +1,7 @@
-from families.granite import mamba2
 from tiny_configs import WIDE, decoder, sizes
 from tiny_weights import attention, norms
+
+from families.granite import mamba2
 
 LETTERS = {"mamba": "M", "attention": "*", "moe": "E"}
 MAMBA = {"mamba_num_heads": 6, "mamba_head_dim": 32, "n_groups": 2, "ssm_state_size": 32, "conv_kernel": 4}
@@ -19,9 +20,7 @@ EXPERTS = {
 
 def nemotron(**settings):
     own = {"num_hidden_layers": 4, "head_dim": 32, "layer_norm_epsilon": 1e-5, "chunk_size": 32}
-    config = decoder("nemotron_h", "NemotronHForCausalLM", **own, **MAMBA) | settings
-    del config["rms_norm_eps"]
-    return config
+    return decoder("nemotron_h", "NemotronHForCausalLM", **own, **MAMBA) | settings
 
 
 CONFIGS = {
