@@ -30,6 +30,12 @@ static const struct {
     /* Granite 3 */
     {"<|tool_call|> followed by a JSON list",
      CALLS_AS_CONTENT("<|tool_call|>[", "{{ {'name': f.name, 'arguments': f.arguments} | tojson }}", ", ", "]")},
+    /* SmolLM3, which repeats a call without end if the tools are listed in other words than its own. */
+    {"xml_tools",
+     CALLS_AS_CONTENT("",
+                      "<tool_call>{{ '\\n' }}{{ {'name': f.name, 'arguments': f.arguments} | tojson }}"
+                      "{{ '\\n' }}</tool_call>",
+                      "{{ '\\n' }}", "")},
     /* DeepSeek V3 and R1, whose first templates close only a conversation's second call. */
     {"<｜tool▁calls▁begin｜>",
      CALLS_AS_CONTENT("<｜tool▁calls▁begin｜>",

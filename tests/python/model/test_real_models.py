@@ -13,6 +13,7 @@ import tiny_reference
 from forward import F32_CACHE, convert, embedding, log_softmax, logits, mean_kl, relative_error
 from harness import RECORDINGS, SMOL, cria, download
 from llama_cpp_peer import Peer
+from serving import serve
 from tokenizers import Tokenizer
 
 GPL = Path("/usr/share/common-licenses/GPL-3")
@@ -88,6 +89,70 @@ def test_smollm2_quantised_is_as_close_as_in_llama_cpp(mix, smol, smol_logits, s
     theirs = mean_kl(smol_logits, peer.forward(model, "logits", tokens, cache="f16"))
     print(f"{mix}: mean KL divergence {ours:.2e}, llama.cpp {theirs:.2e}")
     assert ours <= 1.15 * theirs
+
+
+GRANITE, SMOLLM3 = "ibm-granite/granite-4.0-350m", "HuggingFaceTB/SmolLM3-3B"
+RECENT = [GRANITE, "ibm-granite/granite-3.1-1b-a400m-instruct", SMOLLM3, "allenai/OLMo-2-0425-1B-Instruct"]
+CHAT_FILES = ("*.json", "*.jinja", "model*.safetensors")
+
+
+@pytest.fixture(scope="module", params=RECENT, ids=lambda repository: repository.split("/")[1])
+def recent(request):
+    """A folder, some tokens, and their logits in transformers. SmolLM3 takes 13 GB there."""
+    folder = download(request.param, CHAT_FILES)
+    tokens = gpl_tokens(folder, 192)
+    return folder, tokens, tiny_reference.run(folder, tokens).logits[0].numpy()
+
+
+@pytest.mark.full
+def test_a_recent_model_at_its_own_precision(recent):
+    folder, tokens, want = recent
+    got = logits(folder, tokens=tokens)
+    divergence = mean_kl(want, got)
+    median = np.median([mean_kl(want_row[None], got_row[None]) for want_row, got_row in zip(want, got, strict=True)])
+    print(f"mean KL divergence {divergence:.2e}, median {median:.2e}")
+    # Where two experts all but tie, the cache's rounding chooses the other one, and such tokens make most of the mean.
+    if json.loads((folder / "config.json").read_text()).get("num_local_experts"):
+        divergence = mean_kl(want, logits(folder, *F32_CACHE, tokens=tokens))
+        print(f"with an F32 cache {divergence:.2e}")
+    assert divergence <= 2e-5 and median <= 2e-6
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("mix", ["Q8_0", "Q4_K_M"])
+def test_a_recent_model_quantised_is_as_close_as_in_llama_cpp(mix, recent, peer, tmp_path):
+    folder, tokens, want = recent
+    model = convert(folder, tmp_path / "model.gguf", mix)
+    ours = mean_kl(want, logits(model, tokens=tokens))
+    theirs = mean_kl(want, peer.forward(model, "logits", tokens, cache="f16"))
+    model.unlink()
+    print(f"{mix}: mean KL divergence {ours:.2e}, llama.cpp {theirs:.2e}")
+    assert ours <= 1.15 * theirs
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("repository", RECENT)
+def test_a_recent_model_tokenises_as_its_tokenizer_does(repository):
+    folder = download(repository, CHAT_FILES)
+    text = "I'LL pay 1234567.89€ — naïve 羊驼 🦙\r\n\n\tif (x->y) {  return;  }   \n" + Path(__file__).read_text()
+    assert json.loads(cria("tokenize", "-m", folder, stdin=text.encode()).stdout) == encode(folder, text).ids
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("repository", [GRANITE, SMOLLM3])
+def test_a_recent_model_calls_a_tool_and_reads_its_result(repository):
+    city = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+    weather = {"name": "get_weather", "description": "Gives the current weather in a city.", "parameters": city}
+    messages = [{"role": "user", "content": "What is the weather in Lima now?"}]
+    body = {"messages": messages, "tools": [{"type": "function", "function": weather}], "temperature": 0}
+    body |= {"max_tokens": 60, "chat_template_kwargs": {"enable_thinking": False}}
+    with serve("-m", download(repository, CHAT_FILES), "--quant", "Q8_0", "-c", 2048) as server:
+        asked = server.json("/v1/chat/completions", body)["choices"][0]["message"]
+        [call] = asked["tool_calls"]
+        assert call["function"]["name"] == "get_weather"
+        assert json.loads(call["function"]["arguments"]) == {"city": "Lima"}
+        messages += [asked, {"role": "tool", "tool_call_id": call["id"], "content": '{"celsius": 17}'}]
+        assert "17" in server.json("/v1/chat/completions", body)["choices"][0]["message"]["content"]
 
 
 MINILM, RERANKER = "sentence-transformers/all-MiniLM-L6-v2", "cross-encoder/ms-marco-MiniLM-L6-v2"
