@@ -54,7 +54,7 @@ TIMING = {
     "glm47-flash": {"hidden_size": 2048, "moe_intermediate_size": 1536}
     | latent(20, 768, 512, 64, 192, 256)
     | FOUR_OF_SIXTEEN,
-    "mistral4": {"num_hidden_layers": 1, "hidden_size": 4096, "moe_intermediate_size": 2048}
+    "mistral4": {"num_hidden_layers": 2, "hidden_size": 4096, "moe_intermediate_size": 2048}
     | latent(32, 1024, 256, 64, 64, 128)
     | FOUR_OF_SIXTEEN,
 }

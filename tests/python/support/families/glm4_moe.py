@@ -21,7 +21,7 @@ CONFIGS = {
 }
 REAL_HEADS = {"glm4moe": WIDE | {"head_dim": 128, "moe_intermediate_size": 256, "use_qk_norm": False}}
 AIR = {"n_routed_experts": 16, "num_experts_per_tok": 8, "moe_intermediate_size": 1408, "use_qk_norm": False}
-TIMING = {"glm4moe": sizes(1, 4096, 10944, 96, 8, 128, first_k_dense_replace=0, num_nextn_predict_layers=0) | AIR}
+TIMING = {"glm4moe": sizes(2, 4096, 10944, 96, 8, 128, first_k_dense_replace=0, num_nextn_predict_layers=0) | AIR}
 
 
 def add_layer(w, c, at, layer):

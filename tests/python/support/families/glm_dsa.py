@@ -20,9 +20,9 @@ CONFIGS = {
 }
 REAL_HEADS = {"glm5": WIDE | latent(2, 256, 512, 64, 192, 256) | {"index_head_dim": 128, "index_topk": 128}}
 TIMING = {
-    "glm5": {"num_hidden_layers": 1, "num_nextn_predict_layers": 0, "hidden_size": 6144, "first_k_dense_replace": 0}
+    "glm5": {"num_hidden_layers": 2, "num_nextn_predict_layers": 0, "hidden_size": 6144, "first_k_dense_replace": 0}
     | latent(64, 2048, 512, 64, 192, 256)
-    | {"indexer_types": ["full"], "index_head_dim": 128, "index_topk": 2048}
+    | {"indexer_types": ["full"] * 2, "index_head_dim": 128, "index_topk": 2048}
     | {"n_routed_experts": 9, "num_experts_per_tok": 8, "moe_intermediate_size": 2048}
 }
 

@@ -9,7 +9,7 @@ CONFIGS = {
     "minimax-m2": decoder("minimax_m2", "MiniMaxM2ForCausalLM", head_dim=32, rotary_dim=16, rope_theta=5e6, **EXPERTS)
 }
 REAL_HEADS = {"minimax-m2": WIDE | {"head_dim": 128, "rotary_dim": 64, "intermediate_size": 256}}
-TIMING = {"minimax-m2": sizes(1, 3072, 1536, 48, 8, 128, rotary_dim=64, num_local_experts=16, num_experts_per_tok=8)}
+TIMING = {"minimax-m2": sizes(2, 3072, 1536, 48, 8, 128, rotary_dim=64, num_local_experts=16, num_experts_per_tok=8)}
 
 
 def add_experts(w, c, at):

@@ -51,11 +51,11 @@ CONFIGS = {
 AS_LLAMA_CPP_RUNS = {"minimax-m3": with_indexer(topk_blocks=64)}  # With a cache of floats it attends to everything.
 PUBLISHED_AS = {"minimax-m3": READ_AS_WRITTEN}
 REAL_HEADS = {"minimax-m3": with_indexer(widths(256, 256, 4, 2), index_dim=128, block_size=128, topk_blocks=16)}
-ONE_LAYER = {"num_hidden_layers": 1, "moe_layer_freq": [1], "vocab_size": 16384, "max_position_embeddings": 4096}
+TWO_LAYERS = {"num_hidden_layers": 2, "moe_layer_freq": [1, 1], "vocab_size": 16384, "max_position_embeddings": 4096}
 TIMING = {
     "minimax-m3": with_indexer(
-        widths(6144, 3072, 64, 4) | ONE_LAYER | {"num_experts_per_tok": 4},
-        attention_freq=[1],
+        widths(6144, 3072, 64, 4) | TWO_LAYERS | {"num_experts_per_tok": 4},
+        attention_freq=[1, 1],
         num_index_heads=4,
         index_dim=128,
         block_size=128,
