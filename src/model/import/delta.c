@@ -1,15 +1,7 @@
 #include "model/delta.h"
 
-#include "base/elementary.h"
 #include "model/import/derive.h"
-
-static float minus_exp(float x) {
-    return (float)-cria_exp(x);
-}
-
-static const cria_tensor *negated_rates(cria_importer *im, const cria_tensor *logarithms) {
-    return cria_map_values(im, logarithms, minus_exp);
-}
+#include "model/mamba.h"
 
 /* NULL if the block lacks it. */
 static const cria_tensor *translated(const cria_importer *im, size_t block, const char *name) {
@@ -43,7 +35,7 @@ static const cria_tensor *deal_scalars(cria_importer *im, const cria_tensor *ten
 }
 
 static const cria_tensor *deal_rates(cria_importer *im, const cria_tensor *logarithms) {
-    return negated_rates(im, deal_scalars(im, logarithms));
+    return cria_decay_rates(im, deal_scalars(im, logarithms));
 }
 
 const cria_weight_name cria_delta_net_names[] = {
@@ -89,7 +81,7 @@ const cria_weight_name cria_fused_delta_net_names[] = {
     {"blk.#.ssm_conv1d", "layers.#.linear_attn.conv1d", cria_squeeze},
     {"blk.#.ssm_ba", "layers.#.linear_attn.in_proj_ba", NULL},
     {"blk.#.ssm_dt.bias", "layers.#.linear_attn.dt_bias", NULL},
-    {"blk.#.ssm_a", "layers.#.linear_attn.A_log", negated_rates},
+    {"blk.#.ssm_a", "layers.#.linear_attn.A_log", cria_decay_rates},
     {"blk.#.ssm_norm", "layers.#.linear_attn.norm", NULL},
     {"blk.#.ssm_out", "layers.#.linear_attn.out_proj", NULL},
     {0},
@@ -131,7 +123,7 @@ static const cria_weight_name KDA_NAMES[] = {
     {"blk.#.ssm_g_b", "layers.#.self_attn.g_b_proj", NULL},
     {"blk.#.ssm_beta", "layers.#.self_attn.b_proj", NULL},
     {"blk.#.ssm_dt.bias", "layers.#.self_attn.dt_bias", NULL},
-    {"blk.#.ssm_a", "layers.#.self_attn.A_log", negated_rates},
+    {"blk.#.ssm_a", "layers.#.self_attn.A_log", cria_decay_rates},
     {"blk.#.ssm_norm", "layers.#.self_attn.o_norm", NULL},
     {0},
 };
