@@ -1,5 +1,5 @@
 # The short way to build, run and test cria. CMake does the work, and can be used without this file.
-MODEL ?= HuggingFaceTB/SmolLM2-1.7B-Instruct
+MODEL ?= ibm-granite/granite-4.0-350m
 QUANT ?= Q8_0
 PREFIX ?= /usr/local
 PYTHON := .venv/bin/python

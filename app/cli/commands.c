@@ -20,4 +20,4 @@ const cli_command *const CLI_COMMANDS[] = {
 const char CLI_INTRODUCTION[] =
     "cria runs language models on this machine. A model is a GGUF file or a Hugging Face folder (-m),\n"
     "or the name of one on the Hugging Face hub (-hf), which is downloaded once. To start a chat:\n\n"
-    "  cria run -hf HuggingFaceTB/SmolLM2-1.7B-Instruct:Q8_0\n";
+    "  cria run -hf ibm-granite/granite-4.0-350m:Q8_0\n";

@@ -33,7 +33,7 @@ const cli_command cli_pull_command = {
         "already in the cache are checked, and replaced if damaged. An interrupted download continues.\n"
         "QUANT picks among a repository's GGUF files; without it, Q4_K_M is preferred, then Q8_0.\n"
         "HF_TOKEN gives access to gated models, and HF_HOME moves the cache.\n\n"
-        "  cria pull HuggingFaceTB/SmolLM2-1.7B-Instruct\n",
+        "  cria pull ibm-granite/granite-4.0-350m\n",
     .groups = {&GROUP},
     .run = run,
 };

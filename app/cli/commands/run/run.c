@@ -137,7 +137,7 @@ const cli_command cli_run_command = {
     .description =
         "Opens a chat. Given -p, -f or piped input, it answers once and exits. Only the reply goes to stdout;\n"
         "reasoning, timings and progress go to stderr.\n\n"
-        "  cria run -hf HuggingFaceTB/SmolLM2-1.7B-Instruct:Q8_0\n"
+        "  cria run -hf ibm-granite/granite-4.0-350m:Q8_0\n"
         "  cria run -m model.gguf -p 'Why is the sky blue?' --temp 0\n"
         "  git diff | cria run -m model.gguf -p 'Write a commit message.'\n"
         "  cria run -m model.gguf --raw -p 'Once upon a time' -n 100 --seed 1\n"
