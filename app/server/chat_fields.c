@@ -52,6 +52,9 @@ static void read_messages(exchange *x, chat_request *request) {
     bool continues = opens_turn && x->server->settings.continues_assistant && has_role(last, "assistant") &&
                      json_array_size(json_object_get(last, "tool_calls")) == 0;
     field_bool(x->in, "continue_final_message", &continues);
+    if (json_is_true(field_any(x->in, "add_generation_prompt")) &&
+        json_is_true(field_any(x->in, "continue_final_message")))
+        field_fail(x->in, "continue_final_message", "and add_generation_prompt cannot both be true");
     request->options.ending = continues ? CRIA_CHAT_CONTINUE : opens_turn ? CRIA_CHAT_NEW_TURN : CRIA_CHAT_CLOSED;
 }
 
@@ -115,14 +118,15 @@ static void read_variables(exchange *x, bool has_budget, chat_request *request) 
     const server_settings *settings = &x->server->settings;
     json_t *kwargs = settings->variables ? json_deep_copy(settings->variables) : json_object();
     if (!kwargs) request->kwargs.failed = true;
-    if (settings->thinking != THINKING_AUTO)
+    if (settings->thinking == THINKING_ON || settings->thinking == THINKING_OFF)
         put_member(x->in, kwargs, "enable_thinking", json_boolean(settings->thinking == THINKING_ON));
     cria_str effort = field_text(x->in, "reasoning_effort");
     set_effort(x, kwargs, cria_str_of(settings->reasoning_effort));
     set_effort(x, kwargs, effort);
     json_t *given = field_object(x->in, "chat_template_kwargs");
     if (given && json_object_update(kwargs, given) != 0) request->kwargs.failed = true;
-    if ((has_budget || effort.len) && !json_object_get(kwargs, "enable_thinking"))
+    if ((has_budget || effort.len || settings->thinking == THINKING_AUTO) &&
+        !json_object_get(kwargs, "enable_thinking"))
         put_member(x->in, kwargs, "enable_thinking", json_true());
     request->options.template_kwargs = dump_json(kwargs, &request->kwargs);
     json_decref(kwargs);

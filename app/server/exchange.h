@@ -33,6 +33,7 @@ typedef struct {
     size_t n_refused_tokens;  /* Of a prompt that does not fit. */
     const char *content_type; /* NULL: JSON. */
     const char *location;     /* For a redirection. */
+    bool tells_start_time;    /* In a header, from which a scraper learns when the counters were zero. */
     cria_buffer out;
     size_t n_streamed;      /* Of its bytes. It is emptied once all have gone. */
     generation *generation; /* Destroy it before the exchange. If it streams, it goes on filling `out`. */

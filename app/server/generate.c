@@ -113,6 +113,15 @@ static bool all_have_finished(const generation *g, const choice_state *first) {
     return true;
 }
 
+/* Clients draw a bar from the first report to the last, so the first is of the moment before any work. */
+static void report_progress(generation *g, choice_state *first) {
+    cria_request_stats now = request_stats(first);
+    cria_request_stats start = {.n_prompt = now.n_prompt, .n_cached = now.n_cached, .n_processed = now.n_cached};
+    if (first->n_reported == 0) g->dialect->progress(g, first, start);
+    if (now.n_processed > cria_max(first->n_reported, now.n_cached)) g->dialect->progress(g, first, now);
+    first->n_reported = now.n_processed;
+}
+
 /* Takes at most one event, of the first prompt that has not finished; the later ones run meanwhile. */
 static cria_status advance(generation *g) {
     choice_state *first = &g->choices[g->n_finished_prompts * g->options.n_choices];
@@ -120,7 +129,7 @@ static cria_status advance(generation *g) {
     cria_status status = exchange_poll(g->x, first->request, &polled);
     if (status != CRIA_OK) return status == CRIA_TIMEOUT ? CRIA_OK : status;
     if (polled->kind == CRIA_EVENT_PROGRESS) {
-        if (g->is_stream && g->wants_progress && g->dialect->progress) g->dialect->progress(g, first);
+        if (g->is_stream && g->wants_progress && g->dialect->progress) report_progress(g, first);
         return CRIA_OK;
     }
     choice_state *c = first + polled->choice;
@@ -183,6 +192,7 @@ generation *generation_create(exchange *x, const dialect *d) {
         .id = make_id(d->id_prefix),
         .created = time(NULL),
         .keep_alive_s = x->server->settings.keep_alive_s,
+        .is_verbose = x->server->settings.is_verbose,
     };
     read_request_fields(g);
     return x->error.status == CRIA_OK ? g : NULL;
@@ -226,6 +236,8 @@ static void delist(generation *g) {
     generation **link = &s->generations;
     while (*link != g) link = &(*link)->next;
     *link = g->next;
+    for (const choice_state *c = g->choices; c < g->choices + g->n_choices; c++)
+        s->longest_sequence = cria_max(s->longest_sequence, c->prompt.len + c->tokens.len);
     pthread_mutex_unlock(&s->mutex);
 }
 

@@ -29,6 +29,7 @@ typedef struct {
     json_t *scores; /* Of its tokens, as token_score_json makes them. A stream keeps only those not yet sent. */
     cria_finish finish;
     size_t n_characters_sent;
+    uint32_t n_reported;      /* The prompt's tokens that the last report of progress counted. */
     uint32_t n_lines, indent; /* The newlines so far, and the blanks after the last; UINT32_MAX once others follow. */
 
     cria_reply *reply; /* These four are for chats. */
@@ -41,7 +42,7 @@ typedef struct {
 typedef struct {
     cria_status (*whole)(generation *g);
     void (*begin)(generation *g);
-    void (*progress)(generation *g, const choice_state *first);
+    void (*progress)(generation *g, const choice_state *first, cria_request_stats stats);
     void (*delta)(generation *g, const choice_state *c, const cria_delta *delta, bool begins_part);
     void (*event)(generation *g, choice_state *c, const cria_event *event); /* After its deltas. */
     void (*end)(generation *g);
@@ -61,7 +62,7 @@ struct generation {
 
     cria_request_options options;
     cria_sampling sampling;
-    bool is_stream, wants_usage, wants_progress, wants_timings, wants_echo, wants_tokens;
+    bool is_stream, wants_usage, wants_progress, wants_timings, wants_echo, wants_tokens, is_verbose;
     uint32_t min_indent, max_ms; /* For infill: where, and from when on, a new line ends the reply. 0 is off. */
     uint32_t keep_alive_s;
     cria_chat *chat;

@@ -27,9 +27,16 @@ static bool names_this_machine(cria_str host) {
            (inet_pton(AF_INET, name, &address) == 1 && ntohl(address.s_addr) >> 24 == IN_LOOPBACKNET);
 }
 
+static bool is_local_origin(const char *origin) {
+    const char *authority = strstr(origin, "://");
+    return authority && names_this_machine(without_port(authority + strlen("://")));
+}
+
 const char *guard_allowed_origin(const exchange *x) {
     const char *origin = exchange_header(x, "Origin");
-    return origin && is_listed(&x->server->settings.origins, cria_str_of(origin)) ? origin : NULL;
+    const cria_str_span *allowed = &x->server->settings.origins;
+    if (!origin || is_listed(allowed, cria_str_of(origin))) return origin;
+    return is_local_origin(origin) && is_listed(allowed, cria_str_of("localhost")) ? origin : NULL;
 }
 
 /* Behind a proxy the host may have been rewritten, but a browser also says so in a header that no page can set. */

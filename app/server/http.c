@@ -7,6 +7,7 @@
 #include "server/output.h"
 #include "server/routes.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 enum {
@@ -52,6 +53,8 @@ static ssize_t read_stream(void *context, CRIA_UNUSED uint64_t offset, char *out
 
 static bool add_headers(struct MHD_Response *response, const exchange *x) {
     const char *origin = guard_allowed_origin(x);
+    char start_time[24] = "";
+    if (x->tells_start_time) snprintf(start_time, sizeof start_time, "%lld", (long long)x->server->start_time);
     const char *headers[][2] = {
         {"Content-Type", x->content_type ? x->content_type : "application/json; charset=utf-8"},
         {"Location", x->location},
@@ -61,7 +64,9 @@ static bool add_headers(struct MHD_Response *response, const exchange *x) {
         {"Content-Security-Policy", "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'"},
         {"Connection", x->server->is_draining ? "close" : NULL},
         {"Retry-After", x->status == MHD_HTTP_TOO_MANY_REQUESTS ? "1" : NULL},
+        {"Process-Start-Time-Unix", start_time},
         {"Access-Control-Allow-Origin", origin},
+        {"Access-Control-Allow-Credentials", origin && x->server->settings.allows_cookies ? "true" : NULL},
         {"Access-Control-Allow-Headers", origin ? exchange_header(x, "Access-Control-Request-Headers") : NULL},
         {"Access-Control-Allow-Methods", origin ? "GET, POST" : NULL},
     };

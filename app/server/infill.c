@@ -28,6 +28,7 @@ static void read_extra(exchange *x, cria_token_array *out) {
     for (size_t i = 0; i < json_array_size(chunks); i++) {
         fields chunk = fields_within(x->in, json_array_get(chunks, i), "input_extra[].");
         cria_str name = field_text(chunk, "filename");
+        if (!field_any(chunk, "text")) field_fail(chunk, "text", "is required");
         append_heading(x, CRIA_SPECIAL_FIM_SEPARATOR, name.len ? name : cria_str_of("tmp"), out);
         if (special(x, CRIA_SPECIAL_FIM_SEPARATOR) == CRIA_NO_TOKEN)
             append_text(x, cria_str_of("\n\n--- snippet ---\n\n"), 0, out);

@@ -1,5 +1,7 @@
 #include "server/prompts.h"
 
+#include <stdio.h>
+
 void prompt_list_deinit(prompt_list *prompts) {
     for (size_t i = 0; i < prompts->len; i++) cria_free(prompts->data[i].data);
     cria_free(prompts->data);
@@ -50,16 +52,25 @@ static bool is_list_of_prompts(const json_t *value) {
     return json_array_size(value) > 0;
 }
 
+static const json_t *unwrapped(exchange *x, const char *key, json_t *prompt) {
+    if (!json_object_get(prompt, "prompt_string")) return prompt;
+    char path[32];
+    snprintf(path, sizeof path, "%s.", key);
+    fields wrapper = fields_within(x->in, prompt, path);
+    field_refuse(wrapper, "multimodal_data", "cria takes text only");
+    fields_note_others(wrapper, "prompt_string");
+    return field_any(wrapper, "prompt_string");
+}
+
 cria_status read_prompts(exchange *x, const char *key, size_t max_prompts, prompt_list *out) {
-    const json_t *value = field_any(x->in, key);
+    json_t *value = field_any(x->in, key);
     bool is_list = is_list_of_prompts(value);
     size_t n_prompts = is_list ? json_array_size(value) : 1;
     if (n_prompts > max_prompts) field_fail(x->in, key, "has %zu items; the limit is %zu", n_prompts, max_prompts);
     for (size_t i = 0; i < n_prompts && x->error.status == CRIA_OK; i++) {
         cria_token_array *tokens = prompt_list_add(x, out);
-        if (tokens)
-            append_prompt(x, key, is_list ? json_array_get(value, i) : value, CRIA_ADD_SPECIAL | CRIA_PARSE_SPECIAL,
-                          tokens);
+        const json_t *prompt = unwrapped(x, key, is_list ? json_array_get(value, i) : value);
+        if (tokens) append_prompt(x, key, prompt, CRIA_ADD_SPECIAL | CRIA_PARSE_SPECIAL, tokens);
     }
     return x->error.status;
 }

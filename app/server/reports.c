@@ -1,5 +1,7 @@
 #include "server/reports.h"
 
+#include "server/request_fields.h"
+
 #include <math.h>
 
 cria_request_stats request_stats(const choice_state *c) {
@@ -44,9 +46,16 @@ json_t *openai_envelope(const generation *g, const char *object, json_t *choices
                   PAIR("seed", request_stats(g->choices).seed), PAIR("choices", choices));
 }
 
+static json_t *verbose_json(const generation *g, const choice_state *c) {
+    json_t *result = OBJECT(PAIR("content", c->text), PAIR("tokens_predicted", c->tokens.len),
+                            PAIR("tokens_evaluated", c->prompt.len));
+    return with_outcome(result, g, c);
+}
+
 json_t *openai_summary(const generation *g, const char *object, json_t *choices) {
     return EXTENDED(openai_envelope(g, object, choices), PAIR("usage", usage_json(g)),
-                    PAIR("timings", timings_json(g->choices)));
+                    PAIR("timings", timings_json(g->choices)),
+                    PAIR_IF(g->is_verbose, "__verbose", verbose_json(g, g->choices)));
 }
 
 void end_openai_stream(generation *g, const char *object) {
@@ -58,24 +67,54 @@ double ratio(double numerator, double denominator) {
     return denominator > 0 ? numerator / denominator : 0;
 }
 
-json_t *timings_json(const choice_state *c) {
-    cria_request_stats stats = request_stats(c);
+static json_t *speeds_json(cria_request_stats stats, size_t n_predicted) {
     uint32_t n_prompt = stats.n_processed - stats.n_cached;
     double n_later = fmax(0, stats.n_generated - 1.0); /* The first token comes out of the prompt's time. */
     return OBJECT(PAIR("cache_n", stats.n_cached), PAIR("prompt_n", n_prompt), PAIR("prompt_ms", stats.prompt_ms),
                   PAIR("prompt_per_token_ms", ratio(stats.prompt_ms, n_prompt)),
-                  PAIR("prompt_per_second", 1000 * ratio(n_prompt, stats.prompt_ms)),
-                  PAIR("predicted_n", c->tokens.len), PAIR("predicted_ms", stats.generation_ms),
+                  PAIR("prompt_per_second", 1000 * ratio(n_prompt, stats.prompt_ms)), PAIR("predicted_n", n_predicted),
+                  PAIR("predicted_ms", stats.generation_ms),
                   PAIR("predicted_per_token_ms", ratio(stats.generation_ms, n_later)),
                   PAIR("predicted_per_second", 1000 * ratio(n_later, stats.generation_ms)),
                   PAIR_IF(stats.n_drafted, "draft_n", stats.n_drafted),
                   PAIR_IF(stats.n_drafted, "draft_n_accepted", stats.n_accepted));
 }
 
-json_t *progress_json(const choice_state *c) {
-    cria_request_stats stats = request_stats(c);
-    return OBJECT(PAIR("total", stats.n_prompt), PAIR("cache", stats.n_cached), PAIR("processed", stats.n_processed),
-                  PAIR("time_ms", (int64_t)stats.prompt_ms));
+json_t *timings_json(const choice_state *c) {
+    return speeds_json(request_stats(c), c->tokens.len);
+}
+
+json_t *with_progress(json_t *event, const generation *g, cria_request_stats stats) {
+    json_t *progress = OBJECT(PAIR("total", stats.n_prompt), PAIR("cache", stats.n_cached),
+                              PAIR("processed", stats.n_processed), PAIR("time_ms", (int64_t)stats.prompt_ms));
+    stats.generation_ms = 0; /* The engine may be ahead of the stream. */
+    return EXTENDED(event, PAIR("prompt_progress", progress),
+                    PAIR_IF(g->wants_timings, "timings", speeds_json(stats, 0)));
+}
+
+static const char *stop_type(const choice_state *c) {
+    if (c->finish == CRIA_FINISH_END) return "eos";
+    return c->finish == CRIA_FINISH_STOP ? "word" : "limit";
+}
+
+static json_t *settings_json(const generation *g, const choice_state *c) {
+    cria_sampling sampling = g->sampling;
+    sampling.seed = request_stats(c).seed;
+    return EXTENDED(sampling_json(&sampling, g->options.max_tokens), PAIR("stream", json_boolean(g->is_stream)),
+                    PAIR("n_probs", g->options.n_top_logprobs));
+}
+
+json_t *with_outcome(json_t *result, const generation *g, const choice_state *c) {
+    cria_str prompt = {0};
+    bool is_spelled = cria_detokenize(g->x->served->model, c->prompt, &prompt, NULL) == CRIA_OK;
+    result = EXTENDED(result, PAIR("model", g->x->served->name), PAIR("generation_settings", settings_json(g, c)),
+                      PAIR("prompt", is_spelled ? text_json(prompt) : NULL),
+                      PAIR("has_new_line", json_boolean(c->n_lines > 0)),
+                      PAIR("truncated", json_boolean(g->is_truncated || c->finish == CRIA_FINISH_CONTEXT)),
+                      PAIR("stop_type", stop_type(c)), PAIR("stopping_word", c->stop),
+                      PAIR("tokens_cached", c->prompt.len + cria_max(c->tokens.len, 1) - 1));
+    cria_free(prompt.data);
+    return result;
 }
 
 static json_t *scored_token_json(const generation *g, cria_token token, const float *logprob) {

@@ -27,6 +27,8 @@ void end_openai_stream(generation *g, const char *object);
 
 /* llama.cpp's. */
 json_t *timings_json(const choice_state *c);
-json_t *progress_json(const choice_state *c);
+/* These two take an object. They add how far a prompt has come, and how a choice has ended. */
+json_t *with_progress(json_t *event, const generation *g, cria_request_stats stats);
+json_t *with_outcome(json_t *result, const generation *g, const choice_state *c);
 /* A token with its log-probability, and the likeliest alternatives with theirs. `score` may be NULL. */
 json_t *token_score_json(const generation *g, cria_token token, const cria_token_score *score);

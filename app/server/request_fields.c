@@ -35,11 +35,12 @@ void read_request_fields(generation *g) {
     fields_note_others(streaming, "include_usage");
     field_bool(in, "return_progress", &g->wants_progress);
     field_bool(in, "timings_per_token", &g->wants_timings);
+    field_bool(in, "verbose", &g->is_verbose);
     field_count_or(in, "sse_ping_interval", 0, &g->keep_alive_s);
     field_count_or(in, "n_indent", 0, &g->min_indent);
     field_count_or(in, "t_max_predict_ms", 0, &g->max_ms);
 
     field_refuse(in, "lora", "merge the adapter into the model");
-    fields_skip(in, "id_slot n_keep n_discard n_cache_reuse t_max_prompt_ms backend_sampling verbose metadata store "
+    fields_skip(in, "id_slot n_keep n_discard n_cache_reuse t_max_prompt_ms backend_sampling metadata store "
                     "service_tier prompt_cache_key");
 }

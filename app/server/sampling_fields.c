@@ -172,14 +172,28 @@ void read_sampling(generation *g) {
     read_biases(g);
 }
 
+/* JSON has no infinity, so a ban is null. */
+static json_t *biases_json(cria_bias_span biases) {
+    json_t *array = json_array();
+    for (size_t i = 0; i < biases.len; i++) {
+        cria_bias b = biases.data[i];
+        add_item(&array,
+                 OBJECT(PAIR("token", b.token), PAIR("bias", isfinite(b.bias) ? json_real(b.bias) : json_null())));
+    }
+    return array;
+}
+
 json_t *sampling_json(const cria_sampling *sampling, uint32_t max_tokens) {
+    enum { MAX_REPEATED_BIASES = 1024 }; /* Every choice repeats them, and as JSON each takes some 400 bytes. */
     json_t *order = json_array();
     for (size_t i = 0; i < sampling->n_samplers; i++)
         add_item(&order, json_string(cria_sampler_name(sampling->samplers[i])));
     /* As signed numbers, "unlimited" and "fresh" are -1. */
-    json_t *out = OBJECT(PAIR("seed", (int64_t)sampling->seed), PAIR("n_predict", (int32_t)max_tokens),
-                         PAIR("max_tokens", (int32_t)max_tokens),
-                         PAIR("ignore_eos", json_boolean(sampling->ignore_eos)), PAIR("samplers", order));
+    json_t *out = OBJECT(
+        PAIR("seed", (int64_t)sampling->seed), PAIR("n_predict", (int32_t)max_tokens),
+        PAIR("max_tokens", (int32_t)max_tokens), PAIR("ignore_eos", json_boolean(sampling->ignore_eos)),
+        PAIR("samplers", order),
+        PAIR_IF(sampling->logit_bias.len <= MAX_REPEATED_BIASES, "logit_bias", biases_json(sampling->logit_bias)));
     for (const sampling_number *number = NUMBERS; number < NUMBERS + CRIA_COUNT(NUMBERS); number++) {
         const void *field = (const char *)sampling + number->offset;
         out = EXTENDED(out, number->is_real ? PAIR(number->name, *(const float *)field)

@@ -37,7 +37,8 @@ typedef struct {
     pthread_mutex_t mutex;
     generation *generations; /* Those in progress, newest first. */
     uint64_t n_generations;
-    shelf *shelves; /* See store.h. */
+    size_t longest_sequence; /* In tokens, of those that have ended. */
+    shelf *shelves;          /* See store.h. */
 } server;
 
 // clang-format off

@@ -8,14 +8,16 @@ typedef struct {
     const char *api_prefix, *page_path; /* The same path, without and with a slash at its end. */
     uint32_t port, idle_s, keep_alive_s, max_waiting;
     cria_str_span keys, origins, hosts;
-    bool has_page, has_slots;
+    cria_str_span aliases, tags; /* For listing the model. Any alias finds it. */
+    const char *model_file;      /* Without its folders. NULL if the model came from the hub. */
+    bool has_page, has_slots, allows_cookies;
     bool shares_metrics; /* Among several keys. */
 
     /* What a request gets unless it says otherwise. */
     uint32_t max_tokens;
-    bool reuse_prefix, continues_assistant, suffix_first;
+    bool reuse_prefix, continues_assistant, suffix_first, is_verbose;
     const char *reasoning_effort;
-    enum { THINKING_AUTO, THINKING_ON, THINKING_OFF } thinking;
+    enum { THINKING_BY_TEMPLATE, THINKING_AUTO, THINKING_ON, THINKING_OFF } thinking;
     cria_chat_options chat; /* Its grammar or schema holds for raw prompts too. */
     json_t *variables;      /* For the template. May be NULL. */
     bool has_pooling;

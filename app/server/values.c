@@ -35,6 +35,12 @@ json_t *tokens_json(cria_token_span tokens) {
     return array;
 }
 
+json_t *texts_json(cria_str_span texts) {
+    json_t *array = json_array();
+    for (size_t i = 0; i < texts.len; i++) add_item(&array, text_json(texts.data[i]));
+    return array;
+}
+
 json_t *array_of(json_t *item) {
     json_t *array = json_array();
     add_item(&array, item);

@@ -9,6 +9,7 @@
 json_t *text_json(cria_str bytes);
 json_t *bytes_json(cria_str bytes);
 json_t *tokens_json(cria_token_span tokens);
+json_t *texts_json(cria_str_span texts);
 json_t *array_of(json_t *item);
 void add_item(json_t **array, json_t *item);
 

@@ -78,7 +78,7 @@ static cria_status run(const cli_line *line, cria_error *err) {
     cria_model_options loading;
     cria_model_options_init(&loading, sizeof loading);
     loading.n_threads = options.n_threads;
-    cli_place(&devices, &loading);
+    CRIA_TRY(cli_place(&devices, &loading, err));
 
     cria_model *model;
     CRIA_TRY(cli_load_choice(choice, loading, &model, err));

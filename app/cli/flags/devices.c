@@ -1,5 +1,7 @@
 #include "cli/flags/devices.h"
 
+#include "cli/terminal.h"
+
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -37,10 +39,10 @@ static cria_status parse_shares(const char *text, void *field, cria_error *err) 
     return cria_fail(err, CRIA_ERR_LIMIT, "at most %d shares can be given", CLI_MAX_SHARES);
 }
 
-static cria_status parse_split_mode(const char *text, CRIA_UNUSED void *field, cria_error *err) {
-    if (strcmp(text, "layer") == 0) return CRIA_OK;
-    return cria_fail(err, CRIA_ERR_UNSUPPORTED, "cria splits by layer, not by \"%.200s\"; for one GPU give -ts 1",
-                     text);
+static cria_status parse_split_mode(const char *text, void *field, cria_error *err) {
+    size_t index;
+    CRIA_TRY(cli_to_choice(text, "layer, none, row, tensor", &index, err));
+    return cli_parse_text(index == 0 ? NULL : text, field, err);
 }
 
 #define FIELD(name) offsetof(cli_devices, name)
@@ -53,22 +55,57 @@ static const cli_flag FLAGS[] = {
     {"-cmoe, --cpu-moe", NULL, parse_all_layers, FIELD(n_cpu_moe), "LLAMA_ARG_CPU_MOE", "Those of all layers."},
     {"-ts, --tensor-split", "SHARES", parse_shares, FIELD(split), "LLAMA_ARG_TENSOR_SPLIT",
      "Each GPU's share of the layers, or under mpirun each rank's, such as 3,1. Default: by free memory."},
-    {"-sm, --split-mode", "layer", parse_split_mode, 0, "LLAMA_ARG_SPLIT_MODE", "The only mode."},
+    {"-sm, --split-mode", "MODE", parse_split_mode, FIELD(split_mode), "LLAMA_ARG_SPLIT_MODE",
+     "layer. With several GPUs in use, any other is refused."},
+    {"-dev, --device", "NAMES", cli_parse_text, FIELD(names), "LLAMA_ARG_DEVICE",
+     "none keeps the model on the CPU. With several GPUs in use, names are refused."},
+    {"-mg, --main-gpu", "N", cli_parse_text, FIELD(main_gpu), "LLAMA_ARG_MAIN_GPU",
+     "Refused with several GPUs in use."},
+    {"-ot, --override-tensor", "RULES", cli_parse_text, FIELD(tensor_rules), "LLAMA_ARG_OVERRIDE_TENSOR",
+     "Refused with a GPU in use."},
     {"--list-devices", NULL, cli_parse_switch, FIELD(wants_list), NULL, "Show what there is to run on, and exit."},
 
-    {"-dev, --device", "NAMES", cli_refuse, 0, "LLAMA_ARG_DEVICE", "choose GPUs with -ts or CUDA_VISIBLE_DEVICES"},
-    {"-mg, --main-gpu", "N", cli_refuse, 0, "LLAMA_ARG_MAIN_GPU", "choose GPUs with -ts or CUDA_VISIBLE_DEVICES"},
-    {"-ot, --override-tensor", "RULES", cli_refuse, 0, "LLAMA_ARG_OVERRIDE_TENSOR",
-     "--n-cpu-moe keeps experts on the CPU"},
     {"--rpc", "SERVERS", cli_refuse, 0, "LLAMA_ARG_RPC", "mpirun splits a model over machines"},
 };
 
 const cli_group cli_device_group = {"Devices", FLAGS, CRIA_COUNT(FLAGS)};
 
-void cli_place(const cli_devices *devices, cria_model_options *options) {
-    options->n_gpu_layers = devices->n_gpu_layers;
+static uint32_t count_gpus(void) {
+    uint32_t n_usable = 0;
+    for (uint32_t index = 1;; index++) {
+        cria_device_info device;
+        cria_status status = cria_device_describe(index, &device, sizeof device, NULL);
+        if (status == CRIA_ERR_NOT_FOUND) return n_usable;
+        n_usable += status == CRIA_OK;
+    }
+}
+
+cria_status cli_place(const cli_devices *devices, cria_model_options *options, cria_error *err) {
+    bool wants_no_gpu = cria_str_is(cria_str_of(devices->names), "none");
+    options->n_gpu_layers = wants_no_gpu ? 0 : devices->n_gpu_layers;
     options->n_cpu_moe = devices->n_cpu_moe;
     options->tensor_split = (cria_f32_span){devices->split.values, devices->split.len};
+
+    const char *choosing = "choose GPUs with -ts or CUDA_VISIBLE_DEVICES";
+    const struct {
+        const char *flag, *value;
+        uint32_t min_gpus; /* With fewer, it has nothing to choose. */
+        const char *advice;
+    } choices[] = {
+        {"--device", wants_no_gpu ? NULL : devices->names, 2, choosing},
+        {"--main-gpu", devices->main_gpu, 2, choosing},
+        {"--split-mode", devices->split_mode, 2, "cria splits by layer; for one GPU give -ts 1"},
+        {"--override-tensor", devices->tensor_rules, 1, "--n-cpu-moe keeps experts on the CPU"},
+    };
+    for (size_t i = 0; i < CRIA_COUNT(choices); i++) {
+        if (!choices[i].value) continue;
+        uint32_t n_gpus = options->n_gpu_layers ? count_gpus() : 0;
+        if (n_gpus >= choices[i].min_gpus)
+            return cria_fail(err, CRIA_ERR_UNSUPPORTED, "%s %.200s is not supported: %s", choices[i].flag,
+                             choices[i].value, choices[i].advice);
+        cli_note("%s has no effect: %s GPU is in use", choices[i].flag, n_gpus ? "only one" : "no");
+    }
+    return CRIA_OK;
 }
 
 void cli_list_devices(void) {

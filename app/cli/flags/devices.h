@@ -14,13 +14,15 @@ typedef struct {
 typedef struct {
     uint32_t n_gpu_layers, n_cpu_moe;
     cli_shares split;
+    const char *names, *main_gpu, *split_mode, *tensor_rules; /* llama.cpp's finer choices, as they were given. */
     bool wants_list;
 } cli_devices;
 
 extern const cli_group cli_device_group;
 
-/* Afterwards the options borrow from `devices`. */
-void cli_place(const cli_devices *devices, cria_model_options *options);
+/* Afterwards the options borrow from `devices`. Fails for a finer choice only if there are GPUs that it would affect.
+ */
+cria_status cli_place(const cli_devices *devices, cria_model_options *options, cria_error *err);
 
 /* Prints what there is to run on, and why a GPU cannot be used. */
 void cli_list_devices(void);

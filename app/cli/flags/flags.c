@@ -130,13 +130,13 @@ static cria_status check_line(const cli_line *line, cria_error *err) {
                              line->command->name);
     for (size_t i = 0; i < line->matches.len; i++) {
         cli_match match = line->matches.data[i];
-        bool is_on = true;
-        if (!match.flag->value) cli_parse_switch(match.text, &is_on, NULL);
-        if (match.flag->parse == cli_refuse && is_on)
-            return cria_fail(err, CRIA_ERR_UNSUPPORTED, "%.*s is not supported: %s", CRIA_STR_ARG(match.spelling),
-                             match.flag->help);
         if (match.flag->parse == cli_ignore)
             cli_note("%.*s has no effect: %s", CRIA_STR_ARG(match.spelling), match.flag->help);
+        if (match.flag->parse != cli_refuse) continue;
+        if (!cria_str_is_among(cria_str_of(match.text), "off false disabled none 0 -1"))
+            return cria_fail(err, CRIA_ERR_UNSUPPORTED, "%.*s is not supported: %s", CRIA_STR_ARG(match.spelling),
+                             match.flag->help);
+        cli_note("%.*s has no effect: cria lacks what it turns off", CRIA_STR_ARG(match.spelling));
     }
     return CRIA_OK;
 }

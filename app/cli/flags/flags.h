@@ -86,7 +86,7 @@ cli_parser cli_parse_auto;     /* uint32_t, where -1 gives 0. */
 cli_parser cli_parse_real;     /* float, finite. */
 
 /* For llama.cpp's flags that cria has no use for, or cannot honour. They have no field, and `help` is the reason that
- * the note or the error gives. cli_line_init deals with them. */
+ * the note or the error gives. cli_line_init deals with them, and refuses no value that means "off". */
 cli_parser cli_ignore, cli_refuse;
 
 /* For writing other parsers. `choices` is such as "mean, cls, last". */

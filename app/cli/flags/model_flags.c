@@ -140,8 +140,8 @@ static const cli_flag ENGINE_FLAGS[] = {
     {"-ctk, --cache-type-k", "TYPE", cli_parse_text, FIELD(cache_type_k), "LLAMA_ARG_CACHE_TYPE_K",
      "How the cache holds keys: i16 (the default; f16 on a GPU), f16, bf16, f32, q8_0 or q4_0."},
     {"-ctv, --cache-type-v", "TYPE", cli_parse_text, FIELD(cache_type_v), "LLAMA_ARG_CACHE_TYPE_V", "And values."},
-    {"-ctxcp, --ctx-checkpoints", "N", cli_parse_count, FIELD(n_checkpoints), "LLAMA_ARG_CTX_CHECKPOINTS",
-     "Saved states that let a recurrent model reuse a prompt's start."},
+    {"-ctxcp, --ctx-checkpoints, --swa-checkpoints", "N", cli_parse_count, FIELD(n_checkpoints),
+     "LLAMA_ARG_CTX_CHECKPOINTS", "Saved states that let a recurrent model reuse a prompt's start."},
 
     {"-b, --batch-size", "N", cli_ignore, 0, "LLAMA_ARG_BATCH", "-ub alone sets the size of a step"},
     {"-tb, --threads-batch", "N", cli_ignore, 0, NULL, "-t sets the threads for prompts too"},
@@ -287,7 +287,7 @@ cria_status cli_runtime_open(cli_runtime *runtime, const cli_line *line, const c
     model_options.engine = &engine_options;
     cli_devices devices = {0};
     CRIA_TRY(cli_read(line, &cli_device_group, &devices, err));
-    cli_place(&devices, &model_options);
+    CRIA_TRY(cli_place(&devices, &model_options, err));
     CRIA_TRY(load_named(line, model_options, &runtime->model, err));
     cli_tuned_files tuned;
     if (cria_model_describe(runtime->model)->generates) {

@@ -43,8 +43,7 @@ static json_t *chunk_json(const generation *g, const choice_state *c, json_t *de
                           const char *reason) {
     json_t *choice = OBJECT(PAIR("index", c->index), PAIR("delta", delta), PAIR("logprobs", logprobs),
                             PAIR("finish_reason", reason));
-    return EXTENDED(openai_envelope(g, CHUNK, array_of(choice)),
-                    PAIR_IF(g->wants_timings || reason, "timings", timings_json(c)));
+    return openai_envelope(g, CHUNK, array_of(choice));
 }
 
 static json_t *delta_chunk_json(const generation *g, const choice_state *c, json_t *delta) {
@@ -56,8 +55,8 @@ static void send_beginning(generation *g) {
         send_data(g->x, delta_chunk_json(g, c, OBJECT(PAIR("role", "assistant"), PAIR("content", ""))));
 }
 
-static void send_progress(generation *g, const choice_state *first) {
-    send_data(g->x, EXTENDED(delta_chunk_json(g, first, json_object()), PAIR("prompt_progress", progress_json(first))));
+static void send_progress(generation *g, const choice_state *first, cria_request_stats stats) {
+    send_data(g->x, with_progress(delta_chunk_json(g, first, json_object()), g, stats));
 }
 
 static json_t *delta_json(const choice_state *c, const cria_delta *delta) {
@@ -76,12 +75,14 @@ static json_t *unsent_logprobs_json(const generation *g, const choice_state *c) 
 }
 
 static void send_delta(generation *g, const choice_state *c, const cria_delta *delta, CRIA_UNUSED bool begins_part) {
-    send_data(g->x, chunk_json(g, c, delta_json(c, delta), unsent_logprobs_json(g, c), NULL));
+    json_t *chunk = chunk_json(g, c, delta_json(c, delta), unsent_logprobs_json(g, c), NULL);
+    send_data(g->x, EXTENDED(chunk, PAIR_IF(g->wants_timings, "timings", timings_json(c))));
 }
 
 static void send_event(generation *g, choice_state *c, const cria_event *event) {
-    if (event->kind == CRIA_EVENT_FINISH)
-        send_data(g->x, chunk_json(g, c, json_object(), unsent_logprobs_json(g, c), finish_reason(c)));
+    if (event->kind != CRIA_EVENT_FINISH) return;
+    json_t *chunk = chunk_json(g, c, json_object(), unsent_logprobs_json(g, c), finish_reason(c));
+    send_data(g->x, EXTENDED(chunk, PAIR("timings", timings_json(c))));
 }
 
 static void send_end(generation *g) {

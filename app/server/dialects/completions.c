@@ -104,10 +104,9 @@ static cria_status send_whole(generation *g) {
     return send_json(g->x, openai_summary(g, KIND, choices));
 }
 
-static void send_progress(generation *g, const choice_state *first) {
+static void send_progress(generation *g, const choice_state *first, cria_request_stats stats) {
     json_t *choice = OBJECT(PAIR("index", first->index), PAIR("text", ""));
-    send_data(g->x,
-              EXTENDED(openai_envelope(g, KIND, array_of(choice)), PAIR("prompt_progress", progress_json(first))));
+    send_data(g->x, with_progress(openai_envelope(g, KIND, array_of(choice)), g, stats));
 }
 
 static void send_event(generation *g, choice_state *c, const cria_event *event) {

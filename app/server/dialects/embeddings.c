@@ -74,6 +74,8 @@ static cria_status submit(job *j, size_t index, cria_request **out) {
     options.pooling = j->pooling;
     if (j->second_segments.len) options.second_segment = j->second_segments.data[index];
     cria_status status = exchange_submit(j->x, options, out);
+    /* These are llama-server's words, which its clients may look for. */
+    if (status == CRIA_ERR_CONTEXT_FULL) cria_error_prefix(&j->x->error, "the input is too large to process");
     if (status == CRIA_ERR_CONTEXT_FULL || status == CRIA_ERR_INVALID)
         cria_error_prefix(&j->x->error, "%s[%zu]", j->key, index);
     return status;
@@ -124,7 +126,7 @@ static void unwrap_texts(const job *j) {
         json_t *item = json_array_get(items, i), *text = json_object_get(item, "text");
         if (json_is_string(text))
             json_array_set(items, i, text);
-        else if (json_is_object(item))
+        else if (json_is_object(item) && !json_object_get(item, "prompt_string"))
             field_fail(j->x->in, j->key, "has an object, number %zu, without a string under \"text\"", i);
     }
 }

@@ -40,25 +40,9 @@ static json_t *with_scores(json_t *piece, const choice_state *c) {
     return EXTENDED(piece, PAIR_IF(json_array_size(c->scores), "completion_probabilities", json_incref(c->scores)));
 }
 
-static const char *stop_type(const choice_state *c) {
-    if (c->finish == CRIA_FINISH_END) return "eos";
-    return c->finish == CRIA_FINISH_STOP ? "word" : "limit";
-}
-
-/* Takes the last piece, and adds how the choice ended. */
+/* Takes the last piece. */
 static json_t *final_json(const generation *g, const choice_state *c, json_t *piece) {
-    cria_str prompt = {0};
-    bool is_spelled = cria_detokenize(g->x->served->model, c->prompt, &prompt, NULL) == CRIA_OK;
-    cria_sampling sampling = g->sampling;
-    sampling.seed = request_stats(c).seed;
-    piece = EXTENDED(piece, PAIR("model", g->x->served->name),
-                     PAIR("generation_settings", sampling_json(&sampling, g->options.max_tokens)),
-                     PAIR("prompt", is_spelled ? text_json(prompt) : NULL),
-                     PAIR("has_new_line", json_boolean(c->n_lines > 0)),
-                     PAIR("truncated", json_boolean(g->is_truncated || c->finish == CRIA_FINISH_CONTEXT)),
-                     PAIR("stop_type", stop_type(c)), PAIR("stopping_word", c->stop),
-                     PAIR("tokens_cached", c->prompt.len + cria_max(c->tokens.len, 1) - 1));
-    cria_free(prompt.data);
+    piece = with_outcome(piece, g, c);
     return piece ? select_fields(g, piece) : NULL;
 }
 
@@ -74,9 +58,9 @@ static cria_status send_whole(generation *g) {
     return send_json(g->x, results);
 }
 
-static void send_progress(generation *g, const choice_state *first) {
+static void send_progress(generation *g, const choice_state *first, cria_request_stats stats) {
     json_t *piece = piece_json(g, first, cria_str_of(""), (cria_token_span){0});
-    send_data(g->x, EXTENDED(piece, PAIR("prompt_progress", progress_json(first))));
+    send_data(g->x, with_progress(piece, g, stats));
 }
 
 static void send_event(generation *g, choice_state *c, const cria_event *event) {

@@ -221,9 +221,17 @@ static void close_item(generation *g, size_t index) {
     send_about_item(g, index, "done", item_json(g, index, true));
 }
 
+static json_t *in_progress_json(const generation *g) {
+    return OBJECT(PAIR("response", EXTENDED(envelope_json(g), PAIR("output", json_array()))));
+}
+
 /* Also the keep-alive, since a client whose time-out counts events would not see a comment. */
 static void send_in_progress(generation *g) {
-    send_about_response(g, "in_progress", EXTENDED(envelope_json(g), PAIR("output", json_array())));
+    send_numbered(g, "", "in_progress", in_progress_json(g));
+}
+
+static void send_progress(generation *g, CRIA_UNUSED const choice_state *first, cria_request_stats stats) {
+    send_numbered(g, "", "in_progress", with_progress(in_progress_json(g), g, stats));
 }
 
 static void send_beginning(generation *g) {
@@ -237,7 +245,8 @@ static void send_delta(generation *g, const choice_state *c, const cria_delta *d
     if (begins_part) open_item(g, index);
     const reply_part *part = &c->parts.data[index];
     if (delta->kind == CRIA_DELTA_TOOL_CALL || is_custom_call(g, part)) return;
-    json_t *event = OBJECT(PAIR("delta", delta->text), PAIR("logprobs", logprobs_json(part, part->n_earlier_scores)));
+    json_t *event = OBJECT(PAIR("delta", delta->text), PAIR("logprobs", logprobs_json(part, part->n_earlier_scores)),
+                           PAIR_IF(g->wants_timings, "timings", timings_json(c)));
     send_about_text(g, index, subject_of(part), "delta", event);
 }
 
@@ -256,6 +265,7 @@ static void send_error(generation *g) {
 static const dialect RESPONSES = {
     .whole = send_whole,
     .begin = send_beginning,
+    .progress = send_progress,
     .delta = send_delta,
     .end = send_end,
     .keep_alive = send_in_progress,

@@ -27,12 +27,16 @@ static json_t *model_json(const exchange *x) {
                PAIR("n_ctx_train", model->n_ctx_train), PAIR("n_embd", model->d_model),
                PAIR("n_params", model->n_parameters), PAIR("size", model->size_bytes), PAIR("ftype", model->quant));
     return OBJECT(PAIR("id", x->served->name), PAIR("object", "model"), PAIR("created", x->server->start_time),
-                  PAIR("owned_by", "cria"), PAIR("meta", meta));
+                  PAIR("owned_by", "cria"), PAIR("aliases", texts_json(x->server->settings.aliases)),
+                  PAIR("tags", texts_json(x->server->settings.tags)), PAIR("meta", meta));
 }
 
 cria_status handle_model(exchange *x) {
     const char *id = strstr(x->path, "/models/") + strlen("/models/");
-    if (strcmp(id, x->served->name) == 0) return send_json(x, model_json(x));
+    cria_str_span aliases = x->server->settings.aliases;
+    bool is_known = strcmp(id, x->served->name) == 0;
+    for (size_t i = 0; i < aliases.len; i++) is_known |= cria_str_is(aliases.data[i], id);
+    if (is_known) return send_json(x, model_json(x));
     return exchange_refuse(x, MHD_HTTP_NOT_FOUND, "there is no model \"%.100s\"; this server has \"%.200s\"", id,
                            x->served->name);
 }
@@ -85,8 +89,9 @@ cria_status handle_props(exchange *x) {
     json_t *defaults = OBJECT(PAIR("params", sampling_json(&x->served->sampling, s->settings.max_tokens)),
                               PAIR("n_ctx", engine->n_ctx_per_sequence));
     json_t *modalities = OBJECT(PAIR("vision", json_false()), PAIR("video", json_false()), PAIR("audio", json_false()));
+    const char *file = s->settings.model_file ? s->settings.model_file : exchange_model_info(x)->name;
     json_t *props = OBJECT(PAIR("default_generation_settings", defaults), PAIR("total_slots", engine->n_sequences),
-                           PAIR("model_alias", x->served->name), PAIR("model_path", exchange_model_info(x)->name),
+                           PAIR("model_alias", x->served->name), PAIR("model_path", file),
                            PAIR("model_ftype", exchange_model_info(x)->quant), PAIR("modalities", modalities),
                            PAIR("endpoint_slots", json_boolean(s->settings.has_slots)),
                            PAIR("endpoint_metrics", json_true()), PAIR("is_sleeping", json_false()),
@@ -137,6 +142,13 @@ cria_status handle_slots(exchange *x) {
     return send_json(x, slots);
 }
 
+static size_t longest_sequence(server *s) {
+    pthread_mutex_lock(&s->mutex);
+    size_t len = s->longest_sequence;
+    pthread_mutex_unlock(&s->mutex);
+    return len;
+}
+
 cria_status handle_metrics(exchange *x) {
     cria_engine_stats stats = engine_stats(x->served);
     double prompt_s = stats.prompt_ms / 1000, generation_s = stats.generation_ms / 1000;
@@ -151,6 +163,7 @@ cria_status handle_metrics(exchange *x) {
         {"tokens_predicted_total", (double)stats.n_generated_tokens, "Tokens generated."},
         {"tokens_predicted_seconds_total", generation_s, "Time spent generating."},
         {"n_decode_total", (double)stats.n_steps, "Steps run."},
+        {"n_tokens_max", (double)longest_sequence(x->server), "The most tokens in a prompt with its reply."},
         {"preemptions_total", (double)stats.n_preemptions, "Times that a sequence paused for another."},
         {"spec_decode_num_drafts_total", (double)stats.n_drafts, "Drafts checked."},
         {"spec_decode_num_draft_tokens_total", (double)stats.n_drafted_tokens, "Tokens drafted."},
@@ -172,11 +185,12 @@ cria_status handle_metrics(exchange *x) {
         send_text(x, "# The other metrics tell of other keys' requests. --metrics shows them to all keys.\n");
     for (size_t i = 0; i < CRIA_COUNT(metrics); i++) {
         if (!shows_all && !cria_str_is_among(cria_str_of(metrics[i].name), about_load)) continue;
-        const char *name = metrics[i].name,
-                   *type = cria_str_ends_with(cria_str_of(name), cria_str_of("_total")) ? "counter" : "gauge";
+        const char *name = metrics[i].name;
+        const char *type = strstr(name, "_total") || strstr(name, "_max") ? "counter" : "gauge";
         cria_buffer_printf(&x->out, "# HELP llamacpp:%s %s\n# TYPE llamacpp:%s %s\nllamacpp:%s %.15g\n", name,
                            metrics[i].help, name, type, name, metrics[i].value);
     }
     x->content_type = "text/plain; version=0.0.4";
+    x->tells_start_time = true;
     return x->out.failed ? cria_no_memory(&x->error) : CRIA_OK;
 }

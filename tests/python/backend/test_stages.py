@@ -69,7 +69,7 @@ def test_the_list_of_devices_says_why_there_is_no_gpu(command, no_gpu):
         (["-ts", "nan"], "not a list of shares"),
         (["-ts", "0,0"], "not all zero"),
         (["-ts", ",".join("1" * 65)], "at most 64 shares"),
-        (["-sm", "row"], "splits by layer"),
+        (["-sm", "diagonal"], "not one of layer"),
     ],
 )
 def test_a_placement_that_means_nothing_is_refused(flags, words, llama):

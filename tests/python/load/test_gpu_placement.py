@@ -45,6 +45,14 @@ def test_a_share_for_a_gpu_that_is_not_there_is_refused(model):
     assert "3 shares, but the number of GPUs is 2" in generate(model, "-ngl", 9, "-ts", "1,1,1", check=False)
 
 
+def test_llama_cpps_finer_choices_are_refused_only_where_they_would_matter(model):
+    assert places(generate(model, "-ngl", 9, "-dev", "none")) == []
+    for choice in (["--device", "CUDA0"], ["--main-gpu", "0"], ["--split-mode", "row"]):
+        assert f"{choice[0]} has no effect: only one GPU" in generate(model, "-ngl", 9, *choice, n_gpus=1)
+        assert f"{' '.join(choice)} is not supported" in generate(model, "-ngl", 9, *choice, check=False)
+    assert "--n-cpu-moe" in generate(model, "-ngl", 9, "-ot", "exps=CPU", n_gpus=1, check=False)
+
+
 def test_auto_leaves_room_for_a_large_step(tmp_path):
     """The vocabulary is large enough to bound the rows of the head, as real ones do."""
     model = tiny_models.write_folder("llama", tmp_path, vocab_size=16384, hidden_size=32, intermediate_size=2048)

@@ -44,7 +44,7 @@ def test_a_native_completion_whole_and_streamed(server):
     assert [p for event in events for p in event.get("completion_probabilities", [])] == whole[
         "completion_probabilities"
     ]
-    assert events[0]["prompt_progress"]["processed"] == whole["tokens_evaluated"] and events[-1]["stop"]
+    assert events[1]["prompt_progress"]["processed"] == whole["tokens_evaluated"] and events[-1]["stop"]
 
 
 def test_prompts_in_every_form(server):
@@ -148,6 +148,8 @@ def test_infill_orders_its_pieces_and_keeps_what_is_near_the_cursor(tmp_path):
     with serve("-m", folder) as server:
         short = server.json("/infill", request)
         long = server.json("/infill", request | {"input_prefix": "x" * 999 + "P"})
+        textless = server.json("/infill", request | {"input_extra": [{"filename": "f", "content": "E"}]}, status=400)
+    assert textless["error"]["message"] == "input_extra[].text is required"
     assert short["prompt"].endswith("E<|fim_prefix|>PL<|fim_suffix|>S<|fim_middle|>") and not short["truncated"]
     assert long["prompt"].endswith("xPL<|fim_suffix|>S<|fim_middle|>") and long["truncated"]
 
@@ -344,12 +346,12 @@ def test_a_llama_server_command_line_starts_it(model, tmp_path):
     flags += ["--reasoning-format", "none", "--backend-sampling", "--cont-batching", "--metrics", "-b", 2048]
     flags += ["--no-webui", "--swa-full", "--fit", "on", "--numa", "distribute", "-dt", 0.1, "--no-context-shift"]
     environment = {"LLAMA_ARG_MODEL": str(model), "LLAMA_ARG_CTX_SIZE": "512", "LLAMA_ARG_N_PARALLEL": "2"}
-    environment |= {"LLAMA_ARG_CONTEXT_SHIFT": "0", "LLAMA_ARG_YARN_BETA_FAST": "8"}
+    environment |= {"LLAMA_ARG_CONTEXT_SHIFT": "0", "LLAMA_ARG_DOCKER_REPO": "a"}
     with serve(*flags, command=[tmp_path / "llama-server"], env=environment) as server:
         assert server.json("/apply-template", HELLO)["prompt"] == "Hi\nHello"
         assert server.json("/v1/chat/completions", HELLO)["model"] == "mine"
         assert [slot["n_ctx"] for slot in server.json("/slots")] == [256, 256] and "--cache-reuse" in server.log()
-        assert "LLAMA_ARG_YARN_BETA_FAST has no effect" in server.log() and "CTX_SIZE" not in server.log()
+        assert "LLAMA_ARG_DOCKER_REPO has no effect" in server.log() and "CTX_SIZE" not in server.log()
         server.json("/", status=404)
         taken = cria("serve", "-m", model, "--port", server.port, check=False)
         assert taken.returncode != 0 and b"--port" in taken.stderr

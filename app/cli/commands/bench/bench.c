@@ -217,7 +217,7 @@ static cria_status run_model(settings *s, const char *path, const char *hub_name
     cria_model_options options;
     cria_model_options_init(&options, sizeof options);
     if (cria_job_rank() > 0) return cli_assist_choice(choice, s->threads.len ? CRIA_UNLIMITED : 0, err);
-    cli_place(&s->devices, &options);
+    CRIA_TRY(cli_place(&s->devices, &options, err));
     cria_engine_options engine = largest_engine(s);
     options.engine = &engine;
     cria_model *model;

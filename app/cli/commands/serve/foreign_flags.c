@@ -6,16 +6,24 @@ static const char ONE_CACHE[] = "all requests share one cache, which -c sizes";
 static const char NO_TLS[] = "put a reverse proxy in front for TLS";
 static const char ONE_MODEL[] = "a server has one model; name it with -m";
 static const char LOADING[] = "cria decides how to hold each tensor";
-static const char CORS[] = "an origin that --cors-origins lists may use any method and header, without cookies";
+static const char TEXT_ONLY[] = "cria takes text only";
+static const char NO_TOOLS[] = "the server has no tools or proxy of its own";
+static const char DRAFTER[] = "cria sets the drafter up to match the model";
 
 static const cli_flag FLAGS[] = {
     {"--props", NULL, cli_ignore, 0, "LLAMA_ARG_ENDPOINT_PROPS", "/props is always served, and only for reading"},
     {"--embedding, --embeddings", NULL, cli_ignore, 0, "LLAMA_ARG_EMBEDDINGS", "embeddings are always served"},
     {"--rerank, --reranking", NULL, cli_ignore, 0, "LLAMA_ARG_RERANKING", "a reranker is always served as one"},
     {"--threads-http", "N", cli_ignore, 0, "LLAMA_ARG_THREADS_HTTP", "each connection has a thread"},
-    {"--cors-methods, --cors-headers", "LIST", cli_ignore, 0, NULL, CORS},
-    {"--no-cors-credentials", NULL, cli_ignore, 0, NULL, CORS},
-    {"--tags", "TAGS", cli_ignore, 0, "LLAMA_ARG_TAGS", "/v1/models lists no tags"},
+    {"--cors-methods, --cors-headers", "LIST", cli_ignore, 0, NULL,
+     "an origin that --cors-origins lists may use any method and header"},
+    {"--ui-config, --webui-config, --ui-config-file, --webui-config-file", "VALUE", cli_ignore, 0, NULL,
+     "the chat page keeps its settings in the browser"},
+    {"--no-ui-mcp-proxy, --no-webui-mcp-proxy, -no-ag, --no-agent", NULL, cli_ignore, 0, NULL, NO_TOOLS},
+    {"--models-autoload, --no-models-autoload", NULL, cli_ignore, 0, NULL, ONE_MODEL},
+    {"--models-max", "N", cli_ignore, 0, NULL, ONE_MODEL},
+    {"--no-skip-chat-parsing", NULL, cli_ignore, 0, NULL, "replies are always parsed"},
+    {"-e, --escape, --no-escape", NULL, cli_ignore, 0, NULL, "the server takes no prompt from its flags"},
     {"-lv, --verbosity, --log-verbosity, --log-colors", "VALUE", cli_ignore, 0, NULL, PLAIN_LOG},
     {"--log-prefix, --no-log-prefix, --log-timestamps, --no-log-timestamps", NULL, cli_ignore, 0, NULL, PLAIN_LOG},
     {"--log-disable, --log-verbose, --perf, --no-perf", NULL, cli_ignore, 0, NULL, PLAIN_LOG},
@@ -40,18 +48,32 @@ static const cli_flag FLAGS[] = {
     {"--warmup", NULL, cli_ignore, 0, NULL, "cria needs no warm-up"},
     {"--numa, --prio, --prio-batch, --poll, --poll-batch", "VALUE", cli_ignore, 0, NULL,
      "threads follow the process, so start it under numactl, taskset or nice"},
-    {"--no-mmproj-auto, --mmproj-offload, --no-mmproj-offload", NULL, cli_ignore, 0, NULL, "cria takes text only"},
+    {"--mmproj-auto, --no-mmproj-auto, --mmproj-offload, --no-mmproj-offload", NULL, cli_ignore, 0, NULL, TEXT_ONLY},
+    {"--image-min-tokens, --image-max-tokens, --mtmd-batch-max-tokens, --media-path", "VALUE", cli_ignore, 0, NULL,
+     TEXT_ONLY},
+    {"-kvo, --kv-offload, -nkvo, --no-kv-offload, --op-offload, --no-op-offload, --no-host", NULL, cli_ignore, 0, NULL,
+     "a layer's cache and work are on the device that has its weights"},
+    {"-devd, --device-draft, --spec-draft-device, -otd, --override-tensor-draft, --spec-draft-override-tensor, "
+     "-ncmoed, --n-cpu-moe-draft, --spec-draft-n-cpu-moe, --spec-draft-ncmoe, --spec-draft-threads, -tbd, "
+     "--threads-batch-draft, --spec-draft-threads-batch, --spec-draft-type-k, --spec-draft-type-v",
+     "VALUE", cli_ignore, 0, NULL, DRAFTER},
+    {"-cmoed, --cpu-moe-draft, --spec-draft-cpu-moe, --spec-draft-backend-sampling, --no-spec-draft-backend-sampling",
+     NULL, cli_ignore, 0, NULL, DRAFTER},
 
     {"--context-shift", NULL, cli_refuse, 0, "LLAMA_ARG_CONTEXT_SHIFT",
      "cria reports a full context and never drops tokens; raise -c"},
-    {"-C, --cpu-mask, -Cr, --cpu-range, --cpu-strict", "VALUE", cli_refuse, 0, NULL, "start cria under taskset"},
+    {"-C, --cpu-mask, -Cr, --cpu-range, --cpu-strict, -Cb, --cpu-mask-batch, -Crb, --cpu-range-batch, "
+     "--cpu-strict-batch",
+     "VALUE", cli_refuse, 0, NULL, "start cria under taskset"},
+    {"--ui-mcp-proxy, --webui-mcp-proxy, -ag, --agent", NULL, cli_refuse, 0, NULL, NO_TOOLS},
+    {"--tools, --tools-runtime, --mcp-servers-config, --mcp-servers-json", "VALUE", cli_refuse, 0, NULL, NO_TOOLS},
     {"--log-file", "FILE", cli_refuse, 0, "LLAMA_ARG_LOG_FILE", "redirect standard error to the file"},
     {"--ssl-key-file", "FILE", cli_refuse, 0, "LLAMA_ARG_SSL_KEY_FILE", NO_TLS},
     {"--ssl-cert-file", "FILE", cli_refuse, 0, "LLAMA_ARG_SSL_CERT_FILE", NO_TLS},
     {"--path", "FOLDER", cli_refuse, 0, "LLAMA_ARG_STATIC_PATH", "cria serves only its own page"},
     {"--slot-save-path", "FOLDER", cli_refuse, 0, NULL, "the cache lives in memory only"},
     {"--sleep-idle-seconds", "N", cli_refuse, 0, NULL, "the model stays loaded"},
-    {"--models-dir, --models-max", "VALUE", cli_refuse, 0, "LLAMA_ARG_MODELS_DIR", ONE_MODEL},
+    {"--models-dir", "FOLDER", cli_refuse, 0, "LLAMA_ARG_MODELS_DIR", ONE_MODEL},
     {"--models-preset", "FILE", cli_refuse, 0, "LLAMA_ARG_MODELS_PRESET", ONE_MODEL},
 };
 

@@ -66,7 +66,7 @@ static cria_status load(holdings *h, const cli_line *line, const cria_engine_opt
     cria_grammar *grammar; /* A mistake in it should stop the start, not every request. */
     CRIA_TRY(cli_compile_grammar(&h->settings.chat, model, &grammar, err));
     cria_grammar_destroy(grammar);
-    const char *name = h->settings.alias ? h->settings.alias : cria_model_describe(model)->name;
+    const char *name = h->settings.aliases.len ? h->settings.aliases.data[0].data : cria_model_describe(model)->name;
     *out = (served_model){name, model, h->runtime.engine, h->sampling.settings};
     return CRIA_OK;
 }

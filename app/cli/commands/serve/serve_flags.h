@@ -7,8 +7,9 @@
 
 typedef struct {
     server_settings server; /* Borrows from the rest. */
-    const char *alias;
-    cli_texts keys, origins, hosts;
+    const char *alias_list, *tag_list;
+    cli_texts keys, origins, hosts, aliases, tags; /* The last two are sorted, and each ends in a NUL. */
+    enum { REASONING_BY_TEMPLATE, REASONING_KEPT, REASONING_DROPPED } earlier_reasoning;
     cli_chat_settings chat;
     cria_arena arena;
 } cli_serve_settings;
