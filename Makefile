@@ -9,6 +9,8 @@ BUILD_PACKAGES := build-essential cmake ninja-build pkg-config ca-certificates l
 	libopenblas0-pthread
 TEST_PACKAGES := libcmocka-dev python3-venv clang clang-format clang-tidy libclang-rt-dev git \
 	libopenmpi-dev openmpi-bin haproxy
+# The newest versions that the tests have passed with.
+CLIENT_PROGRAMS := 'codex<=0.106.0' 'crush<=0.46.1'
 
 # These reach the recipes through the environment, so that neither make nor the shell reads them as code.
 override MODEL := $(value MODEL)
@@ -25,7 +27,7 @@ endef
 configure_sanitized := cmake -B build-sanitize -G Ninja -DCRIA_TESTS=ON -DCRIA_SANITIZE=address,undefined
 
 .PHONY: all run serve install deb test test-page test-install test-levels test-cuda gpu-bundle check-gpu check-full \
-	fuzzers test-fuzz lint sanitize test-tools clean
+	clients fuzzers test-fuzz lint sanitize test-tools clean
 
 all:
 	@tools/install-packages $(BUILD_PACKAGES)
@@ -115,8 +117,17 @@ fuzzers: test-tools
 test-fuzz: fuzzers
 	$(PYTHON) -m pytest -n auto -m fuzz
 
+# The agents and libraries of docs/clients.md, apart from .venv. Codex and Crush need micromamba.
+clients:
+	@[ -x build/clients/libraries/bin/python ] || python3 -m venv build/clients/libraries
+	build/clients/libraries/bin/python -m pip install --quiet --no-compile -r tests/requirements-clients.txt
+	@if command -v micromamba >/dev/null; then \
+		micromamba create --quiet --yes --prefix "$(CURDIR)/build/clients/programs" --override-channels \
+			--channel conda-forge $(CLIENT_PROGRAMS); \
+	else echo "There is no micromamba, so the tests of Codex and Crush will be skipped." >&2; fi
+
 # Slow tests, and those that need PyTorch. Comparisons with llama.cpp run if LLAMA_CPP names a built checkout.
-check-full: test fuzzers
+check-full: test fuzzers clients
 	$(PYTHON) -m pip install --quiet -r tests/requirements-full.txt
 	cmake --build build --target cuda_tests
 	$(PYTHON) -m pytest -m full
