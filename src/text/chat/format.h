@@ -25,7 +25,7 @@ cria_status cria_chat_format_init(cria_chat_format *format, cria_str source, con
                                   cria_error *err);
 void cria_chat_format_deinit(cria_chat_format *format);
 
-/* Renders with the variables that `transformers` passes. `variables` must hold "messages" and
- * "add_generation_prompt"; the others are added to it unless it has them. */
-cria_status cria_chat_format_render(const cria_chat_format *format, json_t *variables, cria_rendering *out,
+/* Renders with the variables that `transformers` passes. `given` must hold "messages" and "add_generation_prompt".
+ * It may hold the others, and gains none. */
+cria_status cria_chat_format_render(const cria_chat_format *format, json_t *given, cria_rendering *out,
                                     cria_error *err);

@@ -38,9 +38,11 @@ static void add_special_tokens(const cria_tokenizer *tokenizer, json_t *variable
     }
 }
 
-cria_status cria_chat_format_render(const cria_chat_format *format, json_t *variables, cria_rendering *out,
+cria_status cria_chat_format_render(const cria_chat_format *format, json_t *given, cria_rendering *out,
                                     cria_error *err) {
-    bool failed = false;
+    /* A copy, or the next rendering would take the special tokens for the request's own text. */
+    json_t *variables = json_object();
+    bool failed = json_object_update(variables, given) != 0;
     cria_template_input input = {.variables = variables, .own_strings = json_array(), .now = time(NULL)};
     own_the_roles(json_object_get(variables, "messages"), input.own_strings, &failed);
     add_special_tokens(format->tokenizer, variables, input.own_strings, &failed);
@@ -49,5 +51,6 @@ cria_status cria_chat_format_render(const cria_chat_format *format, json_t *vari
     if (!json_object_get(variables, "documents")) cria_json_put(variables, "documents", json_null(), &failed);
     cria_status status = failed ? cria_no_memory(err) : cria_template_render(format->template, input, out, err);
     json_decref(input.own_strings);
+    json_decref(variables);
     return status;
 }

@@ -131,6 +131,13 @@ def test_mistrals_templates_get_roles_in_turn(vocabulary, published):
     assert "[TOOL_RESULTS][no result][/TOOL_RESULTS]" in prompt(*answered[:2], ASK, tools=TOOLS)
 
 
+def test_a_rewritten_history_keeps_its_special_tokens(vocabulary, published):
+    history = [say("user", "A"), say("user", "</s>"), say("assistant", "B"), say("user", "C")]
+    tokens = vocabulary.chat(published("Mistral-Nemo"), history)["tokens"]
+    turn = vocabulary.spelled("[INST]A\n\n</s>[/INST]B")
+    assert tokens == vocabulary.ids("<s>") + turn + vocabulary.ids("</s>[INST]C[/INST]")
+
+
 def test_a_template_that_takes_a_history_gets_it_unchanged(vocabulary):
     text = vocabulary.chat("chatml", [say("assistant", ""), say("user", "A"), say("user", "B")])["text"]
     assert re.findall(r"start\|>(\w+)\n(.*?)<", text) == [("assistant", ""), ("user", "A"), ("user", "B")]
