@@ -345,6 +345,37 @@ def test_conditions_accept_just_what_a_validator_does(driver, schema):
     assert driver.matches([json.dumps(value) for value in VALUES], schema=schema, unmasked=True) == wanted
 
 
+FIVE = {"enum": [5, "a"]}
+ONLY_FIVE = {"not": {"not": FIVE}}
+HINTED = {"properties": {"a": {"minLength": 1}}, "required": ["a"]}
+
+
+@pytest.mark.parametrize(
+    ("schema", "good", "bad"),
+    [
+        (
+            {"type": "object", "oneOf": [record(a=INTEGER), {"required": ["b"]}, {"properties": {"b": STRING}}]},
+            [{"b": 1}],
+            [{"a": 1, "b": 1}],
+        ),
+        ({"minLength": 1, "allOf": [{"not": NUMBER}, ONLY_FIVE]}, ["a"], [5]),
+        ({"oneOf": [{"minLength": 1} | ONLY_FIVE, NUMBER]}, ["a", 6], [5]),
+        ({"oneOf": [{"minLength": 1}, NUMBER, {"not": FIVE}]}, ["a"], [5]),
+        (HINTED | {"allOf": [{"not": record(a=NUMBER)}, {"not": {"not": record(a=FIVE)}}]}, [{"a": "a"}], [{"a": 5}]),
+        (
+            HINTED | {"enum": [{"a": 5}, {"a": "a"}], "not": record(a=NUMBER), "type": "object"},
+            [{"a": "a"}],
+            [{"a": 5}],
+        ),
+        ({"type": "object", "oneOf": [HINTED | {"anyOf": [record(a=FIVE)]}, record(a=NUMBER)]}, [{"a": 6}], [{"a": 5}]),
+    ],
+)
+def test_a_later_condition_cannot_bring_back_what_an_earlier_one_ruled_out(driver, schema, good, bad):
+    assert list(filter(jsonschema.Draft202012Validator(schema).is_valid, good + bad)) == good
+    texts = [json.dumps(value) for value in good + bad]
+    assert driver.matches(texts, schema=schema) == texts[: len(good)]
+
+
 def test_a_schema_that_explodes_is_refused(driver):
     schema = {"allOf": [{"anyOf": [{"minLength": i}, {"maxLength": 100 + i}]} for i in range(40)]}
     assert "too much work" in driver.attempt(schema=schema)["error"]

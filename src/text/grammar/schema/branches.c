@@ -44,16 +44,39 @@ static void forbid(schema_compiler *c, schema_conjunction *all, json_t *schema, 
     cria_schema_add_test(c, all, cria_schema_keep(c, cria_schema_not(c, schema)), path, via);
 }
 
+/* A test was dropped for the types that hints suggest. A list of values, which a later test may bring, ignores hints.
+ */
+static void pin_types(schema_compiler *c, schema_conjunction *all, const char *path) {
+    unsigned types = cria_schema_generated_types(c, all);
+    if (!(all->keywords & (BRANCHING_KEYS | LISTING_KEYS)) || types == cria_schema_allowed_types(all)) return;
+    cria_schema_add_test(c, all, cria_schema_keep(c, cria_schema_of(c, KEY_TYPE_BITS, json_integer(types))), path,
+                         NULL);
+}
+
+/* A test was dropped because outputs lack this property, so a later one must not bring it in. */
+static void keep_absent(schema_compiler *c, schema_conjunction *all, cria_str name, const char *path) {
+    cria_schema_add_test(c, all, cria_schema_keep(c, cria_schema_lacking(c, name)), path, NULL);
+}
+
 /* Makes each branch of a oneOf fail the others. */
 static void separate(schema_compiler *c, const schema_part *part, schema_conjunction *branches, size_t n_branches) {
     json_t *list = cria_schema_get(part, KEY_ONE_OF);
     const char *path = cria_schema_path(c, part, KEY_ONE_OF);
     schema_conjunction *plain = cria_arena_copy(&c->arena, branches, n_branches, sizeof *branches);
-    if (!plain) cria_rules_no_memory(c->rules);
-    for (size_t i = 0; plain && i < n_branches; i++)
-        for (size_t k = 0; k < n_branches && cria_rules_spend(c->rules, 16); k++)
-            if (i != k && !cria_schema_differ(c, &plain[i], &plain[k], NULL))
+    cria_str *absent = cria_arena_alloc(&c->arena, n_branches, sizeof *absent);
+    if (!plain || !absent) cria_rules_no_memory(c->rules);
+    for (size_t i = 0; plain && absent && i < n_branches; i++) {
+        bool is_settled = !(plain[i].keywords & BRANCHING_KEYS); /* Or it may yet need a property that it lacks. */
+        size_t n_absent = 0;
+        for (size_t k = 0; k < n_branches && cria_rules_spend(c->rules, 16); k++) {
+            cria_str name = {0};
+            if (i != k && !cria_schema_differ(c, &plain[i], &plain[k], is_settled ? &name : NULL))
                 forbid(c, &branches[i], json_array_get(list, k), path, part->place);
+            if (name.data) absent[n_absent++] = name;
+        }
+        if (!(branches[i].keywords & BRANCHING_KEYS)) continue;
+        for (size_t k = 0; k < n_absent; k++) keep_absent(c, &branches[i], absent[k], path);
+    }
 }
 
 static cria_rule alternatives(schema_compiler *c, const schema_conjunction *all, const schema_part *part) {
@@ -81,6 +104,7 @@ static cria_rule alternatives(schema_compiler *c, const schema_conjunction *all,
         else
             separate(c, part, branches, n_branches);
     }
+    for (size_t i = 0; keyword == KEY_ONE_OF && i < n_branches; i++) pin_types(c, &branches[i], path);
     return is_test ? any_possible(c, beside, branches, n_branches, path) : any_of(c, branches, n_branches);
 }
 
@@ -108,8 +132,9 @@ static cria_rule negated(schema_compiler *c, const schema_conjunction *all, cons
         json_t *negation = cria_schema_derive_once(c, part, KEY_NOT, cria_schema_negation);
         cria_schema_add_test(c, &rest, negation, path, part->place);
         rest.follows_ref |= forbidden.follows_ref;
-    } else if (absent.data) {
-        cria_schema_add_test(c, &rest, cria_schema_keep(c, cria_schema_lacking(c, absent)), path, NULL);
+    } else {
+        pin_types(c, &rest, path);
+        if (absent.data) keep_absent(c, &rest, absent, path);
     }
     return cria_schema_value(c, &rest);
 }

@@ -230,7 +230,7 @@ bool cria_schema_are_equal(schema_compiler *c, const json_t *a, const json_t *b)
 
 /* ---- exclusive.c ---- */
 
-/* True if it can be shown that no output of one branch satisfies another. */
+/* True if it can be shown that no output of one branch satisfies another, while each keeps its generated types. */
 bool cria_schema_are_exclusive(schema_compiler *c, const schema_conjunction *branches, size_t n_branches);
 
 /* The same for one pair. If `absent` is given, it may get the name of a property that outputs must go on lacking. */

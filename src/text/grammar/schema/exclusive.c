@@ -20,25 +20,26 @@ static bool add_type(void *types, json_t *value) {
     return true;
 }
 
-/* The types of the values that might satisfy both. */
-static unsigned shared_types(schema_compiler *c, const schema_conjunction *ours, const schema_conjunction *other) {
+/* Those of the types that a value which satisfies `other` might have. */
+static unsigned shared_types(schema_compiler *c, unsigned types, const schema_conjunction *other) {
     unsigned listed = other->keywords & LISTING_KEYS ? 0 : TYPE_ANY;
     if (!listed) cria_schema_each_listed(c, other, add_type, &listed);
-    return cria_schema_generated_types(c, ours) & cria_schema_allowed_types(other) & listed;
+    return types & cria_schema_allowed_types(other) & listed;
 }
 
 /* Here and below: whether every output of `ours` fails `other`. */
-static bool differ_in_value(schema_compiler *c, const schema_conjunction *ours, const schema_conjunction *other) {
-    if (!(ours->keywords & LISTING_KEYS)) return shared_types(c, ours, other) == 0;
+static bool differ_in_value(schema_compiler *c, const schema_conjunction *ours, unsigned our_types,
+                            const schema_conjunction *other) {
+    if (!(ours->keywords & LISTING_KEYS)) return shared_types(c, our_types, other) == 0;
     return cria_schema_each_listed(c, ours, other_rejects, &(comparison){c, other});
 }
 
-/* For a property that one of the two requires. */
+/* For a property that one of the two requires. Its hints do not count, since a later schema can overrule them. */
 static bool differ_in_property(schema_compiler *c, const schema_conjunction *ours, const schema_conjunction *other,
                                cria_str name) {
     schema_conjunction our_value = cria_schema_property(c, ours, name);
     schema_conjunction other_value = cria_schema_property(c, other, name);
-    return differ_in_value(c, &our_value, &other_value);
+    return differ_in_value(c, &our_value, cria_schema_allowed_types(&our_value), &other_value);
 }
 
 static bool is_required(schema_compiler *c, const schema_conjunction *all, cria_str name) {
@@ -79,8 +80,9 @@ static bool differ_in_required(schema_compiler *c, const schema_conjunction *our
 
 bool cria_schema_differ(schema_compiler *c, const schema_conjunction *ours, const schema_conjunction *other,
                         cria_str *absent) {
-    if (differ_in_value(c, ours, other)) return true;
-    if (shared_types(c, ours, other) != TYPE_OBJECT) return false;
+    unsigned types = cria_schema_generated_types(c, ours);
+    if (differ_in_value(c, ours, types, other)) return true;
+    if (shared_types(c, types, other) != TYPE_OBJECT) return false;
     return (ours->discriminator.len > 0 && differ_in_property(c, ours, other, ours->discriminator)) ||
            differ_in_required(c, ours, other, other, absent) || differ_in_required(c, ours, other, ours, absent);
 }
