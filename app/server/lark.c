@@ -16,6 +16,7 @@ enum {
     MAX_UNROLLINGS = 32,
     MAX_NESTING = 90,
     READ_PER_WRITTEN = 16,
+    MAX_WORK_BYTES = 16 << 20, /* Read and written for one request. The other limits keep one grammar far below it. */
 };
 
 typedef struct {
@@ -32,6 +33,7 @@ typedef struct {
     bool follows_names, is_in_terminal, is_narrowed;
     uint32_t depth, n_brackets, max_open;
     size_t max_bytes, n_read;
+    size_t work_bytes; /* Read and written before the present attempt. */
     cria_error error;
 } parser;
 
@@ -402,6 +404,7 @@ static void write_ignored(parser *p) {
 }
 
 static void write_start(parser *p) {
+    p->work_bytes += p->n_read + p->out.len;
     cria_buffer_truncate(&p->out, 0);
     p->n_read = 0;
     write_named(p, cria_str_of("start"));
@@ -421,7 +424,7 @@ static void write_deepest(parser *p, cria_buffer *out) {
     if (p->max_open > 1 && p->error.status == CRIA_ERR_LIMIT) p->error.status = CRIA_OK;
 }
 
-cria_status lark_to_regex(cria_str grammar, cria_buffer *out, bool *is_narrowed, cria_error *err) {
+cria_status lark_to_regex(cria_str grammar, size_t *work_bytes, cria_buffer *out, bool *is_narrowed, cria_error *err) {
     if (grammar.len > MAX_GRAMMAR_BYTES)
         return cria_fail(err, CRIA_ERR_LIMIT, "it is longer than the limit of %d KiB", MAX_GRAMMAR_BYTES >> 10);
     parser p = {.rest = grammar, .max_open = 1, .max_bytes = MAX_REGEX_BYTES};
@@ -430,6 +433,10 @@ cria_status lark_to_regex(cria_str grammar, cria_buffer *out, bool *is_narrowed,
     write_ignored(&p);
     if (is_ok(&p)) write_deepest(&p, out);
     if (p.ignored.failed || out->failed) (void)cria_no_memory(&p.error);
+    *work_bytes += p.work_bytes + p.n_read + p.out.len;
+    if (is_ok(&p) && *work_bytes > MAX_WORK_BYTES)
+        cria_error_set(&p.error, CRIA_ERR_LIMIT, "the request's grammars together pass the limit of %d MiB of work",
+                       MAX_WORK_BYTES >> 20);
     *is_narrowed = p.is_narrowed;
     cria_free(p.definitions.data);
     cria_map_deinit(&p.indices);

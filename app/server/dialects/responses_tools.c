@@ -4,6 +4,7 @@
 #include "server/lark.h"
 #include "server/origins.h"
 #include "server/output.h"
+#include "text/chat/tools.h"
 
 #include <stdio.h>
 
@@ -45,7 +46,7 @@ json_t *custom_input_json(cria_str arguments) {
     return input;
 }
 
-static json_t *pattern_json(fields tool, fields format) {
+static json_t *pattern_json(fields tool, fields format, size_t *lark_work) {
     cria_str syntax = field_text(format, "syntax"), definition = field_text(format, "definition");
     cria_buffer pattern = {0};
     bool is_narrowed = false;
@@ -55,7 +56,7 @@ static json_t *pattern_json(fields tool, fields format) {
         cria_buffer_append(&pattern, definition);
     else if (!cria_str_is(syntax, "lark"))
         field_fail(format, "syntax", "must be lark or regex");
-    else if (lark_to_regex(definition, &pattern, &is_narrowed, &error) == CRIA_ERR_NO_MEMORY)
+    else if (lark_to_regex(definition, lark_work, &pattern, &is_narrowed, &error) == CRIA_ERR_NO_MEMORY)
         (void)cria_no_memory(format.err);
     else if (error.status != CRIA_OK)
         field_fail(format, "definition", "cannot be enforced: %s", error.message);
@@ -66,7 +67,7 @@ static json_t *pattern_json(fields tool, fields format) {
     return string;
 }
 
-static json_t *input_schema_json(fields tool) {
+static json_t *input_schema_json(fields tool, size_t *lark_work) {
     char path[96];
     snprintf(path, sizeof path, "%sformat.", tool.path);
     fields format = fields_within(tool, field_any(tool, "format"), path);
@@ -78,13 +79,13 @@ static json_t *input_schema_json(fields tool) {
     json_t *description = json_sprintf("Text in this %s grammar:\n%s", field_text(format, "syntax").data,
                                        field_text(format, "definition").data);
     return OBJECT(PAIR("type", "string"), PAIR("description", description),
-                  PAIR("pattern", pattern_json(tool, format)));
+                  PAIR("pattern", pattern_json(tool, format, lark_work)));
 }
 
 /* It is strict, so that a grammar is enforced or refused. */
-static json_t *custom_function(fields tool) {
+static json_t *custom_function(fields tool, size_t *lark_work) {
     json_t *parameters =
-        OBJECT(PAIR("type", "object"), PAIR("properties", OBJECT(PAIR("input", input_schema_json(tool)))),
+        OBJECT(PAIR("type", "object"), PAIR("properties", OBJECT(PAIR("input", input_schema_json(tool, lark_work)))),
                PAIR("required", array_of(json_string("input"))));
     json_t *function =
         OBJECT(PAIR("name", field_text(tool, "name")), PAIR("description", field_text(tool, "description")),
@@ -99,16 +100,33 @@ static json_t *custom_function(fields tool) {
 typedef struct {
     json_t *chat, *origins;
     cria_str space, about_space; /* The namespace being read, and its description until a tool has told it. */
+    size_t *lark_work;
 } tool_list;
+
+static bool is_callable(cria_str type) {
+    return cria_str_is_among(type, "function custom");
+}
+
+static size_t count_callable(const json_t *owner) {
+    const json_t *tools = json_object_get(owner, "tools");
+    size_t n_callable = 0;
+    for (size_t i = 0; i < json_array_size(tools); i++) {
+        const json_t *tool = json_array_get(tools, i);
+        cria_str type = cria_json_str(json_object_get(tool, "type"));
+        n_callable += cria_str_is(type, "namespace") ? count_callable(tool) : is_callable(type);
+    }
+    return n_callable;
+}
 
 static void add_tool(tool_list *list, fields tool) {
     cria_str type = field_text(tool, "type"), name = field_text(tool, "name");
-    if (!cria_str_is_among(type, "function custom")) {
+    if (!is_callable(type)) {
         note_ignored("a tool that the vendor would run, of type", type);
         return;
     }
     if (name.len == 0) field_fail(tool, "name", "is required");
-    json_t *entry = cria_str_is(type, "custom") ? custom_function(tool) : function_tool(tool, "parameters");
+    json_t *entry =
+        cria_str_is(type, "custom") ? custom_function(tool, list->lark_work) : function_tool(tool, "parameters");
     json_t *function = json_object_get(entry, "function");
     put_member(tool, function, "name", joined_name(list->space, name));
     if (list->about_space.len)
@@ -133,7 +151,8 @@ static void add_tools(tool_list list, fields owner) {
         else if (field_text(tool, "name").len == 0)
             field_fail(tool, "name", "is required");
         else
-            add_tools((tool_list){list.chat, list.origins, field_text(tool, "name"), field_text(tool, "description")},
+            add_tools((tool_list){list.chat, list.origins, field_text(tool, "name"), field_text(tool, "description"),
+                                  list.lark_work},
                       tool);
     }
 }
@@ -181,7 +200,10 @@ static json_t *choice_json(fields in, json_t *given, json_t *origins) {
 }
 
 json_t *translate_tools(fields in, json_t *chat) {
-    tool_list list = {chat, json_object(), cria_str_of(""), cria_str_of("")};
+    size_t n_tools = count_callable(in.object), lark_work = 0;
+    if (n_tools > CRIA_MAX_TOOLS)
+        field_fail(in, "tools", "has %zu tools, and the limit is %d", n_tools, CRIA_MAX_TOOLS);
+    tool_list list = {chat, json_object(), cria_str_of(""), cria_str_of(""), &lark_work};
     add_tools(list, in);
     json_t *choice = field_any(in, "tool_choice");
     if (choice) put_member(in, chat, "tool_choice", choice_json(in, choice, list.origins));

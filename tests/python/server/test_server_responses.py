@@ -141,6 +141,18 @@ def test_a_grammar_that_cannot_be_enforced_is_refused(server, definition, words)
     assert message.startswith("tools[1].tools[0].format.definition") and words in message
 
 
+def test_tools_are_counted_before_any_grammar_is_read(server):
+    request = {"input": "Hi", "tools": [custom("start: missing"), notebook(*[FIND] * 1024)]}
+    assert "1025 tools" in server.json("/v1/responses", request, status=400)["error"]["message"]
+
+
+def test_a_requests_grammars_share_one_limit_on_work(server):
+    costly = "start: r0\n" + "".join(f"r{i}: r{i + 1} r{i + 1}\n" for i in range(15)) + "r15:"
+    request = {"input": "Hi", "tools": [custom(costly) | {"name": f"edit{i}"} for i in range(100)]}
+    message = server.json("/v1/responses", request, status=400)["error"]["message"]
+    assert re.match(r"tools\[\d\d\].format.definition .* together", message), message
+
+
 def test_a_custom_call_streams_and_may_be_cut_anywhere(server):
     text = 'a"\\\né'
     request = {"tools": [notebook(custom(r'start: "a\"\\\né"'))], "tool_choice": {"type": "custom", "name": "edit"}}
