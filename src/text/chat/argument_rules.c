@@ -5,7 +5,9 @@
 #include "base/span.h"
 #include "text/chat/edit.h"
 #include "text/grammar/chars.h"
-#include "text/grammar/node.h"
+#include "text/grammar/derive.h"
+#include "text/grammar/pointer.h"
+#include "text/grammar/settle.h"
 
 #include <stdio.h>
 
@@ -92,17 +94,50 @@ static cria_rule single_quoted_rule(lister *l, json_t *schema, cria_schema_optio
     return is_free ? CRIA_CHOICE(l->rules, rule, cria_rule_gbnf(l->rules, free_string)) : rule;
 }
 
+/* Many templates write these as Python prints them. */
+static const struct {
+    json_type type;
+    const char *json, *python;
+} WORDS[] = {{JSON_TRUE, "true", "True"}, {JSON_FALSE, "false", "False"}, {JSON_NULL, "null", "None"}};
+
+/* Those of the types in WORDS whose one value the rule matches as JSON. */
+static unsigned matched_words(cria_rules *rules, cria_rule json) {
+    if (!cria_rules_spend(rules, rules->nodes.len / 256) || cria_rules_settle(rules, json)) return 0;
+    unsigned types = 0;
+    for (size_t i = 0; i < CRIA_COUNT(WORDS); i++)
+        if (cria_rule_can_end(rules, cria_rule_derive_text(rules, json, cria_str_of(WORDS[i].json))))
+            types |= CRIA_TYPE_BIT(WORDS[i].type);
+    return types;
+}
+
+/* Adds Python's spelling of the words that the schema allows. `types` errs on the side of more, and the reader goes by
+ * it, so a raw string must not spell one of the rest. */
+static cria_rule with_words(lister *l, cria_rule rule, json_t *schema, unsigned types) {
+    if (!(types & (CRIA_TYPE_BIT(JSON_TRUE) | CRIA_TYPE_BIT(JSON_FALSE) | CRIA_TYPE_BIT(JSON_NULL)))) return rule;
+    bool may_be_raw = l->syntax->has_raw_strings && types & CRIA_TYPE_BIT(JSON_STRING);
+    unsigned matched = matched_words(l->rules, may_be_raw ? cria_rule_schema(l->rules, schema, l->options) : rule);
+    cria_rule allowed = CRIA_RULE_NOTHING, misread = CRIA_RULE_NOTHING;
+    for (size_t i = 0; i < CRIA_COUNT(WORDS); i++) {
+        if (!(types & CRIA_TYPE_BIT(WORDS[i].type))) continue;
+        if (matched & CRIA_TYPE_BIT(WORDS[i].type))
+            allowed = CRIA_CHOICE(l->rules, allowed, markup(l, WORDS[i].python));
+        else if (may_be_raw && l->tool->is_strict)
+            misread = CRIA_CHOICE(l->rules, misread, markup(l, WORDS[i].python), markup(l, WORDS[i].json));
+    }
+    if (misread != CRIA_RULE_NOTHING) {
+        cria_rules_settle(l->rules, rule);
+        rule = cria_rule_except(l->rules, rule, misread);
+    }
+    return CRIA_CHOICE(l->rules, rule, allowed);
+}
+
 static cria_rule value_rule(lister *l, json_t *schema, unsigned types) {
     cria_schema_options options = l->options;
     if (l->syntax->has_raw_strings) options.raw_string_until = spelled(&l->arena, l->syntax->value_close, &l->failed);
     bool has_parts = types & (CRIA_TYPE_BIT(JSON_ARRAY) | CRIA_TYPE_BIT(JSON_OBJECT));
     bool may_quote_singly = l->syntax->style == CRIA_ARGUMENTS_PYTHON || (l->syntax->has_python_values && has_parts);
-    /* Many templates write these three as Python prints them. */
-    return CRIA_CHOICE(l->rules, cria_rule_schema(l->rules, schema, options),
-                       may_quote_singly ? single_quoted_rule(l, schema, options, types) : CRIA_RULE_NOTHING,
-                       types & CRIA_TYPE_BIT(JSON_TRUE) ? markup(l, "True") : CRIA_RULE_NOTHING,
-                       types & CRIA_TYPE_BIT(JSON_FALSE) ? markup(l, "False") : CRIA_RULE_NOTHING,
-                       types & CRIA_TYPE_BIT(JSON_NULL) ? markup(l, "None") : CRIA_RULE_NOTHING);
+    return CRIA_CHOICE(l->rules, with_words(l, cria_rule_schema(l->rules, schema, options), schema, types),
+                       may_quote_singly ? single_quoted_rule(l, schema, options, types) : CRIA_RULE_NOTHING);
 }
 
 /* A value between the tags that only a string has. */
@@ -148,6 +183,8 @@ static cria_rule separator_rule(const lister *l) {
 
 /* ---- All of them ---- */
 
+enum { MAX_PARTS = 256 }; /* References may form cycles. */
+
 /* What the parts of a schema say of its members, both by key. */
 typedef struct {
     json_t *properties, *required;
@@ -174,7 +211,6 @@ static const char *unenforceable_keyword(const json_t *schema, bool may_branch) 
 
 /* Adds what the schema and the parts of its allOf say. */
 static void gather(lister *l, json_t *schema, bool may_branch, shape *out) {
-    enum { MAX_PARTS = 256 }; /* References may form cycles. */
     schema = ++l->n_visits > MAX_PARTS ? NULL : cria_schema_resolve(schema, l->tool->parameters);
     if (!l->unenforced) l->unenforced = unenforceable_keyword(schema, may_branch);
     json_t *declared = json_object_get(schema, "properties");
@@ -254,12 +290,44 @@ static cria_rule all_members_rule(lister *l, json_t *schema) {
 
 /* ---- Elements, whose lists and objects are elements too ---- */
 
-static cria_rule items_rule(lister *l, json_t *schema) {
-    json_t *items = cria_schema_part(schema, l->tool->parameters, NULL);
-    schema = cria_schema_resolve(schema, l->tool->parameters);
-    static const char *const unenforceable[] = {"prefixItems", "uniqueItems", "contains", "enum", "const"};
-    for (size_t i = 0; i < CRIA_COUNT(unenforceable); i++)
-        if (json_object_get(schema, unenforceable[i])) l->unenforced = unenforceable[i];
+static void note_unenforced(lister *l, const json_t *schema, const char *keywords) {
+    for (void *entry = json_object_iter((json_t *)schema); entry;
+         entry = json_object_iter_next((json_t *)schema, entry))
+        if (cria_str_is_among(cria_str_of(json_object_iter_key(entry)), keywords))
+            l->unenforced = json_object_iter_key(entry);
+}
+
+/* A list of elements honours one `items`, and the counts of the schema `counted`. Notes whatever else the schema and
+ * its parts ask of a list, and gives the number of `items` that would all have to hold. */
+static size_t check_list(lister *l, json_t *schema, const json_t *counted, size_t *n_visits) {
+    size_t n_steps = json_object_size(schema);
+    if (!schema || !(cria_schema_types(schema, l->tool->parameters, &n_steps) & CRIA_TYPE_BIT(JSON_ARRAY))) return 0;
+    if (++*n_visits > MAX_PARTS) l->unenforced = "$ref";
+    if (*n_visits > MAX_PARTS || !cria_rules_spend(l->rules, n_steps)) return 0;
+    note_unenforced(l, schema, "prefixItems uniqueItems contains enum const not if");
+    if (schema != counted) note_unenforced(l, schema, "minItems maxItems");
+
+    json_t *target =
+        cria_pointer_follow(cria_json_text_at(schema, "$ref"), l->tool->parameters, (cria_pointer_trail){0});
+    size_t n_items = (json_object_get(schema, "items") != NULL) + check_list(l, target, counted, n_visits);
+    static const char *const combiners[] = {"allOf", "oneOf", "anyOf"};
+    for (size_t k = 0; k < CRIA_COUNT(combiners); k++) {
+        const json_t *parts = json_object_get(schema, combiners[k]);
+        bool one_is_enough = strcmp(combiners[k], "anyOf") == 0;
+        size_t of_parts = 0;
+        for (size_t i = 0; i < json_array_size(parts) && cria_rules_spend(l->rules, 1); i++) {
+            size_t of_part = check_list(l, json_array_get(parts, i), counted, n_visits);
+            of_parts = one_is_enough ? cria_max(of_parts, of_part) : of_parts + of_part;
+        }
+        n_items += of_parts;
+    }
+    return n_items;
+}
+
+static cria_rule items_rule(lister *l, json_t *given) {
+    json_t *items = cria_schema_part(given, l->tool->parameters, NULL);
+    json_t *schema = cria_schema_resolve(given, l->tool->parameters);
+    if (check_list(l, given, schema, &(size_t){0}) > 1) l->unenforced = "items";
     const json_t *most = json_object_get(schema, "maxItems");
     size_t max = json_is_integer(most) ? cria_min((size_t)json_integer_value(most), CRIA_UNLIMITED) : CRIA_UNLIMITED;
     size_t min = cria_min((size_t)json_integer_value(json_object_get(schema, "minItems")), max);

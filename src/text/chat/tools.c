@@ -164,6 +164,7 @@ static unsigned possible_types(json_t *schema, json_t *document, size_t *n_visit
         *n_steps += 1 + 4 * json_array_size(json_object_get(schema, lists[i]));
     *n_steps += cria_json_text_at(schema, "$ref").len;
     unsigned types = named_types(json_object_get(schema, "type")), listed = listed_types(schema);
+    if (json_is_true(json_object_get(schema, "nullable"))) types |= CRIA_TYPE_BIT(JSON_NULL);
     if (types & listed) types &= listed; /* Values that contradict the type are left out, as in the grammar. */
     types &= possible_types(follow_reference(schema, document), document, n_visits, n_steps);
     const json_t *all = json_object_get(schema, "allOf"), *any = json_object_get(schema, "anyOf");
@@ -173,8 +174,7 @@ static unsigned possible_types(json_t *schema, json_t *document, size_t *n_visit
     unsigned either = json_array_size(any) ? 0 : ANY_TYPE;
     for (size_t i = 0; i < json_array_size(any); i++)
         either |= possible_types(json_array_get(any, i), document, n_visits, n_steps);
-    bool is_nullable = json_is_true(json_object_get(schema, "nullable"));
-    return (types & either) | (is_nullable ? CRIA_TYPE_BIT(JSON_NULL) : 0);
+    return types & either;
 }
 
 unsigned cria_schema_types(json_t *schema, json_t *document, size_t *n_steps) {

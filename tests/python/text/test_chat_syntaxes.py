@@ -289,6 +289,50 @@ def test_any_output_parses_however_it_is_cut_and_any_allocation_may_fail(name, t
     assert parsed(starved["results"][0])[2] == [WEATHER]
 
 
+@pytest.mark.parametrize("name", ["tags", "json values", "elements", "python"])
+@pytest.mark.parametrize(
+    ("schema", "valid"),
+    [
+        ({"type": "string", "enum": ["a"], "nullable": True}, []),
+        ({"type": "integer", "nullable": True}, [None]),
+        ({"not": {"type": "null"}}, [True, False]),
+        ({"type": "boolean", "not": {"const": True}}, [False]),
+        ({"if": {"type": "boolean"}, "then": {"const": True}}, [True, None]),
+        ({"$ref": "#/$defs/flag"}, [True, False]),
+    ],
+)
+def test_a_strict_tool_takes_only_the_words_that_its_schema_allows(name, schema, valid, tmp_path):
+    model, values = Model(tmp_path, name, INVENTED[name]), [True, False, None]
+    turn = model.writes(calling([("f", {"x": 12345})]))
+    outputs = [turn.replace("12345", spell(value)) for spell in (repr, json.dumps) for value in values]
+    tool = function("f", {"x": schema}, ["x"], strict=True, **{"$defs": {"flag": {"type": "boolean"}}})
+    if name == "elements" and "type" not in schema and "$ref" not in schema:  # Elements cannot honour conditions.
+        tool["function"]["parameters"]["properties"]["x"] = schema | {"type": ["string", "boolean", "null"]}
+    results = model.reads(outputs, tools=[tool])["results"]
+    assert [parsed(result)[2][0][1]["x"] for result in results if result["allowed"]] == valid * 2
+
+
+LIST = {"type": "array", "items": {"type": "integer"}}
+
+
+@pytest.mark.parametrize(
+    ("schema", "keyword"),
+    [
+        ({"anyOf": [LIST | {"maxItems": 1}, {"type": "null"}]}, "maxItems"),
+        (LIST | {"allOf": [{"minItems": 1}]}, "minItems"),
+        (LIST | {"allOf": [{"items": {"minimum": 1}}]}, "items"),
+        (LIST | {"not": {"maxItems": 1}}, "not"),
+        ({"$ref": "#/$defs/list", "maxItems": 1}, "maxItems"),
+        ({"$ref": "#/$defs/list"}, None),
+        ({"anyOf": [LIST, {"type": "array", "items": {"type": "string"}}, {"type": "null"}]}, None),
+    ],
+)
+def test_a_strict_list_of_elements_is_enforced_or_refused(schema, keyword, tmp_path):
+    tool = function("f", {"x": schema}, ["x"], strict=True, **{"$defs": {"list": LIST | {"minItems": 1}}})
+    error = Model(tmp_path, "elements", INVENTED["elements"]).attempt(INVENTED["elements"], tools=[tool])["error"]
+    assert f'"{keyword}" cannot be enforced' in error if keyword else not error
+
+
 FRAMES = (
     "{{ tools | tojson if tools else '' }}{% for m in messages %}{% if m.role == 'assistant' %}"
     "{% if m.thinking %}<|model|><|mind|>{{ m.thinking }}<|over|>{% endif %}"
