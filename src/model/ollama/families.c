@@ -3,7 +3,7 @@
 #include "base/span.h"
 #include "model/ollama/mending.h"
 #include "model/ollama/ollama.h"
-#include "text/tokenizer/charsmap.h"
+#include "text/base64.h"
 #include "text/tokenizer/pipeline.h"
 
 /* ---- Keys ---- */
@@ -250,7 +250,7 @@ static void mend_bert(cria_mending *m) {
         cria_str digit = ((const cria_str *)stored->data)[i];
         if (digit.len == 1) digits[i] = digit.data[0];
     }
-    size_t len = digits ? cria_charsmap_from_base64((cria_str){digits, stored->len}, (uint8_t *)digits) : SIZE_MAX;
+    size_t len = digits ? cria_base64_decode((cria_str){digits, stored->len}, (uint8_t *)digits) : SIZE_MAX;
     if (len != SIZE_MAX) cria_metadata_set_array(m->keys, key, CRIA_META_U8, digits, len);
 }
 

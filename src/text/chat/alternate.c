@@ -26,11 +26,6 @@ static json_t *filler(const char *role, const char *content) {
     return json_pack("{ss, ss}", "role", role, "content", content);
 }
 
-static void add_paragraph(cria_buffer *text, cria_str more) {
-    if (text->len && more.len) cria_buffer_append(text, cria_str_of("\n\n"));
-    cria_buffer_append(text, more);
-}
-
 /* gpt-oss's template refuses a message that quotes this tag, although a quoted tag is only text here. */
 static json_t *take_without_tags(cria_buffer *text) {
     cria_str rest = cria_buffer_view(text), tag = CRIA_STR("<|channel|>");
@@ -50,12 +45,12 @@ static json_t *join_run(history *h, const char *role) {
     json_t *last = NULL;
     for (; next_with_role(h, role) && !json_object_get(last, "tool_calls"); h->next++) {
         last = next_with_role(h, role);
-        add_paragraph(&content, cria_json_text_at(last, "content"));
-        add_paragraph(&reasoning, cria_json_text_at(last, "thinking"));
+        cria_add_paragraph(&content, cria_json_text_at(last, "content"));
+        cria_add_paragraph(&reasoning, cria_json_text_at(last, "thinking"));
     }
     bool has_calls = json_object_get(last, "tool_calls");
     if (has_calls && reasoning.len && cria_json_text_at(last, "content").len == 0) { /* gpt-oss takes only one. */
-        add_paragraph(&reasoning, cria_buffer_view(&content));
+        cria_add_paragraph(&reasoning, cria_buffer_view(&content));
         cria_buffer_truncate(&content, 0);
     }
     if (content.len == 0 && !has_calls) cria_buffer_append(&content, cria_str_of(NO_WORDS));

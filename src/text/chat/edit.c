@@ -29,11 +29,15 @@ void cria_json_append(cria_buffer *out, const json_t *value) {
     cria_arena_deinit(&run.arena);
 }
 
+void cria_add_paragraph(cria_buffer *text, cria_str more) {
+    if (text->len && more.len) cria_buffer_append(text, cria_str_of("\n\n"));
+    cria_buffer_append(text, more);
+}
+
 void cria_json_add_paragraph(json_t *object, const char *key, cria_str more, bool *failed) {
     if (more.len == 0) return;
     cria_buffer text = {0};
     cria_buffer_append(&text, cria_json_text_at(object, key));
-    if (text.len) cria_buffer_append(&text, cria_str_of("\n\n"));
-    cria_buffer_append(&text, more);
+    cria_add_paragraph(&text, more);
     cria_json_put(object, key, cria_json_take_text(&text), failed);
 }

@@ -37,5 +37,7 @@ static inline bool cria_message_has_role(const json_t *message, const char *role
     return cria_str_is(cria_json_text_at(message, "role"), role);
 }
 
-/* Adds `more` to a member's text, after a blank line unless either is empty. */
+/* Adds `more` to a text, after a blank line unless either is empty. */
+void cria_add_paragraph(cria_buffer *text, cria_str more);
+/* The same for a member's text. */
 void cria_json_add_paragraph(json_t *object, const char *key, cria_str more, bool *failed);

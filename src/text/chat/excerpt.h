@@ -43,3 +43,7 @@ enum { CRIA_MAX_MARKUP_TOKEN_BYTES = 64 };
 cria_token cria_excerpt_leading_token(const cria_tokenizer *tokenizer, cria_str text, size_t *len);
 /* What a model would write of the text: all before the first token that ends generation. */
 cria_str cria_excerpt_until_stop(const cria_tokenizer *tokenizer, cria_str text);
+
+static inline bool cria_is_one_of(char byte, const char *set) {
+    return byte && strchr(set, byte);
+}

@@ -1,6 +1,7 @@
 #include "text/chat/literals.h"
 
 #include "base/span.h"
+#include "text/chat/excerpt.h"
 
 void cria_literal_escape(cria_str text, cria_buffer *out) {
     static const char *const escapes[256] = {
@@ -16,14 +17,10 @@ void cria_literal_escape(cria_str text, cria_buffer *out) {
     }
 }
 
-static bool is_one_of(char byte, const char *set) {
-    return byte && strchr(set, byte);
-}
-
 /* False if the byte is no part of an escape. As in Python, what came before it then stands for itself. */
 static bool continue_escape(cria_python_literal *literal, char byte, cria_buffer *json) {
     cria_str so_far = {literal->escape, literal->escape_len};
-    if (!is_one_of(byte, so_far.len == 1 ? "'\"\\/bfnrtux" : "0123456789abcdefABCDEF")) {
+    if (!cria_is_one_of(byte, so_far.len == 1 ? "'\"\\/bfnrtux" : "0123456789abcdefABCDEF")) {
         cria_literal_escape(so_far, json);
         literal->escape_len = 0;
         return false;
@@ -59,9 +56,9 @@ void cria_python_literal_feed(cria_python_literal *literal, char byte, cria_buff
     } else if (literal->n_skipped) {
         literal->n_skipped--;
     } else {
-        if (is_one_of(byte, "'\"")) literal->quote = byte;
-        if (is_one_of(byte, "[{(")) literal->depth++;
-        if (is_one_of(byte, "]})") && literal->depth) literal->depth--;
+        if (cria_is_one_of(byte, "'\"")) literal->quote = byte;
+        if (cria_is_one_of(byte, "[{(")) literal->depth++;
+        if (cria_is_one_of(byte, "]})") && literal->depth) literal->depth--;
         if (byte == 'N') literal->n_skipped = strlen("one");
         const char *spelling = spellings[(uint8_t)byte];
         cria_buffer_append(json, spelling ? cria_str_of(spelling) : (cria_str){&byte, 1});

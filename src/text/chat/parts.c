@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/utf8.h"
+#include "text/base64.h"
 #include "text/chat/edit.h"
 
 typedef struct {
@@ -37,29 +38,14 @@ static void write_note(reader *r, cria_str type) {
 
 /* ---- Files ---- */
 
-static bool decode_base64(cria_str code, cria_buffer *out) {
-    static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-    unsigned bits = 0, n_bits = 0;
-    for (size_t i = 0; i < code.len && code.data[i] != '='; i++) {
-        if (code.data[i] == '\n' || code.data[i] == '\r') continue;
-        const char *digit = memchr(digits, code.data[i], sizeof digits - 1);
-        if (!digit) return false;
-        bits = (bits & 0xFF) << 6 | (unsigned)(digit - digits);
-        n_bits += 6;
-        if (n_bits < 8) continue;
-        n_bits -= 8;
-        cria_buffer_append_byte(out, (char)(bits >> n_bits));
-    }
-    return true;
-}
-
 /* `data` is base64, alone or in a data: URL. Clients label text files in many ways, so the bytes decide. */
 static void write_file(reader *r, cria_str data, cria_str type) {
     size_t comma = cria_str_find(data, cria_str_of(","));
     cria_buffer bytes = {0};
-    bool is_decoded = decode_base64(cria_str_slice(data, comma == SIZE_MAX ? 0 : comma + 1, data.len), &bytes);
-    cria_str file = cria_buffer_view(&bytes);
-    if (is_decoded && file.len && cria_utf8_valid_len(file) == file.len && !memchr(file.data, 0, file.len) &&
+    cria_buffer_append(&bytes, cria_str_slice(data, comma == SIZE_MAX ? 0 : comma + 1, data.len));
+    size_t len = cria_base64_decode(cria_buffer_view(&bytes), (uint8_t *)bytes.data);
+    cria_str file = cria_str_slice(cria_buffer_view(&bytes), 0, len == SIZE_MAX ? 0 : len);
+    if (file.len && cria_utf8_valid_len(file) == file.len && !memchr(file.data, 0, file.len) &&
         !cria_str_starts_with(file, cria_str_of("%PDF")))
         cria_buffer_append(new_line(r), file);
     else

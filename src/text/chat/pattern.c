@@ -22,15 +22,11 @@ static run run_of(char wildcard) {
                              : (run){DIGITS, 1, 6};
 }
 
-static bool is_one_of(char byte, const char *set) {
-    return byte && strchr(set, byte);
-}
-
 /* ---- Writing ---- */
 
 void cria_pattern_append_text(cria_buffer *pattern, cria_str text) {
     for (size_t i = 0; i < text.len; i++) {
-        if (is_one_of(text.data[i], SPECIAL_CHARACTERS)) cria_buffer_append_byte(pattern, '\\');
+        if (cria_is_one_of(text.data[i], SPECIAL_CHARACTERS)) cria_buffer_append_byte(pattern, '\\');
         cria_buffer_append_byte(pattern, text.data[i]);
     }
 }
@@ -58,7 +54,7 @@ static cria_str read_literal(const char **pattern, char text[CRIA_MAX_MARKUP_TOK
     for (; len < CRIA_MAX_MARKUP_TOKEN_BYTES && **pattern; ++*pattern) {
         if (**pattern == '\\')
             ++*pattern;
-        else if (is_one_of(**pattern, SPECIAL_CHARACTERS) || is_one_of(**pattern, "\xFE\xFF"))
+        else if (cria_is_one_of(**pattern, SPECIAL_CHARACTERS) || cria_is_one_of(**pattern, "\xFE\xFF"))
             break;
         text[len++] = **pattern;
     }
@@ -110,7 +106,7 @@ static cria_match match_name(const char *rest, const cria_match_input *input, cr
 
 /* The next of these characters that is not escaped. */
 static const char *find_special(const char *pattern, const char *set) {
-    while (!is_one_of(*pattern, set)) pattern += *pattern == '\\' ? 2 : 1;
+    while (!cria_is_one_of(*pattern, set)) pattern += *pattern == '\\' ? 2 : 1;
     return pattern;
 }
 
@@ -125,7 +121,7 @@ static cria_match match_run(const char *pattern, const cria_match_input *input, 
     run wanted = run_of(*pattern);
     size_t n = 0;
     for (; n < wanted.max && so_far.len < input->text.len; n++, so_far.len++)
-        if (!is_one_of(input->text.data[so_far.len], wanted.characters)) break;
+        if (!cria_is_one_of(input->text.data[so_far.len], wanted.characters)) break;
     if (n < wanted.max && so_far.len == input->text.len && !input->is_whole) return out_of_text(input);
     return n < wanted.min ? (cria_match){0} : match_from(pattern + 1, input, so_far);
 }
@@ -140,7 +136,7 @@ static cria_match match_from(const char *pattern, const cria_match_input *input,
         case ';': pattern = find_special(pattern, ")"); break;
         case ')': break;
         case '~':
-            for (size_t n = 0; n < MAX_SPACES && at < text.len && is_one_of(text.data[at], " \t\r\n"); n++) at++;
+            for (size_t n = 0; n < MAX_SPACES && at < text.len && cria_is_one_of(text.data[at], " \t\r\n"); n++) at++;
             if (at == text.len && !input->is_whole) return out_of_text(input);
             break;
         case '#':

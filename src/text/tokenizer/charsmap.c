@@ -88,16 +88,3 @@ void cria_charsmap_apply(const cria_charsmap *map, cria_str text, size_t max_len
         append_grapheme(map, cria_str_slice(text, begin, at), max_len, out);
     }
 }
-
-size_t cria_charsmap_from_base64(cria_str text, uint8_t *out) {
-    static const char alphabet[64] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-    size_t len = 0;
-    uint32_t bits = 0;
-    for (size_t i = 0; i < text.len && text.data[i] != '='; i++) {
-        const char *digit = memchr(alphabet, text.data[i], sizeof alphabet);
-        if (!digit) return SIZE_MAX;
-        bits = bits << 6 | (uint32_t)(digit - alphabet);
-        if (i % 4) out[len++] = (uint8_t)(bits >> (6 - 2 * (i % 4)));
-    }
-    return len;
-}

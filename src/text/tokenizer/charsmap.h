@@ -13,5 +13,3 @@ typedef struct {
 cria_status cria_charsmap_init(cria_charsmap *map, cria_str stored, cria_error *err);
 /* Valid UTF-8 gives valid UTF-8, even if the trie is damaged. Stops early once `out` has more than max_len bytes. */
 void cria_charsmap_apply(const cria_charsmap *map, cria_str text, size_t max_len, cria_buffer *out);
-/* Returns the number of bytes, or SIZE_MAX if `text` is not base64. `out` may be the text's own memory. */
-size_t cria_charsmap_from_base64(cria_str text, uint8_t *out);

@@ -1,5 +1,5 @@
 /* The normaliser, the pre-tokenizer and the model's settings of a tokenizer.json. */
-#include "text/tokenizer/charsmap.h"
+#include "text/base64.h"
 #include "text/tokenizer/import.h"
 
 /* The steps of a sequence, or NULL for a single step. */
@@ -61,7 +61,7 @@ static cria_status move_charsmap(cria_import *import, json_t *step) {
     cria_str encoded = cria_field_str(step, "precompiled_charsmap");
     uint8_t *bytes = cria_arena_alloc(&import->arena, encoded.len, 1);
     if (!bytes) return cria_no_memory(import->err);
-    size_t len = cria_charsmap_from_base64(encoded, bytes);
+    size_t len = cria_base64_decode(encoded, bytes);
     if (len == SIZE_MAX)
         return cria_fail(import->err, CRIA_ERR_CORRUPT, "precompiled_charsmap in tokenizer.json is not base64");
     if (len) cria_metadata_set_array(import->metadata, "tokenizer.ggml.precompiled_charsmap", CRIA_META_U8, bytes, len);
