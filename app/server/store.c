@@ -82,3 +82,12 @@ json_t *store_get(exchange *x, cria_str id) {
     cria_buffer_deinit(&text);
     return value;
 }
+
+void store_clear(server *s) {
+    while (s->shelves) {
+        shelf *first = s->shelves;
+        s->shelves = first->next;
+        json_decref(first->texts);
+        cria_free(first);
+    }
+}

@@ -8,6 +8,7 @@
 #include "cli/stderr_queue.h"
 #include "cli/terminal.h"
 #include "server/listener.h"
+#include "server/store.h"
 
 #include <semaphore.h>
 #include <signal.h>
@@ -113,6 +114,7 @@ static cria_status run(const cli_line *line, cria_error *err) {
     cria_status status = serve(s, &l, &h, line, err);
     s->is_aborting = true;
     listener_close(&l);
+    store_clear(s);
     cli_sampling_deinit(&h.sampling);
     cli_runtime_close(&h.runtime);
     cli_serve_settings_deinit(&h.settings);
