@@ -167,6 +167,7 @@ static const cria_default MISTRAL[] = {
 
 const cria_architecture cria_deepseek2[] = {
     {"deepseek2", "deepseek_v3", DEEPSEEK, import, build, &MTP},
+    {"deepseek2", "kimi_k2", DEEPSEEK, import, build, &MTP},
     {"deepseek2", "glm4_moe_lite", GLM, import, build, &MTP},
     {"mistral4", "mistral4", MISTRAL, import_mistral4, build},
     {0},

@@ -69,7 +69,9 @@ void cria_import_ignore(cria_importer *im, const char *part) {
 
 void cria_import_check_weights(cria_importer *im) {
     /* cria runs the language model of a multimodal checkpoint, and computes the rope's frequencies itself. */
-    static const char *const unused[] = {"vision", "visual.", "audio", "multi_modal_projector.", "rotary_emb.inv_freq"};
+    static const char *const unused[] = {
+        "vision", "visual.", "audio", "multi_modal_projector.", "mm_projector.", "rotary_emb.inv_freq",
+    };
     for (size_t i = 0; i < CRIA_COUNT(unused); i++) cria_import_ignore(im, unused[i]);
     for (size_t i = 0; i < im->stored->tensors.len && !cria_import_failed(im); i++)
         if (!im->claimed_by[i])

@@ -1,6 +1,8 @@
 """DeepSeek V3 and its followers, in the other forms in which they are published. Each is compared with a folder of a
 kind that test_models.py holds to transformers."""
 
+import json
+
 import gguf
 import numpy as np
 import pytest
@@ -242,3 +244,16 @@ def test_llama_cpp_selects_the_same_blocks_with_flash_attention(llama_cpp, tmp_p
     dense = write_folder("minimax-m3", tmp_path / "dense", **minimax_m3.with_indexer(topk_blocks=64))
     theirs = Peer(llama_cpp, tmp_path).forward(sparse, "logits", TOKENS, "f16")
     assert np.median(np.abs(logits(sparse) - theirs)) < 0.05 * np.median(np.abs(logits(dense) - theirs))
+
+
+@pytest.mark.parametrize("has_tower", [False, True])
+def test_kimi_k2_is_deepseek_v3(has_tower, tmp_path):
+    text = CONFIGS["deepseek-v3"] | {"model_type": "kimi_k2"}
+    tensors, config = make_weights(CONFIGS["deepseek-v3"]), text
+    if has_tower:
+        tensors = {f"language_model.{name}": tensor for name, tensor in tensors.items()}
+        tensors["mm_projector.proj.0.weight"] = np.zeros((4, 4), np.float32)
+        config = {"model_type": "kimi_k25", "text_config": text}
+    folder = write_folder("deepseek-v3", tmp_path / "kimi", tensors)
+    (folder / "config.json").write_text(json.dumps(config))
+    assert np.array_equal(logits(folder), logits(write_folder("deepseek-v3", tmp_path / "deepseek")))
