@@ -93,9 +93,9 @@ const cli_command cli_tune_command = {
     .description =
         "Has the model answer built-in prompts, fits a small drafter to its replies, and prints the drafter's path.\n"
         "'cria run' and 'cria serve' then use it by themselves, and give the same replies sooner. For 1.7B parameters\n"
-        "it is about 35 minutes' work for one core, which threads share. If interrupted, it goes on next time.\n\n"
+        "it takes about 18 minutes on two cores. If interrupted, it goes on next time.\n\n"
         "  cria tune -m model.gguf\n"
-        "  cria tune -hf HuggingFaceTB/SmolLM2-1.7B-Instruct:Q8_0\n",
+        "  cria tune -hf ibm-granite/granite-4.0-350m:Q8_0\n",
     .groups = {&GROUP, &cli_model_group, &cli_override_group, &cli_device_group},
     .run = run,
 };

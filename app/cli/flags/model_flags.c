@@ -66,7 +66,7 @@ static cria_status find_files(cli_model_choice *choice, cria_hub_options options
                               cria_error *err) {
     if (!choice->path && !choice->hub_name)
         return cria_fail(err, CRIA_ERR_INVALID,
-                         "no model was named; give -m PATH, or -hf HuggingFaceTB/SmolLM2-1.7B-Instruct for example");
+                         "no model was named; give -m PATH, or -hf ibm-granite/granite-4.0-350m for example");
     if (choice->hub_file && !choice->hub_name) cli_note("-hff has no effect without -hf");
     if (!choice->hub_name) return CRIA_OK;
     options.file = choice->hub_file;

@@ -4,9 +4,10 @@
 #include "server/lark.h"
 #include "server/origins.h"
 #include "server/output.h"
-#include "text/chat/tools.h"
 
 #include <stdio.h>
+
+enum { MOST_TOOLS = 1024 }; /* The library's limit, which it would check only after every grammar had been read. */
 
 /* ---- Names ---- */
 
@@ -201,8 +202,7 @@ static json_t *choice_json(fields in, json_t *given, json_t *origins) {
 
 json_t *translate_tools(fields in, json_t *chat) {
     size_t n_tools = count_callable(in.object), lark_work = 0;
-    if (n_tools > CRIA_MAX_TOOLS)
-        field_fail(in, "tools", "has %zu tools, and the limit is %d", n_tools, CRIA_MAX_TOOLS);
+    if (n_tools > MOST_TOOLS) field_fail(in, "tools", "has %zu tools, and the limit is %d", n_tools, MOST_TOOLS);
     tool_list list = {chat, json_object(), cria_str_of(""), cria_str_of(""), &lark_work};
     add_tools(list, in);
     json_t *choice = field_any(in, "tool_choice");

@@ -127,7 +127,7 @@ const cli_command cli_serve_command = {
     .description =
         "Serves a model over HTTP. Open the address in a browser to chat, or point a client at it.\n"
         "llama-server's flags and LLAMA_ARG_ variables work too.\n\n"
-        "  cria serve -hf HuggingFaceTB/SmolLM2-1.7B-Instruct:Q8_0\n"
+        "  cria serve -hf ibm-granite/granite-4.0-350m:Q8_0\n"
         "  cria serve -m model.gguf --host 0.0.0.0 --api-key SECRET\n"
         "  curl localhost:8080/v1/chat/completions -d '{\"messages\": [{\"role\": \"user\", \"content\": \"Hi\"}]}'\n",
     .groups = {&cli_network_group, &cli_model_group, &cli_override_group, &cli_engine_group, &cli_device_group,
