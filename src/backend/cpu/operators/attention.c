@@ -227,6 +227,9 @@ static void gather_kept_slots(const attention_job *job, work_item *item, size_t 
     size_t block_len = job->settings->selection.block_len, len = cria_min(block_len, CRIA_MAX_COPIED_POSITIONS);
     size_t n_slots = cria_min(CRIA_SPAN_LEN, item->n_kept_slots - span * CRIA_SPAN_LEN);
     const float *blocks = item->kept_blocks + span * CRIA_SPAN_LEN / block_len;
+    /* Scores come in whole vectors, and what another task left in the scratch could overflow their sums. */
+    size_t page_bytes = job->layout->head_bytes;
+    if (n_slots % CRIA_PAGE_LEN) memset(w->gathered_pages + n_slots / CRIA_PAGE_LEN * page_bytes, 0, page_bytes);
     for (size_t at = 0; at < n_slots; at += len)
         cria_cache_copy_positions(&item->cache_head, (size_t)blocks[at / block_len] * block_len + at % block_len,
                                   &w->block.head, at, len);
