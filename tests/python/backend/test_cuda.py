@@ -130,7 +130,7 @@ def test_a_model_that_does_not_fit_is_refused_with_the_amounts(llama):
 
 def test_a_fault_fails_requests_and_health_but_not_the_server(llama):
     with serve("-m", llama, "-ngl", "all", "-t", 1, "-c", 128, env=gpu(kernels=300)) as server:
-        assert server.json("/completion", {"prompt": "a", "n_predict": 2})["tokens_predicted"] == 2
+        assert server.json("/completion", {"prompt": "a", "n_predict": 2, "ignore_eos": True})["tokens_predicted"] == 2
         server.json("/health")
         for _ in range(2):
             failed = server.call("/completion", {"prompt": "a", "n_predict": 50, "ignore_eos": True})
