@@ -124,6 +124,22 @@ def test_ctrl_c_stops_the_reply_and_not_the_program(model):
         assert chat.process.wait(60) == 0
 
 
+def test_ctrl_c_during_a_write_that_waits_is_no_failure(model):
+    reader, writer = os.pipe()
+    size = fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, 4096)
+    with Terminal("-m", model, "--grammar", 'root ::= "z"+', "--ignore-eos", stdout=writer) as chat:
+        os.write(writer, bytes(size))
+        chat.type("go\r")
+        time.sleep(0.5)
+        chat.type(CTRL_C)
+        time.sleep(0.2)
+        fcntl.fcntl(reader, fcntl.F_SETPIPE_SZ, 1 << 20)
+        chat.expect(TIMINGS)
+        chat.expect(PROMPT)
+    os.close(reader)
+    os.close(writer)
+
+
 def test_a_full_context_offers_to_drop_the_oldest_turns(model):
     with Terminal("-m", model, "-c", 256, *LETTERS) as chat:
         chat.say("1" * 100)

@@ -2,6 +2,7 @@
 
 #include "cli/terminal.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -26,10 +27,16 @@ typedef struct {
     cria_finish finish;
 } printer;
 
+/* Ctrl-C also breaks off a write that is waiting, which is no fault of the output's. */
+static void flush(FILE *file) {
+    fflush(file);
+    if (interrupted && errno == EINTR) clearerr(file);
+}
+
 static void end_line(printer *p) {
     if (!p->open_line) return;
     fputc('\n', p->open_line);
-    fflush(p->open_line);
+    flush(p->open_line);
     p->open_line = NULL;
 }
 
@@ -52,6 +59,7 @@ static cria_status print_event(printer *p, const cria_event *event, cria_error *
     if (p->reply) CRIA_TRY(cria_reply_feed(p->reply, event, &deltas, err));
     for (size_t i = 0; i < deltas.len; i++)
         print_text(p, deltas.data[i].text, deltas.data[i].kind == CRIA_DELTA_REASONING ? stderr : stdout);
+    flush(stdout);
     return cli_flush_output(err);
 }
 
