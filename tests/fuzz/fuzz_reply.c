@@ -1,6 +1,5 @@
 /* A model's output, with its reasoning and tool calls. The parts are the settings, the output, the tools and,
- * optionally, the messages. The settings are a digit each for the vocabulary, the syntax of calls and that of
- * reasoning, and then letters. */
+ * optionally, the messages. The settings are a digit each for the vocabulary and the template, and then letters. */
 #include "fuzz/fuzz.h"
 
 #include "load/loaded.h"
@@ -9,22 +8,14 @@ static size_t digit(cria_str settings, size_t index, size_t bound) {
     return index < settings.len ? (uint8_t)(settings.data[index] - '0') % bound : 0;
 }
 
-/* Pretends that the model's template has these syntaxes. A number past their tables means none. */
+/* There is a folder for each pair of digits. */
 static cria_model *choose_model(cria_str settings) {
-    static const char *const paths[] = {"control", "added", "text"};
-    static cria_model *models[CRIA_COUNT(paths)];
-    size_t index = digit(settings, 0, CRIA_COUNT(paths));
-    if (!models[index]) models[index] = fuzz_fixed_model(paths[index], true);
-
-    const cria_call_syntax *calls = cria_call_syntaxes;
-    const cria_reasoning_syntax *reasoning = cria_reasoning_syntaxes;
-    for (size_t n = digit(settings, 1, 10); n > 0 && calls->head; n--) calls++;
-    for (size_t n = digit(settings, 2, 10); n > 0 && reasoning->open; n--) reasoning++;
-    const cria_chat_format *format;
-    REQUIRE(cria_chat_templates_choose(models[index]->chat_templates, true, &format, NULL) == CRIA_OK);
-    ((cria_chat_format *)format)->calls = calls->head ? calls : NULL;
-    ((cria_chat_format *)format)->reasoning = reasoning->open ? reasoning : NULL;
-    return models[index];
+    enum { N_VOCABULARIES = 3, N_TEMPLATES = 10 };
+    static cria_model *models[N_VOCABULARIES][N_TEMPLATES];
+    size_t vocabulary = digit(settings, 0, N_VOCABULARIES), template = digit(settings, 1, N_TEMPLATES);
+    const char path[] = {(char)('0' + vocabulary), (char)('0' + template), '\0'};
+    if (!models[vocabulary][template]) models[vocabulary][template] = fuzz_fixed_model(path, true);
+    return models[vocabulary][template];
 }
 
 static cria_chat *create_chat(const cria_model *model, const cria_str parts[FUZZ_MAX_PARTS]) {

@@ -17,6 +17,7 @@ from unittest import mock
 
 import chats
 import files
+import jinja2
 import numpy as np
 import quantised_folders
 import schema_cases
@@ -27,6 +28,7 @@ from harness import OUTSIDE_DATA, ROOT, cria
 from safetensors.numpy import save
 from server import test_server_clients
 from serving import THINKING_TEMPLATE
+from text.test_chat_syntaxes import INVENTED, each_argument, each_call, invented
 from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
 from text import test_chat_reply, test_template, test_tokenizer_ids
@@ -96,44 +98,44 @@ def schema(folder):
 # ---- Replies ----
 
 
-def reply(folder):
-    for markup in ["control", "added", "text"]:
-        (folder / markup).mkdir(exist_ok=True)
-        chats.Vocabulary(folder / markup, markup)
-        (folder / markup / "chat_template.jinja").write_text(
-            "{% for m in messages %}{{ m.role }}:{{ m.content }}\n{% endfor %}{{ opening }}"
-        )
-    arguments = '{"city": "Bern", "n": [1.5, {"é": null}]}'
-    # For each of the syntaxes of calls, in order: its usual syntax of reasoning, and a turn.
-    turns = [
-        (3, f"<think>\nSo.\n</think>\n\nWait.{test_chat_reply.CALL}\n{test_chat_reply.CALL}"),
-        (
-            3,
-            "<think>\nSo.\n</think>\n\n" + test_chat_reply.tagged("get", city="Bern", n='[1.5, {"é": None}]', b="True"),
-        ),
-        (4, f'<|python_tag|>{{"name": "get", "parameters": {arguments}}}'),
-        (4, f'[TOOL_CALLS][{{"name": "get", "arguments": {arguments}, "id": "call00001"}}]'),
-        (2, f"[TOOL_CALLS]get[CALL_ID]call00001[ARGS]{arguments}"),
-        (2, f"[THINK]So.[/THINK][TOOL_CALLS]get[ARGS]{arguments}[TOOL_CALLS]ping[ARGS]{{}}"),
-        (1, '<|channel>thought\nSo.<channel|><|tool_call>call:get{city:<|"|>B<|"|>,n:[1.5,{é:null}]}<tool_call|>'),
-        (
-            0,
-            "<|channel|>analysis<|message|>So.<|end|>"
-            f"<|start|>assistant to=functions.get<|channel|>commentary<|message|>{arguments}",
-        ),
-        (3, test_chat_reply.CALL),
+def reply_templates():
+    """Ten, as fuzz_reply.c expects: each style of arguments, and one without calls, which gets the fallback."""
+    hermes = '<tool_call>\n{"name": "{{ f.name }}", "arguments": {{ f.arguments | tojson }}}\n</tool_call>'
+    bare = each_argument('{{ k }}:{% if v is string %}<|"|>{{ v }}<|"|>{% else %}{{ v | tojson }}{% endif %}', ",")
+    gemma = each_call("<|tool_call>call:{{ f.name }}{{ '{' }}" + bare + "}<tool_call|>")
+    return [
+        invented("<think>\n...\n</think>\n\n", each_call(hermes)),
+        "{% for m in messages %}{{ m.role }}:{{ m.content }}\n{% endfor %}",
+        invented("<|channel>thought\n...<channel|>", gemma),
+        *INVENTED.values(),
     ]
+
+
+def reply(folder):
+    templates = reply_templates()
+    assert len(templates) == 10
+    for (vocabulary, markup), index in itertools.product(enumerate(["control", "added", "text"]), range(10)):
+        model = folder / f"{vocabulary}{index}"
+        model.mkdir(exist_ok=True)
+        chats.Vocabulary(model, markup)
+        (model / "chat_template.jinja").write_text(templates[index] + "{{ opening }}")
+    calls = [{"name": "get", "arguments": {"city": "Bern", "n": [1.5, {"é": None}]}}, {"name": "ping", "arguments": {}}]
+    said = {"role": "assistant", "reasoning_content": "So.", "content": "Wait."}
+    said["tool_calls"] = [{"id": "call00001", "function": call} for call in calls]
+    turns = [jinja2.Template(source).render(messages=[said]) for source in templates]
+    turns = [turn.removeprefix("<|im_start|>assistant\n").removesuffix("<|im_end|>\n") for turn in turns]
+    turns[1] = test_chat_reply.CALL
     properties = {"city": {"type": "string"}, "n": {"type": ["array", "string"]}, "b": {"type": "boolean"}}
     tools = [chats.function("get", properties, ["city"]), chats.function("ping")]
     letters = itertools.cycle(["g", "", "gr", "l", "i", "o", "gj", "n", "gs", "og"])
-    for (calls, (reasoning, turn)), vocabulary in itertools.product(enumerate(turns), range(3)):
-        yield [f"{vocabulary}{calls}{reasoning}{next(letters)}", turn, tools]
+    for (index, turn), vocabulary in itertools.product(enumerate(turns), range(3)):
+        yield [f"{vocabulary}{index}{next(letters)}", turn, tools]
     for text in spelled_in(str, "text.test_chat_reply"):
-        for calls, (reasoning, turn) in enumerate(turns):
+        for index, turn in enumerate(turns):
             if any(markup in text and markup in turn for markup in chats.MARKUP):
-                yield [f"{len(text) % 3}{calls}{reasoning}{next(letters)}", text, tools]
-    yield ["203gr", f"<think>{test_chat_reply.SKETCH}{test_chat_reply.CALL}", tools]
-    yield ["003c", "more</think>Yes.", tools, [chats.ASK, chats.say("assistant", "", **chats.thinking("So"))]]
+                yield [f"{len(text) % 3}{index}{next(letters)}", text, tools]
+    yield ["20gr", f"<think>{test_chat_reply.SKETCH}{test_chat_reply.CALL}", tools]
+    yield ["00c", "more</think>Yes.", tools, [chats.ASK, chats.say("assistant", "", **chats.thinking("So"))]]
     yield from (["100", "Hi", chats.TOOLS[::2], each["messages"]] for each in chats.CONVERSATIONS.values())
 
 
