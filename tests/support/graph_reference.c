@@ -87,18 +87,20 @@ static double best_groups(const cria_node *node, const double *x, size_t i) {
     return CRIA_ABSENT_LOGIT;
 }
 
+static void divide_by_sum(double *x, size_t len, size_t stride, double epsilon) {
+    double divisor = sum_of(x, len, stride) + epsilon;
+    for (size_t i = 0; i < len; i++) x[i * stride] /= divisor;
+}
+
 static double sinkhorn(const cria_node *node, const double *x, size_t i) {
     size_t n = node->sinkhorn.side;
-    double *matrix = memcpy(zeros(n * n), x, n * n * sizeof *x), *sums = zeros(n);
+    double *matrix = memcpy(zeros(n * n), x, n * n * sizeof *x);
     for (size_t round = 0; round < node->sinkhorn.n_rounds; round++) {
-        for (size_t j = 0; j < n; j++) sums[j] = sum_of(matrix + j * n, n, 1) + node->sinkhorn.epsilon;
-        for (size_t j = 0; j < n * n && round > 0; j++) matrix[j] /= sums[j / n];
-        for (size_t j = 0; j < n; j++) sums[j] = sum_of(matrix + j, n, n) + node->sinkhorn.epsilon;
-        for (size_t j = 0; j < n * n; j++) matrix[j] /= sums[j % n];
+        for (size_t row = 0; row < n && round > 0; row++) divide_by_sum(matrix + row * n, n, 1, node->sinkhorn.epsilon);
+        for (size_t column = 0; column < n; column++) divide_by_sum(matrix + column, n, n, node->sinkhorn.epsilon);
     }
     double result = matrix[i];
     free(matrix);
-    free(sums);
     return result;
 }
 
