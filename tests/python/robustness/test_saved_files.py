@@ -79,7 +79,8 @@ def test_no_flag_is_left_out():
     commands = re.findall(r"^  (\w+)  ", cria("--help").stdout.decode(), re.MULTILINE)
     helps = "".join(cria(command, "--help").stdout.decode() for command in commands)
     take_files = set(re.findall(r"^  (-[\w-]+)[-, \w]*? FILE\b", helps, re.MULTILINE))
-    assert take_files == {flag for _, flag, _, _ in FLAGS.values()} | {"--api-key-file", "-o", "-hff"}  # The last is on the hub.
+    take_files.remove("-hff")  # Its file is on the hub.
+    assert take_files == {flag for _, flag, _, _ in FLAGS.values()} | {"--api-key-file", "-o"}
 
 
 def test_a_pipe(llama, folder):
