@@ -169,7 +169,7 @@ cria_value cria_mul(cria_graph *g, cria_value a, cria_value b) {
 
 cria_value cria_mul_groups(cria_graph *g, cria_value a, cria_value b) {
     size_t n_groups = cria_width(g, b);
-    if (!fits(g, divides(n_groups, cria_width(g, a)), "a product") || n_groups == 0) return NONE;
+    if (!fits(g, divides(n_groups, cria_width(g, a)), "a product")) return NONE;
     return cria_mul(g, a, cria_repeat(g, b, 1, cria_width(g, a) / n_groups));
 }
 
