@@ -1,6 +1,6 @@
 /* Gemma 2 (Gemma Team 2024). Every other layer sees only a window, each sublayer has a norm on both sides, and a tanh
  * caps both the attention's scores and the logits. */
-#include "model/import/derive.h"
+#include "model/import/importer.h"
 #include "model/rotary.h"
 
 #include <math.h>
@@ -35,15 +35,6 @@ static void build(cria_builder *b) {
 
 /* ---- From Hugging Face ---- */
 
-static const cria_weight_name NAMES[] = {
-    {"blk.#.attn_norm", "layers.#.input_layernorm", cria_plus_one},
-    {"blk.#.post_attention_norm", "layers.#.post_attention_layernorm", cria_plus_one},
-    {"blk.#.ffn_norm", "layers.#.pre_feedforward_layernorm", cria_plus_one},
-    {"blk.#.post_ffw_norm", "layers.#.post_feedforward_layernorm", cria_plus_one},
-    {"output_norm", "norm", cria_plus_one},
-    {0},
-};
-
 static void import(cria_importer *im) {
     cria_config_expect(im, "hidden_activation", "gelu_pytorch_tanh");
     cria_config_expect(im, "use_bidirectional_attention", "false");
@@ -53,7 +44,7 @@ static void import(cria_importer *im) {
     cria_set_real(im, "attention.scale", 1 / sqrt(cria_config_real(im, "query_pre_attn_scalar")));
     cria_set_real(im, "attn_logit_softcapping", cria_config_real_or(im, "attn_logit_softcapping", 0));
     cria_set_real(im, "final_logit_softcapping", cria_config_real_or(im, "final_logit_softcapping", 0));
-    cria_import_weights(im, NAMES);
+    cria_import_weights(im, cria_gemma_names);
     cria_import_weights(im, cria_decoder_names);
 }
 

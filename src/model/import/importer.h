@@ -155,6 +155,8 @@ void cria_import_check_weights(cria_importer *im);
 
 /* The names that Llama gave its weights, and the experts' as Qwen's and transformers' own files have them. */
 extern const cria_weight_name cria_decoder_names[];
+/* Before those, for Gemma 2 and 3: a norm on both sides of a sublayer, each stored as its difference from 1. */
+extern const cria_weight_name cria_gemma_names[];
 /* In a folder the rope pairs the two halves of a head, but in the GGUF files of Llama and some others, neighbours. */
 const cria_tensor *cria_pair_neighbours(cria_importer *im, const cria_tensor *tensor);
 /* Llama's queries and keys, with that transform. */

@@ -48,3 +48,14 @@ const cria_weight_name cria_paired_rope_names[] = {
     {"blk.#.attn_k", "layers.#.self_attn.k_proj", cria_pair_neighbours},
     {0},
 };
+
+const cria_weight_name cria_gemma_names[] = {
+    {"blk.#.attn_norm", "layers.#.input_layernorm", cria_plus_one},
+    {"blk.#.attn_q_norm", "layers.#.self_attn.q_norm", cria_plus_one},
+    {"blk.#.attn_k_norm", "layers.#.self_attn.k_norm", cria_plus_one},
+    {"blk.#.post_attention_norm", "layers.#.post_attention_layernorm", cria_plus_one},
+    {"blk.#.ffn_norm", "layers.#.pre_feedforward_layernorm", cria_plus_one},
+    {"blk.#.post_ffw_norm", "layers.#.post_feedforward_layernorm", cria_plus_one},
+    {"output_norm", "norm", cria_plus_one},
+    {0},
+};
