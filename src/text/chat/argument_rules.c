@@ -110,25 +110,15 @@ static unsigned matched_words(cria_rules *rules, cria_rule json) {
     return types;
 }
 
-/* Adds Python's spelling of the words that the schema allows. `types` errs on the side of more, and the reader goes by
- * it, so a raw string must not spell one of the rest. */
+/* Adds Python's spelling of the words that the schema allows. */
 static cria_rule with_words(lister *l, cria_rule rule, json_t *schema, unsigned types) {
     if (!(types & (CRIA_TYPE_BIT(JSON_TRUE) | CRIA_TYPE_BIT(JSON_FALSE) | CRIA_TYPE_BIT(JSON_NULL)))) return rule;
     bool may_be_raw = l->syntax->has_raw_strings && types & CRIA_TYPE_BIT(JSON_STRING);
     unsigned matched = matched_words(l->rules, may_be_raw ? cria_rule_schema(l->rules, schema, l->options) : rule);
-    cria_rule allowed = CRIA_RULE_NOTHING, misread = CRIA_RULE_NOTHING;
-    for (size_t i = 0; i < CRIA_COUNT(WORDS); i++) {
-        if (!(types & CRIA_TYPE_BIT(WORDS[i].type))) continue;
-        if (matched & CRIA_TYPE_BIT(WORDS[i].type))
-            allowed = CRIA_CHOICE(l->rules, allowed, markup(l, WORDS[i].python));
-        else if (may_be_raw && l->tool->is_strict)
-            misread = CRIA_CHOICE(l->rules, misread, markup(l, WORDS[i].python), markup(l, WORDS[i].json));
-    }
-    if (misread != CRIA_RULE_NOTHING) {
-        cria_rules_settle(l->rules, rule);
-        rule = cria_rule_except(l->rules, rule, misread);
-    }
-    return CRIA_CHOICE(l->rules, rule, allowed);
+    for (size_t i = 0; i < CRIA_COUNT(WORDS); i++)
+        if (types & matched & CRIA_TYPE_BIT(WORDS[i].type))
+            rule = CRIA_CHOICE(l->rules, rule, markup(l, WORDS[i].python));
+    return rule;
 }
 
 static cria_rule value_rule(lister *l, json_t *schema, unsigned types) {

@@ -1,7 +1,7 @@
 #include "text/chat/arguments.h"
 
 static void emit(cria_argument_reader *r, cria_str text) {
-    cria_transcript_add(r->out, CRIA_DELTA_ARGUMENTS, text);
+    cria_readings_add(&r->readings, text);
 }
 
 static void emit_text(cria_argument_reader *r, const char *text) {
@@ -19,23 +19,16 @@ static void emit_escaped(cria_argument_reader *r, cria_str text) {
     flush_json(r);
 }
 
-static void emit_string(cria_argument_reader *r, cria_str text) {
-    emit_text(r, "\"");
-    emit_escaped(r, text);
-    emit_text(r, "\"");
+static void append_string(cria_str text, cria_buffer *json) {
+    cria_buffer_append_byte(json, '"');
+    cria_literal_escape(text, json);
+    cria_buffer_append_byte(json, '"');
 }
 
-static bool lists_as_string(const json_t *schema, cria_str word) {
-    const json_t *values = json_object_get(schema, "enum");
-    for (size_t i = 0; i < json_array_size(values); i++)
-        if (cria_str_equal(cria_json_str(json_array_get(values, i)), word)) return true;
-    return false;
-}
-
-/* Whether the JSON made from the word is a value of one of `types`, and so not meant as a string. */
+/* Whether the JSON made from the word is a value of one of `types`, other than a string. */
 static bool is_typed_value(cria_argument_reader *r, cria_str word, unsigned types) {
     json_t *value = NULL;
-    if (cria_json_parse(cria_buffer_view(&r->json), &value, NULL) == CRIA_ERR_NO_MEMORY) r->out->failed = true;
+    if (cria_json_parse(cria_buffer_view(&r->json), &value, NULL) == CRIA_ERR_NO_MEMORY) r->readings.out->failed = true;
     if (!value) return false;
     json_type type = json_typeof(value);
     json_decref(value);
@@ -44,29 +37,33 @@ static bool is_typed_value(cria_argument_reader *r, cria_str word, unsigned type
     bool is_padded = cria_excerpt_trim(word).len < word.len || (word.data[0] & 0x80);
     bool is_foreign =
         type <= JSON_ARRAY && !r->syntax->has_python_values && !cria_str_equal(word, cria_buffer_view(&r->json));
-    return type != JSON_STRING && !is_padded && !is_foreign && (types & CRIA_TYPE_BIT(type)) &&
-           !lists_as_string(r->schema, word);
+    return type != JSON_STRING && !is_padded && !is_foreign && (types & CRIA_TYPE_BIT(type));
 }
 
-/* Emits the word as JSON if it is a value of one of `types`, in JSON's spelling or Python's, and else as a string. */
+/* Emits the word as a string, or as the value that it spells in JSON or Python, or leaves that to the schema. */
 static void emit_value(cria_argument_reader *r, unsigned types) {
     cria_str word = cria_buffer_view(&r->word);
     cria_python_literal literal = {0};
     cria_buffer_truncate(&r->json, 0);
     for (size_t i = 0; i < word.len; i++) cria_python_literal_feed(&literal, word.data[i], &r->json);
-    if (is_typed_value(r, word, types)) {
-        flush_json(r);
-    } else {
-        cria_buffer_truncate(&r->json, 0);
-        emit_string(r, word);
-    }
+    size_t typed_len = is_typed_value(r, word, types) ? r->json.len : 0;
+    cria_buffer_truncate(&r->json, typed_len);
+    if (typed_len == 0 || types & CRIA_TYPE_BIT(JSON_STRING)) append_string(word, &r->json);
+    cria_str both = cria_buffer_view(&r->json);
+    if (typed_len && typed_len < both.len)
+        cria_readings_add_either(&r->readings, cria_str_slice(both, 0, typed_len),
+                                 cria_str_slice(both, typed_len, both.len));
+    else
+        emit(r, both);
+    cria_buffer_truncate(&r->json, 0);
     cria_buffer_truncate(&r->word, 0);
 }
 
 /* Emits the word as a key, and prepares for its value. */
 static void emit_key(cria_argument_reader *r) {
     if (r->n_keys++) emit_text(r, ", ");
-    emit_string(r, cria_buffer_view(&r->word));
+    append_string(cria_buffer_view(&r->word), &r->json);
+    flush_json(r);
     emit_text(r, ": ");
     cria_buffer_truncate(&r->word, 0);
     r->literal = (cria_python_literal){0};
@@ -136,8 +133,9 @@ static void step_tagged_key(cria_argument_reader *r, cria_scanner *s) {
         begin_string(r, r->syntax->string_close);
     } else if (cria_scanner_accept(s, r->syntax->value_open)) {
         cria_str key = cria_buffer_view(&r->word);
-        r->schema = cria_schema_part(r->tool->parameters, r->tool->parameters, &key);
-        r->types = r->syntax->has_raw_strings ? cria_tool_argument_types(r->tool, key) : ~CRIA_TYPE_BIT(JSON_STRING);
+        json_t *schema = r->readings.tool->parameters;
+        r->types =
+            r->syntax->has_raw_strings ? cria_schema_member_types(schema, schema, key) : ~CRIA_TYPE_BIT(JSON_STRING);
         emit_key(r);
         if (r->types == CRIA_TYPE_BIT(JSON_STRING)) begin_string(r, r->syntax->value_close);
     } else {
@@ -181,10 +179,12 @@ static void open_element(cria_argument_reader *r) {
         emit_text(r, is_list ? "[" : "{");
         r->n_keys = 0;
     }
-    json_t *document = r->tool->parameters, *parent = r->schemas.len ? r->schemas.data[r->schemas.len - 1] : document;
-    r->schema = cria_schema_part(parent, document, is_in_list(r) ? NULL : &key);
-    r->types = r->schemas.len ? cria_schema_types(r->schema, document, NULL) : cria_tool_argument_types(r->tool, key);
-    r->out->failed |= !cria_array_push(&r->schemas, r->schema);
+    json_t *document = r->readings.tool->parameters;
+    json_t *parent = r->schemas.len ? r->schemas.data[r->schemas.len - 1] : document;
+    json_t *schema = cria_schema_part(parent, document, is_in_list(r) ? NULL : &key);
+    r->types =
+        is_in_list(r) ? cria_schema_types(schema, document, NULL) : cria_schema_member_types(parent, document, key);
+    r->readings.out->failed |= !cria_array_push(&r->schemas, schema);
     if (!is_in_list(r))
         emit_key(r);
     else if (r->n_keys++)
@@ -303,7 +303,8 @@ static void step_bare(cria_argument_reader *r, cria_scanner *s) {
     r->expects_key = c != ':' && r->brackets.len && r->brackets.data[r->brackets.len - 1] == '{';
 }
 
-void cria_argument_reader_begin(cria_argument_reader *reader) {
+void cria_argument_reader_begin(cria_argument_reader *reader, const cria_tool *tool) {
+    cria_readings_begin(&reader->readings, tool);
     reader->state = CRIA_AT_STRUCTURE;
     reader->n_keys = 0;
     cria_argument_style style = reader->syntax->style;
@@ -318,10 +319,12 @@ void cria_argument_reader_step(cria_argument_reader *reader, cria_scanner *scann
     case CRIA_ARGUMENTS_PYTHON: step_python(reader, scanner); break;
     case CRIA_ARGUMENTS_BARE: step_bare(reader, scanner); break;
     }
-    if (reader->brackets.failed || reader->word.failed || reader->json.failed) reader->out->failed = true;
+    if (reader->state == CRIA_AT_END) cria_readings_settle(&reader->readings);
+    if (reader->brackets.failed || reader->word.failed || reader->json.failed) reader->readings.out->failed = true;
 }
 
 void cria_argument_reader_deinit(cria_argument_reader *reader) {
+    cria_readings_deinit(&reader->readings);
     cria_buffer_deinit(&reader->brackets);
     cria_buffer_deinit(&reader->word);
     cria_buffer_deinit(&reader->json);

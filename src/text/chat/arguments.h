@@ -3,9 +3,9 @@
 
 #include "base/array.h"
 #include "text/chat/literals.h"
+#include "text/chat/readings.h"
 #include "text/chat/scanner.h"
 #include "text/chat/syntax.h"
-#include "text/chat/transcript.h"
 
 typedef enum {
     CRIA_AT_STRUCTURE, /* Between keys and values. */
@@ -21,8 +21,7 @@ typedef enum {
 
 typedef struct {
     const cria_argument_syntax *syntax;
-    const cria_tool *tool;
-    cria_transcript *out;
+    cria_readings readings;
 
     cria_argument_state state;
     cria_buffer brackets; /* Those still open. */
@@ -33,12 +32,11 @@ typedef struct {
     const char *string_close;
     bool expects_key;
     size_t n_keys;
-    json_t *schema; /* Of the latest key, or NULL, */
-    unsigned types; /* and the types that it allows. */
+    unsigned types; /* Those that the latest key allows. */
 } cria_argument_reader;
 
-/* Begins a call, after its head. The first three fields must be set, and the rest zeroed or left by an earlier call. */
-void cria_argument_reader_begin(cria_argument_reader *reader);
+/* Begins a call, after its head. `syntax` and `readings.out` must be set, and the rest zeroed or as a call left it. */
+void cria_argument_reader_begin(cria_argument_reader *reader, const cria_tool *tool);
 /* Moves on by a little, unless the scanner must wait. The arguments are over when the state is CRIA_AT_END. */
 void cria_argument_reader_step(cria_argument_reader *reader, cria_scanner *scanner);
 void cria_argument_reader_deinit(cria_argument_reader *reader);

@@ -200,11 +200,10 @@ static unsigned member_types(json_t *schema, json_t *document, cria_str key, siz
     return types;
 }
 
-unsigned cria_tool_argument_types(const cria_tool *tool, cria_str key) {
-    json_t *document = tool->parameters;
+unsigned cria_schema_member_types(json_t *schema, json_t *document, cria_str key) {
     size_t n_visits = 0;
-    unsigned declared = member_types(document, document, key, &n_visits);
-    json_t *extra = json_object_get(cria_schema_resolve(document, document), "additionalProperties");
+    unsigned declared = member_types(schema, document, key, &n_visits);
+    json_t *extra = cria_schema_part(schema, document, &key);
     return declared ? declared : cria_schema_types(extra, document, NULL);
 }
 

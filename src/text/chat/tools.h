@@ -33,8 +33,8 @@ json_t *cria_schema_resolve(json_t *schema, json_t *document);
 
 #define CRIA_TYPE_BIT(json_type) (1U << (json_type))
 
-/* The types that the tool's argument of this name may have, as CRIA_TYPE_BITs. It errs on the side of more. */
-unsigned cria_tool_argument_types(const cria_tool *tool, cria_str key);
+/* The types that an object's member may have, as CRIA_TYPE_BITs. It errs on the side of more. */
+unsigned cria_schema_member_types(json_t *schema, json_t *document, cria_str key);
 
 /* The schema of an object's member or, if `key` is NULL, of a list's items. NULL if there is none. Of the branches of
  * an anyOf or oneOf, the first that has one counts. */

@@ -64,8 +64,7 @@ static bool accept_call(cria_turn_parser *p, cria_scanner *s, const char *head) 
     cria_scanner_skip(s, head_len);
     cria_buffer_truncate(&p->blanks, 0);
     cria_transcript_add(&p->out, CRIA_DELTA_TOOL_CALL, s->tool->name);
-    p->arguments.tool = s->tool;
-    cria_argument_reader_begin(&p->arguments);
+    cria_argument_reader_begin(&p->arguments, s->tool);
     p->state = CRIA_READING_ARGUMENTS;
     return true;
 }
@@ -232,7 +231,7 @@ void cria_turn_parser_init(cria_turn_parser *parser, const cria_chat *chat) {
                  : chat->stage == CRIA_IN_REASONING   ? CRIA_READING_REASONING
                                                       : CRIA_READING_CONTENT,
         .has_content = chat->stage == CRIA_IN_CONTENT,
-        .arguments = {.syntax = &chat->calls.arguments, .out = &parser->out},
+        .arguments = {.syntax = &chat->calls.arguments, .readings.out = &parser->out},
     };
     if (chat->inlines_reasoning) cria_buffer_append(&parser->blanks, chat->opening);
 }
@@ -251,5 +250,6 @@ size_t cria_turn_parser_read(cria_turn_parser *parser, cria_str text) {
 void cria_turn_parser_finish(cria_turn_parser *parser, cria_str text, bool was_ended) {
     run(parser, scanner_for(parser, text, true));
     if (parser->state == CRIA_READING_DRAFT) settle_draft(parser, was_ended);
+    cria_readings_settle(&parser->arguments.readings);
     if (parser->out.calls.len == 0) release_blanks(parser);
 }

@@ -17,6 +17,7 @@ enum {
     CRIA_RULE_EMPTY,   /* The empty text. */
 };
 
+/* Without a vocabulary, rules can only match text, and cannot be finished. */
 cria_status cria_rules_create(cria_vocabulary *vocabulary, cria_rules **out, cria_error *err);
 /* Accepts NULL. */
 void cria_rules_destroy(cria_rules *rules);
@@ -79,6 +80,7 @@ typedef struct {
     const char *name;       /* Begins each message, such as "tools[2].parameters". */
     const json_t *document; /* What "#" means in a $ref, if the schema is only a part, such as one property. */
     bool relaxed;           /* What cannot be enforced, or leaves no value, is logged and left out. */
+    bool is_quiet;          /* But not logged, because it has been before. */
 
     /* If not empty, and the value itself is a string, it has neither quotes nor escapes and never contains this marker.
      * Strings within arrays and objects are not affected. For syntaxes that put each argument between tags. */

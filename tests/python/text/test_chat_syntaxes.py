@@ -309,7 +309,42 @@ def test_a_strict_tool_takes_only_the_words_that_its_schema_allows(name, schema,
     if name == "elements" and "type" not in schema and "$ref" not in schema:  # Elements cannot honour conditions.
         tool["function"]["parameters"]["properties"]["x"] = schema | {"type": ["string", "boolean", "null"]}
     results = model.reads(outputs, tools=[tool])["results"]
-    assert [parsed(result)[2][0][1]["x"] for result in results if result["allowed"]] == valid * 2
+    calls = [parsed(result)[2][0][1] for result in results if result["allowed"]]
+    assert [call["x"] for call in calls if not isinstance(call["x"], str)] == valid * 2
+    for call in (call for call in calls if isinstance(call["x"], str)):
+        jsonschema.validate(call, tool["function"]["parameters"])
+
+
+def tagged_as(kind, schema):
+    return {"type": "object", "properties": {"kind": {"const": kind}, "value": schema}, "required": ["kind", "value"]}
+
+
+PIN_OR_ID = {"oneOf": [tagged_as("id", {"type": "integer"}), tagged_as("pin", {"type": "string"})]}
+PINS_AND_IDS = [{"kind": "pin", "value": "1234"}, {"value": "1234", "kind": "pin"}, {"value": 1234, "kind": "id"}]
+TEXT_OR = [{"type": "integer", "minimum": 5}, {"type": "array", "maxItems": 0}, {"const": True}]
+X = {"x": {"anyOf": [{"type": "string"}, *TEXT_OR]}}
+
+
+@pytest.mark.parametrize("name", ["tags", "elements"])
+@pytest.mark.parametrize(
+    ("parameters", "calls"),
+    [
+        (PIN_OR_ID, PINS_AND_IDS),
+        ({"properties": {"login": PIN_OR_ID}}, [{"login": values} for values in PINS_AND_IDS]),
+        ({"properties": X}, [{"x": value} for value in ["3", 5, "[1]", "false", True]]),
+        ({"properties": {f"x{i}": X["x"] for i in range(40)}}, [{f"x{i}": i if i >= 5 else "1" for i in range(40)}]),
+    ],
+)
+@pytest.mark.sanitized
+def test_a_word_without_quotes_is_read_as_what_the_whole_schema_allows(name, parameters, calls, tmp_path):
+    model, tools = Model(tmp_path, name, INVENTED[name]), [{"function": {"name": "f", "parameters": parameters}}]
+    calls = [("f", values) for values in calls]
+    turn = model.writes(calling(calls))
+    options = {"starve": True} if parameters is PIN_OR_ID else {}
+    whole, cut = model.reads([turn, turn[:-20]], tools=tools, **options)["results"]
+    assert json.dumps(parsed(whole)[2]) == json.dumps(calls) and whole["allowed"]
+    assert whole["streamed"]["calls"] == whole["message"]["calls"]
+    assert whole["message"]["calls"][-1][1].startswith(cut["message"]["calls"][-1][1])
 
 
 LIST = {"type": "array", "items": {"type": "integer"}}

@@ -26,7 +26,7 @@ const char *cria_schema_item_path(schema_compiler *c, const char *path, size_t i
 void cria_schema_note(schema_compiler *c, cria_log_level level, const char *path, const char *verdict,
                       const char *reason) {
     cria_str key = {path, strlen(path)};
-    if (!cria_rules_ok(c->rules) || cria_map_get(&c->logged, key) != CRIA_MAP_ABSENT) return;
+    if (c->options.is_quiet || !cria_rules_ok(c->rules) || cria_map_get(&c->logged, key) != CRIA_MAP_ABSENT) return;
     cria_log(level, "%.300s %s and is left out: %s", path, verdict, reason);
     if (!cria_map_put(&c->logged, key, 0)) cria_rules_no_memory(c->rules);
 }
