@@ -10,7 +10,7 @@ static size_t digit(cria_str settings, size_t index, size_t bound) {
 
 /* There is a folder for each pair of digits. */
 static cria_model *choose_model(cria_str settings) {
-    enum { N_VOCABULARIES = 3, N_TEMPLATES = 10 };
+    enum { N_VOCABULARIES = 3, N_TEMPLATES = 11 };
     static cria_model *models[N_VOCABULARIES][N_TEMPLATES];
     size_t vocabulary = digit(settings, 0, N_VOCABULARIES), template = digit(settings, 1, N_TEMPLATES);
     const char path[] = {(char)('0' + vocabulary), (char)('0' + template), '\0'};

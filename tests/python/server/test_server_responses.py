@@ -169,7 +169,9 @@ def test_a_custom_call_streams_and_may_be_cut_anywhere(server):
     assert (reply.output[0].namespace, reply.output[0].name) == ("mcp__notes", "edit")
     lengths = range(max(1, reply.usage.output_tokens - 40), reply.usage.output_tokens)
     items = [item for n in lengths for item in create(server, max_output_tokens=n, **request).output]
-    cut = {item.input for item in items if item.type != "message"}  # A cut before the arguments leaves only text.
+    heads = [item.content[0].text for item in items if item.type == "message"]  # Cut before the arguments began.
+    assert all("{" not in head.partition('"arguments"')[2] for head in heads)
+    cut = {item.input for item in items[len(heads) :]}
     assert cut - {text[:-1] + "\ufffd"} == {text[:n] for n in range(len(text) + 1)}
 
 

@@ -26,7 +26,7 @@ import tiny_models
 import tokenizer_kit as kit
 from harness import OUTSIDE_DATA, ROOT, cria
 from safetensors.numpy import save
-from server import test_server_clients
+from server import test_server_clients, test_server_responses
 from serving import THINKING_TEMPLATE
 from text.test_chat_syntaxes import INVENTED, each_argument, each_call, invented
 from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
@@ -98,8 +98,19 @@ def schema(folder):
 # ---- Replies ----
 
 
+CHANNELS = (
+    "{{ tools | tojson if tools else '' }}{% for m in messages %}{% if m.role == 'assistant' %}"
+    "{% if m.thinking %}<|start|>assistant<|channel|>analysis<|message|>{{ m.thinking }}<|end|>{% endif %}"
+    "{% if m.tool_calls %}{% set f = m.tool_calls[0].function %}<|start|>assistant to=functions.{{ f.name }}"
+    "<|channel|>commentary json<|message|>{{ f.arguments | tojson }}<|call|>"
+    "{% else %}<|start|>assistant<|channel|>final<|message|>{{ m.content }}<|return|>{% endif %}"
+    "{% else %}<|start|>{{ m.role }}<|message|>{{ m.content }}<|end|>{% endif %}{% endfor %}"
+    "{% if add_generation_prompt %}<|start|>assistant{% endif %}"
+)
+
+
 def reply_templates():
-    """Ten, as fuzz_reply.c expects: each style of arguments, and one without calls, which gets the fallback."""
+    """Eleven, as fuzz_reply.c expects: each style of arguments, gpt-oss's channels, and one that gets the fallback."""
     hermes = '<tool_call>\n{"name": "{{ f.name }}", "arguments": {{ f.arguments | tojson }}}\n</tool_call>'
     bare = each_argument('{{ k }}:{% if v is string %}<|"|>{{ v }}<|"|>{% else %}{{ v | tojson }}{% endif %}', ",")
     gemma = each_call("<|tool_call>call:{{ f.name }}{{ '{' }}" + bare + "}<tool_call|>")
@@ -108,32 +119,36 @@ def reply_templates():
         "{% for m in messages %}{{ m.role }}:{{ m.content }}\n{% endfor %}",
         invented("<|channel>thought\n...<channel|>", gemma),
         *INVENTED.values(),
+        CHANNELS,
     ]
 
 
 def reply(folder):
     templates = reply_templates()
-    assert len(templates) == 10
-    for (vocabulary, markup), index in itertools.product(enumerate(["control", "added", "text"]), range(10)):
-        model = folder / f"{vocabulary}{index}"
+    assert len(templates) == 11
+    digits = "0123456789:"
+    for (vocabulary, markup), index in itertools.product(enumerate(["control", "added", "text"]), range(11)):
+        model = folder / f"{vocabulary}{digits[index]}"
         model.mkdir(exist_ok=True)
         chats.Vocabulary(model, markup)
         (model / "chat_template.jinja").write_text(templates[index] + "{{ opening }}")
     calls = [{"name": "get", "arguments": {"city": "Bern", "n": [1.5, {"é": None}]}}, {"name": "ping", "arguments": {}}]
-    said = {"role": "assistant", "reasoning_content": "So.", "content": "Wait."}
+    said = {"role": "assistant", "reasoning_content": "So.", "thinking": "So.", "content": "Wait."}
     said["tool_calls"] = [{"id": "call00001", "function": call} for call in calls]
     turns = [jinja2.Template(source).render(messages=[said]) for source in templates]
     turns = [turn.removeprefix("<|im_start|>assistant\n").removesuffix("<|im_end|>\n") for turn in turns]
     turns[1] = test_chat_reply.CALL
+    turns[-1] = turns[-1].removeprefix("<|start|>assistant").removesuffix("<|call|>")
     properties = {"city": {"type": "string"}, "n": {"type": ["array", "string"]}, "b": {"type": "boolean"}}
     tools = [chats.function("get", properties, ["city"]), chats.function("ping")]
     letters = itertools.cycle(["g", "", "gr", "l", "i", "o", "gj", "n", "gs", "og"])
     for (index, turn), vocabulary in itertools.product(enumerate(turns), range(3)):
-        yield [f"{vocabulary}{index}{next(letters)}", turn, tools]
+        yield [f"{vocabulary}{digits[index]}{next(letters)}", turn, tools]
     for text in spelled_in(str, "text.test_chat_reply"):
         for index, turn in enumerate(turns):
             if any(markup in text and markup in turn for markup in chats.MARKUP):
-                yield [f"{len(text) % 3}{index}{next(letters)}", text, tools]
+                yield [f"{len(text) % 3}{digits[index]}{next(letters)}", text, tools]
+    yield ["05g", "⟦act get⟧⟦in n⟧[1]⟦/in⟧⟦in city⟧7⟦/in⟧⟦/act⟧", tools]
     yield ["20gr", f"<think>{test_chat_reply.SKETCH}{test_chat_reply.CALL}", tools]
     yield ["00c", "more</think>Yes.", tools, [chats.ASK, chats.say("assistant", "", **chats.thinking("So"))]]
     yield from (["100", "Hi", chats.TOOLS[::2], each["messages"]] for each in chats.CONVERSATIONS.values())
@@ -336,6 +351,10 @@ def client_requests():
     responses = {"instructions": "Be brief.", "input": ask + items, "reasoning_budget_tokens": 2}
     yield "/v1/responses", responses | {"tools": test_server_clients.RESPONSES_TOOLS, "tool_choice": named}
     yield "/v1/responses", responses | {"text": {"format": form}, "reasoning": {"effort": "low"}}
+    recursive = 'start: "(" start ")" | N~1..2 /a./s\n%import common.INT -> N\n%ignore " "'
+    for grammar in [test_server_responses.PATCH, recursive]:
+        tools = [test_server_responses.notebook(test_server_responses.custom(grammar))]
+        yield "/v1/responses", {"input": "Hi", "tools": tools, "tool_choice": {"type": "custom", "name": "edit"}}
     blocks = [{"type": "thinking", "thinking": "So."}, {"type": "tool_use", "id": "1", "name": "f", "input": {"a": 1}}]
     result = {"type": "tool_result", "tool_use_id": "1", "content": [{"type": "text", "text": "9°"}]}
     messages = {"system": "Be brief.", "messages": [*ask, chats.say("assistant", blocks), chats.say("user", [result])]}
