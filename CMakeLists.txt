@@ -35,8 +35,9 @@ endif()
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(library_needs REQUIRED IMPORTED_TARGET hwloc>=2.5 jansson libpcre2-8 libutf8proc libxxhash)
-pkg_check_modules(program_needs REQUIRED IMPORTED_TARGET libcurl libcrypto libedit libmicrohttpd)
+pkg_check_modules(library_needs REQUIRED IMPORTED_TARGET hwloc>=2.5 jansson libpcre2-8 libutf8proc libxxhash
+    libcrypto libgif libjpeg libpng libwebp libwebpdemux)
+pkg_check_modules(program_needs REQUIRED IMPORTED_TARGET libcurl libedit libmicrohttpd)
 
 # The library. Downloading belongs to the program, so that the library's users need no HTTP client.
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} src/*.c)

@@ -7,8 +7,9 @@ RUN make
 
 FROM debian:bookworm-slim
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends ca-certificates libcurl4 libedit2 libhwloc15 libjansson4 \
-        libmicrohttpd12 libopenblas0-pthread libpcre2-8-0 libssl3 libutf8proc2 libxxhash0 \
+    && apt-get install --yes --no-install-recommends ca-certificates libcurl4 libedit2 libgif7 libhwloc15 \
+        libjansson4 libjpeg62-turbo libmicrohttpd12 libopenblas0-pthread libpcre2-8-0 libpng16-16 libssl3 \
+        libutf8proc2 libwebp7 libwebpdemux2 libxxhash0 \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --create-home cria \
     && install --directory --owner cria /models

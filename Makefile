@@ -6,7 +6,7 @@ PYTHON := .venv/bin/python
 
 BUILD_PACKAGES := build-essential cmake ninja-build pkg-config ca-certificates libjansson-dev libpcre2-dev \
 	libutf8proc-dev libxxhash-dev libhwloc-dev libcurl4-openssl-dev libssl-dev libedit-dev libmicrohttpd-dev \
-	libopenblas0-pthread
+	libjpeg-dev libpng-dev libwebp-dev libgif-dev libopenblas0-pthread
 TEST_PACKAGES := libcmocka-dev python3-venv clang clang-format clang-tidy libclang-rt-dev git \
 	libopenmpi-dev openmpi-bin haproxy
 # The newest versions that the tests have passed with.

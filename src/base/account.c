@@ -56,9 +56,13 @@ void *cria_account_charge(void *block) {
     return block;
 }
 
-void cria_account_credit(void *block) {
+void cria_account_remove(size_t size_bytes) {
     if (!current) return;
-    size_t size_bytes = cria_min(size_of(block), current->held_bytes); /* Another thread may have allocated it. */
+    size_bytes = cria_min(size_bytes, current->held_bytes); /* Another thread may have allocated it. */
     current->held_bytes -= size_bytes;
     current->quota->held_bytes -= size_bytes;
+}
+
+void cria_account_credit(void *block) {
+    if (current) cria_account_remove(size_of(block));
 }

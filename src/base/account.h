@@ -31,6 +31,8 @@ void cria_account_close(cria_account *account);
 /* Charges this thread's account, until it is closed, for memory that another thread keeps. False if there is no room.
  */
 bool cria_account_add(size_t size_bytes);
+/* Gives back early what was added. */
+void cria_account_remove(size_t size_bytes);
 
 /* For allocators, about this thread's account. `block` is from malloc, or NULL. */
 bool cria_account_permits(size_t size_bytes, void *replaced_block);

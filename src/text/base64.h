@@ -1,4 +1,4 @@
-/* base64.h: decoding base64. The library does not link OpenSSL, as the program does. */
+/* base64.h: decoding base64. OpenSSL's decoder is stricter than the text that clients send. */
 #pragma once
 
 #include "cria.h"

@@ -19,6 +19,7 @@ import chats
 import files
 import jinja2
 import numpy as np
+import pictures
 import quantised_folders
 import schema_cases
 import tiny_drafters
@@ -400,6 +401,10 @@ def request(folder):
     yield ["/detokenize", {"tokens": [3, 200, 299]}]
 
 
+def picture(folder):
+    return ([file] for file in pictures.every_kind().values())
+
+
 # ---- The working folder ----
 
 # For each fuzzer: its seeds, its longest input, and the sources whose strings it may insert.
@@ -410,6 +415,7 @@ FUZZERS = {
     "template": (template, 4096, ["src/text/template/*.c"]),
     "gbnf": (gbnf, 1024, ["src/text/grammar/gbnf.c"]),
     "schema": (schema, 2048, ["src/text/grammar/schema/*.c", "src/text/grammar/regex.c"]),
+    "picture": (picture, 8192, ["src/picture/decode.c"]),
     "reply": (reply, 2048, ["src/text/chat/*.[ch]", "src/text/grammar/schema/conjunction.c"]),
     "request": (request, 2048, ["app/server/*fields.c", "app/server/dialects/*.c", "src/text/chat/messages.c"]),
 }
