@@ -1,6 +1,6 @@
 // Calling the server. Paths are relative, so the page also works under --api-prefix or behind a proxy.
 
-/** Throws an error with the server's message, and with `status` if the server answered. */
+/** Throws an error with the server's message, and if it answered, with `status` and the error's `details`. */
 async function call(path, key, options = {}) {
   const headers = { "Content-Type": "application/json", ...(key && { Authorization: `Bearer ${key}` }) };
   const response = await fetch(path, { headers, ...options }).catch(() => {
@@ -9,11 +9,21 @@ async function call(path, key, options = {}) {
   if (response.ok) return response;
   const body = await response.json().catch(() => null);
   const message = body?.error?.message ?? `The server answered with status ${response.status}.`;
-  throw Object.assign(new Error(message), { status: response.status });
+  throw Object.assign(new Error(message), { status: response.status, details: body?.error });
 }
 
-export async function fetchProperties(key) {
-  return (await call("props", key)).json();
+/** `model` is optional, and must be loaded already. */
+export async function fetchProperties(key, model) {
+  return (await call(model ? `props?${new URLSearchParams({ model, autoload: false })}` : "props", key)).json();
+}
+
+export async function fetchModels(key) {
+  return (await (await call("v1/models", key)).json()).models;
+}
+
+export async function countTokens(request, key) {
+  const body = JSON.stringify(request);
+  return (await (await call("v1/chat/completions/input_tokens", key, { method: "POST", body })).json()).input_tokens;
 }
 
 async function* linesOf(response) {

@@ -1,8 +1,10 @@
 // The open conversation: showing it, and adding to it.
 
+import { takeAttachments } from "./attachments.js";
 import { byId, fitToText } from "./dom.js";
 import { assistantMessage, userMessage } from "./message.js";
-import { emptyReply, generate } from "./reply.js";
+import { describePicked, pickedModel } from "./models.js";
+import { emptyReply, firstTurnWithin, generate, hasText } from "./reply.js";
 import { readSettings } from "./settings.js";
 import { hideAlternatives } from "./tokens.js";
 
@@ -15,6 +17,9 @@ let running = null; // {reply, stopper, update} while a reply streams.
 
 export const openConversation = () => conversation;
 
+const nDropped = () => conversation.nDropped ?? 0;
+const currentSettings = () => ({ ...readSettings(), model: pickedModel() });
+
 /** Follows the text as it grows, unless the user has scrolled up to read. */
 function keepingScroll(change) {
   const wasAtEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 40;
@@ -22,15 +27,31 @@ function keepingScroll(change) {
   if (wasAtEnd) scroller.scrollTop = scroller.scrollHeight;
 }
 
-function articleFor(message, index) {
+/** Frees half of the context where it can, since each drop makes the model read the rest again. */
+async function dropOldTurns(reply) {
   const { messages } = conversation;
-  if (message.role === "user") {
-    return userMessage(message, (content) => answer([...messages.slice(0, index), { ...message, content }]));
-  }
-  const isLive = message === running?.reply;
+  const sent = messages.slice(nDropped(), hasText(reply) ? undefined : -1);
+  const first = nDropped() + (await firstTurnWithin(sent, reply.fullContext / 2, currentSettings()));
+  if (messages !== conversation.messages) return; // The user has moved on meanwhile.
+  conversation.nDropped = first;
+  answer(messages.slice(0, -1), reply);
+}
+
+function restoreOldTurns() {
+  conversation.nDropped = 0;
+  onChange(conversation);
+  renderAll();
+}
+
+function replyArticle(message, index) {
+  const { messages } = conversation;
+  const [isLive, isLast] = [message === running?.reply, index === messages.length - 1];
+  const isUnfinished = hasText(message) && message.finish !== "stop";
   const { article, update } = assistantMessage(message, {
     isLive,
-    onRegenerate: index === messages.length - 1 && (() => answer(messages.slice(0, index))),
+    onRegenerate: isLast && (() => answer(messages.slice(0, index))),
+    onContinue: isLast && isUnfinished && (() => answer(messages.slice(0, index), message)),
+    onDrop: isLast && message.fullContext && index - 1 > nDropped() && (() => dropOldTurns(message)),
     onEdit(content) {
       messages[index] = { ...emptyReply(), content, reasoning: message.reasoning, finish: "edited" };
       onChange(conversation);
@@ -41,12 +62,20 @@ function articleFor(message, index) {
   return article;
 }
 
+function articleFor(message, index) {
+  const resend = (content) => answer([...conversation.messages.slice(0, index), { ...message, content }]);
+  const article = message.role === "user" ? userMessage(message, resend) : replyArticle(message, index);
+  article.classList.toggle("dropped", index < nDropped());
+  return article;
+}
+
 function renderMessage(index) {
   keepingScroll(() => byId("messages").children[index].replaceWith(articleFor(conversation.messages[index], index)));
 }
 
 function renderAll() {
   hideAlternatives();
+  byId("dropped").hidden = nDropped() === 0;
   byId("messages").replaceChildren(...conversation.messages.map(articleFor));
   scroller.scrollTop = scroller.scrollHeight;
 }
@@ -66,26 +95,31 @@ function stop() {
   renderMessage(conversation.messages.length - 1);
 }
 
-/** Makes `history` the conversation, and streams the reply to it. */
-async function answer(history) {
+/** Makes `history` the conversation, and streams the reply to it. A `reply` that has text is continued. */
+async function answer(history, reply = emptyReply()) {
   stop();
-  const run = { reply: emptyReply(), stopper: new AbortController() };
+  const run = { reply, stopper: new AbortController() };
   setRunning(run);
-  conversation.messages = [...history, run.reply];
-  onChange(conversation);
-  renderAll();
+  conversation.messages = [...history, reply];
+  if (nDropped() >= history.length) conversation.nDropped = 0; // A dropped message has been edited.
   let frame;
-  await generate(run.reply, history, readSettings(), run.stopper.signal, () => {
+  const ending = generate(reply, history.slice(nDropped()), currentSettings(), run.stopper.signal, () => {
     cancelAnimationFrame(frame);
     frame = requestAnimationFrame(() => running === run && keepingScroll(run.update));
   });
+  onChange(conversation);
+  renderAll();
+  await ending;
   if (running === run) stop();
+  describePicked();
 }
 
-function send(event) {
+async function send(event) {
   event.preventDefault();
-  if (running || !prompt.value.trim()) return;
-  answer([...conversation.messages, { role: "user", content: prompt.value }]);
+  if (running) return;
+  const attachments = await takeAttachments();
+  if (running || (!prompt.value.trim() && attachments.length === 0)) return;
+  answer([...conversation.messages, { role: "user", content: prompt.value, attachments }]);
   prompt.value = "";
   fitToText(prompt);
 }
@@ -101,6 +135,7 @@ export function initChat(save) {
   onChange = save;
   byId("composer").onsubmit = send;
   byId("stop").onclick = stop;
+  byId("restore").onclick = restoreOldTurns;
   scroller.onscroll = hideAlternatives;
   addEventListener("pagehide", stop);
   prompt.oninput = () => fitToText(prompt);

@@ -54,6 +54,16 @@ export function fitToText(textarea) {
   textarea.style.height = `${textarea.scrollHeight}px`;
 }
 
+/** Makes a button open the file chooser of the input that follows it. */
+export function onFilesPicked(buttonId, take) {
+  const input = byId(buttonId).nextElementSibling;
+  byId(buttonId).onclick = () => input.click();
+  input.onchange = () => {
+    take([...input.files]);
+    input.value = ""; // So that the same file can be picked again.
+  };
+}
+
 /** A line above the conversation. An empty one hides it. */
 export function showNotice(text) {
   byId("notice").textContent = text;

@@ -1,16 +1,17 @@
 // How one message looks, and its buttons.
 
+import { renderAttachment } from "./attachments.js";
 import { copyButton, element, fitToText, iconButton, updateChildren } from "./dom.js";
 import { renderMarkdown } from "./markdown.js";
 import { renderToken } from "./tokens.js";
 
 const shaded = new WeakSet(); // The messages that are shown as tokens.
 
-function describeWork({ timings, progress, finish, error }, isLive) {
+function describeWork({ model, timings, progress, finish, error }, isLive) {
   if (isLive && progress) return `Reading the prompt: ${progress.processed} of ${progress.total} tokens`;
-  const facts = [];
+  const facts = model && !isLive ? [model] : [];
   if (timings?.predicted_n) {
-    facts.push(`${timings.predicted_n} tokens`, `${timings.predicted_per_second.toFixed(1)} tokens/s`);
+    facts.push(`${timings.predicted_n} tokens`, `${timings.predicted_per_second?.toFixed(1)} tokens/s`);
     facts.push(`${timings.cache_n} of ${timings.cache_n + timings.prompt_n} prompt tokens cached`);
   }
   if (finish === "length") facts.push("reached the length limit");
@@ -20,7 +21,8 @@ function describeWork({ timings, progress, finish, error }, isLive) {
 
 /** Puts an editor in the article's place until the user is done. */
 function edit(article, message, saveLabel, onSave) {
-  const text = element("textarea", { value: message.content, required: true, ariaLabel: "Edited message" });
+  const required = !message.attachments?.length;
+  const text = element("textarea", { value: message.content, required, ariaLabel: "Edited message" });
   const close = () => editor.replaceWith(article);
   const cancel = element("button", { type: "button", onclick: close }, "Cancel");
   const buttons = element("footer", {}, cancel, element("button", { className: "primary" }, saveLabel));
@@ -44,19 +46,23 @@ function commonButtons(article, message, saveLabel, onEdit) {
 }
 
 export function userMessage(message, onEdit) {
-  const article = element("article", { className: "user" }, element("div", { className: "bubble" }, message.content));
+  const files = (message.attachments ?? []).map((each) => renderAttachment(each));
+  const bubble = message.content && element("div", { className: "bubble" }, message.content);
+  const tray = element("div", { className: "attachments" }, files);
+  const article = element("article", { className: "user" }, tray, bubble);
   article.append(element("footer", {}, commonButtons(article, message, "Send, and replace what follows", onEdit)));
   return article;
 }
 
-/** Gives the element, and a function that brings it up to date. `onRegenerate` is optional. */
-export function assistantMessage(message, { isLive, onEdit, onRegenerate }) {
+/** Gives the element, and a function that brings it up to date. The last three handlers are optional. */
+export function assistantMessage(message, { isLive, onEdit, onRegenerate, onContinue, onDrop }) {
   const summary = element("summary");
   const thoughts = element("div", { className: "prose" });
   const reasoning = element("details", {}, summary, thoughts);
   const content = element("div", { className: "prose content" });
   const tokens = element("div", { className: "tokens" });
-  const error = message.error && element("p", { className: "error", role: "alert" }, message.error);
+  const drop = onDrop && element("button", { className: "outlined", onclick: onDrop }, "Drop the oldest turns");
+  const error = message.error && element("p", { className: "error", role: "alert" }, message.error, drop);
   const work = element("span", { className: "work" });
   const article = element("article", { className: "assistant", ariaBusy: isLive }, reasoning, content, tokens, error);
 
@@ -66,6 +72,7 @@ export function assistantMessage(message, { isLive, onEdit, onRegenerate }) {
   });
   const buttons = isLive ? [] : commonButtons(article, message, "Save", onEdit);
   if (!isLive && onRegenerate) buttons.push(iconButton("again", "Regenerate", onRegenerate));
+  if (!isLive && onContinue) buttons.push(iconButton("continue", "Continue", onContinue));
   article.append(element("footer", {}, buttons, shade, work));
 
   let wasThinking = false;

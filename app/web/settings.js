@@ -10,9 +10,9 @@ const numberFields = [...form.querySelectorAll("[type=number]")];
 const formValues = () => Object.fromEntries(new FormData(form));
 
 export function readSettings() {
-  const { system, reasoning, key } = formValues();
+  const { system, reasoning, key, model } = formValues();
   const numbers = numberFields.filter(({ value }) => value).map(({ name, valueAsNumber }) => [name, valueAsNumber]);
-  return { system, reasoning, key: key.trim(), numbers: Object.fromEntries(numbers) };
+  return { system, reasoning, model, key: key.trim(), numbers: Object.fromEntries(numbers) };
 }
 
 /** A negative default means that there is none, which the field's own placeholder words. */
@@ -20,6 +20,11 @@ export function showDefaults(defaults) {
   for (const field of numberFields) {
     if (defaults[field.name] >= 0) field.placeholder = Math.round(defaults[field.name] * 1000) / 1000;
   }
+}
+
+export function rememberModel(name) {
+  form.elements.model.value = name;
+  form.oninput();
 }
 
 export function askForKey() {

@@ -1,14 +1,26 @@
 // The list of saved conversations. On a narrow screen it is a drawer.
 
 import { openConversation, show } from "./chat.js";
-import { byId, element, iconButton, showNotice } from "./dom.js";
-import { deleteConversation, loadConversations, newConversation, saveConversation } from "./store.js";
+import { byId, element, iconButton, onFilesPicked, showNotice } from "./dom.js";
+import { deleteConversation, loadConversations, newConversation, newestFirst, saveConversation } from "./store.js";
+import { exportConversations, importConversations } from "./transfer.js";
 
 let conversations = []; // Newest first.
 
 const setDrawer = (isOpen) => document.body.classList.toggle("drawer-open", isOpen);
-const titleOf = ({ messages }) => messages[0].content.trim().slice(0, 80);
 const reportFailure = (error) => showNotice(`Conversations cannot be saved: ${error.message}`);
+
+function titleOf({ title, messages: [{ content, attachments }] }) {
+  return title || content.trim().slice(0, 80) || attachments?.[0]?.name || "Untitled";
+}
+
+function mentions(conversation, words) {
+  if (words.length === 0) return true;
+  const files = conversation.messages.flatMap(({ attachments }) => attachments ?? []);
+  const texts = [...conversation.messages.map(({ content }) => content), ...files.flatMap((f) => [f.name, f.text])];
+  const whole = [conversation.title, ...texts].join("\n").toLowerCase();
+  return words.every((word) => whole.includes(word));
+}
 
 function open(conversation) {
   show(conversation);
@@ -25,19 +37,44 @@ function remove(conversation) {
   render();
 }
 
-function render() {
-  const rows = conversations.map((conversation) =>
-    element(
-      "li",
-      { ariaCurrent: conversation === openConversation() },
-      element("button", { onclick: () => open(conversation) }, titleOf(conversation)),
-      iconButton("delete", "Delete conversation", () => remove(conversation)),
-    ),
+function rename(conversation) {
+  const title = prompt("Rename the conversation", titleOf(conversation));
+  if (title === null) return;
+  conversation.title = title.trim();
+  saveConversation(conversation).catch(reportFailure);
+  render();
+}
+
+async function importFile([file]) {
+  try {
+    const added = await importConversations(file, conversations);
+    await Promise.all(added.map(saveConversation));
+    conversations = [...conversations, ...added].sort(newestFirst);
+    showNotice(added.length ? `Conversations imported: ${added.length}.` : `All of ${file.name} is here already.`);
+    render();
+  } catch (error) {
+    showNotice(`${file.name} cannot be imported: ${error.message}`);
+  }
+}
+
+function rowFor(conversation) {
+  return element(
+    "li",
+    { ariaCurrent: conversation === openConversation() },
+    element("button", { onclick: () => open(conversation) }, titleOf(conversation)),
+    iconButton("edit", "Rename conversation", () => rename(conversation)),
+    iconButton("export", "Export conversation", () => exportConversations([conversation], titleOf(conversation))),
+    iconButton("delete", "Delete conversation", () => remove(conversation)),
   );
-  byId("conversations").replaceChildren(...rows);
+}
+
+function render() {
+  const words = byId("search").value.toLowerCase().match(/\S+/g) ?? [];
+  byId("conversations").replaceChildren(...conversations.filter((each) => mentions(each, words)).map(rowFor));
 }
 
 export function save(conversation) {
+  conversation.updated = Date.now();
   conversations = [conversation, ...conversations.filter((other) => other !== conversation)];
   saveConversation(conversation).catch(reportFailure);
   render();
@@ -50,6 +87,9 @@ export async function initSidebar() {
     open(newConversation());
     byId("prompt").focus();
   };
+  byId("search").oninput = render;
+  byId("export").onclick = () => exportConversations(conversations, "cria conversations");
+  onFilesPicked("import", importFile);
   const wanted = location.hash.slice(1);
   open(newConversation());
   try {

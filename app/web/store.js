@@ -1,8 +1,9 @@
-// Saved conversations, in IndexedDB. A record is {format, id, updated, messages}, and a message is {role, content},
-// to which reply.js adds more for the assistant's.
+// Saved conversations, in IndexedDB. A record is {format, id, updated, messages}, and may have a `title` and the number
+// of messages that the model is no longer sent, `nDropped`. A message is {role, content}. A user's may have
+// `attachments`, and reply.js adds more to the assistant's.
 
 /** Raise it with any change that an older page would misread, and convert older records in loadConversations. */
-const FORMAT = 1;
+export const FORMAT = 2;
 
 function resultOf(request) {
   return new Promise((resolve, reject) => {
@@ -33,15 +34,17 @@ export function newConversation() {
   return { format: FORMAT, id: crypto.getRandomValues(new Uint32Array(3)).join("-"), messages: [] };
 }
 
-/** Newest first. Records in another format are counted, and left as they are. */
+export const newestFirst = (a, b) => b.updated - a.updated;
+
+/** Newest first. Format 1 lacks only what is optional. Records in a later one are counted, and left as they are. */
 export async function loadConversations() {
   const records = await transact("readonly", (store) => store.getAll());
-  const conversations = records.filter(({ format }) => format === FORMAT).sort((a, b) => b.updated - a.updated);
+  const conversations = records.filter(({ format }) => format <= FORMAT).sort(newestFirst);
   return { conversations, nUnreadable: records.length - conversations.length };
 }
 
 export function saveConversation(conversation) {
-  return transact("readwrite", (store) => store.put({ ...conversation, updated: Date.now() }));
+  return transact("readwrite", (store) => store.put({ ...conversation, format: FORMAT }));
 }
 
 export function deleteConversation({ id }) {

@@ -16,6 +16,9 @@ expect.set_options(timeout=120_000)
 
 KEY = "sesame"
 PHONE = {"viewport": {"width": 360, "height": 700}, "has_touch": True, "is_mobile": True}
+PUT = """(record) => new Promise((done) => indexedDB.open("cria").onsuccess = ({target}) =>
+    target.result.transaction("conversations", "readwrite").objectStore("conversations").put(record).onsuccess =
+        () => done())"""
 
 
 @pytest.fixture(scope="module")
@@ -115,7 +118,7 @@ def test_a_conversation_is_held_edited_and_saved(visit):
 
     visit.press("New chat")
     visit.chat("Four", "Other")
-    page.evaluate("""async () => (await import("./store.js")).saveConversation({id: "later", format: 2})""")
+    page.evaluate(PUT, {"id": "later", "format": 3})
     page.reload()
     expect(page.locator(".content")).to_have_text(["Other"])
     expect(page.locator("#notice")).to_contain_text("newer version")
@@ -158,6 +161,107 @@ def test_settings_stopping_and_errors_on_a_phone(visit, server):
     visit.press("Show conversations")
     visit.press("New chat")
     expect(page.locator("#welcome")).to_be_visible()
+
+
+def pick(visit, button, *files):
+    with visit.page.expect_file_chooser() as chooser:
+        visit.press(button)
+    chooser.value.set_files([{"name": name, "mimeType": "", "buffer": data} for name, data in files])
+
+
+def test_text_files_go_with_a_message_as_users_save_them(visit):
+    page, text = visit.page, "<b>é</b>\nline"
+    saved = [text.encode(), (text + "\n").replace("\n", "\r\n").encode("utf-8-sig"), text.encode("utf-16")]
+    files = [(f"<i>{index}.txt", data) for index, data in enumerate([*saved, b"unwanted", text.encode("latin-1")])]
+    pick(visit, "Attach files", *files)
+    expect(page.locator("#notice")).to_have_text("<i>4.txt cannot be attached: it is not text in UTF-8.")
+    visit.press("Remove <i>3.txt")
+    visit.chat("Compare", "Same")
+    page.reload()
+    expect(page.locator(".user .attachment")).to_have_text([name for name, _ in files[:3]])
+    visit.chat("Sure?", "Yes")
+    assert [part["text"] for part in visit.history()[0]] == [f"<i>{n}.txt:\n\n{text}\n" for n in range(3)] + ["Compare"]
+
+
+def test_a_reply_is_continued_unless_the_model_ended_it(visit):
+    visit.chat("Count", "One")
+    expect(visit.reply.get_by_label("Continue")).to_have_count(0)
+    visit.press("Edit")
+    visit.page.get_by_label("Edited message").fill("Uno ")
+    visit.press("Save")
+    visit.extra = {"logit_bias": [["z", 100]], "max_tokens": 2}
+    for expected in ["Uno zz", "Uno zzzz"]:
+        visit.press("Continue")
+        expect(visit.reply.locator(".content")).to_have_text(expected)
+    assert visit.history() == ["Count", "Uno zz"]
+
+
+# As the page of release 0.1.0 stored it.
+FORMAT_1 = {
+    "format": 1,
+    "id": "1-2-3",
+    "updated": 1,
+    "messages": [
+        {"role": "user", "content": "Old question"},
+        {
+            "role": "assistant",
+            "content": "Old llama",
+            "reasoning": "Hm.",
+            "finish": "stop",
+            "timings": {"predicted_n": 2, "predicted_per_second": 5, "cache_n": 0, "prompt_n": 9},
+            "tokens": [{"text": "Old", "probability": 0.5, "alternatives": [{"text": "A", "probability": 0.25}]}],
+        },
+    ],
+}
+
+
+def test_conversations_are_found_renamed_exported_and_imported(visit):
+    page, rows = visit.page, visit.page.locator("#conversations li")
+    visit.chat("New question", "New alpaca")
+    page.evaluate(PUT, FORMAT_1)
+    page.reload()
+    page.get_by_label("Search conversations").fill("LLAMA old")
+    expect(rows).to_have_text(["Old question"])
+    page.once("dialog", lambda dialog: dialog.accept("<b>Kept</b>"))
+    rows.first.hover()
+    visit.press("Rename conversation")
+    page.get_by_label("Search conversations").fill("")
+    with page.expect_download() as download:
+        visit.press("Export all")
+    exported = download.value.path().read_bytes()
+    assert json.loads(exported)["conversations"][1]["messages"] == FORMAT_1["messages"]
+
+    visit.press("<b>Kept</b>")
+    expect(visit.reply.locator(".work")).to_contain_text("5.0 tokens/s")
+    visit.chat("More", "Changed since")
+    broken = exported.replace(b'"tokens":[', b'"tokens":[7,')
+    for data, notice in [
+        (broken, "did not export"),
+        (b'{"format": 3}', "newer version"),
+        (b"\xef\xbb\xbf" + exported + b"\r\n", "imported: 1"),
+        (exported, "here already"),
+    ]:
+        pick(visit, "Import", ("chats.json", data))
+        expect(page.locator("#notice")).to_contain_text(notice)
+    page.reload()
+    expect(rows).to_have_text(["<b>Kept</b>", "New question", "<b>Kept</b>"])
+
+
+def test_a_full_context_offers_to_drop_old_turns(browser, tmp_path):
+    model = tiny_models.write_folder("llama", tmp_path, max_position_embeddings=512)
+    flags = ["--api-prefix", "/cria", "--api-key", KEY, "-c", 512, "-np", 1]
+    with serve("-m", model, "-t", 1, *flags) as server, browser.new_context() as context:
+        visit = Visit(context, server)
+        for text in ["1" * 200, "2" * 100, "3" * 10, "4" * 140]:
+            visit.chat(text, "ok")
+        visit.press("Drop the oldest turns")
+        expect(visit.page.locator(".content")).to_have_text(["ok"] * 4)
+        assert visit.history() == ["3" * 10, "ok", "4" * 140]
+        visit.page.reload()
+        expect(visit.page.locator(".dropped")).to_have_count(4)
+        visit.press("Send them again")
+        visit.chat("5", "ok")
+        assert len(visit.history()) == 9 and not visit.faults
 
 
 MARKDOWN = {

@@ -1,0 +1,59 @@
+// Conversations as a file: {format, conversations}, each as store.js keeps it.
+
+import { textOf } from "./attachments.js";
+import { element } from "./dom.js";
+import { FORMAT, newConversation } from "./store.js";
+
+export function exportConversations(conversations, name) {
+  const file = new Blob([JSON.stringify({ format: FORMAT, conversations })], { type: "application/json" });
+  const link = element("a", { href: URL.createObjectURL(file), download: `${name}.json` });
+  link.click();
+  setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+}
+
+// A record that the page cannot show would fail at every visit, so all of it is checked before it is saved.
+const isText = (value) => typeof value === "string";
+const isNumber = (value) => typeof value === "number";
+const optional = (isRight) => (value) => value === undefined || value === null || isRight(value);
+const listOf = (isRight) => (value) => Array.isArray(value) && value.every(isRight);
+const having = (members) => (value) => Object.entries(members).every(([key, isRight]) => isRight(value?.[key]));
+
+const isPicture = having({ name: isText, url: (url) => isText(url) && url.startsWith("data:image/") });
+const isTextFile = having({ name: isText, text: isText, url: (url) => url === undefined });
+const isQuestion = having({
+  role: (role) => role === "user",
+  content: isText,
+  attachments: optional(listOf((each) => isPicture(each) || isTextFile(each))),
+});
+const scored = { text: isText, probability: isNumber };
+const isReply = having({
+  role: (role) => role === "assistant",
+  content: isText,
+  reasoning: isText,
+  tokens: listOf(having({ ...scored, alternatives: listOf(having(scored)) })),
+  timings: optional(having({ predicted_per_second: optional(isNumber) })),
+  error: optional(isText),
+});
+const isConversation = having({
+  id: isText,
+  updated: isNumber,
+  title: optional(isText),
+  nDropped: optional(Number.isInteger),
+  messages: (messages) => listOf((each) => isQuestion(each) || isReply(each))(messages) && messages.length > 0,
+});
+
+/** Those of the file's conversations that `known` lacks. None replaces another, so a changed one gets a new id. */
+export async function importConversations(file, known) {
+  const { format, conversations } = JSON.parse(await textOf(file)) ?? {};
+  if (format > FORMAT) throw new Error("it was saved by a newer version of cria.");
+  if (!isNumber(format) || !listOf(isConversation)(conversations)) throw new Error("this page did not export it.");
+  const ids = new Set(known.map(({ id }) => id));
+  const texts = new Set(known.map(({ messages }) => JSON.stringify(messages)));
+  return conversations
+    .filter(({ messages }) => !texts.has(JSON.stringify(messages)))
+    .map((conversation) => {
+      const id = ids.has(conversation.id) ? newConversation().id : conversation.id;
+      ids.add(id);
+      return { ...conversation, format: FORMAT, id };
+    });
+}
