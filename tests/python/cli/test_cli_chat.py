@@ -1,6 +1,7 @@
 """The chat of `cria run`, on a pseudo-terminal."""
 
 import fcntl
+import json
 import os
 import pty
 import re
@@ -54,6 +55,11 @@ class Terminal:
         self.unread = self.unread[match.end() :]
         return match
 
+    def command(self, line, answer):
+        self.type(line + "\r")
+        self.expect(answer)
+        self.expect(PROMPT)
+
     def say(self, keys):
         """How many tokens the model had to read, and how many it wrote."""
         self.type(keys + "\r")
@@ -104,6 +110,50 @@ def test_history_and_clear(model, tmp_path):
         assert chat.process.wait(60) == 0
     _, in_context, afresh = (tmp_path / "out").read_bytes().splitlines(keepends=True)
     assert afresh == once(model, "again", *LETTERS) != in_context
+
+
+def test_an_unknown_command_is_not_sent_but_a_path_is(model, tmp_path):
+    with open(tmp_path / "out", "wb") as out, Terminal("-m", model, *LETTERS, stdout=out) as chat:
+        chat.command("/help", "/regen +Replace")
+        for line, answer in [("/bye", "no command"), ("/save", "takes a file"), ("/clear it", "nothing more")]:
+            chat.command(line, answer)
+        chat.command("/regen", "no reply yet")
+        chat.command(f"/save {tmp_path}/absent/chat", "cannot write")
+        chat.say("/etc/hosts is what?")
+    assert (tmp_path / "out").read_bytes() == once(model, "/etc/hosts is what?", *LETTERS)
+
+
+def test_a_saved_chat_goes_on_where_it_was(model, tmp_path):
+    notes, saved = tmp_path / "my notes.txt", tmp_path / "chat.json"
+    notes.write_text("é\r\nb\r\n", encoding="utf-8-sig")
+    (tmp_path / "long.txt").write_text("x" * 600)
+    flags = ["-m", model, "-c", 512, *LETTERS]
+    with open(tmp_path / "first", "wb") as out, Terminal(*flags, "-sys", "Be brief.", stdout=out) as chat:
+        chat.command(f"/read {tmp_path}/long.txt", "the context has 512")
+        chat.command(f"/read '{notes}' ", "goes with")
+        chat.say("One")
+        chat.say("/regen")
+        chat.command(f"/save {saved}", "saved: 1")
+        chat.say("Two")
+        chat.type(f"/save {saved}\r")
+        chat.expect(r"\[y/N\] ")
+        chat.command("", "nothing was saved")
+    replaced, kept, second = (tmp_path / "first").read_text().splitlines()
+    system, asked, reply = json.loads(saved.read_text())["messages"]
+    assert [part["text"] for part in asked["content"]] == ["my notes.txt:\n\né\nb\n", "One"]
+    assert system["content"] == "Be brief." and reply["content"] == kept != replaced
+
+    with open(tmp_path / "second", "wb") as out, Terminal(*flags, stdout=out) as chat:
+        chat.command(f"/load {saved}", "loaded: 1")
+        for version, messages, cause in [
+            (2, [], "newer"),
+            (1, [asked], "turn 1"),
+            (1, [asked | {"content": 7}, reply], "content"),
+        ]:
+            saved.write_text(json.dumps({"version": version, "messages": messages}))
+            chat.command(f"/load {saved}", f"cria: .*chat.json: .*{cause}")
+        chat.say("Two")
+    assert (tmp_path / "second").read_text() == second + "\n"
 
 
 def test_ctrl_c_stops_the_reply_and_not_the_program(model):

@@ -1,76 +1,135 @@
-/* The chat on a terminal. */
-#include "cli/commands/run/conversation.h"
-#include "cli/commands/run/line_editor.h"
+#include "cli/commands/run/interact.h"
+
+#include "base/file.h"
+#include "base/span.h"
+#include "cli/commands/run/attachments.h"
+#include "cli/commands/run/saved_chat.h"
 #include "cli/commands/run/stream.h"
+#include "cli/commands/run/turns.h"
 #include "cli/terminal.h"
 
 #include <inttypes.h>
+#include <wordexp.h>
 
-static size_t context_of(const cli_conversation *conversation) {
-    return cria_engine_describe(conversation->runtime.engine)->n_ctx_per_sequence;
-}
+typedef struct {
+    cli_conversation *conversation;
+    cli_editor *editor;
+    const char *path; /* The file of the command in hand. */
+    bool is_over;
+} chat;
 
-static bool agrees(cli_editor *editor, const char *question) {
-    cria_buffer answer = {0};
-    bool typed = cli_editor_read(editor, question, &answer) == CLI_TYPED;
-    bool yes = typed && (answer.len == 0 || answer.data[0] == 'y' || answer.data[0] == 'Y');
-    cria_buffer_deinit(&answer);
-    return yes;
-}
+/* ---- Commands ---- */
 
-/* Frees half of the context where it can, since each drop makes the model read the rest again. */
-static cria_status offer_to_drop(cli_conversation *conversation, cli_editor *editor, cria_str next, bool *dropped,
-                                 cria_error *err) {
-    size_t n_turns = cli_conversation_n_turns(conversation), n_dropped = n_turns, n_tokens = SIZE_MAX;
-    for (size_t too_few = 0; too_few + 1 < n_dropped;) { /* By halves, since each try formats the whole chat. */
-        size_t middle = (too_few + n_dropped) / 2;
-        CRIA_TRY(cli_conversation_measure(conversation, middle, next, &n_tokens, err));
-        *(n_tokens > context_of(conversation) / 2 ? &too_few : &n_dropped) = middle;
-    }
-    if (n_turns > 0) CRIA_TRY(cli_conversation_measure(conversation, n_dropped, next, &n_tokens, err));
-    char question[96];
-    snprintf(question, sizeof question, "Drop the oldest turns (%zu of %zu) to make room? [Y/n] ", n_dropped, n_turns);
-    *dropped = n_tokens < context_of(conversation) && agrees(editor, question);
-    if (*dropped) cli_conversation_drop_oldest(conversation, n_dropped);
+static cria_status read_text(chat *c, cria_error *err) {
+    CRIA_TRY(cli_attach_text(c->conversation, c->path, err));
+    cli_say("The text goes with your next message.");
     return CRIA_OK;
 }
 
-static cria_status take_turn(cli_conversation *conversation, cli_editor *editor, cria_str text, cria_error *err) {
-    cria_finish finish;
-    bool dropped;
-    cria_status status = cli_conversation_ask(conversation, text, &finish, err);
-    if (status == CRIA_ERR_CONTEXT_FULL) {
-        cli_note("the context is full: %s", err->message);
-        CRIA_TRY(offer_to_drop(conversation, editor, text, &dropped, err));
-        if (!dropped) {
-            cli_note("the message was not sent; the up arrow recalls it");
-            return CRIA_OK;
-        }
-        status = cli_conversation_ask(conversation, text, &finish, err);
-    }
-    if (status != CRIA_OK || finish != CRIA_FINISH_CONTEXT) return status;
-    return offer_to_drop(conversation, editor, cria_str_of("Go on."), &dropped, err);
+static cria_status read_picture(chat *c, cria_error *err) {
+    CRIA_TRY(cli_attach_picture(c->conversation, c->path, err));
+    cli_say("The picture goes with your next message.");
+    return CRIA_OK;
 }
 
-static cria_status converse(cli_conversation *conversation, cli_editor *editor, cria_buffer *typed, cria_error *err) {
-    for (;;) {
-        cli_typing typing = cli_editor_read(editor, "> ", typed);
+static cria_status regenerate(chat *c, cria_error *err) {
+    return cli_retake_turn(c->conversation, c->editor, err);
+}
+
+static cria_status save(chat *c, cria_error *err) {
+    if (cria_path_exists(c->path) && !cli_editor_confirm(c->editor, "That file exists. Replace it?", false))
+        return cria_fail(err, CRIA_ERR_CANCELLED, "nothing was saved");
+    CRIA_TRY(cli_save_chat(c->conversation, c->path, err));
+    cli_say("Turns saved: %zu.", cli_conversation_n_turns(c->conversation));
+    return CRIA_OK;
+}
+
+static cria_status load(chat *c, cria_error *err) {
+    CRIA_TRY(cli_load_chat(c->conversation, c->path, err));
+    cli_say("Turns loaded: %zu.", cli_conversation_n_turns(c->conversation));
+    return CRIA_OK;
+}
+
+static cria_status clear(chat *c, CRIA_UNUSED cria_error *err) {
+    json_array_clear(c->conversation->messages);
+    json_array_clear(c->conversation->attachments);
+    cli_say("The conversation is forgotten.");
+    return CRIA_OK;
+}
+
+static cria_status leave(chat *c, CRIA_UNUSED cria_error *err) {
+    c->is_over = true;
+    return CRIA_OK;
+}
+
+static cria_status help(chat *c, cria_error *err);
+
+static const struct {
+    const char *name;
+    bool takes_file;
+    cria_status (*run)(chat *c, cria_error *err);
+    const char *summary;
+} COMMANDS[] = {
+    {"/read", true, read_text, "Send a text file with your next message."},
+    {"/image", true, read_picture, "Send a picture with your next message."},
+    {"/regen", false, regenerate, "Replace the last reply with another."},
+    {"/save", true, save, "Write the conversation to a file."},
+    {"/load", true, load, "Replace the conversation with a saved one."},
+    {"/clear", false, clear, "Start anew, with the same system prompt."},
+    {"/help", false, help, "Show this list."},
+    {"/exit", false, leave, "Leave, as Ctrl-D does."},
+};
+
+static cria_status help(CRIA_UNUSED chat *c, CRIA_UNUSED cria_error *err) {
+    for (size_t i = 0; i < CRIA_COUNT(COMMANDS); i++)
+        cli_say("%-6s %-4s  %s", COMMANDS[i].name, COMMANDS[i].takes_file ? "FILE" : "", COMMANDS[i].summary);
+    cli_say("Ctrl-C stops a reply. End a line with \\ to write another. After a space, a /word is sent as text.");
+    return CRIA_OK;
+}
+
+/* 0 unless the line begins with a slash and a word. A path or a comment is for the model. */
+static size_t command_len(const char *line) {
+    size_t len = line[0] == '/' ? 1 + strspn(line + 1, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ?_-") : 0;
+    return len && strchr(" \t\n", line[len]) ? len : 0;
+}
+
+static cria_status obey(chat *c, const char *line, cria_error *err) {
+    cria_str name = {line, command_len(line)};
+    const char *rest = line + name.len + strspn(line + name.len, " \t\n");
+    size_t i = 0;
+    while (i < CRIA_COUNT(COMMANDS) && !cria_str_is(name, COMMANDS[i].name)) i++;
+    if (i == CRIA_COUNT(COMMANDS))
+        return cria_fail(err, CRIA_ERR_INVALID, "%.*s is no command, and was not sent; see /help", CRIA_STR_ARG(name));
+    if (COMMANDS[i].takes_file != (*rest != '\0'))
+        return cria_fail(err, CRIA_ERR_INVALID, "%s takes %s", COMMANDS[i].name, *rest ? "nothing more" : "a file");
+
+    /* A file that is dragged onto a terminal is quoted as for a shell. */
+    wordexp_t words;
+    bool is_expanded = !cria_path_exists(rest) && wordexp(rest, &words, WRDE_NOCMD | WRDE_UNDEF) == 0;
+    c->path = is_expanded && words.we_wordc == 1 ? words.we_wordv[0] : rest;
+    cria_status status = COMMANDS[i].run(c, err);
+    if (is_expanded) wordfree(&words);
+    return status;
+}
+
+/* ---- The loop ---- */
+
+static cria_status converse(chat *c, cria_buffer *typed, cria_error *err) {
+    while (!c->is_over) {
+        cli_typing typing = cli_editor_read(c->editor, "> ", typed);
         cria_str text = cria_buffer_view(typed);
         if (typed->failed) return cria_no_memory(err);
-        if (typing == CLI_END_OF_INPUT || (typing == CLI_TYPED && cria_str_is(text, "/exit"))) return CRIA_OK;
+        if (typing == CLI_END_OF_INPUT) break;
         if (typing == CLI_INTERRUPTED) cli_say("Ctrl-D or /exit ends the chat.");
         if (typing == CLI_INTERRUPTED || text.len == 0) continue;
 
-        cli_editor_remember(editor, text.data);
-        if (cria_str_is(text, "/clear")) {
-            cli_conversation_drop_oldest(conversation, cli_conversation_n_turns(conversation));
-            cli_say("The conversation is forgotten.");
-            continue;
-        }
-        cria_status status = take_turn(conversation, editor, text, err);
-        if (status == CRIA_ERR_IO) return status;
+        cli_editor_remember(c->editor, text.data);
+        cria_status status =
+            command_len(text.data) ? obey(c, text.data, err) : cli_take_turn(c->conversation, c->editor, text, err);
+        if (status == CRIA_ERR_IO && ferror(stdout)) return status;
         if (status != CRIA_OK) cli_note("%s", err->message); /* A failed turn need not cost the conversation. */
     }
+    return CRIA_OK;
 }
 
 static void greet(cli_runtime runtime) {
@@ -78,19 +137,18 @@ static void greet(cli_runtime runtime) {
     const cria_engine_info *engine = cria_engine_describe(runtime.engine);
     cli_say("%s (%s, %s) on %s, %" PRIu32 " threads, context of %" PRIu32 " tokens", model->name, model->quant,
             cli_format_bytes(model->size_bytes).text, engine->device, engine->n_threads, engine->n_ctx_per_sequence);
-    cli_say("Ctrl-C stops a reply. End a line with \\ to write another. /clear starts anew, and Ctrl-D leaves.");
+    cli_say("Ctrl-C stops a reply. End a line with \\ to write another. /help lists the commands, and Ctrl-D leaves.");
 }
 
 cria_status cli_interact(cli_conversation *conversation, cria_error *err) {
-    size_t n_tokens; /* A template or a grammar that cannot work should fail before the user has typed. */
-    CRIA_TRY(cli_conversation_measure(conversation, 0, cria_str_of("Hello."), &n_tokens, err));
-    cli_editor *editor;
-    CRIA_TRY(cli_editor_create(&editor, err));
+    CRIA_TRY(cli_conversation_check(conversation, err)); /* Before the user has typed. */
+    chat c = {.conversation = conversation};
+    CRIA_TRY(cli_editor_create(&c.editor, err));
     cli_catch_interrupts();
     greet(conversation->runtime);
     cria_buffer typed = {0};
-    cria_status status = converse(conversation, editor, &typed, err);
+    cria_status status = converse(&c, &typed, err);
     cria_buffer_deinit(&typed);
-    cli_editor_destroy(editor);
+    cli_editor_destroy(c.editor);
     return status;
 }

@@ -104,6 +104,16 @@ cli_typing cli_editor_read(cli_editor *editor, const char *prompt, cria_buffer *
     return typing;
 }
 
+bool cli_editor_confirm(cli_editor *editor, const char *question, bool usual) {
+    char prompt[128];
+    snprintf(prompt, sizeof prompt, "%s [%s] ", question, usual ? "Y/n" : "y/N");
+    cria_buffer answer = {0};
+    bool typed = cli_editor_read(editor, prompt, &answer) == CLI_TYPED;
+    bool yes = typed && (answer.len ? answer.data[0] == 'y' || answer.data[0] == 'Y' : usual);
+    cria_buffer_deinit(&answer);
+    return yes;
+}
+
 void cli_editor_remember(cli_editor *editor, const char *text) {
     history(editor->history, &(HistEvent){0}, H_ENTER, text);
 }

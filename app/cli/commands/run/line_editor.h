@@ -12,5 +12,7 @@ void cli_editor_destroy(cli_editor *editor);
 
 /* Replaces the buffer's text. It runs over several lines if they were pasted, or end in a backslash. */
 cli_typing cli_editor_read(cli_editor *editor, const char *prompt, cria_buffer *text);
+/* Asks a question whose answer is yes or no. Enter alone gives `usual`. */
+bool cli_editor_confirm(cli_editor *editor, const char *question, bool usual);
 /* Makes `text` the newest entry that the up arrow recalls. */
 void cli_editor_remember(cli_editor *editor, const char *text);

@@ -1,6 +1,6 @@
 #include "base/file.h"
 #include "cli/commands.h"
-#include "cli/commands/run/conversation.h"
+#include "cli/commands/run/interact.h"
 #include "cli/commands/run/stream.h"
 #include "cli/flags/chat_flags.h"
 #include "cli/flags/sampling_flags.h"
@@ -87,11 +87,10 @@ static cria_status chat(cli_runtime runtime, const settings *s, cria_request_opt
         return cria_fail(err, CRIA_ERR_UNSUPPORTED,
                          "this model has no chat template; give --raw to continue a text, or --chat-template-file");
     cli_conversation conversation = {.runtime = runtime, .request = request, .chat = cli_chat_options(&s->chat)};
-    cria_finish finish;
     cria_status status = cli_conversation_init(&conversation, cria_buffer_view(&s->system), err);
     if (status == CRIA_OK)
         status = s->interactive ? cli_interact(&conversation, err)
-                                : cli_conversation_ask(&conversation, cria_buffer_view(&s->prompt), &finish, err);
+                                : cli_conversation_ask(&conversation, cria_buffer_view(&s->prompt), err);
     cli_conversation_deinit(&conversation);
     return status;
 }
