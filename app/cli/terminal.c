@@ -10,6 +10,7 @@
 #include <math.h>
 #include <pthread.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -128,9 +129,15 @@ void cli_progress_end(void) {
     pthread_mutex_unlock(&bar_mutex);
 }
 
+static atomic_bool is_cancelled;
+
+void cli_progress_cancel(void) {
+    is_cancelled = true;
+}
+
 static bool report_progress(__attribute__((unused)) void *user, const char *what, uint64_t done, uint64_t total) {
     cli_progress_show(what, done, total, CLI_BYTES);
-    return true;
+    return !is_cancelled;
 }
 
 cria_progress cli_progress(void) {

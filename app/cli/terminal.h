@@ -20,6 +20,8 @@ void cli_progress_show(const char *what, uint64_t done, uint64_t total, cli_unit
 void cli_progress_end(void);
 /* The same bar, for the library to drive. */
 cria_progress cli_progress(void);
+/* Makes that cancel all work from now on. */
+void cli_progress_cancel(void);
 
 /* Such as "1.7 GB". */
 typedef struct {

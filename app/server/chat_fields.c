@@ -49,7 +49,7 @@ static void read_messages(exchange *x, chat_request *request) {
     const json_t *last = json_array_get(messages, len - 1);
     bool opens_turn = true;
     field_bool(x->in, "add_generation_prompt", &opens_turn);
-    bool continues = opens_turn && x->server->settings.continues_assistant && has_role(last, "assistant") &&
+    bool continues = opens_turn && x->served->settings->continues_assistant && has_role(last, "assistant") &&
                      json_array_size(json_object_get(last, "tool_calls")) == 0;
     field_bool(x->in, "continue_final_message", &continues);
     if (json_is_true(field_any(x->in, "add_generation_prompt")) &&
@@ -115,7 +115,7 @@ static void set_effort(exchange *x, json_t *kwargs, cria_str effort) {
 
 /* The flags' variables, and over them the request's. Asking for reasoning turns it on, unless one of them says no. */
 static void read_variables(exchange *x, bool has_budget, chat_request *request) {
-    const server_settings *settings = &x->server->settings;
+    const model_settings *settings = x->served->settings;
     json_t *kwargs = settings->variables ? json_deep_copy(settings->variables) : json_object();
     if (!kwargs) request->kwargs.failed = true;
     if (settings->thinking == THINKING_ON || settings->thinking == THINKING_OFF)
@@ -147,7 +147,7 @@ static void read_reasoning(exchange *x, chat_request *request) {
 }
 
 cria_status read_chat(exchange *x, cria_chat **out) {
-    chat_request request = {.options = x->server->settings.chat};
+    chat_request request = {.options = x->served->settings->chat};
     read_messages(x, &request);
     read_tools(x, &request);
     read_reasoning(x, &request);

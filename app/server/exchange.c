@@ -1,5 +1,6 @@
 #include "server/exchange.h"
 
+#include "base/system.h"
 #include "server/origins.h"
 #include "server/values.h"
 
@@ -20,7 +21,6 @@ void exchange_init(exchange *x, server *s, struct MHD_Connection *client) {
     *x = (exchange){
         .server = s,
         .connection = client,
-        .reuses_prefix = s->settings.reuse_prefix,
         .group = ++s->n_groups,
         .account.quota = &s->quota,
     };
@@ -28,6 +28,8 @@ void exchange_init(exchange *x, server *s, struct MHD_Connection *client) {
 }
 
 void exchange_deinit(exchange *x) {
+    exchange_drop_model(x);
+    cria_free(x->model_name);
     json_decref(x->origins);
     json_decref(x->in.object);
     json_decref(x->in.unread);
@@ -59,7 +61,7 @@ static bool is_abandoned(const exchange *x) {
     return poll(&socket, 1, 0) > 0;
 }
 
-static cria_status check_still_wanted(exchange *x) {
+cria_status exchange_check_wanted(exchange *x) {
     if (x->server->is_aborting) return exchange_refuse(x, MHD_HTTP_SERVICE_UNAVAILABLE, "the server is stopping");
     return is_abandoned(x) ? cria_fail(&x->error, CRIA_ERR_CANCELLED, "the client hung up") : CRIA_OK;
 }
@@ -86,7 +88,7 @@ cria_status exchange_read_body(exchange *x, cria_str body) {
     x->has_heavy_turn = is_heavy(body);
     if (x->has_heavy_turn) {
         pthread_mutex_lock(&x->server->heavy_body_turn);
-        CRIA_TRY(check_still_wanted(x));
+        CRIA_TRY(exchange_check_wanted(x));
     }
     json_t *parsed;
     if (cria_json_parse(body, &parsed, &x->error) != CRIA_OK) {
@@ -131,10 +133,47 @@ void exchange_accept(exchange *x, const char *kept_keys) {
     end_heavy_turn(x);
 }
 
+/* ---- The model ---- */
+
+model_wish exchange_read_wish(exchange *x) {
+    const model_rules *rules = &x->server->settings.models;
+    const char *autoload = exchange_query(x, "autoload");
+    bool autoloads = autoload && *autoload ? cria_str_is_among(cria_str_of(autoload), "true 1") : rules->autoloads;
+    /* A single model answers whatever is in the field. */
+    bool has_name = rules->is_single ? json_is_string(json_object_get(x->in.object, "model")) : x->in.object != NULL;
+    cria_str name = has_name ? field_text(x->in, "model") : cria_str_of("");
+    return (model_wish){name.len ? name : cria_str_of(exchange_query(x, "model")), .never_loads = !autoloads};
+}
+
+static cria_status check_may_wait(void *context, CRIA_UNUSED cria_error *err) {
+    exchange *x = context;
+    end_heavy_turn(x); /* Or heavy requests to the models that are loaded would wait too. */
+    CRIA_TRY(exchange_become_job(x));
+    return exchange_check_wanted(x);
+}
+
+cria_status exchange_take_model(exchange *x, model_wish wish) {
+    CRIA_TRY(x->error.status);
+    x->model_name = cria_strdup(wish.name);
+    if (!x->model_name) return cria_no_memory(&x->error);
+    x->is_glance = wish.is_glance;
+    double start_ms = cria_now_ms();
+    CRIA_TRY(models_acquire(x->server->models, wish, (model_patience){check_may_wait, x}, &x->served, &x->error));
+    x->load_ms = cria_now_ms() - start_ms;
+    if (!field_any(x->in, "cache_prompt")) x->reuses_prefix = x->served->settings->reuse_prefix;
+    return CRIA_OK;
+}
+
+void exchange_drop_model(exchange *x) {
+    models_release(x->server->models, x->served, x->is_glance);
+    x->served = NULL;
+}
+
 /* ---- The engine ---- */
 
 cria_status exchange_become_job(exchange *x) {
-    size_t n_running = exchange_engine_info(x)->n_sequences, n_waiting = x->server->settings.max_waiting;
+    if (x->is_job) return CRIA_OK;
+    size_t n_running = cria_max(models_count_places(x->server->models), 1), n_waiting = x->server->settings.max_waiting;
     /* Some connections must be left to refuse on, and to answer probes. */
     size_t most_connected = x->server->connections.limit / 8 * 7;
     x->is_job = ++x->server->n_jobs <= cria_min(n_running + n_waiting, most_connected);
@@ -167,7 +206,7 @@ cria_status exchange_submit(exchange *x, cria_request_options options, cria_requ
 
 cria_status exchange_poll(exchange *x, cria_request *request, const cria_event **event) {
     enum { MOMENT_MS = 20 };
-    CRIA_TRY(check_still_wanted(x));
+    CRIA_TRY(exchange_check_wanted(x));
     return cria_request_poll(request, MOMENT_MS, event, &x->error);
 }
 

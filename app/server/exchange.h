@@ -12,7 +12,9 @@ typedef struct {
 
 typedef struct {
     server *server;
-    const served_model *served;        /* Set unless the route is public. */
+    const served_model *served;        /* Once it has been taken, as it is for most routes before their handlers. */
+    char *model_name;                  /* By which it was asked for. May be empty. */
+    double load_ms;                    /* How long it was waited for. */
     struct MHD_Connection *connection; /* NULL if there is no client, as in tests. */
     const char *path;                  /* Without --api-prefix. */
     fields in;                         /* The body, for a POST. */
@@ -26,7 +28,7 @@ typedef struct {
     uint64_t group; /* All its prompts get one share of the engine. */
 
     cria_account account;
-    bool is_job, has_heavy_turn;
+    bool is_job, has_heavy_turn, is_glance;
 
     cria_error error;
     unsigned status;          /* 0: 200, or what suits the error. */
@@ -62,10 +64,20 @@ cria_status exchange_finish_reading(exchange *x);
  * "prompt echo". */
 void exchange_accept(exchange *x, const char *kept_keys);
 
-/* Counts the exchange among those that use the engine, or refuses it if too many do. */
+/* The model that the body or the query names, and whether it may be loaded. */
+model_wish exchange_read_wish(exchange *x);
+/* Sets x->served, which may mean waiting for room and for a load. The model stays until the exchange ends or drops it.
+ */
+cria_status exchange_take_model(exchange *x, model_wish wish);
+/* Once its generation has been destroyed. */
+void exchange_drop_model(exchange *x);
+
+/* Counts the exchange among those that use an engine or wait for one, or refuses it if too many do. */
 cria_status exchange_become_job(exchange *x);
 /* Sets the options that keep clients apart: `cache_salt`, `reuse_prefix` and `group`. */
 cria_status exchange_submit(exchange *x, cria_request_options options, cria_request **out);
+/* Fails if the client has hung up, or the server is cancelling its requests. */
+cria_status exchange_check_wanted(exchange *x);
 /* cria_request_poll for a moment. Gives CRIA_ERR_CANCELLED if nobody wants the result any more. */
 cria_status exchange_poll(exchange *x, cria_request *request, const cria_event **event);
 

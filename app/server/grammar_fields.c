@@ -44,8 +44,8 @@ void read_constraint(exchange *x, cria_str *gbnf, cria_buffer *schema) {
     *gbnf = field_text(x->in, "grammar");
     if (gbnf->len && schema->len) field_fail(x->in, "grammar", "cannot be given together with a JSON Schema");
     if (gbnf->len == 0 && schema->len == 0) {
-        *gbnf = x->server->settings.chat.response_gbnf;
-        cria_buffer_append(schema, x->server->settings.chat.response_schema);
+        *gbnf = x->served->settings->chat.response_gbnf;
+        cria_buffer_append(schema, x->served->settings->chat.response_schema);
     }
     if (schema->failed) (void)cria_no_memory(&x->error);
 }

@@ -61,14 +61,15 @@ static bool add_headers(struct MHD_Response *response, const exchange *x) {
         {"Cache-Control", "no-store"},
         {"X-Accel-Buffering", "no"},
         {"X-Content-Type-Options", "nosniff"},
-        {"Content-Security-Policy", "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'"},
+        {"Content-Security-Policy",
+         "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'; base-uri 'none'; form-action 'none'"},
         {"Connection", x->server->is_draining ? "close" : NULL},
         {"Retry-After", x->status == MHD_HTTP_TOO_MANY_REQUESTS ? "1" : NULL},
         {"Process-Start-Time-Unix", start_time},
         {"Access-Control-Allow-Origin", origin},
         {"Access-Control-Allow-Credentials", origin && x->server->settings.allows_cookies ? "true" : NULL},
         {"Access-Control-Allow-Headers", origin ? exchange_header(x, "Access-Control-Request-Headers") : NULL},
-        {"Access-Control-Allow-Methods", origin ? "GET, POST" : NULL},
+        {"Access-Control-Allow-Methods", origin ? "GET, POST, DELETE" : NULL},
     };
     for (size_t i = 0; i < CRIA_COUNT(headers); i++)
         if (headers[i][1] && *headers[i][1] && !MHD_add_response_header(response, headers[i][0], headers[i][1]))
@@ -88,12 +89,13 @@ static enum MHD_Result respond(call *c, const char *method, const char *path) {
         cria_buffer_deinit(&x->out);
         x->content_type = NULL;
         exchange_settle_error(x);
-        send_json(x, exchange_describe_error(x));
+        send_json(x, (c->route && c->route->describe_error ? c->route->describe_error : exchange_describe_error)(x));
         if (strcmp(method, "POST") == 0)
             cria_log(CRIA_LOG_INFO, "%u for %.100s: %s", x->status, path, x->error.message);
     }
+    if (!is_stream) exchange_drop_model(x);
     if (x->out.failed) return MHD_NO; /* There is no memory even to say so. */
-    if (is_stream) x->content_type = "text/event-stream";
+    if (is_stream && !x->content_type) x->content_type = "text/event-stream";
     struct MHD_Response *response =
         is_stream ? MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, STREAM_BLOCK_BYTES, read_stream, c, NULL)
                   : MHD_create_response_from_buffer(x->out.len, x->out.data, MHD_RESPMEM_PERSISTENT);
@@ -115,19 +117,16 @@ static void refuse_size(exchange *x) {
 /* All that can be refused from the headers alone. */
 static cria_status check_head(call *c, const char *method, const char *path) {
     exchange *x = &c->x;
-    CRIA_TRY(guard_check_caller(x));
-    if (strcmp(method, "OPTIONS") == 0) return CRIA_OK;
-    c->route = route_find(x, method, path);
-    if (!c->route || c->route->is_public) return x->error.status;
+    if (strcmp(method, "OPTIONS") != 0) c->route = route_find(x, method, path);
+    CRIA_TRY(guard_check_caller(x)); /* Its refusal replaces any about the path. */
+    if (!c->route || c->route->access == PUBLIC) return x->error.status;
     CRIA_TRY(guard_check_key(x));
-    if (!x->server->is_ready) return exchange_refuse(x, MHD_HTTP_SERVICE_UNAVAILABLE, "Loading model");
-    x->served = &x->server->served;
-    return CRIA_OK;
+    return x->server->is_ready ? CRIA_OK : exchange_refuse(x, MHD_HTTP_SERVICE_UNAVAILABLE, "Loading model");
 }
 
 /* Any other body is dropped as it comes, since a client needs no key to send one to a public route. */
 static bool wants_body(const call *c) {
-    return c->route && strcmp(c->route->method, "POST") == 0 && c->x.error.status == CRIA_OK;
+    return c->route && strcmp(c->route->method, "GET") != 0 && c->x.error.status == CRIA_OK;
 }
 
 static void take_piece(call *c, cria_str piece) {
@@ -143,9 +142,10 @@ static void take_piece(call *c, cria_str piece) {
 static void run_route(call *c) {
     exchange *x = &c->x;
     await(c, AWAITS_ITSELF);
-    if (wants_body(c)) exchange_read_body(x, cria_buffer_view(&c->body));
+    if (wants_body(c) && (c->body.len || strcmp(c->route->method, "POST") == 0))
+        exchange_read_body(x, cria_buffer_view(&c->body));
     cria_buffer_deinit(&c->body);
-    if (c->route && x->error.status == CRIA_OK) c->route->handle(x);
+    if (c->route && x->error.status == CRIA_OK) route_run(c->route, x);
     await(c, AWAITS_READER);
 }
 
@@ -177,7 +177,7 @@ enum MHD_Result http_on_request(void *context, struct MHD_Connection *client, co
     }
     enum MHD_Result result;
     /* Health and the page answer however full the quota is. */
-    if (c->route && !c->route->is_public) cria_account_use(&c->x.account);
+    if (c->route && c->route->access != PUBLIC) cria_account_use(&c->x.account);
     if (*piece_len > 0) {
         take_piece(c, (cria_str){piece, *piece_len});
         *piece_len = 0;

@@ -59,7 +59,7 @@ static void assemble(generation *g, const pieces *p, cria_token_array *out) {
 
     append_tokens(x, extra, out);
     if (exchange_model_info(x)->adds_bos) append_special(x, CRIA_SPECIAL_BOS, out);
-    bool suffix_first = x->server->settings.suffix_first;
+    bool suffix_first = x->served->settings->suffix_first;
     if (suffix_first) append_side(x, CRIA_SPECIAL_FIM_SUFFIX, suffix, out);
     append_side(x, CRIA_SPECIAL_FIM_PREFIX, prefix, out);
     if (!suffix_first) append_side(x, CRIA_SPECIAL_FIM_SUFFIX, suffix, out);

@@ -34,20 +34,17 @@ static size_t usable_descriptors(void) {
     return files.rlim_cur - cria_min(files.rlim_cur, OTHER_DESCRIPTORS);
 }
 
-/* The process's own limits have counted the engine's memory since it was reserved, but the system and control groups
- * count only what has been written. A quarter of theirs always remains, since the cache may be on a GPU. */
-static size_t spare_bytes(const cria_engine *engine) {
-    if (!engine) return cria_available_bytes();
-    const cria_engine_info *info = cria_engine_describe(engine);
+/* A quarter of the system's memory always remains, since the cache may be on a GPU. */
+static size_t spare_bytes(uint64_t promised_bytes) {
     uint64_t system_bytes = cria_system_free_bytes();
-    system_bytes -= cria_min(info->cache_bytes + info->compute_bytes, system_bytes / 4 * 3);
+    system_bytes -= cria_min(promised_bytes, system_bytes / 4 * 3);
     return cria_min(system_bytes, cria_available_bytes());
 }
 
 /* Of the spare memory, requests get a half and connections' stacks a quarter. */
-void listener_fit(listener *l) {
+void listener_fit(listener *l, uint64_t promised_bytes) {
     server *s = l->server;
-    size_t spare = spare_bytes(s->served.engine);
+    size_t spare = spare_bytes(promised_bytes);
     s->quota.limit_bytes = spare / 2;
     size_t affordable = cria_min(usable_descriptors(), spare / 4 / STACK_BYTES);
     s->connections.limit = cria_max(MIN_CONNECTIONS, cria_min(MAX_CONNECTIONS, affordable));
@@ -169,7 +166,7 @@ static cria_status open_port(listener *l, server *s, cria_error *err) {
 cria_status listener_open(listener *l, server *s, cria_error *err) {
     *l = (listener){.server = s, .is_accepting = true};
     CRIA_TRY(open_port(l, s, err));
-    listener_fit(l);
+    listener_fit(l, 0);
     sem_init(&l->has_taken_over, 0, 0);
     /* By default connections' threads spread over eight heaps for each core, and each grows to its own peak. */
     mallopt(M_ARENA_MAX, 1);

@@ -17,8 +17,9 @@ typedef struct {
 
 /* `s` needs only its settings. Close the listener after a failure too. */
 cria_status listener_open(listener *l, server *s, cria_error *err);
-/* Sets the limits on connections and on requests' memory from what is free now, so call it when a model has loaded. */
-void listener_fit(listener *l);
+/* Sets the limits on connections and on requests' memory from what is free now, less what models have been promised
+ * and have not yet written. */
+void listener_fit(listener *l, uint64_t promised_bytes);
 /* Takes no more connections. Those that are open go on. */
 void listener_stop_accepting(listener *l);
 /* Ends every connection. Accepts a zeroed listener. */

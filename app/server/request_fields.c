@@ -14,18 +14,18 @@ static void read_logprobs(fields in, cria_request_options *options) {
 }
 
 void read_request_fields(generation *g) {
-    const server *s = g->x->server;
+    const model_settings *settings = g->x->served->settings;
     fields in = g->x->in;
     cria_request_options *options = &g->options;
     cria_request_options_init(options, sizeof *options, g->x->served->model);
     options->sampling = &g->sampling;
-    options->max_tokens = s->settings.max_tokens;
+    options->max_tokens = settings->max_tokens;
     read_sampling(g);
     read_logprobs(in, options);
     field_strings(in, "stop", &g->arena, &options->stop);
     const char *length_keys[] = {"max_tokens", "max_completion_tokens", "n_predict"};
     for (size_t i = 0; i < CRIA_COUNT(length_keys); i++)
-        field_count_or(in, length_keys[i], s->settings.max_tokens, &options->max_tokens);
+        field_count_or(in, length_keys[i], settings->max_tokens, &options->max_tokens);
     field_count(in, "n", &options->n_choices);
     field_count(in, "n_cmpl", &options->n_choices);
 

@@ -6,44 +6,48 @@
 #include <microhttpd.h>
 
 const route ROUTES[] = {
-    {"GET", "/health", handle_health, true},
-    {"GET", "/v1/health", handle_health, true},
-    {"GET", "/models", handle_models, false},
-    {"GET", "/v1/models", handle_models, false},
-    {"GET", "/models/*", handle_model, false},
-    {"GET", "/v1/models/*", handle_model, false},
-    {"GET", "/tokenizer_info", handle_tokenizer_info, false},
-    {"GET", "/props", handle_props, false},
-    {"GET", "/slots", handle_slots, false},
-    {"GET", "/metrics", handle_metrics, false},
+    {"GET", "/health", handle_health, .access = PUBLIC},
+    {"GET", "/v1/health", handle_health, .access = PUBLIC},
+    {"GET", "/models", handle_models, .access = WITH_KEY},
+    {"GET", "/v1/models", handle_models, .access = WITH_KEY},
+    {"POST", "/models", handle_model_download, .access = WITH_KEY},
+    {"DELETE", "/models", handle_model_delete, .access = WITH_KEY},
+    {"POST", "/models/load", handle_model_load, .access = WITH_KEY},
+    {"POST", "/models/unload", handle_model_unload, .access = WITH_KEY},
+    {"GET", "/models/*", handle_model, .access = WITH_KEY},
+    {"GET", "/v1/models/*", handle_model, .access = WITH_KEY},
+    {"GET", "/tokenizer_info", handle_tokenizer_info, .access = WITH_MODEL},
+    {"GET", "/props", handle_props, .access = WITH_KEY},
+    {"GET", "/slots", handle_slots, .access = WITH_MODEL},
+    {"GET", "/metrics", handle_metrics, .access = WITH_KEY},
 
-    {"POST", "/chat/completions", handle_chat, false},
-    {"POST", "/v1/chat/completions", handle_chat, false},
-    {"POST", "/chat/completions/input_tokens", handle_chat_count, false},
-    {"POST", "/v1/chat/completions/input_tokens", handle_chat_count, false},
-    {"POST", "/v1/completions", handle_completions, false},
-    {"POST", "/responses", handle_responses, false},
-    {"POST", "/v1/responses", handle_responses, false},
-    {"POST", "/responses/input_tokens", handle_responses_count, false},
-    {"POST", "/v1/responses/input_tokens", handle_responses_count, false},
-    {"POST", "/v1/embeddings", handle_embeddings, false},
+    {"POST", "/chat/completions", handle_chat, .access = WITH_MODEL},
+    {"POST", "/v1/chat/completions", handle_chat, .access = WITH_MODEL},
+    {"POST", "/chat/completions/input_tokens", handle_chat_count, .access = WITH_MODEL},
+    {"POST", "/v1/chat/completions/input_tokens", handle_chat_count, .access = WITH_MODEL},
+    {"POST", "/v1/completions", handle_completions, .access = WITH_MODEL},
+    {"POST", "/responses", handle_responses, .access = WITH_MODEL},
+    {"POST", "/v1/responses", handle_responses, .access = WITH_MODEL},
+    {"POST", "/responses/input_tokens", handle_responses_count, .access = WITH_MODEL},
+    {"POST", "/v1/responses/input_tokens", handle_responses_count, .access = WITH_MODEL},
+    {"POST", "/v1/embeddings", handle_embeddings, .access = WITH_MODEL},
 
-    {"POST", "/v1/messages", handle_messages, false},
-    {"POST", "/v1/messages/count_tokens", handle_messages_count, false},
+    {"POST", "/v1/messages", handle_messages, .access = WITH_MODEL},
+    {"POST", "/v1/messages/count_tokens", handle_messages_count, .access = WITH_MODEL},
 
-    {"POST", "/completion", handle_native_completion, false},
-    {"POST", "/completions", handle_native_completion, false},
-    {"POST", "/infill", handle_infill, false},
-    {"POST", "/tokenize", handle_tokenize, false},
-    {"POST", "/detokenize", handle_detokenize, false},
-    {"POST", "/apply-template", handle_apply_template, false},
-    {"POST", "/embedding", handle_native_embeddings, false},
-    {"POST", "/embeddings", handle_native_embeddings, false},
-    {"POST", "/rerank", handle_rerank, false},
-    {"POST", "/reranking", handle_rerank, false},
-    {"POST", "/v1/rerank", handle_rerank, false},
-    {"POST", "/v1/reranking", handle_rerank, false},
-    {"POST", "/v2/rerank", handle_rerank, false},
+    {"POST", "/completion", handle_native_completion, .access = WITH_MODEL},
+    {"POST", "/completions", handle_native_completion, .access = WITH_MODEL},
+    {"POST", "/infill", handle_infill, .access = WITH_MODEL},
+    {"POST", "/tokenize", handle_tokenize, .access = WITH_MODEL},
+    {"POST", "/detokenize", handle_detokenize, .access = WITH_MODEL},
+    {"POST", "/apply-template", handle_apply_template, .access = WITH_MODEL},
+    {"POST", "/embedding", handle_native_embeddings, .access = WITH_MODEL},
+    {"POST", "/embeddings", handle_native_embeddings, .access = WITH_MODEL},
+    {"POST", "/rerank", handle_rerank, .access = WITH_MODEL},
+    {"POST", "/reranking", handle_rerank, .access = WITH_MODEL},
+    {"POST", "/v1/rerank", handle_rerank, .access = WITH_MODEL},
+    {"POST", "/v1/reranking", handle_rerank, .access = WITH_MODEL},
+    {"POST", "/v2/rerank", handle_rerank, .access = WITH_MODEL},
     {0},
 };
 
@@ -53,20 +57,31 @@ static bool leads_to(const char *path, const route *r) {
     return r->path[len] ? strncmp(r->path, path, len) == 0 : strcmp(r->path, path) == 0;
 }
 
-static const route *route_at(const exchange *x) {
-    static const route PAGE = {"GET", "/", handle_page, true};
-    for (const route *r = ROUTES; r->path; r++)
-        if (leads_to(x->path, r)) return r;
-    return x->server->settings.has_page && page_file_find(x->path) ? &PAGE : NULL;
+/* If no route at the path has that method, the first that has another. */
+static const route *route_at(const exchange *x, const char *method) {
+    static const route PAGE = {"GET", "/", handle_page, .access = PUBLIC};
+    const route *other = NULL;
+    for (const route *r = ROUTES; r->path; r++) {
+        if (!leads_to(x->path, r)) continue;
+        if (strcmp(r->method, method) == 0) return r;
+        if (!other) other = r;
+    }
+    return !other && x->server->settings.has_page && page_file_find(x->path) ? &PAGE : other;
 }
 
 const route *route_find(exchange *x, const char *method, const char *path) {
     cria_str prefix = cria_str_of(x->server->settings.api_prefix);
     x->path = cria_str_starts_with(cria_str_of(path), prefix) ? path + prefix.len : NULL;
-    const route *found = x->path ? route_at(x) : NULL;
+    if (strcmp(method, "HEAD") == 0) method = "GET";
+    const route *found = x->path ? route_at(x, method) : NULL;
     if (!found)
         exchange_refuse(x, MHD_HTTP_NOT_FOUND, "there is no route \"%.200s\"", path);
-    else if (strcmp(found->method, strcmp(method, "HEAD") == 0 ? "GET" : method) != 0)
+    else if (strcmp(found->method, method) != 0)
         exchange_refuse(x, MHD_HTTP_METHOD_NOT_ALLOWED, "%.200s takes %s requests", path, found->method);
     return x->error.status == CRIA_OK ? found : NULL;
+}
+
+cria_status route_run(const route *r, exchange *x) {
+    if (r->access == WITH_MODEL) CRIA_TRY(exchange_take_model(x, exchange_read_wish(x)));
+    return r->handle(x);
 }

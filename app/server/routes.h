@@ -3,10 +3,17 @@
 
 #include "server/exchange.h"
 
+typedef enum {
+    WITH_MODEL, /* The model that the request names is taken before the handler runs. */
+    WITH_KEY,
+    PUBLIC, /* It needs no key, and answers while a single model loads. */
+} route_access;
+
 typedef struct {
     const char *method, *path;
     route_handler *handle;
-    bool is_public; /* It needs no key, and answers while the model loads. */
+    route_access access;
+    json_t *(*describe_error)(const exchange *x); /* NULL: exchange_describe_error. */
 } route;
 
 /* Ends with a zeroed route. */
@@ -14,3 +21,5 @@ extern const route ROUTES[];
 
 /* Sets x->path. NULL, with the refusal in x, if there is none. */
 const route *route_find(exchange *x, const char *method, const char *path);
+/* Once the body has been read. */
+cria_status route_run(const route *r, exchange *x);

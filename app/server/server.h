@@ -3,7 +3,7 @@
 
 #include "base/account.h"
 #include "server/connections.h"
-#include "server/settings.h"
+#include "server/models/models.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -11,21 +11,13 @@
 typedef struct generation generation;
 typedef struct shelf shelf;
 
-/* All of it is borrowed. */
-typedef struct {
-    const char *name;
-    const cria_model *model;
-    cria_engine *engine;
-    cria_sampling sampling; /* What a request gets unless it says otherwise. */
-} served_model;
-
 typedef struct {
     server_settings settings;
     bool is_on_loopback;
     int64_t start_time;
 
     atomic_bool is_ready;
-    served_model served; /* Valid from then on. */
+    model_set *models; /* Valid from then on. */
 
     atomic_bool is_draining, is_aborting;
     atomic_size_t n_exchanges, n_jobs;

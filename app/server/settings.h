@@ -4,18 +4,20 @@
 #include "base/json.h"
 
 typedef struct {
-    const char *host;
-    const char *api_prefix, *page_path; /* The same path, without and with a slash at its end. */
-    uint32_t port, idle_s, keep_alive_s, max_waiting;
-    cria_str_span keys, origins, hosts;
-    cria_str_span aliases, tags; /* For listing the model. Any alias finds it. */
-    const char *model_file;      /* Without its folders. NULL if the model came from the hub. */
-    bool has_page, has_slots, allows_cookies;
-    bool shares_metrics; /* Among several keys. */
+    uint64_t cpu_bytes, gpu_bytes;
+} footprint;
 
-    /* What a request gets unless it says otherwise. */
+typedef struct {
+    bool is_single;      /* There is one model, which answers to any name. */
+    bool autoloads;      /* A request loads its model, unless it says otherwise. */
+    uint32_t max_loaded; /* 0: any number. */
+    footprint budget;    /* A model that needs more than this runs alone. */
+} model_rules;
+
+/* What a model's requests get unless they say otherwise. */
+typedef struct {
     uint32_t max_tokens;
-    bool reuse_prefix, continues_assistant, suffix_first, is_verbose;
+    bool reuse_prefix, continues_assistant, suffix_first;
     const char *reasoning_effort;
     enum { THINKING_BY_TEMPLATE, THINKING_AUTO, THINKING_ON, THINKING_OFF } thinking;
     cria_chat_options chat; /* Its grammar or schema holds for raw prompts too. */
@@ -23,6 +25,16 @@ typedef struct {
     bool has_pooling;
     cria_pooling pooling;
     uint32_t norm;
+} model_settings;
+
+typedef struct {
+    const char *host;
+    const char *api_prefix, *page_path; /* The same path, without and with a slash at its end. */
+    uint32_t port, idle_s, keep_alive_s, max_waiting;
+    cria_str_span keys, origins, hosts;
+    bool has_page, has_slots, allows_cookies, is_verbose;
+    bool shares_metrics; /* Among several keys. */
+    model_rules models;
 
     /* Writes a line about a request that was served. Notes go to the library's log. Any thread. */
     void (*say)(const char *format, ...) CRIA_PRINTF(1);

@@ -2,17 +2,14 @@
 #include "fuzz/fuzz.h"
 
 #include "cli/commands.h"
-#include "cli/commands/serve/serve_flags.h"
-#include "cli/flags/model_flags.h"
-#include "cli/flags/sampling_flags.h"
+#include "cli/commands/serve/offers.h"
 #include "server/generate.h"
 #include "server/routes.h"
 
 typedef struct {
     cli_line line;
     cli_serve_settings settings;
-    cli_runtime runtime;
-    cli_sampling sampling;
+    cli_offers offers;
     server server;
 } fixture;
 
@@ -20,18 +17,17 @@ static void start(fixture *f, char *model) {
     cli_line *line = &f->line;
     char *arguments[] = {"-m", model,  "-t",     "1", "-c",          "4096", "-np",
                          "2",  "-kvu", "--seed", "1", "--spec-type", "none"};
-    cria_engine_options options;
+    server *s = &f->server;
+    *s = (server)SERVER_INITIALIZER;
+    f->offers = (cli_offers){.line = line, .settings = &f->settings};
+    const served_model *kept; /* It is never released, so that no input unloads it. */
     cria_error err;
     if (cli_line_init(line, &cli_serve_command, CRIA_COUNT(arguments), arguments, &err) != CRIA_OK ||
         cli_serve_settings_init(&f->settings, line, &err) != CRIA_OK ||
-        cli_read_engine_options(line, 1, &options, &err) != CRIA_OK ||
-        cli_runtime_open(&f->runtime, line, &options, cria_str_of(""), &err) != CRIA_OK ||
-        cli_sampling_init(&f->sampling, line, f->runtime.model, &err) != CRIA_OK)
+        models_create(cli_offers_as_source(&f->offers), f->settings.server.models, &s->models, &err) != CRIA_OK ||
+        models_acquire(s->models, (model_wish){0}, (model_patience){0}, &kept, &err) != CRIA_OK)
         fuzz_fail("%s", err.message);
-    server *s = &f->server;
-    *s = (server)SERVER_INITIALIZER;
     s->settings = f->settings.server;
-    s->served = (served_model){model, f->runtime.model, f->runtime.engine, f->sampling.settings};
     s->connections.limit = SIZE_MAX;
     s->is_ready = true;
 }
@@ -77,9 +73,8 @@ void fuzz_one(const cria_str parts[FUZZ_MAX_PARTS]) {
     REQUIRE(path);
     exchange x;
     exchange_init(&x, server_for(path), NULL);
-    x.served = &x.server->served;
     const route *found = route_find(&x, "POST", path);
-    if (found && exchange_read_body(&x, parts[1]) == CRIA_OK) found->handle(&x);
+    if (found && exchange_read_body(&x, parts[1]) == CRIA_OK) route_run(found, &x);
     check_response(&x);
     generation_destroy(x.generation);
     exchange_deinit(&x);

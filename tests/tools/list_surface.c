@@ -21,6 +21,6 @@ static void print_command(const cli_command *command) {
 int main(void) {
     for (size_t c = 0; CLI_COMMANDS[c]; c++) print_command(CLI_COMMANDS[c]);
     for (const route *r = ROUTES; r->path; r++)
-        printf("route %s %s%s\n", r->method, r->path, r->is_public ? " (no key)" : "");
+        printf("route %s %s%s\n", r->method, r->path, r->access == PUBLIC ? " (no key)" : "");
     return 0;
 }

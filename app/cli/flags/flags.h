@@ -29,7 +29,7 @@ typedef struct {
 
 typedef struct cli_line cli_line;
 
-enum { CLI_MAX_GROUPS = 12, CLI_MAX_OPERANDS = 2 };
+enum { CLI_MAX_GROUPS = 20, CLI_MAX_OPERANDS = 2 };
 
 typedef struct {
     const char *name;

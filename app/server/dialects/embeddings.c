@@ -148,7 +148,7 @@ static cria_status read_texts(job *j) {
 
 static cria_status read_embedding_job(job *j, bool is_native) {
     exchange *x = j->x;
-    const server_settings *settings = &x->server->settings;
+    const model_settings *settings = x->served->settings;
     CRIA_TRY(exchange_become_job(x));
     j->pooling = settings->has_pooling ? settings->pooling : exchange_model_info(x)->pooling;
     if (j->pooling == CRIA_POOLING_NONE && !is_native)

@@ -1,7 +1,6 @@
-/* What the server says about itself: health, the model, its settings, its work and its metrics. */
+/* What the server says about itself: health, its settings, its work and its metrics. */
 #include "server/dialects/handlers.h"
 #include "server/reports.h"
-#include "server/request_fields.h"
 
 #include <microhttpd.h>
 #include <stdlib.h>
@@ -15,49 +14,14 @@ static cria_engine_stats engine_stats(const served_model *served) {
 cria_status handle_health(exchange *x) {
     if (!x->server->is_ready) return exchange_refuse(x, MHD_HTTP_SERVICE_UNAVAILABLE, "Loading model");
     if (x->server->is_draining) return exchange_refuse(x, MHD_HTTP_SERVICE_UNAVAILABLE, "the server is stopping");
-    if (engine_stats(&x->server->served).last_step_failed)
+    if (x->server->settings.models.is_single && models_read_stats(x->server->models, NULL).last_step_failed)
         return exchange_refuse(x, MHD_HTTP_SERVICE_UNAVAILABLE, "the device failed in its last step");
     return send_json(x, OBJECT(PAIR("status", "ok")));
 }
 
-static json_t *model_json(const exchange *x) {
-    const cria_model_info *model = exchange_model_info(x);
-    json_t *meta =
-        OBJECT(PAIR("n_vocab", model->n_vocab), PAIR("n_ctx", exchange_engine_info(x)->n_ctx_per_sequence),
-               PAIR("n_ctx_train", model->n_ctx_train), PAIR("n_embd", model->d_model),
-               PAIR("n_params", model->n_parameters), PAIR("size", model->size_bytes), PAIR("ftype", model->quant));
-    return OBJECT(PAIR("id", x->served->name), PAIR("object", "model"), PAIR("created", x->server->start_time),
-                  PAIR("owned_by", "cria"), PAIR("aliases", texts_json(x->server->settings.aliases)),
-                  PAIR("tags", texts_json(x->server->settings.tags)), PAIR("meta", meta));
-}
-
-cria_status handle_model(exchange *x) {
-    const char *id = strstr(x->path, "/models/") + strlen("/models/");
-    cria_str_span aliases = x->server->settings.aliases;
-    bool is_known = strcmp(id, x->served->name) == 0;
-    for (size_t i = 0; i < aliases.len; i++) is_known |= cria_str_is(aliases.data[i], id);
-    if (is_known) return send_json(x, model_json(x));
-    return exchange_refuse(x, MHD_HTTP_NOT_FOUND, "there is no model \"%.100s\"; this server has \"%.200s\"", id,
-                           x->served->name);
-}
-
-/* `data` is for OpenAI's clients, and `models` for Ollama's. */
-cria_status handle_models(exchange *x) {
-    const cria_model_info *model = exchange_model_info(x);
-    const char *name = x->served->name;
-    json_t *openai = model_json(x);
-    json_t *ollama = OBJECT(PAIR("name", name), PAIR("model", name),
-                            PAIR("capabilities", array_of(json_string(model->generates ? "completion" : "embedding"))));
-    return send_json(x,
-                     OBJECT(PAIR("object", "list"), PAIR("data", array_of(openai)), PAIR("models", array_of(ollama))));
-}
-
-static cria_str spelling_of(const cria_model *model, cria_special role) {
-    return cria_token_bytes(model, cria_token_special(model, role));
-}
-
 static json_t *spelling_or_null(const cria_model *model, cria_special role) {
-    return cria_token_special(model, role) == CRIA_NO_TOKEN ? json_null() : text_json(spelling_of(model, role));
+    cria_token token = cria_token_special(model, role);
+    return token == CRIA_NO_TOKEN ? json_null() : text_json(cria_token_bytes(model, token));
 }
 
 /* vLLM's route, from which evaluation harnesses learn that they need no tokenizer of their own. */
@@ -70,33 +34,32 @@ cria_status handle_tokenizer_info(exchange *x) {
                                PAIR("chat_template", cria_model_describe_template(model)->source)));
 }
 
-static json_t *with_template(json_t *props, const cria_model *model) {
-    const cria_chat_template_info *template = cria_model_describe_template(model);
-    json_t *abilities = OBJECT(PAIR("supports_system_role", json_boolean(template->system_role)),
-                               PAIR("supports_tools", json_boolean(template->tools)),
-                               PAIR("supports_tool_calls", json_boolean(template->tools)),
-                               PAIR("supports_parallel_tool_calls", json_boolean(template->parallel_tool_calls)),
-                               PAIR("supports_reasoning", json_boolean(template->reasoning)));
-    return EXTENDED(props, PAIR("chat_template", template->source),
-                    PAIR_IF(template->tool_use_source.len, "chat_template_tool_use", template->tool_use_source),
-                    PAIR("chat_template_caps", abilities), PAIR("bos_token", spelling_of(model, CRIA_SPECIAL_BOS)),
-                    PAIR("eos_token", spelling_of(model, CRIA_SPECIAL_EOS)));
+/* llama.cpp's page reads a model's members from this too. */
+static json_t *router_props(const model_rules *rules) {
+    return OBJECT(PAIR("role", "router"), PAIR("max_instances", rules->max_loaded),
+                  PAIR("models_autoload", json_boolean(rules->autoloads)), PAIR("model_alias", "cria"),
+                  PAIR("model_path", "none"),
+                  PAIR("default_generation_settings", OBJECT(PAIR("params", json_object()), PAIR("n_ctx", 0))));
 }
 
+static cria_status send_props(exchange *x, json_t *props, bool is_sleeping) {
+    return send_json(x, EXTENDED(props, PAIR("endpoint_slots", json_boolean(x->server->settings.has_slots)),
+                                 PAIR("endpoint_metrics", json_true()), PAIR("is_sleeping", json_boolean(is_sleeping)),
+                                 PAIR("build_info", "cria-" CRIA_VERSION)));
+}
+
+/* It neither wakes a model nor keeps one awake. */
 cria_status handle_props(exchange *x) {
     const server *s = x->server;
-    const cria_engine_info *engine = exchange_engine_info(x);
-    json_t *defaults = OBJECT(PAIR("params", sampling_json(&x->served->sampling, s->settings.max_tokens)),
-                              PAIR("n_ctx", engine->n_ctx_per_sequence));
-    json_t *modalities = OBJECT(PAIR("vision", json_false()), PAIR("video", json_false()), PAIR("audio", json_false()));
-    const char *file = s->settings.model_file ? s->settings.model_file : exchange_model_info(x)->name;
-    json_t *props = OBJECT(PAIR("default_generation_settings", defaults), PAIR("total_slots", engine->n_sequences),
-                           PAIR("model_alias", x->served->name), PAIR("model_path", file),
-                           PAIR("model_ftype", exchange_model_info(x)->quant), PAIR("modalities", modalities),
-                           PAIR("endpoint_slots", json_boolean(s->settings.has_slots)),
-                           PAIR("endpoint_metrics", json_true()), PAIR("is_sleeping", json_false()),
-                           PAIR("build_info", "cria-" CRIA_VERSION), PAIR("device", engine->device));
-    return send_json(x, with_template(props, x->served->model));
+    model_wish wish = exchange_read_wish(x);
+    wish.is_glance = true;
+    if (!s->settings.models.is_single && wish.name.len == 0)
+        return send_props(x, router_props(&s->settings.models), false);
+    model_status model;
+    CRIA_TRY(models_find(s->models, wish.name, &model, &x->error));
+    bool is_sleeping = s->settings.models.is_single ? model.state != MODEL_LOADED : model.state == MODEL_SLEEPING;
+    if (!is_sleeping && model.state != MODEL_LOADED) CRIA_TRY(exchange_take_model(x, wish));
+    return send_props(x, models_copy_props(s->models, model.offer), is_sleeping);
 }
 
 static json_t *slot_json(const exchange *x, size_t id, bool is_busy) {
@@ -134,7 +97,7 @@ cria_status handle_slots(exchange *x) {
     pthread_mutex_lock(&s->mutex);
     for (const generation *g = s->generations; g && id < n_running; g = g->next) {
         cria_request_stats stats = request_stats(g->choices);
-        if (stats.n_processed == 0 || !exchange_has_same_key(x, g->x)) continue;
+        if (stats.n_processed == 0 || g->x->served != x->served || !exchange_has_same_key(x, g->x)) continue;
         add_item(&slots, with_task(slot_json(x, id++, true), task_number(g), stats));
     }
     pthread_mutex_unlock(&s->mutex);
@@ -149,8 +112,12 @@ static size_t longest_sequence(server *s) {
     return len;
 }
 
+/* Of the model that is named, or else of all. It loads none. */
 cria_status handle_metrics(exchange *x) {
-    cria_engine_stats stats = engine_stats(x->served);
+    cria_str named = exchange_read_wish(x).name;
+    model_status model = {0};
+    if (named.len) CRIA_TRY(models_find(x->server->models, named, &model, &x->error));
+    cria_engine_stats stats = models_read_stats(x->server->models, model.offer);
     double prompt_s = stats.prompt_ms / 1000, generation_s = stats.generation_ms / 1000;
     const struct {
         const char *name;

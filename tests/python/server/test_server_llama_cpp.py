@@ -143,14 +143,14 @@ def test_mistakes_are_refused_as_llama_server_refuses_them(server):
 
 def test_flags_that_have_nothing_to_act_on_get_a_note(model, tmp_path):
     switches = ["--no-kv-offload", "--no-op-offload", "--no-host", "--no-agent", "--no-models-autoload", "-cmoed"]
-    valued = {"--sleep-idle-seconds": -1, "--cpu-strict": 0, "--tools": "none", "-devd": "CUDA0", "--main-gpu": 1}
+    valued = {"--cpu-strict": 0, "--tools": "none", "-devd": "CUDA0", "--main-gpu": 1}
     valued |= {"--device": "CUDA0", "--split-mode": "row", "--override-tensor": "exps=CPU"}
     flags = [*switches, *(part for pair in valued.items() for part in pair)]
     with serve("-m", model, "-t", 1, "-ngl", 99, *flags, env={"CRIA_PLUGIN_DIR": str(tmp_path)}) as server:
         assert [flag for flag in [*switches, *valued] if f"{flag} has no effect" not in server.log()] == []
 
 
-@pytest.mark.parametrize("flags", [["--sleep-idle-seconds", "60"], ["--tools", "all"], ["--ssl-key-file", ""]])
+@pytest.mark.parametrize("flags", [["--cpu-strict", "1"], ["--tools", "all"], ["--ssl-key-file", ""]])
 def test_a_flag_that_turns_on_what_cria_lacks_stops_the_start(model, flags):
     refused = cria("serve", "-m", model, "--port", 0, *flags, check=False, timeout=30)
     assert refused.returncode == 1 and f"{flags[0]} is not supported" in refused.stderr.decode()

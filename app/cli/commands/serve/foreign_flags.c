@@ -72,7 +72,6 @@ static const cli_flag FLAGS[] = {
     {"--ssl-cert-file", "FILE", cli_refuse, 0, "LLAMA_ARG_SSL_CERT_FILE", NO_TLS},
     {"--path", "FOLDER", cli_refuse, 0, "LLAMA_ARG_STATIC_PATH", "cria serves only its own page"},
     {"--slot-save-path", "FOLDER", cli_refuse, 0, NULL, "the cache lives in memory only"},
-    {"--sleep-idle-seconds", "N", cli_refuse, 0, NULL, "the model stays loaded"},
     {"--models-dir", "FOLDER", cli_refuse, 0, "LLAMA_ARG_MODELS_DIR", ONE_MODEL},
     {"--models-preset", "FILE", cli_refuse, 0, "LLAMA_ARG_MODELS_PRESET", ONE_MODEL},
 };

@@ -1,9 +1,7 @@
 /* `cria serve`: listen, load, answer until a signal comes, and drain. */
 #include "backend/ranks/job.h"
 #include "cli/commands.h"
-#include "cli/commands/serve/serve_flags.h"
-#include "cli/flags/model_flags.h"
-#include "cli/flags/sampling_flags.h"
+#include "cli/commands/serve/offers.h"
 #include "cli/flags/vectors.h"
 #include "cli/stderr_queue.h"
 #include "cli/terminal.h"
@@ -15,15 +13,6 @@
 #include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
-
-enum { N_SEQUENCES = 4 };
-
-/* What the server borrows. */
-typedef struct {
-    cli_serve_settings settings;
-    cli_runtime runtime;
-    cli_sampling sampling;
-} holdings;
 
 static server the_server = SERVER_INITIALIZER;
 static sem_t signalled;
@@ -44,31 +33,13 @@ static void catch_signals(void) {
     signal(SIGPIPE, SIG_IGN);
 }
 
-static void print_memory_plan(const server *s) {
-    const served_model *served = &s->served;
-    const cria_model_info *model = cria_model_describe(served->model);
+/* Loads the one model, and gives what its engine has yet to write. */
+static cria_status load_single(server *s, uint64_t *promised_bytes, cria_error *err) {
+    const served_model *served;
+    CRIA_TRY(models_acquire(s->models, (model_wish){0}, (model_patience){0}, &served, err));
     const cria_engine_info *engine = cria_engine_describe(served->engine);
-    cli_say("model    %s (%s, %s) on %s with %u thread%s; drafting: %s", served->name, model->architecture,
-            model->quant, engine->device, engine->n_threads, engine->n_threads == 1 ? "" : "s", engine->spec_type);
-    cli_say("context  %u tokens, for %u requests at once of up to %u each", engine->n_ctx, engine->n_sequences,
-            engine->n_ctx_per_sequence);
-    cli_say("memory   weights %s, cache up to %s, buffers up to %s", cli_format_bytes(model->size_bytes).text,
-            cli_format_bytes(engine->cache_bytes).text, cli_format_bytes(engine->compute_bytes).text);
-    cli_say("clients  up to %zu connections, whose requests may hold %s", (size_t)s->connections.limit,
-            cli_format_bytes(s->quota.limit_bytes).text);
-}
-
-static cria_status load(holdings *h, const cli_line *line, const cria_engine_options *options, served_model *out,
-                        cria_error *err) {
-    CRIA_TRY(cli_runtime_open(&h->runtime, line, options, cria_buffer_view(&h->settings.chat.chat_template), err));
-    const cria_model *model = h->runtime.model;
-    cli_sampling_deinit(&h->sampling);
-    CRIA_TRY(cli_sampling_init(&h->sampling, line, model, err));
-    cria_grammar *grammar; /* A mistake in it should stop the start, not every request. */
-    CRIA_TRY(cli_compile_grammar(&h->settings.chat, model, &grammar, err));
-    cria_grammar_destroy(grammar);
-    const char *name = h->settings.aliases.len ? h->settings.aliases.data[0].data : cria_model_describe(model)->name;
-    *out = (served_model){name, model, h->runtime.engine, h->sampling.settings};
+    *promised_bytes = engine->cache_bytes + engine->compute_bytes;
+    models_release(s->models, served, false);
     return CRIA_OK;
 }
 
@@ -82,19 +53,19 @@ static void drain(const server *s) {
     }
 }
 
-static cria_status serve(server *s, listener *l, holdings *h, const cli_line *line, cria_error *err) {
-    cria_engine_options options;
-    CRIA_TRY(cli_serve_settings_init(&h->settings, line, err));
-    cli_note_unknown_variables(line->command);
-    s->settings = h->settings.server;
-    CRIA_TRY(cli_read_engine_options(line, N_SEQUENCES, &options, err));
-    CRIA_TRY(cli_sampling_init(&h->sampling, line, NULL, err));
+static cria_status serve(server *s, listener *l, cli_serve_settings *settings, cli_offers *offers, cria_error *err) {
+    CRIA_TRY(cli_serve_settings_init(settings, offers->line, err));
+    cli_note_unknown_variables(offers->line->command);
+    s->settings = settings->server;
     s->start_time = time(NULL);
     catch_signals();
+    CRIA_TRY(models_create(cli_offers_as_source(offers), s->settings.models, &s->models, err));
     CRIA_TRY(listener_open(l, s, err));
-    CRIA_TRY(load(h, line, &options, &s->served, err));
-    listener_fit(l);
-    print_memory_plan(s);
+    uint64_t promised_bytes;
+    CRIA_TRY(load_single(s, &promised_bytes, err));
+    listener_fit(l, promised_bytes);
+    cli_say("clients  up to %zu connections, whose requests may hold %s", (size_t)s->connections.limit,
+            cli_format_bytes(s->quota.limit_bytes).text);
     s->is_ready = true;
     if (!s->is_on_loopback && s->settings.keys.len == 0)
         cli_note("anyone who can reach this machine can use the server; --api-key prevents that");
@@ -108,16 +79,18 @@ static cria_status serve(server *s, listener *l, holdings *h, const cli_line *li
 static cria_status run(const cli_line *line, cria_error *err) {
     server *s = &the_server;
     listener l = {0};
-    holdings h = {0};
+    cli_serve_settings settings = {0};
+    cli_offers offers = {.line = line, .settings = &settings};
     cli_never_wait_for_stderr();
     if (!line->verbose) cli_show_log(CRIA_LOG_INFO);
-    cria_status status = serve(s, &l, &h, line, err);
+    cria_status status = serve(s, &l, &settings, &offers, err);
     s->is_aborting = true;
     listener_close(&l);
     store_clear(s);
-    cli_sampling_deinit(&h.sampling);
-    cli_runtime_close(&h.runtime);
-    cli_serve_settings_deinit(&h.settings);
+    cli_progress_cancel();
+    models_destroy(s->models);
+    cli_offers_deinit(&offers);
+    cli_serve_settings_deinit(&settings);
     return status;
 }
 
@@ -130,9 +103,9 @@ const cli_command cli_serve_command = {
         "  cria serve -hf ibm-granite/granite-4.0-350m:Q8_0\n"
         "  cria serve -m model.gguf --host 0.0.0.0 --api-key SECRET\n"
         "  curl localhost:8080/v1/chat/completions -d '{\"messages\": [{\"role\": \"user\", \"content\": \"Hi\"}]}'\n",
-    .groups = {&cli_network_group, &cli_model_group, &cli_override_group, &cli_engine_group, &cli_device_group,
-               &cli_draft_group, &cli_reply_group, &cli_chat_group, &cli_vector_group, &cli_sampling_group,
-               &cli_foreign_group},
+    .groups = {&cli_network_group, &cli_model_group, &cli_naming_group, &cli_override_group, &cli_engine_group,
+               &cli_device_group, &cli_draft_group, &cli_reply_group, &cli_chat_group, &cli_vector_group,
+               &cli_sampling_group, &cli_foreign_group},
     .run = run,
     .assist = cli_runtime_assist,
 };

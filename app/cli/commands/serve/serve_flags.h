@@ -2,19 +2,16 @@
 #pragma once
 
 #include "base/arena.h"
-#include "cli/flags/chat_flags.h"
+#include "cli/flags/flags.h"
 #include "server/settings.h"
 
 typedef struct {
     server_settings server; /* Borrows from the rest. */
-    const char *alias_list, *tag_list;
-    cli_texts keys, origins, hosts, aliases, tags; /* The last two are sorted, and each ends in a NUL. */
-    enum { REASONING_BY_TEMPLATE, REASONING_KEPT, REASONING_DROPPED } earlier_reasoning;
-    cli_chat_settings chat;
+    cli_texts keys, origins, hosts;
     cria_arena arena;
 } cli_serve_settings;
 
-extern const cli_group cli_network_group, cli_reply_group, cli_foreign_group;
+extern const cli_group cli_network_group, cli_foreign_group;
 
 /* Deinit after a failure too. */
 cria_status cli_serve_settings_init(cli_serve_settings *settings, const cli_line *line, cria_error *err);
