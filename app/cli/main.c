@@ -2,6 +2,7 @@
 #include "base/json.h"
 #include "cli/commands.h"
 #include "cli/flags/devices.h"
+#include "cli/flags/named_model.h"
 #include "cli/stderr_queue.h"
 #include "cli/terminal.h"
 
@@ -15,7 +16,7 @@ static void print_overview(void) {
     printf("\n'cria COMMAND --help' explains a command, and 'cria --version' gives the version.\n");
 }
 
-static cria_status carry_out(const cli_line *line, cria_error *err) {
+static cria_status carry_out(cli_line *line, cria_catalog *catalog, cria_error *err) {
     const cli_command *command = line->command;
     cli_devices devices = {0};
     CRIA_TRY(cli_read(line, &cli_device_group, &devices, err));
@@ -24,6 +25,7 @@ static cria_status carry_out(const cli_line *line, cria_error *err) {
         return CRIA_OK;
     }
     if (command->assist) CRIA_TRY(cria_job_join(err));
+    CRIA_TRY(cli_line_name_model(line, catalog, err));
     cria_status status = cria_job_rank() > 0 && command->assist ? command->assist(line, err) : command->run(line, err);
     if (status == CRIA_OK)
         cria_job_leave();
@@ -40,13 +42,15 @@ static cria_status run_command(const char *name, int argc, char **argv, cria_err
         return cria_fail(err, CRIA_ERR_INVALID, "\"%.200s\" is not a command; 'cria --help' lists them", name);
 
     cli_line line;
+    cria_catalog catalog = {0};
     cria_status status = cli_line_init(&line, command, argc, argv, err);
     cli_show_log(line.verbose ? CRIA_LOG_DEBUG : CRIA_LOG_WARNING);
     if (status == CRIA_OK && line.wants_help)
         cli_print_help(command);
     else if (status == CRIA_OK)
-        status = carry_out(&line, err);
+        status = carry_out(&line, &catalog, err);
     cli_line_deinit(&line);
+    cria_catalog_deinit(&catalog);
     return status;
 }
 

@@ -5,19 +5,11 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
-#include <string.h>
 #include <unistd.h>
-
-static cria_status find_cache(cria_path *out, cria_error *err) {
-    *out = cria_path_from("HOME", "/.cache/cria", (cria_path){""});
-    *out = cria_path_from("CRIA_CACHE", "", cria_path_from("XDG_CACHE_HOME", "/cria", *out));
-    if (out->text[0] && strlen(out->text) <= CRIA_HUB_MAX_ROOT_BYTES) return CRIA_OK;
-    return cria_fail(err, CRIA_ERR_INVALID, "there is no folder for cria's cache; set CRIA_CACHE to one");
-}
 
 cria_status cli_find_tuned_files(const cria_model *model, cli_tuned_files *out, cria_error *err) {
     cria_path cache;
-    CRIA_TRY(find_cache(&cache, err));
+    CRIA_TRY(cria_find_own_cache(&cache, err));
     uint64_t fingerprint = cria_model_fingerprint(model);
     out->drafter = cria_path_printf("%s/tuned/%016" PRIx64 ".gguf", cache.text, fingerprint);
     out->corpus = cria_path_printf("%s/tuned/%016" PRIx64 ".replies", cache.text, fingerprint);
@@ -26,7 +18,7 @@ cria_status cli_find_tuned_files(const cria_model *model, cli_tuned_files *out, 
 
 void cli_mention_tuning(void) {
     cria_path cache;
-    if (find_cache(&cache, NULL) != CRIA_OK) return;
+    if (cria_find_own_cache(&cache, NULL) != CRIA_OK) return;
     cria_path mark = cria_path_printf("%s/tune-was-mentioned", cache.text);
     if (cria_path_prepare(mark.text, NULL) != CRIA_OK) return;
     int descriptor = open(mark.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);

@@ -35,6 +35,22 @@ cria_path cria_path_from(const char *variable, const char *below, cria_path othe
     return cria_path_printf("%s%s%s", from_home ? home : "", value + from_home, below);
 }
 
+static cria_path hub_home(void) {
+    cria_path home = cria_path_from("HOME", "/.cache/huggingface", (cria_path){".cache/huggingface"});
+    return cria_path_from("HF_HOME", "", cria_path_from("XDG_CACHE_HOME", "/huggingface", home));
+}
+
+cria_path cria_hub_root(void) {
+    return cria_path_from("HF_HUB_CACHE", "", cria_path_printf("%s/hub", hub_home().text));
+}
+
+cria_status cria_find_own_cache(cria_path *out, cria_error *err) {
+    *out = cria_path_from("HOME", "/.cache/cria", (cria_path){""});
+    *out = cria_path_from("CRIA_CACHE", "", cria_path_from("XDG_CACHE_HOME", "/cria", *out));
+    if (out->text[0] && strlen(out->text) <= CRIA_HUB_MAX_ROOT_BYTES) return CRIA_OK;
+    return cria_fail(err, CRIA_ERR_INVALID, "there is no folder for cria's cache; set CRIA_CACHE to one");
+}
+
 static bool is_name_part(cria_str part) {
     for (size_t i = 0; i < part.len; i++)
         if (!isalnum((unsigned char)part.data[i]) && !(part.data[i] && strchr("-_.", part.data[i]))) return false;
@@ -52,16 +68,14 @@ cria_status cria_repository_init(cria_repository *repository, cria_str name, cri
                          CRIA_STR_ARG(name));
     snprintf(repository->name, sizeof repository->name, "%.*s", CRIA_STR_ARG(name));
 
-    cria_path home = cria_path_from("HOME", "/.cache/huggingface", (cria_path){".cache/huggingface"});
-    home = cria_path_from("HF_HOME", "", cria_path_from("XDG_CACHE_HOME", "/huggingface", home));
-    cria_path root = cria_path_from("HF_HUB_CACHE", "", cria_path_printf("%s/hub", home.text));
+    cria_path root = cria_hub_root();
     if (strlen(root.text) > CRIA_HUB_MAX_ROOT_BYTES)
         return cria_fail(err, CRIA_ERR_LIMIT, "the cache's path is longer than %d bytes; change HF_HOME",
                          CRIA_HUB_MAX_ROOT_BYTES);
     cria_path folder = cria_path_printf("models--%.*s--%.*s", CRIA_STR_ARG(owner), CRIA_STR_ARG(repo));
     repository->folder = cria_path_printf("%s/%s", root.text, folder.text);
     repository->locks = cria_path_printf("%s/.locks/%s", root.text, folder.text);
-    repository->token = cria_path_from("HF_TOKEN_PATH", "", cria_path_printf("%s/token", home.text));
+    repository->token = cria_path_from("HF_TOKEN_PATH", "", cria_path_printf("%s/token", hub_home().text));
     return CRIA_OK;
 }
 
@@ -145,13 +159,17 @@ static cria_status save_text(const char *path, const char *text, cria_error *err
     return status;
 }
 
+cria_status cria_json_save(const char *path, const json_t *value, cria_error *err) {
+    cria_buffer text = {0};
+    cria_json_write(value, JSON_INDENT(1), &text);
+    cria_status status = text.failed ? cria_no_memory(err) : save_text(path, text.data, err);
+    cria_buffer_deinit(&text);
+    return status;
+}
+
 cria_status cria_revision_save(const cria_repository *repository, const cria_revision *revision, cria_error *err) {
     json_t *tree = json_pack("{sisO}", "format_version", TREE_FORMAT_VERSION, "files", revision->files);
-    cria_buffer text = {0};
-    cria_json_write(tree, JSON_INDENT(1), &text);
-    cria_status status =
-        text.failed ? cria_no_memory(err) : save_text(tree_path(repository, revision).text, text.data, err);
-    cria_buffer_deinit(&text);
+    cria_status status = cria_json_save(tree_path(repository, revision).text, tree, err);
     json_decref(tree);
     return status == CRIA_OK ? save_text(ref_path(repository).text, revision->commit, err) : status;
 }

@@ -4,6 +4,7 @@
  *                         trees/COMMIT.json      its files, with their sizes and hashes
  *                         snapshots/COMMIT/FILE  a link to the blob
  *                         blobs/HASH             the content; HASH.incomplete while it arrives
+ *                         cria/MIX.gguf          cria's own: see load/kept.h
  *     .locks/models--OWNER--NAME/HASH.lock       held by whoever writes that blob */
 #pragma once
 
@@ -24,6 +25,12 @@ cria_path cria_path_printf(const char *format, ...) CRIA_PRINTF(1);
 cria_path cria_path_from(const char *variable, const char *below, cria_path otherwise);
 /* Creates the folders above `path`. */
 cria_status cria_path_prepare(const char *path, cria_error *err);
+/* Writes the file whole or not at all, and creates those folders. */
+cria_status cria_json_save(const char *path, const json_t *value, cria_error *err);
+
+cria_path cria_hub_root(void);
+/* The folder for what is cria's alone. Touches no file, and fails if the environment names none. */
+cria_status cria_find_own_cache(cria_path *out, cria_error *err);
 
 typedef struct {
     char name[CRIA_HUB_MAX_NAME_BYTES]; /* owner/repo */

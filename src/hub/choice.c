@@ -6,6 +6,7 @@
 #include "hub/gguf_roles.h"
 
 #include <fnmatch.h>
+#include <strings.h>
 
 static bool matches_any(const char *name, const char *const *patterns, size_t n_patterns) {
     for (size_t i = 0; i < n_patterns; i++)
@@ -122,4 +123,30 @@ const char *cria_hub_choose_drafter(const cria_revision *revision, const char *q
     const char *const quants[] = {*quant ? quant : "Q4_K_M", "Q8_0", "Q4_K_M", NULL}, *name = NULL;
     for (size_t i = 0; !name && i < CRIA_COUNT(quants); i++) name = find_gguf(roles, CRIA_GGUF_DRAFTER, quants[i]);
     return name;
+}
+
+/* Above all one in the model's folder; then one that has most of its name; then one of 16 bits. */
+static size_t merit_as_projector(const char *name, const char *gguf) {
+    static const char *const types[] = {"Q8_0", "F32", "BF16", "F16"};
+    const char *file = basename(name), *model = basename(gguf);
+    bool is_beside = file - name == model - gguf && strncmp(name, gguf, (size_t)(file - name)) == 0;
+    if (strncasecmp(file, "mmproj-", strlen("mmproj-")) == 0) file += strlen("mmproj-");
+    size_t n_shared = 0, n_words = 0, rank = CRIA_COUNT(types);
+    for (; file[n_shared] && file[n_shared] == model[n_shared]; n_shared++) n_words += file[n_shared] == '-';
+    while (rank > 0 && !mentions(name, types[rank - 1])) rank--;
+    return (size_t)is_beside << 20 | n_words << 4 | rank;
+}
+
+const char *cria_hub_choose_projector(const cria_revision *revision, const char *gguf) {
+    const char *name, *best = NULL;
+    const json_t *entry;
+    size_t best_merit = 0;
+    json_object_foreach(revision->files, name, entry) {
+        if (fnmatch("*mmproj*.gguf", basename(name), FNM_CASEFOLD) != 0) continue;
+        size_t merit = merit_as_projector(name, gguf);
+        if (best && (merit < best_merit || (merit == best_merit && strcmp(name, best) > 0))) continue;
+        best = name;
+        best_merit = merit;
+    }
+    return best;
 }

@@ -13,6 +13,8 @@ cria_status cria_hub_choose(const cria_repository *repository, const cria_revisi
                             cria_hub_options options, const char **gguf, cria_error *err);
 /* The drafter beside the model that `quant` stands for, of that type if there is one. NULL if there is none. */
 const char *cria_hub_choose_drafter(const cria_revision *revision, const char *quant);
+/* The projector for a GGUF file. NULL if there is none. */
+const char *cria_hub_choose_projector(const cria_revision *revision, const char *gguf);
 
 /* True for the files of a safetensors folder that cria reads, apart from the weights. */
 bool cria_hub_is_setting(const char *name);

@@ -8,6 +8,7 @@
 #include "hub/listing.h"
 #include "hub/preview.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <strings.h>
 
@@ -111,12 +112,18 @@ static cria_status fetch_from_hub(const fetch *f, const cria_revision *cached, c
     return status;
 }
 
+static atomic_bool has_gone_offline;
+
+void cria_hub_go_offline(void) {
+    has_gone_offline = true;
+}
+
 static bool is_offline(void) {
     static const char *const yes[] = {"1", "on", "yes", "true"};
     const char *value = getenv("HF_HUB_OFFLINE");
     for (size_t i = 0; value && i < CRIA_COUNT(yes); i++)
         if (strcasecmp(value, yes[i]) == 0) return true;
-    return false;
+    return has_gone_offline;
 }
 
 static cria_status resolve(const fetch *f, const cria_revision *cached, const char *name, cria_error *err) {

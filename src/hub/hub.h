@@ -21,6 +21,9 @@ typedef struct {
     char quant[32];  /* The name's QUANT if `path` is a folder, to be applied while loading. Otherwise empty. */
 } cria_hub_model;
 
+/* As HF_HUB_OFFLINE, from now on. Any thread. */
+void cria_hub_go_offline(void);
+
 /* Finds `name`, which is owner/repo[:QUANT], in the cache, and downloads what is missing. After a failure or a
  * cancellation, the next call continues where this one stopped. */
 cria_status cria_hub_fetch(const char *name, cria_hub_options options, cria_hub_model *out, cria_error *err);

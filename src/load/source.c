@@ -4,6 +4,7 @@
 #include "base/span.h"
 #include "base/utf8.h"
 #include "format/mix.h"
+#include "load/kept.h"
 #include "load/overrides.h"
 #include "model/model.h"
 #include "model/ollama/ollama.h"
@@ -150,6 +151,7 @@ cria_status cria_source_open(cria_source *source, const char *path, cria_source_
                                        : open_file(source, path, options.as_stored, err));
     if (options.quant && !options.vocab_only) {
         CRIA_TRY(cria_checkpoint_quantise(&source->quantised, source->checkpoint, options.quant, err));
+        if (source->checkpoint == &source->translated) cria_kept_apply(source, path, options.quant);
         source->checkpoint = &source->quantised;
     }
     CRIA_TRY(cria_overrides_parse(options.overrides, architecture_of(source), &source->overrides, err));
@@ -160,6 +162,7 @@ void cria_source_close(cria_source *source) {
     cria_metadata_deinit(&source->overrides);
     cria_checkpoint_close(&source->overridden);
     cria_checkpoint_close(&source->quantised);
+    cria_checkpoint_close(&source->kept);
     cria_checkpoint_close(&source->translated);
     cria_checkpoint_close(&source->stored);
     *source = (cria_source){0};

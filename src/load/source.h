@@ -9,6 +9,7 @@ typedef struct {
     cria_checkpoint stored;            /* As it is in the files, but for Ollama's names. */
     cria_checkpoint translated;        /* Only for a folder. Its tensors derive from the stored ones. */
     cria_checkpoint quantised;         /* Only if a type was asked for. */
+    cria_checkpoint kept;              /* Only if that has matrices from kept.h. */
     cria_checkpoint overridden;        /* Only if there are overrides. */
     const cria_checkpoint *checkpoint; /* The last of those that exists. */
     cria_metadata overrides;

@@ -4,10 +4,10 @@ from pathlib import Path
 import pytest
 from harness import OUTSIDE_DATA, SMOL, download
 
-pytest_plugins = ["chats"]
+pytest_plugins = ["chats", "stores"]
 
-# Nothing can be found or made under this, so no test meets the user's tuned drafters or leaves a mark in their cache.
-os.environ["CRIA_CACHE"] = os.devnull
+# Nothing can be found or made under this, so no test meets the user's own models or leaves a mark in their cache.
+os.environ["CRIA_CACHE"] = os.environ["OLLAMA_MODELS"] = os.devnull
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,8 @@
 
 static void print_command(const cli_command *command) {
     printf("command %s", command->name);
-    for (size_t i = 0; i < CLI_MAX_OPERANDS && command->operands[i]; i++) printf(" OPERAND");
+    for (size_t i = 0; i < CLI_MAX_OPERANDS && command->operands[i]; i++)
+        if (command->operands[i][0] != '[') printf(" OPERAND");
     putchar('\n');
     const cli_flag *flag;
     for (size_t i = 0; (flag = cli_flag_at(command, i, NULL)); i++) {

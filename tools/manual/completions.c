@@ -6,7 +6,8 @@
 /* `value` is what --help calls it. */
 static bool is_path(const char *value) {
     size_t index;
-    return value && cli_to_choice(value, "FILE, FOLDER, PATH, PATHS, MODEL, IN, OUT.gguf", &index, NULL) == CRIA_OK;
+    return value &&
+           cli_to_choice(value, "FILE, FOLDER, PATH, PATHS, MODEL, [MODEL], IN, OUT.gguf", &index, NULL) == CRIA_OK;
 }
 
 /* One spelling of one of a command's flags. Start from {command}. */
@@ -85,7 +86,7 @@ static void print_zsh_command(const cli_command *command) {
         printf("'");
     }
     for (size_t i = 0; i < CLI_MAX_OPERANDS && command->operands[i]; i++) {
-        printf(" \\\n    '");
+        printf(" \\\n    '%s", command->operands[i][0] == '[' ? ":" : "");
         print_zsh_value(command->operands[i]);
         printf("'");
     }

@@ -1,5 +1,6 @@
 #include "convert/convert.h"
 #include "cli/commands.h"
+#include "cli/flags/named_model.h"
 #include "cli/terminal.h"
 #include "format/mix.h"
 #include "load/source.h"
@@ -31,6 +32,8 @@ static cria_status run(const cli_line *line, cria_error *err) {
     CRIA_TRY(cli_read(line, &GROUP, &chosen, err));
     if (chosen.quant) CRIA_TRY(cria_mix_check(chosen.quant, err));
     cria_file_declare_output(output);
+    cria_hub_model found;
+    CRIA_TRY(cli_find_path(&input, &chosen.quant, &found, err));
     cria_source source = {0};
     cria_status status = cria_source_open(&source, input, (cria_source_options){.quant = chosen.quant}, err);
     if (status == CRIA_OK) status = convert(source.checkpoint, output, chosen.n_threads, err);

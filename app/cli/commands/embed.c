@@ -179,6 +179,7 @@ static cria_status run(const cli_line *line, cria_error *err) {
 const cli_command cli_embed_command = {
     .name = "embed",
     .summary = "Turn texts into vectors, or rank them",
+    .operands = {CLI_MODEL_OPERAND},
     .description = "Turns each line of the input into a vector, and prints them as a JSON array. A reranker gives\n"
                    "each line a score instead.\n\n"
                    "  cria embed -hf sentence-transformers/all-MiniLM-L6-v2 -p 'A young llama'\n"

@@ -1,5 +1,6 @@
 #include "base/utf8.h"
 #include "cli/commands.h"
+#include "cli/flags/named_model.h"
 #include "cli/terminal.h"
 #include "format/mix.h"
 #include "load/source.h"
@@ -126,9 +127,13 @@ static cria_status inspect(const cria_checkpoint *checkpoint, settings chosen, c
 static cria_status run(const cli_line *line, cria_error *err) {
     settings chosen = {0};
     CRIA_TRY(cli_read(line, &GROUP, &chosen, err));
+    const char *path = line->operands[0];
+    cria_source_options options = {.as_stored = true};
+    cria_hub_model found;
+    CRIA_TRY(cli_find_path(&path, &options.quant, &found, err));
     cria_source source = {0};
     cria_buffer scratch = {0};
-    cria_status status = cria_source_open(&source, line->operands[0], (cria_source_options){.as_stored = true}, err);
+    cria_status status = cria_source_open(&source, path, options, err);
     if (status == CRIA_OK) status = inspect(source.checkpoint, chosen, &scratch, err);
     if (scratch.failed) status = cria_no_memory(err);
     cria_buffer_deinit(&scratch);

@@ -90,6 +90,7 @@ static cria_status run(const cli_line *line, cria_error *err) {
 const cli_command cli_logits_command = {
     .name = "logits",
     .summary = "Write the raw logits of every position",
+    .operands = {CLI_MODEL_OPERAND},
     .description = "Writes the raw logits of every position as a NumPy file: float32, a row for each token. They\n"
                    "are the same to the bit for any -t, -ub or CPU.\n\n"
                    "  cria logits -m model.gguf --tokens 1,2,3 -o out.npy\n"

@@ -210,6 +210,7 @@ static cria_status run(const cli_line *line, cria_error *err) {
 const cli_command cli_perplexity_command = {
     .name = "perplexity",
     .summary = "Measure how well a model predicts a text",
+    .operands = {CLI_MODEL_OPERAND},
     .description = "Cuts a text into chunks of -c tokens (512 unless given), and measures how well the model\n"
                    "predicts the second half of each. Lower is better. --kl-model shows what quantising costs.\n\n"
                    "  cria perplexity -m model.gguf -f book.txt\n"

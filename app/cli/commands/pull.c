@@ -1,6 +1,7 @@
 #include "cli/commands.h"
 #include "cli/terminal.h"
 #include "hub/hub.h"
+#include "hub/keeping.h"
 
 #include <stdio.h>
 
@@ -18,8 +19,11 @@ static cria_status run(const cli_line *line, cria_error *err) {
     CRIA_TRY(cli_read(line, &GROUP, &options, err));
     cria_hub_model model;
     CRIA_TRY(cria_hub_fetch(line->operands[0], options, &model, err));
+    if (model.quant[0]) {
+        cli_note("there is no %s file, so cria quantises these weights", model.quant);
+        CRIA_TRY(cria_hub_keep_quantised(model.path, model.quant, 0, options.progress, err));
+    }
     cli_progress_end();
-    if (model.quant[0]) cli_note("there is no %s file; -hf will quantise these weights while loading", model.quant);
     puts(model.path);
     return CRIA_OK;
 }

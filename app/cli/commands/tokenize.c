@@ -47,6 +47,7 @@ static cria_status run(const cli_line *line, cria_error *err) {
 const cli_command cli_tokenize_command = {
     .name = "tokenize",
     .summary = "Turn text into token ids",
+    .operands = {CLI_MODEL_OPERAND},
     .description = "Turns standard input, byte for byte, into a JSON array of token ids. It needs no weights: a\n"
                    "GGUF file with only a vocabulary, or a folder with only tokenizer.json, will do.\n\n"
                    "  printf 'Hello, world' | cria tokenize -m model.gguf\n",

@@ -90,6 +90,7 @@ static cria_status run(const cli_line *line, cria_error *err) {
 const cli_command cli_tune_command = {
     .name = "tune",
     .summary = "Fit a drafter to a model, so that it generates faster",
+    .operands = {CLI_MODEL_OPERAND},
     .description =
         "Has the model answer built-in prompts, fits a small drafter to its replies, and prints the drafter's path.\n"
         "'cria run' and 'cria serve' then use it by themselves, and give the same replies sooner. For 1.7B parameters\n"

@@ -125,7 +125,7 @@ static cria_status add_operand(cli_line *line, const char *argument, cria_error 
 
 static cria_status check_line(const cli_line *line, cria_error *err) {
     for (size_t i = 0; i < CLI_MAX_OPERANDS; i++)
-        if (line->command->operands[i] && !line->operands[i])
+        if (line->command->operands[i] && line->command->operands[i][0] != '[' && !line->operands[i])
             return cria_fail(err, CRIA_ERR_INVALID, "%s is missing; see 'cria %s --help'", line->command->operands[i],
                              line->command->name);
     for (size_t i = 0; i < line->matches.len; i++) {
@@ -159,6 +159,28 @@ cria_status cli_line_init(cli_line *line, const cli_command *command, int argc, 
 
 void cli_line_deinit(cli_line *line) {
     cria_free(line->matches.data);
+}
+
+bool cli_line_offers(const cli_line *line, const char *flag) {
+    const cli_flag *found = find_flag(line->command, cria_str_of(flag));
+    return found && cli_is_offered(found);
+}
+
+bool cli_line_has(const cli_line *line, const char *flag) {
+    for (size_t i = 0; i < line->matches.len; i++)
+        if (is_among(cria_str_of(flag), line->matches.data[i].flag->names)) return true;
+    return false;
+}
+
+cria_status cli_line_add(cli_line *line, cli_addition addition, cria_error *err) {
+    if (!cli_line_offers(line, addition.flag)) return CRIA_OK;
+    cli_match match = {find_flag(line->command, cria_str_of(addition.flag)), cria_str_of(addition.origin),
+                       addition.text};
+    CRIA_TRY(add_match(line, match, err));
+    if (!addition.is_default) return CRIA_OK;
+    memmove(line->matches.data + 1, line->matches.data, (line->matches.len - 1) * sizeof match);
+    line->matches.data[0] = match;
+    return CRIA_OK;
 }
 
 cria_status cli_read(const cli_line *line, const cli_group *group, void *target, cria_error *err) {

@@ -5,9 +5,8 @@
  * holds the defaults, at a time of its choosing: sampling flags, for one, apply on top of the model's own settings. */
 #pragma once
 
-#include "base/array.h"
 #include "base/span.h"
-#include "base/status.h"
+#include "hub/catalog.h"
 
 /* Stores what `text` means in `field`. The caller puts the flag's name before an error's message. */
 typedef cria_status cli_parser(const char *text, void *field, cria_error *err);
@@ -29,13 +28,17 @@ typedef struct {
 
 typedef struct cli_line cli_line;
 
+/* The operand that stands for -m or -hf. */
+#define CLI_MODEL_OPERAND "[MODEL]"
+
 enum { CLI_MAX_GROUPS = 20, CLI_MAX_OPERANDS = 2 };
 
 typedef struct {
     const char *name;
-    const char *summary;                    /* Half a line, for the list of commands. */
-    const char *operands[CLI_MAX_OPERANDS]; /* What --help calls the arguments that are not flags. All are required. */
-    const char *description;                /* What it does, with examples. Ends with a newline. */
+    const char *summary; /* Half a line, for the list of commands. */
+    const char
+        *operands[CLI_MAX_OPERANDS]; /* What --help calls the arguments that are not flags. [This] is optional. */
+    const char *description;         /* What it does, with examples. Ends with a newline. */
     const cli_group *groups[CLI_MAX_GROUPS];
     cria_status (*run)(const cli_line *line, cria_error *err); /* main prints the error. */
     /* Optional: what the ranks of an MPI job do instead, while rank 0 runs. */
@@ -52,8 +55,9 @@ typedef struct {
 struct cli_line {
     const cli_command *command;
     const char *operands[CLI_MAX_OPERANDS];
-    CRIA_ARRAY(cli_match) matches; /* The environment's, then the arguments' in order, so the last one wins. */
-    bool wants_help, verbose;      /* Every command takes -h and -v. */
+    CRIA_ARRAY(cli_match) matches;   /* The environment's, then the arguments' in order, so the last one wins. */
+    bool wants_help, verbose;        /* Every command takes -h and -v. */
+    const cria_listed_model *listed; /* If the model was named from the list: see named_model.h. */
 };
 
 /* Refuses unknown flags. In a long flag, _ is the same as -, and --flag=value works too. Deinit after a failure also.
@@ -62,6 +66,18 @@ cria_status cli_line_init(cli_line *line, const cli_command *command, int argc, 
 void cli_line_deinit(cli_line *line);
 /* Changes the fields of `target` whose flags were given. */
 cria_status cli_read(const cli_line *line, const cli_group *group, void *target, cria_error *err);
+
+/* A flag that the user did not type. Its texts are borrowed. */
+typedef struct {
+    const char *flag, *text;
+    const char *origin; /* What messages call it. */
+    bool is_default;    /* It goes before all others, and so any of them overrides it. */
+} cli_addition;
+
+/* Does nothing unless the command offers the flag. */
+cria_status cli_line_add(cli_line *line, cli_addition addition, cria_error *err);
+bool cli_line_offers(const cli_line *line, const char *flag);
+bool cli_line_has(const cli_line *line, const char *flag);
 
 /* Flag number `index` over all the command's groups and then -v and -h, or NULL past the last. `group` may be NULL. */
 const cli_flag *cli_flag_at(const cli_command *command, size_t index, const cli_group **group);

@@ -1,10 +1,11 @@
 #include "cli/flags/model_flags.h"
 
 #include "base/file.h"
+#include "cli/flags/named_model.h"
 #include "cli/terminal.h"
 #include "cli/tuned_files.h"
 #include "format/mix.h"
-#include "hub/hub.h"
+#include "hub/keeping.h"
 #include "load/assist.h"
 #include "tune/tune.h"
 
@@ -42,7 +43,8 @@ static cria_status parse_hub_token(const char *text, CRIA_UNUSED void *field, cr
 }
 
 static const cli_flag MODEL_FLAGS[] = {
-    {"-m, --model", "PATH", parse_path, 0, "LLAMA_ARG_MODEL", "A GGUF file or a Hugging Face folder."},
+    {"-m, --model", "PATH", parse_path, 0, "LLAMA_ARG_MODEL",
+     "A GGUF file, a Hugging Face folder, or a name from 'cria list'."},
     {"-hf, -hfr, --hf-repo", "OWNER/REPO[:QUANT]", parse_hub_name, 0, "LLAMA_ARG_HF_REPO",
      "A model on the Hugging Face hub, downloaded once. QUANT picks a GGUF file, or acts as --quant."},
     {"-hff, --hf-file", "FILE", cli_parse_text, offsetof(cli_model_choice, hub_file), "LLAMA_ARG_HF_FILE",
@@ -66,9 +68,10 @@ static cria_status find_files(cli_model_choice *choice, cria_hub_options options
                               cria_error *err) {
     if (!choice->path && !choice->hub_name)
         return cria_fail(err, CRIA_ERR_INVALID,
-                         "no model was named; give -m PATH, or -hf ibm-granite/granite-4.0-350m for example");
+                         "no model was named; give -m PATH, a name from 'cria list', or -hf "
+                         "ibm-granite/granite-4.0-350m for example");
     if (choice->hub_file && !choice->hub_name) cli_note("-hff has no effect without -hf");
-    if (!choice->hub_name) return CRIA_OK;
+    if (!choice->hub_name) return cli_find_path(&choice->path, &choice->quant, found, err);
     options.file = choice->hub_file;
     options.progress = cli_progress();
     CRIA_TRY(cria_hub_fetch(choice->hub_name, options, found, err));
@@ -85,6 +88,9 @@ static cria_status find_and_load(cli_model_choice choice, cria_model_options opt
     CRIA_TRY(find_files(&choice, fetching, &found, err));
     options.progress = cli_progress();
     options.quant = options.vocab_only ? NULL : choice.quant;
+    bool is_by_name = choice.path == found.path || (choice.overriding && choice.overriding->listed);
+    if (options.quant && is_by_name)
+        CRIA_TRY(cria_hub_keep_quantised(choice.path, options.quant, options.n_threads, options.progress, err));
     cria_status status = cria_model_load(choice.path, &options, out, err);
     cli_progress_end();
     return status;
@@ -224,7 +230,8 @@ static cria_status read_drafting(const cli_line *line, cria_engine_options *opti
     CRIA_TRY(cli_read(line, &cli_draft_group, &settings, err));
     *options = settings.options;
     if (!generates(line->command)) options->spec_type = "none";
-    if (!settings.hub_name) return CRIA_OK;
+    if (!settings.hub_name)
+        return options->draft_path ? cli_find_path(&options->draft_path, &options->draft_quant, found, err) : CRIA_OK;
     if (options->draft_path) return cria_fail(err, CRIA_ERR_INVALID, "-md and -hfd both name a drafter; give only one");
     cli_model_choice target = {0};
     CRIA_TRY(cli_read(line, &cli_model_group, &target, err));
@@ -242,7 +249,9 @@ static cria_status add_shipped_drafter(const cli_line *line, cria_engine_options
                                        cria_error *err) {
     cli_model_choice target = {0};
     CRIA_TRY(cli_read(line, &cli_model_group, &target, err));
-    if (!target.hub_name || options->spec_type || options->draft_path || options->n_draft_max == 0) return CRIA_OK;
+    if (options->spec_type || options->draft_path || options->n_draft_max == 0) return CRIA_OK;
+    if (line->listed) options->default_draft_path = line->listed->drafter;
+    if (!target.hub_name) return CRIA_OK;
     cria_status status = cria_hub_fetch_shipped_drafter(target.hub_name, cli_progress(), found, err);
     cli_progress_end();
     if (status == CRIA_ERR_CANCELLED) return status;

@@ -74,7 +74,7 @@ def test_help_has_an_example_and_fits_a_terminal(command):
         (["run", "-c", "99999999999999999999"], "-c: "),
         (["run", "-n", "-2"], "-n: "),
         (["run", "-l", "15043"], "15043+1"),
-        (["run", "model.gguf"], '"model.gguf" belongs to no flag'),
+        (["run", "model.gguf", "Hello"], '"Hello" belongs to no flag'),
         (["run", "--lora", "x"], "--lora is not supported"),
         (["run", "--bad\nflag\033[2J"], "is not a flag"),
         (["run", "-p", "x", "--quant", "Q9"], "Q8_0"),

@@ -1,7 +1,6 @@
 """Downloading, against a mock hub. `fetch` finds a model as -hf does."""
 
 import json
-import os
 import random
 import shutil
 import subprocess
@@ -13,7 +12,8 @@ import pytest
 from files import assert_refused, limit_file_size, run_on_small_disk
 from forward import convert
 from harness import CRIA, SMOL, cria, tool
-from mock_hub import REPO, STALE_TOKEN, Fault, MockHub
+from mock_hub import REPO, STALE_TOKEN, Fault
+from stores import content_of
 from tiny_drafters import write_pair
 from tiny_models import write_folder
 
@@ -23,20 +23,9 @@ QUANTS = ["m-BF16.gguf", "m-F16.gguf", "m-Q4_K_M.gguf", "m.q6_k.gguf", "m-Q6_K_L
 
 
 @pytest.fixture
-def cache(tmp_path):
-    return tmp_path / "à home" / "hub"
-
-
-@pytest.fixture
-def hub(cache, monkeypatch):
-    hub = MockHub()
-    hub.files = {"m.gguf": WEIGHTS}
-    for name in [name for name in os.environ if name.startswith("HF_") or name.lower().endswith("_proxy")]:
-        monkeypatch.delenv(name)
-    monkeypatch.setenv("HF_ENDPOINT", hub.endpoint + "/")
-    monkeypatch.setenv("HF_HOME", str(cache.parent))
-    yield hub
-    hub.close()
+def hub(empty_hub):
+    empty_hub.files = {"m.gguf": WEIGHTS}
+    return empty_hub
 
 
 def fetch(name=REPO, *arguments, **options):
@@ -49,10 +38,6 @@ def pull(name=REPO):
 
 def refused(*words, name=REPO, **options):
     assert_refused(cria("pull", name, check=False, **options), *words)
-
-
-def content_of(folder):
-    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def blobs(cache):

@@ -9,7 +9,7 @@ import pytest
 from files import assert_refused, rewrite, split
 from forward import convert
 from harness import cria
-from hub.test_hub import cache, content_of, hub
+from hub.test_hub import content_of, hub
 from mock_hub import REPO, Fault
 from safetensors.numpy import load_file, save_file
 from tiny_drafters import write_pair

@@ -4,7 +4,7 @@
 
 import pytest
 from harness import cria
-from hub.test_hub import cache, content_of, hub
+from hub.test_hub import content_of, hub
 from mock_hub import REPO
 from quantised_folders import write_twins
 

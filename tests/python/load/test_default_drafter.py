@@ -6,7 +6,7 @@ import pytest
 import tiny_models
 from forward import convert
 from harness import CRIA, cria
-from hub.test_hub import cache, hub  # noqa: F401
+from hub.test_hub import hub  # noqa: F401
 from mock_hub import REPO, Fault
 from safetensors.numpy import load_file, save_file
 from serving import serve

@@ -14,7 +14,7 @@ import pytest
 import tiny_models
 from forward import convert
 from harness import CRIA, cria
-from hub.test_hub import cache, hub  # noqa: F401
+from hub.test_hub import hub  # noqa: F401
 from mock_hub import REPO
 from serving import serve, wait_for
 from tuning import HEADER_BYTES, N_REPLIES, path_in, tune, write_model

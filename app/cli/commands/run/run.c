@@ -21,6 +21,7 @@ typedef struct {
     cria_engine_options engine;
     cli_chat_settings chat;
     cli_sampling sampling;
+    json_t *given_turns; /* Borrowed. */
 } settings;
 
 #define FIELD(name) offsetof(settings, name)
@@ -69,6 +70,7 @@ static cria_status read_settings(settings *s, const cli_line *line, cria_error *
     CRIA_TRY(cli_read_engine_options(line, 1, &s->engine, err));
     CRIA_TRY(cli_chat_settings_init(&s->chat, line, err));
     CRIA_TRY(cli_sampling_init(&s->sampling, line, NULL, err));
+    if (line->listed) s->given_turns = json_object_get(line->listed->modelfile, "messages");
     return read_texts(s, err);
 }
 
@@ -82,12 +84,21 @@ static cria_status continue_text(cli_runtime runtime, const settings *s, cria_re
     return status;
 }
 
+/* The MESSAGE lines of a model from Ollama's store. */
+static cria_status add_given_turns(cli_conversation *conversation, json_t *messages, cria_error *err) {
+    if (json_array_size(messages) % 2)
+        return cria_fail(err, CRIA_ERR_UNSUPPORTED, "the model's MESSAGE lines do not make whole turns");
+    return json_array_size(messages) && json_array_extend(conversation->messages, messages) ? cria_no_memory(err)
+                                                                                            : CRIA_OK;
+}
+
 static cria_status chat(cli_runtime runtime, const settings *s, cria_request_options request, cria_error *err) {
     if (cria_model_describe_template(runtime.model)->source.len == 0)
         return cria_fail(err, CRIA_ERR_UNSUPPORTED,
                          "this model has no chat template; give --raw to continue a text, or --chat-template-file");
     cli_conversation conversation = {.runtime = runtime, .request = request, .chat = cli_chat_options(&s->chat)};
     cria_status status = cli_conversation_init(&conversation, cria_buffer_view(&s->system), err);
+    if (status == CRIA_OK) status = add_given_turns(&conversation, s->given_turns, err);
     if (status == CRIA_OK)
         status = s->interactive ? cli_interact(&conversation, err)
                                 : cli_conversation_ask(&conversation, cria_buffer_view(&s->prompt), err);
@@ -133,10 +144,13 @@ static cria_status run(const cli_line *line, cria_error *err) {
 const cli_command cli_run_command = {
     .name = "run",
     .summary = "Chat with a model, or have it answer once",
+    .operands = {CLI_MODEL_OPERAND},
     .description =
         "Opens a chat. Given -p, -f or piped input, it answers once and exits. Only the reply goes to stdout;\n"
-        "reasoning, timings and progress go to stderr.\n\n"
-        "  cria run -hf ibm-granite/granite-4.0-350m:Q8_0\n"
+        "reasoning, timings and progress go to stderr.\n"
+        "MODEL is a path, a name on the hub, or a part of a name in 'cria list'.\n\n"
+        "  cria run ibm-granite/granite-4.0-350m:Q8_0\n"
+        "  cria run granite\n"
         "  cria run -m model.gguf -p 'Why is the sky blue?' --temp 0\n"
         "  git diff | cria run -m model.gguf -p 'Write a commit message.'\n"
         "  cria run -m model.gguf --raw -p 'Once upon a time' -n 100 --seed 1\n"

@@ -1,0 +1,15 @@
+/* named_model.h: a model that the command line gives by name, as in `cria run granite`. What belongs to a listed model
+ * joins the line as flags that the user's own override. */
+#pragma once
+
+#include "cli/flags/flags.h"
+#include "hub/hub.h"
+
+/* Makes the line's [MODEL] a -m or a -hf, and looks up a -m that is no path. The line then borrows from `catalog`. */
+cria_status cli_line_name_model(cli_line *line, cria_catalog *catalog, cria_error *err);
+/* Makes the line run this model, which must outlive it. */
+cria_status cli_line_use_model(cli_line *line, const cria_listed_model *model, cria_error *err);
+
+/* For any other place that takes a model's path. If *path is a listed model's name instead, it becomes that model's,
+ * as does *quant unless that is set. Both then borrow from `found`. */
+cria_status cli_find_path(const char **path, const char **quant, cria_hub_model *found, cria_error *err);

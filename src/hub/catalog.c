@@ -1,0 +1,106 @@
+#include "hub/catalog.h"
+
+#include "base/span.h"
+#include "hub/inventory.h"
+#include "hub/listed.h"
+#include "hub/ollama_store.h"
+
+#include <stdlib.h>
+#include <strings.h>
+
+void cria_catalog_deinit(cria_catalog *catalog) {
+    for (size_t i = 0; i < catalog->models.len; i++) {
+        json_decref(catalog->models.data[i].modelfile);
+        json_decref(catalog->models.data[i].facts.keys);
+    }
+    cria_free(catalog->models.data);
+    cria_arena_deinit(&catalog->arena);
+    *catalog = (cria_catalog){0};
+}
+
+/* ---- Filling ---- */
+
+cria_status cria_catalog_add_path(cria_catalog *catalog, const char *name, const char *path, const char *projector,
+                                  cria_error *err) {
+    cria_listed_model model = {.name = cria_catalog_keep(catalog, "%s", name),
+                               .path = cria_catalog_keep(catalog, "%s", path),
+                               .projector = projector ? cria_catalog_keep(catalog, "%s", projector) : NULL};
+    cria_listed_count_all(&model);
+    cria_listed_take_digest(&model);
+    return cria_catalog_append(catalog, model, err);
+}
+
+static int compare_models(const void *first, const void *second) {
+    const cria_listed_model *a = first, *b = second;
+    int order = strcasecmp(a->name, b->name);
+    return order ? order : (int)a->origin - (int)b->origin;
+}
+
+cria_status cria_catalog_scan(cria_catalog *catalog, cria_error *err) {
+    CRIA_TRY(cria_hub_list(catalog, err));
+    CRIA_TRY(cria_ollama_list(catalog, err));
+    if (catalog->models.len)
+        qsort(catalog->models.data, catalog->models.len, sizeof(cria_listed_model), compare_models);
+    return CRIA_OK;
+}
+
+/* ---- Finding ---- */
+
+static cria_str without_latest(cria_str name) {
+    static const cria_str latest = CRIA_STR(":latest");
+    return cria_str_ends_with(name, latest) ? cria_str_slice(name, 0, name.len - latest.len) : name;
+}
+
+bool cria_is_name_of(cria_str given, const char *name) {
+    cria_str a = without_latest(given), b = without_latest(cria_str_of(name));
+    return a.len == b.len && strncasecmp(a.data, b.data, a.len) == 0;
+}
+
+typedef enum { NO_MATCH, PART_OF_A_BROKEN_ONE, PART, ALL_BUT_THE_OWNER, WHOLE } match;
+
+/* In smol:Q8, each side of the colon is looked for on its side. */
+static bool is_part_of(const char *given, const char *name) {
+    const char *label = strchr(given, ':'), *own_label = strchr(name, ':');
+    if (!label || !own_label) return strcasestr(name, given) != NULL;
+    return strcasestr(cria_path_printf("%.*s", (int)(own_label - name), name).text,
+                      cria_path_printf("%.*s", (int)(label - given), given).text) &&
+           strcasestr(own_label + 1, label + 1);
+}
+
+static match match_of(const char *given, const cria_listed_model *model) {
+    if (cria_is_name_of(cria_str_of(given), model->name)) return WHOLE;
+    if (!*given || !is_part_of(given, model->name)) return NO_MATCH;
+    if (model->problem) return PART_OF_A_BROKEN_ONE;
+    const char *slash = strchr(model->name, '/');
+    return slash && cria_is_name_of(cria_str_of(given), slash + 1) ? ALL_BUT_THE_OWNER : PART;
+}
+
+/* Keeping a quantised copy must not make the name of its folder ambiguous. */
+static bool is_copy_of(const cria_listed_model *model, const cria_listed_model *other) {
+    return other && model->quant && !other->quant && strcmp(model->path, other->path) == 0;
+}
+
+cria_status cria_catalog_find(const cria_catalog *catalog, const char *given, const cria_listed_model **out,
+                              cria_error *err) {
+    *out = NULL;
+    match best = NO_MATCH;
+    for (size_t i = 0; i < catalog->models.len; i++)
+        best = (match)cria_max(best, match_of(given, &catalog->models.data[i]));
+    if (best == NO_MATCH)
+        return cria_fail(err, CRIA_ERR_NOT_FOUND, "no model on this machine is called \"%.200s\"; see 'cria list'",
+                         given);
+    cria_path names = {""};
+    size_t n_found = 0;
+    const cria_listed_model *found = NULL;
+    for (size_t i = 0; i < catalog->models.len && !(found && best == WHOLE); i++) {
+        const cria_listed_model *model = &catalog->models.data[i];
+        if (match_of(given, model) != best || is_copy_of(model, found)) continue;
+        found = model;
+        names = cria_path_printf("%s%s%s", names.text, n_found++ ? ", " : "", model->name);
+    }
+    if (n_found > 1)
+        return cria_fail(err, CRIA_ERR_INVALID, "\"%.60s\" is part of %zu names; choose one of %s", given, n_found,
+                         names.text);
+    *out = found;
+    return CRIA_OK;
+}
