@@ -29,7 +29,7 @@ static uint32_t first_visible_page(const cria_cache *cache, uint32_t position) {
 }
 
 static cria_prefix prefix_of(const cria_cache_sequence *sequence, uint32_t len) {
-    return (cria_prefix){sequence->root, {sequence->history, len}};
+    return (cria_prefix){sequence->root, {sequence->history, len}, sequence->images};
 }
 
 /* ---- The cache as a whole ---- */
@@ -145,7 +145,7 @@ void cria_cache_prepare(cria_cache *cache, cria_cache_sequence *sequence, uint32
     if (tentative && cache->shape.recurrent) sequence->backup_slot = copy_of_state(cache, sequence->state_slot);
 }
 
-/* Two sequences with the same tokens have computed the same bits, so the later one can switch to the earlier's page.
+/* Two sequences with the same keys have computed the same bits, so the later one can switch to the earlier's page.
  * That frees memory, and leaves one path through the tree for each prefix. */
 static void switch_to_twin(cria_cache *cache, cria_cache_sequence *sequence, uint32_t index, uint32_t twin) {
     uint32_t page = sequence->pages[CRIA_POOL_FULL][index];
@@ -162,13 +162,12 @@ static void advance(cria_cache *cache, cria_cache_sequence *sequence, uint32_t l
     const uint32_t *path = sequence->pages[CRIA_POOL_FULL];
     for (uint32_t index = sequence->len / CRIA_PAGE_LEN; index < pages_for(len); index++) {
         uint32_t first = index * CRIA_PAGE_LEN, parent = cria_prefix_tree_parent(&cache->tree, path, index), n_common;
-        cria_prefix piece = {sequence->root,
-                             {sequence->history + first, cria_min(len - first, CRIA_PAGE_LEN) + cache->tree.n_ahead}};
-        uint32_t twin = cria_prefix_tree_best_child(&cache->tree, parent, piece, &n_common);
+        cria_prefix prefix = prefix_of(sequence, cria_min(len, first + CRIA_PAGE_LEN) + cache->tree.n_ahead);
+        uint32_t twin = cria_prefix_tree_best_child(&cache->tree, parent, prefix, first, &n_common);
         if (n_common == CRIA_PAGE_LEN)
             switch_to_twin(cache, sequence, index, twin);
         else
-            cria_prefix_tree_extend(&cache->tree, parent, path[index], piece);
+            cria_prefix_tree_extend(&cache->tree, parent, path[index], prefix, first);
     }
     sequence->len = len;
 }
@@ -226,7 +225,7 @@ typedef struct {
 } finding;
 
 static finding find(const cria_cache *cache, cria_cache_text text, uint32_t *path) {
-    cria_prefix prefix = {text.root, {text.history.data, text.max_reused + cache->tree.n_ahead}};
+    cria_prefix prefix = {text.root, {text.history.data, text.max_reused + cache->tree.n_ahead}, text.images};
     finding found = {.n_matched = cria_prefix_tree_match(&cache->tree, prefix, path)};
     for (uint32_t len = found.n_matched; len > 0; len = (len - 1) / CRIA_PAGE_LEN * CRIA_PAGE_LEN) {
         if (cache->shape.recurrent) {
@@ -301,8 +300,11 @@ cria_cache_sequence *cria_cache_open(cria_cache *cache, cria_cache_text text) {
     cria_cache_sequence *place = cache->sequences;
     while (place->history)
         if (++place == cache->sequences + cache->shape.n_sequences) return NULL;
-    cria_cache_sequence opened = {
-        .index = place->index, .root = text.root, .history = text.history.data, .backup_slot = CRIA_NO_ITEM};
+    cria_cache_sequence opened = {.index = place->index,
+                                  .root = text.root,
+                                  .history = text.history.data,
+                                  .images = text.images,
+                                  .backup_slot = CRIA_NO_ITEM};
     memcpy(opened.pages, place->pages, sizeof opened.pages);
 
     finding found = find(cache, text, opened.pages[CRIA_POOL_FULL]);

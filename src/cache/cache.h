@@ -5,7 +5,7 @@
  * Threads: one at a time. Only create allocates. */
 #pragma once
 
-#include "graph/batch.h"
+#include "cache/prefix.h"
 
 typedef struct cria_cache cria_cache;
 
@@ -30,7 +30,7 @@ typedef struct {
     void *context;
 } cria_cache_storage;
 
-enum { CRIA_CACHE_MAX_MARKS = 4 };
+enum { CRIA_CACHE_MAX_MARKS = 5 };
 
 /* An open sequence. Others read the first group of fields and change none. */
 typedef struct {
@@ -41,6 +41,7 @@ typedef struct {
     uint32_t state_slot;
 
     const cria_token *history; /* NULL while closed. */
+    cria_image_runs images;
     uint32_t n_pages;
     uint32_t window_begin, window_end; /* The entries of the window's page table that it holds. */
     uint32_t step_end, backup_slot;
@@ -58,6 +59,7 @@ typedef struct {
     cria_token_span history; /* Borrowed from open until close. It may grow in place. */
     uint32_t max_reused;
     uint32_t n_prompt; /* A state saved past this many tokens is its own, from a pause, and need not be kept again. */
+    cria_image_runs images; /* Borrowed likewise. */
 } cria_cache_text;
 
 typedef struct {

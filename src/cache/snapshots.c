@@ -2,8 +2,6 @@
 
 #include "base/alloc.h"
 
-#include <string.h>
-
 bool cria_snapshots_init(cria_snapshots *states, const cria_prefix_tree *tree, uint32_t n_slots) {
     *states = (cria_snapshots){.snapshots = cria_calloc(n_slots, sizeof *states->snapshots), .tree = tree};
     return states->snapshots && cria_lru_init(&states->slots, n_slots);
@@ -33,7 +31,7 @@ void cria_snapshots_keep(cria_snapshots *states, uint32_t slot, cria_prefix pref
     snapshot->root = prefix.root;
     snapshot->len = prefix.tokens.len;
     snapshot->last_full_page = cria_prefix_tree_parent(states->tree, path, prefix.tokens.len / CRIA_PAGE_LEN);
-    memcpy(snapshot->tail, prefix.tokens.data + prefix.tokens.len - n_tail, n_tail * sizeof(cria_token));
+    cria_page_keys_fill(&snapshot->tail, 0, prefix, snapshot->len - n_tail);
     cria_lru_release(&states->slots, slot, prefix.tokens.len ? CRIA_LRU_KEEP : CRIA_LRU_FREE);
 }
 
@@ -44,7 +42,7 @@ uint32_t cria_snapshots_find(const cria_snapshots *states, cria_prefix prefix, c
         uint32_t len = snapshot->len, n_tail = len % CRIA_PAGE_LEN;
         if (len <= best_len || len > prefix.tokens.len || snapshot->root != prefix.root ||
             snapshot->last_full_page != cria_prefix_tree_parent(states->tree, path, len / CRIA_PAGE_LEN) ||
-            memcmp(snapshot->tail, prefix.tokens.data + len - n_tail, n_tail * sizeof(cria_token)) != 0)
+            cria_page_keys_match(&snapshot->tail, n_tail, prefix, len - n_tail) < n_tail)
             continue;
         best = slot;
         best_len = len;

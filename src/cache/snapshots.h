@@ -4,12 +4,12 @@
 
 #include "cache/prefix_tree.h"
 
-/* A prefix, as its last full page in the tree and the tokens after that. */
+/* A prefix, as its last full page in the tree and the keys after that. */
 typedef struct {
     uint64_t root;
     uint32_t len; /* 0: none. */
     uint32_t last_full_page;
-    cria_token tail[CRIA_PAGE_LEN];
+    cria_page_keys tail;
 } cria_snapshot;
 
 typedef struct {

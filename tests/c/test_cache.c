@@ -1,5 +1,5 @@
 /* Drives the cache at random against a stand-in for the back end, in which a position's "keys" are a hash of the
- * root and the tokens up to it. Whatever a row may see must hold the hash that its own history gives. */
+ * root and the tokens and images up to it. Whatever a row may see must hold the hash that its own history gives. */
 #include "cache/cache.h"
 #include "cache/roots.h"
 #include "graph/sampling.h"
@@ -11,6 +11,7 @@ typedef struct {
     cria_token tokens[MAX_LEN];
     uint32_t len, n_prompt;
     uint64_t root;
+    cria_image_run images[2];
     cria_cache_sequence *cached;
 } text;
 
@@ -20,6 +21,14 @@ typedef struct {
     uint64_t pages[CRIA_POOL_COUNT][MAX_PAGES][CRIA_PAGE_LEN], states[MAX_SLOTS];
     text texts[N_SEQUENCES];
 } world;
+
+static const cria_digest DIGESTS[] = {{{0}}, {{[31] = 1}}};
+
+static uint64_t content_at(const text *t, uint32_t position) {
+    for (const cria_image_run *run = t->images; run < t->images + CRIA_COUNT(t->images); run++)
+        if (position >= run->positions.begin && position < run->positions.end) return 1000 + (run->digest - DIGESTS);
+    return t->tokens[position];
+}
 
 static void copy_page(void *context, cria_page_pool pool, uint32_t from, uint32_t to) {
     world *w = context;
@@ -58,7 +67,7 @@ static void step(world *w, text *t, uint32_t end, uint32_t n_kept) {
     uint64_t hash = t->root;
     for (uint32_t position = 0; position < end; position++) {
         if (w->shape.recurrent && position == begin && begin > 0) assert_true(w->states[t->cached->state_slot] == hash);
-        hash = cria_noise(hash, position < n_kept ? t->tokens[position] : 999);
+        hash = cria_noise(hash, position < n_kept ? content_at(t, position) : 999);
         for (cria_page_pool pool = 0; pool < (window && position + window > begin ? 2 : 1); pool++) {
             if (position >= begin) *slot(w, t, pool, position) = hash;
             CHECK(*slot(w, t, pool, position) == hash, "pool %d is wrong at position %u of %u", pool, position, begin);
@@ -69,7 +78,8 @@ static void step(world *w, text *t, uint32_t end, uint32_t n_kept) {
 }
 
 static bool open_text(world *w, text *t) {
-    cria_cache_text wanted = {t->root, {t->tokens, t->len}, t->len - 1, t->n_prompt};
+    cria_cache_text wanted = {
+        t->root, {t->tokens, t->len}, t->len - 1, t->n_prompt, {t->images, t->images[0].digest ? 2 : 0}};
     cria_cache_offer offer = cria_cache_look_up(w->cache, wanted);
     t->cached = cria_cache_open(w->cache, wanted);
     assert_true(t->cached ? offer.has_room && t->cached->len == offer.n_reused : !offer.has_room);
@@ -96,6 +106,11 @@ static uint32_t act_at_random(world *w, test_random *random) {
         for (uint32_t i = n_shared; i < t->len; i++) t->tokens[i] = test_random_below(random, 40) == 0;
         t->n_prompt = test_random_below(random, t->len + 1);
         t->root = test_random_below(random, 4) == 0;
+        memset(t->images, 0, sizeof t->images);
+        if (test_random_below(random, 2)) {
+            t->images[0] = (cria_image_run){{50, 70}, 0, &DIGESTS[test_random_below(random, 2)]};
+            t->images[1] = (cria_image_run){{128, 200}, 0, &DIGESTS[test_random_below(random, 2)]};
+        }
         if (!open_text(w, t)) return 0;
         cria_cache_mark(t->cached, test_random_below(random, t->len));
         return t->cached->len;
@@ -179,6 +194,22 @@ TEST(no_kind_of_layer_is_reused_under_another_root) {
     }
 }
 
+TEST(another_image_does_not_match_even_in_its_first_row) {
+    for (uint32_t begin = 62; begin < 67; begin++) {
+        world *w = create_world(MAX_PAGES, 0, false, 0);
+        cria_image_run *images = w->texts[0].images;
+        images[0] = (cria_image_run){{begin, begin + 9}, 0, &DIGESTS[0]};
+        images[1] = (cria_image_run){{90, 99}, 9, &DIGESTS[0]};
+        evaluate(w, 200, 200, 0);
+        assert_int_equal(evaluate(w, 150, 200, 0), 150);
+        images[0].digest = images[1].digest = &DIGESTS[1];
+        assert_int_equal(evaluate(w, 200, 200, 0), begin);
+        memset(images, 0, 2 * sizeof *images);
+        assert_int_equal(evaluate(w, 200, 200, 0), begin);
+        destroy_world(w);
+    }
+}
+
 TEST(a_name_keeps_its_root_until_too_many_others_have_come) {
     cria_roots roots = {0};
     uint64_t first, second, root;
@@ -199,6 +230,7 @@ int main(void) {
         cmocka_unit_test(recurrent_layers_resume_at_marks_ends_and_earlier_partings),
         cmocka_unit_test(a_window_holds_few_pages_and_resumes_at_a_mark),
         cmocka_unit_test(no_kind_of_layer_is_reused_under_another_root),
+        cmocka_unit_test(another_image_does_not_match_even_in_its_first_row),
         cmocka_unit_test(a_name_keeps_its_root_until_too_many_others_have_come),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
