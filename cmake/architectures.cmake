@@ -1,7 +1,12 @@
-# Tells src/model/architecture.c which files src/model/architectures holds, so that a new one need not be listed.
-file(GLOB families CONFIGURE_DEPENDS src/model/architectures/*.c)
-# A family's rows leave out the optional members at their end.
-set_source_files_properties(${families} PROPERTIES COMPILE_OPTIONS -Wno-missing-field-initializers)
-list(TRANSFORM families REPLACE "^.*/(.*)\\.c$" "FAMILY(\\1)")
-list(JOIN families "" families)
-set_source_files_properties(src/model/architecture.c PROPERTIES COMPILE_DEFINITIONS "EACH_FAMILY=${families}")
+# Tells a source which families a folder holds, so that a new one need not be listed.
+function(list_families folder source)
+    file(GLOB families CONFIGURE_DEPENDS ${folder}/*.c)
+    # A family's rows leave out the optional members at their end.
+    set_source_files_properties(${families} PROPERTIES COMPILE_OPTIONS -Wno-missing-field-initializers)
+    list(TRANSFORM families REPLACE "^.*/(.*)\\.c$" "FAMILY(\\1)")
+    list(JOIN families "" families)
+    set_source_files_properties(${source} PROPERTIES COMPILE_DEFINITIONS "EACH_FAMILY=${families}")
+endfunction()
+
+list_families(src/model/architectures src/model/architecture.c)
+list_families(src/model/towers src/model/tower.c)

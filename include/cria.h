@@ -132,6 +132,12 @@ typedef struct cria_model_options {
      * str. A * that begins a key stands for the architecture, as in "*.rope.freq_base=float:1e6". The last for a key
      * counts, and one that nothing reads gets a warning in the log. See docs/cli.md. */
     cria_str_span overrides;
+
+    /* The tower with which the model sees: see docs/images.md. It takes no memory until the first image. */
+    const char *projector_path; /* A file such as llama.cpp's mmproj. NULL: the model's own tower, if it has one. */
+    bool no_projector;          /* Leave the tower out. */
+    uint32_t image_min_tokens;  /* Bounds on an image's tokens, where the tower can vary them. 0: its own. */
+    uint32_t image_max_tokens;
 } cria_model_options;
 
 typedef enum cria_pooling {
@@ -157,6 +163,7 @@ typedef struct cria_model_info {
     cria_token_span suppressed; /* Never drawn, whatever the biases. Raw logits do not show it. */
     bool adds_bos;              /* CRIA_ADD_SPECIAL begins a text with BOS. */
     uint32_t d_embedding;       /* The width of an embedding. */
+    const char *image_marker;   /* What its chat template writes for an image. NULL if the model cannot see. */
 } cria_model_info;
 
 CRIA_API void cria_model_options_init(cria_model_options *options, size_t size);
@@ -204,6 +211,28 @@ CRIA_API cria_status cria_detokenize(const cria_model *model, cria_token_span to
 CRIA_API cria_str cria_token_bytes(const cria_model *model, cria_token token);
 /* CRIA_NO_TOKEN if the model has none. */
 CRIA_API cria_token cria_token_special(const cria_model *model, cria_special role);
+
+/* ---- Images ---- */
+
+/* A picture, made ready for one model. It never changes, so any number of requests may use one at the same time. */
+typedef struct cria_image cria_image;
+
+typedef struct cria_image_span {
+    cria_image *const *data;
+    size_t len;
+} cria_image_span;
+
+typedef struct cria_image_info {
+    uint32_t width, height; /* Of the picture, when it is upright. */
+    uint32_t n_tokens;      /* Its placeholders in `text`. */
+    cria_str text;          /* Stands for it in a prompt that is tokenised with CRIA_PARSE_SPECIAL. */
+} cria_image_info;
+
+/* `file` has the bytes of a JPEG, PNG, WebP or GIF file. CRIA_ERR_UNSUPPORTED if the model cannot see. */
+CRIA_API cria_status cria_image_create(const cria_model *model, cria_str file, cria_image **out, cria_error *err);
+/* Requests that use the image keep it alive. Accepts NULL. */
+CRIA_API void cria_image_destroy(cria_image *image);
+CRIA_API const cria_image_info *cria_image_describe(const cria_image *image);
 
 /* ---- Sampling ---- */
 
@@ -412,6 +441,7 @@ typedef struct cria_request_options {
     uint32_t second_segment; /* Where the second text of a reranker's pair begins. CRIA_UNLIMITED: there is none. */
     cria_str cache_salt;     /* Requests share cached work only if theirs are equal. Any bytes, up to 1,024. */
     uint64_t group;          /* If not 0, the requests with this number get one share of the engine between them. */
+    cria_image_span images;  /* Those whose texts are in the prompt, in order. They take all of its placeholders. */
 } cria_request_options;
 
 typedef enum cria_event_kind {

@@ -104,4 +104,5 @@ void cria_step_bind(cria_engine *engine) {
         rows->first_row = bind_run(&step->batch, part->sequence, rows->begin, rows->first_output, false);
         bind_run(&step->batch, part->sequence, rows->first_output, rows->end, true);
     }
+    cria_sight_bind(engine);
 }

@@ -66,13 +66,14 @@ static cria_status init_engine(cria_engine *engine, const cria_engine_options *o
         .n_ctx = blueprint->n_ctx,
         .n_ctx_per_sequence = blueprint->cache.max_positions,
         .n_sequences = blueprint->asked.n_sequences,
-        .n_ubatch = blueprint->executor.max_rows,
+        .n_ubatch = blueprint->n_ubatch,
         .n_threads = blueprint->executor.n_threads,
         .cache_bytes = device.cache_bytes,
         .compute_bytes = device.compute_bytes,
         .spec_type = engine->speculation.types,
     };
     if (!allocate_step(engine, &blueprint->executor) || !allocate_queue(engine)) return cria_no_memory(err);
+    CRIA_TRY(cria_sight_init(engine, err));
     int failure = cria_thread_start(&engine->thread, STACK_BYTES, cria_engine_run, engine);
     if (failure) return cria_fail(err, CRIA_ERR_NO_MEMORY, "cannot start the engine's thread: %s", strerror(failure));
     engine->has_thread = true;
@@ -122,6 +123,7 @@ void cria_engine_destroy(cria_engine *engine) {
     if (engine->has_thread) pthread_join(engine->thread, NULL);
     cria_roots_deinit(&engine->roots);
     cria_cache_destroy(engine->cache);
+    cria_sight_deinit(&engine->sight);
     cria_speculation_deinit(&engine->speculation);
     cria_pooled_head_deinit(&engine->pooled_head);
     if (engine->executor) engine->model->backend->destroy_executor(engine->executor);

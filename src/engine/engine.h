@@ -8,6 +8,7 @@
 #include "engine/draft/speculation.h"
 #include "engine/pooling.h"
 #include "engine/queue.h"
+#include "engine/sight/sight.h"
 #include "load/loaded.h"
 
 typedef struct {
@@ -45,6 +46,7 @@ struct cria_engine {
     cria_executor *executor;
     cria_cache *cache;
     cria_speculation speculation;
+    cria_sight sight;
     cria_pooled_head pooled_head; /* Its graph never changes. */
     cria_chunk_timer chunk_timer;
     cria_sequence **running; /* In the order in which they were admitted. */

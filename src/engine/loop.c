@@ -65,12 +65,13 @@ static bool is_only_generating(const cria_step *step) {
     return step->batch.n_outputs == step->batch.n_rows && step->batch.n_rows == step->n_parts + n_drafted;
 }
 
-static void run_step(cria_engine *engine) {
+/* Returns how long it took. */
+static double run_step(cria_engine *engine) {
     const cria_backend *backend = engine->model->backend;
     cria_step *step = &engine->step;
     double start_ms = cria_now_ms();
     cria_step_schedule(engine);
-    if (step->n_parts == 0) return;
+    if (step->n_parts == 0) return 0;
     double scheduled_ms = cria_now_ms();
     cria_step_bind(engine);
     backend->submit(engine->executor, &step->batch);
@@ -90,13 +91,18 @@ static void run_step(cria_engine *engine) {
         cria_cache_commit(engine->cache, part->sequence->cached, has_run ? part->rows.kept_end : part->rows.begin);
     }
     count_step(engine, start_ms);
+    return cria_now_ms() - start_ms;
 }
 
 void *cria_engine_run(void *argument) {
     cria_engine *engine = argument;
+    bool has_encoded = false;
+    double step_ms = 0;
     while (cria_queue_wait_for_work(engine)) {
-        run_step(engine);
+        has_encoded = !has_encoded && cria_sight_encode(engine, step_ms);
+        if (!has_encoded) step_ms = run_step(engine);
         cria_queue_finish_cancelled(&engine->queue);
+        cria_sight_drop_ended(&engine->sight);
         cria_places_retire_ended(engine);
     }
     return NULL;

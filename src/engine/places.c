@@ -16,6 +16,7 @@ static cria_cache_text text_of(const cria_sequence *sequence) {
         .history = {sequence->tokens ? sequence->tokens : request->options.prompt.data, sequence->len},
         .max_reused = cria_min(sequence->next_output, sequence->len - 1),
         .n_prompt = request->stats.n_prompt,
+        .images = request->images.runs,
     };
 }
 
@@ -155,11 +156,14 @@ static void mark(cria_sequence *sequence, uint32_t len) {
     if (cria_request_span_at(sequence->request, len).begin == len) cria_cache_mark(sequence->cached, len);
 }
 
-/* The next turn of a chat repeats this prompt up to its end, or up to the end of one of its last messages. */
+/* The next turn of a chat repeats this prompt up to its end, or up to the end of one of its last messages. Another
+ * question about a picture repeats it up to the end of that. */
 static void mark_likely_branches(const cria_engine *engine, cria_sequence *sequence) {
-    enum { N_MESSAGES = CRIA_CACHE_MAX_MARKS - 2 }; /* One mark is the prompt's end, and one is the cache's own. */
+    enum { N_MESSAGES = CRIA_CACHE_MAX_MARKS - 3 }; /* The others: the prompt's end, its last image, the cache's own. */
     uint32_t n_prompt = sequence->request->stats.n_prompt;
     mark(sequence, n_prompt - 1);
+    cria_image_runs images = sequence->request->images.runs;
+    if (images.len) mark(sequence, cria_min(images.data[images.len - 1].positions.end, n_prompt - 1));
     for (uint32_t len = n_prompt - 1, n_found = 0; len > 0 && n_found < N_MESSAGES; len--) {
         if (!cria_tokenizer_ends_generation(engine->model->tokenizer, sequence->tokens[len - 1])) continue;
         mark(sequence, len);

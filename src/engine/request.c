@@ -185,6 +185,7 @@ cria_status cria_sequence_begin(cria_sequence *sequence, cria_error *err) {
 void cria_sequence_end(cria_sequence *sequence) {
     cria_sampler_destroy(sequence->sampler);
     cria_matcher_destroy(sequence->matcher);
+    cria_seen_tile_clear(&sequence->tile, NULL);
     sequence->sampler = NULL;
     sequence->matcher = NULL;
 }
@@ -228,6 +229,34 @@ static bool init_choices(cria_request *request) {
     return request->choices;
 }
 
+/* The rows of a span share a step, and so do the results that are wanted of them. */
+static cria_status make_images_spans(cria_request *request, cria_error *err) {
+    const cria_engine *engine = request->engine;
+    cria_image_runs runs = request->images.runs;
+    cria_range *spans = cria_arena_alloc(&request->arena, runs.len, sizeof *spans);
+    if (!spans) return cria_no_memory(err);
+    uint32_t max_outputs = engine->max_outputs - cria_min(engine->blueprint.cache.n_sequences, engine->max_outputs) + 1;
+    for (size_t i = 0; i < runs.len; i++) {
+        spans[i] = runs.data[i].positions;
+        if (spans[i].end > cria_max(spans[i].begin, first_output(request)) + max_outputs)
+            return cria_fail(err, CRIA_ERR_LIMIT,
+                             "this model can give results for at most %" PRIu32
+                             " of an image's tokens; ask only for those after it",
+                             max_outputs);
+    }
+    request->spans = (cria_position_spans){spans, runs.len};
+    return CRIA_OK;
+}
+
+static cria_status take_images(cria_request *request, cria_error *err) {
+    const cria_engine *engine = request->engine;
+    cria_request_options *options = &request->options;
+    CRIA_TRY(cria_prompt_images_init(&request->images, engine->model->vision, options->images, options->prompt,
+                                     &request->arena, err));
+    options->images = (cria_image_span){0};
+    return request->images.runs.len && engine->graph->images_are_spans ? make_images_spans(request, err) : CRIA_OK;
+}
+
 static cria_status init_request(cria_request *request, const cria_request_options *given, cria_position_spans spans,
                                 cria_error *err) {
     request->options = *given;
@@ -236,11 +265,12 @@ static cria_status init_request(cria_request *request, const cria_request_option
     request->grammar = given->grammar ? cria_grammar_share(given->grammar) : NULL;
     request->max_len = cria_min(given->prompt.len + given->max_tokens, request->engine->info.n_ctx_per_sequence);
     request->stats.n_prompt = given->prompt.len;
-    /* The tree knows only tokens, and these would give the same tokens other values. */
+    /* The tree knows only keys, and these would give the same keys other values. */
     bool has_segments = given->second_segment < request->max_len && request->engine->graph->n_segments != SIZE_MAX;
     request->is_shared = given->reuse_prefix && spans.len == 0 && !has_segments;
 
     if (!copy_views(request, spans) || !init_choices(request)) return cria_no_memory(err);
+    CRIA_TRY(take_images(request, err));
     CRIA_TRY(copy_sampling(request, err));
     CRIA_TRY(cria_stops_init(&request->stops, given->stop, &request->arena, err));
     CRIA_TRY(allocate_results(request, err));
@@ -282,6 +312,7 @@ void cria_request_free(cria_request *request) {
         cria_sequence_end(sequence);
         cria_buffer_deinit(&sequence->reader.held);
     }
+    cria_prompt_images_deinit(&request->images);
     cria_grammar_destroy(request->grammar);
     pthread_cond_destroy(&request->has_news);
     cria_buffer_deinit(&request->reader.text);

@@ -9,6 +9,8 @@
 #include "cache/cache.h"
 #include "engine/reasoning.h"
 #include "engine/sampler.h"
+#include "engine/sight/encoder.h"
+#include "engine/sight/prompt_images.h"
 #include "engine/stop.h"
 #include "text/grammar/matcher.h"
 
@@ -46,6 +48,7 @@ typedef struct {
     uint32_t len;
     uint32_t next_output;        /* The first position whose logits or hidden state the request still needs. */
     cria_cache_sequence *cached; /* NULL unless the sequence is running. */
+    cria_seen_tile tile;
     cria_finish finish;
 
     uint64_t last_step;    /* The latest that gave it rows, counting from 1. */
@@ -81,8 +84,9 @@ struct cria_request {
     cria_group *group;  /* Until the request has ended. */
     cria_request *next; /* In the group's list of active requests. */
     cria_arena arena;
-    cria_request_options options; /* Its views point into the arena; `grammar` and `stop` are unset. */
+    cria_request_options options; /* Its views point into the arena; `grammar`, `stop` and `images` are unset. */
     cria_grammar *grammar;
+    cria_prompt_images images;
     cria_position_spans spans;
     bool is_shared; /* Its work may come from other requests, and go to them. If not, its root is its own. */
     uint64_t root;

@@ -13,8 +13,9 @@ enum { SENIOR_PERIOD = 8 };
 /* What a step still has room for. */
 typedef struct {
     uint32_t n_rows, n_outputs;
-    bool is_timed;     /* A reply is waiting for it. */
-    double time_share; /* Of what it may then spend on prompts. */
+    uint32_t n_spare_rows; /* Only for a span that the others cannot hold. */
+    bool is_timed;         /* A reply is waiting for it. */
+    double time_share;     /* Of what it may then spend on prompts. */
 } budget;
 
 /* A group's rank is one of these, and below that a number. The lowest goes first. */
@@ -30,11 +31,14 @@ static uint32_t rows_allowed(const cria_engine *engine, const budget *left, uint
 /* A chunk ends before a span, or with it. One that begins the step's prompts may overrun their time to do so. */
 static uint32_t end_of_chunk(const cria_engine *engine, const cria_sequence *sequence, const budget *left) {
     uint32_t begin = sequence->cached->len;
-    uint32_t limit = cria_min(cria_min(sequence->len, begin + left->n_rows), sequence->next_output + left->n_outputs);
-    uint32_t end = cria_min(limit, cria_cache_next_stop(engine->cache, sequence->cached));
+    uint32_t limit =
+        cria_min(cria_min(sequence->len, cria_sight_horizon(sequence)), sequence->next_output + left->n_outputs);
+    uint32_t end =
+        cria_min(cria_min(limit, begin + left->n_rows), cria_cache_next_stop(engine->cache, sequence->cached));
     if (!cria_sequence_is_generating(sequence)) end = cria_min(end, begin + rows_allowed(engine, left, begin));
     cria_range span = cria_request_span_at(sequence->request, end);
     if (span.begin > begin || end == begin) return cria_max(span.begin, begin);
+    limit = cria_min(limit, begin + left->n_rows + left->n_spare_rows);
     return span.end <= limit && left->time_share == 1 ? span.end : begin;
 }
 
@@ -48,7 +52,9 @@ static bool add_part(cria_engine *engine, cria_sequence *sequence, budget *left)
     engine->step.part_indices[sequence->cached->index] = engine->step.n_parts;
     engine->step.parts[engine->step.n_parts++] = part;
     sequence->last_step = engine->stats.n_steps + 1;
-    left->n_rows -= end - begin;
+    uint32_t n_usual = cria_min(left->n_rows, end - begin);
+    left->n_rows -= n_usual;
+    left->n_spare_rows -= end - begin - n_usual;
     left->n_outputs -= end - part.rows.first_output;
     if (left->is_timed && part.is_prompt)
         left->time_share -=
@@ -208,7 +214,8 @@ static void count_turns(const cria_step *step, const budget *left) {
 }
 
 void cria_step_schedule(cria_engine *engine) {
-    budget left = {engine->info.n_ubatch, engine->max_outputs, .time_share = 1};
+    budget left = {engine->info.n_ubatch, engine->max_outputs,
+                   .n_spare_rows = engine->blueprint.executor.max_rows - engine->info.n_ubatch, .time_share = 1};
     engine->step.n_parts = 0;
     for (uint32_t i = 0; i < engine->queue.n_taken; i++) engine->queue.taken[i]->n_scheduled = 0;
     cria_places_make_room(engine);

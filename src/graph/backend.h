@@ -32,6 +32,9 @@ typedef struct {
     /* Optional: an executor of the same back end that outlives this one and never runs at the same time. It lends its
      * threads, and the layers that the graph borrows. */
     cria_executor *companion;
+    /* The companion also lends the memory for a step's values, so a step of any that share it ends all their results.
+     */
+    bool shares_buffers;
 } cria_executor_options;
 
 static inline cria_batch_limits cria_batch_limits_of(const cria_executor_options *options) {

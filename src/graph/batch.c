@@ -38,6 +38,11 @@ void cria_batch_set_horizon(cria_batch *batch, uint32_t row, uint32_t horizon) {
     run->n_pages = cria_max(run->n_pages, cria_ceil_div(horizon, CRIA_PAGE_LEN));
 }
 
+void cria_batch_show(cria_batch *batch, uint32_t row, cria_range slots) {
+    cria_batch_set_horizon(batch, row, slots.end);
+    for (size_t i = 0; i < batch->graph->n_masks; i++) batch->rows[row].visible[i] = slots;
+}
+
 uint32_t cria_batch_add_run(cria_batch *batch, cria_run run, bool is_output) {
     uint32_t *n_added = is_output ? &batch->n_outputs_added : &batch->n_rows;
     run.first_row = *n_added;
@@ -172,6 +177,8 @@ static void pack_imports(const cria_batch *batch, cria_batch_slice slice, const 
                          cria_packed_batch *packed) {
     const float **imports = extend(packed, packed->n_imports, sizeof *imports);
     for (size_t i = 0; i < packed->n_imports; i++) {
+        imports[i] = NULL;
+        if (!batch->imports[i]) continue;
         const cria_node *node = import_at(importer, i);
         float *numbers = extend(packed, cria_batch_count(&packed->batch, node->rows), cria_node_row_bytes(node));
         gather(slice, node->rows, cria_node_row_bytes(node), batch->imports[i], numbers);

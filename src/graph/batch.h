@@ -24,7 +24,9 @@ typedef struct {
     cria_token token;
     uint32_t slot;     /* Where its keys and values go: how many rows of its sequence come before it. */
     uint32_t position; /* Where the model takes it to be, in ropes, tables of positions and temperatures. */
+    uint16_t y, x;     /* Its place in an image, which ropes may add to the position. */
     uint32_t segment;
+    uint32_t is_image;
     uint32_t run;
     uint32_t is_long; /* Its text has more tokens than the graph's long_after. */
     /* The slots that it sees under each of the graph's masks, which may be none. Neither bound falls within a run. */
@@ -38,6 +40,15 @@ CRIA_ANY_DEVICE static inline uint32_t cria_row_select(const cria_row *row, cria
 /* Where the row's list of frequencies begins. */
 CRIA_ANY_DEVICE static inline size_t cria_row_first_frequency(const cria_row *row, const cria_rope_options *rope) {
     return row->is_long && rope->long_after ? rope->n_pairs : 0;
+}
+
+/* What a pair's frequency is multiplied by. */
+CRIA_ANY_DEVICE static inline float cria_row_turns(const cria_row *row, const cria_rope_options *rope, uint32_t pair) {
+    cria_rope_axes axes = rope->axes;
+    uint32_t first_x = axes.n_plain + axes.n_y;
+    bool by_y = axes.take_turns ? pair % 3 == 1 && pair / 3 < axes.n_y : pair >= axes.n_plain && pair < first_x;
+    bool by_x = axes.take_turns ? pair % 3 == 2 && pair / 3 < axes.n_x : pair >= first_x && pair < first_x + axes.n_x;
+    return (float)(row->position + (by_y ? row->y : by_x ? row->x : 0)) - (float)rope->lag;
 }
 
 /* Consecutive rows that have consecutive slots of one sequence. */
@@ -61,8 +72,9 @@ typedef struct {
     uint32_t n_rows, n_outputs, n_runs;
     cria_row *rows;
     cria_run *runs;
-    cria_sample_row *samples;    /* One for each output row, if the graph has logits. */
-    const float *const *imports; /* For each of the graph's: its node's rows, one after another. Borrowed. */
+    cria_sample_row *samples; /* One for each output row, if the graph has logits. */
+    /* For each of the graph's: its node's rows, one after another, or NULL if no result depends on them. Borrowed. */
+    const float *const *imports;
 
     /* For filling it. */
     const cria_graph *graph;
@@ -97,6 +109,8 @@ uint32_t cria_batch_add_run(cria_batch *batch, cria_run run, bool is_output);
 /* Makes a row see the slots below `horizon`, where a mask allows: a row in a span sees up to the span's end. Slots past
  * its own must be this batch's. */
 void cria_batch_set_horizon(cria_batch *batch, uint32_t row, uint32_t horizon);
+/* For a tower, which fills its cache before any row attends: makes a row see just these slots under every mask. */
+void cria_batch_show(cria_batch *batch, uint32_t row, cria_range slots);
 
 /* ---- Slicing ---- */
 

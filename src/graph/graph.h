@@ -45,6 +45,12 @@ typedef enum {
     CRIA_ROPE_ADJACENT, /* Pair i is x[2i] and x[2i + 1]. */
 } cria_rope_pairing;
 
+/* Which pairs add a row's y or x to its position (M-RoPE, Wang et al. 2024). Zeroed, none does. */
+typedef struct {
+    uint8_t n_plain, n_y, n_x; /* They come in this order, and any others are plain. */
+    bool take_turns;           /* Instead, pair 3i + 1 goes by y while i < n_y, and 3i + 2 by x while i < n_x. */
+} cria_rope_axes;
+
 typedef struct {
     size_t d_head;
     size_t n_pairs;           /* The numbers of a head past 2 * n_pairs pass through. */
@@ -52,6 +58,7 @@ typedef struct {
     cria_rope_pairing pairing;
     float magnitude; /* Multiplies the turned pairs. */
     uint32_t lag;    /* Rows turn as if they came this many positions earlier. */
+    cria_rope_axes axes;
     /* If not 0, a second list follows the first in `frequencies`, for all the rows of a text with more tokens. */
     size_t long_after;
 } cria_rope_options;
@@ -129,6 +136,8 @@ cria_value cria_sum(cria_graph *g, cria_value x, size_t group_width);
 cria_value cria_spread(cria_graph *g, cria_value x, const uint32_t *targets, size_t width);
 /* Output rows come from the first value, which is computed for them alone, and the other rows from the second. */
 cria_value cria_merge_rows(cria_graph *g, cria_value for_outputs, cria_value for_others);
+/* An image's rows come from the second value, and the other rows from the first. */
+cria_value cria_overlay(cria_graph *g, cria_value for_text, cria_value for_images);
 /* x of the row before, and zeros in a run's first row. It depends on how a step is cut, so it is only for drafters. */
 cria_value cria_previous_row(cria_graph *g, cria_value x);
 
@@ -276,6 +285,7 @@ struct cria_graph {
     size_t n_segments;    /* The length of a table of segments; SIZE_MAX if there is none. */
     size_t long_after;    /* Its ropes', or 0 if none of them turns a long text otherwise. */
     bool is_encoder;      /* A whole prompt is one span, so nothing can be generated after it. */
+    bool images_are_spans;
     cria_mask masks[CRIA_MAX_MASKS];
     size_t n_masks;
     cria_value outputs[CRIA_OUTPUT_COUNT];

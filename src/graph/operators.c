@@ -147,6 +147,12 @@ cria_value cria_merge_rows(cria_graph *g, cria_value for_outputs, cria_value for
     return map(g, for_outputs, (cria_node){.op = CRIA_OP_MERGE_ROWS, .inputs[1] = for_others});
 }
 
+cria_value cria_overlay(cria_graph *g, cria_value for_text, cria_value for_images) {
+    bool agree = is_rows(g, for_images) && cria_width(g, for_images) == cria_width(g, for_text);
+    if (!fits(g, agree, "the rows of text and of images")) return NONE;
+    return map(g, for_text, (cria_node){.op = CRIA_OP_OVERLAY, .inputs[1] = for_images});
+}
+
 cria_value cria_previous_row(cria_graph *g, cria_value x) {
     return map(g, x, (cria_node){.op = CRIA_OP_PREVIOUS_ROW});
 }

@@ -64,6 +64,13 @@ static uint32_t context_per_sequence(const cria_blueprint *blueprint, uint32_t n
     return cria_min(share, longest_sequence(blueprint->model));
 }
 
+/* One whose rows all see each other must fit into a step, beside a row of every reply. */
+static uint32_t rows_for_image(const cria_blueprint *blueprint) {
+    if (!blueprint->graph->images_are_spans) return 0;
+    size_t n_cells = cria_most_cells(&blueprint->model->vision->tower.settings);
+    return cria_min(n_cells, blueprint->cache.max_positions) + blueprint->cache.n_sequences;
+}
+
 void cria_blueprint_resize(cria_blueprint *blueprint, uint32_t n_ctx, uint32_t max_head_rows) {
     const cria_graph *graph = blueprint->graph;
     blueprint->n_ctx = n_ctx;
@@ -74,8 +81,8 @@ void cria_blueprint_resize(cria_blueprint *blueprint, uint32_t n_ctx, uint32_t m
     cache->n_pages = blueprint->asked.kv_unified
                          ? cria_ceil_div(n_ctx, CRIA_PAGE_LEN)
                          : blueprint->asked.n_sequences * cria_ceil_div(cache->max_positions, CRIA_PAGE_LEN);
-    cache->max_rows =
-        graph->is_encoder ? cria_max(blueprint->asked.n_ubatch, cache->max_positions) : blueprint->asked.n_ubatch;
+    blueprint->n_ubatch = cria_max(blueprint->asked.n_ubatch, graph->is_encoder ? cache->max_positions : 0);
+    cache->max_rows = cria_max(blueprint->n_ubatch, rows_for_image(blueprint));
 
     cria_executor_options *executor = &blueprint->executor;
     executor->max_rows = cache->max_rows;
@@ -107,7 +114,8 @@ static cria_status check_vocabulary(const cria_model *model, const cria_graph *g
 
 static cria_status add_target(cria_blueprint *blueprint, cria_error *err) {
     const cria_model *model = blueprint->model;
-    CRIA_TRY(cria_model_build_graph(model->source.checkpoint, &blueprint->graph, err));
+    size_t n_image_parts = model->vision ? model->vision->n_parts : 0;
+    CRIA_TRY(cria_model_build_seeing_graph(model->source.checkpoint, n_image_parts, &blueprint->graph, err));
     const cria_graph *graph = blueprint->graph;
     CRIA_TRY(check_vocabulary(model, graph, err));
     blueprint->cache.window = cria_min(graph->window, MAX_CONTEXT);

@@ -18,6 +18,7 @@ typedef struct {
     uint32_t n_archives;       /* For n-gram drafting. None until fitting has found room for them. */
 
     uint32_t n_ctx;
+    uint32_t n_ubatch;      /* The executor may have more rows, for an image that cannot be cut. */
     uint32_t max_head_rows; /* The most rows whose logits are held at a time. */
     cria_cache_shape cache;
     cria_executor_options executor;

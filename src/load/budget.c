@@ -1,6 +1,7 @@
 #include "load/budget.h"
 
 #include "backend/stages/stages.h"
+#include "load/vision/executors.h"
 
 /* The target's graph comes first, and then the drafter's. */
 enum { TARGET, MAX_GRAPHS = 1 + CRIA_DRAFT_GRAPH_COUNT };
@@ -10,7 +11,20 @@ typedef struct {
     const cria_backend *backend;
     cria_device_weights *weights[MAX_GRAPHS];
     cria_executor *executors[MAX_GRAPHS];
+    cria_tower_executors tower;
 } rehearsal;
+
+static cria_status rehearse_tower(rehearsal *r, const cria_blueprint *blueprint, cria_upload_options upload,
+                                  cria_error *err) {
+    const cria_vision *vision = blueprint->model->vision;
+    if (!vision) return CRIA_OK;
+    CRIA_TRY(cria_tower_executors_init(&r->tower, vision, r->backend, upload, blueprint->executor, r->executors[TARGET],
+                                       err));
+    cria_executor *executor;
+    for (size_t pass = 0; pass < vision->passes.len; pass++)
+        CRIA_TRY(cria_tower_executors_get(&r->tower, pass, &executor, err));
+    return CRIA_OK;
+}
 
 static cria_status rehearse(rehearsal *r, const cria_blueprint *blueprint, cria_error *err) {
     const cria_backend *backend = r->backend;
@@ -27,7 +41,7 @@ static cria_status rehearse(rehearsal *r, const cria_blueprint *blueprint, cria_
         CRIA_TRY(backend->upload(graph, upload, &r->weights[i], err));
         CRIA_TRY(backend->create_executor(r->weights[i], graph, options, &r->executors[i], err));
     }
-    return CRIA_OK;
+    return rehearse_tower(r, blueprint, upload, err);
 }
 
 static cria_executor_info part_on(const rehearsal *r, const cria_executor *executor, uint32_t device) {
@@ -35,8 +49,20 @@ static cria_executor_info part_on(const rehearsal *r, const cria_executor *execu
     return device == r->placement->head ? r->backend->describe(executor) : (cria_executor_info){0};
 }
 
+static uint64_t tower_bytes_on(const rehearsal *r, uint32_t device) {
+    const cria_vision *vision = r->tower.vision;
+    if (!vision) return 0;
+    uint64_t size_bytes = device == CRIA_HOST ? cria_tower_host_bytes(vision) : 0;
+    for (size_t pass = 0; pass < vision->passes.len; pass++) {
+        if (!r->tower.loaded[pass].executor) continue;
+        cria_executor_info part = part_on(r, r->tower.loaded[pass].executor, device);
+        size_bytes += part.weight_bytes + part.cache_bytes + part.compute_bytes;
+    }
+    return size_bytes;
+}
+
 static cria_need need_on(const rehearsal *r, uint32_t device) {
-    cria_need need = {0};
+    cria_need need = {.tower_bytes = tower_bytes_on(r, device)};
     for (size_t i = 0; i < MAX_GRAPHS; i++) {
         if (!r->executors[i]) continue;
         cria_executor_info part = part_on(r, r->executors[i], device);
@@ -56,6 +82,7 @@ cria_status cria_budget_measure(const cria_blueprint *blueprint, const cria_plac
         out->on[device] = need_on(&r, device);
     uint64_t n_archives = blueprint->n_archives + cria_drafter_is_tuned(&blueprint->drafter.parts);
     out->on[CRIA_HOST].archive_bytes = n_archives * CRIA_ARCHIVE_BYTES;
+    cria_tower_executors_deinit(&r.tower);
     for (size_t i = MAX_GRAPHS; i-- > 0;) {
         if (r.executors[i]) r.backend->destroy_executor(r.executors[i]);
         if (r.weights[i]) r.backend->destroy_weights(r.weights[i]);

@@ -11,6 +11,7 @@ typedef struct {
     uint64_t weight_bytes, draft_weight_bytes;
     uint64_t cache_bytes, step_bytes; /* The drafter's are among these. */
     uint64_t archive_bytes;           /* Only on the host. */
+    uint64_t tower_bytes;             /* Its weights too, which wait for the first image. */
 } cria_need;
 
 typedef struct {

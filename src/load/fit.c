@@ -25,9 +25,9 @@ static bool is_idle(cria_need need) {
     return need.step_bytes == 0;
 }
 
-/* The free memory that an engine wants beside all weights. */
+/* The free memory that an engine wants beside the model's and the drafter's weights. */
 static double room_for(const cria_blueprint *blueprint, cria_need need) {
-    return (double)(need.step_bytes + need.archive_bytes) / SHARE +
+    return (double)need.tower_bytes + (double)(need.step_bytes + need.archive_bytes) / SHARE +
            (double)need.cache_bytes / (blueprint->asked.n_ctx ? 1 : SHARE);
 }
 

@@ -3,6 +3,7 @@
 
 #include "backend/stages/placement.h"
 #include "load/source.h"
+#include "load/vision/vision.h"
 #include "text/chat/templates.h"
 #include "text/grammar/vocabulary.h"
 #include "text/tokenizer/tokenizer.h"
@@ -14,6 +15,7 @@ struct cria_model {
     cria_tokenizer *tokenizer;
     cria_chat_templates *chat_templates;
     cria_vocabulary *vocabulary;
+    cria_vision *vision; /* NULL if it cannot see. */
     cria_placement placement;
     bool has_ranks;               /* They work for this model until it is destroyed. */
     const cria_backend *backend;  /* That of its one device, or the one that drives several. */

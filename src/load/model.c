@@ -91,6 +91,8 @@ static cria_status load(cria_model *model, const char *path, const cria_model_op
     if (status == CRIA_OK) status = load_text(model, options->chat_template, err);
     if (status != CRIA_OK) cria_error_prefix(err, "%s", path);
     if (status == CRIA_OK) settle_overrides(model);
+    if (status == CRIA_OK && graph) status = cria_vision_create(model, path, options, &model->vision, err);
+    if (model->vision) model->info.image_marker = model->vision->tower.family->marker;
     if (status == CRIA_OK && graph) model->fingerprint = cria_source_fingerprint(&model->source);
     if (status == CRIA_OK && graph) status = load_weights(model, graph, options, err);
     cria_graph_destroy(graph);
@@ -120,6 +122,7 @@ void cria_model_destroy(cria_model *model) {
     if (model->pooled_weights) cria_cpu_backend.destroy_weights(model->pooled_weights);
     cria_graph_destroy(model->pooled_graph);
     if (model->has_ranks) cria_ranks_dismiss();
+    cria_vision_destroy(model->vision);
     cria_vocabulary_destroy(model->vocabulary);
     cria_chat_templates_destroy(model->chat_templates);
     cria_tokenizer_destroy(model->tokenizer);

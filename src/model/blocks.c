@@ -66,6 +66,15 @@ cria_value cria_look_up(cria_builder *b, const char *table) {
     return cria_embed(b->g, rows, CRIA_BY_TOKEN);
 }
 
+cria_value cria_see(cria_builder *b, cria_value x) {
+    return b->n_image_parts ? cria_overlay(b->g, x, cria_import(b->g, b->d_model)) : x;
+}
+
+cria_value cria_add_deepstack(cria_builder *b, cria_value x) {
+    if (b->layer + 1 >= b->n_image_parts) return x;
+    return cria_overlay(b->g, x, cria_add(b->g, x, cria_import(b->g, b->d_model)));
+}
+
 static cria_value scaled_logits(cria_builder *b, cria_value hidden, float factor) {
     const char *name = cria_has_weight(b, "output", ".weight") ? "output" : "token_embd";
     expect_row_per_token(b, cria_weight(b, name, ".weight"));

@@ -32,6 +32,11 @@ static inline cria_value cria_part(cria_builder *b, cria_value x, size_t first, 
 
 /* Each token's row of a table. */
 cria_value cria_look_up(cria_builder *b, const char *table);
+/* Puts images' rows in place of their placeholders' embeddings. Those rows have token 0. If the graph is then told that
+ * images_are_spans, each sees all of its image. This and the next add nothing to a model that has no tower. */
+cria_value cria_see(cria_builder *b, cria_value x);
+/* At the end of a layer: adds to images' rows what the tower has for that layer, if anything (Meng et al. 2024). */
+cria_value cria_add_deepstack(cria_builder *b, cria_value x);
 /* From `output` or, if it is absent, the tied `token_embd`. */
 cria_value cria_logits(cria_builder *b, cria_value hidden);
 /* Declares the last hidden state and its logits. */

@@ -123,7 +123,7 @@ bool cria_may_be_lost(const cria_builder *b, const char *key) {
 
 static cria_name weight_name(const cria_builder *b, const char *name, const char *suffix) {
     if (b->layer == CRIA_NO_LAYER) return cria_name_of("%s%s", name, suffix);
-    return cria_name_of("blk.%zu.%s%s", b->layer, name, suffix);
+    return cria_name_of("%s.%zu.%s%s", b->block_name, b->layer, name, suffix);
 }
 
 bool cria_has_weight(const cria_builder *b, const char *name, const char *suffix) {
@@ -200,7 +200,8 @@ cria_status cria_builder_status(const cria_builder *b, cria_error *err) {
 
 cria_status cria_builder_init_as(cria_builder *b, const cria_architecture *architecture,
                                  const cria_checkpoint *checkpoint, cria_error *err) {
-    *b = (cria_builder){.checkpoint = checkpoint, .architecture = architecture, .layer = CRIA_NO_LAYER};
+    *b = (cria_builder){
+        .checkpoint = checkpoint, .architecture = architecture, .block_name = "blk", .layer = CRIA_NO_LAYER};
     if (checkpoint->tensors.len == 0)
         return cria_fail(err, CRIA_ERR_CORRUPT, "this file has no weights, so it can only tokenise");
     CRIA_TRY(cria_graph_create(&b->g, err));

@@ -19,11 +19,14 @@ typedef struct {
 
 struct cria_builder {
     cria_graph *g;
-    cria_graph *pooled; /* NULL unless something follows pooling (pooled.h). */
+    cria_graph *pooled;       /* NULL unless something follows pooling (pooled.h). */
+    struct cria_tower *tower; /* NULL unless it is one that is being described (tower_blocks.h). */
     const cria_checkpoint *checkpoint;
     const cria_architecture *architecture;
     size_t n_vocab, d_model;
-    size_t n_streams; /* The residual stream is this many times d_model wide. */
+    size_t n_streams;     /* The residual stream is this many times d_model wide. */
+    size_t n_image_parts; /* What a tower gives for each row: its embedding, and any for deepstack. 0: there is none. */
+    const char *block_name; /* What a layer's weights are under, before its number. */
     size_t n_layers;
     cria_loop loop;
     size_t n_blocks; /* The layers, and after them any blocks that only a drafter runs. */

@@ -34,14 +34,19 @@ cria_status cria_model_read_sizes(const cria_checkpoint *checkpoint, cria_model_
     return status;
 }
 
-cria_status cria_model_build_graphs(const cria_checkpoint *checkpoint, cria_graph **out, cria_graph **pooled,
-                                    cria_error *err) {
+static cria_status build(const cria_checkpoint *checkpoint, size_t n_image_parts, cria_graph **out, cria_graph **pooled,
+                         cria_error *err) {
     *out = NULL;
     cria_builder b;
     cria_status status = cria_builder_init(&b, checkpoint, err);
     if (status == CRIA_OK) {
+        b.n_image_parts = n_image_parts;
         b.g->is_encoder = !cria_flag_or(&b, "attention.causal", true);
         b.architecture->build(&b);
+        b.g->images_are_spans &= n_image_parts > 0;
+        if (b.g->imports.len != n_image_parts)
+            cria_graph_fail(b.g, CRIA_ERR_UNSUPPORTED, "this %s model cannot take the tower's rows",
+                            b.architecture->name);
         cria_build_dense_modules(&b);
         status = cria_builder_finish(&b, out, err);
     }
@@ -51,4 +56,14 @@ cria_status cria_model_build_graphs(const cria_checkpoint *checkpoint, cria_grap
     }
     cria_builder_deinit(&b);
     return status;
+}
+
+cria_status cria_model_build_graphs(const cria_checkpoint *checkpoint, cria_graph **out, cria_graph **pooled,
+                                    cria_error *err) {
+    return build(checkpoint, 0, out, pooled, err);
+}
+
+cria_status cria_model_build_seeing_graph(const cria_checkpoint *checkpoint, size_t n_image_parts, cria_graph **out,
+                                          cria_error *err) {
+    return build(checkpoint, n_image_parts, out, NULL, err);
 }

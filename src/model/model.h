@@ -18,6 +18,10 @@ cria_status cria_model_read_sizes(const cria_checkpoint *checkpoint, cria_model_
 cria_status cria_model_build_graphs(const cria_checkpoint *checkpoint, cria_graph **out, cria_graph **pooled,
                                     cria_error *err);
 
+/* The same for a model whose tower gives so many parts for each of an image's rows. They are the graph's imports. */
+cria_status cria_model_build_seeing_graph(const cria_checkpoint *checkpoint, size_t n_image_parts, cria_graph **out,
+                                          cria_error *err);
+
 static inline cria_status cria_model_build_graph(const cria_checkpoint *checkpoint, cria_graph **out, cria_error *err) {
     return cria_model_build_graphs(checkpoint, out, NULL, err);
 }

@@ -131,6 +131,18 @@ cria_rotary cria_read_local_or_global_rotary(cria_builder *b, cria_heads heads) 
     return unscaled(b, heads, width, read_base(b, "rope.freq_base_swa"));
 }
 
+cria_rope_axes cria_read_rope_axes(cria_builder *b, bool take_turns) {
+    const cria_meta_entry *sections = cria_setting(b, "rope.dimension_sections");
+    if (!sections || b->n_image_parts == 0) return (cria_rope_axes){0};
+    int64_t n_pairs[3] = {0};
+    for (size_t i = 0; i < CRIA_COUNT(n_pairs); i++)
+        if (i >= sections->len || !cria_meta_entry_integer(sections, i, &n_pairs[i]) ||
+            (uint64_t)n_pairs[i] > UINT8_MAX)
+            cria_graph_fail(b->g, CRIA_ERR_CORRUPT, "%s must begin with three numbers from 0 to %d", sections->key,
+                            UINT8_MAX);
+    return (cria_rope_axes){(uint8_t)n_pairs[0], (uint8_t)n_pairs[1], (uint8_t)n_pairs[2], take_turns};
+}
+
 cria_value cria_rotate(cria_builder *b, cria_value x, const cria_rotary *rotary) {
     float frequencies[2 * CRIA_COUNT(rotary->frequencies)];
     for (size_t i = 0; i < rotary->n_pairs; i++) {
@@ -144,6 +156,7 @@ cria_value cria_rotate(cria_builder *b, cria_value x, const cria_rotary *rotary)
                                          .pairing = rotary->pairing,
                                          .magnitude = rotary->magnitude,
                                          .lag = rotary->lag,
+                                         .axes = rotary->axes,
                                          .long_after = rotary->long_after});
 }
 

@@ -62,7 +62,28 @@ static cria_status plan(cria_executor *executor, const cria_device_weights *weig
     return cria_program_place(program, executor, err);
 }
 
-static cria_status reserve_all(cria_executor *executor, cria_error *err) {
+static cria_status grow(cria_executor *executor, cria_region *region, size_t size_bytes, const char *purpose,
+                        cria_error *err) {
+    if (size_bytes < region->size_bytes) return CRIA_OK;
+    cria_region larger = {.size_bytes = size_bytes};
+    if (!cria_cpu_weights_are_rehearsal(executor->weights))
+        CRIA_TRY(reserve(&larger, 1, size_bytes, CRIA_HUGE_PAGES, purpose, err));
+    executor->added_bytes += size_bytes - region->size_bytes;
+    cria_region_deinit(region);
+    *region = larger;
+    return CRIA_OK;
+}
+
+static cria_status reserve_buffers(cria_executor *executor, cria_error *err) {
+    const cria_executor_options *options = &executor->options;
+    cria_executor *owner = options->shares_buffers ? options->companion : executor;
+    CRIA_TRY(grow(executor, &owner->buffers, executor->program.buffer_bytes,
+                  "a step's values; try a smaller batch (`n_ubatch`)", err));
+    return grow(executor, &owner->scratch, options->n_threads * executor->program.scratch_bytes,
+                "the threads' scratch memory; try fewer threads (`n_threads`)", err);
+}
+
+static cria_status reserve_threads_and_cache(cria_executor *executor, cria_error *err) {
     const cria_executor_options *options = &executor->options;
     if (options->companion)
         executor->pool = options->companion->pool;
@@ -74,20 +95,18 @@ static cria_status reserve_all(cria_executor *executor, cria_error *err) {
                          "the cache; try a shorter context (`n_ctx`)", err));
         cria_region_spread(executor->pages[pool], cores, options->n_threads);
     }
-    CRIA_TRY(reserve(&executor->states, options->n_state_slots, state_bytes(executor), CRIA_HUGE_PAGES,
-                     "recurrent state; try fewer requests at once (`n_sequences`)", err));
-    CRIA_TRY(reserve(&executor->buffers, 1, executor->program.buffer_bytes, CRIA_HUGE_PAGES,
-                     "a step's values; try a smaller batch (`n_ubatch`)", err));
-    return reserve(&executor->scratch, options->n_threads, executor->program.scratch_bytes, CRIA_HUGE_PAGES,
-                   "the threads' scratch memory; try fewer threads (`n_threads`)", err);
+    return reserve(&executor->states, options->n_state_slots, state_bytes(executor), CRIA_HUGE_PAGES,
+                   "recurrent state; try fewer requests at once (`n_sequences`)", err);
 }
 
 static void destroy_executor(cria_executor *executor) {
     if (!executor) return;
     if (!executor->options.companion) cria_pool_destroy(executor->pool);
     cria_program_deinit(&executor->program);
-    cria_region_deinit(&executor->buffers);
-    cria_region_deinit(&executor->scratch);
+    if (!executor->options.shares_buffers) {
+        cria_region_deinit(&executor->buffers);
+        cria_region_deinit(&executor->scratch);
+    }
     for (size_t pool = 0; pool < CRIA_POOL_COUNT; pool++) cria_region_deinit(&executor->pages[pool]);
     cria_region_deinit(&executor->states);
     cria_free(executor->layers);
@@ -108,7 +127,9 @@ static cria_status create_executor(const cria_device_weights *weights, const cri
     executor->level = cria_cpu_weights_settings(weights).level;
     snprintf(executor->device, sizeof executor->device, "CPU %s", cria_cpu_level_name(executor->level));
     cria_status status = plan(executor, weights, err);
-    if (status == CRIA_OK && !cria_cpu_weights_are_rehearsal(weights)) status = reserve_all(executor, err);
+    if (status == CRIA_OK && !cria_cpu_weights_are_rehearsal(weights))
+        status = reserve_threads_and_cache(executor, err);
+    if (status == CRIA_OK) status = reserve_buffers(executor, err);
     if (status != CRIA_OK) {
         destroy_executor(executor);
         return status;
@@ -118,11 +139,9 @@ static cria_status create_executor(const cria_device_weights *weights, const cri
 }
 
 static cria_executor_info describe(const cria_executor *executor) {
-    const cria_program *program = &executor->program;
     cria_executor_info info = {.device = executor->device,
                                .cache_bytes = executor->options.n_state_slots * state_bytes(executor),
-                               .compute_bytes =
-                                   program->buffer_bytes + executor->options.n_threads * program->scratch_bytes,
+                               .compute_bytes = executor->added_bytes,
                                .weight_bytes = cria_cpu_weights_bytes(executor->weights)};
     for (size_t pool = 0; pool < CRIA_POOL_COUNT; pool++)
         info.cache_bytes += executor->options.n_pages[pool] * executor->page_bytes[pool];
@@ -170,6 +189,10 @@ static void run_poisoned(const cria_executor *executor, const cria_cpu_task *tas
 /* The caller's thread is one of the workers, so the step is over when this returns. */
 static void submit(cria_executor *executor, const cria_batch *batch) {
     executor->batch = *batch;
+    if (executor->options.shares_buffers) {
+        executor->buffers = executor->options.companion->buffers;
+        executor->scratch = executor->options.companion->scratch;
+    }
     for (size_t i = 0; i < executor->program.tasks.len; i++) {
         const cria_cpu_task *task = &executor->program.tasks.data[i];
         double start_ms = executor->profile ? cria_now_ms() : 0;

@@ -15,7 +15,8 @@ struct cria_executor {
     char device[32];
     cria_pool *pool; /* The companion's, if there is one. */
     cria_program program;
-    cria_region buffers, scratch;
+    cria_region buffers, scratch; /* With shares_buffers, views of the companion's, which each step takes anew. */
+    size_t added_bytes;           /* What this executor made them grow by. */
 
     cria_layer_layout *layers;
     size_t page_bytes[CRIA_POOL_COUNT];

@@ -29,6 +29,7 @@ static const cria_operator *operator_of(cria_op op) {
     case CRIA_OP_EMBED:
     case CRIA_OP_EMBED_NGRAM: return &cria_cpu_embed;
     case CRIA_OP_IMPORT: return &cria_cpu_import;
+    case CRIA_OP_OVERLAY:
     case CRIA_OP_MERGE_ROWS: return &cria_cpu_merge_rows;
     case CRIA_OP_PREVIOUS_ROW: return &cria_cpu_previous_row;
     case CRIA_OP_LINEAR: return &cria_cpu_linear;
@@ -103,7 +104,8 @@ static cria_instruction *routing(cria_program *program, const cria_instruction *
 static bool same_angles(const cria_instruction *a, const cria_instruction *b) {
     const cria_rope_options *first = &a->node->rope, *second = &b->node->rope;
     return first->frequencies == second->frequencies && first->n_pairs == second->n_pairs &&
-           first->pairing == second->pairing && first->magnitude == second->magnitude && first->lag == second->lag;
+           first->pairing == second->pairing && first->magnitude == second->magnitude && first->lag == second->lag &&
+           memcmp(&first->axes, &second->axes, sizeof first->axes) == 0;
 }
 
 static cria_instruction *angles(cria_program *program, const cria_instruction *rope) {

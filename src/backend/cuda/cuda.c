@@ -208,7 +208,7 @@ static cria_status start_step(cria_executor *executor, const cria_batch *batch, 
     for (size_t i = 0; i < executor->graph->imports.len; i++) {
         cria_value x = executor->graph->imports.data[i];
         const cria_node *node = cria_graph_node(executor->graph, x);
-        if (cria_node_is_needed(node))
+        if (cria_node_is_needed(node) && batch->imports[i])
             link->driver->write(link->queue, buffer_of(executor, x), batch->imports[i],
                                 cria_batch_count(batch, node->rows) * cria_node_row_bytes(node));
     }

@@ -156,6 +156,7 @@ static void lower_node(const lowering *l, const cria_node *node) {
     case CRIA_OP_REPEAT:
     case CRIA_OP_SUM:
     case CRIA_OP_SPREAD:
+    case CRIA_OP_OVERLAY:
     case CRIA_OP_MERGE_ROWS:
     case CRIA_OP_ADD:
     case CRIA_OP_MUL:

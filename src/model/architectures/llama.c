@@ -27,7 +27,7 @@ static cria_value attention(cria_builder *b, cria_value x) {
 }
 
 static void build(cria_builder *b) {
-    cria_value x = cria_look_up(b, "token_embd");
+    cria_value x = cria_see(b, cria_look_up(b, "token_embd"));
     while (cria_next_layer(b, x)) {
         x = cria_add(b->g, x, attention(b, cria_norm(b, x, "attn_norm")));
         x = cria_add(b->g, x, cria_swiglu(b, cria_norm(b, x, "ffn_norm")));

@@ -8,9 +8,9 @@
 
 /* Which of these a name begins with depends on the class that saved the model. */
 static cria_str without_wrappers(const char *name) {
-    static const cria_str wrappers[] = {CRIA_STR("model."),   CRIA_STR("language_model."), CRIA_STR("transformer."),
-                                        CRIA_STR("bert."),    CRIA_STR("distilbert."),     CRIA_STR("roberta."),
-                                        CRIA_STR("backbone.")};
+    static const cria_str wrappers[] = {CRIA_STR("model."),    CRIA_STR("language_model."), CRIA_STR("transformer."),
+                                        CRIA_STR("bert."),     CRIA_STR("distilbert."),     CRIA_STR("roberta."),
+                                        CRIA_STR("backbone."), CRIA_STR("text_model.")};
     cria_str rest = cria_str_of(name);
     for (size_t i = 0; i < CRIA_COUNT(wrappers);) {
         if (cria_str_starts_with(rest, wrappers[i])) {
@@ -68,9 +68,9 @@ void cria_import_ignore(cria_importer *im, const char *part) {
 }
 
 void cria_import_check_weights(cria_importer *im) {
-    /* cria runs the language model of a multimodal checkpoint, and computes the rope's frequencies itself. */
+    /* A tower is translated apart (tower.h), and cria computes the rope's frequencies itself. */
     static const char *const unused[] = {
-        "vision", "visual.", "audio", "multi_modal_projector.", "mm_projector.", "rotary_emb.inv_freq",
+        "vision", "visual.", "audio", "multi_modal_projector.", "mm_projector.", "connector.", "rotary_emb.inv_freq",
     };
     for (size_t i = 0; i < CRIA_COUNT(unused); i++) cria_import_ignore(im, unused[i]);
     for (size_t i = 0; i < im->stored->tensors.len && !cria_import_failed(im); i++)

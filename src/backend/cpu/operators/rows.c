@@ -52,16 +52,21 @@ const cria_operator cria_cpu_embed = {CRIA_REACH_ROW, .run_tile = run_embed};
 static void run_import(const cria_executor *executor, const cria_instruction *self, const cria_tile *tile) {
     const float *rows = executor->batch.imports[self->node->import_index];
     cria_view out = cria_tile_view(executor, tile, self);
-    for (size_t i = 0; i < tile->n_rows; i++)
+    for (size_t i = 0; rows && i < tile->n_rows; i++)
         memcpy(cria_view_row(out, i), rows + (tile->first_row + i) * self->width, self->row_bytes);
 }
 
 const cria_operator cria_cpu_import = {CRIA_REACH_ROW, .run_tile = run_import};
 
+static bool takes_second(const cria_batch *batch, cria_op op, size_t row) {
+    return op == CRIA_OP_OVERLAY ? batch->rows[row].is_image : row >= batch->n_outputs;
+}
+
 static void run_merge_rows(const cria_executor *executor, const cria_instruction *self, const cria_tile *tile) {
     cria_view out = cria_tile_view(executor, tile, self);
     for (size_t i = 0; i < tile->n_rows; i++) {
-        const cria_instruction *source = self->inputs[tile->first_row + i < executor->batch.n_outputs ? 0 : 1];
+        const cria_instruction *source =
+            self->inputs[takes_second(&executor->batch, self->node->op, tile->first_row + i)];
         memcpy(cria_view_row(out, i), cria_view_row(cria_tile_view(executor, tile, source), i), self->row_bytes);
     }
 }
@@ -74,7 +79,7 @@ static void write_angles(const cria_rope_options *rope, const cria_row *row, flo
     bool adjacent = rope->pairing == CRIA_ROPE_ADJACENT;
     for (size_t pair = 0; pair < rope->n_pairs; pair++) {
         /* Rounded as it was when the model was trained. */
-        float angle = ((float)row->position - (float)rope->lag) * frequencies[pair];
+        float angle = cria_row_turns(row, rope, pair) * frequencies[pair];
         double sine, cosine;
         cria_sincos(angle, &sine, &cosine);
         size_t first = adjacent ? 2 * pair : pair, second = first + (adjacent ? 1 : rope->n_pairs);

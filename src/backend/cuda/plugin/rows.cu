@@ -180,9 +180,8 @@ __device__ void rope(const Call &c) {
     const cria_rope_options &rope = c.op.node.rope;
     int d_head = rope.d_head, n_pairs = rope.n_pairs, n_items = d_head - n_pairs; /* Pairs, then single numbers. */
     bool adjacent = rope.pairing == CRIA_ROPE_ADJACENT;
-    float position = (float)c.position() - (float)rope.lag;
-    const float *frequencies =
-        static_cast<const float *>(c.op.weight) + cria_row_first_frequency(&c.step.rows[c.row], &rope);
+    const cria_row *row = &c.step.rows[c.row];
+    const float *frequencies = static_cast<const float *>(c.op.weight) + cria_row_first_frequency(row, &rope);
     for (int i = threadIdx.x; i < c.width / d_head * n_items; i += blockDim.x) {
         int head = i / n_items * d_head, pair = i % n_items;
         if (pair >= n_pairs) {
@@ -191,7 +190,7 @@ __device__ void rope(const Call &c) {
         }
         int first = head + (adjacent ? 2 * pair : pair), second = first + (adjacent ? 1 : n_pairs);
         float a = c.x[first], b = c.x[second], sine, cosine;
-        sincosf(position * frequencies[pair], &sine, &cosine);
+        sincosf(cria_row_turns(row, &rope, pair) * frequencies[pair], &sine, &cosine);
         c.out[first] = rope.magnitude * fmaf(a, cosine, -b * sine);
         c.out[second] = rope.magnitude * fmaf(b, cosine, a * sine);
     }
@@ -303,6 +302,7 @@ __device__ void compute(const Call &c) {
     case CRIA_OP_CLAMP: return c.fill([&](int i) { return clamp(x[i], node.clamp.low, node.clamp.high); });
     case CRIA_OP_CONCAT: return c.fill([=](int i) { return i < x_width ? x[i] : y[i - x_width]; });
     case CRIA_OP_MERGE_ROWS: return c.fill([&](int i) { return c.row < c.step.n_outputs ? x[i] : y[i]; });
+    case CRIA_OP_OVERLAY: return c.fill([&](int i) { return c.step.rows[c.row].is_image ? y[i] : x[i]; });
     case CRIA_OP_PICK: return c.fill([=](int i) { return x[reinterpret_cast<const uint32_t *>(y)[i]]; });
     case CRIA_OP_WEIGHTED_SUM: return c.fill([&](int i) { return weighted_sum(c, i); });
     case CRIA_OP_ACTIVATE: return activate(c);

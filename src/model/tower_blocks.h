@@ -1,0 +1,41 @@
+/* tower_blocks.h: the parts that towers share. The builder is an ordinary one, so blocks.h and rotary.h work too. Its
+ * keys are those under "clip.vision.", a layer's weights are under "v.blk.N.", and d_model is the encoder's width. */
+#pragma once
+
+#include "model/import/derive.h"
+#include "model/rotary.h"
+#include "model/tower.h"
+
+/* ---- The encoder. A row's position is 0, and its y and x are its patch's. ---- */
+
+/* A patch's normalised pixels: [channel][y][x]. Tensors named v.patch_embd.weight* are seen as matrices that take it.
+ */
+cria_value cria_patch_pixels(cria_builder *b);
+/* The sum of the rows of v.position_embd that the family's find_position names. */
+cria_value cria_patch_position(cria_builder *b);
+/* softmax(scale q . k) v over the whole tile, or over the row's window. All layers must have the same heads. */
+cria_value cria_attend_tile(cria_builder *b, cria_qkv p, cria_heads heads, bool is_windowed);
+/* Makes x an input of the projector. They are numbered in order. */
+void cria_hand_over(cria_builder *b, cria_value x);
+/* SigLIP (Zhai et al. 2023), from the pixels to the last norm. */
+cria_value cria_siglip(cria_builder *b);
+/* Its table has a row for each patch of a tile, line by line. */
+void cria_siglip_position(const cria_tower *tower, cria_extent patches, cria_point patch, cria_position_tap *taps);
+
+/* ---- The projector ---- */
+
+/* What was handed over for a cell's patches, side by side, line by line. */
+cria_value cria_cell(cria_builder *b, size_t index);
+/* The first call gives the rows' embeddings, and call n + 1 what is added to them after layer n. */
+void cria_give_rows(cria_builder *b, cria_value x);
+
+/* ---- Prompts ---- */
+
+void cria_spell_rows(cria_str placeholder, size_t n_rows, cria_buffer *out);
+
+/* ---- From Hugging Face (tower_import.c) ---- */
+
+/* The sizes, heads, norm and activation of a vision_config that spells them as SigLIP does. */
+void cria_import_tower_sizes(cria_importer *im);
+/* From v.patch_embd to v.post_ln, for stored names that begin with "vision_model.". */
+extern const cria_weight_name cria_siglip_names[];

@@ -1,0 +1,95 @@
+/* The translation of a folder's tower into the terms of llama.cpp's projectors. */
+#include "model/tower_blocks.h"
+
+const cria_weight_name cria_siglip_names[] = {
+    {"v.patch_embd", "vision_model.embeddings.patch_embedding", NULL},
+    {"v.position_embd", "vision_model.embeddings.position_embedding", NULL},
+    {"v.blk.#.ln1", "vision_model.encoder.layers.#.layer_norm1", NULL},
+    {"v.blk.#.attn_q", "vision_model.encoder.layers.#.self_attn.q_proj", NULL},
+    {"v.blk.#.attn_k", "vision_model.encoder.layers.#.self_attn.k_proj", NULL},
+    {"v.blk.#.attn_v", "vision_model.encoder.layers.#.self_attn.v_proj", NULL},
+    {"v.blk.#.attn_out", "vision_model.encoder.layers.#.self_attn.out_proj", NULL},
+    {"v.blk.#.ln2", "vision_model.encoder.layers.#.layer_norm2", NULL},
+    {"v.blk.#.ffn_up", "vision_model.encoder.layers.#.mlp.fc1", NULL},
+    {"v.blk.#.ffn_down", "vision_model.encoder.layers.#.mlp.fc2", NULL},
+    {"v.post_ln", "vision_model.post_layernorm", NULL},
+    {0},
+};
+
+void cria_import_tower_sizes(cria_importer *im) {
+    cria_config_expect(im, "hidden_act", "gelu_pytorch_tanh");
+    cria_set_count(im, "image_size", cria_config_count(im, "image_size"));
+    cria_set_count(im, "patch_size", cria_config_count(im, "patch_size"));
+    cria_set_count(im, "embedding_length", cria_config_count(im, "hidden_size"));
+    cria_set_count(im, "feed_forward_length", cria_config_count(im, "intermediate_size"));
+    cria_set_block_count(im, cria_config_count(im, "num_hidden_layers"));
+    cria_set_count(im, "attention.head_count", cria_config_count(im, "num_attention_heads"));
+    cria_set_real(im, "attention.layer_norm_epsilon", cria_config_real(im, "layer_norm_eps"));
+    cria_metadata_set_bool(&im->out->metadata, "clip.use_gelu", true);
+}
+
+/* A processor gives a number for each channel, or one for all. If it gives none, the family's import must. */
+static void import_channels(cria_importer *im, const json_t *processor, const char *key, float neutral) {
+    const json_t *given = json_object_get(processor, key);
+    bool normalises = !json_is_false(json_object_get(processor, "do_normalize"));
+    float values[3] = {neutral, neutral, neutral};
+    for (size_t i = 0; normalises && i < CRIA_COUNT(values); i++) {
+        const json_t *value = json_is_array(given) ? json_array_get(given, i) : given;
+        if (!json_is_number(value)) return;
+        values[i] = cria_within((float)json_number_value(value), -1e6F, 1e6F);
+    }
+    cria_set_array(im, key, CRIA_META_F32, values, CRIA_COUNT(values));
+}
+
+static void import_common_keys(cria_importer *im, const cria_tower_family *family, const json_t *processor) {
+    cria_metadata *keys = &im->out->metadata;
+    cria_metadata_set_string(keys, "general.architecture", cria_str_of("clip"));
+    cria_metadata_set_string(keys, "general.type", cria_str_of("mmproj"));
+    cria_metadata_set_string(keys, "clip.projector_type", cria_str_of(family->name));
+    cria_metadata_set_bool(keys, "clip.has_vision_encoder", true);
+    const json_t *text = json_object_get(im->root, "text_config");
+    json_int_t d_model = json_integer_value(json_object_get(text ? text : im->root, "hidden_size"));
+    cria_set_count(im, "projection_dim", (size_t)d_model);
+    import_channels(im, processor, "image_mean", 0);
+    import_channels(im, processor, "image_std", 1);
+}
+
+static void translate(cria_importer *im, const cria_tower_family *family) {
+    /* Newer folders have the image processor's settings within the processor's. */
+    json_t *all = cria_import_json(im, "", "processor_config.json", false);
+    json_t *processor = json_incref(json_object_get(all, "image_processor"));
+    if (!processor) processor = cria_import_json(im, "", "preprocessor_config.json", false);
+    if (!processor) cria_import_fail(im, CRIA_ERR_CORRUPT, "the folder lacks preprocessor_config.json");
+    cria_import_index_weights(im);
+    if (!cria_import_failed(im)) {
+        import_common_keys(im, family, processor);
+        family->import(im, processor);
+    }
+    if (im->out->metadata.failed) cria_import_fail(im, CRIA_ERR_NO_MEMORY, "out of memory");
+    json_decref(processor);
+    json_decref(all);
+}
+
+cria_status cria_tower_import(const char *folder, const cria_checkpoint *stored, cria_checkpoint *out,
+                              cria_error *err) {
+    cria_importer im = {.folder = folder, .stored = stored, .out = out};
+    json_t *root = cria_import_json(&im, "", "config.json", true);
+    cria_str model_type = cria_json_str(json_object_get(root, "model_type"));
+    const cria_tower_family *family = cria_tower_family_find(CRIA_BY_MODEL_TYPE, model_type);
+    im.root = root;
+    im.config = json_object_get(root, "vision_config");
+    if (!json_is_object(im.config)) {
+        cria_import_fail(&im, CRIA_ERR_NOT_FOUND, "the model has no tower");
+    } else if (!family) {
+        cria_import_fail(&im, CRIA_ERR_UNSUPPORTED, "cria cannot run the tower of the model_type \"%.*s\"",
+                         CRIA_STR_ARG(model_type));
+    } else {
+        cria_architecture keys = cria_tower_keys(family);
+        im.architecture = &keys;
+        translate(&im, family);
+    }
+    json_decref(root);
+    cria_map_deinit(&im.stored_index);
+    if (err && cria_import_failed(&im)) *err = im.error;
+    return im.error.status;
+}
