@@ -88,6 +88,10 @@ typedef void (*cria_log_callback)(void *user, cria_log_level level, const char *
 /* Receives the library's notes, from any thread. Set it before other calls; by default they are dropped. */
 CRIA_API void cria_log_set_callback(cria_log_callback callback, void *user);
 
+/* Makes all engines and loads in the process take turns, step by step, on the same threads. Without it each has its
+ * own, and several at once compete for the cores. Call it before loading a model. */
+CRIA_API void cria_threads_share(void);
+
 /* Called on the caller's thread as long work advances. Returning false cancels the work. */
 typedef struct cria_progress {
     bool (*report)(void *user, const char *what, uint64_t done_bytes, uint64_t total_bytes);
@@ -138,6 +142,8 @@ typedef struct cria_model_options {
     bool no_projector;          /* Leave the tower out. */
     uint32_t image_min_tokens;  /* Bounds on an image's tokens, where the tower can vary them. 0: its own. */
     uint32_t image_max_tokens;
+
+    bool measure_only; /* Do all but read the weights: enough for cria_engine_measure. */
 } cria_model_options;
 
 typedef enum cria_pooling {
@@ -397,11 +403,22 @@ typedef struct cria_engine_stats {
     uint64_t n_accepted_tokens;
 } cria_engine_stats;
 
+/* The most that a model and an engine take together. It leaves out the tokenizer, and what grows with requests. */
+typedef struct cria_memory_info {
+    size_t size;
+    uint64_t cpu_bytes, gpu_bytes;                 /* The second is over all GPUs. */
+    uint64_t cpu_context_bytes, gpu_context_bytes; /* Of those, the cache and a step's values. */
+    uint32_t n_ctx, n_ctx_per_sequence;
+} cria_memory_info;
+
 CRIA_API void cria_engine_options_init(cria_engine_options *options, size_t size);
 CRIA_API cria_status cria_engine_create(const cria_model *model, const cria_engine_options *options, cria_engine **out,
                                         cria_error *err);
 /* Destroy the engine's requests first. Accepts NULL. */
 CRIA_API void cria_engine_destroy(cria_engine *engine);
+/* Reserves nothing. What the options leave to cria gets the size that it would have if memory were no object. */
+CRIA_API cria_status cria_engine_measure(const cria_model *model, const cria_engine_options *options,
+                                         cria_memory_info *info, size_t size, cria_error *err);
 CRIA_API const cria_engine_info *cria_engine_describe(const cria_engine *engine);
 CRIA_API void cria_engine_read_stats(cria_engine *engine, cria_engine_stats *stats, size_t size);
 

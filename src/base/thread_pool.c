@@ -5,6 +5,7 @@
 #include "base/status.h"
 #include "base/system.h"
 #include "base/topology.h"
+#include "base/turns.h"
 
 #include <pthread.h>
 #include <sched.h>
@@ -48,6 +49,9 @@ struct cria_pool {
     alignas(64) atomic_size_t n_sleepers;
     alignas(64) atomic_bool stopping;
     size_t n_threads;
+    bool is_shared;
+    size_t n_sharers;
+    cria_pool *next_shared;
     worker workers[]; /* The first is the caller's place. */
 };
 
@@ -165,6 +169,8 @@ void cria_pool_run(cria_pool *pool, size_t n_items, cria_task task, void *contex
         for (size_t item = 0; item < n_items; item++) task(context, item, 0);
         return;
     }
+    bool borrows_turn = pool->is_shared && !cria_turn_is_mine();
+    if (borrows_turn) cria_turn_take();
     pool->task = task;
     pool->context = context;
     pool->n_unfinished = n_items;
@@ -172,14 +178,48 @@ void cria_pool_run(cria_pool *pool, size_t n_items, cria_task task, void *contex
     wake(pool, 1, n_shares);
     work_off_items(pool, 0);
     wait_until(is_finished, pool->workers);
+    if (borrows_turn) cria_turn_end();
 }
 
-cria_status cria_pool_create(size_t n_threads, cria_pool **out, cria_error *err) {
-    *out = NULL;
-    if (n_threads > CRIA_MAX_THREADS)
-        return cria_fail(err, CRIA_ERR_LIMIT, "%zu threads were asked for; use at most %d", n_threads,
-                         CRIA_MAX_THREADS);
-    if (n_threads == 0) n_threads = cria_default_threads();
+typedef struct {
+    cria_task task;
+    void *context;
+    size_t n_items;
+    atomic_size_t next;
+    double deadline_ms;
+} long_loop;
+
+static void run_slice(void *context, CRIA_UNUSED size_t item, size_t thread) {
+    long_loop *loop = context;
+    for (size_t next; (next = loop->next++) < loop->n_items;) {
+        loop->task(loop->context, next, thread);
+        if (cria_now_ms() > loop->deadline_ms) return;
+    }
+}
+
+void cria_pool_run_long(cria_pool *pool, size_t n_items, cria_task task, void *context) {
+    enum { SLICE_MS = 20 };
+    if (!pool->is_shared) {
+        cria_pool_run(pool, n_items, task, context);
+        return;
+    }
+    bool had_turn = cria_turn_is_mine();
+    for (long_loop loop = {task, context, .n_items = n_items}; loop.next < n_items;) {
+        cria_turn_take();
+        loop.deadline_ms = cria_now_ms() + SLICE_MS;
+        cria_pool_run(pool, pool->n_threads, run_slice, &loop);
+    }
+    if (!had_turn) cria_turn_end();
+}
+
+static void stop_threads(cria_pool *pool) {
+    pool->stopping = true;
+    wake(pool, 1, pool->n_threads);
+    for (size_t i = 1; i < pool->n_threads; i++) pthread_join(pool->workers[i].thread, NULL);
+    cria_free(pool);
+}
+
+static cria_status start_threads(size_t n_threads, cria_pool **out, cria_error *err) {
     cria_pool *pool = cria_calloc_aligned(1, sizeof *pool + n_threads * sizeof(worker));
     if (!pool) return cria_no_memory(err);
     for (size_t i = 0; i < n_threads; i++)
@@ -189,7 +229,7 @@ cria_status cria_pool_create(size_t n_threads, cria_pool **out, cria_error *err)
         worker *next = &pool->workers[pool->n_threads];
         int failure = cria_thread_start(&next->thread, STACK_BYTES, run_worker, next);
         if (!failure) continue;
-        cria_pool_destroy(pool);
+        stop_threads(pool);
         return cria_fail(err, CRIA_ERR_NO_MEMORY, "cannot start %zu threads (%s); ask for fewer", n_threads,
                          strerror(failure));
     }
@@ -197,12 +237,39 @@ cria_status cria_pool_create(size_t n_threads, cria_pool **out, cria_error *err)
     return CRIA_OK;
 }
 
+static pthread_mutex_t sharing_mutex = PTHREAD_MUTEX_INITIALIZER;
+static cria_pool *shared_pools;
+
+/* What points to the shared pool of that size, or else ends the list. */
+static cria_pool **link_to_shared(size_t n_threads) {
+    cria_pool **link = &shared_pools;
+    while (*link && (*link)->n_threads != n_threads) link = &(*link)->next_shared;
+    return link;
+}
+
+cria_status cria_pool_create(size_t n_threads, cria_pool **out, cria_error *err) {
+    *out = NULL;
+    if (n_threads > CRIA_MAX_THREADS)
+        return cria_fail(err, CRIA_ERR_LIMIT, "%zu threads were asked for; use at most %d", n_threads,
+                         CRIA_MAX_THREADS);
+    if (n_threads == 0) n_threads = cria_default_threads();
+    if (!cria_threads_are_shared()) return start_threads(n_threads, out, err);
+    pthread_mutex_lock(&sharing_mutex);
+    cria_pool **link = link_to_shared(n_threads);
+    cria_status status = *link ? CRIA_OK : start_threads(n_threads, link, err);
+    *out = *link;
+    if (*out && (*out)->n_sharers++ == 0) (*out)->is_shared = true;
+    pthread_mutex_unlock(&sharing_mutex);
+    return status;
+}
+
 void cria_pool_destroy(cria_pool *pool) {
     if (!pool) return;
-    pool->stopping = true;
-    wake(pool, 1, pool->n_threads);
-    for (size_t i = 1; i < pool->n_threads; i++) pthread_join(pool->workers[i].thread, NULL);
-    cria_free(pool);
+    pthread_mutex_lock(&sharing_mutex);
+    bool is_last = !pool->is_shared || --pool->n_sharers == 0;
+    if (pool->is_shared && is_last) *link_to_shared(pool->n_threads) = pool->next_shared;
+    pthread_mutex_unlock(&sharing_mutex);
+    if (is_last) stop_threads(pool);
 }
 
 size_t cria_pool_size(const cria_pool *pool) {

@@ -1,5 +1,6 @@
 /* thread_pool.h: a parallel loop on threads that stay.
- * Threads: one caller at a time. It works too, as thread 0. Idle threads spin briefly, then sleep. */
+ * Threads: one caller at a time. It works too, as thread 0. Idle threads spin briefly, then sleep.
+ * If the process shares its threads (turns.h), all who create a pool of one size get the same, and take turns at it. */
 #pragma once
 
 #include "cria.h"
@@ -20,6 +21,8 @@ size_t cria_pool_size(const cria_pool *pool);
  * neighbouring items, in rising order. The call waits for items and not for threads, so one that the system has put
  * aside holds nobody up unless it has an item in hand. Threads beyond the number of items are left alone. */
 void cria_pool_run(cria_pool *pool, size_t n_items, cria_task task, void *context);
+/* The same for a loop that may take seconds, during which others get their turns. */
+void cria_pool_run_long(cria_pool *pool, size_t n_items, cria_task task, void *context);
 
 /* For tests: how often so far a thread has looked into another's share of the items. */
 size_t cria_pool_count_visits(const cria_pool *pool);

@@ -31,7 +31,7 @@ void cria_chunk_timer_measure(cria_chunk_timer *timer, cria_step_load load, doub
 }
 
 uint32_t cria_chunk_timer_max_rows(const cria_chunk_timer *timer, uint32_t position) {
-    if (timer->ordinary_ms == 0) return 0;
+    if (timer->ordinary_ms == 0 && !timer->has_rivals) return 0;
     double ms = SHARE_OF_GAP * fmax(LONGEST_GAP_MS, LONGEST_GAP_STEPS * timer->ordinary_ms);
     /* The rows of a much longer step bore little of what any step costs. */
     if (timer->step_ms > 2 * ms) ms -= timer->ordinary_ms;

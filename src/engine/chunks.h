@@ -11,6 +11,7 @@ typedef struct {
     double step_ms;     /* The last step with some. */
     double row_ms;      /* That, divided by their number. */
     double position;    /* Where its chunks began, on average. */
+    bool has_rivals;    /* Other engines are waiting for the cores, as replies would. */
 } cria_chunk_timer;
 
 typedef struct {

@@ -84,7 +84,8 @@ static cria_status create_engine(const cria_model *model, const cria_engine_opti
                                  cria_engine **out, cria_error *err) {
     *out = NULL;
     if (!model->weights)
-        return cria_fail(err, CRIA_ERR_INVALID, "only this model's vocabulary was loaded, so it cannot run");
+        return cria_fail(err, CRIA_ERR_INVALID, "only this model's %s loaded, so it cannot run",
+                         model->backend ? "measures were" : "vocabulary was");
     cria_engine *engine = cria_malloc(1, sizeof *engine);
     if (!engine) return cria_no_memory(err);
     *engine = (cria_engine){.model = model,

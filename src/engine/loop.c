@@ -1,8 +1,10 @@
 /* The engine's thread: the phases of a step, and what is counted of it. */
 #include "engine/engine.h"
 
+#include "backend/devices.h"
 #include "base/span.h"
 #include "base/system.h"
+#include "base/turns.h"
 #include "engine/places.h"
 
 /* Counts a part's rows and time towards its request. Returns how many of the rows were the prompt's. */
@@ -96,14 +98,16 @@ static double run_step(cria_engine *engine) {
 
 void *cria_engine_run(void *argument) {
     cria_engine *engine = argument;
-    bool has_encoded = false;
+    bool has_encoded = false, uses_cores = engine->model->backend != cria_gpu_backend;
     double step_ms = 0;
     while (cria_queue_wait_for_work(engine)) {
+        engine->chunk_timer.has_rivals = uses_cores && cria_turn_take();
         has_encoded = !has_encoded && cria_sight_encode(engine, step_ms);
         if (!has_encoded) step_ms = run_step(engine);
         cria_queue_finish_cancelled(&engine->queue);
         cria_sight_drop_ended(&engine->sight);
         cria_places_retire_ended(engine);
     }
+    cria_turn_end();
     return NULL;
 }

@@ -1,6 +1,8 @@
 /* How requests pass from their callers to the engine's thread, and their progress back. */
 #include "engine/engine.h"
 
+#include "base/turns.h"
+
 #include <search.h>
 
 /* ---- With the mutex ---- */
@@ -189,8 +191,10 @@ static void exchange_with_callers(cria_engine *engine) {
 
 bool cria_queue_wait_for_work(cria_engine *engine) {
     pthread_mutex_lock(&engine->mutex);
-    for (exchange_with_callers(engine); !engine->queue.n_taken && !engine->is_stopping; exchange_with_callers(engine))
+    for (exchange_with_callers(engine); !engine->queue.n_taken && !engine->is_stopping; exchange_with_callers(engine)) {
+        cria_turn_end();
         pthread_cond_wait(&engine->has_work, &engine->mutex);
+    }
     bool goes_on = !engine->is_stopping;
     pthread_mutex_unlock(&engine->mutex);
     return goes_on;

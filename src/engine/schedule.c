@@ -214,7 +214,7 @@ static void count_turns(const cria_step *step, const budget *left) {
 }
 
 void cria_step_schedule(cria_engine *engine) {
-    budget left = {engine->info.n_ubatch, engine->max_outputs,
+    budget left = {engine->info.n_ubatch, engine->max_outputs, .is_timed = engine->chunk_timer.has_rivals,
                    .n_spare_rows = engine->blueprint.executor.max_rows - engine->info.n_ubatch, .time_share = 1};
     engine->step.n_parts = 0;
     for (uint32_t i = 0; i < engine->queue.n_taken; i++) engine->queue.taken[i]->n_scheduled = 0;

@@ -14,6 +14,11 @@ typedef struct {
     uint64_t tower_bytes;             /* Its weights too, which wait for the first image. */
 } cria_need;
 
+static inline uint64_t cria_need_total(cria_need need) {
+    return need.weight_bytes + need.draft_weight_bytes + need.cache_bytes + need.step_bytes + need.archive_bytes +
+           need.tower_bytes;
+}
+
 typedef struct {
     cria_need on[CRIA_MAX_DEVICES]; /* All zero for a device that runs nothing. */
 } cria_budget;

@@ -194,11 +194,17 @@ static cria_status try_drafter(cria_blueprint *blueprint, cria_drafting drafting
                      blueprint->n_ctx);
 }
 
-static cria_status add_default_drafter(cria_blueprint *blueprint, cria_error *err) {
-    const char *paths[2];
+/* In the order of trying. NULL stands for the model's own MTP head. */
+static size_t list_default_drafters(const cria_blueprint *blueprint, const char *paths[2]) {
     size_t n_paths = 0;
     if (blueprint->asked.default_draft_path) paths[n_paths++] = blueprint->asked.default_draft_path;
     if (cria_has_mtp_head(blueprint->model->source.checkpoint)) paths[n_paths++] = NULL;
+    return n_paths;
+}
+
+static cria_status add_default_drafter(cria_blueprint *blueprint, cria_error *err) {
+    const char *paths[2];
+    size_t n_paths = list_default_drafters(blueprint, paths);
     cria_drafting without = blueprint->drafting;
     for (size_t i = 0; i < n_paths; i++) {
         cria_error reason;
@@ -208,8 +214,12 @@ static cria_status add_default_drafter(cria_blueprint *blueprint, cria_error *er
     return n_paths ? cria_blueprint_set_drafting(blueprint, without, err) : CRIA_OK;
 }
 
+static uint32_t wanted_archives(const cria_blueprint *blueprint) {
+    return cria_min(cria_max(blueprint->cache.n_sequences, FEWEST_ARCHIVES), MOST_ARCHIVES);
+}
+
 static cria_status add_archives(cria_blueprint *blueprint, cria_error *err) {
-    blueprint->n_archives = cria_min(cria_max(blueprint->cache.n_sequences, FEWEST_ARCHIVES), MOST_ARCHIVES);
+    blueprint->n_archives = wanted_archives(blueprint);
     cria_budget budget;
     CRIA_TRY(cria_budget_measure(blueprint, &blueprint->model->placement, &budget, err));
     /* By now the drafter's weights have left the free memory. */
@@ -218,6 +228,20 @@ static cria_status add_archives(cria_blueprint *blueprint, cria_error *err) {
     blueprint->n_archives = 0;
     cria_log(CRIA_LOG_INFO, "memory is short, so nothing is drafted from earlier replies");
     return CRIA_OK;
+}
+
+cria_status cria_fit_all_extras(cria_blueprint *blueprint, cria_error *err) {
+    cria_drafting without = blueprint->drafting;
+    if (without.uses_ngrams) blueprint->n_archives = wanted_archives(blueprint);
+    const char *paths[2];
+    size_t n_paths = without.is_open ? list_default_drafters(blueprint, paths) : 0;
+    for (size_t i = 0; i < n_paths; i++) {
+        cria_error reason;
+        cria_status status = cria_blueprint_set_drafting(blueprint, cria_drafting_with(without, paths[i]), &reason);
+        if (status == CRIA_ERR_NO_MEMORY) return cria_no_memory(err);
+        if (status == CRIA_OK) return CRIA_OK;
+    }
+    return n_paths ? cria_blueprint_set_drafting(blueprint, without, err) : CRIA_OK;
 }
 
 cria_status cria_fit_engine(cria_blueprint *blueprint, cria_error *err) {

@@ -13,6 +13,8 @@ cria_status cria_fit_layers(const cria_model *model, const cria_engine_options *
 /* What the weights in the host's memory must leave free for an engine to run at all. */
 cria_status cria_fit_spare_bytes(const cria_model *model, const cria_engine_options *engine, uint64_t *out,
                                  cria_error *err);
+/* Adds the default drafter and the archives as if there were room for them, so that the most can be measured. */
+cria_status cria_fit_all_extras(cria_blueprint *blueprint, cria_error *err);
 
 /* ---- Afterwards ---- */
 

@@ -72,6 +72,7 @@ static void settle_overrides(cria_model *model) {
 
 static cria_status load_weights(cria_model *model, const cria_graph *graph, const cria_model_options *options,
                                 cria_error *err) {
+    if (options->measure_only) return cria_model_place(model, graph, options, err);
     /* These come first, so that what is fitted to the free memory leaves room for them. */
     cria_upload_options plain = {.n_threads = options->n_threads};
     if (model->pooled_graph) CRIA_TRY(cria_cpu_backend.upload(model->pooled_graph, plain, &model->pooled_weights, err));

@@ -183,6 +183,8 @@ static cria_status start_engine(life *l, cria_error *err) {
     options.draft_path = string_at("draft");
     options.spec_type = string_at("spec_type");
     options.n_draft_min = options.n_draft_max = 2;
+    cria_memory_info memory;
+    CRIA_TRY(cria_engine_measure(l->model, &options, &memory, sizeof memory, err));
     return cria_engine_create(l->model, &options, &l->engine, err);
 }
 

@@ -35,6 +35,26 @@ static uint32_t number(const char *text) {
     return (uint32_t)strtoul(text, NULL, 10);
 }
 
+/* The public measure, of a model without its weights, is the budget and the tables that stay in the files. */
+static void check_public_measure(const char *path, cria_model_options model_options, const cria_engine_options *options,
+                                 const cria_budget *budget) {
+    model_options.measure_only = true;
+    cria_error err = {0};
+    cria_model *model;
+    cria_memory_info memory;
+    require(cria_model_load(path, &model_options, &model, &err) == CRIA_OK, err.message);
+    require(cria_engine_measure(model, options, &memory, sizeof memory, &err) == CRIA_OK, err.message);
+    uint64_t host_bytes = cria_need_total(budget->on[CRIA_HOST]), gpu_bytes = 0;
+    for (uint32_t device = CRIA_HOST + 1; device < CRIA_MAX_DEVICES; device++)
+        gpu_bytes += cria_need_total(budget->on[device]);
+    require(memory.gpu_bytes == gpu_bytes && memory.cpu_bytes >= host_bytes &&
+                memory.cpu_bytes < host_bytes + cria_model_describe(model)->size_bytes,
+            "the public measure is not the budget");
+    cria_engine *engine;
+    require(cria_engine_create(model, options, &engine, NULL) == CRIA_ERR_INVALID, "it ran without its weights");
+    cria_model_destroy(model);
+}
+
 int main(int argc, char **argv) {
     require(argc >= 7, "too few arguments");
     cria_model_options model_options;
@@ -59,14 +79,16 @@ int main(int argc, char **argv) {
     require(cria_engine_create(model, &options, &engine, &err) == CRIA_OK, err.message);
     for (uint32_t device = 0; device < CRIA_MAX_DEVICES; device++) taken[device] = bytes_in_use(device) - taken[device];
 
+    cria_engine_options as_given = options;
     options.spec_type = cria_engine_describe(engine)->spec_type; /* With the drafter that it took by default. */
     cria_budget budget = foretell(*model, &options, engine->blueprint.n_archives);
     for (uint32_t device = 0; device < model->placement.n_devices; device++) {
         cria_need need = budget.on[device];
-        printf("%s %" PRIu64 " %" PRIu64 "\n", model->placement.devices[device].name,
-               need.weight_bytes + need.draft_weight_bytes + need.cache_bytes + need.step_bytes + need.archive_bytes,
+        printf("%s %" PRIu64 " %" PRIu64 "\n", model->placement.devices[device].name, cria_need_total(need),
                taken[device]);
     }
+    if (engine->blueprint.n_archives || !engine->blueprint.drafting.uses_ngrams)
+        check_public_measure(argv[1], model_options, &as_given, &budget);
     cria_engine_destroy(engine);
     cria_model_destroy(model);
     return 0;

@@ -150,7 +150,7 @@ static cria_status pack_panels(const cria_device_weights *weights, cria_upload_o
     bool ready = list_parts(&job, weights) &&
                  cria_region_init(&job.scratch, cria_pool_size(pool) * job.scratch_bytes, CRIA_SMALL_PAGES);
     if (ready) {
-        cria_pool_run(pool, job.parts.len, pack_part, &job);
+        cria_pool_run_long(pool, job.parts.len, pack_part, &job);
         report_progress(&job);
     }
     cria_region_deinit(&job.scratch);
