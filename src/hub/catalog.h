@@ -55,6 +55,10 @@ cria_status cria_catalog_add_path(cria_catalog *catalog, const char *name, const
                                   cria_error *err);
 /* Sets each model's facts, or its problem. They are remembered in cria's cache, so only a new model takes time. */
 cria_status cria_catalog_examine(cria_catalog *catalog, cria_error *err);
+/* Adds a model as it has been loaded, with its facts. `known` is optional, and lends the rest. *out is valid until the
+ * catalog changes. */
+cria_status cria_catalog_add_loaded(cria_catalog *catalog, const cria_model *model, const cria_listed_model *known,
+                                    const cria_listed_model **out, cria_error *err);
 
 /* True for the whole of a name, in any case, and with or without ":latest". */
 bool cria_is_name_of(cria_str given, const char *name);

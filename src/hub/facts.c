@@ -7,11 +7,8 @@
 #include "format/mix.h"
 #include "hub/cache.h"
 #include "hub/listed.h"
-#include "load/source.h"
-#include "model/drafter.h"
-#include "model/model.h"
-#include "text/chat/templates.h"
-#include "text/tokenizer/tokenizer.h"
+#include "hub/projector.h"
+#include "load/loaded.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -57,44 +54,46 @@ static cria_status note_files(const cria_checkpoint *checkpoint, json_t *facts, 
     return CRIA_OK;
 }
 
-static cria_status note_graph(const cria_checkpoint *checkpoint, json_t *facts, cria_error *err) {
-    if (cria_is_only_a_drafter(checkpoint)) return cria_fail(err, CRIA_ERR_INVALID, "it is a drafter, for -md or -hfd");
-    cria_model_info info = {0};
-    cria_graph *graph;
-    CRIA_TRY(cria_model_read_sizes(checkpoint, &info, err));
-    CRIA_TRY(cria_model_build_graph(checkpoint, &graph, err));
-    bool generates = graph->outputs[CRIA_OUTPUT_LOGITS].id != 0, ranks = graph->outputs[CRIA_OUTPUT_SCORES].id != 0;
-    cria_graph_destroy(graph);
-    CRIA_TRY(note(facts, "generates", json_boolean(generates), err));
-    CRIA_TRY(note(facts, "ranks", json_boolean(ranks), err));
-    return note(facts, "embeds", json_boolean(!ranks && (!generates || info.pooling != CRIA_POOLING_NONE)), err);
+static cria_status note_model(const cria_model *model, json_t *facts, cria_error *err) {
+    const cria_model_info *info = cria_model_describe(model);
+    const cria_chat_template_info *template = cria_model_describe_template(model);
+    bool ranks = info->pooling == CRIA_POOLING_RANK;
+    const struct {
+        const char *name;
+        bool holds;
+    } abilities[] = {
+        {"generates", info->generates},
+        {"ranks", ranks},
+        {"embeds", !ranks && (!info->generates || info->pooling != CRIA_POOLING_NONE)},
+        {"sees", info->image_marker != NULL},
+        {"calls_tools", info->generates && template->source.len > 0}, /* cria teaches a syntax where there is none. */
+        {"reasons", template->reasoning},
+        {"infills", info->generates && cria_token_special(model, CRIA_SPECIAL_FIM_MIDDLE) != CRIA_NO_TOKEN},
+    };
+    for (size_t i = 0; i < CRIA_COUNT(abilities); i++)
+        CRIA_TRY(note(facts, abilities[i].name, json_boolean(abilities[i].holds), err));
+    CRIA_TRY(note(facts, "template", json_of_text(template->source), err));
+    return note_files(model->source.checkpoint, facts, err);
 }
 
-static cria_status note_templates(const cria_chat_template_info *info, json_t *facts, cria_error *err) {
-    CRIA_TRY(note(facts, "template", json_of_text(info->source), err));
-    return note(facts, "reasons", json_boolean(info->reasoning), err);
+/* A file that cria cannot run still has a type. */
+static void note_what_is_readable(const char *path, json_t *facts) {
+    cria_checkpoint file = {0};
+    if (cria_checkpoint_open_gguf(&file, path, NULL) == CRIA_OK) note_files(&file, facts, NULL);
+    cria_checkpoint_close(&file);
 }
 
-static cria_status note_text(const cria_metadata *metadata, json_t *facts, cria_error *err) {
-    cria_tokenizer *tokenizer = NULL;
-    cria_chat_templates *templates = NULL;
-    CRIA_TRY(cria_tokenizer_create(metadata, &tokenizer, err));
-    bool infills = cria_tokenizer_special(tokenizer, CRIA_SPECIAL_FIM_MIDDLE) != CRIA_NO_TOKEN;
-    cria_status status = note(facts, "infills", json_boolean(infills), err);
-    if (status == CRIA_OK) status = cria_chat_templates_create(metadata, tokenizer, cria_str_of(""), &templates, err);
-    if (status == CRIA_OK) status = note_templates(cria_chat_templates_describe(templates), facts, err);
-    cria_chat_templates_destroy(templates);
-    cria_tokenizer_destroy(tokenizer);
-    return status;
-}
-
-static cria_status learn(const char *path, json_t *facts, cria_error *err) {
-    cria_source source = {0};
-    cria_status status = cria_source_open(&source, path, (cria_source_options){0}, err);
-    if (status == CRIA_OK) status = note_files(source.checkpoint, facts, err);
-    if (status == CRIA_OK) status = note_graph(source.checkpoint, facts, err);
-    if (status == CRIA_OK) status = note_text(&source.checkpoint->metadata, facts, err);
-    cria_source_close(&source);
+static cria_status learn(const cria_listed_model *listed, json_t *facts, cria_error *err) {
+    cria_model_options options;
+    cria_model_options_init(&options, sizeof options);
+    options.measure_only = true;
+    cria_model *model;
+    cria_status status = cria_load_with_shipped_projector(listed->path, listed->projector, options, &model, err);
+    if (status == CRIA_OK)
+        status = note_model(model, facts, err);
+    else
+        note_what_is_readable(listed->path, facts);
+    cria_model_destroy(model);
     return status;
 }
 
@@ -104,7 +103,7 @@ static cria_status learn(const char *path, json_t *facts, cria_error *err) {
 static cria_path stamp_of(const cria_listed_model *model) {
     struct stat program = {0};
     stat("/proc/self/exe", &program);
-    cria_listed_model files = {.path = model->path};
+    cria_listed_model files = {.path = model->path, .projector = model->projector};
     cria_listed_take_digest(&files);
     return cria_path_printf("%s %jd %s", CRIA_VERSION, (intmax_t)program.st_mtime, files.digest);
 }
@@ -128,14 +127,14 @@ static const char *without_path(const char *message, const char *path) {
     return strncmp(message, path, len) == 0 ? message + len + strspn(message + len, ":/ ") : message;
 }
 
-static cria_status learn_and_remember(const char *path, const char *memo, const char *stamp, json_t *facts,
-                                      cria_error *err) {
+static cria_status learn_and_remember(const cria_listed_model *model, const char *memo, const char *stamp,
+                                      json_t *facts, cria_error *err) {
     CRIA_TRY(note(facts, "stamp", json_string(stamp), err));
     cria_error cause = {0};
-    cria_status status = learn(path, facts, &cause);
+    cria_status status = learn(model, facts, &cause);
     if (status == CRIA_ERR_NO_MEMORY) return cria_no_memory(err);
     if (status != CRIA_OK)
-        CRIA_TRY(note(facts, "problem", json_of_text(cria_str_of(without_path(cause.message, path))), err));
+        CRIA_TRY(note(facts, "problem", json_of_text(cria_str_of(without_path(cause.message, model->path))), err));
     if (*memo && status != CRIA_ERR_IO) cria_json_save(memo, facts, NULL); /* Permissions may change unseen. */
     return CRIA_OK;
 }
@@ -150,21 +149,20 @@ static const char *keep_text(cria_catalog *catalog, const json_t *value) {
 
 static void adopt(cria_catalog *catalog, cria_listed_model *model, const json_t *facts) {
     json_t *keys = json_object_get(facts, "keys");
-    const json_t *problem = json_object_get(facts, "problem"), *template = json_object_get(facts, "template");
-    bool generates = json_is_true(json_object_get(facts, "generates"));
+    const json_t *problem = json_object_get(facts, "problem");
     model->problem = problem ? keep_text(catalog, problem) : NULL;
     model->facts = (cria_model_facts){
         .architecture = keep_text(catalog, json_object_get(keys, "general.architecture")),
         .type = model->quant ? model->quant : keep_text(catalog, json_object_get(facts, "type")),
-        .chat_template = keep_text(catalog, template),
+        .chat_template = keep_text(catalog, json_object_get(facts, "template")),
         .n_parameters = (uint64_t)json_integer_value(json_object_get(facts, "parameters")),
-        .generates = generates,
+        .generates = json_is_true(json_object_get(facts, "generates")),
         .embeds = json_is_true(json_object_get(facts, "embeds")),
         .ranks = json_is_true(json_object_get(facts, "ranks")),
-        .sees = model->projector != NULL,
-        .calls_tools = generates && json_string_length(template) > 0, /* cria teaches a syntax where there is none. */
+        .sees = json_is_true(json_object_get(facts, "sees")),
+        .calls_tools = json_is_true(json_object_get(facts, "calls_tools")),
         .reasons = json_is_true(json_object_get(facts, "reasons")),
-        .infills = generates && json_is_true(json_object_get(facts, "infills")),
+        .infills = json_is_true(json_object_get(facts, "infills")),
         .keys = json_incref(keys),
     };
 }
@@ -173,7 +171,7 @@ static cria_status examine(cria_catalog *catalog, cria_listed_model *model, cria
     cria_path stamp = stamp_of(model), memo = memo_of(model);
     json_t *facts = recall(memo.text, stamp.text);
     cria_status status = CRIA_OK;
-    if (!facts) status = learn_and_remember(model->path, memo.text, stamp.text, facts = json_object(), err);
+    if (!facts) status = learn_and_remember(model, memo.text, stamp.text, facts = json_object(), err);
     if (status == CRIA_OK) adopt(catalog, model, facts);
     json_decref(facts);
     return catalog->failed ? cria_no_memory(err) : status;
@@ -185,4 +183,23 @@ cria_status cria_catalog_examine(cria_catalog *catalog, cria_error *err) {
         if (!model->problem && !model->facts.keys) CRIA_TRY(examine(catalog, model, err));
     }
     return CRIA_OK;
+}
+
+cria_status cria_catalog_add_loaded(cria_catalog *catalog, const cria_model *model, const cria_listed_model *known,
+                                    const cria_listed_model **out, cria_error *err) {
+    const cria_model_info *info = cria_model_describe(model);
+    cria_listed_model listed = {cria_catalog_keep(catalog, "%s", info->name), .path = "",
+                                .size_bytes = info->size_bytes, .modified = time(NULL)};
+    cria_listed_set_digest(&listed,
+                           cria_str_of(cria_path_printf("%" PRIx64 " %s", model->fingerprint, info->quant).text));
+    if (known) listed = *known;
+    json_incref(listed.modelfile);
+    CRIA_TRY(cria_catalog_append(catalog, listed, err));
+    cria_listed_model *added = &catalog->models.data[catalog->models.len - 1];
+    json_t *facts = json_object();
+    cria_status status = note_model(model, facts, err);
+    if (status == CRIA_OK) adopt(catalog, added, facts);
+    json_decref(facts);
+    *out = added;
+    return catalog->failed ? cria_no_memory(err) : status;
 }

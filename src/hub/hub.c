@@ -155,6 +155,46 @@ static cria_status resolve_drafter(const fetch *f, const cria_revision *cached, 
     return status;
 }
 
+/* A GGUF file's projector, or a folder's settings for its tower. */
+static cria_status gather_sight(const fetch *f, const cria_download *download, cria_error *err) {
+    static const char *const settings[] = {"preprocessor_config.json", "processor_config.json"};
+    const cria_revision *revision = download->revision;
+    const char *gguf, *projector;
+    CRIA_TRY(cria_hub_choose(&f->repository, revision, f->quant, f->options, &gguf, err));
+    for (size_t i = 0; !gguf && i < CRIA_COUNT(settings); i++)
+        if (json_object_get(revision->files, settings[i])) CRIA_TRY(cria_download_file(download, settings[i], err));
+    if (!gguf || !(projector = cria_hub_choose_projector(revision, gguf))) return CRIA_OK;
+    CRIA_TRY(cria_download_file(download, projector, err));
+    cria_path path = cria_snapshot_path(&f->repository, revision, projector);
+    snprintf(f->out->projector, sizeof f->out->projector, "%s", path.text);
+    return CRIA_OK;
+}
+
+/* The model is there by now, and runs without: so this does not wait for a hub that is busy or silent. */
+static cria_status add_sight(const fetch *f, cria_error *err) {
+    cria_revision cached;
+    cria_http http = {0};
+    cria_download download = {&f->repository, &cached, .progress = f->options.progress,
+                              .range_bytes = f->options.range_bytes};
+    cria_error cause = {0};
+    cria_status status = cria_revision_load(&f->repository, &cached, &cause);
+    bool is_known = status == CRIA_OK;
+    if (is_known) status = gather_sight(f, &download, &cause);
+    if (is_known && (status != CRIA_OK || f->options.refresh) && !is_offline()) {
+        download.http = &http;
+        download.recheck = f->options.refresh;
+        status = cria_http_init(&http, f->repository.token.text, &cause);
+        http.is_impatient = !f->options.refresh;
+        if (status == CRIA_OK) status = gather_sight(f, &download, &cause);
+        cria_http_deinit(&http);
+    }
+    json_decref(cached.files);
+    if (status == CRIA_OK) return CRIA_OK;
+    if (status == CRIA_ERR_CANCELLED || f->options.refresh) return cria_fail(err, status, "%s", cause.message);
+    cria_log(CRIA_LOG_WARNING, "the model will not see images: %s", cause.message);
+    return CRIA_OK;
+}
+
 typedef cria_status resolver(const fetch *f, const cria_revision *cached, const char *name, cria_error *err);
 
 static cria_status run_fetch(resolver *find, const char *name, cria_hub_options options, cria_hub_model *out,
@@ -167,7 +207,7 @@ static cria_status run_fetch(resolver *find, const char *name, cria_hub_options 
     cria_status status = cria_revision_load(&f.repository, &cached, err);
     if (status == CRIA_OK) status = find(&f, &cached, name, err);
     json_decref(cached.files);
-    return status;
+    return status == CRIA_OK && options.wants_projector ? add_sight(&f, err) : status;
 }
 
 cria_status cria_hub_fetch(const char *name, cria_hub_options options, cria_hub_model *out, cria_error *err) {

@@ -9,6 +9,7 @@ typedef struct {
     bool vocab_only;         /* Leave a safetensors model's weights on the hub. */
     bool refresh;            /* Ask the hub for its latest revision, and check cached files against their hashes. */
     bool wants_drafter;      /* Take a drafter that is published beside a model, if there is one. */
+    bool wants_projector;    /* Take what the model needs to see, too. If that fails, the log says so. */
     bool takes_any;          /* Download the weights without looking first whether cria can run them. */
     const char *file;        /* Optional: the GGUF file to take, whatever the name's QUANT. */
     cria_str_span overrides; /* Those that the model will be loaded with. */
@@ -17,8 +18,9 @@ typedef struct {
 } cria_hub_options;
 
 typedef struct {
-    char path[4096]; /* For cria_model_load: a GGUF file or a folder. */
-    char quant[32];  /* The name's QUANT if `path` is a folder, to be applied while loading. Otherwise empty. */
+    char path[4096];      /* For cria_model_load: a GGUF file or a folder. */
+    char quant[32];       /* The name's QUANT if `path` is a folder, to be applied while loading. Otherwise empty. */
+    char projector[4096]; /* The one beside a GGUF file, or empty. */
 } cria_hub_model;
 
 /* As HF_HUB_OFFLINE, from now on. Any thread. */
