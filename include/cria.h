@@ -118,6 +118,19 @@ typedef struct cria_model cria_model;
 
 #define CRIA_WHAT_FITS (UINT32_MAX - 1)
 
+#define CRIA_MAX_ACTIVE_ADAPTERS 16 /* With a scale other than 0, in one request. */
+
+/* A LoRA adapter: see docs/adapters.md. */
+typedef struct cria_adapter {
+    const char *path; /* A GGUF file or a PEFT folder. */
+    float scale;      /* For requests that give none. 1 applies it as it was trained, and 0 leaves it off. */
+} cria_adapter;
+
+typedef struct cria_adapter_span {
+    const cria_adapter *data;
+    size_t len;
+} cria_adapter_span;
+
 typedef struct cria_model_options {
     size_t size;
     const char *quant;      /* Quantise while loading, such as "Q8_0". NULL keeps the file's precision. */
@@ -144,6 +157,8 @@ typedef struct cria_model_options {
     uint32_t image_max_tokens;
 
     bool measure_only; /* Do all but read the weights: enough for cria_engine_measure. */
+
+    cria_adapter_span adapters;
 } cria_model_options;
 
 typedef enum cria_pooling {
@@ -170,6 +185,7 @@ typedef struct cria_model_info {
     bool adds_bos;              /* CRIA_ADD_SPECIAL begins a text with BOS. */
     uint32_t d_embedding;       /* The width of an embedding. */
     const char *image_marker;   /* What its chat template writes for an image. NULL if the model cannot see. */
+    cria_adapter_span adapters; /* As the options gave them. */
 } cria_model_info;
 
 CRIA_API void cria_model_options_init(cria_model_options *options, size_t size);
@@ -459,6 +475,7 @@ typedef struct cria_request_options {
     cria_str cache_salt;     /* Requests share cached work only if theirs are equal. Any bytes, up to 1,024. */
     uint64_t group;          /* If not 0, the requests with this number get one share of the engine between them. */
     cria_image_span images;  /* Those whose texts are in the prompt, in order. They take all of its placeholders. */
+    cria_f32_span adapter_scales; /* One for each of the model's adapters. Empty: those that it was loaded with. */
 } cria_request_options;
 
 typedef enum cria_event_kind {

@@ -30,6 +30,7 @@ void exchange_init(exchange *x, server *s, struct MHD_Connection *client) {
 void exchange_deinit(exchange *x) {
     exchange_drop_model(x);
     cria_free(x->model_name);
+    cria_free(x->adapter_scales);
     json_decref(x->origins);
     json_decref(x->in.object);
     json_decref(x->in.unread);
@@ -95,6 +96,8 @@ cria_status exchange_read_body(exchange *x, cria_str body) {
         cria_error_prefix(&x->error, "the request's body");
         return x->error.status;
     }
+    if (x->list_name && json_is_array(parsed) && !(parsed = OBJECT(PAIR(x->list_name, parsed))))
+        return cria_no_memory(&x->error);
     CRIA_TRY(exchange_replace_body(x, parsed));
     if (!json_is_object(parsed))
         return cria_fail(&x->error, CRIA_ERR_INVALID, "the request's body must be a JSON object");
@@ -152,6 +155,16 @@ static cria_status check_may_wait(void *context, CRIA_UNUSED cria_error *err) {
     return exchange_check_wanted(x);
 }
 
+static cria_status choose_adapters(exchange *x, cria_str name) {
+    adapter_set *adapters = x->served->settings->adapters;
+    size_t named = cria_str_is(name, x->served->name) ? SIZE_MAX : adapter_named(adapters, name);
+    x->adapter_name = named == SIZE_MAX ? NULL : adapter_names(adapters).data[named].data;
+    x->adapter_scales = cria_calloc(adapter_names(adapters).len, sizeof *x->adapter_scales);
+    if (!x->adapter_scales) return cria_no_memory(&x->error);
+    adapter_scales_read(adapters, x->in, named, x->adapter_scales);
+    return x->error.status;
+}
+
 cria_status exchange_take_model(exchange *x, model_wish wish) {
     CRIA_TRY(x->error.status);
     x->model_name = cria_strdup(wish.name);
@@ -161,7 +174,7 @@ cria_status exchange_take_model(exchange *x, model_wish wish) {
     CRIA_TRY(models_acquire(x->server->models, wish, (model_patience){check_may_wait, x}, &x->served, &x->error));
     x->load_ms = cria_now_ms() - start_ms;
     if (!field_any(x->in, "cache_prompt")) x->reuses_prefix = x->served->settings->reuse_prefix;
-    return CRIA_OK;
+    return choose_adapters(x, wish.name);
 }
 
 void exchange_drop_model(exchange *x) {
@@ -192,6 +205,7 @@ cria_status exchange_submit(exchange *x, cria_request_options options, cria_requ
     options.cache_salt = (cria_str){(const char *)&x->audience, sizeof x->audience};
     options.reuse_prefix = x->reuses_prefix;
     options.group = x->group;
+    options.adapter_scales = (cria_f32_span){x->adapter_scales, exchange_model_info(x)->adapters.len};
     cria_status status = cria_request_submit(x->served->engine, &options, out, &x->error);
     if (status != CRIA_ERR_CONTEXT_FULL) return status;
     /* Clients shorten their conversation when they see the words that llama.cpp, OpenAI or Anthropic use. */

@@ -1,6 +1,7 @@
 /* exchange.h: one HTTP request with its response, as a route's handler sees them. Each stays on one thread. */
 #pragma once
 
+#include "server/adapters.h"
 #include "server/fields.h"
 #include "server/server.h"
 
@@ -14,9 +15,12 @@ typedef struct {
     server *server;
     const served_model *served;        /* Once it has been taken, as it is for most routes before their handlers. */
     char *model_name;                  /* By which it was asked for. May be empty. */
+    const char *adapter_name;          /* If that was an adapter's. */
+    float *adapter_scales;             /* For each of the model's. */
     double load_ms;                    /* How long it was waited for. */
     struct MHD_Connection *connection; /* NULL if there is no client, as in tests. */
     const char *path;                  /* Without --api-prefix. */
+    const char *list_name;             /* As in the route. */
     fields in;                         /* The body, for a POST. */
     json_t *origins;                   /* Of its parts, if it is a translation (origins.h). */
 
@@ -87,6 +91,11 @@ cria_status exchange_refuse(exchange *x, unsigned status, const char *format, ..
 void exchange_settle_error(exchange *x);
 /* Describes a settled error in a way that OpenAI's, Anthropic's and llama.cpp's clients all read. */
 json_t *exchange_describe_error(const exchange *x);
+
+/* What replies call the model. */
+static inline const char *exchange_model_name(const exchange *x) {
+    return x->adapter_name ? x->adapter_name : x->served->name;
+}
 
 static inline const cria_model_info *exchange_model_info(const exchange *x) {
     return cria_model_describe(x->served->model);

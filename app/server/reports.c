@@ -42,7 +42,7 @@ const char *finish_reason(const choice_state *c) {
 
 json_t *openai_envelope(const generation *g, const char *object, json_t *choices) {
     return OBJECT(PAIR("id", g->id.text), PAIR("object", object), PAIR("created", g->created),
-                  PAIR("model", g->x->served->name), PAIR("system_fingerprint", "cria-" CRIA_VERSION),
+                  PAIR("model", exchange_model_name(g->x)), PAIR("system_fingerprint", "cria-" CRIA_VERSION),
                   PAIR("seed", request_stats(g->choices).seed), PAIR("choices", choices));
 }
 
@@ -107,12 +107,12 @@ static json_t *settings_json(const generation *g, const choice_state *c) {
 json_t *with_outcome(json_t *result, const generation *g, const choice_state *c) {
     cria_str prompt = {0};
     bool is_spelled = cria_detokenize(g->x->served->model, c->prompt, &prompt, NULL) == CRIA_OK;
-    result = EXTENDED(result, PAIR("model", g->x->served->name), PAIR("generation_settings", settings_json(g, c)),
-                      PAIR("prompt", is_spelled ? text_json(prompt) : NULL),
-                      PAIR("has_new_line", json_boolean(c->n_lines > 0)),
-                      PAIR("truncated", json_boolean(g->is_truncated || c->finish == CRIA_FINISH_CONTEXT)),
-                      PAIR("stop_type", stop_type(c)), PAIR("stopping_word", c->stop),
-                      PAIR("tokens_cached", c->prompt.len + cria_max(c->tokens.len, 1) - 1));
+    result = EXTENDED(
+        result, PAIR("model", exchange_model_name(g->x)), PAIR("generation_settings", settings_json(g, c)),
+        PAIR("prompt", is_spelled ? text_json(prompt) : NULL), PAIR("has_new_line", json_boolean(c->n_lines > 0)),
+        PAIR("truncated", json_boolean(g->is_truncated || c->finish == CRIA_FINISH_CONTEXT)),
+        PAIR("stop_type", stop_type(c)), PAIR("stopping_word", c->stop),
+        PAIR("tokens_cached", c->prompt.len + cria_max(c->tokens.len, 1) - 1));
     cria_free(prompt.data);
     return result;
 }

@@ -40,7 +40,7 @@ void read_request_fields(generation *g) {
     field_count_or(in, "n_indent", 0, &g->min_indent);
     field_count_or(in, "t_max_predict_ms", 0, &g->max_ms);
 
-    field_refuse(in, "lora", "merge the adapter into the model");
+    fields_skip(in, "lora"); /* The exchange has read it, before any translation. */
     fields_skip(in, "id_slot n_keep n_discard n_cache_reuse t_max_prompt_ms backend_sampling metadata store "
                     "service_tier prompt_cache_key");
 }

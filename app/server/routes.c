@@ -19,6 +19,8 @@ const route ROUTES[] = {
     {"GET", "/tokenizer_info", handle_tokenizer_info, .access = WITH_MODEL},
     {"GET", "/props", handle_props, .access = WITH_KEY},
     {"GET", "/slots", handle_slots, .access = WITH_MODEL},
+    {"GET", "/lora-adapters", handle_adapters, .access = WITH_KEY},
+    {"POST", "/lora-adapters", handle_adapter_scales, .access = WITH_KEY, .list_name = "lora"},
     {"GET", "/metrics", handle_metrics, .access = WITH_KEY},
 
     {"POST", "/chat/completions", handle_chat, .access = WITH_MODEL},
@@ -78,6 +80,8 @@ const route *route_find(exchange *x, const char *method, const char *path) {
         exchange_refuse(x, MHD_HTTP_NOT_FOUND, "there is no route \"%.200s\"", path);
     else if (strcmp(found->method, method) != 0)
         exchange_refuse(x, MHD_HTTP_METHOD_NOT_ALLOWED, "%.200s takes %s requests", path, found->method);
+    else
+        x->list_name = found->list_name;
     return x->error.status == CRIA_OK ? found : NULL;
 }
 

@@ -14,6 +14,7 @@ typedef struct {
     route_handler *handle;
     route_access access;
     json_t *(*describe_error)(const exchange *x); /* NULL: exchange_describe_error. */
+    const char *list_name;                        /* Optional: the body may be an array, which stands for this field. */
 } route;
 
 /* Ends with a zeroed route. */

@@ -25,6 +25,7 @@ typedef struct {
     bool has_pooling;
     cria_pooling pooling;
     uint32_t norm;
+    struct adapter_set *adapters; /* NULL if it has none. */
 } model_settings;
 
 typedef struct {

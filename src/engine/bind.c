@@ -78,6 +78,7 @@ static uint32_t bind_run(cria_batch *batch, const cria_sequence *sequence, uint3
                     .first_slot = begin,
                     .pages = {cached->pages[CRIA_POOL_FULL], cached->pages[CRIA_POOL_WINDOW]},
                     .state_slot = cached->state_slot,
+                    .adapters = sequence->request->adapters,
                     .is_long = cria_root_is_long(cached->root)};
     uint32_t first_row = cria_batch_add_run(batch, run, is_output);
     for (uint32_t position = begin, row = first_row; position < end; position++, row++) {

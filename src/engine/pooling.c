@@ -52,7 +52,7 @@ static cria_status run_head(cria_pooled_head *head, cria_request *request, size_
     for (size_t first = 0; first < count_vectors(request); first += HEAD_ROWS) {
         uint32_t n_rows = cria_min(count_vectors(request) - first, HEAD_ROWS);
         cria_batch_begin(&head->batch, n_rows);
-        cria_batch_add_run(&head->batch, (cria_run){.n_rows = n_rows}, true);
+        cria_batch_add_run(&head->batch, (cria_run){.n_rows = n_rows, .adapters = request->adapters}, true);
         const float *inputs = request->pooled + first * d_pooled;
         cria_batch batch = head->batch;
         batch.imports = &inputs;

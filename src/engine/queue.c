@@ -61,7 +61,7 @@ static void remove_group(cria_queue *queue, cria_group *group) {
 static bool enqueue(cria_engine *engine, cria_request *request) {
     if (!request->is_shared)
         request->root = cria_roots_make_private(&engine->roots);
-    else if (!cria_roots_find(&engine->roots, request->options.cache_salt, &request->root))
+    else if (!cria_roots_find(&engine->roots, request->root_name, &request->root))
         return false;
     request->group = find_or_add_group(&engine->queue, request->options.group);
     if (!request->group) return false;

@@ -3,6 +3,7 @@
 
 #include "base/options.h"
 #include "base/system.h"
+#include "engine/adapters.h"
 #include "text/grammar/grammar.h"
 
 #include <inttypes.h>
@@ -271,6 +272,7 @@ static cria_status init_request(cria_request *request, const cria_request_option
 
     if (!copy_views(request, spans) || !init_choices(request)) return cria_no_memory(err);
     CRIA_TRY(take_images(request, err));
+    CRIA_TRY(cria_request_choose_adapters(request, err));
     CRIA_TRY(copy_sampling(request, err));
     CRIA_TRY(cria_stops_init(&request->stops, given->stop, &request->arena, err));
     CRIA_TRY(allocate_results(request, err));

@@ -89,6 +89,8 @@ struct cria_request {
     cria_prompt_images images;
     cria_position_spans spans;
     bool is_shared; /* Its work may come from other requests, and go to them. If not, its root is its own. */
+    cria_adapter_mix adapters;
+    cria_str root_name; /* Its adapters and its salt. */
     uint64_t root;
     cria_stops stops;
     uint32_t max_len; /* Of a sequence. */

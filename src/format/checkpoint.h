@@ -20,6 +20,8 @@ cria_status cria_checkpoint_open_gguf(cria_checkpoint *checkpoint, const char *p
 /* Reads a folder's safetensors files, sharded or not, under their own names. U8 and BOOL tensors appear as I8, and
  * FP8 as BF16 (fp8.h). A scalar has rank 1, and extents past the largest rank are folded into the slowest. */
 cria_status cria_checkpoint_open_safetensors(cria_checkpoint *checkpoint, const char *folder, cria_error *err);
+/* The same for one file. */
+cria_status cria_checkpoint_open_safetensors_file(cria_checkpoint *checkpoint, const char *path, cria_error *err);
 void cria_checkpoint_close(cria_checkpoint *checkpoint);
 
 /* NULL if absent. */

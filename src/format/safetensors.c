@@ -125,7 +125,7 @@ static cria_status read_content(cria_checkpoint *checkpoint, cria_header *header
     return status;
 }
 
-static cria_status read_file(cria_checkpoint *checkpoint, const char *path, cria_error *err) {
+cria_status cria_checkpoint_open_safetensors_file(cria_checkpoint *checkpoint, const char *path, cria_error *err) {
     cria_header header;
     CRIA_TRY(cria_header_open(&header, checkpoint, path, err));
     return cria_header_close(&header, path, read_content(checkpoint, &header, err), err);
@@ -145,7 +145,7 @@ static cria_status read_shards(cria_checkpoint *checkpoint, const char *folder, 
                              index_path, name);
         const char *path = cria_arena_printf(&checkpoint->arena, "%s/%s", folder, json_string_value(shard));
         if (!path) return cria_no_memory(err);
-        CRIA_TRY(read_file(checkpoint, path, err));
+        CRIA_TRY(cria_checkpoint_open_safetensors_file(checkpoint, path, err));
         if (!cria_checkpoint_find(checkpoint, name))
             return cria_fail(err, CRIA_ERR_CORRUPT, "%.300s lacks tensor %.100s; download the model again", path, name);
     }
@@ -156,7 +156,7 @@ cria_status cria_checkpoint_open_safetensors(cria_checkpoint *checkpoint, const 
     const char *single_path = cria_arena_printf(&checkpoint->arena, "%s/model.safetensors", folder);
     const char *index_path = cria_arena_printf(&checkpoint->arena, "%s/model.safetensors.index.json", folder);
     if (!single_path || !index_path) return cria_no_memory(err);
-    if (cria_path_exists(single_path)) return read_file(checkpoint, single_path, err);
+    if (cria_path_exists(single_path)) return cria_checkpoint_open_safetensors_file(checkpoint, single_path, err);
     if (!cria_path_exists(index_path))
         return cria_fail(err, CRIA_ERR_NOT_FOUND,
                          "%.300s has neither model.safetensors nor model.safetensors.index.json; pass a folder that "

@@ -58,8 +58,9 @@ typedef struct {
      * batch drops the table of a pool that its graph does not use. Slots past the sequence's end hold anything, NaN
      * included. */
     const uint32_t *pages[CRIA_POOL_COUNT];
-    uint32_t state_slot; /* The sequence's recurrent state. */
-    uint32_t is_long;    /* For its rows. */
+    uint32_t state_slot;       /* The sequence's recurrent state. */
+    uint32_t is_long;          /* For its rows. */
+    cria_adapter_mix adapters; /* Likewise. */
 
     /* The batch sets these. */
     uint32_t first_row;

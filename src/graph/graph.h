@@ -10,6 +10,7 @@
 #include "base/arena.h"
 #include "base/array.h"
 #include "format/tensor.h"
+#include "graph/adapters.h"
 #include "graph/attention.h"
 #include "graph/traits.h"
 #include "graph/value.h"
@@ -260,7 +261,9 @@ typedef struct {
         size_t cache_layer; /* Of a store: its index in cache_layers. Of a borrow: in the lender's. */
         cria_attention_settings attention;
         cria_selection_settings selection;
-        size_t n_matrices; /* Of the heads' numbers, which are all 0 if it is 1. */
+        cria_adapter_site adapters; /* Of their `down` and `up`. */
+        uint32_t adapter;           /* Of a blend. */
+        size_t n_matrices;          /* Of the heads' numbers, which are all 0 if it is 1. */
         struct {
             size_t offset; /* Of this node's floats within a sequence's state. */
             size_t len;
@@ -309,6 +312,10 @@ static inline bool cria_node_is_needed(const cria_node *node) {
 /* False for a product for each head, which is an experts' product only in form. */
 static inline bool cria_node_uses_experts(const cria_graph *g, const cria_node *node) {
     return node->op == CRIA_OP_EXPERT_LINEAR && cria_graph_node(g, node->inputs[1])->op != CRIA_OP_HEAD_NUMBERS;
+}
+
+static inline bool cria_node_has_adapter_site(const cria_node *node) {
+    return node->op == CRIA_OP_ADAPTER_DOWN || node->op == CRIA_OP_ADAPTER_UP;
 }
 
 /* The size of one row of its result. */

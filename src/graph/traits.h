@@ -25,7 +25,8 @@ typedef enum {
     CRIA_AS_TABLE,  /* A few rows at a time. */
     CRIA_AS_MATRIX, /* In a product. */
     CRIA_AS_FLOATS,
-    CRIA_AS_TAPS, /* The floats of a convolution's kernel. */
+    CRIA_AS_TAPS,   /* The floats of a convolution's kernel. */
+    CRIA_AS_HALVES, /* An array of F16 that is in memory already. A back end may widen it to floats. */
 } cria_tensor_form;
 
 // clang-format off
@@ -65,6 +66,9 @@ typedef enum {
     ROW(CRIA_OP_PICK,           CRIA_GIVES_FLOATS,   CRIA_KEEPS_NOTHING, CRIA_AS_UNUSED) \
     ROW(CRIA_OP_EXPERT_LINEAR,  CRIA_GIVES_FLOATS,   CRIA_KEEPS_NOTHING, CRIA_AS_MATRIX) \
     ROW(CRIA_OP_WEIGHTED_SUM,   CRIA_GIVES_FLOATS,   CRIA_KEEPS_NOTHING, CRIA_AS_UNUSED) \
+    ROW(CRIA_OP_ADAPTER_DOWN,   CRIA_GIVES_FLOATS,   CRIA_KEEPS_NOTHING, CRIA_AS_HALVES) \
+    ROW(CRIA_OP_ADAPTER_UP,     CRIA_GIVES_FLOATS,   CRIA_KEEPS_NOTHING, CRIA_AS_HALVES) \
+    ROW(CRIA_OP_ADAPTER_BLEND,  CRIA_GIVES_FLOATS,   CRIA_KEEPS_NOTHING, CRIA_AS_UNUSED) \
     ROW(CRIA_OP_SAMPLE,         CRIA_GIVES_SAMPLES,  CRIA_KEEPS_NOTHING, CRIA_AS_UNUSED)
 
 /* These give floats and keep state. Back ends lower them all alike, and must define the function that a row names. */

@@ -116,6 +116,7 @@ static cria_status add_target(cria_blueprint *blueprint, cria_error *err) {
     const cria_model *model = blueprint->model;
     size_t n_image_parts = model->vision ? model->vision->n_parts : 0;
     CRIA_TRY(cria_model_build_seeing_graph(model->source.checkpoint, n_image_parts, &blueprint->graph, err));
+    CRIA_TRY(cria_adapters_apply(model->adapters, blueprint->graph, err));
     const cria_graph *graph = blueprint->graph;
     CRIA_TRY(check_vocabulary(model, graph, err));
     blueprint->cache.window = cria_min(graph->window, MAX_CONTEXT);

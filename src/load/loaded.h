@@ -4,6 +4,7 @@
 #include "backend/stages/placement.h"
 #include "load/source.h"
 #include "load/vision/vision.h"
+#include "model/adapters/adapters.h"
 #include "text/chat/templates.h"
 #include "text/grammar/vocabulary.h"
 #include "text/tokenizer/tokenizer.h"
@@ -11,7 +12,8 @@
 struct cria_model {
     cria_model_info info; /* n_vocab is the tokenizer's size, and the logits' width. */
     cria_source source;
-    uint64_t fingerprint; /* Of the source. It is taken before the weights, so it is of the same file as they are. */
+    uint64_t fingerprint;    /* Of the source. It is taken before the weights, so it is of the same file as they are. */
+    cria_adapters *adapters; /* NULL if there are none. */
     cria_tokenizer *tokenizer;
     cria_chat_templates *chat_templates;
     cria_vocabulary *vocabulary;

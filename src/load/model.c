@@ -60,6 +60,16 @@ static cria_status build_graph(cria_model *model, cria_graph **out, cria_error *
     return CRIA_OK;
 }
 
+static cria_status add_adapters(cria_model *model, const char *path, cria_graph *graph,
+                                const cria_model_options *options, cria_error *err) {
+    cria_adapter_base base = {model->source.checkpoint, path, .sees = model->vision != NULL};
+    CRIA_TRY(cria_adapters_load(options->adapters, base, options->n_threads, &model->adapters, err));
+    model->info.adapters = cria_adapters_list(model->adapters);
+    CRIA_TRY(cria_adapters_check(model->adapters, graph, model->pooled_graph, err));
+    CRIA_TRY(cria_adapters_apply(model->adapters, model->pooled_graph, err));
+    return cria_adapters_apply(model->adapters, graph, err);
+}
+
 static void settle_overrides(cria_model *model) {
     cria_source *source = &model->source;
     if (source->overrides.entries.len == 0) return;
@@ -94,6 +104,7 @@ static cria_status load(cria_model *model, const char *path, const cria_model_op
     if (status == CRIA_OK) settle_overrides(model);
     if (status == CRIA_OK && graph) status = cria_vision_create(model, path, options, &model->vision, err);
     if (model->vision) model->info.image_marker = model->vision->tower.family->marker;
+    if (status == CRIA_OK && graph) status = add_adapters(model, path, graph, options, err);
     if (status == CRIA_OK && graph) model->fingerprint = cria_source_fingerprint(&model->source);
     if (status == CRIA_OK && graph) status = load_weights(model, graph, options, err);
     cria_graph_destroy(graph);
@@ -127,6 +138,7 @@ void cria_model_destroy(cria_model *model) {
     cria_vocabulary_destroy(model->vocabulary);
     cria_chat_templates_destroy(model->chat_templates);
     cria_tokenizer_destroy(model->tokenizer);
+    cria_adapters_destroy(model->adapters);
     cria_source_close(&model->source);
     cria_free(model);
 }

@@ -7,6 +7,7 @@
 #include "backend/stages/stages.h"
 #include "base/log.h"
 #include "base/span.h"
+#include "load/assist.h"
 #include "load/fit.h"
 
 #include <math.h>
@@ -105,7 +106,7 @@ static cria_status place_on_ranks(cria_model *model, const cria_graph *graph, co
     if (cria_job_n_ranks() > CRIA_MAX_DEVICES)
         return cria_fail(err, CRIA_ERR_LIMIT, "the job has %u ranks; the limit is %d", cria_job_n_ranks(),
                          CRIA_MAX_DEVICES);
-    CRIA_TRY(cria_ranks_gather(cria_source_hash(&model->source), err));
+    CRIA_TRY(cria_ranks_gather(cria_hash_for_ranks(&model->source, model->adapters), err));
     model->has_ranks = true;
     snprintf(placement->devices[CRIA_HOST].name, sizeof placement->devices->name, "rank 0");
     for (uint32_t rank = 1; rank < cria_job_n_ranks(); rank++) add_device(placement, &RANK, rank);

@@ -9,7 +9,7 @@ static const json_t *object_or(const json_t *parent, const char *key, const json
     return json_is_object(value) ? value : fallback;
 }
 
-static void choose_architecture(cria_importer *im, const json_t *root) {
+void cria_import_choose_architecture(cria_importer *im, const json_t *root) {
     im->root = root;
     im->config = object_or(root, "text_config", object_or(root, "llm_config", root));
     im->rope = object_or(im->config, "rope_scaling", object_or(im->config, "rope_parameters", NULL));
@@ -50,7 +50,7 @@ static void require_untied_head(cria_importer *im, const json_t *root) {
 static void translate(cria_importer *im, json_t *root, cria_checkpoint *joined) {
     im->architecture = cria_recognise_drafter(im, root);
     bool is_drafter = im->architecture != NULL;
-    choose_architecture(im, root);
+    cria_import_choose_architecture(im, root);
     cria_scheme scheme = cria_read_scheme(im, root);
     cria_join_quantised(im, &scheme, joined);
     cria_import_index_weights(im);

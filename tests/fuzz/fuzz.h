@@ -53,6 +53,9 @@ void fuzz_use_tokenizer(const cria_model *model, cria_str text);
 /* Loads a model and runs it for a few steps. The letters: q quantises it, m drafts with its own heads, and l or g make
  * it the drafter of the fixed Llama or Gemma. */
 void fuzz_use_model(const char *path, cria_str letters);
+/* Applies an adapter twice to the fixed Llama, with f to its GGUF file or with e to a model with experts, and runs
+ * that. */
+void fuzz_use_adapter(const char *path, cria_str letters);
 /* Follows the text `wish` under the grammar's masks, with some other token wherever it is not allowed. Appends the
  * tokens taken. True if the grammar may end after them. */
 bool fuzz_follow_grammar(const cria_model *model, const cria_grammar *grammar, cria_str wish, cria_token_array *out);

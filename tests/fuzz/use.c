@@ -172,6 +172,18 @@ static void run_drafter(const char *path, bool is_for_gemma) {
     run(targets[is_for_gemma], NULL, path);
 }
 
+void fuzz_use_adapter(const char *path, cria_str letters) {
+    cria_model_options options;
+    cria_model_options_init(&options, sizeof options);
+    options.adapters = (cria_adapter_span){(cria_adapter[]){{path, 1}, {path, 0.5F}}, 2};
+    options.n_threads = 1;
+    const char *base = fuzz_has(letters, 'e') ? "experts" : fuzz_has(letters, 'f') ? "llama.gguf" : "llama";
+    cria_error err = {0};
+    cria_model *model;
+    if (fuzz_succeeded(cria_model_load(base, &options, &model, &err), &err)) run(model, "none", NULL);
+    cria_model_destroy(model);
+}
+
 void fuzz_use_model(const char *path, cria_str letters) {
     if (fuzz_has(letters, 'l') || fuzz_has(letters, 'g')) {
         run_drafter(path, fuzz_has(letters, 'g'));

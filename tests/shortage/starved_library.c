@@ -166,6 +166,8 @@ static cria_status load(life *l, cria_error *err) {
     cria_model_options options;
     cria_model_options_init(&options, sizeof options);
     options.quant = string_at("quant");
+    cria_adapter adapter = {string_at("adapter"), 1};
+    options.adapters = (cria_adapter_span){&adapter, adapter.path != NULL};
     options.chat_template = text_at("template");
     options.vocab_only = json_is_true(json_object_get(job, "vocab_only"));
     options.n_threads = 2;

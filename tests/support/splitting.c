@@ -3,16 +3,31 @@
 #include "backend/ranks/job.h"
 #include "backend/ranks/ranks.h"
 #include "backend/stages/stages.h"
+#include "base/span.h"
 #include "load/assist.h"
 #include "load/place.h"
 #include "model/model.h"
 #include "support/driver.h"
 
+#include <stdio.h>
+
+cria_adapter_span test_adapters(void) {
+    static cria_adapter adapters[8];
+    static char paths[4096];
+    snprintf(paths, sizeof paths, "%s", cria_str_of(getenv("TEST_ADAPTERS")).data);
+    size_t len = 0;
+    for (char *rest, *path = strtok_r(paths, ",", &rest); path; path = strtok_r(NULL, ",", &rest)) {
+        require(len < CRIA_COUNT(adapters), "too many adapters");
+        adapters[len++] = (cria_adapter){path, 1};
+    }
+    return (cria_adapter_span){adapters, len};
+}
+
 void test_join_job(const char *model_path) {
     cria_error err = {0};
     require(cria_job_join(&err) == CRIA_OK, err.message);
     if (cria_job_rank() == 0) return;
-    require(cria_model_assist(model_path, NULL, 1, &err) == CRIA_OK, err.message);
+    require(cria_model_assist(model_path, NULL, test_adapters(), 1, &err) == CRIA_OK, err.message);
     cria_job_leave();
     exit(0);
 }
@@ -37,6 +52,7 @@ cria_model test_split(const cria_model *model) {
     cria_error err = {0};
     cria_graph *graph;
     require(cria_model_build_graph(model->source.checkpoint, &graph, &err) == CRIA_OK &&
+                cria_adapters_apply(model->adapters, graph, &err) == CRIA_OK &&
                 cria_model_place(&split, graph, &(cria_model_options){0}, &err) == CRIA_OK,
             err.message);
     if (setting) pretend(&split.placement, graph, setting);

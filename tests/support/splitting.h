@@ -3,6 +3,9 @@
 
 #include "load/loaded.h"
 
+/* Those that TEST_ADAPTERS lists, with commas between them. */
+cria_adapter_span test_adapters(void);
+
 /* Joins any MPI job. On a rank other than the first it works for that one, and ends the program. */
 void test_join_job(const char *model_path);
 

@@ -15,6 +15,7 @@ static const char *const CACHE_TYPES[] = {"i16", "q8_0", "f16", "f32"};
 typedef struct {
     cria_token prompt[MAX_PROMPT];
     cria_sampling sampling;
+    float adapter_scales[8];
     cria_request_options options;
     transcript alone;
 } job;
@@ -81,12 +82,23 @@ static size_t choose_prompt(job *j, test_random *random) {
     return len;
 }
 
+/* Often those of an earlier job, whose work it may then reuse. */
+static void choose_adapters(job *j, test_random *random) {
+    static const float scales[] = {0, 0, 0, 1, 1, -0.5F};
+    const job *model_job = j > jobs && one_in(random, 2) ? &jobs[test_random_below(random, j - jobs)] : NULL;
+    for (size_t i = 0; i < model->info.adapters.len; i++)
+        j->adapter_scales[i] =
+            model_job ? model_job->adapter_scales[i] : scales[test_random_below(random, CRIA_COUNT(scales))];
+    j->options.adapter_scales = (cria_f32_span){j->adapter_scales, model->info.adapters.len};
+}
+
 static void choose_job(job *j, test_random *random) {
     cria_request_options_init(&j->options, sizeof j->options, model);
     j->options.prompt = (cria_token_span){j->prompt, choose_prompt(j, random)};
     j->options.group = test_random_below(random, 3);
     j->options.cache_salt = cria_str_of(one_in(random, 4) ? "salt" : "");
     j->options.reuse_prefix = !one_in(random, 6);
+    if (model->adapters) choose_adapters(j, random);
     j->options.embed = !model->info.generates || one_in(random, 10);
     if (!j->options.embed) {
         choose_generation(j, random);
@@ -235,7 +247,10 @@ int main(int argc, char **argv) {
     spec_type = argv[3];
     draft_path = spec_type ? argv[4] : NULL;
     n_seeds = strtoull(argv[2], NULL, 10);
-    CHECK_OK(cria_model_load(argv[1], NULL, &model, &err));
+    cria_model_options options;
+    cria_model_options_init(&options, sizeof options);
+    options.adapters = test_adapters();
+    CHECK_OK(cria_model_load(argv[1], &options, &model, &err));
     test_join_job(argv[1]);
     split = test_split(model);
     CHECK_OK(cria_grammar_from_gbnf(model, cria_str_of("root ::= ([a-z]{1,6} [0-9]?){3,}"), &grammar, &err));

@@ -185,7 +185,8 @@ const cli_command cli_embed_command = {
                    "  cria embed -hf sentence-transformers/all-MiniLM-L6-v2 -p 'A young llama'\n"
                    "  cria embed -m model.gguf -f sentences.txt -o vectors.npy\n"
                    "  cria embed -hf cross-encoder/ms-marco-MiniLM-L6-v2 --query 'What is a cria?' -f answers.txt\n",
-    .groups = {&GROUP, &cli_vector_group, &cli_model_group, &cli_override_group, &cli_engine_group, &cli_device_group},
+    .groups = {&GROUP, &cli_vector_group, &cli_model_group, &cli_adapter_group, &cli_override_group, &cli_engine_group,
+               &cli_device_group},
     .run = run,
     .assist = cli_runtime_assist,
 };

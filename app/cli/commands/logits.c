@@ -95,7 +95,7 @@ const cli_command cli_logits_command = {
                    "are the same to the bit for any -t, -ub or CPU.\n\n"
                    "  cria logits -m model.gguf --tokens 1,2,3 -o out.npy\n"
                    "  cria tokenize -m model.gguf < text.txt | cria logits -m model.gguf -o out.npy\n",
-    .groups = {&GROUP, &cli_model_group, &cli_override_group, &cli_engine_group, &cli_device_group},
+    .groups = {&GROUP, &cli_model_group, &cli_adapter_group, &cli_override_group, &cli_engine_group, &cli_device_group},
     .run = run,
     .assist = cli_runtime_assist,
 };

@@ -215,6 +215,6 @@ const cli_command cli_perplexity_command = {
                    "predicts the second half of each. Lower is better. --kl-model shows what quantising costs.\n\n"
                    "  cria perplexity -m model.gguf -f book.txt\n"
                    "  cria perplexity -m folder --quant Q4_K_M --kl-model folder -f book.txt --chunks 20\n",
-    .groups = {&GROUP, &cli_model_group, &cli_override_group, &cli_engine_group, &cli_device_group},
+    .groups = {&GROUP, &cli_model_group, &cli_adapter_group, &cli_override_group, &cli_engine_group, &cli_device_group},
     .run = run,
 };

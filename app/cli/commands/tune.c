@@ -97,6 +97,6 @@ const cli_command cli_tune_command = {
         "it takes about 18 minutes on two cores. If interrupted, it goes on next time.\n\n"
         "  cria tune -m model.gguf\n"
         "  cria tune -hf ibm-granite/granite-4.0-350m:Q8_0\n",
-    .groups = {&GROUP, &cli_model_group, &cli_override_group, &cli_device_group},
+    .groups = {&GROUP, &cli_model_group, &cli_adapter_group, &cli_override_group, &cli_device_group},
     .run = run,
 };

@@ -55,7 +55,6 @@ static const cli_flag MODEL_FLAGS[] = {
     {"-hft, --hf-token", "TOKEN", parse_hub_token, 0, NULL, "For private and gated models. Default: HF_TOKEN."},
 
     {"-mu, --model-url", "URL", cli_refuse, 0, "LLAMA_ARG_MODEL_URL", "download the file and give it to -m"},
-    {"--lora, --lora-scaled", "FILE", cli_refuse, 0, NULL, "merge the adapter into the model first"},
     {"-mm, --mmproj", "FILE", cli_refuse, 0, "LLAMA_ARG_MMPROJ", "cria takes text only; leave it out"},
     {"--no-mmproj", NULL, cli_ignore, 0, NULL, "cria takes text only"},
     {"--no-mmap, --mmap, --mlock", NULL, cli_ignore, 0, NULL, "cria decides how to hold each tensor"},
@@ -99,10 +98,13 @@ static cria_status find_and_load(cli_model_choice choice, cria_model_options opt
 cria_status cli_load_choice(cli_model_choice choice, cria_model_options options, cria_model **out, cria_error *err) {
     *out = NULL;
     cli_overrides overrides = {0};
+    cli_adapters adapters = {0};
     cria_status status =
         choice.overriding ? cli_read(choice.overriding, &cli_override_group, &overrides, err) : CRIA_OK;
     options.overrides = (cria_str_span){overrides.texts.data, overrides.texts.len};
+    if (status == CRIA_OK) status = cli_read_adapters(choice.overriding, &adapters, &options.adapters, err);
     if (status == CRIA_OK) status = find_and_load(choice, options, out, err);
+    cli_adapters_deinit(&adapters);
     cli_overrides_deinit(&overrides);
     return status;
 }
@@ -110,7 +112,12 @@ cria_status cli_load_choice(cli_model_choice choice, cria_model_options options,
 cria_status cli_assist_choice(cli_model_choice choice, uint32_t n_threads, cria_error *err) {
     cria_hub_model found;
     CRIA_TRY(find_files(&choice, (cria_hub_options){.takes_any = true}, &found, err)); /* Rank 0 judges it. */
-    return cria_model_assist(choice.path, choice.quant, n_threads, err);
+    cli_adapters adapters = {0};
+    cria_adapter_span list;
+    cria_status status = cli_read_adapters(choice.overriding, &adapters, &list, err);
+    if (status == CRIA_OK) status = cria_model_assist(choice.path, choice.quant, list, n_threads, err);
+    cli_adapters_deinit(&adapters);
+    return status;
 }
 
 static cria_status load_named(const cli_line *line, cria_model_options options, cria_model **out, cria_error *err) {
@@ -308,7 +315,7 @@ cria_status cli_runtime_open(cli_runtime *runtime, const cli_line *line, const c
 }
 
 cria_status cli_runtime_assist(const cli_line *line, cria_error *err) {
-    cli_model_choice choice = {0};
+    cli_model_choice choice = {.overriding = line};
     cria_engine_options options;
     CRIA_TRY(cli_read(line, &cli_model_group, &choice, err));
     CRIA_TRY(cli_read_engine_options(line, 1, &options, err));

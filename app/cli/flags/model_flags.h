@@ -1,18 +1,20 @@
 /* model_flags.h: the flags that choose a model and size its engine, which most commands share. */
 #pragma once
 
+#include "cli/flags/adapter_flags.h"
 #include "cli/flags/devices.h"
 #include "cli/flags/override_flags.h"
 
 /* -m, -hf, -hff and --quant. Of -m and -hf, the last one given counts. */
 typedef struct {
     const char *path, *hub_name, *hub_file, *quant;
-    const cli_line *overriding; /* Optional: the line whose cli_override_group applies to the model. */
+    const cli_line *overriding; /* Optional: the line whose overrides and adapters apply to the model. */
 } cli_model_choice;
 
 extern const cli_group cli_model_group;
 
-/* Downloads the model if need be, and shows progress. Sets the options' `quant`, `progress` and `overrides`. */
+/* Downloads the model if need be, and shows progress. Sets the options' `quant`, `progress`, `overrides` and
+ * `adapters`. */
 cria_status cli_load_choice(cli_model_choice choice, cria_model_options options, cria_model **out, cria_error *err);
 /* On a rank other than the first: runs its share of the model that rank 0 loads. See cria_model_assist. */
 cria_status cli_assist_choice(cli_model_choice choice, uint32_t n_threads, cria_error *err);

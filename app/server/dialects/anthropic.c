@@ -134,7 +134,7 @@ static json_t *stop_json(const choice_state *c) {
 /* Without its content. */
 static json_t *message_json(const generation *g) {
     return EXTENDED(stop_json(g->choices), PAIR("id", g->id.text), PAIR("type", "message"), PAIR("role", "assistant"),
-                    PAIR("model", g->x->served->name), PAIR("usage", usage_json(g)));
+                    PAIR("model", exchange_model_name(g->x)), PAIR("usage", usage_json(g)));
 }
 
 /* A call's input is the model's own text, since parsing and printing it would round its numbers. One that was cut short

@@ -116,7 +116,8 @@ static json_t *first_vector(const job *j, size_t index) {
 
 static json_t *list_json(const job *j, const char *key, json_t *items) {
     json_t *usage = OBJECT(PAIR("prompt_tokens", j->n_tokens), PAIR("total_tokens", j->n_tokens));
-    return OBJECT(PAIR("object", "list"), PAIR("model", j->x->served->name), PAIR(key, items), PAIR("usage", usage));
+    return OBJECT(PAIR("object", "list"), PAIR("model", exchange_model_name(j->x)), PAIR(key, items),
+                  PAIR("usage", usage));
 }
 
 /* Jina and Cohere also take each text as {"text": ...}. */

@@ -8,5 +8,6 @@ route_handler handle_responses, handle_responses_count, handle_messages, handle_
 route_handler handle_native_completion, handle_infill, handle_tokenize, handle_detokenize;
 route_handler handle_embeddings, handle_native_embeddings, handle_rerank;
 route_handler handle_health, handle_tokenizer_info, handle_props, handle_slots, handle_metrics;
+route_handler handle_adapters, handle_adapter_scales;
 route_handler handle_models, handle_model, handle_model_load, handle_model_unload, handle_model_download,
     handle_model_delete;

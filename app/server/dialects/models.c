@@ -37,6 +37,12 @@ static json_t *model_json(const exchange *x, const model_status *model) {
     return EXTENDED(json, PAIR("status", status_json(model)), PAIR("architecture", architecture));
 }
 
+/* As vLLM lists one. */
+static json_t *adapter_json(const exchange *x, const model_status *model, cria_str name) {
+    return EXTENDED(model_json(x, model), PAIR("id", name), PAIR("aliases", json_array()),
+                    PAIR("parent", model->offer->name));
+}
+
 static json_t *ollama_json(const model_status *model) {
     return OBJECT(PAIR("name", model->offer->name), PAIR("model", model->offer->name),
                   PAIR("capabilities", array_of(json_string(model->figures.generates ? "completion" : "embedding"))));
@@ -53,6 +59,9 @@ cria_status handle_models(exchange *x) {
     json_t *openai = json_array(), *ollama = json_array();
     for (size_t i = 0; i < models.len; i++) {
         add_item(&openai, model_json(x, &models.data[i]));
+        cria_str_span adapters = models.data[i].offer->adapters;
+        for (size_t id = 0; id < adapters.len; id++)
+            add_item(&openai, adapter_json(x, &models.data[i], adapters.data[id]));
         add_item(&ollama, ollama_json(&models.data[i]));
     }
     cria_free(models.data);
@@ -74,6 +83,8 @@ cria_status handle_model(exchange *x) {
         return x->error.status;
     }
     const model_offer *offer = model.offer;
+    if (!cria_str_is(id, offer->name) && is_among(id, offer->adapters))
+        return send_json(x, adapter_json(x, &model, id));
     if (x->server->settings.models.is_single && !cria_str_is(id, offer->name) && !is_among(id, offer->aliases))
         return exchange_refuse(x, MHD_HTTP_NOT_FOUND, "there is no model \"%.100s\"; this server has \"%.200s\"",
                                id.data, offer->name);

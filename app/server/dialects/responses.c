@@ -129,7 +129,7 @@ static json_t *envelope_json(const generation *g) {
     bool is_serial = json_is_false(field_any(g->x->in, "parallel_tool_calls"));
     return OBJECT(
         PAIR("id", g->id.text), PAIR("object", "response"), PAIR("created_at", g->created),
-        PAIR("model", g->x->served->name), PAIR("status", status_of(c)), PAIR("error", json_null()),
+        PAIR("model", exchange_model_name(g->x)), PAIR("status", status_of(c)), PAIR("error", json_null()),
         PAIR_IF(c->finish != CRIA_FINISH_NONE, "completed_at", time(NULL)),
         PAIR("incomplete_details", is_cut_short(c) ? OBJECT(PAIR("reason", "max_output_tokens")) : json_null()),
         PAIR("usage", c->finish != CRIA_FINISH_NONE ? usage_json(g) : json_null()), PAIR("tools", json_array()),

@@ -34,6 +34,9 @@ static const cria_operator *operator_of(cria_op op) {
     case CRIA_OP_PREVIOUS_ROW: return &cria_cpu_previous_row;
     case CRIA_OP_LINEAR: return &cria_cpu_linear;
     case CRIA_OP_EXPERT_LINEAR: return &cria_cpu_expert_linear;
+    case CRIA_OP_ADAPTER_DOWN: return &cria_cpu_adapter_down;
+    case CRIA_OP_ADAPTER_UP: return &cria_cpu_adapter_up;
+    case CRIA_OP_ADAPTER_BLEND: return &cria_cpu_adapter_blend;
     case CRIA_OP_CACHE_STORE: return &cria_cpu_cache_store;
     case CRIA_OP_ATTENTION: return &cria_cpu_attention;
     case CRIA_OP_SELECT_BLOCKS: return &cria_cpu_selection;

@@ -15,6 +15,9 @@ extern const cria_operator cria_cpu_prepare_input, cria_cpu_linear, cria_cpu_rou
 /* operators/cache.c, attention.c, selection.c and heads.c */
 extern const cria_operator cria_cpu_cache_store, cria_cpu_attention, cria_cpu_selection, cria_cpu_head_numbers;
 
+/* operators/adapters.c */
+extern const cria_operator cria_cpu_adapter_down, cria_cpu_adapter_up, cria_cpu_adapter_blend;
+
 /* operators/recurrent.c */
 extern const cria_operator cria_cpu_recurrence, cria_cpu_previous_row;
 

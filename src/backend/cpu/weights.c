@@ -9,7 +9,7 @@
 
 #include <stdatomic.h>
 
-/* What a listed tensor became. A table has neither form. */
+/* What a listed tensor became. A table has neither form, nor have halves. */
 typedef struct {
     const cria_tensor *tensor;
     bool is_matrix;
@@ -52,6 +52,8 @@ static cria_status add_entries(cria_device_weights *weights, const cria_graph *g
         if (item->is_matrix) {
             item->matrix = cria_matrix_describe(listed.tensor);
             weights->panel_bytes += cria_matrix_bytes(&item->matrix);
+        } else if (listed.form == CRIA_AS_HALVES) {
+            weights->float_bytes += cria_tensor_bytes(listed.tensor);
         } else if (listed.form != CRIA_AS_TABLE) {
             weights->float_bytes += cria_tensor_n_rows(listed.tensor) * listed.tensor->shape[0] * sizeof(float);
             if (weights->is_rehearsal) continue;
@@ -167,7 +169,7 @@ static cria_status settle_with_files(cria_device_weights *weights, cria_error *e
     const uint64_t most_kept_bytes = (uint64_t)12 << 30; /* Room for Gemma 4's largest table, in F32. */
     for (size_t i = 0; i < weights->list.entries.len; i++) {
         const entry *item = &weights->entries[i];
-        bool stays = !item->floats && !item->matrix.panels;
+        bool stays = !item->floats && !item->matrix.panels && !item->tensor->data;
         bool is_kept = stays && !item->is_matrix && cria_tensor_bytes(item->tensor) <= most_kept_bytes;
         if (is_kept) CRIA_TRY(cria_tensor_keep(item->tensor, err));
         if (stays && !cria_array_push(&weights->in_files, item->tensor)) return cria_no_memory(err);

@@ -103,10 +103,11 @@ typedef struct {
     cria_node node; /* Of a conversion, only `rows` is set. */
     cria_cuda_form form;
     int part_len, padded_len;
-    cria_cuda_value x, y;
+    cria_cuda_value x, y, z;
     void *out;
     const void *weight; /* Or a rope's frequencies, or a spread's targets. */
     const float *bias;
+    const cria_adapter_slot *slots;
     cria_cuda_layer layer;
 } cria_cuda_row_op;
 

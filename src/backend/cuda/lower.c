@@ -171,6 +171,9 @@ static void lower_node(const lowering *l, const cria_node *node) {
     case CRIA_OP_HEAD_NUMBERS:
     case CRIA_OP_TOP_K:
     case CRIA_OP_PICK:
+    case CRIA_OP_ADAPTER_DOWN:
+    case CRIA_OP_ADAPTER_UP:
+    case CRIA_OP_ADAPTER_BLEND:
     case CRIA_OP_WEIGHTED_SUM: cria_cuda_lower_row_op(l, node); break;
     }
 }

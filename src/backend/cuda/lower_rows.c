@@ -20,6 +20,7 @@ void cria_cuda_lower_row_op(const lowering *l, const cria_node *node) {
     op->bias = weights_of(l, node).bias;
     read_value(l, &op->x, node->inputs[0]);
     read_value(l, &op->y, node->inputs[1]);
+    read_value(l, &op->z, node->inputs[2]);
     write_result(l, &op->out, node);
     if (node->op == CRIA_OP_CACHE_STORE) op->layer = cria_cuda_layer_at(l->executor, node);
     if (node->op == CRIA_OP_ROPE)
@@ -27,6 +28,9 @@ void cria_cuda_lower_row_op(const lowering *l, const cria_node *node) {
                                      cria_rope_n_frequencies(&node->rope) * sizeof(float));
     if (node->op == CRIA_OP_SPREAD)
         cria_cuda_program_read_table(l->program, &op->weight, node->targets, op->x.width * sizeof(uint32_t));
+    if (cria_node_has_adapter_site(node))
+        cria_cuda_program_read_table(l->program, &op->slots, node->adapters.slots,
+                                     node->adapters.n_slots * sizeof *op->slots);
 }
 
 static size_t form_bytes(cria_cuda_form form, size_t len) {

@@ -67,6 +67,8 @@ void cria_packet_put_graph(cria_packet *packet, const cria_graph *graph) {
             cria_packet_put(packet, node->rope.frequencies, cria_rope_n_frequencies(&node->rope), sizeof(float));
         if (node->op == CRIA_OP_SPREAD)
             cria_packet_put(packet, node->targets, input_width(graph, node), sizeof(uint32_t));
+        if (cria_node_has_adapter_site(node))
+            cria_packet_put(packet, node->adapters.slots, node->adapters.n_slots, sizeof(cria_adapter_slot));
     }
 }
 
@@ -87,6 +89,11 @@ static bool get_node_data(cria_packet *packet, const cria_checkpoint *checkpoint
         size_t len = cria_rope_n_frequencies(&node->rope);
         node->rope.frequencies = cria_graph_intern_frequencies(g, cria_packet_get(packet, len, sizeof(float)), len);
         return node->rope.frequencies != NULL;
+    }
+    if (cria_node_has_adapter_site(node)) {
+        size_t len = node->adapters.n_slots, size = sizeof(cria_adapter_slot);
+        node->adapters.slots = cria_arena_copy(&g->arena, cria_packet_get(packet, len, size), len, size);
+        return node->adapters.slots != NULL;
     }
     if (node->op != CRIA_OP_SPREAD) return true;
     size_t len = input_width(g, node);

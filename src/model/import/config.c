@@ -50,6 +50,7 @@ static bool read_number(cria_importer *im, const char *key, const json_t *value,
 
 static void require(cria_importer *im, const char *key) {
     double unused;
+    if (im->partial && !im->partial->is_in_table) return;
     if (!read_number(im, key, find_even_if_null(im, key), &unused))
         cria_import_fail(im, CRIA_ERR_CORRUPT, "config.json lacks %s", key);
 }

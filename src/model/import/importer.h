@@ -12,6 +12,16 @@ typedef struct {
     const char *key, *spelling;
 } cria_config_alias;
 
+/* For an import of only a few of a model's tensors, such as an adapter's. Its tables of weights then apply whatever
+ * else is missing or fails, and only their own errors count. */
+typedef struct {
+    size_t n_blocks;
+    bool is_in_table;
+    cria_error error;
+} cria_partial_import;
+
+enum { CRIA_IGNORED = UINT8_MAX };
+
 struct cria_importer {
     const char *folder;
     const char *name; /* The model's, for people. */
@@ -22,9 +32,10 @@ struct cria_importer {
     const cria_config_alias *aliases; /* Optional, and set by the architecture. Ends with a zeroed row. */
     const cria_checkpoint *stored;
     cria_map stored_index; /* By name, without the wrappers such as "model." */
-    uint8_t *claimed_by;   /* For each stored tensor, the number of the table that took it, from 1; or 0. */
+    uint8_t *claimed_by; /* For each stored tensor, the number of the table that took it, from 1; CRIA_IGNORED; or 0. */
     uint8_t n_tables;
     size_t n_blocks;
+    cria_partial_import *partial; /* Usually NULL. */
     cria_checkpoint *out;
     cria_error error;
 };
@@ -146,7 +157,11 @@ const cria_tensor *cria_import_claim(cria_importer *im, const char *stored_name)
 void cria_import_alias(cria_importer *im, const char *from, const char *to);
 /* Leaves out the remaining tensors whose names contain `part`. */
 void cria_import_ignore(cria_importer *im, const char *part);
+/* The same for the parts of a checkpoint that are not its language model. */
+void cria_import_ignore_other_parts(cria_importer *im);
 
+/* Sets the config, and the architecture if there is none yet (folder.c). */
+void cria_import_choose_architecture(cria_importer *im, const json_t *root);
 /* The driver calls these before and after the architecture's import. The second refuses a tensor that is left over. */
 void cria_import_index_weights(cria_importer *im);
 void cria_import_check_weights(cria_importer *im);

@@ -53,7 +53,7 @@ const cria_tensor *cria_import_claim(cria_importer *im, const char *stored_name)
 }
 
 void cria_import_alias(cria_importer *im, const char *from, const char *to) {
-    for (size_t i = 0; i < im->stored->tensors.len && !cria_import_failed(im); i++) {
+    for (size_t i = 0; i < im->stored->tensors.len; i++) {
         cria_str name = without_wrappers(im->stored->tensors.data[i]->name);
         if (!cria_str_starts_with(name, cria_str_of(from))) continue;
         const char *alias = cria_arena_printf(&im->out->arena, "%s%s", to, name.data + strlen(from));
@@ -63,16 +63,20 @@ void cria_import_alias(cria_importer *im, const char *from, const char *to) {
 }
 
 void cria_import_ignore(cria_importer *im, const char *part) {
-    for (size_t i = 0; i < im->stored->tensors.len && !cria_import_failed(im); i++)
-        if (strstr(im->stored->tensors.data[i]->name, part)) im->claimed_by[i] = UINT8_MAX;
+    for (size_t i = 0; im->claimed_by && i < im->stored->tensors.len; i++)
+        if (!im->claimed_by[i] && strstr(im->stored->tensors.data[i]->name, part)) im->claimed_by[i] = CRIA_IGNORED;
 }
 
-void cria_import_check_weights(cria_importer *im) {
+void cria_import_ignore_other_parts(cria_importer *im) {
     /* A tower is translated apart (tower.h), and cria computes the rope's frequencies itself. */
     static const char *const unused[] = {
         "vision", "visual.", "audio", "multi_modal_projector.", "mm_projector.", "connector.", "rotary_emb.inv_freq",
     };
     for (size_t i = 0; i < CRIA_COUNT(unused); i++) cria_import_ignore(im, unused[i]);
+}
+
+void cria_import_check_weights(cria_importer *im) {
+    cria_import_ignore_other_parts(im);
     for (size_t i = 0; i < im->stored->tensors.len && !cria_import_failed(im); i++)
         if (!im->claimed_by[i])
             cria_import_fail(im, CRIA_ERR_UNSUPPORTED, "unknown tensor %.200s: cria's %s has no use for it",
@@ -132,9 +136,24 @@ static void import_row(cria_importer *im, const cria_weight_name *row, size_t bl
     }
 }
 
-void cria_import_weights(cria_importer *im, const cria_weight_name *table) {
+static void import_table(cria_importer *im, const cria_weight_name *table, size_t n_blocks) {
     im->n_tables++;
-    for (size_t block = 0; block < im->n_blocks; block++)
+    for (size_t block = 0; block < n_blocks; block++)
         for (const cria_weight_name *row = table; row->gguf; row++)
             if (block == 0 || strchr(row->stored, '#')) import_row(im, row, block);
+}
+
+void cria_import_weights(cria_importer *im, const cria_weight_name *table) {
+    cria_partial_import *partial = im->partial;
+    if (!partial) {
+        import_table(im, table, im->n_blocks);
+        return;
+    }
+    cria_error outside = im->error;
+    im->error = partial->error;
+    partial->is_in_table = true;
+    import_table(im, table, partial->n_blocks);
+    partial->is_in_table = false;
+    partial->error = im->error;
+    im->error = outside;
 }

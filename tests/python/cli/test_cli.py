@@ -75,7 +75,7 @@ def test_help_has_an_example_and_fits_a_terminal(command):
         (["run", "-n", "-2"], "-n: "),
         (["run", "-l", "15043"], "15043+1"),
         (["run", "model.gguf", "Hello"], '"Hello" belongs to no flag'),
-        (["run", "--lora", "x"], "--lora is not supported"),
+        (["run", "--model-url", "x"], "--model-url is not supported"),
         (["run", "--bad\nflag\033[2J"], "is not a flag"),
         (["run", "-p", "x", "--quant", "Q9"], "Q8_0"),
         (["run", "-p", "x", "-f", "y"], "only one"),

@@ -158,7 +158,7 @@ def test_shells_complete_commands_flags_and_paths(installed, tmp_path, monkeypat
         "cria run -m x -ncm\t": "run -m x -ncmoe",
         "cria serve --api-pre\t": "serve --api-prefix",
         "cria run --api-pre\t": "run --api-pre",
-        "cria run --lora-s\t": "run --lora-s",
+        "cria run --model-u\t": "run --model-u",
         "cria run -m wei\t": "run -m weights of mine.gguf",
         "cria run --temp wei\t": "run --temp wei",
         "cria convert wei\t --qu\t": "convert weights of mine.gguf --quant",

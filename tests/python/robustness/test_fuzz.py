@@ -15,6 +15,7 @@ FUZZ_BUILD = ROOT / "build-fuzz"
 SHORT_RUNS = {
     "gguf": (600, 2800),
     "safetensors": (600, 2800),
+    "adapter": (500, 1500),
     "tokenizer": (2000, 2500),
     "template": (20000, 1200),
     "gbnf": (5000, 750),

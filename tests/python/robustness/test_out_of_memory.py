@@ -14,6 +14,7 @@ import tokenizer_kit
 from chats import ASK, CONVERSATIONS, FILE, REQUIRED, SYSTEM, TOOLS, calling, say, thinking
 from forward import convert
 from harness import BUILD, tool
+from peft_reference import replay
 from quantised_folders import write_twins
 from serving import serve, wait_for
 from shortage import ALL_LATER, Shortage
@@ -76,6 +77,14 @@ def test_loading_a_folder(folder, extent):
 @pytest.mark.parametrize("phase", ["load", "engine", "shutdown"])
 def test_a_gguf_file(folder, tmp_path, phase, extent):
     sweep(phase, extent, convert(folder, tmp_path / "model.gguf", "Q8_0"), messages=[ASK])
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("case", ["dora", "patterns", "saved"])
+@pytest.mark.parametrize("phase", ["load", "engine", "request"])
+def test_adapters(tmp_path, case, phase):
+    model, adapter, _ = replay(case, tmp_path)
+    sweep(phase, "quick", convert(model, tmp_path / "model.gguf", "Q8_0"), adapter=adapter)
 
 
 @pytest.mark.parametrize("kind", REQUESTS)

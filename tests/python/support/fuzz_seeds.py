@@ -22,6 +22,7 @@ import numpy as np
 import pictures
 import quantised_folders
 import schema_cases
+import tiny_adapters
 import tiny_drafters
 import tiny_models
 import tokenizer_kit as kit
@@ -260,6 +261,36 @@ def safetensors(folder):
     kit.save(small_tokenizer("bpe"), folder / "input")
 
 
+def adapter(folder):
+    llama = replace_folder(write_small("llama3", folder / "made", num_hidden_layers=1), folder / "llama")
+    replace_folder(write_small("qwen3moe", folder / "made", num_hidden_layers=1), folder / "experts")
+    cria("convert", llama, folder / "llama.gguf", "--quant", "Q8_0", "-t", 1)
+    config = {"peft_type": "LORA", "r": 6, "use_rslora": True, "rank_pattern": {"q.*": 6}, "alpha_pattern": {"proj": 2}}
+
+    def header(shapes):
+        return {name: {"dtype": "F32", "shape": list(shape)} for name, shape in shapes.items()}
+
+    pairs = {name: t.shape for name, t in tiny_adapters.peft_tensors(tiny_adapters.pairs_for(llama)).items()}
+    down = f"{tiny_adapters.PREFIX}model.layers.0.mlp.down_proj"
+    whole = {"model.norm.weight": [32], "lm_head.base_layer.weight": [tiny_models.N_VOCAB, 32]}
+    for letters in "-f":
+        yield [letters, config, header(pairs | whole | {f"{down}.lora_magnitude_vector": [32]})]
+        yield [letters, config, header(pairs | {f"{down}.lora_B.bias": [32]})]
+    fused = {"layers.0.mlp.experts.lora_A.weight": [36, 32], "layers.0.mlp.experts.lora_B.weight": [32, 36]}
+    yield ["e", config | {"target_parameters": ["down_proj"]}, header(fused)]
+    keys = {
+        "general.type": "adapter",
+        "adapter.type": "lora",
+        "general.architecture": "llama",
+        "adapter.lora.alpha": 2.0,
+    }
+    tensors = {"token_embd.weight.lora_a": [1, 4, tiny_models.N_VOCAB], "token_embd.weight.lora_b": [0, 4, 32]}
+    tensors |= {"blk.0.ffn_up.weight.lora_a": [8, 32, 3], "blk.0.ffn_up.weight.lora_b": [1, 3, 32]}
+    yield ["f", {"keys": keys, "tensors": tensors | {"output_norm.weight": [0, 32]}}]
+    stacked = {"blk.0.ffn_up_exps.weight.lora_a": [0, 32, 2, 1], "blk.0.ffn_up_exps.weight.lora_b": [0, 2, 32, 6]}
+    yield ["e", {"keys": keys | {"general.architecture": "qwen3moe"}, "tensors": stacked}]
+
+
 # ---- Tokenizers ----
 
 PIECES = ["<unk>", "<s>", "</s>", *"▁Ġ the#Ã©é1.", "th", "he", "the", "▁the", "##e", "<0x0A>", "<0xC3>"]
@@ -411,6 +442,7 @@ def picture(folder):
 FUZZERS = {
     "gguf": (gguf, 32768, ["src/model/*.c", "src/model/[ad]*/*.c", "src/format/gguf_read.c"]),
     "safetensors": (safetensors, 32768, ["src/model/**/*.c", "src/format/safetensors.c"]),
+    "adapter": (adapter, 8192, ["src/model/adapters/*.c"]),
     "tokenizer": (tokenizer, 4096, ["src/text/tokenizer/*.c"]),
     "template": (template, 4096, ["src/text/template/*.c"]),
     "gbnf": (gbnf, 1024, ["src/text/grammar/gbnf.c"]),

@@ -271,7 +271,7 @@ const cli_command cli_bench_command = {
                    "  cria bench -m model.gguf\n"
                    "  cria bench -m a.gguf,b.gguf -p 0 -n 64 -d 0,4096 -o json\n"
                    "  cria bench -m model.gguf -p 0 -np '1-16*2'\n",
-    .groups = {&GROUP, &cli_override_group, &cli_device_group},
+    .groups = {&GROUP, &cli_adapter_group, &cli_override_group, &cli_device_group},
     .run = run,
     .assist = run,
 };

@@ -2,6 +2,7 @@
 
 #include "backend/ranks/job.h"
 #include "cli/terminal.h"
+#include "server/adapters.h"
 #include "server/props.h"
 
 #include <stdlib.h>
@@ -66,10 +67,22 @@ static cria_status read_names(cli_recipe *recipe, cria_error *err) {
     return CRIA_OK;
 }
 
+static cria_status read_adapters(cli_recipe *recipe, cria_error *err) {
+    model_offer *offer = &recipe->offer;
+    cli_adapters given = {0};
+    cria_status status = cli_read(&recipe->line, &cli_adapter_group, &given, err);
+    cria_adapter_span list = {given.list.data, given.list.len};
+    if (status == CRIA_OK && list.len) status = adapter_set_create(list, given.are_off, &offer->settings.adapters, err);
+    offer->adapters = adapter_names(offer->settings.adapters);
+    cli_adapters_deinit(&given);
+    return status;
+}
+
 static cria_status read_flags(cli_recipe *recipe, cria_error *err) {
     CRIA_TRY(read_names(recipe, err));
     CRIA_TRY(cli_reply_settings_init(&recipe->replies, &recipe->line, err));
     recipe->offer.settings = recipe->replies.model;
+    CRIA_TRY(read_adapters(recipe, err));
     CRIA_TRY(cli_read_engine_options(&recipe->line, N_SEQUENCES, &recipe->engine, err));
     cli_sampling sampling;
     cria_status status = cli_sampling_init(&sampling, &recipe->line, NULL, err);
@@ -96,6 +109,7 @@ cria_status cli_recipe_create(cli_line line, const char *name, cli_recipe **out,
 
 void cli_recipe_destroy(cli_recipe *recipe) {
     if (!recipe) return;
+    adapter_set_destroy(recipe->offer.settings.adapters);
     cli_reply_settings_deinit(&recipe->replies);
     cli_line_deinit(&recipe->line);
     cria_arena_deinit(&recipe->arena);

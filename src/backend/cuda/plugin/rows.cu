@@ -1,6 +1,7 @@
 /* Operators that stay within a row. A block takes one row through a chain of them, so a residual sum, a norm and the
  * quantising for the next product are one launch, as are two ropes and the write to the cache. No result depends on
  * the number of threads. */
+#include "backend/cuda/plugin/adapters.cuh"
 #include "backend/cuda/plugin/pages.cuh"
 #include "backend/cuda/plugin/queue.cuh"
 #include "graph/scalar.h"
@@ -295,6 +296,7 @@ __device__ void compute(const Call &c) {
     const cria_node &node = c.op.node;
     const float *x = c.x, *y = c.y;
     int x_width = c.op.x.width, y_step = c.op.y.width > 1;
+    AdaptedRow adapted = {c.op, c.step, c.row, c.out};
     switch (node.op) {
     case CRIA_OP_ADD: return c.fill([=](int i) { return x[i] + y[i * y_step]; });
     case CRIA_OP_MUL: return c.fill([=](int i) { return x[i] * y[i * y_step]; });
@@ -319,6 +321,9 @@ __device__ void compute(const Call &c) {
     case CRIA_OP_REPEAT: return repeat(c);
     case CRIA_OP_SPREAD: return spread(c);
     case CRIA_OP_CACHE_STORE: return store_in_cache(c.op.layer, c.step, c.step.rows[c.row], x, y);
+    case CRIA_OP_ADAPTER_DOWN: return adapted.down();
+    case CRIA_OP_ADAPTER_UP: return c.fill([&](int i) { return adapted.up(i); });
+    case CRIA_OP_ADAPTER_BLEND: return c.fill([&](int i) { return adapted.blend(i); });
     case CRIA_OP_HEAD_NUMBERS: return number_heads(c);
     default: return;
     }
