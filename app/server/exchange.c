@@ -31,6 +31,7 @@ void exchange_deinit(exchange *x) {
     exchange_drop_model(x);
     cria_free(x->model_name);
     cria_free(x->adapter_scales);
+    json_decref(x->watched);
     json_decref(x->origins);
     json_decref(x->in.object);
     json_decref(x->in.unread);

@@ -11,7 +11,7 @@ typedef struct {
     uint8_t bytes[SHA256_DIGEST_LENGTH];
 } digest;
 
-typedef struct {
+typedef struct exchange {
     server *server;
     const served_model *served;        /* Once it has been taken, as it is for most routes before their handlers. */
     char *model_name;                  /* By which it was asked for. May be empty. */
@@ -43,6 +43,10 @@ typedef struct {
     cria_buffer out;
     size_t n_streamed;      /* Of its bytes. It is emptied once all have gone. */
     generation *generation; /* Destroy it before the exchange. If it streams, it goes on filling `out`. */
+
+    /* For a stream that is no generation: waits, and adds to `out`. False at its end. */
+    bool (*go_on)(struct exchange *x);
+    json_t *watched; /* For its own use. */
 } exchange;
 
 /* A failure's message goes in x->error. */

@@ -279,10 +279,12 @@ cria_status generation_run_chat(generation *g) {
 
 static void log_outcome(const generation *g) {
     cria_request_stats stats = request_stats(g->choices);
-    g->x->server->settings.say("request %llu: %u prompt tokens (%u cached) in %.2f s, %u generated in %.2f s%s",
-                               (unsigned long long)g->number, stats.n_prompt, stats.n_cached, stats.prompt_ms / 1000,
-                               stats.n_generated, stats.generation_ms / 1000,
-                               g->n_finished_prompts < g->prompts.len ? ", cut short" : "");
+    const server_settings *settings = &g->x->server->settings;
+    const char *name = settings->models.is_single ? "" : g->x->served->name;
+    settings->say("request %llu%s%s: %u prompt tokens (%u cached) in %.2f s, %u generated in %.2f s%s",
+                  (unsigned long long)g->number, *name ? " to " : "", name, stats.n_prompt, stats.n_cached,
+                  stats.prompt_ms / 1000, stats.n_generated, stats.generation_ms / 1000,
+                  g->n_finished_prompts < g->prompts.len ? ", cut short" : "");
 }
 
 static void deinit_choice(choice_state *c) {

@@ -39,7 +39,9 @@ static ssize_t read_stream(void *context, CRIA_UNUSED uint64_t offset, char *out
     exchange *x = &c->x;
     await(c, AWAITS_ITSELF);
     cria_account_use(&x->account);
-    while (x->out.len == 0 && !x->out.failed && !x->generation->has_ended) generation_stream(x->generation);
+    if (x->out.len == 0 && x->go_on && !x->go_on(x)) x->go_on = NULL;
+    while (x->out.len == 0 && !x->out.failed && x->generation && !x->generation->has_ended)
+        generation_stream(x->generation);
     cria_account_use(NULL);
     await(c, AWAITS_READER);
     if (x->out.failed) return MHD_CONTENT_READER_END_WITH_ERROR;
@@ -79,7 +81,7 @@ static bool add_headers(struct MHD_Response *response, const exchange *x) {
 
 static enum MHD_Result respond(call *c, const char *method, const char *path) {
     exchange *x = &c->x;
-    bool is_stream = x->error.status == CRIA_OK && x->generation && x->generation->is_stream;
+    bool is_stream = x->error.status == CRIA_OK && (x->go_on || (x->generation && x->generation->is_stream));
     if (!is_stream) {
         generation_destroy(x->generation); /* A client that is slow to read holds only the response. */
         x->generation = NULL;

@@ -14,6 +14,7 @@ const route ROUTES[] = {
     {"DELETE", "/models", handle_model_delete, .access = WITH_KEY},
     {"POST", "/models/load", handle_model_load, .access = WITH_KEY},
     {"POST", "/models/unload", handle_model_unload, .access = WITH_KEY},
+    {"GET", "/models/sse", handle_model_events, .access = WITH_KEY},
     {"GET", "/models/*", handle_model, .access = WITH_KEY},
     {"GET", "/v1/models/*", handle_model, .access = WITH_KEY},
     {"GET", "/tokenizer_info", handle_tokenizer_info, .access = WITH_MODEL},

@@ -132,6 +132,8 @@ static cria_status resolve(const fetch *f, const cria_revision *cached, const ch
     bool trust_cache = offline || (!f->options.refresh && !cached->is_partial);
     if (trust_cache && cache_serves(f, cached)) return CRIA_OK;
     if (!offline) return fetch_from_hub(f, cached, err);
+    if (has_gone_offline)
+        return cria_fail(err, CRIA_ERR_NOT_FOUND, "%s has not been downloaded; run: cria pull %s", name, name);
     return cria_fail(err, CRIA_ERR_NOT_FOUND,
                      "%s is not wholly in the cache at %.200s; unset HF_HUB_OFFLINE to download it", name,
                      f->repository.folder.text);

@@ -123,21 +123,23 @@ static cria_status add_operand(cli_line *line, const char *argument, cria_error 
                      line->command->name);
 }
 
+cria_status cli_check_match(cli_match match, cria_error *err) {
+    if (match.flag->parse == cli_ignore)
+        cli_note("%.*s has no effect: %s", CRIA_STR_ARG(match.spelling), match.flag->help);
+    if (match.flag->parse != cli_refuse) return CRIA_OK;
+    if (!cria_str_is_among(cria_str_of(match.text), "off false disabled none 0 -1"))
+        return cria_fail(err, CRIA_ERR_UNSUPPORTED, "%.*s is not supported: %s", CRIA_STR_ARG(match.spelling),
+                         match.flag->help);
+    cli_note("%.*s has no effect: cria lacks what it turns off", CRIA_STR_ARG(match.spelling));
+    return CRIA_OK;
+}
+
 static cria_status check_line(const cli_line *line, cria_error *err) {
     for (size_t i = 0; i < CLI_MAX_OPERANDS; i++)
         if (line->command->operands[i] && line->command->operands[i][0] != '[' && !line->operands[i])
             return cria_fail(err, CRIA_ERR_INVALID, "%s is missing; see 'cria %s --help'", line->command->operands[i],
                              line->command->name);
-    for (size_t i = 0; i < line->matches.len; i++) {
-        cli_match match = line->matches.data[i];
-        if (match.flag->parse == cli_ignore)
-            cli_note("%.*s has no effect: %s", CRIA_STR_ARG(match.spelling), match.flag->help);
-        if (match.flag->parse != cli_refuse) continue;
-        if (!cria_str_is_among(cria_str_of(match.text), "off false disabled none 0 -1"))
-            return cria_fail(err, CRIA_ERR_UNSUPPORTED, "%.*s is not supported: %s", CRIA_STR_ARG(match.spelling),
-                             match.flag->help);
-        cli_note("%.*s has no effect: cria lacks what it turns off", CRIA_STR_ARG(match.spelling));
-    }
+    for (size_t i = 0; i < line->matches.len; i++) CRIA_TRY(cli_check_match(line->matches.data[i], err));
     return CRIA_OK;
 }
 

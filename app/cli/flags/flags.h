@@ -64,6 +64,8 @@ struct cli_line {
  */
 cria_status cli_line_init(cli_line *line, const cli_command *command, int argc, char **argv, cria_error *err);
 void cli_line_deinit(cli_line *line);
+/* Notes a flag that is ignored, and fails for one that is refused. */
+cria_status cli_check_match(cli_match match, cria_error *err);
 /* Changes the fields of `target` whose flags were given. */
 cria_status cli_read(const cli_line *line, const cli_group *group, void *target, cria_error *err);
 

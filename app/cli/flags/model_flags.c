@@ -88,7 +88,7 @@ static cria_status find_and_load(cli_model_choice choice, cria_model_options opt
     options.progress = cli_progress();
     options.quant = options.vocab_only ? NULL : choice.quant;
     bool is_by_name = choice.path == found.path || (choice.overriding && choice.overriding->listed);
-    if (options.quant && is_by_name)
+    if (options.quant && is_by_name && !options.measure_only)
         CRIA_TRY(cria_hub_keep_quantised(choice.path, options.quant, options.n_threads, options.progress, err));
     cria_status status = cria_model_load(choice.path, &options, out, err);
     cli_progress_end();
@@ -290,8 +290,8 @@ static cria_status add_tuned_drafter(const cria_model *model, cria_engine_option
 
 /* ---- Running ---- */
 
-cria_status cli_runtime_open(cli_runtime *runtime, const cli_line *line, const cria_engine_options *options,
-                             cria_str chat_template, cria_error *err) {
+static cria_status open_or_measure(cli_runtime *runtime, const cli_line *line, const cria_engine_options *options,
+                                   cria_str chat_template, cli_measurer measurer, cria_error *err) {
     *runtime = (cli_runtime){0};
     cria_engine_options engine_options = *options;
     cria_hub_model drafter;
@@ -304,6 +304,8 @@ cria_status cli_runtime_open(cli_runtime *runtime, const cli_line *line, const c
     cli_devices devices = {0};
     CRIA_TRY(cli_read(line, &cli_device_group, &devices, err));
     CRIA_TRY(cli_place(&devices, &model_options, err));
+    model_options.measure_only = measurer.measure != NULL;
+    if (measurer.measure && model_options.n_gpu_layers == CRIA_WHAT_FITS) model_options.n_gpu_layers = CRIA_UNLIMITED;
     CRIA_TRY(load_named(line, model_options, &runtime->model, err));
     cli_tuned_files tuned;
     if (cria_model_describe(runtime->model)->generates) {
@@ -311,7 +313,21 @@ cria_status cli_runtime_open(cli_runtime *runtime, const cli_line *line, const c
         CRIA_TRY(add_tuned_drafter(runtime->model, &engine_options, &tuned, err));
     }
     runtime->lacks_drafter = lacks_drafter(runtime->model, &engine_options);
+    if (measurer.measure) return measurer.measure(measurer.context, runtime->model, engine_options, err);
     return cria_engine_create(runtime->model, &engine_options, &runtime->engine, err);
+}
+
+cria_status cli_runtime_open(cli_runtime *runtime, const cli_line *line, const cria_engine_options *options,
+                             cria_str chat_template, cria_error *err) {
+    return open_or_measure(runtime, line, options, chat_template, (cli_measurer){0}, err);
+}
+
+cria_status cli_runtime_measure(const cli_line *line, const cria_engine_options *options, cria_str chat_template,
+                                cli_measurer measurer, cria_error *err) {
+    cli_runtime runtime;
+    cria_status status = open_or_measure(&runtime, line, options, chat_template, measurer, err);
+    cli_runtime_close(&runtime);
+    return status;
 }
 
 cria_status cli_runtime_assist(const cli_line *line, cria_error *err) {

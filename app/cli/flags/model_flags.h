@@ -43,6 +43,16 @@ typedef struct {
 cria_status cli_runtime_open(cli_runtime *runtime, const cli_line *line, const cria_engine_options *options,
                              cria_str chat_template, cria_error *err);
 void cli_runtime_close(cli_runtime *runtime);
+
+typedef struct {
+    cria_status (*measure)(void *context, const cria_model *model, cria_engine_options options, cria_error *err);
+    void *context;
+} cli_measurer;
+
+/* Goes as far as cli_runtime_open would without reading weights, and gives what it would make the engine of. With
+ * -ngl auto, all layers are taken to be on the GPUs. */
+cria_status cli_runtime_measure(const cli_line *line, const cria_engine_options *options, cria_str chat_template,
+                                cli_measurer measurer, cria_error *err);
 /* The `assist` of a command that opens one runtime. */
 cria_status cli_runtime_assist(const cli_line *line, cria_error *err);
 

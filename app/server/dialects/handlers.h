@@ -10,4 +10,4 @@ route_handler handle_embeddings, handle_native_embeddings, handle_rerank;
 route_handler handle_health, handle_tokenizer_info, handle_props, handle_slots, handle_metrics;
 route_handler handle_adapters, handle_adapter_scales;
 route_handler handle_models, handle_model, handle_model_load, handle_model_unload, handle_model_download,
-    handle_model_delete;
+    handle_model_delete, handle_model_events;

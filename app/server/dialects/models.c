@@ -4,13 +4,6 @@
 
 #include <microhttpd.h>
 
-static const char *const STATE_NAMES[] = {
-    [MODEL_UNLOADED] = "unloaded",
-    [MODEL_LOADING] = "loading",
-    [MODEL_LOADED] = "loaded",
-    [MODEL_SLEEPING] = "sleeping",
-};
-
 /* ---- Listing ---- */
 
 static json_t *meta_json(const model_figures *figures) {
@@ -21,7 +14,7 @@ static json_t *meta_json(const model_figures *figures) {
 }
 
 static json_t *status_json(const model_status *model) {
-    return OBJECT(PAIR("value", STATE_NAMES[model->state]), PAIR("args", json_array()),
+    return OBJECT(PAIR("value", model_state_name(model->state)), PAIR("args", json_array()),
                   PAIR_IF(model->has_failed, "failed", json_true()), PAIR_IF(model->has_failed, "exit_code", 1));
 }
 
@@ -32,8 +25,10 @@ static json_t *model_json(const exchange *x, const model_status *model) {
                           PAIR("tags", texts_json(offer->tags)),
                           PAIR_IF(model->figures.n_ctx, "meta", meta_json(&model->figures)));
     if (x->server->settings.models.is_single) return json;
-    json_t *architecture = OBJECT(PAIR("input_modalities", array_of(json_string("text"))),
-                                  PAIR("output_modalities", array_of(json_string("text"))));
+    json_t *inputs = array_of(json_string("text"));
+    if (offer->listed->facts.sees) add_item(&inputs, json_string("image"));
+    json_t *architecture =
+        OBJECT(PAIR("input_modalities", inputs), PAIR("output_modalities", array_of(json_string("text"))));
     return EXTENDED(json, PAIR("status", status_json(model)), PAIR("architecture", architecture));
 }
 
@@ -43,9 +38,11 @@ static json_t *adapter_json(const exchange *x, const model_status *model, cria_s
                     PAIR("parent", model->offer->name));
 }
 
-static json_t *ollama_json(const model_status *model) {
+static json_t *ollama_json(const exchange *x, const model_status *model) {
+    const cria_model_facts *facts = x->server->settings.models.is_single ? NULL : &model->offer->listed->facts;
+    bool generates = facts ? facts->generates && !facts->embeds && !facts->ranks : model->figures.generates;
     return OBJECT(PAIR("name", model->offer->name), PAIR("model", model->offer->name),
-                  PAIR("capabilities", array_of(json_string(model->figures.generates ? "completion" : "embedding"))));
+                  PAIR("capabilities", array_of(json_string(generates ? "completion" : "embedding"))));
 }
 
 /* `data` is for OpenAI's clients, and `models` for Ollama's. */
@@ -62,7 +59,7 @@ cria_status handle_models(exchange *x) {
         cria_str_span adapters = models.data[i].offer->adapters;
         for (size_t id = 0; id < adapters.len; id++)
             add_item(&openai, adapter_json(x, &models.data[i], adapters.data[id]));
-        add_item(&ollama, ollama_json(&models.data[i]));
+        add_item(&ollama, ollama_json(x, &models.data[i]));
     }
     cria_free(models.data);
     send_json(x, OBJECT(PAIR("object", "list"), PAIR("data", openai), PAIR("models", ollama)));

@@ -26,6 +26,7 @@ struct model_entry {
     bool is_leaving; /* It goes as soon as it is idle. */
     bool is_chosen;  /* Scratch, for room.c. */
     size_t n_users;
+    uint64_t n_loads;
     double last_used_ms, idle_limit_ms;
     model_waiter unattended; /* Stands in the line for models_load. */
 

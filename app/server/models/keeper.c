@@ -55,6 +55,7 @@ static bool is_awaited(model_set *set, const model_entry *entry) {
 static void fail(model_set *set, model_entry *entry, cria_error cause) {
     entry->state = MODEL_UNLOADED;
     entry->has_failed = true;
+    entry->n_loads++;
     if (cause.status != CRIA_ERR_NO_MEMORY) cause.status = CRIA_ERR_IO; /* No request is at fault. */
     if (!set->rules.is_single) {
         cria_error_prefix(&cause, "%.100s did not load", entry->offer->name);
@@ -103,6 +104,7 @@ static void load(model_set *set, model_entry *entry) {
     entry->served = served;
     entry->state = MODEL_LOADED;
     entry->has_failed = false;
+    entry->n_loads++;
     entry->last_used_ms = cria_now_ms();
     entry->idle_limit_ms = entry->offer->sleep_s ? 1000.0 * entry->offer->sleep_s : INFINITY;
     if (!set->source.measure) entry->size = size_of(&served);

@@ -153,6 +153,14 @@ cria_status models_unload(model_set *set, cria_str name, cria_error *err) {
 
 /* ---- Looking at them ---- */
 
+const char *model_state_name(model_state state) {
+    static const char *const names[] = {[MODEL_UNLOADED] = "unloaded",
+                                        [MODEL_LOADING] = "loading",
+                                        [MODEL_LOADED] = "loaded",
+                                        [MODEL_SLEEPING] = "sleeping"};
+    return names[state];
+}
+
 static int64_t expiry_of(const model_entry *entry) {
     const double longest_ms = 1e13; /* Three centuries, beyond which dates have no use. */
     double idle_ms = entry->n_users ? 0 : cria_now_ms() - entry->last_used_ms;
@@ -161,7 +169,8 @@ static int64_t expiry_of(const model_entry *entry) {
 }
 
 static model_status status_of(const model_set *set, const model_entry *entry) {
-    model_status status = {entry->offer, shown_state(set, entry), entry->has_failed, .figures = entry->figures};
+    model_status status = {entry->offer, shown_state(set, entry), entry->has_failed, entry->n_loads,
+                           .figures = entry->figures};
     if (status.state != MODEL_LOADED) return status;
     status.size = entry->size;
     status.expires_at = expiry_of(entry);

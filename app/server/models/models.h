@@ -45,6 +45,9 @@ cria_status models_unload(model_set *set, cria_str name, cria_error *err);
 /* A sleeping model was unloaded for being idle. */
 typedef enum { MODEL_UNLOADED, MODEL_LOADING, MODEL_LOADED, MODEL_SLEEPING } model_state;
 
+/* llama.cpp's word for it. */
+const char *model_state_name(model_state state);
+
 /* All zero until a model has been loaded. */
 typedef struct {
     uint32_t n_ctx, n_ctx_train, n_vocab, d_model;
@@ -57,6 +60,7 @@ typedef struct {
     const model_offer *offer;
     model_state state;
     bool has_failed;    /* In its latest load. */
+    uint64_t n_loads;   /* That have ended, well or not. */
     footprint size;     /* While it is loaded: the most that it takes. */
     int64_t expires_at; /* While it is loaded, in Unix time. 0: never. */
     model_figures figures;

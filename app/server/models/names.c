@@ -69,30 +69,17 @@ cria_status models_refresh(model_set *set, bool is_thorough, cria_error *err) {
 
 /* ---- Names ---- */
 
-typedef bool name_test(cria_str given, cria_str name);
+typedef bool name_test(cria_str given, const char *name);
 
-static bool is_same_in_any_case(cria_str a, cria_str b) {
-    return a.len == b.len && strncasecmp(a.data, b.data, a.len) == 0;
-}
-
-/* Ollama's clients add it to a name, or leave it out. */
-static cria_str without_latest(cria_str name) {
-    const cria_str latest = CRIA_STR(":latest");
-    return cria_str_ends_with(name, latest) ? cria_str_slice(name, 0, name.len - latest.len) : name;
-}
-
-static bool is_same_but_for_form(cria_str given, cria_str name) {
-    return is_same_in_any_case(without_latest(given), without_latest(name));
-}
-
-static bool is_same_but_for_tag(cria_str given, cria_str name) {
-    const char *colon = memrchr(name.data, ':', name.len);
-    return colon && is_same_in_any_case(without_latest(given), cria_str_slice(name, 0, (size_t)(colon - name.data)));
+/* As OWNER/REPO is of OWNER/REPO:Q4_K_M. */
+static bool is_name_without_tag(cria_str given, const char *name) {
+    const char *colon = strrchr(name, ':');
+    return colon && given.len == (size_t)(colon - name) && strncasecmp(given.data, name, given.len) == 0;
 }
 
 static bool passes_any(name_test *passes, cria_str given, cria_str_span names) {
     for (size_t i = 0; i < names.len; i++)
-        if (passes(given, names.data[i])) return true;
+        if (passes(given, names.data[i].data)) return true;
     return false;
 }
 
@@ -101,7 +88,7 @@ static size_t count_matches(model_set *set, name_test *passes, cria_str given, m
     EACH_ENTRY (set, each) {
         const model_offer *offer = each->offer;
         if (each->is_withdrawn) continue;
-        if (passes && !passes(given, cria_str_of(offer->name)) && !passes_any(passes, given, offer->aliases) &&
+        if (passes && !passes(given, offer->name) && !passes_any(passes, given, offer->aliases) &&
             !passes_any(passes, given, offer->adapters))
             continue;
         n_matches++;
@@ -115,7 +102,7 @@ static cria_status find(model_set *set, cria_str name, model_entry **out, cria_e
         return count_matches(set, NULL, name, out) == 1
                    ? CRIA_OK
                    : cria_fail(err, CRIA_ERR_INVALID, "model name is missing from the request; /v1/models lists them");
-    name_test *const tests[] = {cria_str_equal, is_same_but_for_form, is_same_but_for_tag};
+    name_test *const tests[] = {cria_str_is, cria_is_name_of, is_name_without_tag};
     size_t n_matches = 0;
     for (size_t i = 0; i < CRIA_COUNT(tests) && n_matches == 0; i++)
         n_matches = count_matches(set, tests[i], name, out);

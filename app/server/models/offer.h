@@ -2,16 +2,17 @@
  * the command line supplies all this. */
 #pragma once
 
-#include "base/array.h"
+#include "hub/catalog.h"
 #include "server/settings.h"
 
 /* It outlasts the server, and does not change once requests come. */
 typedef struct {
     const char *name;
-    cria_str_span aliases, adapters; /* Other names that find it. */
+    cria_str_span aliases, adapters; /* Other names that find it. Each ends in a NUL. */
     cria_str_span tags;
-    const char *file; /* Without its folders. NULL if the model comes from the hub. */
-    uint32_t sleep_s; /* It is unloaded when it has been idle for this long. 0: never. */
+    const char *file;                /* Without its folders. NULL if the model comes from the hub. */
+    const cria_listed_model *listed; /* Examined. It may be NULL for a single model. */
+    uint32_t sleep_s;                /* It is unloaded when it has been idle for this long. 0: never. */
     bool loads_at_start;
     bool is_pinned; /* It could not be loaded again. */
     model_settings settings;

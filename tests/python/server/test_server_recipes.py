@@ -133,3 +133,16 @@ def test_langchain_gets_the_embedding_of_its_text(user):
         expected = server.json("/v1/embeddings", {"input": "A llama's young"})["data"][0]["embedding"]
     assert vector == pytest.approx(expected, abs=1e-7)
     assert user.hosts_asked_for == set()
+
+
+@needs(LIBRARIES / "python")
+def test_llama_index_embeds_reranks_and_chats_through_one_port(user):
+    others = ["sentence-transformers/all-MiniLM-L6-v2", "cross-encoder/ms-marco-MiniLM-L6-v2"]
+    download("ibm-granite/granite-4.0-350m", ("*.json", "*.jinja", "model*.safetensors"))
+    for repository in others:
+        download(repository)
+    with serve() as server:
+        source, answer = user.follow("LlamaIndex", server.port).split("\n", 1)
+        loaded = {model["id"] for model in server.json("/models")["data"] if model["status"]["value"] == "loaded"}
+    assert source == "The llamas are fed at 7 o'clock." and "7" in answer
+    assert loaded == {"ibm-granite/granite-4.0-350m", *others} and user.hosts_asked_for == set()

@@ -436,6 +436,11 @@ def picture(folder):
     return ([file] for file in pictures.every_kind().values())
 
 
+def preset(folder):
+    yield ["version = 1\n; all\n[*]\nc = 8192\njinja = true\n\n[a/b:Q8_0]\nLLAMA_ARG_THREADS = 2 # two\n[c]\n"]
+    yield ["\ufeff[a]\r\nmodel = a.gguf\r\nload-on-startup = on\r\nno-cache-prompt = false\r\nport = 1\r\n[a]"]
+
+
 # ---- The working folder ----
 
 # For each fuzzer: its seeds, its longest input, and the sources whose strings it may insert.
@@ -448,6 +453,7 @@ FUZZERS = {
     "gbnf": (gbnf, 1024, ["src/text/grammar/gbnf.c"]),
     "schema": (schema, 2048, ["src/text/grammar/schema/*.c", "src/text/grammar/regex.c"]),
     "picture": (picture, 8192, ["src/picture/decode.c"]),
+    "preset": (preset, 1024, ["app/cli/commands/serve/*.c"]),
     "reply": (reply, 2048, ["src/text/chat/*.[ch]", "src/text/grammar/schema/conjunction.c"]),
     "request": (request, 2048, ["app/server/*fields.c", "app/server/dialects/*.c", "src/text/chat/messages.c"]),
 }

@@ -4,7 +4,6 @@
 static const char PLAIN_LOG[] = "the log is plain; -v shows more";
 static const char ONE_CACHE[] = "all requests share one cache, which -c sizes";
 static const char NO_TLS[] = "put a reverse proxy in front for TLS";
-static const char ONE_MODEL[] = "a server has one model; name it with -m";
 static const char LOADING[] = "cria decides how to hold each tensor";
 static const char TEXT_ONLY[] = "cria takes text only";
 static const char NO_TOOLS[] = "the server has no tools or proxy of its own";
@@ -20,8 +19,6 @@ static const cli_flag FLAGS[] = {
     {"--ui-config, --webui-config, --ui-config-file, --webui-config-file", "VALUE", cli_ignore, 0, NULL,
      "the chat page keeps its settings in the browser"},
     {"--no-ui-mcp-proxy, --no-webui-mcp-proxy, -no-ag, --no-agent", NULL, cli_ignore, 0, NULL, NO_TOOLS},
-    {"--models-autoload, --no-models-autoload", NULL, cli_ignore, 0, NULL, ONE_MODEL},
-    {"--models-max", "N", cli_ignore, 0, NULL, ONE_MODEL},
     {"--no-skip-chat-parsing", NULL, cli_ignore, 0, NULL, "replies are always parsed"},
     {"-e, --escape, --no-escape", NULL, cli_ignore, 0, NULL, "the server takes no prompt from its flags"},
     {"-lv, --verbosity, --log-verbosity, --log-colors", "VALUE", cli_ignore, 0, NULL, PLAIN_LOG},
@@ -72,8 +69,6 @@ static const cli_flag FLAGS[] = {
     {"--ssl-cert-file", "FILE", cli_refuse, 0, "LLAMA_ARG_SSL_CERT_FILE", NO_TLS},
     {"--path", "FOLDER", cli_refuse, 0, "LLAMA_ARG_STATIC_PATH", "cria serves only its own page"},
     {"--slot-save-path", "FOLDER", cli_refuse, 0, NULL, "the cache lives in memory only"},
-    {"--models-dir", "FOLDER", cli_refuse, 0, "LLAMA_ARG_MODELS_DIR", ONE_MODEL},
-    {"--models-preset", "FILE", cli_refuse, 0, "LLAMA_ARG_MODELS_PRESET", ONE_MODEL},
 };
 
 const cli_group cli_foreign_group = {"", FLAGS, CRIA_COUNT(FLAGS)};

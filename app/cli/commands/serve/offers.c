@@ -1,22 +1,165 @@
 #include "cli/commands/serve/offers.h"
 
+#include "base/log.h"
+#include "cli/commands/serve/sizing.h"
+#include "cli/flags/named_model.h"
+
+static cria_status keep_recipe(cli_offers *offers, cli_recipe *recipe, offer_list *out, cria_error *err) {
+    if (cria_array_push(&offers->kept_recipes, recipe))
+        return cria_array_push(out, &recipe->offer) ? CRIA_OK : cria_no_memory(err);
+    cli_recipe_destroy(recipe);
+    return cria_no_memory(err);
+}
+
+/* ---- One model ---- */
+
 static cria_status list_named_model(void *context, CRIA_UNUSED bool is_thorough, offer_list *out, cria_error *err) {
     cli_offers *offers = context;
-    cli_line line = *offers->line;
-    line.matches.capacity = line.matches.len;
-    if (!cria_array_reserve(&offers->recipes, 1) || !cria_array_reserve(out, 1)) return cria_no_memory(err);
-    line.matches.data = cria_memdup(line.matches.data, line.matches.len, sizeof *line.matches.data);
-    if (!line.matches.data) return cria_no_memory(err);
-    CRIA_TRY(cli_recipe_create(line, NULL, &offers->recipes.data[0], err));
-    out->data[out->len++] = &offers->recipes.data[offers->recipes.len++]->offer;
+    const cli_line *given = offers->line;
+    cli_line line = {.command = given->command, .verbose = given->verbose, .listed = given->listed};
+    if (!cria_array_reserve(&line.matches, given->matches.len)) return cria_no_memory(err);
+    for (size_t i = 0; i < given->matches.len; i++) line.matches.data[line.matches.len++] = given->matches.data[i];
+    cli_recipe *recipe;
+    CRIA_TRY(cli_recipe_create(line, NULL, &recipe, err));
+    return keep_recipe(offers, recipe, out, err);
+}
+
+/* ---- From a survey to offers ---- */
+
+/* One that cria cannot run gets as far as its load, which then says why. */
+static cria_status name_on_line(cli_found_model *found, cria_error *err) {
+    const cria_listed_model *model = found->listed;
+    if (found->is_by_hub_name) return CRIA_OK;
+    if (!model->problem) return cli_line_use_model(&found->line, model, err);
+    return cli_line_add(&found->line, (cli_addition){"--model", model->path, model->name, .is_default = false}, err);
+}
+
+static cria_status offer_model(cli_offers *offers, cli_found_model *found, offer_list *out, cria_error *err) {
+    bool loads_at_start = false;
+    CRIA_TRY(cli_presets_read_start(&found->line, &loads_at_start, err));
+    CRIA_TRY(name_on_line(found, err));
+    cli_line line = found->line;
+    found->line = (cli_line){0};
+    cli_recipe *recipe;
+    CRIA_TRY(cli_recipe_create(line, found->listed->name, &recipe, err));
+    recipe->offer.listed = found->listed;
+    recipe->offer.loads_at_start = loads_at_start;
+    if (found->listed->origin != CRIA_FROM_PATH) recipe->offer.file = NULL; /* It would be a hash. */
+    for (size_t i = 0; i < offers->current.len; i++) {
+        if (!cli_recipe_is_same((cli_recipe *)offers->current.data[i], recipe)) continue;
+        cli_recipe_destroy(recipe);
+        return cria_array_push(out, offers->current.data[i]) ? CRIA_OK : cria_no_memory(err);
+    }
+    return keep_recipe(offers, recipe, out, err);
+}
+
+/* A model that nobody asked for by name must not keep the others from being served. */
+static cria_status offer_all(cli_offers *offers, cli_survey *survey, offer_list *out, cria_error *err) {
+    CRIA_TRY(cria_catalog_examine(&survey->chosen, err));
+    for (cli_found_model *found = survey->models.data; found < survey->models.data + survey->models.len; found++) {
+        const cria_listed_model *model = found->listed;
+        cria_error cause;
+        cria_status status = model->problem && model->origin != CRIA_FROM_PATH && !found->is_preset
+                                 ? cria_fail(&cause, CRIA_ERR_UNSUPPORTED, "%s", model->problem)
+                                 : offer_model(offers, found, out, &cause);
+        if (status == CRIA_OK) continue;
+        if (found->is_preset || status == CRIA_ERR_NO_MEMORY)
+            return cria_fail(err, status, "[%.100s] %s", model->name, cause.message);
+        cria_log(CRIA_LOG_INFO, "%.200s is not served: %s", model->name, cause.message);
+    }
     return CRIA_OK;
 }
 
+/* ---- Looking again ---- */
+
+/* The flags that all models share would otherwise be blamed on each. */
+static cria_status check_shared_flags(const cli_offers *offers, const cli_presets *presets, cria_error *err) {
+    cli_line line;
+    cria_status status = cli_presets_make_line(presets, "", offers->line, &line, err);
+    cli_recipe *recipe = NULL;
+    if (status == CRIA_OK) status = cli_recipe_create(line, "", &recipe, err);
+    cli_recipe_destroy(recipe);
+    return status;
+}
+
+static cria_status read_presets(cli_offers *offers, const cli_presets **out, cria_error *err) {
+    const char *path = offers->settings->presets_file;
+    cli_presets *presets = cria_array_reserve(&offers->kept_presets, 1) ? cria_calloc(1, sizeof *presets) : NULL;
+    if (!presets) return cria_no_memory(err);
+    cria_status status = path ? cli_presets_init(presets, path, offers->line->command, err) : CRIA_OK;
+    if (status == CRIA_OK) status = check_shared_flags(offers, presets, err);
+    bool is_known =
+        offers->presets && cria_str_equal(cria_buffer_view(&presets->text), cria_buffer_view(&offers->presets->text));
+    if (status == CRIA_OK && !is_known) {
+        *out = offers->kept_presets.data[offers->kept_presets.len++] = presets;
+        return CRIA_OK;
+    }
+    cli_presets_deinit(presets);
+    cria_free(presets);
+    return status;
+}
+
+static cria_status look_again(cli_offers *offers, const cli_presets *presets, bool is_thorough, cria_error *err) {
+    cli_survey *survey = cria_array_reserve(&offers->kept_surveys, 1) ? cria_calloc(1, sizeof *survey) : NULL;
+    if (!survey) return cria_no_memory(err);
+    cria_status status = cli_survey_init(survey, offers->settings->models_folder, presets, offers->line, err);
+    bool is_known = status == CRIA_OK && presets == offers->presets && cli_survey_is_same(survey, offers->survey);
+    size_t n_recipes = offers->kept_recipes.len;
+    offer_list found = {0};
+    if (status == CRIA_OK && (is_thorough || !is_known)) {
+        status = offer_all(offers, survey, &found, err);
+        offer_list old = offers->current;
+        if (status == CRIA_OK) offers->current = found;
+        cria_free(status == CRIA_OK ? old.data : found.data);
+    }
+    if (status != CRIA_OK)
+        while (offers->kept_recipes.len > n_recipes)
+            cli_recipe_destroy(offers->kept_recipes.data[--offers->kept_recipes.len]);
+    if (status == CRIA_OK && (!is_known || offers->kept_recipes.len > n_recipes)) {
+        offers->presets = presets;
+        offers->survey = offers->kept_surveys.data[offers->kept_surveys.len++] = survey;
+        return CRIA_OK;
+    }
+    cli_survey_deinit(survey);
+    cria_free(survey);
+    return status;
+}
+
+static cria_status list_all_models(void *context, bool is_thorough, offer_list *out, cria_error *err) {
+    cli_offers *offers = context;
+    const cli_presets *presets = offers->presets;
+    if (is_thorough) CRIA_TRY(read_presets(offers, &presets, err));
+    CRIA_TRY(look_again(offers, presets, is_thorough, err));
+    for (size_t i = 0; i < offers->current.len; i++)
+        if (!cria_array_push(out, offers->current.data[i])) return cria_no_memory(err);
+    return CRIA_OK;
+}
+
+/* ---- The interface ---- */
+
+static cria_status measure(void *context, model_offer *offer, footprint *budget, footprint *out, cria_error *err) {
+    const cli_offers *offers = context;
+    return cli_recipe_size((cli_recipe *)offer, budget, offers->settings->budget_mib > 0, out, err);
+}
+
 model_source cli_offers_as_source(cli_offers *offers) {
-    return (model_source){offers, list_named_model, .load = cli_recipe_load, .unload = cli_recipe_unload};
+    bool is_single = offers->settings->server.models.is_single;
+    return (model_source){offers, is_single ? list_named_model : list_all_models, is_single ? NULL : measure,
+                          cli_recipe_load, cli_recipe_unload};
 }
 
 void cli_offers_deinit(cli_offers *offers) {
-    for (size_t i = 0; i < offers->recipes.len; i++) cli_recipe_destroy(offers->recipes.data[i]);
-    cria_free(offers->recipes.data);
+    for (size_t i = 0; i < offers->kept_recipes.len; i++) cli_recipe_destroy(offers->kept_recipes.data[i]);
+    for (size_t i = 0; i < offers->kept_surveys.len; i++) {
+        cli_survey_deinit(offers->kept_surveys.data[i]);
+        cria_free(offers->kept_surveys.data[i]);
+    }
+    for (size_t i = 0; i < offers->kept_presets.len; i++) {
+        cli_presets_deinit(offers->kept_presets.data[i]);
+        cria_free(offers->kept_presets.data[i]);
+    }
+    cria_free(offers->kept_recipes.data);
+    cria_free(offers->kept_surveys.data);
+    cria_free(offers->kept_presets.data);
+    cria_free(offers->current.data);
 }

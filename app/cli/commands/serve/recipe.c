@@ -116,6 +116,24 @@ void cli_recipe_destroy(cli_recipe *recipe) {
     cria_free(recipe);
 }
 
+static bool is_same_text(const cria_buffer *a, const cria_buffer *b) {
+    return cria_str_equal(cria_buffer_view(a), cria_buffer_view(b));
+}
+
+bool cli_recipe_is_same(const cli_recipe *a, const cli_recipe *b) {
+    const cria_listed_model *first = a->offer.listed, *second = b->offer.listed;
+    const cli_chat_settings *chat = &a->replies.chat, *other = &b->replies.chat;
+    bool is_same = strcmp(first->name, second->name) == 0 && strcmp(first->digest, second->digest) == 0 &&
+                   !first->problem == !second->problem && a->line.matches.len == b->line.matches.len &&
+                   is_same_text(&chat->chat_template, &other->chat_template) &&
+                   is_same_text(&chat->gbnf, &other->gbnf) && is_same_text(&chat->schema, &other->schema);
+    for (size_t i = 0; is_same && i < a->line.matches.len; i++) {
+        cli_match ours = a->line.matches.data[i], theirs = b->line.matches.data[i];
+        is_same = ours.flag == theirs.flag && strcmp(ours.text, theirs.text) == 0;
+    }
+    return is_same;
+}
+
 /* ---- Loading ---- */
 
 static void print_memory_plan(const served_model *served) {

@@ -27,6 +27,9 @@ cria_status cli_recipe_create(cli_line line, const char *name, cli_recipe **out,
 /* Accepts NULL. */
 void cli_recipe_destroy(cli_recipe *recipe);
 
+/* True if both would load the same files in the same way. They need `offer.listed`. */
+bool cli_recipe_is_same(const cli_recipe *a, const cli_recipe *b);
+
 /* As in a model_source. */
 cria_status cli_recipe_load(model_offer *offer, served_model *out, cria_error *err);
 void cli_recipe_unload(model_offer *offer);

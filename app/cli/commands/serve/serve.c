@@ -5,6 +5,7 @@
 #include "cli/flags/vectors.h"
 #include "cli/stderr_queue.h"
 #include "cli/terminal.h"
+#include "hub/hub.h"
 #include "server/listener.h"
 #include "server/store.h"
 
@@ -39,7 +40,27 @@ static cria_status load_single(server *s, uint64_t *promised_bytes, cria_error *
     CRIA_TRY(models_acquire(s->models, (model_wish){0}, (model_patience){0}, &served, err));
     const cria_engine_info *engine = cria_engine_describe(served->engine);
     *promised_bytes = engine->cache_bytes + engine->compute_bytes;
+    cria_hub_go_offline(); /* A request that wakes it must not start a download. */
     models_release(s->models, served, false);
+    return CRIA_OK;
+}
+
+static cria_status announce_many(const server *s, const cli_serve_settings *settings, cria_error *err) {
+    model_list models;
+    cria_status status = models_list(s->models, &models, err);
+    cria_free(models.data);
+    CRIA_TRY(status);
+    cli_say("models   %zu, which load when they are asked for and share %s", models.len,
+            cli_format_bytes(s->settings.models.budget.cpu_bytes).text);
+    if (models.len == 0 && !settings->models_folder)
+        cli_note("there is no model yet; 'cria pull ibm-granite/granite-4.0-350m' gets one, and it is served at once");
+    return CRIA_OK;
+}
+
+static cria_status prepare_for_many(cria_error *err) {
+    if (cria_job_n_ranks() > 1) return cria_fail(err, CRIA_ERR_INVALID, "ranks run one model; name it with -m");
+    cria_threads_share();
+    cria_hub_go_offline();
     return CRIA_OK;
 }
 
@@ -59,10 +80,12 @@ static cria_status serve(server *s, listener *l, cli_serve_settings *settings, c
     s->settings = settings->server;
     s->start_time = time(NULL);
     catch_signals();
+    bool is_single = s->settings.models.is_single;
+    if (!is_single) CRIA_TRY(prepare_for_many(err));
     CRIA_TRY(models_create(cli_offers_as_source(offers), s->settings.models, &s->models, err));
     CRIA_TRY(listener_open(l, s, err));
-    uint64_t promised_bytes;
-    CRIA_TRY(load_single(s, &promised_bytes, err));
+    uint64_t promised_bytes = s->settings.models.budget.cpu_bytes;
+    CRIA_TRY(is_single ? load_single(s, &promised_bytes, err) : announce_many(s, settings, err));
     listener_fit(l, promised_bytes);
     cli_say("clients  up to %zu connections, whose requests may hold %s", (size_t)s->connections.limit,
             cli_format_bytes(s->quota.limit_bytes).text);
@@ -100,13 +123,15 @@ const cli_command cli_serve_command = {
     .operands = {CLI_MODEL_OPERAND},
     .description =
         "Serves a model over HTTP. Open the address in a browser to chat, or point a client at it.\n"
+        "Without a model, it serves all those of 'cria list', and a request's \"model\" picks one.\n"
         "llama-server's flags and LLAMA_ARG_ variables work too.\n\n"
+        "  cria serve\n"
         "  cria serve -hf ibm-granite/granite-4.0-350m:Q8_0\n"
         "  cria serve -m model.gguf --host 0.0.0.0 --api-key SECRET\n"
         "  curl localhost:8080/v1/chat/completions -d '{\"messages\": [{\"role\": \"user\", \"content\": \"Hi\"}]}'\n",
-    .groups = {&cli_network_group, &cli_model_group, &cli_naming_group, &cli_adapter_group, &cli_override_group,
-               &cli_engine_group, &cli_device_group, &cli_draft_group, &cli_reply_group, &cli_chat_group,
-               &cli_vector_group, &cli_sampling_group, &cli_foreign_group},
+    .groups = {&cli_network_group, &cli_model_group, &cli_router_group, &cli_naming_group, &cli_adapter_group,
+               &cli_override_group, &cli_engine_group, &cli_device_group, &cli_draft_group, &cli_reply_group,
+               &cli_chat_group, &cli_vector_group, &cli_sampling_group, &cli_foreign_group},
     .run = run,
     .assist = cli_runtime_assist,
 };

@@ -1,6 +1,8 @@
 #include "cli/commands/serve/serve_flags.h"
 
+#include "base/system.h"
 #include "cli/commands/serve/keys.h"
+#include "cli/flags/model_flags.h"
 #include "cli/option_flags.h"
 #include "cli/terminal.h"
 
@@ -71,6 +73,45 @@ static const cli_flag NETWORK_FLAGS[] = {
 
 const cli_group cli_network_group = {"Server", NETWORK_FLAGS, CRIA_COUNT(NETWORK_FLAGS)};
 
+static const cli_flag ROUTER_FLAGS[] = {
+    {"--models-dir", "FOLDER", cli_parse_text, OWN_FIELD(models_folder), "LLAMA_ARG_MODELS_DIR",
+     "Serve the models in this folder, and not those of 'cria list'."},
+    {"--models-preset", "FILE", cli_parse_text, OWN_FIELD(presets_file), "LLAMA_ARG_MODELS_PRESET",
+     "An INI file whose sections name models, and whose keys are their flags."},
+    {"--models-memory", "MIB", cli_parse_positive, OWN_FIELD(budget_mib), NULL,
+     "The memory that loaded models may take together. Default: three quarters of what is free at the start."},
+    {"--models-max", "N", cli_parse_count, FIELD(models.max_loaded), "LLAMA_ARG_MODELS_MAX",
+     "The most models that are loaded at once (4). 0 is no limit."},
+    {"--models-autoload", NULL, cli_parse_switch, FIELD(models.autoloads), "LLAMA_ARG_MODELS_AUTOLOAD",
+     "Load a model when a request names it (the default)."},
+    {"--no-models-autoload", NULL, cli_parse_negation, FIELD(models.autoloads), "LLAMA_ARG_NO_MODELS_AUTOLOAD",
+     "Only on POST /models/load."},
+};
+
+const cli_group cli_router_group = {"Many models (if none is named)", ROUTER_FLAGS, CRIA_COUNT(ROUTER_FLAGS)};
+
+static void note_needless(const cli_line *line, bool is_single) {
+    for (size_t i = 0; i < line->matches.len; i++) {
+        cli_match match = line->matches.data[i];
+        if (is_single && strstr(match.flag->names, "-models-"))
+            cli_note("%.*s has no effect: a model is named, so it is the only one", CRIA_STR_ARG(match.spelling));
+        if (!is_single && strstr(match.flag->names, "--alias"))
+            cli_note("%.*s has no effect without a model; a preset can give one aliases", CRIA_STR_ARG(match.spelling));
+    }
+}
+
+static cria_status read_model_rules(cli_serve_settings *settings, const cli_line *line, cria_error *err) {
+    model_rules *rules = &settings->server.models;
+    cli_model_choice choice = {0};
+    CRIA_TRY(cli_read(line, &cli_model_group, &choice, err));
+    CRIA_TRY(cli_read(line, &cli_router_group, settings, err));
+    rules->is_single = choice.path || choice.hub_name;
+    rules->budget.cpu_bytes =
+        settings->budget_mib ? (uint64_t)settings->budget_mib << 20 : cria_available_bytes() / 4 * 3;
+    note_needless(line, rules->is_single);
+    return CRIA_OK;
+}
+
 static cria_str_span span_of(cli_texts texts) {
     return (cria_str_span){texts.data, texts.len};
 }
@@ -88,7 +129,7 @@ cria_status cli_serve_settings_init(cli_serve_settings *settings, const cli_line
         .max_waiting = 256,
         .has_page = true,
         .has_slots = true,
-        .models = {.is_single = true, .autoloads = true},
+        .models = {.autoloads = true, .max_loaded = 4},
         .is_verbose = line->verbose,
         .say = cli_say,
         .name_flags = cli_name_flags,
@@ -98,7 +139,7 @@ cria_status cli_serve_settings_init(cli_serve_settings *settings, const cli_line
     server->keys = span_of(settings->keys);
     server->origins = span_of(settings->origins);
     server->hosts = span_of(settings->hosts);
-    return CRIA_OK;
+    return read_model_rules(settings, line, err);
 }
 
 void cli_serve_settings_deinit(cli_serve_settings *settings) {

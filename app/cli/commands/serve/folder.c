@@ -1,0 +1,107 @@
+#include "cli/commands/serve/folder.h"
+
+#include "base/file.h"
+#include "base/span.h"
+#include "base/walk.h"
+#include "format/gguf.h"
+#include "hub/cache.h"
+#include "hub/gguf_roles.h"
+#include "hub/listed.h"
+
+#include <fnmatch.h>
+
+/* Enough for OWNER/REPO/QUANT/FILE, and an end to links that lead in a circle. */
+enum { MAX_DEPTH = 3 };
+
+typedef struct {
+    const char *name; /* Empty at the top. */
+    cria_walk walk;
+    cria_gguf_roles roles;
+    size_t n_models;
+    const char *projector, *drafter;
+} folder_content;
+
+static bool is_hidden(const cria_walked *entry) {
+    return entry->name[0] == '.';
+}
+
+static bool has_role(const folder_content *content, const cria_walked *entry, cria_gguf_role role) {
+    return json_object_get(content->roles.files, entry->name) && cria_gguf_role_of(content->roles, entry->name) == role;
+}
+
+static cria_status sort_out(folder_content *content, json_t *files, cria_error *err) {
+    const cria_walked *entries = content->walk.entries.data;
+    for (size_t i = 0; i < content->walk.entries.len; i++) {
+        if (!S_ISREG(entries[i].content.st_mode) || is_hidden(&entries[i])) continue;
+        json_t *size = json_pack("{s:I}", "size", (json_int_t)entries[i].content.st_size);
+        if (json_object_set_new_nocheck(files, entries[i].name, size) != 0) return cria_no_memory(err);
+    }
+    content->roles = cria_gguf_roles_of(files);
+    for (size_t i = content->walk.entries.len; i-- > 0;) {
+        content->n_models += has_role(content, &entries[i], CRIA_GGUF_MODEL);
+        if (!*content->name) continue; /* At the top, nothing says whose they are. */
+        if (has_role(content, &entries[i], CRIA_GGUF_DRAFTER)) content->drafter = entries[i].path;
+        if (!is_hidden(&entries[i]) && fnmatch("*mmproj*.gguf", entries[i].name, FNM_CASEFOLD) == 0)
+            content->projector = entries[i].path;
+    }
+    return CRIA_OK;
+}
+
+static cria_path name_within(const folder_content *content, cria_str own) {
+    return cria_path_printf("%s%s%.*s", content->name, *content->name ? "/" : "", (int)own.len, own.data);
+}
+
+static cria_status add_file(cria_catalog *catalog, const folder_content *content, const cria_walked *file,
+                            cria_error *err) {
+    bool has_parts = cria_gguf_part_of(file->name).count > 1;
+    cria_str stem = {file->name, strlen(file->name) - strlen(has_parts ? "-00001-of-00002.gguf" : ".gguf")};
+    cria_path name =
+        *content->name && content->n_models == 1 ? cria_path_printf("%s", content->name) : name_within(content, stem);
+    CRIA_TRY(cria_catalog_add_path(catalog, name.text, file->path, content->projector, err));
+    if (content->drafter)
+        catalog->models.data[catalog->models.len - 1].drafter = cria_catalog_keep(catalog, "%s", content->drafter);
+    return catalog->failed ? cria_no_memory(err) : CRIA_OK;
+}
+
+static cria_status add_folder(cria_catalog *catalog, const char *path, const char *name, int depth, cria_error *err);
+
+static cria_status add_content(cria_catalog *catalog, const folder_content *content, int depth, cria_error *err) {
+    for (size_t i = 0; i < content->walk.entries.len; i++) {
+        const cria_walked *entry = &content->walk.entries.data[i];
+        if (has_role(content, entry, CRIA_GGUF_MODEL)) CRIA_TRY(add_file(catalog, content, entry, err));
+        if (!S_ISDIR(entry->content.st_mode) || is_hidden(entry) || depth == MAX_DEPTH) continue;
+        cria_error cause;
+        cria_path name = name_within(content, cria_str_of(entry->name));
+        CRIA_TRY(cria_catalog_pass_over(add_folder(catalog, entry->path, name.text, depth + 1, &cause), &cause, err));
+    }
+    return CRIA_OK;
+}
+
+static bool holds_safetensors(const folder_content *content) {
+    const char *file;
+    const json_t *size;
+    json_object_foreach(content->roles.files, file, size) {
+        if (fnmatch("*.safetensors", file, 0) == 0) return json_object_get(content->roles.files, "config.json") != NULL;
+    }
+    return false;
+}
+
+static cria_status add_folder(cria_catalog *catalog, const char *path, const char *name, int depth, cria_error *err) {
+    folder_content content = {.name = name};
+    json_t *files = json_object();
+    cria_status status = files ? cria_walk_init(&content.walk, path, 1, err) : cria_no_memory(err);
+    if (status == CRIA_OK) status = sort_out(&content, files, err);
+    if (status == CRIA_OK && *name && content.n_models == 0 && holds_safetensors(&content))
+        status = cria_catalog_add_path(catalog, name, path, NULL, err);
+    else if (status == CRIA_OK)
+        status = add_content(catalog, &content, depth, err);
+    json_decref(files);
+    cria_walk_deinit(&content.walk);
+    return status;
+}
+
+cria_status cli_list_folder(cria_catalog *catalog, const char *folder, cria_error *err) {
+    if (!cria_path_is_folder(folder))
+        return cria_fail(err, CRIA_ERR_NOT_FOUND, "--models-dir: %.300s is no folder", folder);
+    return add_folder(catalog, folder, "", 0, err);
+}

@@ -1,0 +1,26 @@
+/* survey.h: one look at which models a server without -m is to offer.
+ * Ownership: zeroed means empty; deinit after a failure too. */
+#pragma once
+
+#include "cli/commands/serve/presets.h"
+
+typedef struct {
+    cli_line line; /* With the presets' flags, but not yet the model's own. */
+    cria_listed_model *listed;
+    bool is_preset;
+    bool is_by_hub_name; /* Its line names it already. */
+} cli_found_model;
+
+typedef struct {
+    cria_catalog known;                 /* All that a preset can name. */
+    cria_catalog chosen;                /* Copies, under the names by which they are served. Not yet examined. */
+    CRIA_ARRAY(cli_found_model) models; /* One for each of the chosen. */
+} cli_survey;
+
+/* The models of the folder and those that the presets name; or, without either, all that `cria list` shows. `folder`
+ * may be NULL. The survey borrows from the presets and the line. */
+cria_status cli_survey_init(cli_survey *survey, const char *folder, const cli_presets *presets, const cli_line *line,
+                            cria_error *err);
+void cli_survey_deinit(cli_survey *survey);
+/* True if both found the same files under the same names. */
+bool cli_survey_is_same(const cli_survey *a, const cli_survey *b);
