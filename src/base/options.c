@@ -9,10 +9,11 @@ ENDS_WITH(cria_device_info, free_bytes);
 ENDS_WITH(cria_sampling, logit_bias);
 ENDS_WITH(cria_engine_options, default_draft_path);
 ENDS_WITH(cria_engine_stats, n_accepted_tokens);
-ENDS_WITH(cria_request_options, group);
+ENDS_WITH(cria_request_options, adapter_scales);
 ENDS_WITH(cria_request_stats, generation_ms);
 ENDS_WITH(cria_chat_options, reasoning_budget);
-ENDS_WITH(cria_model_options, overrides);
+ENDS_WITH(cria_model_options, adapters);
+ENDS_WITH(cria_memory_info, n_ctx_per_sequence);
 
 void cria_options_export(void *theirs, size_t their_size, const void *ours, size_t our_size) {
     memset(theirs, 0, their_size);
