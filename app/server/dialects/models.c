@@ -32,6 +32,13 @@ static json_t *model_json(const exchange *x, const model_status *model) {
     return EXTENDED(json, PAIR("status", status_json(model)), PAIR("architecture", architecture));
 }
 
+/* Not if a model has the same name, or another model has such an adapter too. */
+static bool is_picked_by_its_name(const exchange *x, const model_offer *offer, cria_str adapter) {
+    model_status found;
+    return !cria_str_is(adapter, offer->name) && models_find(x->server->models, adapter, &found, NULL) == CRIA_OK &&
+           found.offer == offer;
+}
+
 /* As vLLM lists one. */
 static json_t *adapter_json(const exchange *x, const model_status *model, cria_str name) {
     return EXTENDED(model_json(x, model), PAIR("id", name), PAIR("aliases", json_array()),
@@ -58,7 +65,8 @@ cria_status handle_models(exchange *x) {
         add_item(&openai, model_json(x, &models.data[i]));
         cria_str_span adapters = models.data[i].offer->adapters;
         for (size_t id = 0; id < adapters.len; id++)
-            add_item(&openai, adapter_json(x, &models.data[i], adapters.data[id]));
+            if (is_picked_by_its_name(x, models.data[i].offer, adapters.data[id]))
+                add_item(&openai, adapter_json(x, &models.data[i], adapters.data[id]));
         add_item(&ollama, ollama_json(x, &models.data[i]));
     }
     cria_free(models.data);

@@ -83,15 +83,24 @@ static bool passes_any(name_test *passes, cria_str given, cria_str_span names) {
     return false;
 }
 
+/* In rising order, so that no model loses its name to another's alias or adapter. */
+typedef enum { NO_CLAIM, BY_ADAPTER, BY_ALIAS, BY_NAME } claim;
+
+static claim claim_of(const model_offer *offer, name_test *passes, cria_str given) {
+    if (!passes || passes(given, offer->name)) return BY_NAME;
+    if (passes_any(passes, given, offer->aliases)) return BY_ALIAS;
+    return passes_any(passes, given, offer->adapters) ? BY_ADAPTER : NO_CLAIM;
+}
+
+/* Counts the models with the best claim. */
 static size_t count_matches(model_set *set, name_test *passes, cria_str given, model_entry **last) {
     size_t n_matches = 0;
+    claim best = BY_ADAPTER;
     EACH_ENTRY (set, each) {
-        const model_offer *offer = each->offer;
-        if (each->is_withdrawn) continue;
-        if (passes && !passes(given, offer->name) && !passes_any(passes, given, offer->aliases) &&
-            !passes_any(passes, given, offer->adapters))
-            continue;
-        n_matches++;
+        claim own = each->is_withdrawn ? NO_CLAIM : claim_of(each->offer, passes, given);
+        if (own < best) continue;
+        n_matches = own == best ? n_matches + 1 : 1;
+        best = own;
         *last = each;
     }
     return n_matches;

@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+import tiny_adapters
 import tiny_models
 from harness import cria
 from serving import serve, wait_for
@@ -200,13 +201,16 @@ def test_presets_give_each_model_its_flags(folder, serve_many, tmp_path, start, 
         ("\n\n[a", "line 3: a section begins"),
         ("c = 1", "in no section"),
         ("version = 2", "must be 1"),
+        ("\ufeff[*]\r\n\r\nc = many\r\n", 'line 3: c: "many" is not'),
+        ("[*]\r\rc = many", 'line 3: c: "many" is not'),
+        ("[*]\nc = 512".encode("utf-16"), "UTF-16"),
         ("[unknown]", "give it `model = PATH`"),
         ("".join(f"[{i}]\n" for i in range(1025)), "limit of 1024 models"),
     ],
-    ids=range(9),
+    ids=range(12),
 )
 def test_a_mistake_in_a_preset_stops_the_start(tmp_path, text, message):
-    (tmp_path / "models.ini").write_text(text)
+    (tmp_path / "models.ini").write_bytes(text if isinstance(text, bytes) else text.encode())
     env = {"HF_HUB_CACHE": str(tmp_path), "OLLAMA_MODELS": str(tmp_path)}
     refused = cria("serve", "--port", 0, "--models-preset", tmp_path / "models.ini", env=env, check=False, timeout=30)
     assert refused.returncode == 1 and message in refused.stderr.decode()
@@ -228,6 +232,28 @@ def test_a_reload_changes_only_the_models_that_have_changed(folder, serve_many, 
         assert server.json("/props?model=changed")["default_generation_settings"]["n_ctx"] == 1024
         write(same="many")
         assert "many" in refusal(server, "/models?reload=1") and loaded(server) == {"changed", "same"}
+
+
+def test_adapters_answer_as_they_do_alone_and_take_no_models_name(serve_many, tmp_path):
+    base = tiny_models.write_folder("llama", tmp_path)
+    poet, sql = (tiny_adapters.write_adapter(tmp_path / name, base, seed=i) for i, name in enumerate(["poet", "sql"]))
+    with serve("-m", base, "-t", 1, "--lora", f"{poet},{sql}", "--lora-init-without-apply") as alone:
+        expected = {name: chat(alone, name)["choices"] for name in ("base", "poet", "sql")}
+    assert expected["base"] != expected["poet"] != expected["sql"] != expected["base"]
+    (tmp_path / "cut.gguf").write_bytes(b"GGUF")
+    (tmp_path / "models.ini").write_text(
+        f"[base]\nmodel = {base}\nlora = {poet}\nlora = {sql}\nlora-init-without-apply = true\nalias = broken\n"
+        f"[sql]\nmodel = {base}\nlora = {sql}\n[broken]\nmodel = {base}\nlora = {tmp_path}/cut.gguf\n"
+    )
+    with serve_many("--models-preset", tmp_path / "models.ini", "--models-max", 1) as server:
+        listed = [(model["id"], model.get("parent")) for model in server.json("/v1/models")["data"]]
+        assert listed == [("base", None), ("poet", "base"), ("broken", None), ("cut", "broken"), ("sql", None)]
+        assert {name: chat(server, name)["choices"] for name in expected} == expected and loaded(server) == {"sql"}
+        assert "cut.gguf" in refusal(server, CHAT, HELLO | {"model": "broken"}, 500)
+        server.json("/lora-adapters?model=base", [{"id": 1, "scale": 1}])
+        chat(server, "sql")
+        assert [adapter["scale"] for adapter in server.json("/lora-adapters?model=base")] == [0, 1]
+        assert chat(server, "base")["choices"] == expected["sql"]
 
 
 # ---- Loading and unloading ----
