@@ -17,13 +17,21 @@ export async function fetchProperties(key, model) {
   return (await call(model ? `props?${new URLSearchParams({ model, autoload: false })}` : "props", key)).json();
 }
 
+/** Those that chat, with their adapters. */
 export async function fetchModels(key) {
-  return (await (await call("v1/models", key)).json()).models;
+  const { data, models } = await (await call("v1/models", key)).json();
+  const chatting = new Set(models.filter((model) => model.capabilities.includes("completion")).map(({ name }) => name));
+  return data.filter(({ id, parent }) => chatting.has(parent ?? id));
+}
+
+/** Whoever picks a model and writes to it means to load it, even under --no-models-autoload. */
+function post(path, request, key, signal) {
+  const options = { method: "POST", body: JSON.stringify(request), signal };
+  return call(request.model ? `${path}?autoload=true` : path, key, options);
 }
 
 export async function countTokens(request, key) {
-  const body = JSON.stringify(request);
-  return (await (await call("v1/chat/completions/input_tokens", key, { method: "POST", body })).json()).input_tokens;
+  return (await (await post("v1/chat/completions/input_tokens", request, key)).json()).input_tokens;
 }
 
 async function* linesOf(response) {
@@ -39,8 +47,7 @@ async function* linesOf(response) {
 
 /** Yields the chunks of a chat completion, and throws unless the stream reaches its end marker. */
 export async function* streamChat(request, key, signal) {
-  const body = JSON.stringify({ ...request, stream: true });
-  for await (const line of linesOf(await call("v1/chat/completions", key, { method: "POST", body, signal }))) {
+  for await (const line of linesOf(await post("v1/chat/completions", { ...request, stream: true }, key, signal))) {
     if (line === "data: [DONE]") return;
     if (!line.startsWith("data: ")) continue;
     const chunk = JSON.parse(line.slice("data: ".length));

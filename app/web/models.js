@@ -28,15 +28,16 @@ export async function describePicked() {
   if (!model) return;
   const properties = await fetchProperties(readSettings().key, model).catch(() => null);
   if (model !== pickedModel()) return;
-  if (properties) showDetails(properties);
-  else byId("model-details").textContent = "Loads with the first message";
+  if (properties) return showDetails(properties);
+  byId("model-details").textContent = "Loads with the next message";
+  showDefaults({});
 }
 
 async function offerModels({ key, model }) {
-  const chatting = (await fetchModels(key)).filter(({ capabilities }) => capabilities?.includes("completion") ?? true);
-  if (chatting.length === 0) throw new Error("The server has no model that chats.");
-  const options = chatting.map(({ name }) => element("option", { value: name, selected: name === model }, name));
-  picker.replaceChildren(...options);
+  const models = await fetchModels(key);
+  if (models.length === 0) throw new Error("The server has no model that chats.");
+  const chosen = models.find(({ id }) => id === model) ?? models.find(({ status }) => status.value === "loaded");
+  picker.replaceChildren(...models.map(({ id }) => element("option", { value: id, selected: id === chosen?.id }, id)));
   picker.onchange = () => {
     rememberModel(picker.value);
     describePicked();

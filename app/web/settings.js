@@ -6,6 +6,7 @@ const STORAGE_KEY = "cria.settings.1";
 const dialog = byId("settings");
 const form = dialog.querySelector("form");
 const numberFields = [...form.querySelectorAll("[type=number]")];
+const ownPlaceholders = numberFields.map(({ placeholder }) => placeholder);
 
 const formValues = () => Object.fromEntries(new FormData(form));
 
@@ -15,10 +16,11 @@ export function readSettings() {
   return { system, reasoning, model, key: key.trim(), numbers: Object.fromEntries(numbers) };
 }
 
-/** A negative default means that there is none, which the field's own placeholder words. */
+/** A default that is negative or missing gives way to the field's own placeholder. */
 export function showDefaults(defaults) {
-  for (const field of numberFields) {
-    if (defaults[field.name] >= 0) field.placeholder = Math.round(defaults[field.name] * 1000) / 1000;
+  for (const [index, field] of numberFields.entries()) {
+    const value = defaults[field.name];
+    field.placeholder = value >= 0 ? Math.round(value * 1000) / 1000 : ownPlaceholders[index];
   }
 }
 

@@ -7,6 +7,7 @@ import re
 import shutil
 
 import pytest
+import tiny_adapters
 import tiny_models
 from playwright.sync_api import expect, sync_playwright
 from serving import THINKING_TEMPLATE, serve, wait_for
@@ -47,7 +48,7 @@ class Visit:
         self.page.on("pageerror", lambda error: self.faults.append(error))
         self.page.on("console", lambda line: "status of 4" in line.text or self.faults.append(line.text))
         self.page.on("request", lambda sent: sent.url.startswith(server.url) or self.faults.append(sent.url))
-        self.page.route("**/chat/completions", self.amend)
+        self.page.route("**/chat/completions*", self.amend)
         self.reply = self.page.locator(".assistant").last
         self.page.goto(f"{server.url}/cria")
         self.page.get_by_label("API key").fill(KEY)
@@ -300,3 +301,43 @@ def test_markdown_renders_and_no_text_becomes_html(visit):
     html = "".join(visit.page.evaluate(RENDER, texts))
     assert set(re.findall(r"<(\w+)", html)) <= set(OWN_TAGS.split())
     assert set(re.findall(r'<a href="(\w*)', html)) == {"http"}
+
+
+def test_the_picker_offers_what_chats_and_only_a_message_loads_it(browser, tmp_path):
+    def loaded():
+        listed = server.json("/cria/models", headers=key)["data"]
+        return [model["id"] for model in listed if model["status"]["value"] == "loaded"]
+
+    llama, bert = (tiny_models.write_folder(kind, tmp_path) for kind in ("llama", "bert"))
+    poet = tiny_adapters.write_adapter(tmp_path / "poet", llama)
+    (presets := tmp_path / "models.ini").write_text(
+        f"[<i>first</i>]\nmodel = {llama}\nc = 256\nlora = {poet}\n[embedder]\nmodel = {bert}\n"
+        f"[second]\nmodel = {llama}\nc = 512\ntemp = 0.25\nload-on-startup = true\n"
+    )
+    flags = ["--api-prefix", "/cria", "--api-key", KEY, "--no-models-autoload", "--models-max", 1, "-t", 1]
+    key = {"Authorization": f"Bearer {KEY}"}
+    with serve("--models-preset", presets, *flags) as server, browser.new_context() as context:
+        wait_for(lambda: loaded() == ["second"])
+        visit = Visit(context, server)
+        page = visit.page
+        picker, details = page.get_by_label("Model", exact=True), page.locator("#model-details")
+        temperature = page.locator("[name=temperature]")
+        expect(picker.locator("option")).to_have_text(["<i>first</i>", "poet", "second"])
+        expect(picker).to_have_value("second")
+        expect(details).to_contain_text("context of 512 tokens")
+        expect(temperature).to_have_attribute("placeholder", "0.25")
+        visit.chat("One", "Uno")
+
+        picker.select_option("poet")
+        expect(details).to_have_text("Loads with the next message")
+        expect(temperature).not_to_have_attribute("placeholder", "0.25")
+        assert loaded() == ["second"]
+        visit.chat("Two", "Dos")
+        expect(details).to_contain_text("context of 256 tokens")
+        assert [request["model"] for request in visit.sent] == ["second", "poet"] and "second" not in loaded()
+
+        page.reload()
+        expect(picker).to_have_value("poet")
+        expect(page.locator(".content")).to_have_text(["Uno", "Dos"])
+        expect(page.locator(".work")).to_have_text([re.compile("^second · "), re.compile("^poet · ")])
+        assert not visit.faults
