@@ -85,11 +85,32 @@ static bool named(const cria_tensor *tensor, const char *part) {
     return strstr(tensor->name, part) != NULL;
 }
 
+const char *cria_mix_for_tower(const char *mix) {
+    const mix_rules *rules;
+    return find_mix(mix, &rules, NULL) == CRIA_OK && is_quantised(rules->usual) ? "Q8_0" : mix;
+}
+
 bool cria_mix_spares(const char *name) {
-    static const char *const spared[] = {
-        "_norm.",         "ffn_gate_inp",   "position_embd", "token_types", "ssm_conv1d", "shortconv.conv.",
-        "indexer.q_proj", "indexer.k_proj", "indexer.proj",  "ple_conv1d",  "_conv.",     "_clip.",
-        "_res_query",     "attn_rel_bias",  ".loop_",        "_fn.",        "_ape."};
+    static const char *const spared[] = {"_norm.",
+                                         "ffn_gate_inp",
+                                         "position_embd",
+                                         "token_types",
+                                         "ssm_conv1d",
+                                         "shortconv.conv.",
+                                         "indexer.q_proj",
+                                         "indexer.k_proj",
+                                         "indexer.proj",
+                                         "ple_conv1d",
+                                         "_conv.",
+                                         "_clip.",
+                                         "_res_query",
+                                         "attn_rel_bias",
+                                         ".loop_",
+                                         "_fn.",
+                                         "_ape.",
+                                         "v.patch_embd.",
+                                         "mm.input_projection.",
+                                         "mm.patch_merger."};
     for (size_t i = 0; i < CRIA_COUNT(spared); i++)
         if (strstr(name, spared[i])) return true;
     return !cria_str_ends_with(cria_str_of(name), cria_str_of("weight"));

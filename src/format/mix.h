@@ -15,6 +15,9 @@ cria_tensor cria_tensor_encoded(const cria_tensor *original, cria_type type);
 /* Gives the same error for an unknown mix, before any file is opened or downloaded. */
 cria_status cria_mix_check(const char *mix, cria_error *err);
 
+/* The mix for the tower of a model that has this one, which is known. Towers are small, and lose much below 8 bits. */
+const char *cria_mix_for_tower(const char *mix);
+
 /* True for the tensors that stay in F32 whatever their shape: too small to matter for size, or too sensitive to round.
  * llama.cpp's operators rely on it. */
 bool cria_mix_spares(const char *name);

@@ -138,7 +138,10 @@ cria_status cria_source_follow_rope(cria_source *source, const cria_source *mode
 static cria_status open_file(cria_source *source, const char *path, bool as_stored, cria_error *err) {
     source->checkpoint = &source->stored;
     CRIA_TRY(cria_checkpoint_open_gguf(&source->stored, path, err));
-    if (!as_stored) CRIA_TRY(cria_mend_ollama_file(&source->stored, err));
+    if (!as_stored) {
+        CRIA_TRY(cria_set_ollama_tower_aside(&source->stored, &source->inner_tower, err));
+        CRIA_TRY(cria_mend_ollama_file(&source->stored, err));
+    }
     cria_str name = after_last(cria_str_of(path), cria_str_of("/"));
     CRIA_TRY(cria_metadata_string(&source->stored.metadata, "general.name", &name, err));
     set_name(source, name);
@@ -164,6 +167,7 @@ void cria_source_close(cria_source *source) {
     cria_checkpoint_close(&source->quantised);
     cria_checkpoint_close(&source->kept);
     cria_checkpoint_close(&source->translated);
+    cria_checkpoint_close(&source->inner_tower);
     cria_checkpoint_close(&source->stored);
     *source = (cria_source){0};
 }

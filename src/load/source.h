@@ -7,6 +7,7 @@
 
 typedef struct {
     cria_checkpoint stored;            /* As it is in the files, but for Ollama's names. */
+    cria_checkpoint inner_tower;       /* The tensors of a tower that Ollama has put in the file. */
     cria_checkpoint translated;        /* Only for a folder. Its tensors derive from the stored ones. */
     cria_checkpoint quantised;         /* Only if a type was asked for. */
     cria_checkpoint kept;              /* Only if that has matrices from kept.h. */

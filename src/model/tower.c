@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-enum { MAX_SIDE = 1 << 14, MAX_PATCH_LEN = 256, MAX_CELL_LEN = 16, MAX_PATCHES = 1 << 18 };
+enum { MAX_PATCH_LEN = 256, MAX_CELL_LEN = 16, MAX_PATCHES = 1 << 18 };
 
 /* The build defines EACH_FAMILY as FAMILY(name) for each file of towers/. */
 #define FAMILY(name) extern const cria_tower_family cria_##name##_towers[];
@@ -58,8 +58,9 @@ static void apply_options(cria_builder *b, cria_tower_settings *settings, cria_t
 }
 
 static void check_settings(cria_builder *b, const cria_tower_settings *s) {
-    bool is_sound = s->patch_len <= MAX_PATCH_LEN && s->cell_len > 0 && s->cell_len <= MAX_CELL_LEN &&
-                    s->tile_len <= MAX_SIDE && s->longest_edge <= MAX_SIDE && s->window_len <= MAX_SIDE &&
+    bool is_sound = s->filter <= CRIA_FILTER_BICUBIC && s->patch_len <= MAX_PATCH_LEN && s->cell_len > 0 &&
+                    s->cell_len <= MAX_CELL_LEN && s->tile_len <= CRIA_TOWER_MAX_SIDE &&
+                    s->longest_edge <= CRIA_TOWER_MAX_SIDE && s->window_len <= CRIA_TOWER_MAX_SIDE &&
                     s->deviation[0] > 0 && s->deviation[1] > 0 && s->deviation[2] > 0;
     if (!is_sound || cria_most_cells(s) == 0 || (s->tile_len && s->tile_len < cria_cell_pixels(s)))
         cria_graph_fail(b->g, CRIA_ERR_CORRUPT, "the sizes of the tower's images, or their deviations, are impossible");
@@ -79,6 +80,7 @@ static void read_settings(cria_builder *b, cria_tower_options options) {
     read_channels(b, "image_mean", settings->mean);
     read_channels(b, "image_std", settings->deviation);
     b->tower->family->read_settings(b, settings);
+    settings->filter = (cria_filter)cria_count_or(b, "resample", settings->filter);
     apply_options(b, settings, options);
     check_settings(b, settings);
 }

@@ -13,6 +13,8 @@
 #include "model/architecture.h"
 #include "picture/picture.h"
 
+enum { CRIA_TOWER_MAX_SIDE = 1 << 14 }; /* Of the lengths in a tower's settings. */
+
 typedef struct {
     uint32_t width, height;
 } cria_extent;
@@ -31,6 +33,7 @@ typedef struct {
     uint32_t longest_edge;       /* In pixels, for a family that goes by it. */
     /* The bounds on an image's cells, for a family that goes by them. Without tile_len no tile may have more. */
     uint32_t min_tokens, max_tokens;
+    uint32_t min_pixels, max_pixels; /* Optional: the areas that those were rounded from. */
 } cria_tower_settings;
 
 /* What becomes of a picture of some size. All are in pixels. */
@@ -127,6 +130,11 @@ static inline cria_architecture cria_tower_keys(const cria_tower_family *family)
 /* Fills the empty `out` with the view of a projector that the equations read (tower_mend.c). */
 cria_status cria_tower_mend(const cria_tower_family *family, const cria_checkpoint *projector, cria_checkpoint *out,
                             cria_error *err);
+
+/* A file may also have a tower for sound, or a language model. */
+static inline bool cria_is_tower_tensor(const char *name) {
+    return strncmp(name, "v.", 2) == 0 || (strncmp(name, "mm.", 3) == 0 && strncmp(name, "mm.a.", 5) != 0);
+}
 
 /* ---- Sizes ---- */
 

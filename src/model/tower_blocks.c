@@ -29,7 +29,7 @@ static void describe_keeper(cria_builder *b, cria_qkv p, size_t n_heads) {
 cria_value cria_attend_tile(cria_builder *b, cria_qkv p, cria_heads heads, bool is_windowed) {
     cria_tower *tower = b->tower;
     if (!tower->keeper && !cria_graph_failed(b->g)) describe_keeper(b, p, heads.n_kv);
-    if (cria_graph_failed(b->g)) return (cria_value){0};
+    if (!tower->keeper || cria_graph_failed(b->g)) return (cria_value){0};
     cria_cache_layer kept = tower->keeper->cache_layers.data[0];
     if (kept.n_heads != heads.n_kv || cria_width(b->g, p.k) != kept.n_heads * kept.d_key ||
         cria_width(b->g, p.v) != kept.n_heads * kept.d_value)
@@ -70,6 +70,11 @@ void cria_siglip_position(const cria_tower *tower, cria_extent patches, cria_poi
 cria_value cria_cell(cria_builder *b, size_t index) {
     if (index < b->g->imports.len) return b->g->imports.data[index];
     return cria_graph_fail(b->g, CRIA_ERR_CORRUPT, "the tower's projector lacks an input");
+}
+
+cria_value cria_cell_mean(cria_builder *b, size_t index) {
+    size_t n_patches = (size_t)b->tower->settings.cell_len * b->tower->settings.cell_len;
+    return cria_scale(b, cria_add_parts(b->g, cria_cell(b, index), n_patches), 1 / (float)n_patches);
 }
 
 void cria_give_rows(cria_builder *b, cria_value x) {

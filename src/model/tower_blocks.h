@@ -26,6 +26,8 @@ void cria_siglip_position(const cria_tower *tower, cria_extent patches, cria_poi
 
 /* What was handed over for a cell's patches, side by side, line by line. */
 cria_value cria_cell(cria_builder *b, size_t index);
+/* Their mean. */
+cria_value cria_cell_mean(cria_builder *b, size_t index);
 /* The first call gives the rows' embeddings, and call n + 1 what is added to them after layer n. */
 void cria_give_rows(cria_builder *b, cria_value x);
 
@@ -35,7 +37,13 @@ void cria_spell_rows(cria_str placeholder, size_t n_rows, cria_buffer *out);
 
 /* ---- From Hugging Face (tower_import.c) ---- */
 
-/* The sizes, heads, norm and activation of a vision_config that spells them as SigLIP does. */
+/* The sizes, heads and norm of a vision_config that spells them as SigLIP does. */
 void cria_import_tower_sizes(cria_importer *im);
+/* `supported` is as for cria_config_expect, and the first of it is the default. */
+void cria_import_tower_activation(cria_importer *im, const char *key, const char *supported);
+/* From here on, the config's keys are the image processor's. Its filter is taken, and steps that cria lacks refused. */
+void cria_turn_to_processor(cria_importer *im, const json_t *image_processor);
+/* For a key that has to agree with the tower. */
+void cria_config_expect_count(cria_importer *im, const char *key, size_t value);
 /* From v.patch_embd to v.post_ln, for stored names that begin with "vision_model.". */
 extern const cria_weight_name cria_siglip_names[];

@@ -1,5 +1,8 @@
 /* The translation of a folder's tower into the terms of llama.cpp's projectors. */
+#include "model/import/quantised/quantised.h"
 #include "model/tower_blocks.h"
+
+#include <math.h>
 
 const cria_weight_name cria_siglip_names[] = {
     {"v.patch_embd", "vision_model.embeddings.patch_embedding", NULL},
@@ -17,7 +20,6 @@ const cria_weight_name cria_siglip_names[] = {
 };
 
 void cria_import_tower_sizes(cria_importer *im) {
-    cria_config_expect(im, "hidden_act", "gelu_pytorch_tanh");
     cria_set_count(im, "image_size", cria_config_count(im, "image_size"));
     cria_set_count(im, "patch_size", cria_config_count(im, "patch_size"));
     cria_set_count(im, "embedding_length", cria_config_count(im, "hidden_size"));
@@ -25,7 +27,31 @@ void cria_import_tower_sizes(cria_importer *im) {
     cria_set_block_count(im, cria_config_count(im, "num_hidden_layers"));
     cria_set_count(im, "attention.head_count", cria_config_count(im, "num_attention_heads"));
     cria_set_real(im, "attention.layer_norm_epsilon", cria_config_real(im, "layer_norm_eps"));
-    cria_metadata_set_bool(&im->out->metadata, "clip.use_gelu", true);
+}
+
+void cria_import_tower_activation(cria_importer *im, const char *key, const char *supported) {
+    cria_config_expect(im, key, supported);
+    const char *given = json_string_value(cria_config_find(im, key));
+    bool is_silu = cria_str_starts_with(cria_str_of(given ? given : supported), cria_str_of("silu"));
+    cria_metadata_set_bool(&im->out->metadata, is_silu ? "clip.use_silu" : "clip.use_gelu", true);
+}
+
+/* ---- The image processor ---- */
+
+void cria_config_expect_count(cria_importer *im, const char *key, size_t value) {
+    cria_config_expect(im, key, cria_name_of("%zu", value).text);
+}
+
+void cria_turn_to_processor(cria_importer *im, const json_t *image_processor) {
+    im->config = image_processor;
+    im->config_file = "the image processor's config";
+    cria_config_expect(im, "do_resize", "true");
+    cria_config_expect(im, "do_center_crop", "false");
+    cria_config_expect(im, "do_rescale", "true");
+    if (fabs(255 * cria_config_real_or(im, "rescale_factor", 1.0 / 255) - 1) > 1e-4)
+        cria_import_fail(im, CRIA_ERR_UNSUPPORTED, "%s: cria supports only a rescale_factor of 1/255", im->config_file);
+    cria_config_expect(im, "resample", "1|2|3");
+    if (cria_config_find(im, "resample")) cria_set_count(im, "resample", cria_config_count(im, "resample"));
 }
 
 /* A processor gives a number for each channel, or one for all. If it gives none, the family's import must. */
@@ -41,6 +67,8 @@ static void import_channels(cria_importer *im, const json_t *processor, const ch
     cria_set_array(im, key, CRIA_META_F32, values, CRIA_COUNT(values));
 }
 
+/* ---- The whole ---- */
+
 static void import_common_keys(cria_importer *im, const cria_tower_family *family, const json_t *processor) {
     cria_metadata *keys = &im->out->metadata;
     cria_metadata_set_string(keys, "general.architecture", cria_str_of("clip"));
@@ -54,17 +82,46 @@ static void import_common_keys(cria_importer *im, const cria_tower_family *famil
     import_channels(im, processor, "image_std", 1);
 }
 
+static bool belongs_to_tower(const cria_tensor *stored) {
+    static const char *const parts[] = {"vision", "visual.", "multi_modal_projector.", "connector."};
+    for (size_t i = 0; i < CRIA_COUNT(parts); i++)
+        if (strstr(stored->name, parts[i])) return true;
+    return false;
+}
+
+/* Some folders keep vision_config, though the tower has been taken out. */
+static bool has_tower(const cria_importer *im) {
+    for (size_t i = 0; i < im->stored->tensors.len; i++)
+        if (belongs_to_tower(im->stored->tensors.data[i])) return json_is_object(im->config);
+    return false;
+}
+
+static void refuse_leftovers(cria_importer *im) {
+    cria_import_ignore(im, "position_ids");
+    cria_import_ignore(im, "inv_freq");
+    for (size_t i = 0; i < im->stored->tensors.len && !cria_import_failed(im); i++)
+        if (!im->claimed_by[i] && belongs_to_tower(im->stored->tensors.data[i]))
+            cria_import_fail(im, CRIA_ERR_UNSUPPORTED, "unknown tensor %.200s: cria's tower has no use for it",
+                             im->stored->tensors.data[i]->name);
+}
+
 static void translate(cria_importer *im, const cria_tower_family *family) {
     /* Newer folders have the image processor's settings within the processor's. */
     json_t *all = cria_import_json(im, "", "processor_config.json", false);
     json_t *processor = json_incref(json_object_get(all, "image_processor"));
     if (!processor) processor = cria_import_json(im, "", "preprocessor_config.json", false);
     if (!processor) cria_import_fail(im, CRIA_ERR_CORRUPT, "the folder lacks preprocessor_config.json");
+    cria_scheme scheme = cria_read_scheme(im, im->root);
+    cria_checkpoint joined = {0};
+    cria_join_quantised(im, &scheme, &joined);
     cria_import_index_weights(im);
     if (!cria_import_failed(im)) {
         import_common_keys(im, family, processor);
         family->import(im, processor);
+        refuse_leftovers(im);
+        cria_repack_quantised(im);
     }
+    cria_map_deinit(&joined.index);
     if (im->out->metadata.failed) cria_import_fail(im, CRIA_ERR_NO_MEMORY, "out of memory");
     json_decref(processor);
     json_decref(all);
@@ -78,7 +135,7 @@ cria_status cria_tower_import(const char *folder, const cria_checkpoint *stored,
     const cria_tower_family *family = cria_tower_family_find(CRIA_BY_MODEL_TYPE, model_type);
     im.root = root;
     im.config = json_object_get(root, "vision_config");
-    if (!json_is_object(im.config)) {
+    if (!has_tower(&im)) {
         cria_import_fail(&im, CRIA_ERR_NOT_FOUND, "the model has no tower");
     } else if (!family) {
         cria_import_fail(&im, CRIA_ERR_UNSUPPORTED, "cria cannot run the tower of the model_type \"%.*s\"",

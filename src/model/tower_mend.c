@@ -1,39 +1,10 @@
 /* The view of a projector that a tower's equations read: only what serves images, and one form for what files vary. */
+#include "model/import/kernel.h"
 #include "model/tower_blocks.h"
 
 static bool starts_with(const char *name, const char *prefix) {
     return cria_str_starts_with(cria_str_of(name), cria_str_of(prefix));
 }
-
-/* ---- A kernel of patches, as a matrix ---- */
-
-static void read_flattened(const cria_tensor *tensor, size_t row, size_t first, size_t len, void *out) {
-    const cria_tensor *kernel = tensor->state;
-    size_t line_len = kernel->shape[0];
-    for (size_t done = 0, n; done < len; done += n) {
-        size_t at = row * tensor->shape[0] + first + done;
-        /* A file's lines follow one another, and each read of it is a system call. */
-        n = kernel->derivation ? cria_min(len - done, line_len - at % line_len) : len;
-        cria_tensor_read(kernel, at / line_len, at % line_len, n, (uint8_t *)out + cria_type_bytes(tensor->type, done));
-    }
-}
-
-static const cria_tensor *kernel_of(const cria_tensor *tensor, size_t index) {
-    return index == 0 ? tensor->state : NULL;
-}
-
-static cria_tensor flatten(const cria_tensor *kernel) {
-    static const cria_derivation FLATTENING = {read_flattened, kernel_of};
-    const size_t *shape = kernel->shape;
-    return (cria_tensor){kernel->name,
-                         kernel->type,
-                         .rank = 2,
-                         .shape = {shape[0] * shape[1] * shape[2], shape[3], 1, 1},
-                         .derivation = &FLATTENING,
-                         .state = kernel};
-}
-
-/* ---- Names ---- */
 
 /* llama.cpp's converter once gave each of the two the other's name. */
 static bool has_swapped_names(const cria_checkpoint *projector) {
@@ -52,12 +23,14 @@ static cria_name swap_name(const char *name) {
 }
 
 static void add_tensor(cria_importer *im, const cria_tower_family *family, const cria_tensor *stored) {
-    bool serves_images =
-        starts_with(stored->name, "v.") || (starts_with(stored->name, "mm.") && !starts_with(stored->name, "mm.a."));
-    if (serves_images && family->mend) stored = family->mend(im, stored);
-    if (!serves_images || !stored || cria_import_failed(im)) return;
-    cria_tensor tensor =
-        starts_with(stored->name, "v.patch_embd.weight") && stored->rank == 4 ? flatten(stored) : *stored;
+    if (!cria_is_tower_tensor(stored->name)) return;
+    if (family->mend) stored = family->mend(im, stored);
+    if (stored && starts_with(stored->name, "v.patch_embd.weight") && stored->rank == 4) {
+        const size_t *shape = stored->shape;
+        stored = cria_recut(im, stored, 2, (size_t[]){shape[0] * shape[1] * shape[2], shape[3]});
+    }
+    if (!stored || cria_import_failed(im)) return;
+    cria_tensor tensor = *stored;
     cria_name swapped = swap_name(tensor.name);
     if (has_swapped_names(im->stored)) tensor.name = swapped.text;
     im->error.status = cria_checkpoint_add(im->out, tensor, &im->error);

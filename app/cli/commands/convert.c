@@ -3,16 +3,22 @@
 #include "cli/flags/named_model.h"
 #include "cli/terminal.h"
 #include "format/mix.h"
-#include "load/source.h"
+#include "load/vision/projector.h"
+#include "model/tower.h"
+
+#include <limits.h>
 
 typedef struct {
     const char *quant;
     uint32_t n_threads;
+    bool no_projector;
 } settings;
 
 static const cli_flag FLAGS[] = {
     {"--quant", "TYPE", cli_parse_text, offsetof(settings, quant), NULL,
      "F32, F16, BF16, Q8_0, Q6_K, Q5_K_M, Q4_K_M or Q4_0. Default: the model's own precision."},
+    {"--no-mmproj", NULL, cli_parse_switch, offsetof(settings, no_projector), NULL,
+     "Leave out the tower of a model that sees."},
     {"-t, --threads", "N", cli_parse_auto, offsetof(settings, n_threads), NULL,
      "Default: one per physical core, but for very slow ones."},
 };
@@ -26,6 +32,41 @@ static cria_status convert(const cria_checkpoint *checkpoint, const char *path, 
     return CRIA_OK;
 }
 
+/* Its name is not one that the user gave, so it replaces no file. */
+static cria_status convert_projector(const cria_checkpoint *projector, const char *model_path, uint32_t n_threads,
+                                     cria_error *err) {
+    const char *slash = strrchr(model_path, '/'), *name = slash ? slash + 1 : model_path;
+    char path[PATH_MAX + sizeof "mmproj-"];
+    snprintf(path, sizeof path, "%.*smmproj-%s", (int)(name - model_path), model_path, name);
+    if (!cria_str_ends_with(cria_str_of(name), cria_str_of(".gguf"))) {
+        cli_say("the tower for images is left out: it is written only beside a file whose name ends in .gguf");
+    } else if (cria_path_exists(path)) {
+        cli_say("%s is left as it was; remove it first to get this model's tower", path);
+    } else {
+        CRIA_TRY(convert(projector, path, n_threads, err));
+        cli_say("for images, run the model with --mmproj %s", path);
+    }
+    return CRIA_OK;
+}
+
+/* A tower that cannot run does not keep the language model from being converted. */
+static cria_status convert_tower(const cria_source *source, const char *input, const char *output,
+                                 const settings *chosen, cria_error *err) {
+    cria_projector projector = {0};
+    cria_tower tower = {0};
+    cria_status status = cria_projector_open(&projector, source, input, chosen->quant, err);
+    if (status == CRIA_OK) status = cria_tower_open(&tower, projector.checkpoint, (cria_tower_options){0}, err);
+    if (status == CRIA_OK) {
+        status = convert_projector(projector.checkpoint, output, chosen->n_threads, err);
+    } else if (status != CRIA_ERR_NO_MEMORY) {
+        if (status != CRIA_ERR_NOT_FOUND) cli_say("the tower for images is left out: %s", err->message);
+        status = CRIA_OK;
+    }
+    cria_tower_close(&tower);
+    cria_projector_close(&projector);
+    return status;
+}
+
 static cria_status run(const cli_line *line, cria_error *err) {
     const char *input = line->operands[0], *output = line->operands[1];
     settings chosen = {0};
@@ -37,6 +78,7 @@ static cria_status run(const cli_line *line, cria_error *err) {
     cria_source source = {0};
     cria_status status = cria_source_open(&source, input, (cria_source_options){.quant = chosen.quant}, err);
     if (status == CRIA_OK) status = convert(source.checkpoint, output, chosen.n_threads, err);
+    if (status == CRIA_OK && !chosen.no_projector) status = convert_tower(&source, input, output, &chosen, err);
     cria_source_close(&source);
     return status;
 }
@@ -48,7 +90,7 @@ const cli_command cli_convert_command = {
     .description =
         "Writes a Hugging Face folder or a GGUF file, split or not, as one GGUF file that llama.cpp reads too.\n"
         "Q8_0 is close to the original at half the size of F16; Q4_K_M is a little over half of that again.\n"
-        "OUT.gguf appears only when it is complete.\n\n"
+        "OUT.gguf appears only when it is complete. The tower of a model that sees goes to mmproj-OUT.gguf.\n\n"
         "  cria convert \"$(cria pull HuggingFaceTB/SmolLM2-135M-Instruct)\" smol.gguf --quant Q8_0\n",
     .groups = {&GROUP},
     .run = run,

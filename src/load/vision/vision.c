@@ -9,9 +9,8 @@
 /* CRIA_ERR_NOT_FOUND, without a file that was asked for, means that there is none. */
 static cria_status open_projector(cria_vision *vision, const cria_model *model, const char *path,
                                   const cria_model_options *options, cria_error *err) {
-    if (options->projector_path) return cria_checkpoint_open_gguf(&vision->projector, options->projector_path, err);
-    if (cria_path_is_folder(path)) return cria_tower_import(path, &model->source.stored, &vision->projector, err);
-    return cria_fail(err, CRIA_ERR_NOT_FOUND, "the model has no tower");
+    if (options->projector_path) return cria_projector_open_file(&vision->projector, options->projector_path, err);
+    return cria_projector_open(&vision->projector, &model->source, path, options->quant, err);
 }
 
 static cria_token find_placeholder(const cria_tokenizer *tokenizer, const char *spellings) {
@@ -68,7 +67,7 @@ static cria_status init_vision(cria_vision *vision, const cria_model *model, con
                                const cria_model_options *options, cria_error *err) {
     CRIA_TRY(open_projector(vision, model, path, options, err));
     cria_tower_options bounds = {options->image_min_tokens, options->image_max_tokens};
-    cria_status status = cria_tower_open(&vision->tower, &vision->projector, bounds, err);
+    cria_status status = cria_tower_open(&vision->tower, vision->projector.checkpoint, bounds, err);
     if (status == CRIA_OK) status = fit_to_model(vision, model, err);
     if (status != CRIA_OK && options->projector_path) cria_error_prefix(err, "%s", options->projector_path);
     CRIA_TRY(status);
@@ -101,6 +100,6 @@ void cria_vision_destroy(cria_vision *vision) {
     if (!vision) return;
     cria_passes_deinit(&vision->passes);
     cria_tower_close(&vision->tower);
-    cria_checkpoint_close(&vision->projector);
+    cria_projector_close(&vision->projector);
     cria_free(vision);
 }

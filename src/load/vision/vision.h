@@ -3,9 +3,10 @@
 #pragma once
 
 #include "load/vision/passes.h"
+#include "load/vision/projector.h"
 
 typedef struct {
-    cria_checkpoint projector;
+    cria_projector projector;
     cria_tower tower;
     cria_passes passes;
     size_t n_parts; /* What it gives for each row, each as wide as the model. */

@@ -54,7 +54,7 @@ static cria_value layer(cria_builder *b, cria_value x) {
 }
 
 static void build(cria_builder *b) {
-    cria_value x = cria_look_up(b, "token_embd");
+    cria_value x = cria_see(b, cria_look_up(b, "token_embd"));
     while (cria_next_layer(b, x)) x = layer(b, x);
     cria_language_head(b, cria_norm(b, x, "output_norm"));
 }

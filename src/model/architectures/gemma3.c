@@ -24,7 +24,8 @@ static cria_value attention(cria_builder *b, cria_value x) {
 }
 
 static void build(cria_builder *b) {
-    cria_value x = cria_scale(b, cria_look_up(b, "token_embd"), sqrtf((float)b->d_model));
+    cria_value x = cria_see(b, cria_scale(b, cria_look_up(b, "token_embd"), sqrtf((float)b->d_model)));
+    b->g->images_are_spans = true;
     while (cria_next_layer(b, x)) {
         cria_value h = attention(b, cria_norm(b, x, "attn_norm"));
         x = cria_add(b->g, x, cria_norm(b, h, "post_attention_norm"));

@@ -26,6 +26,7 @@ static cria_value cache_keys_and_values(cria_builder *b, cria_value x, cria_head
 static cria_value attention(cria_builder *b, cria_value x, latest_caches *caches) {
     cria_heads heads = cria_read_heads(b);
     heads.options.scale = 1;
+    heads.options.ignores_spans = b->n_image_parts > 0 && !heads.window;
     cria_rotary rotary = cria_read_local_or_global_rotary(b, heads);
     cria_value *cache = heads.window ? &caches->sliding : &caches->global;
     cria_value q = cria_project(b, x, "attn_q", heads.n_query, heads.width);
@@ -78,8 +79,10 @@ cria_value cria_gemma4_add_layer_embedding(cria_builder *b, cria_value x, cria_v
 }
 
 static void build(cria_builder *b) {
-    cria_value x = cria_scale(b, cria_look_up(b, "token_embd"), sqrtf((float)b->d_model));
+    cria_value x = cria_see(b, cria_scale(b, cria_look_up(b, "token_embd"), sqrtf((float)b->d_model)));
     size_t d_embedding = cria_count_or(b, "embedding_length_per_layer_input", 0);
+    /* In the larger models an image's rows see each other, in the sliding layers. llama.cpp's files do not say so. */
+    b->g->images_are_spans = cria_flag_or(b, "attention.bidirectional_images", d_embedding == 0);
     cria_value embeddings = d_embedding ? layer_embeddings(b, x, d_embedding) : (cria_value){0};
     latest_caches caches = {0};
     while (cria_next_layer(b, x)) {
@@ -190,6 +193,8 @@ void cria_import_gemma4(cria_importer *im, bool has_global_kv_heads) {
 static void import(cria_importer *im) {
     cria_config_expect(im, "use_bidirectional_attention", "vision");
     cria_import_gemma4(im, cria_config_flag_or(im, "attention_k_eq_v", false));
+    if (json_is_object(json_object_get(im->root, "vision_config")))
+        cria_set_flag(im, "attention.bidirectional_images", cria_config_find(im, "use_bidirectional_attention"));
 }
 
 static const cria_default DEFAULTS[] = {{"head_dim", 256},

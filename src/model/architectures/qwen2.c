@@ -1,5 +1,5 @@
 /* Qwen2 and Qwen2.5 (Yang et al. 2024): Llama with biases on Q, K and V, and a rope that pairs a head's halves.
- * Qwen2-VL and Qwen2.5-VL treat text in the same way. */
+ * Qwen2-VL and Qwen2.5-VL add a rope over an image's lines and columns. */
 #include "model/import/importer.h"
 #include "model/rotary.h"
 
@@ -8,12 +8,13 @@
 static cria_value attention(cria_builder *b, cria_value x) {
     cria_heads heads = cria_read_heads(b);
     cria_rotary rotary = cria_read_rotary(b, heads, CRIA_ROPE_HALVES);
+    rotary.axes = cria_read_rope_axes(b, false);
     cria_qkv p = cria_rotate_qk(b, cria_project_qkv(b, x, heads), &rotary);
     return cria_dense(b, cria_attend(b, p, heads), "attn_output");
 }
 
 static void build(cria_builder *b) {
-    cria_value x = cria_look_up(b, "token_embd");
+    cria_value x = cria_see(b, cria_look_up(b, "token_embd"));
     while (cria_next_layer(b, x)) {
         x = cria_add(b->g, x, attention(b, cria_norm(b, x, "attn_norm")));
         x = cria_add(b->g, x, cria_gated_mlp(b, cria_norm(b, x, "ffn_norm"), CRIA_SILU));
@@ -32,6 +33,7 @@ static void import(cria_importer *im) {
 
 static void import_multimodal(cria_importer *im) {
     import(im);
+    cria_set_array(im, "rope.dimension_sections", CRIA_META_I32, (int32_t[]){16, 24, 24, 0}, 4); /* The default. */
     cria_import_rope_sections(im);
 }
 

@@ -1,5 +1,5 @@
 /* Qwen3 (Yang et al. 2025), dense or with experts, and the embedder and reranker made from it. It normalises each
- * query and key head before the rope. Qwen3-VL treats text in the same way. */
+ * query and key head before the rope. Qwen3-VL adds a rope over an image's lines and columns, and deepstack. */
 #include "model/experts.h"
 #include "model/import/derive.h"
 #include "model/rotary.h"
@@ -9,6 +9,7 @@
 static cria_value attention(cria_builder *b, cria_value x) {
     cria_heads heads = cria_read_heads(b);
     cria_rotary rotary = cria_read_rotary(b, heads, CRIA_ROPE_HALVES);
+    rotary.axes = cria_read_rope_axes(b, true);
     cria_qkv p = cria_project_qkv(b, x, heads);
     p.q = cria_rotate(b, cria_norm_heads(b, p.q, heads.width, "attn_q_norm"), &rotary);
     p.k = cria_rotate(b, cria_norm_heads(b, p.k, heads.width, "attn_k_norm"), &rotary);
@@ -25,10 +26,11 @@ static void ranking_head(cria_builder *b, cria_value hidden) {
 }
 
 static void build(cria_builder *b) {
-    cria_value x = cria_look_up(b, "token_embd");
+    cria_value x = cria_see(b, cria_look_up(b, "token_embd"));
     while (cria_next_layer(b, x)) {
         x = cria_add(b->g, x, attention(b, cria_norm(b, x, "attn_norm")));
         x = cria_add(b->g, x, cria_swiglu(b, cria_norm(b, x, "ffn_norm")));
+        x = cria_add_deepstack(b, x);
     }
     x = cria_norm(b, x, "output_norm");
     if (cria_has_weight(b, "cls.output", ".weight"))
@@ -124,6 +126,7 @@ static void import_multimodal(cria_importer *im) {
     };
     cria_config_expect(im, "hidden_act", "silu");
     cria_import_decoder_settings(im);
+    cria_set_array(im, "rope.dimension_sections", CRIA_META_I32, (int32_t[]){24, 20, 20, 0}, 4); /* The default. */
     cria_import_rope_sections(im);
     /* How many of the first layers take in a picture's features, which llama.cpp must know beside a projector. */
     const json_t *taps = json_object_get(json_object_get(im->root, "vision_config"), "deepstack_visual_indexes");

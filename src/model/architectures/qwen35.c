@@ -12,6 +12,7 @@
 
 cria_value cria_qwen35_attention(cria_builder *b, cria_value x, cria_heads heads) {
     cria_rotary rotary = cria_read_rotary(b, heads, CRIA_ROPE_HALVES);
+    rotary.axes = cria_read_rope_axes(b, true);
     size_t d = heads.width;
     cria_value q_and_gate = cria_project(b, x, "attn_q", heads.n_query, 2 * d);
     cria_qkv p;
@@ -36,7 +37,7 @@ static cria_value layer(cria_builder *b, cria_value x) {
 static const cria_mtp MTP = {.layer = layer};
 
 static void build(cria_builder *b) {
-    cria_value x = cria_look_up(b, "token_embd");
+    cria_value x = cria_see(b, cria_look_up(b, "token_embd"));
     while (cria_next_layer(b, x)) x = layer(b, x);
     cria_language_head(b, cria_norm(b, x, "output_norm"));
 }

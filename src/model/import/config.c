@@ -5,6 +5,10 @@
 #include <math.h>
 #include <stdio.h>
 
+static const char *file_of(const cria_importer *im) {
+    return im->config_file ? im->config_file : "config.json";
+}
+
 static const json_t *follow_path(const json_t *object, const char *path) {
     for (const char *dot; (dot = strchr(path, '.')); path = dot + 1)
         object = json_object_getn(object, path, (size_t)(dot - path));
@@ -44,7 +48,7 @@ static bool read_number(cria_importer *im, const char *key, const json_t *value,
     if (json_is_null(value)) return false;
     *out = json_is_boolean(value) ? json_is_true(value) : json_number_value(value);
     if ((json_is_number(value) || json_is_boolean(value)) && *out >= 0 && *out <= FLT_MAX) return true;
-    cria_import_fail(im, CRIA_ERR_CORRUPT, "config.json: %s must be a number that is not negative", key);
+    cria_import_fail(im, CRIA_ERR_CORRUPT, "%s: %s must be a number that is not negative", file_of(im), key);
     return false;
 }
 
@@ -52,7 +56,7 @@ static void require(cria_importer *im, const char *key) {
     double unused;
     if (im->partial && !im->partial->is_in_table) return;
     if (!read_number(im, key, find_even_if_null(im, key), &unused))
-        cria_import_fail(im, CRIA_ERR_CORRUPT, "config.json lacks %s", key);
+        cria_import_fail(im, CRIA_ERR_CORRUPT, "%s lacks %s", file_of(im), key);
 }
 
 double cria_config_real_or(cria_importer *im, const char *key, double fallback) {
@@ -70,8 +74,8 @@ static size_t read_count(cria_importer *im, const char *key, const json_t *given
     int least = fallback > 0;
     if (!read_number(im, key, given, &value)) return fallback;
     if (value >= least && value <= CRIA_MAX_COUNT && value == floor(value)) return (size_t)value;
-    cria_import_fail(im, CRIA_ERR_CORRUPT, "config.json: %s is %.15g, but must be a whole number from %d to %d", key,
-                     value, least, CRIA_MAX_COUNT);
+    cria_import_fail(im, CRIA_ERR_CORRUPT, "%s: %s is %.15g, but must be a whole number from %d to %d", file_of(im),
+                     key, value, least, CRIA_MAX_COUNT);
     return fallback;
 }
 
@@ -132,6 +136,6 @@ void cria_config_expect(cria_importer *im, const char *key, const char *supporte
                     : json_is_boolean(value) ? cria_str_of(json_is_true(value) ? "true" : "false")
                                              : cria_str_of("a list or an object");
     if (!is_one_of(word, supported))
-        cria_import_fail(im, CRIA_ERR_UNSUPPORTED, "config.json: %s is %.*s, but cria's %s supports only %s", key,
+        cria_import_fail(im, CRIA_ERR_UNSUPPORTED, "%s: %s is %.*s, but cria's %s supports only %s", file_of(im), key,
                          CRIA_STR_ARG(word), im->architecture->name, *supported ? supported : "null");
 }

@@ -1,6 +1,7 @@
 #include "model/import/derive.h"
 
 #include "format/fp8.h"
+#include "format/mix.h"
 
 /* A derived tensor, with room for what any derivation needs. */
 typedef struct {
@@ -91,6 +92,13 @@ static const cria_tensor *take(cria_importer *im, const cria_tensor *source, cri
 const cria_tensor *cria_every(cria_importer *im, const cria_tensor *source, cria_axis axis, size_t first, size_t step) {
     size_t end = source->shape[axis];
     return take(im, source, axis, first, step, cria_ceil_div(end - cria_min(first, end), step));
+}
+
+const cria_tensor *cria_equal_part(cria_importer *im, const cria_tensor *source, cria_axis axis, size_t part,
+                                   size_t n_parts) {
+    size_t len = source->shape[axis] / n_parts;
+    shape_allows(im, source, len * n_parts == source->shape[axis]);
+    return take(im, source, axis, part * len, 1, len);
 }
 
 const cria_tensor *cria_first_half(cria_importer *im, const cria_tensor *source) {
@@ -215,6 +223,14 @@ const cria_tensor *cria_map_values(cria_importer *im, const cria_tensor *source,
     d->function = function;
     d->tensor.type = CRIA_TYPE_F32;
     return &d->tensor;
+}
+
+const cria_tensor *cria_without_blocks(cria_importer *im, const cria_tensor *source) {
+    cria_tensor *floats =
+        cria_type_describe(source->type)->block_len > 1 ? cria_import_alloc(im, 1, sizeof *floats) : NULL;
+    if (!floats) return source;
+    *floats = cria_tensor_encoded(source, CRIA_TYPE_F16);
+    return floats;
 }
 
 static float add_one(float x) {

@@ -16,6 +16,9 @@ const cria_tensor *cria_gather(cria_importer *im, const cria_tensor *source, cri
                                size_t len);
 /* Entries first, first + step, and so on to the end. */
 const cria_tensor *cria_every(cria_importer *im, const cria_tensor *source, cria_axis axis, size_t first, size_t step);
+/* One of n_parts equal runs of entries. */
+const cria_tensor *cria_equal_part(cria_importer *im, const cria_tensor *source, cria_axis axis, size_t part,
+                                   size_t n_parts);
 /* Half of each matrix's rows. */
 const cria_tensor *cria_first_half(cria_importer *im, const cria_tensor *source);
 const cria_tensor *cria_second_half(cria_importer *im, const cria_tensor *source);
@@ -45,6 +48,8 @@ const cria_tensor *cria_stack(cria_importer *im, const cria_tensor *const *matri
 
 /* In F32. A NULL function leaves the values as they are. */
 const cria_tensor *cria_map_values(cria_importer *im, const cria_tensor *source, float (*function)(float));
+/* A quantised tensor in F16, so that its single values can move. Any other stays as it is. */
+const cria_tensor *cria_without_blocks(cria_importer *im, const cria_tensor *source);
 /* For norms that store their weight's difference from 1. */
 const cria_tensor *cria_plus_one(cria_importer *im, const cria_tensor *source);
 /* Copies the values. NULL after a failure. */

@@ -26,9 +26,10 @@ struct cria_importer {
     const char *folder;
     const char *name; /* The model's, for people. */
     const cria_architecture *architecture;
-    const json_t *root;   /* All of config.json. */
-    const json_t *config; /* Of the language model, which a multimodal config.json nests. */
-    const json_t *rope;   /* Its rope parameters, those of the global layers if there are two kinds. May be NULL. */
+    const json_t *root;      /* All of config.json. */
+    const json_t *config;    /* Of the language model, which a multimodal config.json nests. */
+    const char *config_file; /* Where that comes from, for errors. NULL means config.json. */
+    const json_t *rope;      /* Its rope parameters, those of the global layers if there are two kinds. May be NULL. */
     const cria_config_alias *aliases; /* Optional, and set by the architecture. Ends with a zeroed row. */
     const cria_checkpoint *stored;
     cria_map stored_index; /* By name, without the wrappers such as "model." */

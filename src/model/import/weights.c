@@ -146,7 +146,7 @@ static void import_table(cria_importer *im, const cria_weight_name *table, size_
 void cria_import_weights(cria_importer *im, const cria_weight_name *table) {
     cria_partial_import *partial = im->partial;
     if (!partial) {
-        import_table(im, table, im->n_blocks);
+        import_table(im, table, cria_max(im->n_blocks, 1)); /* A tower may have no layers. */
         return;
     }
     cria_error outside = im->error;

@@ -91,7 +91,10 @@ static const char GEMMA3_TEMPLATE[] = "{{ bos_token }}{% set has_system = messag
                                       "{% for message in (messages[1:] if has_system else messages) %}"
                                       "<start_of_turn>{{ 'model' if message.role == 'assistant' else message.role }}\n"
                                       "{% if loop.first and has_system %}{{ messages[0].content }}\n\n{% endif %}"
-                                      "{{ message.content | trim }}<end_of_turn>\n"
+                                      "{% if message.content is string %}{{ message.content | trim }}{% else %}"
+                                      "{% for part in message.content %}"
+                                      "{{ '<start_of_image>' if part.type == 'image' else part.text | trim }}"
+                                      "{% endfor %}{% endif %}<end_of_turn>\n"
                                       "{% endfor %}{% if add_generation_prompt %}<start_of_turn>model\n{% endif %}";
 
 static bool is_ollamas_gemma3(cria_mending *m) {
@@ -151,14 +154,30 @@ static void mend_mistral3(cria_mending *m) {
     supply_word(m, "tokenizer.ggml.pre", "tekken");
 }
 
+/* llama.cpp needs a fourth, of 0. Where a file has none, they are the published ones. */
+static void mend_rope_sections(cria_mending *m, int32_t time, int32_t height, int32_t width) {
+    copy_setting(m, "rope.mrope_section", "rope.dimension_sections");
+    const char *key = cria_mend_setting(m, "rope.dimension_sections");
+    const cria_meta_entry *stored = cria_metadata_find(m->keys, key);
+    if (stored && (stored->type != CRIA_META_I32 || stored->len != 3)) return;
+    int32_t sections[4] = {time, height, width};
+    if (stored) memcpy(sections, stored->data, stored->len * sizeof *sections);
+    cria_metadata_set_array(m->keys, key, CRIA_META_I32, sections, CRIA_COUNT(sections));
+}
+
 /* Layers without attention have no heads of keys, and the list ends before the MTP head. */
-static void mend_qwen35(cria_mending *m) {
+static void mend_qwen3next(cria_mending *m) {
     const cria_meta_entry *by_layer = cria_metadata_find(m->keys, cria_mend_setting(m, "attention.head_count_kv"));
     int64_t most = 0, n_heads;
     for (size_t i = 0; by_layer && by_layer->is_array && i < by_layer->len; i++)
         if (cria_meta_entry_integer(by_layer, i, &n_heads) && n_heads > most) most = n_heads;
     if (most > 0) set_count(m, "attention.head_count_kv", (double)most);
     cria_mend_qwen35_mtp(m);
+}
+
+static void mend_qwen35(cria_mending *m) {
+    mend_qwen3next(m);
+    mend_rope_sections(m, 11, 11, 10);
 }
 
 /* attn_factor is transformers' attention_factor here, which replaces YaRN's usual magnitude and does not multiply it.
@@ -189,8 +208,16 @@ static void mend_lfm2(cria_mending *m) {
     cria_metadata_set_string(m->keys, "tokenizer.ggml.pre", cria_str_of("lfm2"));
 }
 
-static void mend_qwen_vl(cria_mending *m) {
+static void mend_qwen25_vl(cria_mending *m) {
     supply_word(m, "tokenizer.ggml.pre", "qwen2");
+    mend_rope_sections(m, 16, 24, 24);
+}
+
+static void mend_qwen3_vl(cria_mending *m) {
+    supply_word(m, "tokenizer.ggml.pre", "qwen2");
+    mend_rope_sections(m, 24, 20, 20);
+    const cria_meta_entry *taps = cria_metadata_find(m->keys, cria_mend_setting(m, "vision.deepstack_visual_indexes"));
+    if (taps) set_count(m, "n_deepstack_layers", (double)taps->len);
 }
 
 static bool is_omni_with_experts(const cria_mending *m) {
@@ -305,12 +332,12 @@ static const family FAMILIES[] = {
     {{"nemotron_h_omni", "nemotron_h"}, .mend = NULL},
     {{"olmo2", "olmo2"}, .mend = mend_yarn_magnitude},
     {{"olmo3", "olmo2"}, .mend = mend_olmo},
-    {{"qwen25vl", "qwen2vl"}, .mend = mend_qwen_vl},
+    {{"qwen25vl", "qwen2vl"}, .mend = mend_qwen25_vl},
     {{"qwen35", "qwen35"}, mend_qwen35, .tensors = QWEN35_TENSORS},
     {{"qwen35moe", "qwen35moe"}, mend_qwen35, .tensors = QWEN35_TENSORS},
-    {{"qwen3next", "qwen3next"}, mend_qwen35, .tensors = QWEN35_TENSORS},
-    {{"qwen3vl", "qwen3vl"}, .mend = mend_qwen_vl},
-    {{"qwen3vlmoe", "qwen3vlmoe"}, .mend = mend_qwen_vl},
+    {{"qwen3next", "qwen3next"}, mend_qwen3next, .tensors = QWEN35_TENSORS},
+    {{"qwen3vl", "qwen3vl"}, .mend = mend_qwen3_vl},
+    {{"qwen3vlmoe", "qwen3vlmoe"}, .mend = mend_qwen3_vl},
 };
 
 /* NULL if there is none. */

@@ -1,6 +1,5 @@
 /* The tensors of Ollama's files, under llama.cpp's names. */
 #include "base/span.h"
-#include "format/mix.h"
 #include "model/import/join.h"
 #include "model/ollama/mending.h"
 
@@ -74,10 +73,7 @@ static void add_beside(cria_mending *m, cria_importer *im, const cria_tensor *bo
 static void split_latent(cria_mending *m, cria_importer *im, const cria_tensor *both, size_t n_heads, size_t d_value) {
     size_t d_plain = both->shape[1] / cria_max(n_heads, 1) - d_value;
     const cria_tensor *keys = cria_rows_of_heads(im, both, n_heads, 0, d_plain);
-    cria_tensor *floats = cria_import_alloc(im, 1, sizeof *floats); /* Blocks cannot be transposed. */
-    if (!floats) return;
-    *floats = cria_type_describe(keys->type)->block_len == 1 ? *keys : cria_tensor_encoded(keys, CRIA_TYPE_F16);
-    add_beside(m, im, both, "k_b.weight", cria_transpose(im, floats));
+    add_beside(m, im, both, "k_b.weight", cria_transpose(im, cria_without_blocks(im, keys)));
     add_beside(m, im, both, "v_b.weight", cria_rows_of_heads(im, both, n_heads, d_plain, d_value));
 }
 

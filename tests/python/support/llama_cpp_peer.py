@@ -32,12 +32,17 @@ class Peer:
 
     def convert(self, folders, tiny=False):
         """Converts each folder of a mapping to the F32 file that it maps to. A drafter's has its target in target/."""
-        pairs = [part for pair in folders.items() for part in pair]
-        paths = os.pathsep.join(map(str, (self.checkout, self.checkout / "gguf-py")))
-        run(sys.executable, __file__, "tiny" if tiny else "real", *pairs, env={"PYTHONPATH": paths})
+        run_converter(self.checkout, "tiny" if tiny else "real", folders)
 
 
-def main(vocabulary, *pairs):
+def run_converter(checkout, kind, folders):
+    """`kind` is "real" or "tiny" for models with such vocabularies, or "towers" for their projectors."""
+    pairs = [part for pair in folders.items() for part in pair]
+    paths = os.pathsep.join(map(str, (checkout, checkout / "gguf-py")))
+    run(sys.executable, __file__, kind, *pairs, env={"PYTHONPATH": paths})
+
+
+def main(kind, *pairs):
     """Runs the converter many times over, since importing it takes longer than converting."""
     import conversion
     import convert_hf_to_gguf
@@ -46,7 +51,7 @@ def main(vocabulary, *pairs):
     gpt2 = conversion.get_model_class("GPT2LMHeadModel")
     gpt2.filter_tensors = staticmethod(lambda item: None if item[0].endswith(".attn.bias") else item)
     conversion.ModelBase.load_hparams = staticmethod(with_nemotron_as_written(conversion.ModelBase.load_hparams))
-    if vocabulary == "tiny":  # It knows published tokenizers only, and expects each family to have its own.
+    if kind == "tiny":  # It knows published tokenizers only, and expects each family to have its own.
         conversion.load_all_models()
         conversion.TextModel.get_vocab_base_pre = lambda *_: "gpt-2"
         conversion.get_model_class("NomicBertModel")._is_tokenizer_xlmroberta = lambda _: False
@@ -60,7 +65,7 @@ def main(vocabulary, *pairs):
             ):
                 converter.set_vocab = with_byte_level_vocabulary
     for folder, path in zip(pairs[::2], pairs[1::2], strict=True):
-        sys.argv = ["convert", folder, "--outfile", path, "--outtype", "f32"]
+        sys.argv = ["convert", folder, "--outfile", path, "--outtype", "f32"] + ["--mmproj"] * (kind == "towers")
         if Path(folder, "2_Dense").exists():
             sys.argv += ["--sentence-transformers-dense-modules"]
         if Path(folder, "target").exists():

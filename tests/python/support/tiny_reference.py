@@ -25,8 +25,8 @@ def sample(rows):
     return rows[row, (3 * row + np.arange(3)) % rows.shape[1]]
 
 
-def load(folder):
-    """Fails unless the folder holds exactly the weights that the model has."""
+def load(folder, towers=TOWERS):
+    """Fails unless the folder holds exactly the weights that the model has, but for those of `towers`."""
     import torch
     import transformers
 
@@ -42,7 +42,7 @@ def load(folder):
     n_layers, n_ahead = text.get("num_hidden_layers", 0), text.get("num_nextn_predict_layers", 0)
     drafts = [f".layers.{n_layers + block}." for block in range(n_ahead)]  # Only a drafter runs them.
     unexpected = [key for key in unexpected if not any(block in key for block in drafts)]
-    missing = [key for key in report["missing_keys"] if not any(tower in key for tower in TOWERS)]
+    missing = [key for key in report["missing_keys"] if not any(tower in key for tower in towers)]
     assert not missing and not unexpected and not report["mismatched_keys"], report
     return model.float().eval().requires_grad_(False)
 
