@@ -106,8 +106,9 @@ static cria_status find_named(exchange *x, model_status *out) {
 
 cria_status handle_model_load(exchange *x) {
     model_status model;
-    if (find_named(x, &model) == CRIA_ERR_NOT_FOUND) x->status = MHD_HTTP_NOT_FOUND;
-    CRIA_TRY(x->error.status);
+    cria_status status = find_named(x, &model);
+    if (status == CRIA_ERR_NOT_FOUND) x->status = MHD_HTTP_NOT_FOUND;
+    CRIA_TRY(status);
     CRIA_TRY(models_load(x->server->models, cria_str_of(model.offer->name), &x->error));
     return send_json(x, OBJECT(PAIR("success", json_true())));
 }

@@ -53,8 +53,8 @@ struct model_set {
 };
 
 #define EACH_ENTRY(set, each)                                                                                          \
-    for (model_entry **at = (set)->entries.data, *each; at < (set)->entries.data + (set)->entries.len && (each = *at); \
-         at++)
+    for (model_entry **at = (set)->entries.data, *(each);                                                              \
+         at < (set)->entries.data + (set)->entries.len && ((each) = *at); at++)
 
 /* True if it is about to be unloaded, so that nobody else may begin to use it. */
 static inline bool is_on_its_way_out(const model_entry *entry) {
@@ -78,7 +78,7 @@ bool close_for_room(model_set *set, const model_entry *newcomer);
 
 /* ---- keeper.c ---- */
 
-void *keep_models(void *set);
+void *keep_models(void *argument); /* The set. */
 void join_line(model_set *set, model_waiter *waiter, model_entry *entry);
 void leave_line(model_set *set, model_waiter *waiter);
 

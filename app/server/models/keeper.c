@@ -34,7 +34,7 @@ static void answer_waiters(model_set *set, model_entry *entry, const cria_error 
 
 static void admit_waiters(model_set *set) {
     EACH_ENTRY (set, each)
-        if (takes_users(each)) answer_waiters(set, each, &(cria_error){CRIA_OK});
+        if (takes_users(each)) answer_waiters(set, each, &(cria_error){.status = CRIA_OK});
 }
 
 static void reopen(model_set *set) {
@@ -111,7 +111,7 @@ static void load(model_set *set, model_entry *entry) {
     entry->figures = figures_of(&served);
     json_decref(entry->props);
     entry->props = json_incref(served.props);
-    answer_waiters(set, entry, &(cria_error){CRIA_OK});
+    answer_waiters(set, entry, &(cria_error){.status = CRIA_OK});
 }
 
 static void unload(model_set *set, model_entry *entry, model_state state, const char *reason) {

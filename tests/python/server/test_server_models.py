@@ -183,11 +183,8 @@ def test_presets_give_each_model_its_flags(folder, serve_many, tmp_path, start, 
         wait_for(lambda: loaded(server) == {"b"})
         for name, n_ctx in {"b": 1024, "c": 1024, "short": 2048}.items():
             defaults = server.json(f"/props?model={name}")["default_generation_settings"]
-            assert (defaults["n_ctx"], defaults["params"]["temperature"], defaults["params"]["top_k"]) == (
-                n_ctx,
-                0.25,
-                7,
-            )
+            assert defaults["n_ctx"] == n_ctx
+            assert (defaults["params"]["temperature"], defaults["params"]["top_k"]) == (0.25, 7)
         replies = [server.json(CHAT, HELLO | {"model": "short", "max_tokens": None}) for _ in range(2)]
         assert replies[1]["model"] == LONG_NAME and replies[1]["usage"]["completion_tokens"] == 2
         assert replies[1]["usage"]["prompt_tokens_details"]["cached_tokens"] == 0
@@ -271,11 +268,8 @@ def test_loading_by_hand_with_a_key_and_its_events(folder, serve_many):
         events = server.send("/models/sse", **key).getresponse()
 
         def wait_for_event(status):
-            while (
-                not (line := events.readline()).startswith(b"data") or json.loads(line[6:])["data"]["status"] != status
-            ):
-                assert line
-            assert json.loads(line[6:])["model"] == "a"
+            sent = (json.loads(line[6:]) for line in events if line.startswith(b"data"))
+            assert next(event for event in sent if event["data"]["status"] == status)["model"] == "a"
 
         assert "not loaded" in refusal(server, CHAT, HELLO | {"model": "a"}, **key)
         assert server.json("/models/load", {"model": "a"}, **key) == {"success": True}
