@@ -14,7 +14,9 @@ from pathlib import Path
 import pytest
 import tiny_adapters
 import tiny_models
+import tiny_towers
 from harness import cria
+from pictures import data_url, noise, saved
 from serving import serve, wait_for
 
 pytestmark = pytest.mark.sanitized
@@ -141,6 +143,31 @@ def test_the_folders_layouts(folder, serve_many, tmp_path):
         assert chat(server, "owner/repo")["choices"] == chat(server, "one")["choices"]
 
 
+def test_each_model_sees_with_its_own_projector(serve_many, tmp_path):
+    source, made = tiny_towers.write_folder("qwen3vl", tmp_path), tmp_path / "models"
+    made.mkdir()
+    cria("convert", source, made / "top.gguf")
+    models = ["blind.gguf", "one/x.gguf", "two/x-F16.gguf", "two/x-Q8_0.gguf", "two/y.gguf"]
+    for file in [*models, "one/mmproj-F16.gguf", "two/mmproj-x-F16.gguf"]:
+        (made / file).parent.mkdir(exist_ok=True)
+        (made / file).symlink_to(made / ("top.gguf" if file in models else "mmproj-top.gguf"))
+    (tmp_path / "models.ini").write_text(
+        f"[given]\nmodel = {made}/top.gguf\nmmproj = {made}/mmproj-top.gguf\n[one]\n[folder]\nmodel = {source}\n"
+        f"[off]\nmodel = {source}\nno-mmproj = true\n"
+    )
+    picture = {"type": "image_url", "image_url": {"url": data_url(saved(noise()))}}
+    look = HELLO | {"messages": [{"role": "user", "content": [picture]}]}
+    with serve("-m", made / "top.gguf", "--mmproj", made / "mmproj-top.gguf", "-t", 1) as alone:
+        expected = alone.json(CHAT, look)["choices"]
+    with serve_many("--models-dir", made, "--models-preset", tmp_path / "models.ini", "--models-max", 1) as server:
+        inputs = {model["id"]: model["architecture"]["input_modalities"] for model in server.json("/models")["data"]}
+        assert [name for name in inputs if "image" not in inputs[name]] == ["blind", "off", "two/y"]
+        for name in ("top", "given", "one", "two/x-Q8_0", "folder"):
+            assert server.json(CHAT, look | {"model": name})["choices"] == expected
+        for name in ("blind", "off"):
+            assert "image" in refusal(server, CHAT, look | {"model": name})
+
+
 def test_the_listed_models_are_served_and_new_ones_found(folder, serve_many, tmp_path):
     with serve_many() as server:
         assert states(server) == {} and "cria pull" in server.log()
@@ -258,6 +285,22 @@ def test_adapters_answer_as_they_do_alone_and_take_no_models_name(serve_many, tm
 
 
 # ---- Loading and unloading ----
+
+
+def test_a_model_that_slept_or_made_room_resumes_from_the_disk(folder, serve_many, tmp_path):
+    def tell(server, name):
+        story = [{"role": "user", "content": "Once upon a time. " * 20}]
+        reply = server.json(CHAT, HELLO | {"model": name, "messages": story})
+        return reply["choices"], reply["usage"]["prompt_tokens_details"]["cached_tokens"] > 64
+
+    (tmp_path / "models.ini").write_text(f"[*]\ncache-dir = {tmp_path}/cache\n[b]\nsleep-idle-seconds = 1\n")
+    with serve_many("--models-dir", folder, "--models-preset", tmp_path / "models.ini", "--models-max", 1) as server:
+        (first, has_first_resumed), (second, has_second_resumed) = tell(server, "a"), tell(server, "b")
+        assert first != second and not has_first_resumed and not has_second_resumed
+        wait_for(lambda: states(server)["b"] == "sleeping", timeout=20)
+        assert tell(server, "b") == (second, True)
+        server.json("/v1/embeddings", {"model": "bert", "input": "abc"})
+        assert tell(server, "a") == (first, True)
 
 
 def test_loading_by_hand_with_a_key_and_its_events(folder, serve_many):

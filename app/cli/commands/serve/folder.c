@@ -4,7 +4,7 @@
 #include "base/span.h"
 #include "base/walk.h"
 #include "format/gguf.h"
-#include "hub/cache.h"
+#include "hub/choice.h"
 #include "hub/gguf_roles.h"
 #include "hub/listed.h"
 
@@ -18,7 +18,7 @@ typedef struct {
     cria_walk walk;
     cria_gguf_roles roles;
     size_t n_models;
-    const char *projector, *drafter;
+    const char *drafter;
 } folder_content;
 
 static bool is_hidden(const cria_walked *entry) {
@@ -41,8 +41,6 @@ static cria_status sort_out(folder_content *content, json_t *files, cria_error *
         content->n_models += has_role(content, &entries[i], CRIA_GGUF_MODEL);
         if (!*content->name) continue; /* At the top, nothing says whose they are. */
         if (has_role(content, &entries[i], CRIA_GGUF_DRAFTER)) content->drafter = entries[i].path;
-        if (!is_hidden(&entries[i]) && fnmatch("*mmproj*.gguf", entries[i].name, FNM_CASEFOLD) == 0)
-            content->projector = entries[i].path;
     }
     return CRIA_OK;
 }
@@ -51,13 +49,34 @@ static cria_path name_within(const folder_content *content, cria_str own) {
     return cria_path_printf("%s%s%.*s", content->name, *content->name ? "/" : "", (int)own.len, own.data);
 }
 
+/* NAME, of NAME-Q8_0.gguf or NAME.Q8_0.gguf. */
+static cria_str without_type(const char *file) {
+    size_t stem_len = strlen(file) - strlen(".gguf"), len = stem_len;
+    while (len > 0 && !strchr("-.", file[len - 1])) len--;
+    return (cria_str){file, len ? len - 1 : stem_len};
+}
+
+/* `cria convert` writes mmproj-NAME.gguf beside NAME.gguf, and such a one serves only the types of that model. */
+static const char *find_projector(const folder_content *content, const char *file) {
+    json_t *files = content->roles.files;
+    void *own = json_object_iter_at(files, cria_path_printf("mmproj-%s", file).text);
+    if (own) return json_object_iter_key(own);
+    const char *best = *content->name ? cria_hub_choose_projector(&(cria_revision){.files = files}, file) : NULL;
+    const char *owner =
+        best && cria_str_starts_with(cria_str_of(best), cria_str_of("mmproj-")) ? strchr(best, '-') + 1 : "";
+    return !json_object_get(files, owner) || cria_str_equal(without_type(owner), without_type(file)) ? best : NULL;
+}
+
 static cria_status add_file(cria_catalog *catalog, const folder_content *content, const cria_walked *file,
                             cria_error *err) {
     bool has_parts = cria_gguf_part_of(file->name).count > 1;
     cria_str stem = {file->name, strlen(file->name) - strlen(has_parts ? "-00001-of-00002.gguf" : ".gguf")};
     cria_path name =
         *content->name && content->n_models == 1 ? cria_path_printf("%s", content->name) : name_within(content, stem);
-    CRIA_TRY(cria_catalog_add_path(catalog, name.text, file->path, content->projector, err));
+    const char *projector = find_projector(content, file->name);
+    int folder_len = (int)(strlen(file->path) - strlen(file->name));
+    cria_path beside = cria_path_printf("%.*s%s", folder_len, file->path, projector ? projector : "");
+    CRIA_TRY(cria_catalog_add_path(catalog, name.text, file->path, projector ? beside.text : NULL, err));
     if (content->drafter)
         catalog->models.data[catalog->models.len - 1].drafter = cria_catalog_keep(catalog, "%s", content->drafter);
     return catalog->failed ? cria_no_memory(err) : CRIA_OK;
