@@ -7,6 +7,7 @@
 static const struct {
     const char *field, *flag;
 } OPTIONS[] = {
+    {"`adapters`", "--lora"},
     {"`cache_type_k`", "-ctk"},
     {"`cache_type_v`", "-ctv"},
     {"`chat_template`", "--chat-template-file or --chat-template"},

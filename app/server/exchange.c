@@ -158,7 +158,7 @@ static cria_status check_may_wait(void *context, CRIA_UNUSED cria_error *err) {
 
 static cria_status choose_adapters(exchange *x, cria_str name) {
     adapter_set *adapters = x->served->settings->adapters;
-    size_t named = cria_str_is(name, x->served->name) ? SIZE_MAX : adapter_named(adapters, name);
+    size_t named = models_adapter_picked(x->served, name);
     x->adapter_name = named == SIZE_MAX ? NULL : adapter_names(adapters).data[named].data;
     x->adapter_scales = cria_calloc(adapter_names(adapters).len, sizeof *x->adapter_scales);
     if (!x->adapter_scales) return cria_no_memory(&x->error);

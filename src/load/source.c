@@ -78,10 +78,17 @@ static cria_status import_sampling_defaults(const char *folder, cria_checkpoint 
     return status;
 }
 
+static bool has_file(const char *folder, const char *name) {
+    char path[PATH_MAX];
+    return snprintf(path, sizeof path, "%s/%s", folder, name) < (int)sizeof path && cria_path_exists(path);
+}
+
 static cria_status open_folder(cria_source *source, const char *folder, bool vocab_only, cria_error *err) {
     cria_checkpoint *out = &source->translated;
     source->checkpoint = out;
     name_after_folder(source, folder);
+    if (!vocab_only && has_file(folder, "adapter_config.json") && !has_file(folder, "config.json"))
+        return cria_fail(err, CRIA_ERR_INVALID, "this folder is an adapter; name it with `adapters`, beside its model");
     if (vocab_only) {
         CRIA_TRY(cria_tokenizer_import(folder, 0, &out->metadata, err));
     } else {

@@ -46,6 +46,8 @@ static cria_status open_model(job *j, cria_error *err) {
     options.image_min_tokens = count_or(j, "min_tokens", 0);
     options.image_max_tokens = count_or(j, "max_tokens", 0);
     options.n_gpu_layers = count_or(j, "n_gpu_layers", 0);
+    cria_adapter adapter = {text_at(j, "adapter"), 1};
+    options.adapters = (cria_adapter_span){&adapter, adapter.path != NULL};
     CRIA_TRY(cria_model_load(text_at(j, "model"), &options, &j->model, err));
     cria_engine_options sizes;
     cria_engine_options_init(&sizes, sizeof sizes);

@@ -36,6 +36,9 @@ cria_status models_acquire(model_set *set, model_wish wish, model_patience patie
 /* Accepts NULL. `was_glance` is as in the wish. */
 void models_release(model_set *set, const served_model *served, bool was_glance);
 
+/* The id of the adapter that the name picks, or SIZE_MAX. The model's own name and its aliases pick none. */
+size_t models_adapter_picked(const served_model *served, cria_str name);
+
 /* These return at once. A model that is in use is unloaded as soon as it is idle. */
 cria_status models_load(model_set *set, cria_str name, cria_error *err);
 cria_status models_unload(model_set *set, cria_str name, cria_error *err);

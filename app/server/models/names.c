@@ -2,6 +2,7 @@
 #include "base/account.h"
 #include "base/span.h"
 #include "base/system.h"
+#include "server/adapters.h"
 #include "server/models/entries.h"
 
 #include <stdlib.h>
@@ -90,6 +91,12 @@ static claim claim_of(const model_offer *offer, name_test *passes, cria_str give
     if (!passes || passes(given, offer->name)) return BY_NAME;
     if (passes_any(passes, given, offer->aliases)) return BY_ALIAS;
     return passes_any(passes, given, offer->adapters) ? BY_ADAPTER : NO_CLAIM;
+}
+
+size_t models_adapter_picked(const served_model *served, cria_str name) {
+    const model_offer *offer = ((const model_entry *)served)->offer;
+    bool is_adapters = claim_of(offer, cria_is_name_of, name) == BY_ADAPTER;
+    return is_adapters ? adapter_named(offer->settings.adapters, name) : SIZE_MAX;
 }
 
 /* Counts the models with the best claim. */

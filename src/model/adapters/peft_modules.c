@@ -153,3 +153,20 @@ void cria_peft_modules_deinit(cria_peft_modules *sorted) {
     cria_free(sorted->modules.data);
     cria_map_deinit(&sorted->index);
 }
+
+static bool is_all_zeros(const cria_tensor *tensor) {
+    float piece[CRIA_TENSOR_PIECE];
+    for (size_t row = 0; row < cria_tensor_n_rows(tensor); row++)
+        for (size_t first = 0; first < tensor->shape[0]; first += CRIA_TENSOR_PIECE) {
+            size_t len = cria_min(CRIA_TENSOR_PIECE, tensor->shape[0] - first);
+            cria_tensor_decode(tensor, row, first, len, piece);
+            for (size_t i = 0; i < len; i++)
+                if (piece[i] != 0) return false;
+        }
+    return cria_tensor_check(tensor, NULL) == CRIA_OK;
+}
+
+bool cria_peft_is_untrained(const cria_tensor *tensor) {
+    const cria_peft_module *module = cria_stand_in_owner(tensor, 0);
+    return module && (is_all_zeros(module->b) || is_all_zeros(module->a));
+}

@@ -25,3 +25,6 @@ typedef struct {
 cria_status cria_peft_modules_init(cria_peft_modules *sorted, cria_adapters *adapters, const char *folder,
                                    cria_error *err);
 void cria_peft_modules_deinit(cria_peft_modules *sorted);
+
+/* True for the stand-in of a module whose A or B is still all zeros, as PEFT starts it. */
+bool cria_peft_is_untrained(const cria_tensor *tensor);

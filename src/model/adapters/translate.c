@@ -1,6 +1,7 @@
 #include "model/adapters/translate.h"
 
 #include "base/log.h"
+#include "model/adapters/peft_modules.h"
 #include "model/import/importer.h"
 
 /* ---- A GGUF file has no config.json, but its keys give back all that decides how weights are arranged. ---- */
@@ -102,7 +103,8 @@ static void check_leftovers(cria_importer *im, cria_adapter_base base) {
             cria_import_fail(im, CRIA_ERR_INVALID,
                              "it changes %.200s, which cria's %s lacks or cannot adapt; was it made for another model?",
                              name, im->architecture->name);
-        if (is_ignored) left_out = name;
+        /* Targets such as "q_proj" match in a tower too, which training on text never reaches. */
+        if (is_ignored && !left_out && !cria_peft_is_untrained(im->stored->tensors.data[i])) left_out = name;
     }
     if (left_out && base.sees)
         cria_import_fail(

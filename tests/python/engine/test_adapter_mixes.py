@@ -24,7 +24,7 @@ def mixes(model, adapters, n_seeds, *drafting, launcher=(), env=None):
 def with_adapters(case, folder):
     """A recorded adapter, one for every matrix, and one of another rank for a few."""
     model, recorded, _ = replay(case, folder)
-    every, few = write_adapter(folder / "every", model), write_adapter(folder / "few", model, "0.self_attn", 17, 1)
+    every, few = write_adapter(folder / "every", model), write_adapter(folder / "few", model, r"\.0\.\w+_attn", 17, 1)
     return model, [few, recorded, every]
 
 

@@ -5,8 +5,9 @@ import shutil
 
 import numpy as np
 import pytest
+import tiny_towers
 from files import assert_refused
-from forward import F32_CACHE, convert, logits, mean_kl, relative_error
+from forward import CPU_LEVELS, F32_CACHE, convert, logits, mean_kl, relative_error
 from harness import cria
 from peft_reference import CASES, PROMPT, ROWS, replay
 from quantised_folders import write_twins
@@ -22,6 +23,7 @@ from tiny_adapters import (
     write_peft,
 )
 from tiny_models import GENERATORS, N_VOCAB, VARIANTS, write_folder
+from tower_runs import ask, chat_logits, two_images
 
 MOST_KL = 2e-5
 LAYERS = r"^(?!.*(embed_tokens|word_embeddings|tok_embeddings|wte)$)"  # A merged table would change a tied head too.
@@ -98,8 +100,9 @@ def test_the_bits_depend_on_neither_the_cpu_nor_the_adapters_that_are_off(tmp_pa
     model, dora, _ = replay("dora", tmp_path)
     want = run(model, "--lora", dora).tobytes()
     others = ("--lora-scaled", f"{write_adapter(tmp_path / 'off', model)}:0", "--lora", dora / "adapter_config.json")
-    portable = logits(model, *others, "-t", 3, "-ub", 7, *F32_CACHE, tokens=PROMPT, env={"CRIA_CPU": "portable"})
-    assert portable.tobytes() == want
+    for level in CPU_LEVELS:
+        got = logits(model, *others, "-t", 3, "-ub", 7, *F32_CACHE, tokens=PROMPT, env={"CRIA_CPU": level})
+        assert got.tobytes() == want, level
 
 
 def test_numbers_of_any_size_keep_their_precision(llama, tmp_path):
@@ -136,6 +139,38 @@ def test_a_config_saved_by_an_editor_reads_the_same(llama, tmp_path):
         b"\xef\xbb\xbf" + json.dumps(json.loads(config.read_text()), indent=1).replace("\n", "\r\n").encode()
     )
     assert run(llama, "--lora", adapter).tobytes() == want.tobytes()
+
+
+def test_every_command_that_runs_a_model_applies_them(llama, tmp_path):
+    model = ("-m", llama, "-t", 1)
+    (text := tmp_path / "text").write_text("the other note " * 20)
+    adapter = write_adapter(tmp_path / "a", llama)
+    for command in (("run", "--raw", "-p", "no", "-n", 20, "--temp", 0), ("perplexity", "-f", text, "-c", 32)):
+        on, off = (cria(*command, *model, "--lora-scaled", f"{adapter}:{scale}").stdout for scale in (1, 0))
+        assert on != off == cria(*command, *model).stdout
+    timed = cria("bench", *model, "-p", 0, "-n", 2, "-r", 1, "--profile", "--lora", adapter)
+    assert b"adapters' inputs" in timed.stdout + timed.stderr
+    assert_refused(cria("tune", *model, "--lora", text, check=False), f"{text}")
+
+
+# ---- Models that see ----
+
+
+@pytest.mark.parametrize("name", ["qwen3vl", pytest.param("gemma3", marks=pytest.mark.full)])
+def test_the_rows_of_images_are_adapted_and_an_untrained_tower_is_no_obstacle(name, tmp_path):
+    model = tiny_towers.write_folder(name, tmp_path)
+    pairs, weights = pairs_for(model, LAYERS), load_file(model / "model.safetensors")
+    module = next(n for n in weights if n.endswith(("0.attn.qkv.weight", "q_proj.weight")) and "vis" in n)
+    module, (n_out, n_in) = module.removesuffix(".weight"), weights[module].shape
+
+    def with_tower(size):
+        tower = {module: (seeded("a", (6, n_in)), np.float32(size) * seeded("b", (n_out, 6)))}
+        return write_peft(tmp_path / f"adapter-{size}", peft_tensors(pairs | tower))
+
+    want = chat_logits(name, write_merged(tmp_path / "merged", model, pairs))
+    got, plain = chat_logits(name, model, adapter=with_tower(0)), chat_logits(name, model)
+    assert relative_error(got, want) < 2e-4 < relative_error(plain, want) / 10
+    assert module in ask(name, model, *two_images(name), adapter=with_tower(1))["error"]
 
 
 # ---- GGUF ----
@@ -233,6 +268,12 @@ def test_files_of_other_kinds_are_refused(llama, tmp_path):
     (pickled / "adapter_model.safetensors").rename(pickled / "adapter_model.bin")
     assert_adapter_refused(llama, pickled, "adapter_model.bin", "safetensors")
     assert_adapter_refused(llama, tmp_path / "absent", "--lora")
+
+
+def test_an_adapter_in_the_models_place_says_where_it_belongs(llama, tmp_path):
+    tensors = gguf_tensors(pairs_for(llama, "lm_head"))
+    for adapter in (write_adapter(tmp_path / "a", llama), write_gguf_adapter(tmp_path / "a.gguf", tensors)):
+        assert_refused(cria("run", "-m", adapter, "-p", "no", check=False), "is an adapter", "--lora")
 
 
 def test_too_many_adapters_are_refused(llama, tmp_path):

@@ -15,6 +15,7 @@ TIED = {"ensure_weight_tying": True}
 UNRECORDED = {
     "tied-lora": ("llama", {"target_modules": ["embed_tokens", "q_proj"]} | TIED),
     "tied-saved": ("llama", {"target_modules": ["q_proj"], "modules_to_save": ["embed_tokens"]} | TIED),
+    "scaled-table": ("gemma3", {"target_modules": ["embed_tokens", "lm_head"]}),
     "gemma4": ("gemma4-e2b", ALL),
     "qwen3next": ("qwen3next", ALL),
     "granite": ("granite4-dense", ALL),

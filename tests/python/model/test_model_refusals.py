@@ -108,7 +108,7 @@ def llama_gguf(tmp_path_factory):
     ("keys", "tensors", "words"),
     [
         ({"general.architecture": "rwkv7"}, {}, 'cannot run the architecture "rwkv7"; docs/models.md'),
-        ({"general.type": "adapter"}, {}, '"adapter"'),
+        ({"general.type": "imatrix"}, {}, '"imatrix"'),
         ({"llama.rope.scaling.type": "spiral"}, {}, '"spiral"'),
         ({"llama.attention.head_count": None}, {}, "llama.attention.head_count is missing"),
         ({"llama.attention.head_count": 0}, {}, "llama.attention.head_count is 0"),

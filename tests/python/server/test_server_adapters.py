@@ -127,6 +127,13 @@ def test_mistakes_are_refused_and_change_nothing(server, lora, words):
     assert [adapter["scale"] for adapter in server.json("/lora-adapters")] == [0, 0]
 
 
+def test_a_models_own_names_pick_no_adapter(files):
+    model, sql, poet = files
+    with serve("-m", model, "-t", 1, "--alias", "poet,sql", "--lora-scaled", f"{sql}:0,{poet}:0") as server:
+        assert reply(server, model="sql") == reply(server, model="Poet:latest") == reply(server)
+        assert reply(server, lora=scales(1)) != reply(server)
+
+
 def test_many_adapters_of_one_name_and_a_file_that_goes(files, tmp_path):
     model, sql, _ = files
     copy = shutil.copytree(sql, tmp_path / "sql")
