@@ -56,6 +56,9 @@ void fuzz_use_model(const char *path, cria_str letters);
 /* Applies an adapter twice to the fixed Llama, with f to its GGUF file or with e to a model with experts, and runs
  * that. */
 void fuzz_use_adapter(const char *path, cria_str letters);
+/* Loads a model and shows it a fixed picture. The letters: q quantises it, b bounds an image's tokens, and t takes a
+ * thin picture. `projector_path` is optional. */
+void fuzz_use_tower(const char *path, const char *projector_path, cria_str letters);
 /* Follows the text `wish` under the grammar's masks, with some other token wherever it is not allowed. Appends the
  * tokens taken. True if the grammar may end after them. */
 bool fuzz_follow_grammar(const cria_model *model, const cria_grammar *grammar, cria_str wish, cria_token_array *out);

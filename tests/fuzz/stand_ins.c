@@ -68,7 +68,7 @@ cria_status wrapped_cria_request_submit(cria_engine *engine, const cria_request_
                                         cria_error *err) {
     enum { MAX_PROMPT = 4, MAX_FREE = 4, MAX_CONSTRAINED = 80 };
     cria_request_options cheap = *options;
-    bool needs_whole_prompt = options->embed || options->prompt_logprobs;
+    bool needs_whole_prompt = options->embed || options->prompt_logprobs || options->images.len > 0;
     if (!needs_whole_prompt && options->prompt.len < cria_engine_describe(engine)->n_ctx_per_sequence)
         cheap.prompt.len = cria_min(options->prompt.len, MAX_PROMPT);
     cheap.max_tokens =

@@ -129,7 +129,8 @@ void fuzz_use_tokenizer(const cria_model *model, cria_str text) {
 
 /* ---- Models ---- */
 
-static void run_request(const cria_model *model, cria_engine *engine) {
+/* `image` is optional, and is then all of the prompt. */
+static void run_request(const cria_model *model, cria_engine *engine, cria_image *image) {
     cria_request_options options;
     cria_request_options_init(&options, sizeof options, model);
     options.prompt = (cria_token_span){(cria_token[]){model->info.n_vocab - 1, 0}, 2};
@@ -142,8 +143,17 @@ static void run_request(const cria_model *model, cria_engine *engine) {
     options.sampling = &sampling;
 
     cria_error err = {0};
+    cria_token_span spelled = {0};
+    if (image) {
+        fuzz_succeeded(cria_tokenize(model, cria_image_describe(image)->text, CRIA_PARSE_SPECIAL, &spelled, &err),
+                       &err);
+        options.prompt = spelled;
+        options.images = (cria_image_span){&image, 1};
+    }
     cria_request *request;
-    if (!fuzz_succeeded(cria_request_submit(engine, &options, &request, &err), &err)) return;
+    bool is_running = fuzz_succeeded(cria_request_submit(engine, &options, &request, &err), &err);
+    cria_free(spelled.data);
+    if (!is_running) return;
     const cria_event *event;
     cria_status status;
     while ((status = cria_request_poll(request, -1, &event, &err)) == CRIA_OK) REQUIRE(fuzz_is_utf8(event->text));
@@ -151,7 +161,7 @@ static void run_request(const cria_model *model, cria_engine *engine) {
     cria_request_destroy(request);
 }
 
-static void run(const cria_model *model, const char *spec_type, const char *draft_path) {
+static void run(const cria_model *model, const char *spec_type, const char *draft_path, cria_image *image) {
     cria_engine_options options;
     cria_engine_options_init(&options, sizeof options);
     options.n_ctx = 64;
@@ -162,14 +172,14 @@ static void run(const cria_model *model, const char *spec_type, const char *draf
     options.draft_path = draft_path;
     cria_error err = {0};
     cria_engine *engine;
-    if (fuzz_succeeded(cria_engine_create(model, &options, &engine, &err), &err)) run_request(model, engine);
+    if (fuzz_succeeded(cria_engine_create(model, &options, &engine, &err), &err)) run_request(model, engine, image);
     cria_engine_destroy(engine);
 }
 
 static void run_drafter(const char *path, bool is_for_gemma) {
     static cria_model *targets[2];
     if (!targets[is_for_gemma]) targets[is_for_gemma] = fuzz_fixed_model(is_for_gemma ? "gemma" : "llama", false);
-    run(targets[is_for_gemma], NULL, path);
+    run(targets[is_for_gemma], NULL, path, NULL);
 }
 
 void fuzz_use_adapter(const char *path, cria_str letters) {
@@ -180,7 +190,7 @@ void fuzz_use_adapter(const char *path, cria_str letters) {
     const char *base = fuzz_has(letters, 'e') ? "experts" : fuzz_has(letters, 'f') ? "llama.gguf" : "llama";
     cria_error err = {0};
     cria_model *model;
-    if (fuzz_succeeded(cria_model_load(base, &options, &model, &err), &err)) run(model, "none", NULL);
+    if (fuzz_succeeded(cria_model_load(base, &options, &model, &err), &err)) run(model, "none", NULL, NULL);
     cria_model_destroy(model);
 }
 
@@ -197,6 +207,38 @@ void fuzz_use_model(const char *path, cria_str letters) {
     cria_model *model;
     if (!fuzz_succeeded(cria_model_load(path, &options, &model, &err), &err)) return;
     encode(model, (cria_encode_input){.text = cria_str_of("the é"), .flags = CRIA_ADD_SPECIAL});
-    run(model, fuzz_has(letters, 'm') ? "draft-mtp" : "none", NULL);
+    run(model, fuzz_has(letters, 'm') ? "draft-mtp" : "none", NULL, NULL);
+    cria_model_destroy(model);
+}
+
+/* ---- Towers ---- */
+
+enum { MAX_ENCODED_PATCHES = 256 }; /* A sound tower may be large, and would count as too slow. */
+
+static void show(const cria_model *model, const char *picture) {
+    cria_buffer file = {0};
+    REQUIRE(cria_file_read(picture, SIZE_MAX, &file, NULL) == CRIA_OK);
+    cria_error err = {0};
+    cria_image *image;
+    if (fuzz_succeeded(cria_image_create(model, cria_buffer_view(&file), &image, &err), &err)) {
+        const cria_tower_settings *settings = &model->vision->tower.settings;
+        size_t n_patches = (size_t)cria_image_describe(image)->n_tokens * settings->cell_len * settings->cell_len;
+        if (cria_max(n_patches, cria_most_patches(settings)) <= MAX_ENCODED_PATCHES) run(model, "none", NULL, image);
+    }
+    cria_image_destroy(image);
+    cria_buffer_deinit(&file);
+}
+
+void fuzz_use_tower(const char *path, const char *projector_path, cria_str letters) {
+    cria_model_options options;
+    cria_model_options_init(&options, sizeof options);
+    options.projector_path = projector_path;
+    options.quant = fuzz_has(letters, 'q') ? "Q8_0" : NULL;
+    options.image_max_tokens = fuzz_has(letters, 'b') ? 4 : 0;
+    options.n_threads = 1;
+    cria_error err = {0};
+    cria_model *model;
+    if (fuzz_succeeded(cria_model_load(path, &options, &model, &err), &err))
+        show(model, fuzz_has(letters, 't') ? "thin.png" : "plain.png");
     cria_model_destroy(model);
 }

@@ -32,7 +32,8 @@ static cria_status convert(const cria_checkpoint *checkpoint, const char *path, 
     return CRIA_OK;
 }
 
-/* Its name is not one that the user gave, so it replaces no file. */
+/* Its name is not one that the user gave, so it replaces only what an earlier conversion wrote, which would not
+ * belong to the new model. */
 static cria_status convert_projector(const cria_checkpoint *projector, const char *model_path, uint32_t n_threads,
                                      cria_error *err) {
     const char *slash = strrchr(model_path, '/'), *name = slash ? slash + 1 : model_path;
@@ -40,8 +41,8 @@ static cria_status convert_projector(const cria_checkpoint *projector, const cha
     snprintf(path, sizeof path, "%.*smmproj-%s", (int)(name - model_path), model_path, name);
     if (!cria_str_ends_with(cria_str_of(name), cria_str_of(".gguf"))) {
         cli_say("the tower for images is left out: it is written only beside a file whose name ends in .gguf");
-    } else if (cria_path_exists(path)) {
-        cli_say("%s is left as it was; remove it first to get this model's tower", path);
+    } else if (cria_path_exists(path) && !cria_projector_is_converted(path)) {
+        cli_say("%s is left as it was, since cria did not write it; remove it first to get this model's tower", path);
     } else {
         CRIA_TRY(convert(projector, path, n_threads, err));
         cli_say("for images, run the model with --mmproj %s", path);

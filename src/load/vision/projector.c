@@ -5,6 +5,8 @@
 #include "model/ollama/ollama.h"
 #include "model/tower.h"
 
+static const char MAKER_KEY[] = "general.quantized_by", MAKER[] = "cria";
+
 /* llama.cpp counts Pixtral's [IMG_BREAK] as a part of the image, and so looks for its embedding in the projector. */
 static cria_status add_line_break(cria_checkpoint *projector, const cria_checkpoint *model, cria_error *err) {
     cria_str type = {0};
@@ -38,6 +40,8 @@ cria_status cria_projector_open(cria_projector *projector, const cria_source *so
     CRIA_TRY(is_folder ? cria_tower_import(path, &source->stored, out, err)
                        : cria_translate_ollama_tower(&source->stored.metadata, &source->inner_tower, out, err));
     CRIA_TRY(add_line_break(out, is_folder ? &source->translated : &source->stored, err));
+    cria_metadata_set_string(&out->metadata, MAKER_KEY, cria_str_of(MAKER));
+    if (out->metadata.failed) return cria_no_memory(err);
     if (!quant) return CRIA_OK;
     projector->checkpoint = &projector->quantised;
     return cria_checkpoint_quantise(&projector->quantised, out, cria_mix_for_tower(quant), err);
@@ -47,4 +51,14 @@ void cria_projector_close(cria_projector *projector) {
     cria_checkpoint_close(&projector->quantised);
     cria_checkpoint_close(&projector->original);
     *projector = (cria_projector){0};
+}
+
+bool cria_projector_is_converted(const char *path) {
+    cria_checkpoint file = {0};
+    cria_str maker = CRIA_STR("");
+    if (cria_checkpoint_open_gguf(&file, path, NULL) == CRIA_OK)
+        cria_metadata_string(&file.metadata, MAKER_KEY, &maker, NULL);
+    bool is_ours = cria_str_is(maker, MAKER);
+    cria_checkpoint_close(&file);
+    return is_ours;
 }

@@ -17,3 +17,6 @@ cria_status cria_projector_open_file(cria_projector *projector, const char *path
 cria_status cria_projector_open(cria_projector *projector, const cria_source *source, const char *path,
                                 const char *quant, cria_error *err);
 void cria_projector_close(cria_projector *projector);
+
+/* True if the file was written from what cria_projector_open gives. */
+bool cria_projector_is_converted(const char *path);

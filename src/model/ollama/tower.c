@@ -249,10 +249,11 @@ cria_status cria_set_ollama_tower_aside(const cria_checkpoint *file, cria_checkp
 
 cria_status cria_translate_ollama_tower(const cria_metadata *keys, const cria_checkpoint *tower, cria_checkpoint *out,
                                         cria_error *err) {
-    if (tower->tensors.len == 0) return cria_fail(err, CRIA_ERR_NOT_FOUND, "the model has no tower");
     static const cria_architecture clip = {.name = "clip.vision"};
     lifting l = {.im = {.architecture = &clip, .stored = tower, .out = out}, keys, CRIA_STR("")};
     CRIA_TRY(cria_metadata_string(keys, "general.architecture", &l.architecture, err));
+    if (tower->tensors.len == 0 || cria_str_is(l.architecture, "clip")) /* The second is itself a projector. */
+        return cria_fail(err, CRIA_ERR_NOT_FOUND, "the model has no tower");
     const family *f = FAMILIES, *end = FAMILIES + CRIA_COUNT(FAMILIES);
     while (f < end && !cria_str_starts_with(l.architecture, cria_str_of(f->architecture))) f++;
     if (f == end)

@@ -62,11 +62,47 @@ def test_no_file_is_replaced_that_was_not_named(tmp_path):
     assert other.read_text() == "another model's"
 
 
+def test_converting_again_leaves_no_stale_projector(tmp_path):
+    for name in "qwen3vl", "mistral3":
+        convert(write_folder(name, tmp_path), tmp_path / "model.gguf", "F16")
+    assert read_keys(tmp_path / "mmproj-model.gguf")["clip.projector_type"][1] == "pixtral"
+
+
+def test_a_projector_can_be_quantised_alone(tmp_path):
+    folder = write_folder("qwen3vl", tmp_path)
+    done = cria("convert", convert_both(folder)[1], tmp_path / "alone.gguf", "--quant", "Q8_0")
+    assert b"left out" not in done.stderr
+    assert stored(tmp_path / "alone.gguf") == stored(convert_both(folder, "Q8_0")[1])
+
+
 def test_a_tower_that_cannot_run_is_left_out_with_the_reason(tmp_path):
     folder = write_folder("gemma3", tmp_path)
     (folder / "preprocessor_config.json").unlink()
     assert b"preprocessor_config.json" in cria("convert", folder, tmp_path / "model.gguf").stderr
     assert [file.name for file in tmp_path.glob("*.gguf")] == ["model.gguf"]
+
+
+def in_bfloat16(name, parent):
+    """As checkpoints are published. Also gives a folder with the same values in F32."""
+    import torch
+    from safetensors import torch as files
+
+    folders = write_folder(name, parent / "bf16"), write_folder(name, parent / "f32")
+    for folder, dtype in zip(folders, (torch.bfloat16, torch.float32), strict=True):
+        weights = files.load_file(folder / "model.safetensors")
+        files.save_file({key: t.bfloat16().to(dtype) for key, t in weights.items()}, folder / "model.safetensors")
+    return folders
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", ONE_OF_EACH)
+def test_a_folder_in_bfloat16_keeps_its_precision(name, tmp_path):
+    folder, floats = in_bfloat16(name, tmp_path)
+    got = chat_logits(name, folder)
+    assert relative_error(got, chat_logits(name, floats)) < 1e-4
+    cria("convert", folder, tmp_path / "model.gguf")
+    converted = chat_logits(name, tmp_path / "model.gguf", projector=tmp_path / "mmproj-model.gguf")
+    assert converted.tobytes() == got.tobytes()
 
 
 # ---- llama.cpp's files ----

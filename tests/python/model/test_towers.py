@@ -1,9 +1,11 @@
 """The towers of Gemma, Qwen and Mistral against transformers, on tiny models with random weights."""
 
+import dataclasses
 import json
 
 import numpy as np
 import pytest
+import tiny_towers
 import tower_reference
 from forward import logits, relative_error
 from safetensors.numpy import load_file, save_file
@@ -47,7 +49,38 @@ def test_a_chat_with_two_images_matches_the_recording(name, folders):
 @pytest.mark.parametrize("name", VARIANTS)
 def test_all_its_logits_match_transformers(name, folders):
     _, want = tower_reference.run_chat(name, folders(name))
-    assert relative_error(chat_logits(name, folders(name)), want) < 1e-4
+    error = relative_error(chat_logits(name, folders(name)), want)
+    print(name, error)
+    assert error < 1e-4
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("name", "d_model", "d_mlp", "n_heads"),
+    [
+        ("gemma3", 1152, 4304, 16),
+        ("gemma4-e2b", 768, 3072, 12),
+        ("gemma4-26b", 1152, 4304, 16),
+        ("qwen25vl", 1280, 3420, 16),
+        ("qwen35", 1152, 4304, 16),
+        ("mistral3", 1024, 4096, 16),
+    ],
+)
+def test_two_layers_of_a_published_width(name, d_model, d_mlp, n_heads, tmp_path, monkeypatch):
+    """Also with the default type of cache, under which a tower keeps its keys and values in 16 bits."""
+    sizes = {"hidden_size": d_model, "intermediate_size": d_mlp, "head_dim": d_model // n_heads}
+    sizes |= {"num_hidden_layers": 2, "depth": 2, "fullatt_block_indexes": [1]}
+    sizes |= dict.fromkeys(["num_heads", "num_attention_heads", "num_key_value_heads"], n_heads)
+    config = VARIANTS[name].config
+    tower = {key: sizes.get(key, value) for key, value in config["vision_config"].items()}
+    monkeypatch.setitem(VARIANTS, name, dataclasses.replace(VARIANTS[name], config=config | {"vision_config": tower}))
+    monkeypatch.setattr(tiny_towers, "D", d_model)
+    monkeypatch.setattr(tiny_towers, "D_MLP", d_mlp)
+    folder = write_folder(name, tmp_path)
+    _, want = tower_reference.run_chat(name, folder)
+    errors = [relative_error(chat_logits(name, folder, cache_type=kind), want) for kind in ("f32", "f16")]
+    print(name, errors)
+    assert errors[0] < 1e-4 and errors[1] < 1e-2
 
 
 @pytest.mark.parametrize("name", ["gemma4-26b", "qwen3vl", "qwen35"])
@@ -116,6 +149,10 @@ def test_the_users_bounds_hold_for_any_shape(name, folders):
     for size in [(1, 1), (300, 200), (3000, 2), (3, 2000)]:
         assert 4 <= count_rows(name, folders(name), size, min_tokens=9, max_tokens=9) <= 9, size
     assert 150 <= count_rows(name, folders(name), (300, 200), min_tokens=150, max_tokens=200) <= 200
+
+
+def test_a_bound_of_too_many_patches_is_refused(folders):
+    assert "limit is 262144" in show("qwen3vl", folders("qwen3vl"), draw((9, 9)), max_tokens=65537)["error"]
 
 
 def test_the_processors_filter_is_used(folders, tmp_path):

@@ -16,6 +16,7 @@ SHORT_RUNS = {
     "gguf": (600, 2800),
     "safetensors": (600, 2800),
     "adapter": (500, 1500),
+    "tower": (500, 2800),
     "tokenizer": (2000, 2500),
     "template": (20000, 1200),
     "gbnf": (5000, 750),

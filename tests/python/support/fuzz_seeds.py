@@ -6,6 +6,7 @@ Each function writes the fixed files of its fuzzer into the working folder, and 
 import ast
 import base64
 import contextlib
+import dataclasses
 import importlib
 import itertools
 import json
@@ -25,8 +26,10 @@ import schema_cases
 import tiny_adapters
 import tiny_drafters
 import tiny_models
+import tiny_towers
 import tokenizer_kit as kit
 from harness import OUTSIDE_DATA, ROOT, cria
+from model.test_tower_files import convert_both, ollamas_file
 from safetensors.numpy import save
 from server import test_server_clients, test_server_responses
 from serving import THINKING_TEMPLATE
@@ -261,6 +264,36 @@ def safetensors(folder):
     kit.save(small_tokenizer("bpe"), folder / "input")
 
 
+def with_small_tower(variant):
+    """A third as wide, and with 16 patches if their number is fixed."""
+    tower = variant.config["vision_config"]
+    sizes = {"hidden_size": 24, "mm_embed_dim": 24, "head_dim": 8, "num_hidden_layers": 1}
+    config, processor = shrunk(variant.config), variant.processor_files
+    if "mm_tokens_per_image" in config:
+        sizes["image_size"], config["mm_tokens_per_image"] = 56, 4
+        processor = {"preprocessor_config.json": tiny_towers.HALVES}
+    config["vision_config"] = {key: sizes.get(key, value) for key, value in tower.items()}
+    return dataclasses.replace(variant, config=config, processor_files=processor)
+
+
+def tower(folder):
+    tiny_towers.draw((70, 50)).save(folder / "plain.png")
+    tiny_towers.draw((1, 90)).save(folder / "thin.png")
+    names = ["gemma3", "gemma4-e2b", "gemma4-12b", "qwen25vl", "qwen3vl", "mistral3", "pixtral"]
+    variants = {name: with_small_tower(tiny_towers.VARIANTS[name]) for name in names}
+    markers = dict.fromkeys(token for variant in variants.values() for token in variant.tokens.values())
+    kit.save(tiny_towers.make_tokenizer(list(markers)), folder / "input")
+    shutil.rmtree(folder / "made", ignore_errors=True)
+    with mock.patch.multiple(tiny_towers, D=24, D_TEXT=32), mock.patch.dict(tiny_towers.VARIANTS, variants):
+        for name, variant in variants.items():
+            source = tiny_towers.write_folder(name, folder / "made")
+            processor = [variant.processor_files.get(f"{kind}_config.json", "") for kind in ("preprocessor", "processor")]
+            yield from ([letters, variant.config, header_of(source), *processor] for letters in ("fb", "fqt"))
+            yield ["b", *map(described, convert_both(source, "Q8_0"))]
+            if name not in ("gemma4-12b", "pixtral"):
+                yield ["bt", described(ollamas_file(name, source))]
+
+
 def adapter(folder):
     llama = replace_folder(write_small("llama3", folder / "made", num_hidden_layers=1), folder / "llama")
     replace_folder(write_small("qwen3moe", folder / "made", num_hidden_layers=1), folder / "experts")
@@ -448,6 +481,7 @@ FUZZERS = {
     "gguf": (gguf, 32768, ["src/model/*.c", "src/model/[ad]*/*.c", "src/format/gguf_read.c"]),
     "safetensors": (safetensors, 32768, ["src/model/**/*.c", "src/format/safetensors.c"]),
     "adapter": (adapter, 8192, ["src/model/adapters/*.c"]),
+    "tower": (tower, 32768, ["src/model/tower*.c", "src/model/towers/*.c", "src/model/ollama/tower.c"]),
     "tokenizer": (tokenizer, 4096, ["src/text/tokenizer/*.c"]),
     "template": (template, 4096, ["src/text/template/*.c"]),
     "gbnf": (gbnf, 1024, ["src/text/grammar/gbnf.c"]),
