@@ -19,6 +19,8 @@ typedef struct {
     /* Reads no tensor. The executors of such weights are planned in full but reserve nothing, so they cannot run: they
      * are there to be described. */
     bool is_rehearsal;
+    /* For a tower, whose steps all have many rows: F16 and BF16 matrices may then multiply in 16-bit integers. */
+    bool has_many_rows;
 } cria_upload_options;
 
 typedef struct {

@@ -1,5 +1,5 @@
 /* Matrix products: against float64 on the decoded weights, and the same bits at every level and in every company. */
-#include "backend/cpu/kernels/product.h"
+#include "backend/cpu/kernels/product_shorts.h"
 #include "backend/cpu/self_test.h"
 #include "base/alloc.h"
 #include "base/half.h"
@@ -313,6 +313,34 @@ TEST(outliers_stay_exact_and_do_not_coarsen_their_neighbours) {
     for_each_type(1, check_outliers);
 }
 
+/* Each vector is off by at most half a step in each place, so by less than 2e-4 of its length. */
+static void check_shorts_against_float64(problem *p) {
+    float *out = multiply(cria_level_portable, p, (cria_product){.n_rows = p->n_rows});
+    for (size_t i = 0; i < p->n_rows * N_OUTPUTS; i++) {
+        const float *x = p->inputs + i / N_OUTPUTS * p->width, *w = p->weights + i % N_OUTPUTS * p->width;
+        double want = 0, xx = 0, ww = 0;
+        for (size_t k = 0; k < p->width; k++)
+            want += (double)w[k] * x[k], xx += (double)x[k] * x[k], ww += (double)w[k] * w[k];
+        CHECK(fabs(out[i] - want) <= 4e-4 * sqrt(xx * ww), "%s, row %zu, output %zu: got %g, want %g", p->name,
+              i / N_OUTPUTS, i % N_OUTPUTS, out[i], want);
+    }
+    cria_free(out);
+}
+
+TEST(halves_in_16_bit_integers_are_close_and_the_same_everywhere) {
+    const cria_type types[] = {CRIA_TYPE_F16, CRIA_TYPE_BF16};
+    for (size_t i = 0; i < CRIA_COUNT(types); i++) {
+        problem p = make_problem(types[i], 11);
+        cria_matrix_use_shorts(&p.matrix);
+        /* A row that is parallel to an output's weights makes the largest sum. */
+        memcpy(p.inputs + 5 * p.width, p.weights + 9 * p.width, p.width * sizeof(float));
+        check_shorts_against_float64(&p);
+        check_levels(&p);
+        check_odd_inputs(&p);
+        free_problem(&p);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_portable_level_matches_float64),
@@ -324,6 +352,7 @@ int main(void) {
         cmocka_unit_test(inputs_round_to_the_nearest_code),
         cmocka_unit_test(outliers_stay_exact_and_do_not_coarsen_their_neighbours),
         cmocka_unit_test(zeros_tiny_numbers_and_infinities_stay_in_their_rows),
+        cmocka_unit_test(halves_in_16_bit_integers_are_close_and_the_same_everywhere),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,7 +1,7 @@
 /* Sizes matrices, and walks a product through passes of rows, panels, and chunks of columns. */
 #include "backend/cpu/matrix.h"
 
-#include "backend/cpu/kernels/product.h"
+#include "backend/cpu/kernels/product_shorts.h"
 #include "base/span.h"
 
 enum {
@@ -43,6 +43,7 @@ size_t cria_matrix_scratch_bytes(const cria_matrix *matrix) {
 }
 
 size_t cria_input_bytes(cria_input_format format, size_t len) {
+    if (cria_input_is_short(format)) return cria_ceil_div(len, CRIA_SHORT_BLOCK_LEN) * sizeof(cria_short_block);
     return cria_input_is_float(format) ? len * sizeof(float)
                                        : cria_ceil_div(len, CRIA_INPUT_SPAN) * sizeof(cria_input_span);
 }
@@ -50,6 +51,8 @@ size_t cria_input_bytes(cria_input_format format, size_t len) {
 void cria_input_prepare(cria_cpu_level level, cria_input_format format, const float *values, size_t len, void *out) {
     if (cria_input_is_float(format))
         memmove(out, values, len * sizeof(float));
+    else if (cria_input_is_short(format))
+        CRIA_KERNELS(cria_short_products, level)->prepare(values, len, out);
     else
         CRIA_KERNELS(cria_input_kernels, level)->quantise(format, values, len, out);
 }
@@ -117,6 +120,7 @@ static void multiply_pass(const cria_product_kernel *kernel, const cria_product 
 static const cria_product_kernel *choose_kernel(cria_cpu_level level, const cria_product *product) {
     cria_type type = product->matrix->type;
     if (cria_input_is_float(product->matrix->input)) return &CRIA_KERNELS(cria_float_products, level)->of[type];
+    if (cria_input_is_short(product->matrix->input)) return &CRIA_KERNELS(cria_short_products, level)->of[type];
 #ifdef __x86_64__
     if (level == cria_level_amx && product->n_rows >= CRIA_AMX_ROWS) return &cria_amx_products.of[type];
 #endif

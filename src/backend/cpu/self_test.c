@@ -1,6 +1,6 @@
 #include "backend/cpu/self_test.h"
 
-#include "backend/cpu/kernels/product.h"
+#include "backend/cpu/kernels/product_shorts.h"
 #include "base/alloc.h"
 #include "base/span.h"
 #include "base/status.h"
@@ -27,9 +27,8 @@ static cria_matrix describe(cria_type type) {
     return cria_matrix_describe(&(cria_tensor){.type = type, .shape = {N_INPUTS, CRIA_PANEL_ROWS, 1, 1}});
 }
 
-static bool agrees(workspace *w, cria_cpu_level level, cria_type type, size_t n_rows) {
+static bool agrees(workspace *w, cria_cpu_level level, cria_matrix matrix, size_t n_rows) {
     const cria_cpu_level levels[] = {cria_level_portable, level};
-    cria_matrix matrix = describe(type);
     matrix.panels = (uint8_t *)w->panel;
     for (size_t i = 0; i < CRIA_COUNT(levels); i++) {
         for (size_t row = 0; row < n_rows; row++)
@@ -49,12 +48,14 @@ static bool agrees(workspace *w, cria_cpu_level level, cria_type type, size_t n_
 }
 
 cria_status cria_cpu_self_test(cria_cpu_level level, bool *passes, cria_error *err) {
-    cria_matrix largest = describe(CRIA_TYPE_F16);
+    cria_matrix largest = describe(CRIA_TYPE_F16), in_shorts = largest;
+    cria_matrix_use_shorts(&in_shorts);
     workspace *w = cria_calloc_aligned(1, sizeof *w + cria_matrix_scratch_bytes(&largest));
     if (!w) return cria_no_memory(err);
     fill(w);
-    *passes = agrees(w, level, CRIA_TYPE_F16, 2) && agrees(w, level, CRIA_TYPE_Q4_K, 1) &&
-              agrees(w, level, CRIA_TYPE_Q4_K, N_ROWS) && agrees(w, level, CRIA_TYPE_Q8_0, N_ROWS);
+    *passes = agrees(w, level, largest, 2) && agrees(w, level, in_shorts, 1) &&
+              agrees(w, level, describe(CRIA_TYPE_Q4_K), 1) && agrees(w, level, describe(CRIA_TYPE_Q4_K), N_ROWS) &&
+              agrees(w, level, describe(CRIA_TYPE_Q8_0), N_ROWS);
     cria_free(w);
     return CRIA_OK;
 }

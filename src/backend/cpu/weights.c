@@ -1,5 +1,6 @@
 #include "backend/cpu/weights.h"
 
+#include "backend/cpu/kernels/product_shorts.h"
 #include "base/log.h"
 #include "base/span.h"
 #include "base/system.h"
@@ -41,7 +42,8 @@ static float *decode(cria_arena *arena, const cria_tensor *tensor, bool transpos
     return floats;
 }
 
-static cria_status add_entries(cria_device_weights *weights, const cria_graph *graph, cria_error *err) {
+static cria_status add_entries(cria_device_weights *weights, const cria_graph *graph, cria_upload_options options,
+                               cria_error *err) {
     CRIA_TRY(cria_tensor_list_init(&weights->list, graph, err));
     weights->entries = cria_arena_alloc(&weights->arena, weights->list.entries.len, sizeof *weights->entries);
     if (!weights->entries) return cria_no_memory(err);
@@ -51,6 +53,7 @@ static cria_status add_entries(cria_device_weights *weights, const cria_graph *g
         *item = (entry){.tensor = listed.tensor, .is_matrix = listed.form == CRIA_AS_MATRIX};
         if (item->is_matrix) {
             item->matrix = cria_matrix_describe(listed.tensor);
+            if (options.has_many_rows) cria_matrix_use_shorts(&item->matrix);
             weights->panel_bytes += cria_matrix_bytes(&item->matrix);
         } else if (listed.form == CRIA_AS_HALVES) {
             weights->float_bytes += cria_tensor_bytes(listed.tensor);
@@ -198,7 +201,7 @@ cria_status cria_cpu_weights_create(const cria_graph *graph, cria_upload_options
     if (!weights) return cria_no_memory(err);
     weights->settings = settings;
     weights->is_rehearsal = options.is_rehearsal;
-    cria_status status = add_entries(weights, graph, err);
+    cria_status status = add_entries(weights, graph, options, err);
     if (status == CRIA_OK && !options.is_rehearsal) status = take_in(weights, options, err);
     if (status != CRIA_OK) {
         cria_cpu_weights_destroy(weights);

@@ -32,6 +32,7 @@ cria_status cria_tower_executors_init(cria_tower_executors *t, const cria_vision
     /* A type that was chosen to save memory would save none here. */
     cria_type type =
         options.key_type == CRIA_TYPE_F32 && options.value_type == CRIA_TYPE_F32 ? CRIA_TYPE_F32 : CRIA_TYPE_I16;
+    upload.has_many_rows = true;
     *t = (cria_tower_executors){vision, backend, upload,
                                 .options = {.max_rows = CRIA_MOST_PIECE_PATCHES,
                                             .max_outputs = 1,

@@ -1,5 +1,5 @@
 /* Products with F32, F16 and BF16 weights: total = fma(weight, input, total), column by column. */
-#include "backend/cpu/kernels/product_tile.h"
+#include "backend/cpu/kernels/float_weights.h"
 
 enum {
     CHUNK_LEN = 64,
@@ -7,16 +7,6 @@ enum {
 };
 
 typedef reg_f32 unpacked_column[PANEL_REGS];
-
-SIMD_INLINE size_t weight_bytes(cria_type type) {
-    return type == CRIA_TYPE_F32 ? 4 : 2;
-}
-
-SIMD_INLINE reg_f32 load_weights(cria_type type, const uint8_t *panel, size_t column, size_t reg) {
-    const void *field = field_at(strip_at(panel, weight_bytes(type), column, reg), 0, weight_bytes(type));
-    if (type == CRIA_TYPE_F16) return reg_load_f16(field);
-    return (reg_f32)(type == CRIA_TYPE_BF16 ? (reg_i32)((reg_u32)reg_load_u16(field) << 16) : reg_load(field));
-}
 
 SIMD_INLINE void unpack(cria_type type, cria_chunk *chunk) {
     cria_chunk c = *chunk; /* A copy, which no store can alias. */
