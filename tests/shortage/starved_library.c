@@ -2,6 +2,7 @@
  * refused in turn: alone, and with all that follow it. Each trial runs in a child process. It must report that memory
  * ran out or give the usual results, and then hold nothing. Prints what went wrong to stderr, and the counts to stdout.
  */
+#include "base/file.h"
 #include "base/json.h"
 #include "base/status.h"
 #include "shortage.h"
@@ -41,6 +42,8 @@ static void note(uint64_t *digest, const void *data, size_t size_bytes) {
 typedef struct {
     cria_chat *chat;
     cria_grammar *grammar;
+    cria_image *image;
+    cria_buffer picture, prompt_text;
     cria_token_span prompt, scripted;
     cria_str text;
     cria_request *request;
@@ -82,6 +85,7 @@ static cria_status submit(const life *l, conversation *c, cria_error *err) {
     cria_request_options options;
     cria_request_options_init(&options, sizeof options, l->model);
     options.prompt = c->prompt;
+    options.images = (cria_image_span){&c->image, c->image != NULL};
     options.grammar = c->grammar;
     if (c->chat) cria_chat_fill_request(c->chat, &options);
     options.embed = info->pooling != CRIA_POOLING_NONE;
@@ -148,8 +152,20 @@ static cria_status read_scripted_output(const life *l, conversation *c, cria_err
     return is_call ? CRIA_OK : cria_fail(err, CRIA_ERR_INVALID, "the job's output calls no tool");
 }
 
+static cria_status make_prompt(const life *l, conversation *c, cria_error *err) {
+    if (string_at("picture")) {
+        CRIA_TRY(cria_file_read(string_at("picture"), SIZE_MAX, &c->picture, err));
+        CRIA_TRY(cria_image_create(l->model, cria_buffer_view(&c->picture), &c->image, err));
+        cria_buffer_append(&c->prompt_text, cria_image_describe(c->image)->text);
+    }
+    cria_buffer_append(&c->prompt_text, text_at("prompt"));
+    if (c->prompt_text.failed) return cria_no_memory(err);
+    return cria_tokenize(l->model, cria_buffer_view(&c->prompt_text), CRIA_ADD_SPECIAL | CRIA_PARSE_SPECIAL, &c->prompt,
+                         err);
+}
+
 static cria_status converse(const life *l, conversation *c, cria_error *err) {
-    CRIA_TRY(cria_tokenize(l->model, text_at("prompt"), CRIA_ADD_SPECIAL | CRIA_PARSE_SPECIAL, &c->prompt, err));
+    CRIA_TRY(make_prompt(l, c, err));
     CRIA_TRY(cria_detokenize(l->model, c->prompt, &c->text, err));
     note(c->digests, c->prompt.data, c->prompt.len * sizeof(cria_token));
     note(c->digests, c->text.data, c->text.len);
@@ -200,6 +216,9 @@ static cria_status request(life *l, cria_error *err) {
     for (size_t i = 0; i < CRIA_COUNT(c.replies); i++) cria_reply_destroy(c.replies[i]);
     cria_chat_destroy(c.chat);
     cria_grammar_destroy(c.grammar);
+    cria_image_destroy(c.image);
+    cria_buffer_deinit(&c.picture);
+    cria_buffer_deinit(&c.prompt_text);
     cria_free(c.prompt.data);
     cria_free(c.scripted.data);
     cria_free(c.text.data);

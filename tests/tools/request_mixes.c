@@ -1,7 +1,8 @@
 /* request_mixes MODEL N_SEEDS [SPEC_TYPE [DRAFTER]]: runs random mixes of requests in small, poisoned engines, and
  * checks that each request gets the bits that it gets alone. Prints, as JSON, how often the mixes met each hard case.
- */
+ * The prompts hold any pictures that support/images.h finds. */
 #include "engine/engine.h"
+#include "support/images.h"
 #include "support/splitting.h"
 #include "support/testing.h"
 #include "support/transcript.h"
@@ -9,11 +10,15 @@
 #include <stdio.h>
 #include <unistd.h>
 
-enum { N_JOBS = 12, N_CTX = 320, MAX_PROMPT = 190, MAX_DRAFT = 5 };
+enum { N_JOBS = 12, N_CTX = 320, MAX_PROMPT = 190, MAX_IMAGES = 3, MAX_DRAFT = 5 };
 static const char *const CACHE_TYPES[] = {"i16", "q8_0", "f16", "f32"};
 
 typedef struct {
     cria_token prompt[MAX_PROMPT];
+    cria_image *images[MAX_IMAGES];
+    struct {
+        size_t picture, begin, end;
+    } shown[MAX_IMAGES];
     cria_sampling sampling;
     float adapter_scales[8];
     cria_request_options options;
@@ -22,6 +27,8 @@ typedef struct {
 
 static cria_model *model, split; /* Requests run alone on the first, and together on the second. */
 static cria_grammar *grammar;
+static test_images pictures;
+static size_t n_images_shown;
 static job jobs[N_JOBS];
 static uint64_t n_seeds;
 static const char *spec_type, *draft_path, *cache_type;
@@ -66,6 +73,30 @@ static void choose_generation(job *j, test_random *random) {
                                                      .forced = {closing, 2}, .open = true};
 }
 
+static cria_token as_text(cria_token token) {
+    return model->vision && token == model->vision->placeholder ? 0 : token;
+}
+
+/* Returns the prompt's new length. */
+static size_t show_image(job *j, size_t picture, size_t len) {
+    cria_token_span tokens = pictures.tokens[picture];
+    size_t index = j->options.images.len;
+    if (index == MAX_IMAGES || len + tokens.len > MAX_PROMPT) return len;
+    memcpy(j->prompt + len, tokens.data, tokens.len * sizeof *j->prompt);
+    j->images[index] = pictures.images[picture];
+    j->options.images = (cria_image_span){j->images, index + 1};
+    j->shown[index].picture = picture;
+    j->shown[index].begin = len;
+    return j->shown[index].end = len + tokens.len;
+}
+
+/* For a prompt that begins with so much of another's. Some give way to their twins, which have the same tokens. */
+static size_t take_over_images(job *j, const job *earlier, size_t len, test_random *random) {
+    for (size_t i = 0; i < earlier->options.images.len && earlier->shown[i].begin < len; i++)
+        len = cria_max(len, show_image(j, earlier->shown[i].picture ^ one_in(random, 4), earlier->shown[i].begin));
+    return len;
+}
+
 /* A job's prompt may begin as an earlier job's did, or continue that job's reply as a chat's next turn does. */
 static size_t choose_prompt(job *j, test_random *random) {
     size_t len = 0;
@@ -73,12 +104,16 @@ static size_t choose_prompt(job *j, test_random *random) {
         const job *earlier = &jobs[test_random_below(random, j - jobs)];
         len = one_in(random, 2) ? earlier->options.prompt.len : test_random_below(random, earlier->options.prompt.len);
         memcpy(j->prompt, earlier->prompt, len * sizeof *j->prompt);
+        len = take_over_images(j, earlier, len, random);
         for (size_t i = 0; i < earlier->alone.n_tokens[0] && len == earlier->options.prompt.len + i && len < MAX_PROMPT;
              i++)
-            j->prompt[len++] = earlier->alone.tokens[0][i];
+            j->prompt[len++] = as_text(earlier->alone.tokens[0][i]);
     }
-    for (size_t end = cria_min(MAX_PROMPT, len + (len == 0) + test_random_below(random, 70)); len < end; len++)
-        j->prompt[len] = test_random_below(random, model->info.n_vocab);
+    for (size_t end = cria_min(MAX_PROMPT, len + (len == 0) + test_random_below(random, 70)); len < end;) {
+        j->prompt[len++] = as_text(test_random_below(random, model->info.n_vocab));
+        if (pictures.len && one_in(random, 25)) len = show_image(j, test_random_below(random, pictures.len), len);
+    }
+    n_images_shown += j->options.images.len;
     return len;
 }
 
@@ -232,7 +267,9 @@ TEST(every_request_gets_the_bits_that_it_gets_alone) {
             run_jobs_together(engine, &random, seed);
             cria_engine_stats stats;
             cria_engine_read_stats(engine, &stats, sizeof stats);
-            assert_true(cria_graph_count() == n_graphs && stats.n_held_tokens == 0 && stats.n_running == 0);
+            /* Stages cut a tower's graphs when they load it, at the first image. */
+            assert_true(cria_graph_count() == n_graphs || (pictures.len && split.weights != model->weights));
+            assert_true(stats.n_held_tokens == 0 && stats.n_running == 0);
             seen.preemptions += stats.n_preemptions;
             seen.drafts += stats.n_drafts;
             seen.cached_tokens += stats.n_cached_tokens;
@@ -240,6 +277,7 @@ TEST(every_request_gets_the_bits_that_it_gets_alone) {
         }
         for (job *j = jobs; j < jobs + N_JOBS; j++) transcript_deinit(&j->alone);
     }
+    assert_true(n_images_shown >= pictures.len);
 }
 
 int main(int argc, char **argv) {
@@ -253,12 +291,14 @@ int main(int argc, char **argv) {
     CHECK_OK(cria_model_load(argv[1], &options, &model, &err));
     test_join_job(argv[1]);
     split = test_split(model);
+    pictures = test_images_create(model);
     CHECK_OK(cria_grammar_from_gbnf(model, cria_str_of("root ::= ([a-z]{1,6} [0-9]?){3,}"), &grammar, &err));
     const struct CMUnitTest tests[] = {cmocka_unit_test(every_request_gets_the_bits_that_it_gets_alone)};
     int n_failed = cmocka_run_group_tests(tests, NULL, NULL);
     printf("{\"preemptions\": %lu, \"cached_tokens\": %lu, \"cancellations\": %lu, \"ragged_steps\": %lu, \"drafts\": "
            "%lu}\n",
            seen.preemptions, seen.cached_tokens, seen.cancellations, seen.ragged_steps, seen.drafts);
+    test_images_destroy(&pictures);
     cria_grammar_destroy(grammar);
     test_unsplit(&split, model);
     cria_model_destroy(model);

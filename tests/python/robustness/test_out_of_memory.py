@@ -10,6 +10,7 @@ import time
 import pytest
 import tiny_drafters
 import tiny_models
+import tiny_sight
 import tokenizer_kit
 from chats import ASK, CONVERSATIONS, FILE, REQUIRED, SYSTEM, TOOLS, calling, say, thinking
 from forward import convert
@@ -85,6 +86,13 @@ def test_a_gguf_file(folder, tmp_path, phase, extent):
 def test_adapters(tmp_path, case, phase):
     model, adapter, _ = replay(case, tmp_path)
     sweep(phase, "quick", convert(model, tmp_path / "model.gguf", "Q8_0"), adapter=adapter)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", ["smolvlm", "qwen3vl", "gemma4-26b", "mistral3"])
+@pytest.mark.parametrize("phase", ["engine", "request"])
+def test_an_image(tmp_path, name, phase):
+    sweep(phase, "quick", tiny_sight.write_folder(name, tmp_path), picture=tiny_sight.write_pictures(tmp_path)[0])
 
 
 @pytest.mark.parametrize("kind", REQUESTS)

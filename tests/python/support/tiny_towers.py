@@ -69,9 +69,7 @@ class Variant:
 # ---- Gemma 3 ----
 
 
-def add_gemma3(w, c):
-    add_legacy_text(w, c)
-    v, at = c["vision_config"], "vision_tower.vision_model"
+def add_siglip(w, v, at):
     patch = v["patch_size"]
     w.add(f"{at}.embeddings.patch_embedding.weight", (D, 3, patch, patch), 1 / patch)
     w.add(f"{at}.embeddings.patch_embedding.bias", D)
@@ -84,6 +82,11 @@ def add_gemma3(w, c):
         add_norm(w, f"{layer}.layer_norm1", bias=True)
         add_norm(w, f"{layer}.layer_norm2", bias=True)
     add_norm(w, f"{at}.post_layernorm", bias=True)
+
+
+def add_gemma3(w, c):
+    add_legacy_text(w, c)
+    add_siglip(w, c["vision_config"], "vision_tower.vision_model")
     w.add("multi_modal_projector.mm_soft_emb_norm.weight", D, 0.2)
     w.add("multi_modal_projector.mm_input_projection_weight", (D, D_TEXT), D**-0.5)
 
@@ -352,7 +355,10 @@ def make_tokenizer(markers):
 
 def write_folder(name, parent):
     """Writes parent/name and returns its path."""
-    variant, folder = VARIANTS[name], Path(parent) / name
+    return write_variant(VARIANTS[name], Path(parent) / name)
+
+
+def write_variant(variant, folder):
     roles = {"bos_token": "<|im_start|>", "eos_token": "<|im_end|>", "pad_token": "<|endoftext|>"}
     loading = {"tokenizer_class": "PreTrainedTokenizerFast", "extra_special_tokens": variant.tokens}
     files = {"config.json": variant.config, "tokenizer_config.json": roles | loading} | variant.processor_files
