@@ -591,6 +591,7 @@ typedef struct cria_chat_options {
     cria_str response_gbnf;      /* Or a grammar for it. */
     cria_reasoning_format reasoning_format;
     uint32_t reasoning_budget; /* In tokens. 0 also sets "enable_thinking" to false. CRIA_UNLIMITED: none. */
+    const char *media_path;    /* The folder in which images' file: URLs are looked up. NULL: they are refused. */
 } cria_chat_options;
 
 typedef struct cria_chat_template_info {
@@ -614,7 +615,7 @@ CRIA_API void cria_chat_destroy(cria_chat *chat);
 CRIA_API cria_str cria_chat_text(const cria_chat *chat);
 /* Control tokens come from the template alone: one that a message spells out is tokenised as text. */
 CRIA_API cria_token_span cria_chat_tokens(const cria_chat *chat);
-/* Sets `prompt`, `grammar`, `reasoning` and `show_control`, which borrow from the chat, and leaves the rest. */
+/* Sets `prompt`, `images`, `grammar`, `reasoning` and `show_control`, which borrow from the chat, and no others. */
 CRIA_API void cria_chat_fill_request(const cria_chat *chat, cria_request_options *request);
 
 /* Splits one choice's output into reasoning, content and tool calls as it arrives. One thread at a time. */

@@ -101,7 +101,7 @@ static void read_tools(exchange *x, chat_request *request) {
     field_bool(x->in, "parallel_tool_calls", &options->parallel_tool_calls);
     field_refuse(x->in, "functions", "use tools");
     field_refuse(x->in, "web_search_options", "the server has no tools of its own");
-    field_refuse(x->in, "audio", "cria takes and gives text only");
+    field_refuse(x->in, "audio", "cria gives text only");
 }
 
 /* ---- Reasoning, and the template's other variables ---- */
@@ -148,6 +148,7 @@ static void read_reasoning(exchange *x, chat_request *request) {
 
 cria_status read_chat(exchange *x, cria_chat **out) {
     chat_request request = {.options = x->served->settings->chat};
+    request.options.media_path = x->server->settings.media_path;
     read_messages(x, &request);
     read_tools(x, &request);
     read_reasoning(x, &request);

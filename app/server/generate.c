@@ -250,8 +250,10 @@ cria_status generation_run(generation *g) {
                          g->prompts.len, n_choices, GENERATION_MAX_CHOICES);
     g->choices = cria_arena_alloc(&g->arena, n_choices, sizeof *g->choices);
     if (!g->choices) return cria_no_memory(&x->error);
-    for (size_t i = 0; i < g->prompts.len; i++)
+    for (size_t i = 0; i < g->prompts.len; i++) {
+        if (!g->chat) g->options.images = prompt_list_images(&g->prompts, i);
         CRIA_TRY(submit_prompt(g, (cria_token_span){g->prompts.data[i].data, g->prompts.data[i].len}));
+    }
     exchange_accept(x, g->dialect->kept_keys ? g->dialect->kept_keys : "");
     enlist(g);
     g->last_sent_ms = cria_now_ms();

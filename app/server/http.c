@@ -2,6 +2,7 @@
 
 #include "base/alloc.h"
 #include "base/log.h"
+#include "server/body_size.h"
 #include "server/generate.h"
 #include "server/guard.h"
 #include "server/output.h"
@@ -11,9 +12,8 @@
 #include <stdlib.h>
 
 enum {
-    MAX_BODY_BYTES = 32 << 20,
     /* A client sees a refusal only after it has sent its body, so one that is not far too large is read and dropped. */
-    MAX_DROPPED_BYTES = 4 * MAX_BODY_BYTES,
+    MAX_DROPPED_BYTES = 2 * MAX_BODY_BYTES,
     STREAM_BLOCK_BYTES = 16 << 10,
 };
 
@@ -112,8 +112,9 @@ static enum MHD_Result respond(call *c, const char *method, const char *path) {
 
 static void refuse_size(exchange *x) {
     if (x->error.status == CRIA_OK)
-        exchange_refuse(x, MHD_HTTP_CONTENT_TOO_LARGE, "the request's body is larger than the limit of %d MiB",
-                        MAX_BODY_BYTES >> 20);
+        exchange_refuse(x, MHD_HTTP_CONTENT_TOO_LARGE,
+                        "the request's body is larger than the limit of %d MiB, or %d MiB with its images",
+                        MAX_BODY_TEXT_BYTES >> 20, MAX_BODY_BYTES >> 20);
 }
 
 /* All that can be refused from the headers alone. */
@@ -144,6 +145,7 @@ static void take_piece(call *c, cria_str piece) {
 static void run_route(call *c) {
     exchange *x = &c->x;
     await(c, AWAITS_ITSELF);
+    if (has_too_much_text(cria_buffer_view(&c->body))) refuse_size(x);
     if (wants_body(c) && (c->body.len || strcmp(c->route->method, "POST") == 0))
         exchange_read_body(x, cria_buffer_view(&c->body));
     cria_buffer_deinit(&c->body);

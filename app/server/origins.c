@@ -15,29 +15,36 @@ void mark_renamed_field(fields from, const char *key, json_t *chat, const char *
     put_member(from, json_object_get(chat, MARK), as, json_sprintf("%s%s.", from.path, key));
 }
 
-static void take_marks_of_list(fields f, json_t *chat, const char *key, json_t *origins) {
-    const json_t *list = json_object_get(chat, key);
+/* `path` is the list's, such as "messages". */
+static void take_marks_of_list(fields f, const json_t *list, const char *path, json_t *origins) {
     for (size_t i = 0; i < json_array_size(list); i++) {
-        json_t *mark = json_object_get(json_array_get(list, i), MARK);
+        json_t *item = json_array_get(list, i), *mark = json_object_get(item, MARK);
         if (!mark) continue;
-        char path[48];
-        snprintf(path, sizeof path, "%s[%zu]", key, i);
-        put_member(f, origins, path, json_incref(mark));
-        json_object_del(json_array_get(list, i), MARK);
+        char item_path[80];
+        snprintf(item_path, sizeof item_path, "%s[%zu]", path, i);
+        put_member(f, origins, item_path, json_incref(mark));
+        json_object_del(item, MARK);
     }
 }
 
 json_t *take_origins(fields f, json_t *chat) {
     json_t *origins = json_object_get(chat, MARK) ? json_incref(json_object_get(chat, MARK)) : json_object();
     json_object_del(chat, MARK);
-    take_marks_of_list(f, chat, "messages", origins);
-    take_marks_of_list(f, chat, "tools", origins);
+    const json_t *messages = json_object_get(chat, "messages");
+    take_marks_of_list(f, messages, "messages", origins);
+    take_marks_of_list(f, json_object_get(chat, "tools"), "tools", origins);
+    for (size_t i = 0; i < json_array_size(messages); i++) {
+        char path[48];
+        snprintf(path, sizeof path, "messages[%zu].content", i);
+        take_marks_of_list(f, json_object_get(json_array_get(messages, i), "content"), path, origins);
+    }
     return origins;
 }
 
 void name_origin(const json_t *origins, cria_error *err) {
     const cria_error given = *err;
-    size_t len = strcspn(given.message, " :.");
+    size_t len = strcspn(given.message, " :");
+    if (!json_object_getn(origins, given.message, len)) len = strcspn(given.message, " :.");
     const char *mark = json_string_value(json_object_getn(origins, given.message, len));
     const char *dot = mark ? strrchr(mark, '.') : NULL, *rest = given.message + len;
     if (!dot) return;

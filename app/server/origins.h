@@ -3,7 +3,7 @@
 
 #include "server/fields.h"
 
-/* Marks a message or a tool of a chat request as made from `from`. A tool also has the key of its schema. */
+/* Marks a chat request's message, part or tool as made from `from`. A tool also has the key of its schema. */
 void mark_origin(fields from, const char *schema_key, json_t *made);
 /* Marks the chat request's field `as` as being `key` of `from`. */
 void mark_renamed_field(fields from, const char *key, json_t *chat, const char *as);

@@ -4,14 +4,21 @@
 
 void prompt_list_deinit(prompt_list *prompts) {
     for (size_t i = 0; i < prompts->len; i++) cria_free(prompts->data[i].data);
+    for (size_t i = 0; i < prompts->images.len; i++) image_list_deinit(&prompts->images.data[i]);
     cria_free(prompts->data);
+    cria_free(prompts->images.data);
     *prompts = (prompt_list){0};
 }
 
 cria_token_array *prompt_list_add(exchange *x, prompt_list *prompts) {
-    if (cria_array_push(prompts, (cria_token_array){0})) return &prompts->data[prompts->len - 1];
+    if (cria_array_push(&prompts->images, (image_list){0}) && cria_array_push(prompts, (cria_token_array){0}))
+        return &prompts->data[prompts->len - 1];
     (void)cria_no_memory(&x->error);
     return NULL;
+}
+
+cria_image_span prompt_list_images(const prompt_list *prompts, size_t index) {
+    return (cria_image_span){prompts->images.data[index].data, prompts->images.data[index].len};
 }
 
 cria_status append_tokens(exchange *x, cria_token_span tokens, cria_token_array *out) {
@@ -52,14 +59,29 @@ static bool is_list_of_prompts(const json_t *value) {
     return json_array_size(value) > 0;
 }
 
-static const json_t *unwrapped(exchange *x, const char *key, json_t *prompt) {
-    if (!json_object_get(prompt, "prompt_string")) return prompt;
-    char path[32];
-    snprintf(path, sizeof path, "%s.", key);
-    fields wrapper = fields_within(x->in, prompt, path);
-    field_refuse(wrapper, "multimodal_data", "cria takes text only");
-    fields_note_others(wrapper, "prompt_string");
-    return field_any(wrapper, "prompt_string");
+cria_status add_prompt_with_images(exchange *x, cria_str marked, fields f, const char *key, prompt_list *prompts) {
+    cria_token_array *tokens = prompt_list_add(x, prompts);
+    cria_buffer text = {0};
+    if (tokens &&
+        read_raw_images(x, f, key, marked, &prompts->tally, &prompts->images.data[prompts->len - 1], &text) == CRIA_OK)
+        append_text(x, cria_buffer_view(&text), CRIA_ADD_SPECIAL | CRIA_PARSE_SPECIAL, tokens);
+    cria_buffer_deinit(&text);
+    return x->error.status;
+}
+
+/* `path` is the prompt's own, and ends with a dot. */
+static void add_prompt(exchange *x, const char *key, const char *path, json_t *prompt, prompt_list *out) {
+    if (json_object_get(prompt, "prompt_string")) {
+        fields wrapper = fields_within(x->in, prompt, path);
+        fields_note_others(wrapper, "prompt_string multimodal_data");
+        if (json_array_size(field_array(wrapper, "multimodal_data"))) {
+            add_prompt_with_images(x, field_text(wrapper, "prompt_string"), wrapper, "multimodal_data", out);
+            return;
+        }
+        prompt = field_any(wrapper, "prompt_string");
+    }
+    cria_token_array *tokens = prompt_list_add(x, out);
+    if (tokens) append_prompt(x, key, prompt, CRIA_ADD_SPECIAL | CRIA_PARSE_SPECIAL, tokens);
 }
 
 cria_status read_prompts(exchange *x, const char *key, size_t max_prompts, prompt_list *out) {
@@ -68,9 +90,9 @@ cria_status read_prompts(exchange *x, const char *key, size_t max_prompts, promp
     size_t n_prompts = is_list ? json_array_size(value) : 1;
     if (n_prompts > max_prompts) field_fail(x->in, key, "has %zu items; the limit is %zu", n_prompts, max_prompts);
     for (size_t i = 0; i < n_prompts && x->error.status == CRIA_OK; i++) {
-        cria_token_array *tokens = prompt_list_add(x, out);
-        const json_t *prompt = unwrapped(x, key, is_list ? json_array_get(value, i) : value);
-        if (tokens) append_prompt(x, key, prompt, CRIA_ADD_SPECIAL | CRIA_PARSE_SPECIAL, tokens);
+        char path[48];
+        snprintf(path, sizeof path, is_list ? "%s[%zu]." : "%s.", key, i);
+        add_prompt(x, key, path, is_list ? json_array_get(value, i) : value, out);
     }
     return x->error.status;
 }

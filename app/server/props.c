@@ -1,5 +1,6 @@
 #include "server/props.h"
 
+#include "server/raw_images.h"
 #include "server/request_fields.h"
 
 static cria_str spelling_of(const cria_model *model, cria_special role) {
@@ -24,10 +25,12 @@ json_t *props_json(const model_offer *offer, const served_model *served) {
     const cria_engine_info *engine = cria_engine_describe(served->engine);
     json_t *defaults = OBJECT(PAIR("params", sampling_json(&served->sampling, served->settings->max_tokens)),
                               PAIR("n_ctx", engine->n_ctx_per_sequence));
-    json_t *modalities = OBJECT(PAIR("vision", json_false()), PAIR("video", json_false()), PAIR("audio", json_false()));
+    json_t *modalities = OBJECT(PAIR("vision", json_boolean(model->image_marker)), PAIR("video", json_false()),
+                                PAIR("audio", json_false()));
     json_t *props =
         OBJECT(PAIR("default_generation_settings", defaults), PAIR("total_slots", engine->n_sequences),
                PAIR("model_alias", served->name), PAIR("model_path", offer->file ? offer->file : model->name),
-               PAIR("model_ftype", model->quant), PAIR("modalities", modalities), PAIR("device", engine->device));
+               PAIR("model_ftype", model->quant), PAIR("modalities", modalities), PAIR("media_marker", MEDIA_MARKER),
+               PAIR("device", engine->device));
     return with_template(props, served->model);
 }

@@ -31,6 +31,7 @@ typedef struct {
 typedef struct {
     const char *host;
     const char *api_prefix, *page_path; /* The same path, without and with a slash at its end. */
+    const char *media_path;             /* NULL: file: URLs are refused. */
     uint32_t port, idle_s, keep_alive_s, max_waiting;
     cria_str_span keys, origins, hosts;
     bool has_page, has_slots, allows_cookies, is_verbose;

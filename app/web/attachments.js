@@ -45,10 +45,15 @@ export function renderAttachment({ name, url }, onRemove) {
   return element("div", { className: "attachment", title: name }, face, remove);
 }
 
+/** `onChange` gets those that are left when one is removed. */
+export function renderRemovable(attachments, onChange) {
+  const without = (unwanted) => () => onChange(attachments.filter((other) => other !== unwanted));
+  return attachments.map((each) => renderAttachment(each, without(each)));
+}
+
 function setWaiting(attachments) {
   waiting = attachments;
-  const without = (unwanted) => () => setWaiting(waiting.filter((other) => other !== unwanted));
-  byId("attachments").replaceChildren(...waiting.map((each) => renderAttachment(each, without(each))));
+  byId("attachments").replaceChildren(...renderRemovable(waiting, setWaiting));
 }
 
 function attach(files) {

@@ -63,7 +63,8 @@ function replyArticle(message, index) {
 }
 
 function articleFor(message, index) {
-  const resend = (content) => answer([...conversation.messages.slice(0, index), { ...message, content }]);
+  const resend = (content, attachments) =>
+    answer([...conversation.messages.slice(0, index), { ...message, content, attachments }]);
   const article = message.role === "user" ? userMessage(message, resend) : replyArticle(message, index);
   article.classList.toggle("dropped", index < nDropped());
   return article;

@@ -1,6 +1,6 @@
 // How one message looks, and its buttons.
 
-import { renderAttachment } from "./attachments.js";
+import { renderAttachment, renderRemovable } from "./attachments.js";
 import { copyButton, element, fitToText, iconButton, updateChildren } from "./dom.js";
 import { renderMarkdown } from "./markdown.js";
 import { renderToken } from "./tokens.js";
@@ -21,17 +21,25 @@ function describeWork({ model, timings, progress, finish, error }, isLive) {
 
 /** Puts an editor in the article's place until the user is done. */
 function edit(article, message, saveLabel, onSave) {
-  const required = !message.attachments?.length;
-  const text = element("textarea", { value: message.content, required, ariaLabel: "Edited message" });
+  const text = element("textarea", { value: message.content, ariaLabel: "Edited message" });
   const close = () => editor.replaceWith(article);
   const cancel = element("button", { type: "button", onclick: close }, "Cancel");
   const buttons = element("footer", {}, cancel, element("button", { className: "primary" }, saveLabel));
-  const editor = element("form", { className: "editor" }, text, buttons);
+  const tray = element("div", { className: "attachments" });
+  const editor = element("form", { className: "editor" }, tray, text, buttons);
+  // A picture that the server refuses would otherwise fail every later message.
+  let kept;
+  const keep = (attachments) => {
+    kept = attachments;
+    text.required = kept.length === 0;
+    tray.replaceChildren(...renderRemovable(kept, keep));
+  };
+  keep(message.attachments ?? []);
   text.oninput = () => fitToText(text);
   text.onkeydown = ({ key }) => key === "Escape" && close();
   editor.onsubmit = (event) => {
     event.preventDefault();
-    onSave(text.value);
+    onSave(text.value, kept);
   };
   article.replaceWith(editor);
   fitToText(text);

@@ -72,8 +72,8 @@ static const char *name_of(const char *path) {
     return path ? path : "standard input";
 }
 
-static cria_status read_descriptor(int descriptor, const char *name, size_t max_bytes, cria_buffer *out,
-                                   cria_error *err) {
+cria_status cria_descriptor_read(int descriptor, const char *name, size_t max_bytes, cria_buffer *out,
+                                 cria_error *err) {
     CRIA_TRY(cria_file_check_input(descriptor, name, err));
     char chunk[1 << 15];
     for (size_t total = 0;;) {
@@ -92,7 +92,7 @@ static cria_status read_descriptor(int descriptor, const char *name, size_t max_
 cria_status cria_file_read(const char *path, size_t max_bytes, cria_buffer *out, cria_error *err) {
     int descriptor = path ? open(path, O_RDONLY | O_CLOEXEC) : STDIN_FILENO;
     if (descriptor < 0) return cria_file_failure("read", path, err);
-    cria_status status = read_descriptor(descriptor, name_of(path), max_bytes, out, err);
+    cria_status status = cria_descriptor_read(descriptor, name_of(path), max_bytes, out, err);
     if (path) close(descriptor);
     return status;
 }

@@ -21,6 +21,8 @@ bool cria_descriptor_write(int descriptor, const void *data, size_t size_bytes);
 
 /* Appends the file's bytes; a NULL path is standard input. Pipes work too. */
 cria_status cria_file_read(const char *path, size_t max_bytes, cria_buffer *out, cria_error *err);
+/* The same for an open file, which errors call `name`. */
+cria_status cria_descriptor_read(int descriptor, const char *name, size_t max_bytes, cria_buffer *out, cria_error *err);
 /* The same for a file that a person saved, into an empty buffer: no byte order mark, LF for CRLF, and an error that
  * names the encoding unless it is UTF-8. */
 cria_status cria_file_read_text(const char *path, size_t max_bytes, cria_buffer *out, cria_error *err);

@@ -11,7 +11,7 @@ ENDS_WITH(cria_engine_options, default_draft_path);
 ENDS_WITH(cria_engine_stats, n_accepted_tokens);
 ENDS_WITH(cria_request_options, adapter_scales);
 ENDS_WITH(cria_request_stats, generation_ms);
-ENDS_WITH(cria_chat_options, reasoning_budget);
+ENDS_WITH(cria_chat_options, media_path);
 ENDS_WITH(cria_model_options, adapters);
 ENDS_WITH(cria_memory_info, n_ctx_per_sequence);
 

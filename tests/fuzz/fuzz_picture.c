@@ -1,6 +1,7 @@
 /* Pictures. The first part is a file. What it holds is resized, to sides and by a filter that follow from its length.
- */
+ * The second is a URL, for which the fuzzer's own folder holds the media. */
 #include "base/account.h"
+#include "base/media.h"
 #include "fuzz/fuzz.h"
 #include "picture/picture.h"
 
@@ -16,6 +17,9 @@ void fuzz_one(const cria_str parts[FUZZ_MAX_PARTS]) {
         cria_picture_digest(&picture);
         fuzz_succeeded(cria_picture_resize(&picture, 1 + len % 41, 1 + len % 37, 1 + len % 3, &resized, &err), &err);
     }
+    cria_buffer file = {0};
+    fuzz_succeeded(cria_media_read(parts[1], ".", &file, &err), &err);
+    cria_buffer_deinit(&file);
     cria_picture_deinit(&resized);
     cria_picture_deinit(&picture);
     cria_account_use(NULL);

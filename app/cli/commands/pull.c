@@ -15,7 +15,7 @@ static const cli_flag FLAGS[] = {
 static const cli_group GROUP = {"Downloading", FLAGS, CRIA_COUNT(FLAGS)};
 
 static cria_status run(const cli_line *line, cria_error *err) {
-    cria_hub_options options = {.refresh = true, .progress = cli_progress()};
+    cria_hub_options options = {.refresh = true, .wants_projector = true, .progress = cli_progress()};
     CRIA_TRY(cli_read(line, &GROUP, &options, err));
     cria_hub_model model;
     CRIA_TRY(cria_hub_fetch(line->operands[0], options, &model, err));

@@ -6,6 +6,7 @@
 #include "cli/tuned_files.h"
 #include "format/mix.h"
 #include "hub/keeping.h"
+#include "hub/projector.h"
 #include "load/assist.h"
 #include "tune/tune.h"
 
@@ -32,6 +33,13 @@ static cria_status parse_quant(const char *text, void *field, cria_error *err) {
     return cria_mix_check(text, err);
 }
 
+static cria_status parse_seeing(const char *text, void *field, cria_error *err) {
+    bool sees;
+    CRIA_TRY(cli_parse_switch(text, &sees, err));
+    *(bool *)field = !sees;
+    return CRIA_OK;
+}
+
 static cria_status parse_offline(const char *text, CRIA_UNUSED void *field, cria_error *err) {
     bool offline;
     CRIA_TRY(cli_parse_switch(text, &offline, err));
@@ -51,12 +59,20 @@ static const cli_flag MODEL_FLAGS[] = {
      "The GGUF file of that repository, in place of QUANT."},
     {"--quant", "TYPE", parse_quant, offsetof(cli_model_choice, quant), NULL,
      "Quantise while loading. Q8_0 is close to the original; Q4_K_M and Q4_0 are smaller and faster."},
+    {"-mm, --mmproj", "FILE", cli_parse_text, offsetof(cli_model_choice, projector), "LLAMA_ARG_MMPROJ",
+     "The projector with which a GGUF model sees images. Default: that of -hf, or of a name in 'cria list'."},
+    {"--no-mmproj, --no-mmproj-auto", NULL, cli_parse_switch, offsetof(cli_model_choice, no_projector), NULL,
+     "Leave the image tower out, and read only text."},
+    {"--mmproj-auto", NULL, parse_seeing, offsetof(cli_model_choice, no_projector), "LLAMA_ARG_MMPROJ_AUTO",
+     "Undo --no-mmproj."},
+    {"--image-min-tokens", "N", cli_parse_auto, offsetof(cli_model_choice, image_min_tokens),
+     "LLAMA_ARG_IMAGE_MIN_TOKENS", "The fewest tokens for an image, where they can vary. Default: the model's own."},
+    {"--image-max-tokens", "N", cli_parse_auto, offsetof(cli_model_choice, image_max_tokens),
+     "LLAMA_ARG_IMAGE_MAX_TOKENS", "And the most. Fewer are faster, and more show smaller print."},
     {"--offline", NULL, parse_offline, 0, "LLAMA_ARG_OFFLINE", "Use only what has been downloaded."},
     {"-hft, --hf-token", "TOKEN", parse_hub_token, 0, NULL, "For private and gated models. Default: HF_TOKEN."},
 
     {"-mu, --model-url", "URL", cli_refuse, 0, "LLAMA_ARG_MODEL_URL", "download the file and give it to -m"},
-    {"-mm, --mmproj", "FILE", cli_refuse, 0, "LLAMA_ARG_MMPROJ", "cria takes text only; leave it out"},
-    {"--no-mmproj", NULL, cli_ignore, 0, NULL, "cria takes text only"},
     {"--no-mmap, --mmap, --mlock", NULL, cli_ignore, 0, NULL, "cria decides how to hold each tensor"},
 };
 
@@ -79,18 +95,32 @@ static cria_status find_files(cli_model_choice *choice, cria_hub_options options
     return CRIA_OK;
 }
 
+static bool takes_images(const cli_line *line) {
+    return line && (cli_line_offers(line, "--image") || cli_line_offers(line, "--media-path"));
+}
+
+/* The one that came with the model, or NULL. */
+static const char *shipped_projector(cli_model_choice choice, const cria_hub_model *found) {
+    if (!takes_images(choice.overriding)) return NULL;
+    if (choice.hub_name) return found->projector[0] ? found->projector : NULL;
+    const cria_listed_model *listed = choice.overriding->listed;
+    return listed && strcmp(listed->path, choice.path) == 0 ? listed->projector : NULL;
+}
+
 static cria_status find_and_load(cli_model_choice choice, cria_model_options options, cria_model **out,
                                  cria_error *err) {
     if (options.vocab_only && choice.quant) cli_note("--quant has no effect: no weights are read");
     cria_hub_model found;
     cria_hub_options fetching = {.vocab_only = options.vocab_only, .overrides = options.overrides};
+    fetching.wants_projector = takes_images(choice.overriding) && !choice.projector && !choice.no_projector;
     CRIA_TRY(find_files(&choice, fetching, &found, err));
     options.progress = cli_progress();
     options.quant = options.vocab_only ? NULL : choice.quant;
     bool is_by_name = choice.path == found.path || (choice.overriding && choice.overriding->listed);
     if (options.quant && is_by_name && !options.measure_only)
         CRIA_TRY(cria_hub_keep_quantised(choice.path, options.quant, options.n_threads, options.progress, err));
-    cria_status status = cria_model_load(choice.path, &options, out, err);
+    cria_status status =
+        cria_load_with_shipped_projector(choice.path, shipped_projector(choice, &found), options, out, err);
     cli_progress_end();
     return status;
 }
@@ -103,6 +133,10 @@ cria_status cli_load_choice(cli_model_choice choice, cria_model_options options,
         choice.overriding ? cli_read(choice.overriding, &cli_override_group, &overrides, err) : CRIA_OK;
     options.overrides = (cria_str_span){overrides.texts.data, overrides.texts.len};
     if (status == CRIA_OK) status = cli_read_adapters(choice.overriding, &adapters, &options.adapters, err);
+    options.projector_path = choice.no_projector ? NULL : choice.projector;
+    options.no_projector = choice.no_projector;
+    options.image_min_tokens = choice.image_min_tokens;
+    options.image_max_tokens = choice.image_max_tokens;
     if (status == CRIA_OK) status = find_and_load(choice, options, out, err);
     cli_adapters_deinit(&adapters);
     cli_overrides_deinit(&overrides);

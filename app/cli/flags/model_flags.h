@@ -5,9 +5,11 @@
 #include "cli/flags/devices.h"
 #include "cli/flags/override_flags.h"
 
-/* -m, -hf, -hff and --quant. Of -m and -hf, the last one given counts. */
+/* -m, -hf, -hff, --quant and the flags of the image tower. Of -m and -hf, the last one given counts. */
 typedef struct {
-    const char *path, *hub_name, *hub_file, *quant;
+    const char *path, *hub_name, *hub_file, *quant, *projector;
+    bool no_projector;
+    uint32_t image_min_tokens, image_max_tokens;
     const cli_line *overriding; /* Optional: the line whose overrides and adapters apply to the model. */
 } cli_model_choice;
 

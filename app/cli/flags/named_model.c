@@ -69,7 +69,6 @@ cria_status cli_line_use_model(cli_line *line, const cria_listed_model *model, c
     line->listed = model;
     CRIA_TRY(cli_line_add(line, (cli_addition){"--model", model->path, model->name, .is_default = false}, err));
     CRIA_TRY(add_default(line, "--quant", model->quant, model->name, err));
-    CRIA_TRY(add_default(line, "--mmproj", model->projector, model->name, err));
     if (model->adapters.len && !cli_line_offers(line, "--lora") && cli_line_offers(line, "--threads"))
         return cria_fail(err, CRIA_ERR_UNSUPPORTED, "%.200s has an adapter, which this command cannot apply",
                          model->name);

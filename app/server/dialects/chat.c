@@ -114,7 +114,12 @@ cria_status handle_chat_count(exchange *x) {
 
 cria_status handle_apply_template(exchange *x) {
     cria_chat *chat = NULL;
-    if (read_chat(x, &chat) == CRIA_OK) send_json(x, OBJECT(PAIR("prompt", cria_chat_text(chat))));
+    cria_buffer prompt = {0};
+    if (read_chat(x, &chat) == CRIA_OK) {
+        write_marked_prompt(chat, &prompt);
+        send_json(x, OBJECT(PAIR("prompt", prompt)));
+    }
+    cria_buffer_deinit(&prompt);
     cria_chat_destroy(chat);
     return x->error.status;
 }

@@ -69,6 +69,7 @@ static cria_status submit(job *j, size_t index, cria_request **out) {
     cria_request_options options;
     cria_request_options_init(&options, sizeof options, j->x->served->model);
     options.prompt = (cria_token_span){j->prompts.data[index].data, j->prompts.data[index].len};
+    options.images = prompt_list_images(&j->prompts, index);
     options.embed = true;
     options.max_tokens = 0;
     options.pooling = j->pooling;

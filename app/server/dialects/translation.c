@@ -67,7 +67,10 @@ json_t *content_part(fields block) {
     bool is_text = type.len == 0 || cria_str_is_among(type, "text input_text output_text");
     if (is_text && !json_is_string(field_any(block, "text")))
         field_fail(block, "text", "must be a string in a block of type \"%s\"", type.len ? type.data : "text");
-    return json_incref(block.object);
+    if (is_text || !json_is_object(block.object)) return json_incref(block.object);
+    json_t *part = cria_json_copy_object(block.object); /* A response that is stored keeps the block itself. */
+    mark_origin(block, NULL, part);
+    return part;
 }
 
 json_t *content_of(fields f, const char *key) {

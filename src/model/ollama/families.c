@@ -1,9 +1,9 @@
 /* What Ollama's converter does to each family's keys and names, undone. Some rows also meet llama.cpp's files, so each
  * change must be one that does nothing to those. */
+#include "base/base64.h"
 #include "base/span.h"
 #include "model/ollama/mending.h"
 #include "model/ollama/ollama.h"
-#include "text/base64.h"
 #include "text/tokenizer/pipeline.h"
 
 /* ---- Keys ---- */

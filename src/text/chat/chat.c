@@ -87,13 +87,14 @@ static cria_status fill(cria_chat *chat, const cria_chat_templates *templates, c
     return cria_chat_constrain(chat, vocabulary, options, err);
 }
 
-cria_status cria_chat_build(const cria_chat_templates *templates, cria_vocabulary *vocabulary,
+cria_status cria_chat_build(const cria_model *model, const cria_chat_templates *templates, cria_vocabulary *vocabulary,
                             const cria_chat_options *options, cria_chat **out, cria_error *err) {
     *out = NULL;
     cria_chat_options settings = DEFAULTS;
     CRIA_TRY(cria_options_import(&settings, sizeof settings, options, "cria_chat_options", err));
     cria_chat *chat = cria_calloc(1, sizeof *chat);
     if (!chat) return cria_no_memory(err);
+    cria_chat_images_init(&chat->images, model, settings.media_path);
     cria_status status = fill(chat, templates, vocabulary, &settings, err);
     if (status == CRIA_OK)
         *out = chat;
@@ -110,6 +111,7 @@ void cria_chat_destroy(cria_chat *chat) {
     cria_arena_deinit(&chat->arena);
     cria_free(chat->tokens.data);
     cria_rendering_deinit(&chat->prompt);
+    cria_chat_images_deinit(&chat->images);
     cria_tools_deinit(&chat->tools);
     cria_free(chat);
 }
@@ -125,6 +127,7 @@ cria_token_span cria_chat_tokens(const cria_chat *chat) {
 void cria_chat_fill_request(const cria_chat *chat, cria_request_options *request) {
     cria_token_span close = {chat->reasoning_close.data, chat->reasoning_close.len};
     request->prompt = cria_chat_tokens(chat);
+    request->images = (cria_image_span){chat->images.in_prompt.data, chat->images.in_prompt.len};
     request->grammar = chat->grammar;
     request->show_control = true;
     request->reasoning = (cria_reasoning_budget){

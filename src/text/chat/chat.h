@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/array.h"
+#include "text/chat/images.h"
 #include "text/chat/pattern.h"
 #include "text/chat/templates.h"
 
@@ -16,6 +17,7 @@ typedef enum {
 struct cria_chat {
     const cria_chat_format *format;
     cria_tools tools;
+    cria_chat_images images;
     cria_rendering prompt;
     cria_token_array tokens;
     cria_turn_stage stage;
@@ -34,11 +36,11 @@ struct cria_chat {
     cria_grammar *grammar; /* NULL if the output is free. */
 };
 
-/* cria_chat_create, given the parts of a model. `options` may be NULL or of an older size. */
-cria_status cria_chat_build(const cria_chat_templates *templates, cria_vocabulary *vocabulary,
+/* cria_chat_create, given a model and its parts. `options` may be NULL or of an older size. */
+cria_status cria_chat_build(const cria_model *model, const cria_chat_templates *templates, cria_vocabulary *vocabulary,
                             const cria_chat_options *options, cria_chat **out, cria_error *err);
 
-/* Sets `prompt`, `stage` and `opening`, given `format` and `tools`. */
+/* Sets `prompt`, `stage` and `opening`, given `format`, `tools` and empty `images`. */
 cria_status cria_chat_write_prompt(cria_chat *chat, const cria_chat_options *options, cria_error *err);
 /* Sets `grammar`, given all the rest. */
 cria_status cria_chat_constrain(cria_chat *chat, cria_vocabulary *vocabulary, const cria_chat_options *options,

@@ -66,6 +66,10 @@ cria_status cria_chat_format_init(cria_chat_format *format, cria_str source, con
 
     cria_trials t = {.format = format};
     bool shows_user = cria_trial_shows(&t, PLAIN_TRIAL, SOUGHT);
+    if (!shows_user) {
+        format->needs_parts = true;
+        format->needs_parts = shows_user = cria_trial_shows(&t, PLAIN_TRIAL, SOUGHT);
+    }
     if (t.past_limit) { /* With one short message, so every chat would wait for the same failure. */
         format->problem = t.error;
         cria_template_destroy(format->template);

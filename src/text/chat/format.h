@@ -16,6 +16,7 @@ typedef struct {
     const cria_reasoning_syntax *reasoning; /* NULL if it has none. */
     const cria_call_syntax *calls;          /* NULL if it has none that cria can follow. */
     bool needs_tool_list;                   /* It fails unless `tools` is a list, so it gets an empty one for none. */
+    bool needs_parts;                       /* It reads only content that is a list of parts. */
     bool shows_first_system;                /* It writes out a system message that comes first, */
     bool shows_later_system;                /* and one that does not. */
 } cria_chat_format;

@@ -38,12 +38,26 @@ static void add_special_tokens(const cria_tokenizer *tokenizer, json_t *variable
     }
 }
 
+static json_t *with_content_as_parts(const json_t *messages, bool *failed) {
+    json_t *copies = json_array();
+    for (size_t i = 0; i < json_array_size(messages); i++) {
+        json_t *copy = cria_json_copy_object(json_array_get(messages, i)), *content = json_object_get(copy, "content");
+        if (json_is_string(content))
+            cria_json_put(copy, "content", json_pack("[{ss, sO}]", "type", "text", "text", content), failed);
+        cria_json_push(copies, copy, failed);
+    }
+    return copies;
+}
+
 cria_status cria_chat_format_render(const cria_chat_format *format, json_t *given, cria_rendering *out,
                                     cria_error *err) {
     /* A copy, or the next rendering would take the special tokens for the request's own text. */
     json_t *variables = json_object();
     bool failed = json_object_update(variables, given) != 0;
     cria_template_input input = {.variables = variables, .own_strings = json_array(), .now = time(NULL)};
+    if (format->needs_parts)
+        cria_json_put(variables, "messages", with_content_as_parts(json_object_get(given, "messages"), &failed),
+                      &failed);
     own_the_roles(json_object_get(variables, "messages"), input.own_strings, &failed);
     add_special_tokens(format->tokenizer, variables, input.own_strings, &failed);
     if (!json_object_get(variables, "tools"))

@@ -18,14 +18,13 @@ static void drop_nulls(json_t *message) {
     }
 }
 
-static cria_status read_content(json_t *message, bool is_last, bool *failed, cria_error *err) {
+static cria_status read_content(json_t *message, cria_parts_options options, bool *failed, cria_error *err) {
     const json_t *content = json_object_get(message, "content");
     if (json_is_string(content)) return CRIA_OK;
     if (content && !json_is_array(content))
         return cria_fail(err, CRIA_ERR_INVALID, "content must be a string, null or an array of parts");
     cria_buffer text = {0};
-    /* Clients send the whole history each time, so a part is logged only while it is new. */
-    cria_status status = cria_parts_read(content, is_last, &text, err);
+    cria_status status = cria_parts_read(content, options, &text, err);
     cria_json_put(message, "content", cria_json_take_text(&text), failed);
     return status;
 }
@@ -146,7 +145,8 @@ static cria_status refuse_what_would_be_lost(json_t *message, bool says_nothing,
         cria_str key = cria_str_of(json_object_iter_key(member));
         if (!is_filled(json_object_iter_value(member))) continue;
         if (cria_str_is_among(key, "images image image_url audio audios video videos files attachments"))
-            return cria_fail(err, CRIA_ERR_UNSUPPORTED, "it has %s, and cria reads only text in content", key.data);
+            return cria_fail(err, CRIA_ERR_UNSUPPORTED, "it has %s, and cria reads only text and parts in content",
+                             key.data);
         if (is_empty && !cria_str_is_among(key, "role name id type status tool_call_id tool_name cache_control") &&
             !is_read_by(template_source, key))
             return cria_fail(err, CRIA_ERR_INVALID,
@@ -155,7 +155,8 @@ static cria_status refuse_what_would_be_lost(json_t *message, bool says_nothing,
     return CRIA_OK;
 }
 
-static cria_status read_message(json_t *message, bool is_last, cria_str template_source, cria_error *err) {
+static cria_status read_message(json_t *message, cria_parts_options options, cria_str template_source,
+                                cria_error *err) {
     cria_str role = cria_json_text_at(message, "role");
     if (role.len == 0) return cria_fail(err, CRIA_ERR_INVALID, "it must be an object with a role, such as \"user\"");
     /* A model or a tool may well have answered with an empty string. */
@@ -163,7 +164,7 @@ static cria_status read_message(json_t *message, bool is_last, cria_str template
     bool failed = false;
     drop_nulls(message);
     rename_members(message, &failed);
-    CRIA_TRY(read_content(message, is_last, &failed, err));
+    CRIA_TRY(read_content(message, options, &failed, err));
     read_error_flag(message, &failed);
     CRIA_TRY(read_other_text(message, &failed, err));
     CRIA_TRY(read_reasoning(message, &failed, err));
@@ -171,14 +172,35 @@ static cria_status read_message(json_t *message, bool is_last, cria_str template
     return failed ? cria_no_memory(err) : refuse_what_would_be_lost(message, says_nothing, template_source, err);
 }
 
-cria_status cria_messages_read(cria_str text, cria_str template_source, json_t **out, cria_error *err) {
+/* The user's last message, unless tools have been run since. SIZE_MAX if there is none. */
+static size_t newest_question(const json_t *messages) {
+    for (size_t i = json_array_size(messages); i-- > 0;) {
+        cria_str role = cria_json_text_at(json_array_get(messages, i), "role");
+        if (cria_str_is(role, "user")) return i;
+        if (cria_str_is_among(role, "tool function")) break;
+    }
+    return SIZE_MAX;
+}
+
+static void name_message(size_t index, cria_error *err) {
+    if (!err) return;
+    const cria_error cause = *err;
+    bool is_of_part = cria_str_starts_with(cria_str_of(cause.message), cria_str_of("content["));
+    cria_error_set(err, cause.status, "messages[%zu]%s%s", index, is_of_part ? "." : ": ", cause.message);
+}
+
+cria_status cria_messages_read(cria_str text, cria_str template_source, cria_chat_images *images, json_t **out,
+                               cria_error *err) {
     CRIA_TRY(cria_json_parse_option("messages", text, JSON_ARRAY, out, err));
-    if (json_array_size(*out) == 0) return cria_fail(err, CRIA_ERR_INVALID, "messages must hold at least one message");
-    for (size_t i = 0; i < json_array_size(*out); i++) {
-        cria_status status =
-            read_message(json_array_get(*out, i), i + 1 == json_array_size(*out), template_source, err);
+    size_t len = json_array_size(*out), question = newest_question(*out);
+    if (len == 0) return cria_fail(err, CRIA_ERR_INVALID, "messages must hold at least one message");
+    cria_chat_images_rewind(images);
+    for (size_t i = 0; i < len; i++) {
+        /* Clients send the whole history each time, so a part is logged or refused only while it is new. */
+        cria_parts_options options = {images, .logs_notes = i + 1 == len, .must_be_seen = i == question};
+        cria_status status = read_message(json_array_get(*out, i), options, template_source, err);
         if (status == CRIA_OK) continue;
-        cria_error_prefix(err, "messages[%zu]", i);
+        name_message(i, err);
         return status;
     }
     return CRIA_OK;

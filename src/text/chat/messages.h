@@ -1,12 +1,13 @@
 /* messages.h: a request's messages, checked and put in the form that a template expects. */
 #pragma once
 
-#include "text/chat/format.h"
+#include "text/chat/images.h"
 
 /* Gives an array in which each message has a role and a string for content, no member is null, and calls' arguments
- * are objects. A message whose substance neither cria nor the template would read is refused. The caller releases it
- * with json_decref, also after a failure. */
-cria_status cria_messages_read(cria_str text, cria_str template_source, json_t **out, cria_error *err);
+ * are objects. Images become marks. A message whose substance neither cria nor the template would read is refused. The
+ * caller releases it with json_decref, also after a failure. */
+cria_status cria_messages_read(cria_str text, cria_str template_source, cria_chat_images *images, json_t **out,
+                               cria_error *err);
 
 /* Under each of the names that templates read. Takes the reference. */
 void cria_message_set_reasoning(json_t *message, json_t *reasoning, bool *failed);

@@ -1,14 +1,16 @@
 #include "text/chat/parts.h"
 
+#include "base/base64.h"
 #include "base/log.h"
 #include "base/utf8.h"
-#include "text/base64.h"
 #include "text/chat/edit.h"
 
 typedef struct {
     cria_buffer *text;
-    bool logs_notes;
-    bool has_begun; /* The next piece needs a line of its own. */
+    cria_parts_options options;
+    bool has_begun;     /* The next piece needs a line of its own. */
+    cria_status status; /* Of the first image that has failed. */
+    cria_error *err;
 } reader;
 
 static cria_buffer *new_line(reader *r) {
@@ -28,12 +30,41 @@ static void write_member(reader *r, const char *label, const json_t *part, const
 }
 
 static void write_note(reader *r, cria_str type) {
-    if (cria_str_is_among(type, "image_url input_image")) type = cria_str_of("image");
     if (cria_str_is_among(type, "input_audio input_file")) type = cria_str_slice(type, strlen("input_"), type.len);
-    write_between(r, "[", type, " left out: this model reads only text]");
-    if (r->logs_notes)
+    write_between(r, "[", type, " left out: this model reads only text");
+    cria_buffer_append(r->text, cria_str_of(r->options.images->marker ? " and images]" : "]"));
+    if (r->options.logs_notes)
         cria_log(CRIA_LOG_WARNING, "a part of type \"%.*s\" is not text, so the model gets a note in its place",
                  CRIA_STR_ARG(type));
+}
+
+/* ---- Images ---- */
+
+/* Each API has its own place for the URL, or for the bare base64. */
+static cria_str url_of(const json_t *part) {
+    static const char *const keys[] = {"image_url", "source", "url", "data", "image", "base64"};
+    for (size_t i = 0; i < CRIA_COUNT(keys); i++) {
+        const json_t *value = json_object_get(part, keys[i]);
+        cria_str url = json_is_object(value) ? url_of(value) : cria_json_str(value);
+        if (url.len) return url;
+    }
+    return cria_str_of("");
+}
+
+static cria_status write_image(reader *r, cria_str url) {
+    if (!r->options.images->marker && r->options.must_be_seen)
+        return cria_fail(r->err, CRIA_ERR_UNSUPPORTED,
+                         "this model cannot see images; use one that can, with `projector_path` if its tower is in a "
+                         "file of its own");
+    if (!r->options.images->marker) {
+        write_note(r, cria_str_of("image"));
+        return CRIA_OK;
+    }
+    if (url.len == 0)
+        return cria_fail(r->err, CRIA_ERR_INVALID,
+                         "the image has no data; send it as base64, since cria stores no files");
+    r->has_begun = false;
+    return cria_chat_images_mark(r->options.images, url, r->text, r->err);
 }
 
 /* ---- Files ---- */
@@ -48,6 +79,8 @@ static void write_file(reader *r, cria_str data, cria_str type) {
     if (file.len && cria_utf8_valid_len(file) == file.len && !memchr(file.data, 0, file.len) &&
         !cria_str_starts_with(file, cria_str_of("%PDF")))
         cria_buffer_append(new_line(r), file);
+    else if (cria_str_starts_with(data, cria_str_of("data:image/")))
+        r->status = write_image(r, data);
     else
         write_note(r, type);
     r->text->failed |= bytes.failed;
@@ -102,9 +135,13 @@ static void write_tool_news(reader *r, const json_t *part, const char *news) {
 }
 
 static void write_part(reader *r, const json_t *part) {
+    if (r->status != CRIA_OK) return;
     cria_str type = cria_json_text_at(part, "type");
     const json_t *file = json_object_get(part, "file") ? json_object_get(part, "file") : part;
-    if (json_is_string(json_object_get(part, "text"))) {
+    if (cria_str_is_among(type, "image image_url input_image")) {
+        write_member(r, "", part, "text");
+        r->status = write_image(r, url_of(part));
+    } else if (json_is_string(json_object_get(part, "text"))) {
         write_content(r, json_object_get(part, "text"));
     } else if (cria_str_is(type, "refusal")) {
         write_content(r, json_object_get(part, "refusal"));
@@ -126,14 +163,17 @@ static void write_part(reader *r, const json_t *part) {
     }
 }
 
-cria_status cria_parts_read(const json_t *parts, bool logs_notes, cria_buffer *text, cria_error *err) {
-    reader r = {.text = text, .logs_notes = logs_notes};
+cria_status cria_parts_read(const json_t *parts, cria_parts_options options, cria_buffer *text, cria_error *err) {
+    reader r = {.text = text, .options = options, .err = err};
     for (size_t i = 0; i < json_array_size(parts); i++) {
         const json_t *part = json_array_get(parts, i);
         cria_str type = cria_json_text_at(part, "type");
         if ((type.len == 0 || cria_str_is(type, "text")) && !json_is_string(json_object_get(part, "text")))
             return cria_fail(err, CRIA_ERR_INVALID, "content[%zu] must be an object whose \"text\" is a string", i);
         write_part(&r, part);
+        if (r.status == CRIA_OK) continue;
+        cria_error_prefix(err, "content[%zu]", i);
+        return r.status;
     }
     return CRIA_OK;
 }

@@ -97,11 +97,12 @@ typedef enum { AS_GIVEN, ALTERNATING, CALLS_AS_TEXT } rewriting;
 static cria_status set_messages(cria_chat *chat, const cria_chat_options *options, rewriting step, json_t *variables,
                                 cria_error *err) {
     json_t *messages = NULL;
-    cria_status status = cria_messages_read(options->messages, chat->format->source, &messages, err);
+    cria_status status = cria_messages_read(options->messages, chat->format->source, &chat->images, &messages, err);
     if (status == CRIA_OK && options->ending == CRIA_CHAT_CONTINUE) status = mark_last_message(chat, messages, err);
     if (status == CRIA_OK)
         status = cria_messages_adapt(&messages, chat->tools.declared, chat->format, step == CALLS_AS_TEXT, err);
     if (status == CRIA_OK && step != AS_GIVEN) status = cria_messages_alternate(&messages, err);
+    if (status == CRIA_OK) status = cria_chat_images_make_parts(&chat->images, messages, chat->format, err);
     if (status == CRIA_OK && json_object_set(variables, "messages", messages) != 0) status = cria_no_memory(err);
     json_decref(messages);
     return status;
@@ -134,6 +135,7 @@ cria_status cria_chat_write_prompt(cria_chat *chat, const cria_chat_options *opt
     if (status == CRIA_OK) status = render(chat, options, variables, err);
     json_decref(variables);
     CRIA_TRY(status);
+    CRIA_TRY(cria_chat_images_place(&chat->images, &chat->prompt, err));
     if (options->ending == CRIA_CHAT_CONTINUE) return cut_at_mark(&chat->prompt, err);
     begin_new_turn(chat);
     return CRIA_OK;

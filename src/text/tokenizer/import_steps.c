@@ -1,5 +1,5 @@
 /* The normaliser, the pre-tokenizer and the model's settings of a tokenizer.json. */
-#include "text/base64.h"
+#include "base/base64.h"
 #include "text/tokenizer/import.h"
 
 /* The steps of a sequence, or NULL for a single step. */

@@ -10,7 +10,9 @@ import subprocess
 import termios
 import time
 
+import pictures
 import pytest
+import tiny_towers
 from harness import CRIA
 from tiny_models import write_folder
 
@@ -121,6 +123,20 @@ def test_an_unknown_command_is_not_sent_but_a_path_is(model, tmp_path):
         chat.command(f"/save {tmp_path}/absent/chat", "cannot write")
         chat.say("/etc/hosts is what?")
     assert (tmp_path / "out").read_bytes() == once(model, "/etc/hosts is what?", *LETTERS)
+
+
+def test_a_picture_goes_with_the_next_message(tmp_path):
+    model, picture = tiny_towers.write_folder("qwen3vl", tmp_path), tmp_path / "my picture.jpg"
+    picture.write_bytes(pictures.saved(pictures.noise(200, 150), "JPEG"))
+    (tmp_path / "cut.png").write_bytes(pictures.saved(pictures.noise())[:-40])
+    with open(tmp_path / "out", "wb") as out, Terminal("-m", model, *LETTERS, stdout=out) as chat:
+        chat.command(f"/image {tmp_path}/cut.png", "cut.png: the PNG file is damaged")
+        chat.command(f"/image '{picture}'", "goes with")
+        n_first, _ = chat.say("One")
+        n_second, _ = chat.say("Two")
+    assert n_second < n_first - 20
+    first = (tmp_path / "out").read_bytes().splitlines(keepends=True)[0]
+    assert first == once(model, "One", "--image", picture, *LETTERS) != once(model, "One", *LETTERS)
 
 
 def test_a_saved_chat_goes_on_where_it_was(model, tmp_path):

@@ -38,7 +38,7 @@ SCREENSHOT = {"type": "function_call_output", "call_id": "t1", "output": [{"type
         ("/v1/messages", {"messages": [{"role": "user", "content": [DOCUMENT]}]}, "Body"),
         ("/v1/responses", {"input": [ASK, SCREENSHOT]}, NOTE),
         ("/v1/responses", {"input": [ASK, {"type": "web_search_call", "id": "w"}]}, "[web_search_call left out"),
-        ("/v1/chat/completions", {"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, NOTE),
+        ("/v1/chat/completions", {"messages": [{"role": "user", "content": [{"type": "input_audio"}]}]}, "[audio left"),
     ],
 )
 def test_the_conversation_goes_on(server, path, body, text):

@@ -114,7 +114,7 @@ def test_a_prompt_may_be_wrapped_in_an_object(server):
     plain, same = server.json("/embedding", {"content": ["abc", wrapped]})
     assert plain["embedding"] == same["embedding"]
     error = server.json("/completion", {"prompt": wrapped | {"multimodal_data": ["AAAA"]}}, status=400)["error"]
-    assert error["message"].startswith("prompt.multimodal_data is not supported")
+    assert error["message"].startswith("prompt.multimodal_data[0]: this model cannot see")
 
 
 def test_a_verbose_reply_shows_its_prompt_and_settings(server):

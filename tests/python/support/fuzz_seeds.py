@@ -466,7 +466,9 @@ def request(folder):
 
 
 def picture(folder):
-    return ([file] for file in pictures.every_kind().values())
+    (folder / "a b.png").write_bytes(file := pictures.saved(pictures.noise(2, 2)))
+    urls = [pictures.data_url(file), pictures.in_base64(file), "file://a%20b.png", "file:seeds/../a b.png", "blob:a"]
+    return ([file, urls[index % len(urls)]] for index, file in enumerate(pictures.every_kind().values()))
 
 
 def preset(folder):

@@ -196,7 +196,7 @@ TEXT = {"type": "text", "text": "Body"}
     ids=lambda value: value["type"] if isinstance(value, dict) else "",
 )
 def test_a_part_is_read_or_becomes_a_note(vocabulary, part, text):
-    assert vocabulary.chat("{{ messages[0].content }}", [say("user", [part, TEXT])])["text"] == text + "\nBody"
+    assert vocabulary.chat("{{ messages[0].content }}", [say("user", [part, TEXT]), ASK])["text"] == text + "\nBody"
 
 
 def test_a_template_gets_todays_date(vocabulary):

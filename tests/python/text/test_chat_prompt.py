@@ -252,7 +252,7 @@ def test_a_message_cannot_open_the_reasoning(vocabulary):
         ({"messages": []}, INVALID, "at least one message"),
         ({"messages": [ASK, "Hi"]}, INVALID, "messages[1]: it must be an object with a role"),
         ({"messages": [say("user", 1)]}, INVALID, "content must be"),
-        ({"messages": [say("user", [{"type": "text"}])]}, INVALID, "messages[0]: content[0] must be an object"),
+        ({"messages": [say("user", [{"type": "text"}])]}, INVALID, "messages[0].content[0] must be an object"),
         ({"messages": [say("assistant", "", tool_calls=[{}])]}, INVALID, "tool_calls[0].function.name"),
         ({"ending": CONTINUE}, INVALID, "only an assistant's message"),
         ({"ending": CONTINUE, "messages": [say("assistant", "{")], "response_schema": {}}, UNSUPPORTED, "continued"),

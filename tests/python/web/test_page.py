@@ -6,9 +6,11 @@ import random
 import re
 import shutil
 
+import pictures
 import pytest
 import tiny_adapters
 import tiny_models
+import tiny_towers
 from playwright.sync_api import expect, sync_playwright
 from serving import THINKING_TEMPLATE, serve, wait_for
 
@@ -182,6 +184,79 @@ def test_text_files_go_with_a_message_as_users_save_them(visit):
     expect(page.locator(".user .attachment")).to_have_text([name for name, _ in files[:3]])
     visit.chat("Sure?", "Yes")
     assert [part["text"] for part in visit.history()[0]] == [f"<i>{n}.txt:\n\n{text}\n" for n in range(3)] + ["Compare"]
+
+
+@pytest.fixture(scope="module")
+def seeing_server(tmp_path_factory):
+    model = tiny_towers.write_folder("qwen3vl", tmp_path_factory.mktemp("model"))
+    with serve("-m", model, "-t", 1, "--api-prefix", "/cria", "--api-key", KEY) as running:
+        yield running
+
+
+@pytest.fixture
+def seeing(browser, seeing_server):
+    with browser.new_context(permissions=["clipboard-read", "clipboard-write"]) as context:
+        visit = Visit(context, seeing_server)
+        yield visit
+        assert not visit.faults
+
+
+def pick_file(visit, path):
+    with visit.page.expect_file_chooser() as chooser:
+        visit.press("Attach files")
+    chooser.value.set_files(path)
+
+
+def paste_file(visit, path):
+    copy = """(bytes) => navigator.clipboard.write(
+        [new ClipboardItem({"image/png": new Blob([Uint8Array.from(bytes)], {type: "image/png"})})])"""
+    visit.page.get_by_label("Message", exact=True).click()
+    visit.page.evaluate(copy, list(path.read_bytes()))
+    visit.page.keyboard.press("Control+V")
+
+
+def drop_file(visit, path):
+    """As from a file manager, which Playwright itself cannot do."""
+    session = visit.page.context.new_cdp_session(visit.page)
+    dragged = {"x": 600, "y": 300, "data": {"items": [], "files": [str(path)], "dragOperationsMask": 1}}
+    for kind in "dragEnter", "dragOver", "drop":
+        session.send("Input.dispatchDragEvent", dragged | {"type": kind})
+
+
+def test_pictures_are_picked_pasted_and_dropped(seeing, tmp_path):
+    page, files = seeing.page, []
+    for attach, format in (pick_file, "JPEG"), (paste_file, "PNG"), (drop_file, "WEBP"):
+        files.append(pictures.saved(pictures.noise(40 + len(files), seed=len(files)), format))
+        (path := tmp_path / f"picture.{format.lower()}").write_bytes(files[-1])
+        attach(seeing, path)
+        expect(page.locator("#attachments img")).to_have_count(len(files))
+    seeing.chat("Compare", "Noise")
+    expect(seeing.reply.locator(".content")).to_have_text("Noise")
+    page.reload()
+    for index in range(3):
+        expect(page.locator(".user img").nth(index)).to_have_js_property("naturalWidth", 40 + index)
+
+    # The cache knows pictures by their pixels, so it tells whether the model got these very ones.
+    content = [*map(pictures.image_part, files), {"type": "text", "text": "Compare"}]
+    body = {"messages": [{"role": "user", "content": content}], "max_tokens": 1}
+    usage = seeing.server.json("/cria/v1/chat/completions", body, headers={"Authorization": f"Bearer {KEY}"})["usage"]
+    assert usage["prompt_tokens_details"]["cached_tokens"] == usage["prompt_tokens"] - 1
+
+
+def test_a_picture_that_is_refused_can_be_taken_back(seeing, tmp_path):
+    page = seeing.page
+    (tmp_path / "large.png").write_bytes(bytes((20 << 20) + 1))
+    pick_file(seeing, tmp_path / "large.png")
+    expect(page.locator("#notice")).to_have_text("large.png cannot be attached: it is larger than 20 MiB.")
+    (tmp_path / "cut.png").write_bytes(pictures.saved(pictures.noise())[:-40])
+    pick_file(seeing, tmp_path / "cut.png")
+    seeing.chat("Look", "Where?")
+    expect(seeing.reply).to_contain_text("the PNG file is damaged")
+    page.locator(".user").get_by_label("Edit").click()
+    seeing.press("Remove cut.png")
+    seeing.press("Send, and replace what follows")
+    expect(seeing.reply.locator(".content")).to_have_text("Where?")
+    assert seeing.history() == ["Look"]
 
 
 def test_a_reply_is_continued_unless_the_model_ended_it(visit):

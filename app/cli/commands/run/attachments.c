@@ -2,11 +2,20 @@
 
 #include "base/alloc.h"
 #include "base/file.h"
+#include "base/media.h"
 #include "base/span.h"
 #include "base/utf8.h"
 #include "cli/input.h"
 
 #include <openssl/evp.h>
+
+/* In place of the path to a part, which the user has never seen. */
+static void name_file(const char *path, cria_error *err) {
+    const cria_error given = *err;
+    const char *end_of_path =
+        cria_str_starts_with(cria_str_of(given.message), cria_str_of("messages[")) ? strstr(given.message, ": ") : NULL;
+    cria_error_set(err, given.status, "%.200s: %s", path, end_of_path ? end_of_path + 2 : given.message);
+}
 
 /* Takes the part. One that the model cannot read is refused now, or it would fail every later message. */
 static cria_status attach(cli_conversation *conversation, const char *path, json_t *part, cria_error *err) {
@@ -19,7 +28,7 @@ static cria_status attach(cli_conversation *conversation, const char *path, json
         status = cria_fail(err, CRIA_ERR_CONTEXT_FULL, "it takes %zu tokens, and the context has %zu", n_tokens, n_ctx);
     if (status == CRIA_OK && json_array_append(conversation->attachments, part) != 0) status = cria_no_memory(err);
     json_decref(alone);
-    if (status != CRIA_OK) cria_error_prefix(err, "%s", path);
+    if (status != CRIA_OK) name_file(path, err);
     return status;
 }
 
@@ -50,7 +59,7 @@ static json_t *picture_part(cria_str file) {
 
 cria_status cli_attach_picture(cli_conversation *conversation, const char *path, cria_error *err) {
     cria_buffer file = {0};
-    cria_status status = cria_file_read(path, CLI_MAX_INPUT_BYTES, &file, err);
+    cria_status status = cria_file_read(path, CRIA_MEDIA_MAX_FILE_BYTES, &file, err);
     if (status == CRIA_OK) status = attach(conversation, path, picture_part(cria_buffer_view(&file)), err);
     cria_buffer_deinit(&file);
     return status;

@@ -1,5 +1,6 @@
 #include "base/file.h"
 #include "cli/commands.h"
+#include "cli/commands/run/attachments.h"
 #include "cli/commands/run/interact.h"
 #include "cli/commands/run/stream.h"
 #include "cli/flags/chat_flags.h"
@@ -13,7 +14,7 @@ typedef struct {
     const char *prompt_text, *prompt_path, *system_text, *system_path;
     bool raw;
     uint32_t max_tokens;
-    cli_texts stop;
+    cli_texts image_paths, stop;
 
     /* What the flags come to. */
     bool interactive;
@@ -30,6 +31,8 @@ static const cli_flag FLAGS[] = {
     {"-p, --prompt", "TEXT", cli_parse_text, FIELD(prompt_text), NULL,
      "Answer this and exit. Piped text follows it, after a blank line."},
     {"-f, --file", "FILE", cli_parse_text, FIELD(prompt_path), NULL, "Answer this file's text and exit."},
+    {"--image", "FILE", cli_parse_texts, FIELD(image_paths), NULL,
+     "Show the model this picture, before the first message. Repeatable."},
     {"-sys, --system-prompt", "TEXT", cli_parse_text, FIELD(system_text), NULL, "Tell the model how to behave."},
     {"-sysf, --system-prompt-file", "FILE", cli_parse_text, FIELD(system_path), NULL, "The same, from a file."},
     {"--raw, -no-cnv", NULL, cli_parse_switch, FIELD(raw), NULL, "Continue the text itself, with no chat template."},
@@ -50,6 +53,8 @@ static cria_status read_texts(settings *s, cria_error *err) {
     bool has_system = s->system_text || s->system_path;
     if (s->raw && s->interactive)
         return cria_fail(err, CRIA_ERR_INVALID, "--raw needs a text to continue; give -p TEXT or -f FILE");
+    if (s->raw && s->image_paths.len)
+        return cria_fail(err, CRIA_ERR_INVALID, "--image needs the chat template; leave --raw out");
     if (s->raw && (has_system || s->chat.chat_template.len || s->chat.template_kwargs ||
                    s->chat.reasoning_budget != CRIA_UNLIMITED))
         return cria_fail(err, CRIA_ERR_INVALID,
@@ -71,6 +76,9 @@ static cria_status read_settings(settings *s, const cli_line *line, cria_error *
     CRIA_TRY(cli_chat_settings_init(&s->chat, line, err));
     CRIA_TRY(cli_sampling_init(&s->sampling, line, NULL, err));
     if (line->listed) s->given_turns = json_object_get(line->listed->modelfile, "messages");
+    for (size_t i = 0; i < s->image_paths.len; i++)
+        if (access(s->image_paths.data[i].data, R_OK) != 0)
+            return cria_file_failure("read", s->image_paths.data[i].data, err);
     return read_texts(s, err);
 }
 
@@ -99,6 +107,8 @@ static cria_status chat(cli_runtime runtime, const settings *s, cria_request_opt
     cli_conversation conversation = {.runtime = runtime, .request = request, .chat = cli_chat_options(&s->chat)};
     cria_status status = cli_conversation_init(&conversation, cria_buffer_view(&s->system), err);
     if (status == CRIA_OK) status = add_given_turns(&conversation, s->given_turns, err);
+    for (size_t i = 0; i < s->image_paths.len && status == CRIA_OK; i++)
+        status = cli_attach_picture(&conversation, s->image_paths.data[i].data, err);
     if (status == CRIA_OK)
         status = s->interactive ? cli_interact(&conversation, err)
                                 : cli_conversation_ask(&conversation, cria_buffer_view(&s->prompt), err);
@@ -137,6 +147,7 @@ static cria_status run(const cli_line *line, cria_error *err) {
     cli_chat_settings_deinit(&s.chat);
     cria_buffer_deinit(&s.prompt);
     cria_buffer_deinit(&s.system);
+    cria_free(s.image_paths.data);
     cria_free(s.stop.data);
     return status;
 }
@@ -153,6 +164,7 @@ const cli_command cli_run_command = {
         "  cria run granite\n"
         "  cria run -m model.gguf -p 'Why is the sky blue?' --temp 0\n"
         "  git diff | cria run -m model.gguf -p 'Write a commit message.'\n"
+        "  cria run -hf HuggingFaceTB/SmolVLM-256M-Instruct --image photo.jpg -p 'What is this?'\n"
         "  cria run -m model.gguf --raw -p 'Once upon a time' -n 100 --seed 1\n"
         "  cria run -m model.gguf -p 'List three colours as JSON.' -j '{\"type\": \"array\"}'\n",
     .groups = {&GROUP, &cli_model_group, &cli_adapter_group, &cli_override_group, &cli_engine_group, &cli_device_group,

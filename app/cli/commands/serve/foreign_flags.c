@@ -5,7 +5,6 @@ static const char PLAIN_LOG[] = "the log is plain; -v shows more";
 static const char ONE_CACHE[] = "all requests share one cache, which -c sizes";
 static const char NO_TLS[] = "put a reverse proxy in front for TLS";
 static const char LOADING[] = "cria decides how to hold each tensor";
-static const char TEXT_ONLY[] = "cria takes text only";
 static const char NO_TOOLS[] = "the server has no tools or proxy of its own";
 static const char DRAFTER[] = "cria sets the drafter up to match the model";
 
@@ -45,9 +44,8 @@ static const cli_flag FLAGS[] = {
     {"--warmup", NULL, cli_ignore, 0, NULL, "cria needs no warm-up"},
     {"--numa, --prio, --prio-batch, --poll, --poll-batch", "VALUE", cli_ignore, 0, NULL,
      "threads follow the process, so start it under numactl, taskset or nice"},
-    {"--mmproj-auto, --no-mmproj-auto, --mmproj-offload, --no-mmproj-offload", NULL, cli_ignore, 0, NULL, TEXT_ONLY},
-    {"--image-min-tokens, --image-max-tokens, --mtmd-batch-max-tokens, --media-path", "VALUE", cli_ignore, 0, NULL,
-     TEXT_ONLY},
+    {"--mmproj-offload, --no-mmproj-offload", NULL, cli_ignore, 0, NULL, "cria places the image tower"},
+    {"--mtmd-batch-max-tokens", "VALUE", cli_ignore, 0, NULL, "an image is encoded in pieces, between steps"},
     {"-kvo, --kv-offload, -nkvo, --no-kv-offload, --op-offload, --no-op-offload, --no-host", NULL, cli_ignore, 0, NULL,
      "a layer's cache and work are on the device that has its weights"},
     {"-devd, --device-draft, --spec-draft-device, -otd, --override-tensor-draft, --spec-draft-override-tensor, "

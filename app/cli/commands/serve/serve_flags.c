@@ -1,5 +1,6 @@
 #include "cli/commands/serve/serve_flags.h"
 
+#include "base/file.h"
 #include "base/system.h"
 #include "cli/commands/serve/keys.h"
 #include "cli/flags/model_flags.h"
@@ -38,6 +39,11 @@ static cria_status parse_prefix(const char *text, void *field, cria_error *err) 
     return settings->server.api_prefix && settings->server.page_path ? CRIA_OK : cria_no_memory(err);
 }
 
+static cria_status parse_folder(const char *path, void *field, cria_error *err) {
+    if (!cria_path_is_folder(path)) return cria_fail(err, CRIA_ERR_NOT_FOUND, "\"%.200s\" is not a folder", path);
+    return cli_parse_text(path, field, err);
+}
+
 #define FIELD(name) offsetof(cli_serve_settings, server.name)
 #define OWN_FIELD(name) offsetof(cli_serve_settings, name)
 
@@ -57,6 +63,8 @@ static const cli_flag NETWORK_FLAGS[] = {
     {"--allowed-hosts", "NAMES", parse_list, OWN_FIELD(hosts), NULL,
      "Names other than localhost by which a server on loopback may be called, or *."},
     {"--api-prefix", "PATH", parse_prefix, 0, "LLAMA_ARG_API_PREFIX", "Put this before every route."},
+    {"--media-path", "FOLDER", parse_folder, FIELD(media_path), NULL,
+     "Let requests name the pictures in this folder, with file: URLs. Default: they are refused."},
     {"--max-waiting", "N", cli_parse_count, FIELD(max_waiting), NULL,
      "Requests that may wait for a turn; more get 429 (256)."},
     {"-to, --timeout", "SECONDS", cli_parse_positive, FIELD(idle_s), "LLAMA_ARG_TIMEOUT",
