@@ -1,6 +1,8 @@
 /* From an OpenAI chat request, which the other chat dialects translate theirs into, to a formatted chat. */
 #include "server/request_fields.h"
 
+#include "server/modelfile.h"
+
 #include <stdio.h>
 
 typedef struct {
@@ -149,6 +151,7 @@ static void read_reasoning(exchange *x, chat_request *request) {
 cria_status read_chat(exchange *x, cria_chat **out) {
     chat_request request = {.options = x->served->settings->chat};
     request.options.media_path = x->server->settings.media_path;
+    added_messages added = add_modelfile_messages(x, field_array(x->in, "messages"));
     read_messages(x, &request);
     read_tools(x, &request);
     read_reasoning(x, &request);
@@ -156,6 +159,7 @@ cria_status read_chat(exchange *x, cria_chat **out) {
     request.options.response_schema = cria_buffer_view(&request.schema);
     if (request.messages.failed || request.tools.failed || request.kwargs.failed) (void)cria_no_memory(&x->error);
     if (x->error.status == CRIA_OK) cria_chat_create(x->served->model, &request.options, out, &x->error);
+    renumber_message(added, &x->error);
     cria_buffer_deinit(&request.messages);
     cria_buffer_deinit(&request.tools);
     cria_buffer_deinit(&request.kwargs);

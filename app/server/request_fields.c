@@ -1,5 +1,7 @@
 #include "server/request_fields.h"
 
+#include "server/modelfile.h"
+
 /* `logprobs` is a switch in a chat, and a number of alternatives elsewhere. */
 static void read_logprobs(fields in, cria_request_options *options) {
     field_count(in, "n_probs", &options->n_top_logprobs);
@@ -22,6 +24,7 @@ void read_request_fields(generation *g) {
     options->max_tokens = settings->max_tokens;
     read_sampling(g);
     read_logprobs(in, options);
+    options->stop = modelfile_stops(g->x, &g->arena);
     field_strings(in, "stop", &g->arena, &options->stop);
     const char *length_keys[] = {"max_tokens", "max_completion_tokens", "n_predict"};
     for (size_t i = 0; i < CRIA_COUNT(length_keys); i++)

@@ -51,6 +51,20 @@ const route ROUTES[] = {
     {"POST", "/v1/rerank", handle_rerank, .access = WITH_MODEL},
     {"POST", "/v1/reranking", handle_rerank, .access = WITH_MODEL},
     {"POST", "/v2/rerank", handle_rerank, .access = WITH_MODEL},
+
+    {"POST", "/api/chat", handle_ollama_chat, WITH_KEY, .describe_error = describe_ollama_error},
+    {"POST", "/api/generate", handle_ollama_generate, WITH_KEY, .describe_error = describe_ollama_error},
+    {"POST", "/api/embed", handle_ollama_embed, WITH_KEY, .describe_error = describe_ollama_error},
+    {"POST", "/api/embeddings", handle_ollama_embeddings, WITH_KEY, .describe_error = describe_ollama_error},
+    {"GET", "/api/tags", handle_ollama_tags, WITH_KEY, .describe_error = describe_ollama_error},
+    {"GET", "/api/ps", handle_ollama_ps, WITH_KEY, .describe_error = describe_ollama_error},
+    {"POST", "/api/show", handle_ollama_show, WITH_KEY, .describe_error = describe_ollama_error},
+    {"GET", "/api/version", handle_ollama_version, WITH_KEY, .describe_error = describe_ollama_error},
+    {"POST", "/api/pull", handle_ollama_pull, WITH_KEY, .describe_error = describe_ollama_error},
+    {"DELETE", "/api/delete", handle_ollama_delete, WITH_KEY, .describe_error = describe_ollama_error},
+    {"POST", "/api/create", handle_ollama_create, WITH_KEY, .describe_error = describe_ollama_error},
+    {"POST", "/api/push", handle_ollama_push, WITH_KEY, .describe_error = describe_ollama_error},
+    {"POST", "/api/copy", handle_ollama_copy, WITH_KEY, .describe_error = describe_ollama_error},
     {0},
 };
 
@@ -63,13 +77,18 @@ static bool leads_to(const char *path, const route *r) {
 /* If no route at the path has that method, the first that has another. */
 static const route *route_at(const exchange *x, const char *method) {
     static const route PAGE = {"GET", "/", handle_page, .access = PUBLIC};
+    static const route PROBE = {"GET", "/", handle_ollama_probe, .access = PUBLIC};
     const route *other = NULL;
     for (const route *r = ROUTES; r->path; r++) {
         if (!leads_to(x->path, r)) continue;
         if (strcmp(r->method, method) == 0) return r;
         if (!other) other = r;
     }
-    return !other && x->server->settings.has_page && page_file_find(x->path) ? &PAGE : other;
+    if (other) return other;
+    if (x->server->settings.has_page) return page_file_find(x->path) ? &PAGE : NULL;
+    /* Ollama's clients go on only if this answers, as the page does. */
+    bool is_ollamas = cria_str_starts_with(cria_str_of(exchange_header(x, "User-Agent")), cria_str_of("ollama"));
+    return is_ollamas && strcmp(x->path, "/") == 0 ? &PROBE : NULL;
 }
 
 const route *route_find(exchange *x, const char *method, const char *path) {

@@ -22,6 +22,7 @@ typedef struct {
     enum { THINKING_BY_TEMPLATE, THINKING_AUTO, THINKING_ON, THINKING_OFF } thinking;
     cria_chat_options chat; /* Its grammar or schema holds for raw prompts too. */
     json_t *variables;      /* For the template. May be NULL. */
+    json_t *modelfile;      /* Of a model from Ollama's store (hub/catalog.h), or NULL. */
     bool has_pooling;
     cria_pooling pooling;
     uint32_t norm;

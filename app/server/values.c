@@ -3,6 +3,8 @@
 #include "base/span.h"
 #include "base/utf8.h"
 
+#include <time.h>
+
 json_t *text_json(cria_str bytes) {
     cria_buffer text = {0};
     cria_utf8_repair(bytes, false, &text);
@@ -39,6 +41,13 @@ json_t *texts_json(cria_str_span texts) {
     json_t *array = json_array();
     for (size_t i = 0; i < texts.len; i++) add_item(&array, text_json(texts.data[i]));
     return array;
+}
+
+json_t *time_json(int64_t unix_time) {
+    char text[40] = "";
+    struct tm parts;
+    if (gmtime_r(&(time_t){unix_time}, &parts)) strftime(text, sizeof text, "%FT%TZ", &parts);
+    return json_string(text);
 }
 
 json_t *array_of(json_t *item) {

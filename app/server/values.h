@@ -10,6 +10,8 @@ json_t *text_json(cria_str bytes);
 json_t *bytes_json(cria_str bytes);
 json_t *tokens_json(cria_token_span tokens);
 json_t *texts_json(cria_str_span texts);
+/* As in 2026-01-31T23:59:59Z. */
+json_t *time_json(int64_t unix_time);
 json_t *array_of(json_t *item);
 void add_item(json_t **array, json_t *item);
 

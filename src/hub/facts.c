@@ -198,6 +198,7 @@ cria_status cria_catalog_add_loaded(cria_catalog *catalog, const cria_model *mod
     cria_listed_model *added = &catalog->models.data[catalog->models.len - 1];
     json_t *facts = json_object();
     cria_status status = note_model(model, facts, err);
+    if (status == CRIA_OK) status = note(facts, "type", json_string(info->quant), err); /* It may not be the files'. */
     if (status == CRIA_OK) adopt(catalog, added, facts);
     json_decref(facts);
     *out = added;

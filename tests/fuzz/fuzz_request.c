@@ -52,10 +52,17 @@ static void require_json_events(cria_str stream) {
     }
 }
 
+static void require_json_lines(cria_str stream) {
+    for (size_t len; stream.len; stream = cria_str_slice(stream, len + 1, stream.len)) {
+        len = cria_str_find(stream, cria_str_of("\n"));
+        REQUIRE(len != SIZE_MAX && fuzz_is_json((cria_str){stream.data, len}));
+    }
+}
+
 static void check_response(exchange *x) {
     if (x->error.status == CRIA_OK && x->generation && x->generation->is_stream) {
         while (!x->generation->has_ended) generation_stream(x->generation);
-        require_json_events(cria_buffer_view(&x->out));
+        (x->content_type ? require_json_lines : require_json_events)(cria_buffer_view(&x->out));
     } else if (x->error.status == CRIA_OK) {
         REQUIRE(fuzz_is_json(cria_buffer_view(&x->out)));
     } else {

@@ -1,4 +1,6 @@
 /* Embeddings in OpenAI's and llama.cpp's shapes, and reranking in Jina's, Cohere's and TEI's. */
+#include "server/dialects/embeddings.h"
+
 #include "base/alloc.h"
 #include "base/norm.h"
 #include "server/dialects/handlers.h"
@@ -181,6 +183,16 @@ static cria_status embed(exchange *x, bool is_native) {
         }
         send_json(x, is_native ? items : list_json(&j, "data", items));
     }
+    deinit_job(&j);
+    return x->error.status;
+}
+
+cria_status embed_inputs(exchange *x, json_t **vectors, size_t *n_tokens) {
+    job j = {.x = x};
+    *vectors = json_array();
+    if (read_embedding_job(&j, false) == CRIA_OK && run_job(&j, "") == CRIA_OK)
+        for (size_t i = 0; i < j.prompts.len; i++) add_item(vectors, json_incref(first_vector(&j, i)));
+    *n_tokens = j.n_tokens;
     deinit_job(&j);
     return x->error.status;
 }

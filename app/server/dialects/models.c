@@ -1,4 +1,6 @@
 /* The routes that list models, as OpenAI has them, and those of llama.cpp's router. */
+#include "server/dialects/models.h"
+
 #include "server/dialects/handlers.h"
 #include "server/output.h"
 
@@ -32,8 +34,8 @@ static json_t *model_json(const exchange *x, const model_status *model) {
     return EXTENDED(json, PAIR("status", status_json(model)), PAIR("architecture", architecture));
 }
 
-/* Not if a model has the same name, or another model has such an adapter too. */
-static bool is_picked_by_its_name(const exchange *x, const model_offer *offer, cria_str adapter) {
+bool is_adapter_listed(const exchange *x, const model_offer *offer, cria_str adapter) {
+    if (offer->listed->adapters.len && cria_str_starts_with(adapter, cria_str_of("sha256-"))) return false;
     model_status found;
     return !cria_str_is(adapter, offer->name) && models_find(x->server->models, adapter, &found, NULL) == CRIA_OK &&
            found.offer == offer;
@@ -65,7 +67,7 @@ cria_status handle_models(exchange *x) {
         add_item(&openai, model_json(x, &models.data[i]));
         cria_str_span adapters = models.data[i].offer->adapters;
         for (size_t id = 0; id < adapters.len; id++)
-            if (is_picked_by_its_name(x, models.data[i].offer, adapters.data[id]))
+            if (is_adapter_listed(x, models.data[i].offer, adapters.data[id]))
                 add_item(&openai, adapter_json(x, &models.data[i], adapters.data[id]));
         add_item(&ollama, ollama_json(x, &models.data[i]));
     }
@@ -122,18 +124,17 @@ cria_status handle_model_unload(exchange *x) {
 
 /* ---- What no request may do ---- */
 
-/* The command may be pasted into a shell, so it has the name only if that is plain. */
-static cria_status refuse_with_command(exchange *x, const char *deed, const char *command, cria_str name) {
+cria_status refuse_with_command(exchange *x, const char *deed, const char *command, cria_str name) {
     const char *plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-/:";
     if (name.len == 0 || name.data[0] == '-' || strspn(name.data, plain) < name.len) name = cria_str_of("NAME");
-    return exchange_refuse(x, MHD_HTTP_NOT_IMPLEMENTED, "no request can %s a model; on the server, run: cria %s %.*s",
+    return exchange_refuse(x, MHD_HTTP_NOT_IMPLEMENTED, "no request can %s a model; on the server, run: %s %.*s",
                            deed, command, CRIA_STR_ARG(name));
 }
 
 cria_status handle_model_download(exchange *x) {
-    return refuse_with_command(x, "download", "pull", field_text(x->in, "model"));
+    return refuse_with_command(x, "download", "cria pull", field_text(x->in, "model"));
 }
 
 cria_status handle_model_delete(exchange *x) {
-    return refuse_with_command(x, "delete", "rm", cria_str_of(exchange_query(x, "model")));
+    return refuse_with_command(x, "delete", "cria rm", cria_str_of(exchange_query(x, "model")));
 }

@@ -11,7 +11,7 @@ typedef struct {
     cria_str_span aliases, adapters; /* Other names that find it. Each ends in a NUL. */
     cria_str_span tags;
     const char *file;                /* Without its folders. NULL if the model comes from the hub. */
-    const cria_listed_model *listed; /* Examined. It may be NULL for a single model. */
+    const cria_listed_model *listed; /* Examined. A single model has it from its first load on. */
     uint32_t sleep_s;                /* It is unloaded when it has been idle for this long. 0: never. */
     bool loads_at_start;
     bool is_pinned; /* It could not be loaded again. */

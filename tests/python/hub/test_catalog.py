@@ -129,6 +129,27 @@ def test_what_is_not_whole_says_so(hub, repository, folder):
     assert listed()[REPO]["Runs"] == "yes: chats"
 
 
+def test_a_projector_comes_with_its_model_which_runs_even_if_that_does_not(hub, repository, ggufs):
+    others = {"mmproj-m-Q8_0.gguf": b"1", "mmproj-other-F16.gguf": b"2", "sub/mmproj-m-F16.gguf": b"3"}
+    hub.files = others | {"m-Q8_0.gguf": ggufs["Q8_0"].read_bytes(), "mmproj-m-F16.gguf": b"not a tower"}
+    cria("tokenize", REPO)
+    assert [path.name for path in repository.glob("snapshots/*/*")] == ["m-Q8_0.gguf"]
+    expected = reply(ggufs["Q8_0"], "--seed", 1)
+    for name, environment in (REPO, {"HF_HUB_OFFLINE": "1"}), (REPO, {}), ("Q8", {}):
+        done = cria("run", name, "-p", "Hi", "-n", 12, "--seed", 1, env=environment)
+        assert done.stdout == expected and b"will not see images" in done.stderr
+    assert sorted(path.name for path in repository.glob("snapshots/*/*")) == ["m-Q8_0.gguf", "mmproj-m-F16.gguf"]
+    assert listed()[f"{REPO}:Q8_0"]["Runs"] == "yes: chats"
+
+
+def test_a_folder_comes_with_the_settings_of_its_tower(hub, repository, folder):
+    hub.files = content_of(folder) | {"preprocessor_config.json": b"{}", "processor_config.json": b"{ }"}
+    cria("logits", REPO, "--tokens", 5, "-o", os.devnull)
+    assert listed()[REPO]["Runs"] == "yes: chats" and list(repository.glob("snapshots/*/*processor*")) == []
+    reply(REPO)
+    assert len(list(repository.glob("snapshots/*/*processor*"))) == 2
+
+
 # ---- Removing ----
 
 
@@ -137,7 +158,6 @@ def test_one_quant_goes_in_every_revision_and_the_last_takes_the_repository(two_
     hub.files["m-Q4_0.gguf"] += b"\0"
     hub.files["mmproj-F16.gguf"] = b"projector"
     cria("pull", f"{REPO}:Q4_0")
-    cria("pull", REPO, "-hff", "mmproj-F16.gguf", "--force")
     rows = listed()
     assert {name: row["Runs"][:3] for name, row in rows.items()} == {f"{REPO}:Q4_0": "yes", f"{REPO}:Q8_0": "yes"}
     total = huggingface_hub.scan_cache_dir(cache).size_on_disk

@@ -21,6 +21,7 @@ SHORT_RUNS = {
     "template": (20000, 1200),
     "gbnf": (5000, 750),
     "schema": (1000, 1500),
+    "catalog": (1000, 300),
     "picture": (5000, 200),
     "preset": (3000, 100),
     "reply": (1000, 2500),

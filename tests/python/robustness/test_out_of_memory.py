@@ -211,6 +211,19 @@ BODIES = {
         "stop_sequences": ["never"],
         "max_tokens": 70,
     },
+    "/api/chat": {
+        "messages": [
+            ASK,
+            {"role": "assistant", "thinking": "Hm", "tool_calls": [{"function": {"name": "ping"}}]},
+            {"role": "tool", "tool_name": "ping", "content": "pong"},
+        ],
+        "tools": [{"function": NATIVE_TOOL | {"parameters": {"properties": {"a": {"type": "null, boolean"}}}}}],
+        "options": {"seed": 1, "num_predict": 3},
+        "think": True,
+        "cache_prompt": False,
+    },
+    "/api/embed": {"input": ["a", "b"], "dimensions": 4},
+    "/api/show": {},
     "/v1/responses": CHAT
     | {
         "instructions": "Be brief.",
@@ -226,7 +239,7 @@ BODIES = {
 }
 # Shows all that it is given, so that a field that went missing changes the count of tokens.
 TELLING_TEMPLATE = "{{ messages | tojson }}{{ enable_thinking }}{{ reasoning_effort }}"
-VARYING = re.compile(r'"(\w*id|created|\w+_at)":("[^"]*"|\d+)|"timings":\{[^}]*\}')
+VARYING = re.compile(r'"(\w*id|created|\w+_at|\w+_duration)":("[^"]*"|\d+)|"timings":\{[^}]*\}')
 
 
 def answer_of(server, route):
@@ -235,7 +248,7 @@ def answer_of(server, route):
         response = server.call(route, BODIES[route])
     except (http.client.HTTPException, ConnectionError):
         return None
-    is_error = response.status == 503 or response.headers["Content-Type"] == "text/event-stream"
+    is_error = response.status == 503 or response.headers["Content-Type"] in ("text/event-stream", "application/x-ndjson")
     if is_error and "out of memory" in response.text.strip().splitlines()[-1]:
         return None
     return response.status, sorted(response.headers), VARYING.sub("", response.text)

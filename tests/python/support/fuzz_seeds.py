@@ -31,7 +31,7 @@ import tokenizer_kit as kit
 from harness import OUTSIDE_DATA, ROOT, cria
 from model.test_tower_files import convert_both, ollamas_file
 from safetensors.numpy import save
-from server import test_server_clients, test_server_responses
+from server import test_server_clients, test_server_ollama, test_server_responses
 from serving import THINKING_TEMPLATE
 from text.test_chat_syntaxes import INVENTED, each_argument, each_call, invented
 from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
@@ -437,6 +437,20 @@ def client_requests():
     yield "/rerank", {"query": "a", "texts": ["b"], "return_text": True}
 
 
+def ollama_requests():
+    calls = [{"function": {"name": "weather", "arguments": {"city": "Oslo"}}}]
+    earlier = [{"role": "assistant", "thinking": "So.", "tool_calls": calls}, {"role": "tool", "tool_name": "weather"}]
+    chat, generate = test_server_ollama.CHAT, test_server_ollama.GENERATE
+    yield "/api/chat", chat | {"messages": [chats.ASK, *earlier], "tools": test_server_ollama.TOOLS, "think": False}
+    yield "/api/chat", chat | {"format": "json", "think": "low", "keep_alive": "1h30m", "logprobs": True}
+    yield "/api/generate", generate | {"system": "Hm", "context": [3, 4], "format": {"type": "array"}, "stream": False}
+    yield from (("/api/generate", generate | more) for more in ({"suffix": "b"}, {"raw": True}, {"images": ["AAAA"]}))
+    yield "/api/generate", {"keep_alive": 0}
+    yield "/api/embed", {"input": ["a", "b"], "dimensions": 4, "truncate": False, "options": {"num_ctx": 9999}}
+    yield "/api/embeddings", {"prompt": "a"}
+    yield from ((f"/api/{route}", {"name": "hf.co/a/b"}) for route in ("show", "pull", "create", "copy"))
+
+
 def request(folder):
     generator = write_small("llama", folder / "made", num_hidden_layers=1, max_position_embeddings=4096)
     with_infill = tiny_models.make_tokenizer()
@@ -462,7 +476,19 @@ def request(folder):
     for body in spelled_in(dict, "server.test_server", "server.test_server_faults"):
         paths = next((paths for field, paths in routes.items() if field in body), None)
         yield [next(paths), body] if paths else ["/completion", {"prompt": "a"} | body]
+    yield from ([path, body] for path, body in ollama_requests())
     yield ["/detokenize", {"tokens": [3, 200, 299]}]
+
+
+def catalog(folder):
+    def manifest(*kinds):
+        return {"layers": [{"mediaType": f"application/vnd.ollama.image.{k}", "digest": f"sha256:{0:064}"} for k in kinds]}
+
+    names = ["m-Q8_0-00001-of-00002.gguf", "m-Q8_0-00002-of-00002.gguf", "mmproj-F16.gguf", "mtp-m.gguf", "config.json"]
+    tree = {"format_version": 1, "files": {name: {"size": 9} for name in names}}
+    yield ["b:q8", manifest("model", "params", "system"), {"stop": ["a"], "top_k": 1}, tree, *names[:2]]
+    yield ["tag", manifest("model", "messages", "adapter", "projector"), [chats.ASK], tree, "m.Q4_0.gguf", names[2]]
+    yield ["a/b", manifest("tensor"), {"weight_map": {"a": "x"}}, "", "model.safetensors.index.json", "x"]
 
 
 def picture(folder):
@@ -488,6 +514,7 @@ FUZZERS = {
     "template": (template, 4096, ["src/text/template/*.c"]),
     "gbnf": (gbnf, 1024, ["src/text/grammar/gbnf.c"]),
     "schema": (schema, 2048, ["src/text/grammar/schema/*.c", "src/text/grammar/regex.c"]),
+    "catalog": (catalog, 2048, ["src/hub/*.c"]),
     "picture": (picture, 8192, ["src/picture/decode.c"]),
     "preset": (preset, 1024, ["app/cli/commands/serve/*.c"]),
     "reply": (reply, 2048, ["src/text/chat/*.[ch]", "src/text/grammar/schema/conjunction.c"]),

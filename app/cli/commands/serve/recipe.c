@@ -57,6 +57,7 @@ static cria_status read_names(cli_recipe *recipe, cria_error *err) {
     CRIA_TRY(split_and_sort(given.aliases, &recipe->arena, &offer->aliases, err));
     CRIA_TRY(split_and_sort(given.tags, &recipe->arena, &offer->tags, err));
     if (!offer->name && offer->aliases.len) offer->name = offer->aliases.data[0].data;
+    if (!offer->name && recipe->line.listed) offer->name = recipe->line.listed->name;
     offer->sleep_s = given.sleep_s;
     offer->is_pinned = cria_job_n_ranks() > 1;
     if (offer->is_pinned && offer->sleep_s)
@@ -112,6 +113,7 @@ void cli_recipe_destroy(cli_recipe *recipe) {
     adapter_set_destroy(recipe->offer.settings.adapters);
     cli_reply_settings_deinit(&recipe->replies);
     cli_line_deinit(&recipe->line);
+    cria_catalog_deinit(&recipe->own_listing);
     cria_arena_deinit(&recipe->arena);
     cria_free(recipe);
 }
@@ -160,6 +162,8 @@ cria_status cli_recipe_load(model_offer *offer, served_model *out, cria_error *e
     cria_grammar_destroy(grammar);
     if (!offer->name) offer->name = cria_arena_strdup(&recipe->arena, cria_str_of(cria_model_describe(model)->name));
     if (!offer->name) return cria_no_memory(err);
+    if (!offer->listed)
+        CRIA_TRY(cria_catalog_add_loaded(&recipe->own_listing, model, recipe->line.listed, &offer->listed, err));
     *out = (served_model){offer->name, model, recipe->runtime.engine, recipe->sampling.settings,
                           .settings = &offer->settings};
     out->props = recipe->props = props_json(offer, out);

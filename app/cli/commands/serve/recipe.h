@@ -13,6 +13,7 @@ typedef struct {
     cria_engine_options engine;
     uint32_t n_ctx; /* What sizing has chosen, unless the flags did. 0 leaves it to the engine. */
     cria_arena arena;
+    cria_catalog own_listing; /* For a single model, which no survey has examined. */
 
     cli_runtime runtime; /* These three are for while it is loaded. */
     cli_sampling sampling;
@@ -22,7 +23,7 @@ typedef struct {
 extern const cli_group cli_naming_group;
 
 /* Reads the flags of the line, which it takes, and so finds most of their mistakes. The line's texts stay borrowed.
- * Without a `name`, the model gets its first alias, or else its own name when it has loaded. */
+ * Without a `name`, the model gets its first alias, its listed name, or else its own when it has loaded. */
 cria_status cli_recipe_create(cli_line line, const char *name, cli_recipe **out, cria_error *err);
 /* Accepts NULL. */
 void cli_recipe_destroy(cli_recipe *recipe);

@@ -79,6 +79,7 @@ cria_status cli_reply_settings_init(cli_reply_settings *settings, const cli_line
     *settings = (cli_reply_settings){0};
     model_settings *model = &settings->model;
     *model = (model_settings){.max_tokens = CRIA_UNLIMITED, .reuse_prefix = true, .continues_assistant = true};
+    if (line->listed) model->modelfile = line->listed->modelfile;
     cli_vector_settings vectors;
     CRIA_TRY(cli_read_vector_settings(line, &vectors, err));
     model->has_pooling = vectors.has_pooling;
