@@ -386,6 +386,10 @@ typedef struct cria_engine_options {
     /* Tried before the model's own MTP head, if spec_type and draft_path are NULL. Either is left out, with a note in
      * the log, if it cannot run or would take memory from the context. */
     const char *default_draft_path;
+
+    /* Optional: a folder in which cached work outlives the engine. It gives prompts away: see docs/disk-cache.md. */
+    const char *cache_dir;
+    uint64_t cache_dir_bytes; /* The most that all engines and processes together keep there. */
 } cria_engine_options;
 
 typedef struct cria_engine_info {
@@ -430,7 +434,7 @@ typedef struct cria_memory_info {
 CRIA_API void cria_engine_options_init(cria_engine_options *options, size_t size);
 CRIA_API cria_status cria_engine_create(const cria_model *model, const cria_engine_options *options, cria_engine **out,
                                         cria_error *err);
-/* Destroy the engine's requests first. Accepts NULL. */
+/* Destroy the engine's requests first. It waits for what is still to be written to `cache_dir`. Accepts NULL. */
 CRIA_API void cria_engine_destroy(cria_engine *engine);
 /* Reserves nothing. What the options leave to cria gets the size that it would have if memory were no object. */
 CRIA_API cria_status cria_engine_measure(const cria_model *model, const cria_engine_options *options,

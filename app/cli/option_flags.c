@@ -8,6 +8,8 @@ static const struct {
     const char *field, *flag;
 } OPTIONS[] = {
     {"`adapters`", "--lora"},
+    {"`cache_dir`", "--cache-dir"},
+    {"`cache_dir_bytes`", "--cache-dir-size"},
     {"`cache_type_k`", "-ctk"},
     {"`cache_type_v`", "-ctv"},
     {"`chat_template`", "--chat-template-file or --chat-template"},

@@ -7,7 +7,7 @@
 
 ENDS_WITH(cria_device_info, free_bytes);
 ENDS_WITH(cria_sampling, logit_bias);
-ENDS_WITH(cria_engine_options, default_draft_path);
+ENDS_WITH(cria_engine_options, cache_dir_bytes);
 ENDS_WITH(cria_engine_stats, n_accepted_tokens);
 ENDS_WITH(cria_request_options, adapter_scales);
 ENDS_WITH(cria_request_stats, generation_ms);

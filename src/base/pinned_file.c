@@ -10,7 +10,6 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdatomic.h>
-#include <sys/stat.h>
 #include <unistd.h>
 #include <xxhash.h>
 
@@ -192,6 +191,15 @@ void cria_pinned_close(cria_pinned_file *file) {
 
 cria_file_span cria_pinned_whole(cria_pinned_file *file) {
     return (cria_file_span){file, 0, (size_t)file->opened.st_size};
+}
+
+const struct stat *cria_pinned_status(const cria_pinned_file *file) {
+    return &file->opened;
+}
+
+bool cria_pinned_is_untouched(cria_pinned_file *file) {
+    struct stat now;
+    return !file->failure && fstat(file->descriptor, &now) == 0 && is_same_time(now.st_ctim, file->opened.st_ctim);
 }
 
 void cria_pinned_read(cria_file_span span, void *out) {

@@ -7,6 +7,8 @@
 
 #include "cria.h"
 
+#include <sys/stat.h>
+
 typedef struct cria_pinned_file cria_pinned_file;
 
 typedef struct {
@@ -18,6 +20,10 @@ typedef struct {
 cria_status cria_pinned_open(const char *path, cria_pinned_file **out, cria_error *err);
 void cria_pinned_close(cria_pinned_file *file); /* Accepts NULL. */
 cria_file_span cria_pinned_whole(cria_pinned_file *file);
+/* As it was when the file was opened. */
+const struct stat *cria_pinned_status(const cria_pinned_file *file);
+/* Stricter than cria_pinned_check: every read has worked, and not even the file's name or rights have changed. */
+bool cria_pinned_is_untouched(cria_pinned_file *file);
 
 /* Allocates nothing. What it writes is worth nothing until cria_pinned_check has passed, so that a loop of any number
  * of reads needs one check, after its end. */

@@ -23,9 +23,12 @@ static uint32_t pages_for(uint32_t len) {
     return cria_ceil_div(len, CRIA_PAGE_LEN);
 }
 
-/* The first page that the window shows to the row at `position`. */
+uint32_t cria_cache_first_visible_page(cria_cache_shape shape, uint32_t position) {
+    return (position - cria_min(position, shape.window - 1)) / CRIA_PAGE_LEN;
+}
+
 static uint32_t first_visible_page(const cria_cache *cache, uint32_t position) {
-    return (position - cria_min(position, cache->shape.window - 1)) / CRIA_PAGE_LEN;
+    return cria_cache_first_visible_page(cache->shape, position);
 }
 
 static cria_prefix prefix_of(const cria_cache_sequence *sequence, uint32_t len) {
@@ -149,7 +152,7 @@ void cria_cache_prepare(cria_cache *cache, cria_cache_sequence *sequence, uint32
  * That frees memory, and leaves one path through the tree for each prefix. */
 static void switch_to_twin(cria_cache *cache, cria_cache_sequence *sequence, uint32_t index, uint32_t twin) {
     uint32_t page = sequence->pages[CRIA_POOL_FULL][index];
-    if (cache->shape.window)
+    if (cache->shape.window && index >= sequence->window_begin)
         sequence->pages[CRIA_POOL_WINDOW][index] = cria_windows_switch(&cache->windows, page, twin);
     forget_page(cache, page);
     cria_lru_release(&cache->pages, page, CRIA_LRU_FREE);
@@ -199,14 +202,17 @@ static uint32_t settle_state(cria_cache *cache, cria_cache_sequence *sequence, u
     return sequence->step_end = sequence->len;
 }
 
+static void take_snapshot(cria_cache *cache, const cria_cache_sequence *sequence) {
+    cria_snapshots_keep(&cache->states, copy_of_state(cache, sequence->state_slot), prefix_of(sequence, sequence->len),
+                        sequence->pages[CRIA_POOL_FULL]);
+}
+
 void cria_cache_commit(cria_cache *cache, cria_cache_sequence *sequence, uint32_t len) {
     len = settle_state(cache, sequence, len);
     bool reaches_mark = len == cria_cache_next_stop(cache, sequence);
     advance(cache, sequence, len);
     slide_window(cache, sequence);
-    if (reaches_mark)
-        cria_snapshots_keep(&cache->states, copy_of_state(cache, sequence->state_slot), prefix_of(sequence, len),
-                            sequence->pages[CRIA_POOL_FULL]);
+    if (reaches_mark) take_snapshot(cache, sequence);
 }
 
 /* ---- Opening and closing ---- */
@@ -340,4 +346,46 @@ void cria_cache_close(cria_cache *cache, cria_cache_sequence *sequence, bool is_
         cria_lru_release(&cache->windows.pages, sequence->pages[CRIA_POOL_WINDOW][index], CRIA_LRU_KEEP);
     for (uint32_t index = sequence->n_pages; index-- > 0;) release_page(cache, path[index], is_wanted);
     sequence->history = NULL;
+}
+
+/* ---- For a copy of the cache elsewhere ---- */
+
+cria_cache_item cria_cache_find_item(const cria_cache *cache, const cria_cache_sequence *sequence, cria_item_kind kind,
+                                     uint32_t len) {
+    const uint32_t *path = sequence->pages[CRIA_POOL_FULL];
+    uint32_t page = path[pages_for(len) - 1];
+    if (kind == CRIA_ITEM_PAGE) return (cria_cache_item){kind, page};
+    if (kind == CRIA_ITEM_WINDOW) return (cria_cache_item){kind, cache->windows.page_of[page]};
+    uint32_t slot = cria_snapshots_find(&cache->states, prefix_of(sequence, len), path);
+    return (cria_cache_item){kind,
+                             slot != CRIA_NO_ITEM && cache->states.snapshots[slot].len == len ? slot : CRIA_NO_ITEM};
+}
+
+uint32_t cria_cache_tenure(const cria_cache *cache, cria_cache_item item) {
+    const cria_lru *pools[CRIA_ITEM_KIND_COUNT] = {&cache->pages, &cache->windows.pages, &cache->states.slots};
+    return cria_lru_n_takes(pools[item.kind], item.number);
+}
+
+/* Lets go of the window's pages before page `index`. One that is not full never will be, though its owner will. */
+static void leap_window(cria_cache *cache, cria_cache_sequence *sequence, uint32_t index) {
+    for (uint32_t left = sequence->window_begin; left < cria_min(index, sequence->window_end); left++) {
+        cria_lru_release(&cache->windows.pages, sequence->pages[CRIA_POOL_WINDOW][left], CRIA_LRU_KEEP);
+        if (left == sequence->len / CRIA_PAGE_LEN)
+            cria_windows_forget(&cache->windows, sequence->pages[CRIA_POOL_FULL][left]);
+    }
+    sequence->window_begin = index;
+    sequence->window_end = cria_max(sequence->window_end, index);
+}
+
+void cria_cache_prepare_to_restore(cria_cache *cache, cria_cache_sequence *sequence, uint32_t index, uint32_t end) {
+    sequence->step_end = UINT32_MAX; /* As after a failed step: the state is not that of its length. */
+    if (cache->shape.window) leap_window(cache, sequence, first_visible_page(cache, end));
+    if (index * CRIA_PAGE_LEN > sequence->len) advance(cache, sequence, index * CRIA_PAGE_LEN);
+    extend_window(cache, sequence, (index + 1) * CRIA_PAGE_LEN);
+}
+
+void cria_cache_commit_restored(cria_cache *cache, cria_cache_sequence *sequence, uint32_t end) {
+    advance(cache, sequence, end);
+    sequence->step_end = end;
+    if (takes_snapshots(cache)) take_snapshot(cache, sequence);
 }

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "cache/prefix.h"
+#include "graph/cache_item.h"
 
 typedef struct cria_cache cria_cache;
 
@@ -23,6 +24,8 @@ typedef struct {
 /* What the back end must provide for that shape. */
 uint32_t cria_cache_n_window_pages(cria_cache_shape shape);
 uint32_t cria_cache_n_state_slots(cria_cache_shape shape);
+/* The first page that the window shows to the row at `position`. */
+uint32_t cria_cache_first_visible_page(cria_cache_shape shape, uint32_t position);
 
 typedef struct {
     void (*copy_page)(void *context, cria_page_pool pool, uint32_t from, uint32_t to);
@@ -88,3 +91,18 @@ void cria_cache_prepare(cria_cache *cache, cria_cache_sequence *sequence, uint32
 /* Keeps the step's positions below `len`. Recurrent state cannot be cut short, so it keeps all of a step or none:
  * sequence->len says which, and the next step runs the difference again. */
 void cria_cache_commit(cria_cache *cache, cria_cache_sequence *sequence, uint32_t len);
+
+/* ---- For a copy of the cache elsewhere ---- */
+
+/* The page that holds the last of a sequence's first `len` positions, or the snapshot after them. Its number is
+ * CRIA_NO_ITEM if it is gone. */
+cria_cache_item cria_cache_find_item(const cria_cache *cache, const cria_cache_sequence *sequence, cria_item_kind kind,
+                                     uint32_t len);
+/* Changes when an item is given another use. Until then it keeps what has been committed, even if it is forgotten. */
+uint32_t cria_cache_tenure(const cria_cache *cache, cria_cache_item item);
+
+/* In place of steps, a sequence that has just been opened can be filled up to `end`, page after page. This readies page
+ * `index`, and its window if that is visible from `end`, and keeps the pages before it. */
+void cria_cache_prepare_to_restore(cria_cache *cache, cria_cache_sequence *sequence, uint32_t index, uint32_t end);
+/* The last page and the state have been filled too. Until then the sequence can be closed, but not run. */
+void cria_cache_commit_restored(cria_cache *cache, cria_cache_sequence *sequence, uint32_t end);

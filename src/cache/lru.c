@@ -4,7 +4,7 @@
 
 /* Unused items lie on one of two rings, whose heads are two more items past the real ones. */
 typedef struct cria_lru_item {
-    uint32_t n_users, previous, next;
+    uint32_t n_users, previous, next, n_takes;
 } link;
 
 static uint32_t free_ring(const cria_lru *lru) {
@@ -17,7 +17,7 @@ static uint32_t idle_ring(const cria_lru *lru) {
 
 static void insert_after(cria_lru *lru, uint32_t previous, uint32_t item) {
     uint32_t next = lru->items[previous].next;
-    lru->items[item] = (link){.previous = previous, .next = next};
+    lru->items[item] = (link){.previous = previous, .next = next, .n_takes = lru->items[item].n_takes};
     lru->items[previous].next = lru->items[next].previous = item;
     lru->n_unused++;
 }
@@ -25,7 +25,7 @@ static void insert_after(cria_lru *lru, uint32_t previous, uint32_t item) {
 bool cria_lru_init(cria_lru *lru, uint32_t n_items) {
     *lru = (cria_lru){.items = cria_calloc((size_t)n_items + 2, sizeof(link)), .n_items = n_items};
     if (!lru->items) return false;
-    for (uint32_t head = free_ring(lru); head <= idle_ring(lru); head++) lru->items[head] = (link){0, head, head};
+    for (uint32_t head = free_ring(lru); head <= idle_ring(lru); head++) lru->items[head] = (link){0, head, head, 0};
     for (uint32_t item = n_items; item-- > 0;) insert_after(lru, free_ring(lru), item);
     return true;
 }
@@ -39,6 +39,7 @@ uint32_t cria_lru_take(cria_lru *lru) {
     uint32_t item = lru->items[free_ring(lru)].next;
     if (item == free_ring(lru)) item = lru->items[idle_ring(lru)].next;
     cria_lru_retain(lru, item);
+    lru->items[item].n_takes++;
     return item;
 }
 
@@ -66,4 +67,8 @@ void cria_lru_requeue(cria_lru *lru, uint32_t item, cria_lru_fate fate) {
 
 bool cria_lru_in_use(const cria_lru *lru, uint32_t item) {
     return lru->items[item].n_users > 0;
+}
+
+uint32_t cria_lru_n_takes(const cria_lru *lru, uint32_t item) {
+    return lru->items[item].n_takes;
 }

@@ -25,3 +25,4 @@ void cria_lru_release(cria_lru *lru, uint32_t item, cria_lru_fate fate);
 /* Gives an idle item a new fate, as if it had been released just now. */
 void cria_lru_requeue(cria_lru *lru, uint32_t item, cria_lru_fate fate);
 bool cria_lru_in_use(const cria_lru *lru, uint32_t item);
+uint32_t cria_lru_n_takes(const cria_lru *lru, uint32_t item);

@@ -102,6 +102,8 @@ void cria_step_bind(cria_engine *engine) {
     for (cria_step_part *part = step->parts; part < step->parts + step->n_parts; part++) {
         cria_part_rows *rows = &part->rows;
         cria_cache_prepare(engine->cache, part->sequence->cached, rows->end, rows->n_drafted > 0);
+        if (engine->disk && part->sequence->request->is_shared)
+            cria_disk_prepare(engine->disk, part->sequence->cached, rows->n_drafted);
         rows->first_row = bind_run(&step->batch, part->sequence, rows->begin, rows->first_output, false);
         bind_run(&step->batch, part->sequence, rows->first_output, rows->end, true);
     }

@@ -3,6 +3,7 @@
 
 #include "base/options.h"
 #include "base/system.h"
+#include "engine/disk.h"
 #include "engine/profile.h"
 #include "load/fit.h"
 
@@ -58,6 +59,7 @@ static cria_status init_engine(cria_engine *engine, const cria_engine_options *o
     CRIA_TRY(cria_speculation_init(&engine->speculation, blueprint, engine->executor, err));
     CRIA_TRY(
         cria_cache_create(blueprint->cache, (cria_cache_storage){copy_page, copy_state, engine}, &engine->cache, err));
+    CRIA_TRY(cria_engine_open_disk(engine, err));
 
     cria_executor_info device = model->backend->describe(engine->executor);
     engine->max_outputs = blueprint->executor.max_outputs;
@@ -122,6 +124,7 @@ void cria_engine_destroy(cria_engine *engine) {
     pthread_cond_signal(&engine->has_work);
     pthread_mutex_unlock(&engine->mutex);
     if (engine->has_thread) pthread_join(engine->thread, NULL);
+    cria_disk_destroy(engine->disk);
     cria_roots_deinit(&engine->roots);
     cria_cache_destroy(engine->cache);
     cria_sight_deinit(&engine->sight);

@@ -38,6 +38,7 @@ struct cria_engine {
     const cria_graph *graph; /* The blueprint's. */
     uint32_t max_outputs;
     size_t d_kept_features; /* 0 unless the engine is tapped. */
+    cria_digest identity;   /* Only with a disk: see load/identity.h. */
     cria_arena arena;
     pthread_t thread;
     bool has_thread;
@@ -45,6 +46,7 @@ struct cria_engine {
     /* The engine's thread owns these. */
     cria_executor *executor;
     cria_cache *cache;
+    cria_disk *disk; /* Optional. */
     cria_speculation speculation;
     cria_sight sight;
     cria_pooled_head pooled_head; /* Its graph never changes. */
@@ -59,7 +61,7 @@ struct cria_engine {
     pthread_mutex_t mutex; /* Guards the rest, and what requests publish. */
     pthread_cond_t has_work;
     cria_roots roots;
-    bool is_stopping;
+    bool is_woken, is_stopping;
     cria_engine_stats published;
 };
 
@@ -83,6 +85,12 @@ void cria_step_schedule(cria_engine *engine);
 void cria_step_bind(cria_engine *engine);
 /* Takes a part's results row by row, and notes how many of its positions to commit. */
 void cria_step_accept(cria_engine *engine, cria_step_part *part);
+
+/* With the mutex. The engine's thread goes round once more. */
+static inline void cria_engine_wake(cria_engine *engine) {
+    engine->is_woken = true;
+    pthread_cond_signal(&engine->has_work);
+}
 
 /* It has rows in the step that is being scheduled. */
 static inline bool cria_sequence_is_in_step(const cria_engine *engine, const cria_sequence *sequence) {

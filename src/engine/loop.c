@@ -91,6 +91,7 @@ static double run_step(cria_engine *engine) {
             part->sequence->request->error = error;
         }
         cria_cache_commit(engine->cache, part->sequence->cached, has_run ? part->rows.kept_end : part->rows.begin);
+        cria_disk_commit(&part->sequence->trail, part->sequence->cached);
     }
     count_step(engine, start_ms);
     return cria_now_ms() - start_ms;
@@ -102,12 +103,15 @@ void *cria_engine_run(void *argument) {
     double step_ms = 0;
     while (cria_queue_wait_for_work(engine)) {
         engine->chunk_timer.has_rivals = uses_cores && cria_turn_take();
+        if (engine->disk) cria_places_take_in_from_disk(engine);
         has_encoded = !has_encoded && cria_sight_encode(engine, step_ms);
-        if (!has_encoded) step_ms = run_step(engine);
+        if (!has_encoded && engine->queue.n_taken > 0) step_ms = run_step(engine);
         cria_queue_finish_cancelled(&engine->queue);
         cria_sight_drop_ended(&engine->sight);
         cria_places_retire_ended(engine);
+        if (engine->disk) cria_disk_hand_out(engine->disk, engine->step.batch.n_rows);
     }
     cria_turn_end();
+    if (engine->disk) cria_disk_finish(engine->disk);
     return NULL;
 }

@@ -2,6 +2,7 @@
 
 #include "base/span.h"
 #include "base/system.h"
+#include "engine/disk.h"
 #include "engine/engine.h"
 
 static uint64_t root_of(const cria_sequence *sequence) {
@@ -41,6 +42,8 @@ static void stop_running(cria_engine *engine, uint32_t index) {
     sequence->request->group->n_running--;
     sequence->n_evaluated = sequence->cached->len;
     cria_speculation_release(&engine->speculation, sequence->cached);
+    cria_disk_close(&sequence->trail, sequence->cached,
+                    sequence->finish != CRIA_FINISH_NONE && sequence->request->error.status == CRIA_OK);
     cria_cache_close(engine->cache, sequence->cached, is_work_wanted(sequence->request));
     sequence->cached = NULL;
 }
@@ -189,6 +192,11 @@ static uint32_t count_places(const cria_engine *engine, const cria_sequence *ent
     return gets_spare ? engine->blueprint.cache.n_sequences : cria_max(engine->info.n_sequences, engine->n_running);
 }
 
+/* It gets no rows, but makes use of its place, so it has not been passed over. */
+static void excuse_if_reading(const cria_engine *engine, cria_sequence *sequence) {
+    if (sequence->trail.state == CRIA_DISK_READING) sequence->last_step = engine->stats.n_steps;
+}
+
 bool cria_places_admit(cria_engine *engine, cria_sequence *sequence, cria_needs needs) {
     cria_request *request = sequence->request;
     if (!needs.has_room && !can_get_room(engine, sequence, needs)) return false;
@@ -199,7 +207,9 @@ bool cria_places_admit(cria_engine *engine, cria_sequence *sequence, cria_needs 
         pause_sequence(engine, chosen);
         needs.has_room = cria_places_needs(engine, sequence).has_room;
     }
-    if (!sequence->tokens && cria_sequence_begin(sequence, &request->error) != CRIA_OK) return false;
+    if (!sequence->tokens && (cria_sequence_begin(sequence, &request->error) != CRIA_OK ||
+                              cria_sequence_begin_trail(sequence, &request->error) != CRIA_OK))
+        return false;
     sequence->cached = cria_cache_open(engine->cache, text_of(sequence));
     sequence->n_turn_steps = 0;
     engine->running[engine->n_running++] = sequence;
@@ -207,5 +217,17 @@ bool cria_places_admit(cria_engine *engine, cria_sequence *sequence, cria_needs 
     request->group->has_begun = true;
     if (request->is_shared || request->options.n_choices > 1) mark_likely_branches(engine, sequence);
     count_reuse(engine, sequence);
+    cria_disk_open(&sequence->trail, sequence->cached, text_of(sequence).max_reused);
+    excuse_if_reading(engine, sequence);
     return true;
+}
+
+void cria_places_take_in_from_disk(cria_engine *engine) {
+    for (uint32_t i = 0; i < engine->n_running; i++) excuse_if_reading(engine, engine->running[i]);
+    cria_disk_take_in(engine->disk);
+    for (uint32_t i = engine->n_running; i-- > 0;) {
+        cria_disk_state state = engine->running[i]->trail.state;
+        if (state == CRIA_DISK_IDLE) count_reuse(engine, engine->running[i]);
+        if (state == CRIA_DISK_SPOILT) stop_running(engine, i);
+    }
 }

@@ -22,5 +22,7 @@ void cria_places_make_room(cria_engine *engine);
 /* Lets the sequence run, if there is room or its group has a claim to others'. A sequence that has rows in the step
  * being scheduled never gives way. */
 bool cria_places_admit(cria_engine *engine, cria_sequence *sequence, cria_needs needs);
+/* Gives the running sequences what has been read for them. One whose reading has failed must be admitted again. */
+void cria_places_take_in_from_disk(cria_engine *engine);
 /* Frees the places of the sequences that have ended. */
 void cria_places_retire_ended(cria_engine *engine);

@@ -69,7 +69,7 @@ static bool enqueue(cria_engine *engine, cria_request *request) {
     request->is_queued = true;
     engine->queue.n_queued += request->options.n_choices;
     engine->published.n_waiting += request->options.n_choices;
-    pthread_cond_signal(&engine->has_work);
+    cria_engine_wake(engine);
     return true;
 }
 
@@ -103,6 +103,7 @@ void cria_request_cancel(cria_request *request) {
     cria_engine *engine = request->engine;
     pthread_mutex_lock(&engine->mutex); /* First, or the request could end and be destroyed by its owner meanwhile. */
     request->is_cancelled = true;
+    if (!request->published.has_ended) cria_engine_wake(engine); /* It may be waiting for the disk. */
     if (request->is_queued) {
         cria_group *group = request->group;
         dequeue(&engine->queue, request);
@@ -189,12 +190,21 @@ static void exchange_with_callers(cria_engine *engine) {
     engine->published.n_held_tokens = cria_cache_n_pages_in_use(engine->cache) * CRIA_PAGE_LEN;
 }
 
+/* Or it only waits for the disk. */
+static bool is_idle(const cria_engine *engine) {
+    if (engine->is_woken || engine->is_stopping) return false;
+    for (uint32_t i = 0; engine->step.n_parts == 0 && !engine->sight.served && i < engine->n_running; i++)
+        if (engine->running[i]->trail.state == CRIA_DISK_READING) return true;
+    return engine->queue.n_taken == 0;
+}
+
 bool cria_queue_wait_for_work(cria_engine *engine) {
     pthread_mutex_lock(&engine->mutex);
-    for (exchange_with_callers(engine); !engine->queue.n_taken && !engine->is_stopping; exchange_with_callers(engine)) {
+    for (exchange_with_callers(engine); is_idle(engine); exchange_with_callers(engine)) {
         cria_turn_end();
         pthread_cond_wait(&engine->has_work, &engine->mutex);
     }
+    engine->is_woken = false;
     bool goes_on = !engine->is_stopping;
     pthread_mutex_unlock(&engine->mutex);
     return goes_on;

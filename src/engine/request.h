@@ -6,7 +6,7 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "cache/cache.h"
+#include "cache/disk/disk.h"
 #include "engine/reasoning.h"
 #include "engine/sampler.h"
 #include "engine/sight/encoder.h"
@@ -49,6 +49,7 @@ typedef struct {
     uint32_t next_output;        /* The first position whose logits or hidden state the request still needs. */
     cria_cache_sequence *cached; /* NULL unless the sequence is running. */
     cria_seen_tile tile;
+    cria_disk_trail trail;
     cria_finish finish;
 
     uint64_t last_step;    /* The latest that gave it rows, counting from 1. */

@@ -104,7 +104,7 @@ static void add_drafts(cria_engine *engine, const budget *left) {
 /* Later choices wait until the first has evaluated the prompt, and then share its pages. */
 static bool is_ready(const cria_sequence *sequence) {
     const cria_request *request = sequence->request;
-    return !cria_sequence_has_ended(sequence) && !request->is_cancelled &&
+    return !cria_sequence_has_ended(sequence) && !request->is_cancelled && sequence->trail.state == CRIA_DISK_IDLE &&
            (cria_sequence_is_first(sequence) || request->stats.n_processed == request->stats.n_prompt);
 }
 
@@ -170,7 +170,7 @@ static bool add_next_of(cria_engine *engine, cria_group *group, budget *left) {
     cria_needs needs = cria_places_needs(engine, next);
     bool is_reply = cria_sequence_only_awaits_token(next, needs.n_rows);
     if (!is_reply && rows_allowed(engine, left, next->len - needs.n_rows) == 0) return false;
-    if (!next->cached && !cria_places_admit(engine, next, needs)) return false;
+    if (!next->cached && !(cria_places_admit(engine, next, needs) && is_ready(next))) return false;
     left->is_timed |= is_reply && next->len > next->request->stats.n_prompt;
     return add_part(engine, next, left);
 }

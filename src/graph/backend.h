@@ -2,7 +2,9 @@
  * Threads: weights never change, so executors may share them. An executor serves one thread at a time. */
 #pragma once
 
+#include "base/buffer.h"
 #include "graph/batch.h"
+#include "graph/cache_item.h"
 #include "graph/graph.h"
 #include "graph/profile.h"
 
@@ -51,6 +53,7 @@ typedef struct {
     const char *device; /* For people, such as "CPU avx2". */
     uint64_t cache_bytes, compute_bytes;
     uint64_t weight_bytes; /* Of the weights that it was made from, if all are in memory. */
+    size_t item_bytes[CRIA_ITEM_KIND_COUNT];
 } cria_executor_info;
 
 typedef struct {
@@ -73,6 +76,12 @@ typedef struct {
 
     void (*copy_page)(cria_executor *executor, cria_page_pool pool, uint32_t from, uint32_t to);
     void (*copy_state)(cria_executor *executor, uint32_t from_slot, uint32_t to_slot);
+    /* For the cache on disk, which ranks lack. An item has the size that `describe` gives. A read is false if the
+     * device has failed, and writing NULL clears the item. */
+    bool (*read_item)(cria_executor *executor, cria_cache_item item, uint8_t *out);
+    void (*write_item)(cria_executor *executor, cria_cache_item item, const uint8_t *bytes);
+    /* Optional. Appends what decides an item's bits besides the graph, the cache types and the library's own code. */
+    void (*identify)(const cria_executor *executor, cria_buffer *out);
 
     /* One step. Neither allocates. The batch was filled for the executor's graph, or for the one that it is a part of,
      * and stays as it is until wait returns. */

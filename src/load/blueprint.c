@@ -24,6 +24,7 @@ void cria_engine_options_init(cria_engine_options *options, size_t size) {
         .cache_type_v = "i16",
         .n_checkpoints = 8,
         .n_draft_max = CRIA_UNLIMITED,
+        .cache_dir_bytes = (uint64_t)16 << 30,
     };
     cria_options_export(options, size, &defaults, sizeof defaults);
 }
@@ -51,6 +52,8 @@ static cria_status check_options(const cria_engine_options *options, cria_execut
     CRIA_TRY(check_range("the number of rows in a step (`n_ubatch`)", options->n_ubatch, 1, MAX_ROWS, err));
     CRIA_TRY(check_range("the context size (`n_ctx`)", options->n_ctx, 0, MAX_CONTEXT, err));
     CRIA_TRY(check_range("the number of checkpoints", options->n_checkpoints, 0, MAX_CHECKPOINTS, err));
+    if (options->cache_dir && options->cache_dir_bytes == 0)
+        return cria_fail(err, CRIA_ERR_INVALID, "`cache_dir_bytes` is 0; raise it, or leave `cache_dir` out");
     CRIA_TRY(find_cache_type(options->cache_type_k, &executor->key_type, err));
     return find_cache_type(options->cache_type_v, &executor->value_type, err);
 }

@@ -37,3 +37,8 @@ cria_status cria_blueprint_set_drafting(cria_blueprint *blueprint, cria_drafting
 cria_status cria_blueprint_export_tuning_taps(cria_blueprint *blueprint, size_t *d_features, cria_error *err);
 /* The options of the drafter's executors, beside the target's. */
 cria_executor_options cria_blueprint_draft_executor(const cria_blueprint *blueprint, cria_executor *target);
+
+/* What is only embedded or ranked stays off the disk. */
+static inline bool cria_blueprint_uses_disk(const cria_blueprint *blueprint) {
+    return blueprint->asked.cache_dir && blueprint->model->info.generates;
+}

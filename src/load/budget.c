@@ -1,6 +1,7 @@
 #include "load/budget.h"
 
 #include "backend/stages/stages.h"
+#include "load/identity.h"
 #include "load/vision/executors.h"
 
 /* The target's graph comes first, and then the drafter's. */
@@ -73,6 +74,13 @@ static cria_need need_on(const rehearsal *r, uint32_t device) {
     return need;
 }
 
+static uint64_t disk_buffer_bytes(const rehearsal *r, const cria_blueprint *blueprint) {
+    if (!cria_blueprint_uses_disk(blueprint)) return 0;
+    cria_disk_layout layout = cria_blueprint_disk_layout(blueprint, r->backend, r->executors[TARGET],
+                                                         r->executors[TARGET + 1 + CRIA_DRAFT_DECODER]);
+    return cria_disk_buffer_bytes(&layout);
+}
+
 cria_status cria_budget_measure(const cria_blueprint *blueprint, const cria_placement *placement, cria_budget *out,
                                 cria_error *err) {
     *out = (cria_budget){0};
@@ -80,6 +88,7 @@ cria_status cria_budget_measure(const cria_blueprint *blueprint, const cria_plac
     cria_status status = rehearse(&r, blueprint, err);
     for (uint32_t device = 0; status == CRIA_OK && device < placement->n_devices; device++)
         out->on[device] = need_on(&r, device);
+    if (status == CRIA_OK) out->on[CRIA_HOST].cache_bytes += disk_buffer_bytes(&r, blueprint);
     uint64_t n_archives = blueprint->n_archives + cria_drafter_is_tuned(&blueprint->drafter.parts);
     out->on[CRIA_HOST].archive_bytes = n_archives * CRIA_ARCHIVE_BYTES;
     cria_tower_executors_deinit(&r.tower);

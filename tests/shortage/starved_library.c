@@ -199,6 +199,7 @@ static cria_status start_engine(life *l, cria_error *err) {
     options.n_sequences = N_CHOICES;
     options.n_threads = 1;
     options.draft_path = string_at("draft");
+    options.cache_dir = string_at("cache_dir");
     options.spec_type = string_at("spec_type");
     options.n_draft_min = options.n_draft_max = 2;
     cria_memory_info memory;

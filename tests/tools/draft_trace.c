@@ -175,6 +175,7 @@ static void create_engine(const cria_model *model) {
     options.n_ctx = count_of(job, "n_ctx");
     options.n_ubatch = count_of(job, "n_ubatch");
     options.n_threads = 1;
+    options.cache_dir = text_of("cache_dir");
     CHECK_OK(cria_engine_create_poisoned(model, &options, &engine, &err));
     if (engine->speculation.n_drafters == 0) return;
     cria_drafter *last = engine->speculation.drafters[engine->speculation.n_drafters - 1];

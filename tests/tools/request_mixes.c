@@ -1,6 +1,6 @@
 /* request_mixes MODEL N_SEEDS [SPEC_TYPE [DRAFTER]]: runs random mixes of requests in small, poisoned engines, and
  * checks that each request gets the bits that it gets alone. Prints, as JSON, how often the mixes met each hard case.
- * The prompts hold any pictures that support/images.h finds. */
+ * The prompts hold any pictures that support/images.h finds. With TEST_CACHE_DIR, the engines share that folder. */
 #include "engine/engine.h"
 #include "support/images.h"
 #include "support/splitting.h"
@@ -32,7 +32,7 @@ static size_t n_images_shown;
 static job jobs[N_JOBS];
 static uint64_t n_seeds;
 static const char *spec_type, *draft_path, *cache_type;
-static struct { unsigned long preemptions, cached_tokens, cancellations, ragged_steps, drafts; } seen;
+static struct { unsigned long preemptions, cached_tokens, cancellations, ragged_steps, drafts, resumed; } seen;
 
 /* ---- Random requests ---- */
 
@@ -183,6 +183,11 @@ static void watch_submit(cria_executor *executor, const cria_batch *batch) {
     split.backend->submit(executor, batch);
 }
 
+static void watch_log(__attribute__((unused)) void *user, __attribute__((unused)) cria_log_level level,
+                      const char *line) {
+    if (strstr(line, "resumes from the disk")) seen.resumed++;
+}
+
 static cria_engine_options usual_engine_options(void) {
     cria_engine_options options;
     cria_engine_options_init(&options, sizeof options);
@@ -214,6 +219,7 @@ static cria_engine_options random_engine_options(test_random *random, bool is_un
     options.n_ubatch = row_counts[test_random_below(random, CRIA_COUNT(row_counts))];
     options.n_threads = 1 + test_random_below(random, 3);
     options.n_checkpoints = test_random_below(random, 6);
+    options.cache_dir = getenv("TEST_CACHE_DIR");
     return options;
 }
 
@@ -284,6 +290,7 @@ int main(int argc, char **argv) {
     if (argc < 3) return 2;
     spec_type = argv[3];
     draft_path = spec_type ? argv[4] : NULL;
+    cria_log_set_callback(watch_log, NULL);
     n_seeds = strtoull(argv[2], NULL, 10);
     cria_model_options options;
     cria_model_options_init(&options, sizeof options);
@@ -296,9 +303,11 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(every_request_gets_the_bits_that_it_gets_alone)};
     int n_failed = cmocka_run_group_tests(tests, NULL, NULL);
     printf("{\"preemptions\": %lu, \"cached_tokens\": %lu, \"cancellations\": %lu, \"ragged_steps\": %lu, \"drafts\": "
-           "%lu}\n",
+           "%lu",
            seen.preemptions, seen.cached_tokens, seen.cancellations, seen.ragged_steps, seen.drafts);
     test_images_destroy(&pictures);
+    if (getenv("TEST_CACHE_DIR")) printf(", \"resumed\": %lu", seen.resumed);
+    puts("}");
     cria_grammar_destroy(grammar);
     test_unsplit(&split, model);
     cria_model_destroy(model);

@@ -204,6 +204,7 @@ cria_status cli_read_engine_options(const cli_line *line, uint32_t n_sequences, 
     out->n_sequences = 0;
     out->kv_unified = false;
     CRIA_TRY(cli_read(line, &cli_engine_group, out, err));
+    CRIA_TRY(cli_read_disk_options(line, out, err));
     if (out->n_sequences == 0) {
         out->n_sequences = n_sequences;
         out->kv_unified = true;

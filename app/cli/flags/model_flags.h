@@ -3,6 +3,7 @@
 
 #include "cli/flags/adapter_flags.h"
 #include "cli/flags/devices.h"
+#include "cli/flags/disk_flags.h"
 #include "cli/flags/override_flags.h"
 
 /* -m, -hf, -hff, --quant and the flags of the image tower. Of -m and -hf, the last one given counts. */

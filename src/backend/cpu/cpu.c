@@ -138,6 +138,10 @@ static cria_status create_executor(const cria_device_weights *weights, const cri
     return CRIA_OK;
 }
 
+static size_t item_bytes(const cria_executor *executor, cria_item_kind kind) {
+    return kind == CRIA_ITEM_STATE ? state_bytes(executor) : executor->page_bytes[kind];
+}
+
 static cria_executor_info describe(const cria_executor *executor) {
     cria_executor_info info = {.device = executor->device,
                                .cache_bytes = executor->options.n_state_slots * state_bytes(executor),
@@ -145,6 +149,8 @@ static cria_executor_info describe(const cria_executor *executor) {
                                .weight_bytes = cria_cpu_weights_bytes(executor->weights)};
     for (size_t pool = 0; pool < CRIA_POOL_COUNT; pool++)
         info.cache_bytes += executor->options.n_pages[pool] * executor->page_bytes[pool];
+    for (cria_item_kind kind = 0; kind < CRIA_ITEM_KIND_COUNT; kind++)
+        info.item_bytes[kind] = item_bytes(executor, kind);
     return info;
 }
 
@@ -160,6 +166,26 @@ static void copy_page(cria_executor *executor, cria_page_pool pool, uint32_t fro
 
 static void copy_state(cria_executor *executor, uint32_t from_slot, uint32_t to_slot) {
     copy_within(executor->states, state_bytes(executor), from_slot, to_slot);
+}
+
+static uint8_t *find_item(const cria_executor *executor, cria_cache_item item) {
+    cria_region items = item.kind == CRIA_ITEM_STATE ? executor->states : executor->pages[item.kind];
+    return items.data + item.number * item_bytes(executor, item.kind);
+}
+
+static bool read_item(cria_executor *executor, cria_cache_item item, uint8_t *out) {
+    size_t size_bytes = item_bytes(executor, item.kind);
+    if (size_bytes) memcpy(out, find_item(executor, item), size_bytes);
+    return true;
+}
+
+static void write_item(cria_executor *executor, cria_cache_item item, const uint8_t *bytes) {
+    size_t size_bytes = item_bytes(executor, item.kind);
+    if (size_bytes == 0) return;
+    if (bytes)
+        memcpy(find_item(executor, item), bytes, size_bytes);
+    else
+        memset(find_item(executor, item), 0, size_bytes);
 }
 
 /* ---- A step ---- */
@@ -238,6 +264,8 @@ const cria_backend cria_cpu_backend = {
     .describe = describe,
     .copy_page = copy_page,
     .copy_state = copy_state,
+    .read_item = read_item,
+    .write_item = write_item,
     .submit = submit,
     .wait = wait_for_step,
     .read_output = read_output,

@@ -3,6 +3,7 @@
 
 #include "backend/cuda/executor.h"
 #include "backend/cuda/layout.h"
+#include "base/own_code.h"
 #include "base/span.h"
 
 #include <inttypes.h>
@@ -171,12 +172,26 @@ static cria_status create_executor(const cria_device_weights *weights, const cri
     return status;
 }
 
+static size_t item_bytes(const cria_executor *executor, cria_item_kind kind) {
+    return kind == CRIA_ITEM_STATE ? state_bytes(executor) : executor->page_bytes[kind];
+}
+
 static cria_executor_info describe(const cria_executor *executor) {
-    return (cria_executor_info){.device = executor->device,
-                                .cache_bytes = executor->cache_bytes,
-                                .compute_bytes = executor->added_bytes + executor->program.own_bytes +
-                                                 executor->inputs.capacity_bytes,
-                                .weight_bytes = executor->weights.size_bytes};
+    cria_executor_info info = {.device = executor->device,
+                               .cache_bytes = executor->cache_bytes,
+                               .compute_bytes = executor->added_bytes + executor->program.own_bytes +
+                                                executor->inputs.capacity_bytes,
+                               .weight_bytes = executor->weights.size_bytes};
+    for (cria_item_kind kind = 0; kind < CRIA_ITEM_KIND_COUNT; kind++)
+        info.item_bytes[kind] = item_bytes(executor, kind);
+    return info;
+}
+
+static void identify(const cria_executor *executor, cria_buffer *out) {
+    const cria_cuda_properties *gpu = &executor->link.properties;
+    cria_buffer_printf(out, "%s, capability %d, %zu shared bytes, cuBLAS %d, plug-in %" PRIx64 "\n", gpu->name,
+                       gpu->capability, gpu->shared_bytes_per_block, executor->program.uses_cublas,
+                       cria_hash_code_around(executor->link.driver));
 }
 
 /* ---- The cache ---- */
@@ -193,6 +208,27 @@ static void copy_page(cria_executor *executor, cria_page_pool pool, uint32_t fro
 
 static void copy_state(cria_executor *executor, uint32_t from_slot, uint32_t to_slot) {
     copy_within(executor, executor->states, state_bytes(executor), from_slot, to_slot);
+}
+
+static uint8_t *find_item(const cria_executor *executor, cria_cache_item item) {
+    uint8_t *items = item.kind == CRIA_ITEM_STATE ? executor->states : executor->pages[item.kind];
+    return items + item.number * item_bytes(executor, item.kind);
+}
+
+static bool read_item(cria_executor *executor, cria_cache_item item, uint8_t *out) {
+    size_t size_bytes = item_bytes(executor, item.kind);
+    if (size_bytes) executor->link.driver->read(executor->link.queue, out, find_item(executor, item), size_bytes);
+    return cria_cuda_link_wait(&executor->link, NULL) == CRIA_OK;
+}
+
+static void write_item(cria_executor *executor, cria_cache_item item, const uint8_t *bytes) {
+    const cria_cuda_link *link = &executor->link;
+    size_t size_bytes = item_bytes(executor, item.kind);
+    if (size_bytes == 0) return;
+    if (bytes)
+        link->driver->write(link->queue, find_item(executor, item), bytes, size_bytes);
+    else
+        link->driver->fill(link->queue, find_item(executor, item), 0, size_bytes);
 }
 
 /* ---- A step ---- */
@@ -276,6 +312,9 @@ const cria_backend cria_cuda_backend = {
     .describe = describe,
     .copy_page = copy_page,
     .copy_state = copy_state,
+    .read_item = read_item,
+    .write_item = write_item,
+    .identify = identify,
     .submit = submit,
     .wait = wait_for_step,
     .read_output = read_output,

@@ -130,8 +130,8 @@ static cria_status create_executor(const cria_device_weights *weights, const cri
     executor->graph = graph;
     executor->limits = cria_batch_limits_of(&options);
     snprintf(executor->name, sizeof executor->name, "rank %u", executor->rank);
-    executor->info =
-        (cria_executor_info){executor->name, answer.cache_bytes, answer.compute_bytes, answer.weight_bytes};
+    executor->info = (cria_executor_info){executor->name, answer.cache_bytes, answer.compute_bytes,
+                                          .weight_bytes = answer.weight_bytes};
     *out = (cria_executor *)executor;
     return CRIA_OK;
 }

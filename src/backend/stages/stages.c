@@ -186,6 +186,10 @@ cria_executor_info cria_stages_describe_device(const cria_executor *executor, ui
     return total;
 }
 
+static size_t item_bytes_of(const cria_stage *stage, cria_item_kind kind) {
+    return stage->backend->describe(stage->executor).item_bytes[kind];
+}
+
 static cria_executor_info describe(const cria_executor *executor) {
     const cria_pipeline *pipeline = (const cria_pipeline *)executor;
     cria_executor_info total = {.device = pipeline->device};
@@ -195,7 +199,18 @@ static cria_executor_info describe(const cria_executor *executor) {
         total.compute_bytes += info.compute_bytes;
         total.weight_bytes += info.weight_bytes;
     }
+    for (const cria_stage *stage = pipeline->stages.data; stage <= cria_pipeline_last_stage(pipeline); stage++)
+        for (cria_item_kind kind = 0; kind < CRIA_ITEM_KIND_COUNT; kind++)
+            total.item_bytes[kind] += item_bytes_of(stage, kind);
     return total;
+}
+
+static void identify(const cria_executor *executor, cria_buffer *out) {
+    const cria_pipeline *pipeline = (const cria_pipeline *)executor;
+    for (const cria_stage *stage = pipeline->stages.data; stage <= cria_pipeline_last_stage(pipeline); stage++) {
+        cria_buffer_printf(out, "a stage of %zu nodes\n", stage->part.graph->nodes.len);
+        if (stage->backend->identify) stage->backend->identify(stage->executor, out);
+    }
 }
 
 /* ---- The cache ---- */
@@ -212,6 +227,26 @@ static void copy_state(cria_executor *executor, uint32_t from_slot, uint32_t to_
     cria_pipeline_flush(pipeline);
     for (const cria_stage *stage = pipeline->stages.data; stage <= cria_pipeline_last_stage(pipeline); stage++)
         if (stage->part.graph->state_len) stage->backend->copy_state(stage->executor, from_slot, to_slot);
+}
+
+/* An item is the stages' parts of it, one after another. */
+static bool read_item(cria_executor *executor, cria_cache_item item, uint8_t *out) {
+    cria_pipeline *pipeline = (cria_pipeline *)executor;
+    cria_pipeline_flush(pipeline);
+    for (const cria_stage *stage = pipeline->stages.data; stage <= cria_pipeline_last_stage(pipeline); stage++) {
+        if (!stage->backend->read_item(stage->executor, item, out)) return false;
+        out += item_bytes_of(stage, item.kind);
+    }
+    return !pipeline->is_broken;
+}
+
+static void write_item(cria_executor *executor, cria_cache_item item, const uint8_t *bytes) {
+    cria_pipeline *pipeline = (cria_pipeline *)executor;
+    cria_pipeline_flush(pipeline);
+    for (const cria_stage *stage = pipeline->stages.data; stage <= cria_pipeline_last_stage(pipeline); stage++) {
+        stage->backend->write_item(stage->executor, item, bytes);
+        if (bytes) bytes += item_bytes_of(stage, item.kind);
+    }
 }
 
 /* ---- A step ---- */
@@ -256,6 +291,9 @@ const cria_backend cria_stages_backend = {
     .describe = describe,
     .copy_page = copy_page,
     .copy_state = copy_state,
+    .read_item = read_item,
+    .write_item = write_item,
+    .identify = identify,
     .submit = submit,
     .wait = wait_for_step,
     .read_output = read_output,

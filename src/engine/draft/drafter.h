@@ -5,6 +5,7 @@
 
 #include "cache/cache.h"
 #include "engine/sampler.h"
+#include "graph/backend.h"
 #include "load/drafting.h"
 
 typedef struct {
@@ -46,5 +47,8 @@ struct cria_drafter {
     /* A drafter with a cache lays it out as the target's, and repeats the target's copies. */
     void (*copy_page)(cria_drafter *drafter, uint32_t from, uint32_t to);
     void (*copy_state)(cria_drafter *drafter, uint32_t from_slot, uint32_t to_slot);
+    /* It may lag within a sequence's last page, until this is called. */
+    void (*catch_up)(cria_drafter *drafter);
     void (*destroy)(cria_drafter *drafter);
+    cria_executor *decoder; /* Optional: the executor that has that cache. */
 };

@@ -328,11 +328,16 @@ static void release(cria_drafter *drafter, const cria_cache_sequence *cached) {
     l->has_drawn = false;
 }
 
+static void catch_up(cria_drafter *drafter) {
+    neural_drafter *self = (neural_drafter *)drafter;
+    for (uint32_t i = 0; self->parts->method != CRIA_DRAFT_BY_PROBING && i < self->blueprint->cache.n_sequences; i++)
+        cria_backlog_catch_up(&self->lanes[i].backlog, &self->pass);
+}
+
 static void copy_page(cria_drafter *drafter, uint32_t from, uint32_t to) {
     neural_drafter *self = (neural_drafter *)drafter;
     if (self->parts->method == CRIA_DRAFT_BY_PROBING) return;
-    for (uint32_t i = 0; i < self->blueprint->cache.n_sequences; i++)
-        cria_backlog_catch_up(&self->lanes[i].backlog, &self->pass);
+    catch_up(drafter);
     for (cria_page_pool pool = 0; pool < CRIA_POOL_COUNT; pool++)
         self->pass.model->backend->copy_page(self->pass.executors[CRIA_DRAFT_DECODER], pool, from, to);
 }
@@ -356,6 +361,7 @@ static cria_status init_drafter(neural_drafter *self, const cria_blueprint *blue
     for (size_t i = 0; i < self->parts->n_taps; i++) d_features += cria_width(blueprint->graph, self->parts->taps[i]);
     CRIA_TRY(cria_draft_pass_init(&self->pass, &blueprint->drafter,
                                   cria_blueprint_draft_executor(blueprint, self->target), d_features, err));
+    self->drafter.decoder = self->pass.executors[CRIA_DRAFT_DECODER];
 
     self->lanes = cria_arena_alloc(&self->pass.arena, n_sequences, sizeof *self->lanes);
     float *features = cria_arena_alloc(&self->pass.arena, n_sequences * CRIA_PAGE_LEN, d_features * sizeof(float));
@@ -377,7 +383,7 @@ cria_status cria_neural_drafter_create(const cria_blueprint *blueprint, cria_exe
     const cria_draft_graphs *parts = &blueprint->drafter.parts;
     uint32_t block_rows = blueprint->draft_block_rows;
     *self = (neural_drafter){
-        .drafter = {propose, forecast, observe, release, copy_page, copy_state, destroy},
+        .drafter = {propose, forecast, observe, release, copy_page, copy_state, catch_up, .destroy = destroy},
         .manner = &SAMPLING,
         .parts = parts,
         .blueprint = blueprint,

@@ -27,7 +27,7 @@ cria_status cria_speculation_init(cria_speculation *s, const cria_blueprint *blu
     if (asked.uses_model) {
         cria_archives *earlier_replies = asked.uses_ngrams ? cria_ngram_drafter_archives(s->drafters[0]) : NULL;
         CRIA_TRY(cria_neural_drafter_create(blueprint, target, earlier_replies, &s->drafters[s->n_drafters], err));
-        s->n_drafters++;
+        s->decoder = s->drafters[s->n_drafters++]->decoder;
     }
     return CRIA_OK;
 }
@@ -79,4 +79,8 @@ void cria_speculation_copy_page(cria_speculation *s, uint32_t from, uint32_t to)
 
 void cria_speculation_copy_state(cria_speculation *s, uint32_t from_slot, uint32_t to_slot) {
     TELL_DRAFTERS(s, copy_state, from_slot, to_slot);
+}
+
+void cria_speculation_catch_up(cria_speculation *s) {
+    TELL_DRAFTERS(s, catch_up);
 }

@@ -13,6 +13,7 @@ typedef struct {
 
     cria_drafter *drafters[3]; /* N-grams, a model, and room for a benchmark to listen in. */
     size_t n_drafters;
+    cria_executor *decoder; /* The model's, or NULL. */
     cria_pacer pacer;
 } cria_speculation;
 
@@ -27,3 +28,4 @@ void cria_speculation_observe(cria_speculation *s, const cria_cache_sequence *ca
 void cria_speculation_release(cria_speculation *s, const cria_cache_sequence *cached);
 void cria_speculation_copy_page(cria_speculation *s, uint32_t from, uint32_t to);
 void cria_speculation_copy_state(cria_speculation *s, uint32_t from_slot, uint32_t to_slot);
+void cria_speculation_catch_up(cria_speculation *s);

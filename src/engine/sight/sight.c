@@ -120,7 +120,8 @@ static cria_sequence *choose_whom_to_serve(const cria_engine *engine) {
     cria_sequence *chosen = NULL;
     for (uint32_t i = 0; i < engine->n_running; i++) {
         cria_sequence *sequence = engine->running[i];
-        if (cria_sight_horizon(sequence) > sequence->cached->len) continue;
+        if (sequence->trail.state == CRIA_DISK_READING || cria_sight_horizon(sequence) > sequence->cached->len)
+            continue;
         if (!chosen || sequence->last_step < chosen->last_step) chosen = sequence;
     }
     return chosen;

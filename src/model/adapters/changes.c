@@ -237,6 +237,7 @@ cria_status cria_add_replacement(cria_adapters *adapters, const char *name, cons
         return cria_fail(err, CRIA_ERR_UNSUPPORTED, "it replaces %.100s, which cria cannot do in a model of this type",
                          name);
     add_to_digest(adapters, name, strlen(name), 1);
+    add_to_digest(adapters, &tensor->type, 1, sizeof tensor->type); /* It decides how a product rounds. */
     CRIA_TRY(add_values_to_digest(adapters, tensor, err));
     /* Every row pays for a replaced product, so it must not be much slower than the model's own. */
     bool is_quantised = cria_type_describe(base->type)->block_len > 1 && cria_type_is_float(tensor->type);

@@ -4,6 +4,7 @@ import json
 
 import pytest
 import tiny_models
+from disk import PROMPT, once
 from gpu_cases import ARCHITECTURES, DRAFTERS, EIGHT_BITS, SPLITS, write_case
 from harness import BUILD, cria, tool
 from model.test_drafters import TOLERANCE, error_of
@@ -136,3 +137,16 @@ def test_a_fault_fails_requests_and_health_but_not_the_server(llama):
             failed = server.call("/completion", {"prompt": "a", "n_predict": 50, "ignore_eos": True})
             assert failed.status == 500 and "emulated fault" in failed.text
             server.json("/health", status=503)
+
+
+@pytest.mark.parametrize(
+    ("name", "n_gpu_layers"), [("qwen35", 2), pytest.param("gemma4-e2b", 99, marks=pytest.mark.full)]
+)
+def test_the_cache_on_disk(name, n_gpu_layers, tmp_path, monkeypatch):
+    for variable, value in gpu().items():
+        monkeypatch.setenv(variable, value)
+    setup = {"target": tiny_models.write_folder(name, tmp_path), "spec_type": "none", "cache_type": "f16"}
+    options = {"max_tokens": 2, "cache_dir": tmp_path / "cache"}
+    results = [once(setup, PROMPT[:70], n_gpu_layers=n, **options) for n in (0, n_gpu_layers, n_gpu_layers)]
+    assert [result["cached"] for result in results] == [0, 0, 69]
+    assert results[2]["events"] == results[1]["events"]

@@ -19,6 +19,7 @@ SHORT_RUNS = {
     "tower": (500, 2800),
     "tokenizer": (2000, 2500),
     "template": (20000, 1200),
+    "disk": (2000, 80),
     "gbnf": (5000, 750),
     "schema": (1000, 1500),
     "catalog": (1000, 300),

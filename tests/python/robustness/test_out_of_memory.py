@@ -100,6 +100,11 @@ def test_a_request(folder, kind, extent):
     sweep("request", extent, folder, **REQUESTS[kind])
 
 
+@pytest.mark.parametrize("phase", ["engine", pytest.param("request", marks=pytest.mark.full), "shutdown"])
+def test_a_cache_on_disk(folder, tmp_path, phase):
+    sweep(phase, "quick", folder, cache_dir=tmp_path, messages=[{"role": "user", "content": PROMPT * 3}])
+
+
 @pytest.mark.sanitized
 def test_an_embedding(tmp_path, extent):
     sweep("request", extent, small("bert", tmp_path))

@@ -502,6 +502,14 @@ def preset(folder):
     yield ["\ufeff[a]\r\nmodel = a.gguf\r\nload-on-startup = on\r\nno-cache-prompt = false\r\nport = 1\r\n[a]"]
 
 
+def disk(folder):
+    held = bytes(range(200))
+    yield [held]
+    yield from ([held, bytes(at) + b"\1"] for at in (0, 4, 8, 40, 48, 64, 263))
+    yield from ([held, b"", added, cut] for added, cut in ((b"x", b""), (b"", b"x"), (b"", bytes(230))))
+    yield [held, b"", b"", b"", bytes(8) + b"\xff" * 8]
+
+
 # ---- The working folder ----
 
 # For each fuzzer: its seeds, its longest input, and the sources whose strings it may insert.
@@ -512,6 +520,7 @@ FUZZERS = {
     "tower": (tower, 32768, ["src/model/tower*.c", "src/model/towers/*.c", "src/model/ollama/tower.c"]),
     "tokenizer": (tokenizer, 4096, ["src/text/tokenizer/*.c"]),
     "template": (template, 4096, ["src/text/template/*.c"]),
+    "disk": (disk, 1024, ["src/cache/disk/file.c"]),
     "gbnf": (gbnf, 1024, ["src/text/grammar/gbnf.c"]),
     "schema": (schema, 2048, ["src/text/grammar/schema/*.c", "src/text/grammar/regex.c"]),
     "catalog": (catalog, 2048, ["src/hub/*.c"]),

@@ -167,8 +167,8 @@ const cli_command cli_run_command = {
         "  cria run -hf HuggingFaceTB/SmolVLM-256M-Instruct --image photo.jpg -p 'What is this?'\n"
         "  cria run -m model.gguf --raw -p 'Once upon a time' -n 100 --seed 1\n"
         "  cria run -m model.gguf -p 'List three colours as JSON.' -j '{\"type\": \"array\"}'\n",
-    .groups = {&GROUP, &cli_model_group, &cli_adapter_group, &cli_override_group, &cli_engine_group, &cli_device_group,
-               &cli_draft_group, &cli_chat_group, &cli_sampling_group},
+    .groups = {&GROUP, &cli_model_group, &cli_adapter_group, &cli_override_group, &cli_engine_group, &cli_disk_group,
+               &cli_device_group, &cli_draft_group, &cli_chat_group, &cli_sampling_group},
     .run = run,
     .assist = cli_runtime_assist,
 };

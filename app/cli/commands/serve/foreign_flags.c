@@ -66,7 +66,7 @@ static const cli_flag FLAGS[] = {
     {"--ssl-key-file", "FILE", cli_refuse, 0, "LLAMA_ARG_SSL_KEY_FILE", NO_TLS},
     {"--ssl-cert-file", "FILE", cli_refuse, 0, "LLAMA_ARG_SSL_CERT_FILE", NO_TLS},
     {"--path", "FOLDER", cli_refuse, 0, "LLAMA_ARG_STATIC_PATH", "cria serves only its own page"},
-    {"--slot-save-path", "FOLDER", cli_refuse, 0, NULL, "the cache lives in memory only"},
+    {"--slot-save-path", "FOLDER", cli_refuse, 0, NULL, "--cache-dir keeps the whole cache on disk"},
 };
 
 const cli_group cli_foreign_group = {"", FLAGS, CRIA_COUNT(FLAGS)};

@@ -41,6 +41,8 @@ static cria_status take_setting(cli_presets *presets, const cli_command *command
     if (!flag) return cria_fail(err, CRIA_ERR_INVALID, "%s is not a flag; 'cria serve --help' lists them", place);
     if (strstr(flag->names, "--api-key")) /* A note would leave the server open. */
         return cria_fail(err, CRIA_ERR_INVALID, "%s belongs on the command line", place);
+    if (strstr(flag->names, "--cache-dir-size") && strcmp(line.section, "*") != 0) /* It would evict others' files. */
+        return cria_fail(err, CRIA_ERR_INVALID, "%s is one limit for all models; put it under [*]", place);
     if (is_for_all_models(flag, group)) {
         cli_note("%s has no effect: it belongs on the command line", place);
         return CRIA_OK;

@@ -130,8 +130,8 @@ const cli_command cli_serve_command = {
         "  cria serve -m model.gguf --host 0.0.0.0 --api-key SECRET\n"
         "  curl localhost:8080/v1/chat/completions -d '{\"messages\": [{\"role\": \"user\", \"content\": \"Hi\"}]}'\n",
     .groups = {&cli_network_group, &cli_model_group, &cli_router_group, &cli_naming_group, &cli_adapter_group,
-               &cli_override_group, &cli_engine_group, &cli_device_group, &cli_draft_group, &cli_reply_group,
-               &cli_chat_group, &cli_vector_group, &cli_sampling_group, &cli_foreign_group},
+               &cli_override_group, &cli_engine_group, &cli_disk_group, &cli_device_group, &cli_draft_group,
+               &cli_reply_group, &cli_chat_group, &cli_vector_group, &cli_sampling_group, &cli_foreign_group},
     .run = run,
     .assist = cli_runtime_assist,
 };
