@@ -33,11 +33,7 @@ if(CRIA_SANITIZE)
     add_link_options(-fsanitize=${CRIA_SANITIZE})
 endif()
 
-find_package(Threads REQUIRED)
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(library_needs REQUIRED IMPORTED_TARGET hwloc>=2.5 jansson libpcre2-8 libutf8proc libxxhash
-    libcrypto libgif libjpeg libpng libwebp libwebpdemux)
-pkg_check_modules(program_needs REQUIRED IMPORTED_TARGET libcurl libedit libmicrohttpd)
+include(cmake/needs.cmake)
 
 # The library. Downloading belongs to the program, so that the library's users need no HTTP client.
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} src/*.c)
@@ -72,6 +68,7 @@ target_link_libraries(cria PRIVATE cria_program)
 include(cmake/cuda.cmake)
 include(cmake/mpi.cmake)
 include(cmake/install.cmake)
+include(cmake/python.cmake)
 include(cmake/debian.cmake)
 
 if(CRIA_TESTS)

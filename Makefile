@@ -2,6 +2,7 @@
 MODEL ?= ibm-granite/granite-4.0-350m
 QUANT ?= Q8_0
 PREFIX ?= /usr/local
+WHEEL_CUDA ?= OFF
 PYTHON := .venv/bin/python
 
 BUILD_PACKAGES := build-essential cmake ninja-build pkg-config ca-certificates libjansson-dev libpcre2-dev \
@@ -26,8 +27,8 @@ endef
 
 configure_sanitized := cmake -B build-sanitize -G Ninja -DCRIA_TESTS=ON -DCRIA_SANITIZE=address,undefined
 
-.PHONY: all run serve install deb test test-page test-install test-levels test-cuda gpu-bundle check-gpu check-full \
-	clients fuzzers test-fuzz lint sanitize test-tools clean
+.PHONY: all run serve install deb wheel test test-page test-install test-levels test-cuda gpu-bundle check-gpu \
+	check-full clients fuzzers test-fuzz lint sanitize test-tools clean
 
 all:
 	@tools/install-packages $(BUILD_PACKAGES)
@@ -49,6 +50,16 @@ deb:
 	@tools/install-packages $(BUILD_PACKAGES) file
 	cmake -B build-deb -G Ninja -DCMAKE_INSTALL_PREFIX=/usr -DCRIA_CUDA_ARCHITECTURES=all $(ARGS)
 	cmake --build build-deb --target package
+
+# auditwheel copies in the system's libraries, so the wheel needs none of them.
+wheel:
+	@tools/install-packages $(BUILD_PACKAGES) python3-venv patchelf
+	@[ -x build-wheel/tools/bin/auditwheel ] || \
+		{ python3 -m venv build-wheel/tools && build-wheel/tools/bin/pip install --quiet auditwheel; }
+	rm -rf build-wheel/bare build-wheel/*.whl
+	build-wheel/tools/bin/pip wheel --no-deps --wheel-dir build-wheel/bare -C build-dir=build-wheel/cmake \
+		-C cmake.define.CRIA_CUDA=$(WHEEL_CUDA) -C cmake.define.CRIA_CUDA_ARCHITECTURES=all .
+	build-wheel/tools/bin/auditwheel repair --wheel-dir build-wheel build-wheel/bare/*.whl
 
 test-tools:
 	@tools/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES)

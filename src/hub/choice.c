@@ -31,6 +31,10 @@ bool cria_hub_is_setting(const char *name) {
     return matches_any(name, settings, CRIA_COUNT(settings));
 }
 
+bool cria_hub_is_tower_setting(const char *name) {
+    return cria_str_is_among(cria_str_of(name), "preprocessor_config.json processor_config.json");
+}
+
 /* As a whole word, so that F16 is not found in BF16, nor Q6_K in Q6_K_L. */
 static bool mentions(const char *name, const char *quant) {
     for (const char *at = name; (at = strcasestr(at, quant)); at++)

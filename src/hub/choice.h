@@ -18,3 +18,5 @@ const char *cria_hub_choose_projector(const cria_revision *revision, const char 
 
 /* True for the files of a safetensors folder that cria reads, apart from the weights. */
 bool cria_hub_is_setting(const char *name);
+/* And for those that only its tower needs. */
+bool cria_hub_is_tower_setting(const char *name);

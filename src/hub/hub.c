@@ -159,12 +159,13 @@ static cria_status resolve_drafter(const fetch *f, const cria_revision *cached, 
 
 /* A GGUF file's projector, or a folder's settings for its tower. */
 static cria_status gather_sight(const fetch *f, const cria_download *download, cria_error *err) {
-    static const char *const settings[] = {"preprocessor_config.json", "processor_config.json"};
     const cria_revision *revision = download->revision;
-    const char *gguf, *projector;
+    const char *gguf, *projector, *name;
+    const json_t *entry;
     CRIA_TRY(cria_hub_choose(&f->repository, revision, f->quant, f->options, &gguf, err));
-    for (size_t i = 0; !gguf && i < CRIA_COUNT(settings); i++)
-        if (json_object_get(revision->files, settings[i])) CRIA_TRY(cria_download_file(download, settings[i], err));
+    json_object_foreach(revision->files, name, entry) {
+        if (!gguf && cria_hub_is_tower_setting(name)) CRIA_TRY(cria_download_file(download, name, err));
+    }
     if (!gguf || !(projector = cria_hub_choose_projector(revision, gguf))) return CRIA_OK;
     CRIA_TRY(cria_download_file(download, projector, err));
     cria_path path = cria_snapshot_path(&f->repository, revision, projector);

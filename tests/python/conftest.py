@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from harness import OUTSIDE_DATA, SMOL, download
 
-pytest_plugins = ["chats", "stores"]
+pytest_plugins = ["chats", "python_package", "stores"]
 
 # Nothing can be found or made under this, so no test meets the user's own models or leaves a mark in their cache.
 os.environ["CRIA_CACHE"] = os.environ["OLLAMA_MODELS"] = os.devnull

@@ -1,0 +1,34 @@
+# The system's libraries. All that are missing are named at once, as Debian's and Ubuntu's packages.
+find_package(Threads REQUIRED)
+find_package(PkgConfig)
+if(NOT PKG_CONFIG_FOUND)
+    message(FATAL_ERROR "cria needs pkg-config. On Debian or Ubuntu: sudo apt install pkg-config")
+endif()
+
+# Makes the target PkgConfig::NAME from pairs of a module and its package.
+macro(find_needs name)
+    set(pairs ${ARGN})
+    set(modules)
+    while(pairs)
+        list(POP_FRONT pairs module package)
+        list(APPEND modules ${module})
+        pkg_check_modules(has_${package} QUIET ${module})
+        if(NOT has_${package}_FOUND)
+            list(APPEND missing_packages ${package})
+        endif()
+    endwhile()
+    if(NOT missing_packages)
+        pkg_check_modules(${name} REQUIRED IMPORTED_TARGET ${modules})
+    endif()
+endmacro()
+
+find_needs(library_needs hwloc>=2.5 libhwloc-dev  jansson libjansson-dev  libpcre2-8 libpcre2-dev
+    libutf8proc libutf8proc-dev  libxxhash libxxhash-dev  libcrypto libssl-dev  libgif libgif-dev  libjpeg libjpeg-dev
+    libpng libpng-dev  libwebp libwebp-dev  libwebpdemux libwebp-dev)
+find_needs(program_needs libcurl libcurl4-openssl-dev  libedit libedit-dev  libmicrohttpd libmicrohttpd-dev)
+if(missing_packages)
+    list(REMOVE_DUPLICATES missing_packages)
+    list(JOIN missing_packages " " missing_packages)
+    message(FATAL_ERROR "cria needs libraries that are missing or too old. On Debian or Ubuntu:\n"
+                        " sudo apt install ${missing_packages}")
+endif()

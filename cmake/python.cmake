@@ -1,0 +1,17 @@
+# The Python package, as a component that only pip and the tests install. Nothing in it is compiled against Python.
+add_library(cria_python MODULE EXCLUDE_FROM_ALL python/native/support.c $<TARGET_OBJECTS:cria_objects> ${kernel_objects})
+set_target_properties(cria_python PROPERTIES OUTPUT_NAME cria-python)
+target_link_libraries(cria_python PRIVATE cria_program)
+target_link_options(cria_python PRIVATE LINKER:--as-needed LINKER:--no-undefined)
+if(CRIA_TESTS)
+    set_target_properties(cria_python PROPERTIES EXCLUDE_FROM_ALL OFF)
+endif()
+
+set(in_package DESTINATION cria COMPONENT python EXCLUDE_FROM_ALL)
+install(TARGETS cria cria_python ${in_package})
+install(FILES include/cria.h python/native/support.h ${in_package})
+install(DIRECTORY python/cria/ ${in_package} PATTERN __pycache__ EXCLUDE)
+install(FILES python/_cria_command.py DESTINATION . COMPONENT python EXCLUDE_FROM_ALL)
+if(NOT why_no_cuda)
+    install(FILES ${PROJECT_BINARY_DIR}/libcria-cuda.so ${in_package} OPTIONAL)
+endif()
