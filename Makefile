@@ -107,7 +107,7 @@ check-gpu:
 	@[ -f build/gpu-bundle.tar.gz ] || { echo "There is no bundle; run make gpu-bundle first." >&2; false; }
 	rm -rf build/gpu-bundle
 	tar -xzf build/gpu-bundle.tar.gz -C build
-	build/gpu-bundle/check-gpu
+	build/gpu-bundle/check-gpu $(ARGS)
 
 lint: test-tools
 	$(PYTHON) tools/lint.py
@@ -140,7 +140,7 @@ clients:
 # Slow tests, and those that need PyTorch. Comparisons with llama.cpp run if LLAMA_CPP names a built checkout.
 check-full: test fuzzers clients
 	$(PYTHON) -m pip install --quiet -r tests/requirements-full.txt
-	cmake --build build --target cuda_tests
+	cmake --build build --target cuda_tests cuda_compiles_for_all
 	$(PYTHON) -m pytest -m full
 
 clean:

@@ -44,25 +44,7 @@ function(add_cuda_plugin folder architectures)
                        COMMAND ${CRIA_NVCC} -shared ${objects} -ldl -o ${folder}/libcria-cuda.so)
 endfunction()
 
-execute_process(COMMAND ${CRIA_NVCC} --list-gpu-code OUTPUT_VARIABLE known)
-string(REGEX MATCHALL "[0-9]+" known "${known}")
-list(FILTER known INCLUDE REGEX "^(75|[89].|...)$")
-
-# Each architecture takes as long to compile as half of the library, so the default is only those that can be used here.
-set(architectures ${CRIA_CUDA_ARCHITECTURES})
-if(architectures STREQUAL "all") # Code for the first GPU of a generation runs on the others.
-    set(architectures ${known})
-    list(FILTER architectures INCLUDE REGEX "^75$|0$")
-elseif(NOT architectures)
-    execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader OUTPUT_VARIABLE present ERROR_QUIET)
-    string(REPLACE "." "" present "\n${present}")
-    foreach(number ${known})
-        if(present MATCHES "\n${number}\n")
-            list(APPEND architectures ${number})
-        endif()
-    endforeach()
-endif()
-list(SORT architectures COMPARE NATURAL)
+include(${CMAKE_CURRENT_LIST_DIR}/cuda_architectures.cmake)
 add_cuda_plugin(${PROJECT_BINARY_DIR} "${architectures}")
 
 if(CRIA_TESTS) # `make test` has no use for it.

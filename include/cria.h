@@ -159,6 +159,12 @@ typedef struct cria_model_options {
     bool measure_only; /* Do all but read the weights: enough for cria_engine_measure. */
 
     cria_adapter_span adapters;
+
+    /* The GPUs to use, in order, such as "CUDA1". tensor_split then follows this list. Empty: all. */
+    cria_str_span devices;
+    /* Each is REGEX=DEVICE, such as "exps=CPU", and the first that matches a matrix's name in GGUF counts. They can
+     * keep a layer's experts on the CPU. One that asks for any other move is refused. */
+    cria_str_span tensor_rules;
 } cria_model_options;
 
 typedef enum cria_pooling {

@@ -13,6 +13,7 @@ static const struct {
     {"`cache_type_k`", "-ctk"},
     {"`cache_type_v`", "-ctv"},
     {"`chat_template`", "--chat-template-file or --chat-template"},
+    {"`devices`", "--device"},
     {"`draft_path`", "-md or -hfd"},
     {"`image_max_tokens`", "--image-max-tokens"},
     {"`image_min_tokens`", "--image-min-tokens"},
@@ -28,6 +29,7 @@ static const struct {
     {"`projector_path`", "--mmproj"},
     {"`quant`", "--quant"},
     {"`spec_type`", "--spec-type"},
+    {"`tensor_rules`", "--override-tensor"},
     {"`tensor_split`", "--tensor-split"},
 };
 

@@ -12,7 +12,7 @@ ENDS_WITH(cria_engine_stats, n_accepted_tokens);
 ENDS_WITH(cria_request_options, adapter_scales);
 ENDS_WITH(cria_request_stats, generation_ms);
 ENDS_WITH(cria_chat_options, media_path);
-ENDS_WITH(cria_model_options, adapters);
+ENDS_WITH(cria_model_options, tensor_rules);
 ENDS_WITH(cria_memory_info, n_ctx_per_sequence);
 
 void cria_options_export(void *theirs, size_t their_size, const void *ours, size_t our_size) {

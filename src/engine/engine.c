@@ -148,7 +148,8 @@ void cria_engine_read_stats(cria_engine *engine, cria_engine_stats *stats, size_
 
 cria_status cria_engine_set_profile(cria_engine *engine, cria_profile *profile, cria_error *err) {
     const cria_backend *backend = engine->model->backend;
-    if (!backend->set_profile) return cria_fail(err, CRIA_ERR_UNSUPPORTED, "profiling works only on one machine's CPU");
+    if (!backend->set_profile)
+        return cria_fail(err, CRIA_ERR_UNSUPPORTED, "profiling needs all of the model on one device");
     backend->set_profile(engine->executor, profile);
     return CRIA_OK;
 }

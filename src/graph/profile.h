@@ -16,3 +16,6 @@ typedef struct {
     cria_profile_line lines[64];
     size_t n_lines;
 } cria_profile;
+
+/* Adds to the line of that name. */
+void cria_profile_add(cria_profile *profile, const cria_profile_line *work);

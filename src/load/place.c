@@ -9,12 +9,15 @@
 #include "base/span.h"
 #include "load/assist.h"
 #include "load/fit.h"
+#include "load/tensor_rules.h"
 
 #include <math.h>
 #include <stdio.h>
 
 /* A CPU's products stop being bound by memory at about 8 rows. The figure for GPUs is from data sheets. */
 enum { CPU_OVERHEAD_ROWS = 8, GPU_OVERHEAD_ROWS = 256 };
+
+_Static_assert((int)CRIA_MAX_LAYERS <= (int)CRIA_MAX_PLACED_LAYERS, "a placement has room for any model");
 
 /* ---- Devices ---- */
 
@@ -42,18 +45,41 @@ static void add_device(cria_placement *placement, const cria_device *kind, uint3
     snprintf(device->name, sizeof device->name, "%.5s%u", kind->name, index);
 }
 
-/* Fails, saying why, unless at least one can be used. The others are listed too, so that numbers keep their meaning. */
-static cria_status add_gpus(cria_placement *placement, cria_error *err) {
+static const cria_device GPU = {NULL, 0, "CUDA", gpu_free_bytes, .overhead_rows = GPU_OVERHEAD_ROWS};
+
+static void add_gpu(cria_placement *placement, uint32_t index) {
+    add_device(placement, &GPU, index);
+    placement->devices[placement->n_devices - 1].backend = cria_gpu_backend;
+}
+
+static cria_status add_named_gpu(cria_placement *placement, cria_str name, uint32_t n_gpus, cria_error *err) {
+    for (uint32_t device = CRIA_HOST + 1; device < placement->n_devices; device++)
+        if (cria_str_is(name, placement->devices[device].name))
+            return cria_fail(err, CRIA_ERR_INVALID, "`devices` names %s twice", placement->devices[device].name);
+    for (uint32_t index = 0; index < n_gpus; index++) {
+        cria_device_info gpu;
+        snprintf(gpu.name, sizeof gpu.name, "%.5s%u", GPU.name, index);
+        if (!cria_str_is(name, gpu.name)) continue;
+        add_gpu(placement, index);
+        return cria_gpu_backend->describe_device(index, &gpu, err);
+    }
+    return cria_fail(err, CRIA_ERR_INVALID, "there is no GPU \"%.*s\"; the last is %s%u", (int)cria_min(name.len, 100),
+                     name.data, GPU.name, n_gpus - 1);
+}
+
+/* Adds none, and says why in `why_none`, if none can be used. Asking about a GPU takes memory on it, so those that are
+ * not named are left alone. Without names, even unusable ones are listed, so that shares keep their meaning. */
+static cria_status add_gpus(cria_placement *placement, cria_str_span names, cria_error *why_none, cria_error *err) {
     uint32_t n_gpus;
-    CRIA_TRY(cria_gpu_backend->count_devices(&n_gpus, err));
+    if (cria_gpu_backend->count_devices(&n_gpus, why_none) != CRIA_OK) return CRIA_OK;
     n_gpus = cria_min(n_gpus, CRIA_MAX_DEVICES - 1);
+    for (size_t i = 0; i < names.len; i++) CRIA_TRY(add_named_gpu(placement, names.data[i], n_gpus, err));
     cria_device_info gpu;
-    cria_status status = CRIA_ERR_NOT_FOUND;
-    for (uint32_t index = 0; index < n_gpus && status != CRIA_OK; index++)
-        status = cria_gpu_backend->describe_device(index, &gpu, err);
-    cria_device kind = {cria_gpu_backend, 0, "CUDA", gpu_free_bytes, .overhead_rows = GPU_OVERHEAD_ROWS};
-    for (uint32_t index = 0; index < n_gpus && status == CRIA_OK; index++) add_device(placement, &kind, index);
-    return status;
+    bool is_any_usable = false;
+    for (uint32_t index = 0; !names.len && index < n_gpus && !is_any_usable; index++)
+        is_any_usable = cria_gpu_backend->describe_device(index, &gpu, why_none) == CRIA_OK;
+    for (uint32_t index = 0; is_any_usable && index < n_gpus; index++) add_gpu(placement, index);
+    return CRIA_OK;
 }
 
 /* ---- Shares ---- */
@@ -94,10 +120,13 @@ static cria_status place_on_gpus(cria_model *model, const cria_graph *graph, con
     for (uint32_t device = 0; device < placement->n_devices; device++)
         if (shares[device] > 0) placement->head = device;
     placement->n_cpu_moe = options->n_cpu_moe;
-    if (options->n_gpu_layers == CRIA_WHAT_FITS) return cria_fit_layers(model, options->engine, shares, placement, err);
+    CRIA_TRY(cria_tensor_rules_apply(options->tensor_rules, graph, placement, err));
     uint32_t n_with_head = model->info.n_layers + 1;
-    cria_placement_deal(placement, graph, n_with_head - cria_min(options->n_gpu_layers, n_with_head), shares);
-    return CRIA_OK;
+    if (options->n_gpu_layers == CRIA_WHAT_FITS)
+        CRIA_TRY(cria_fit_layers(model, options->engine, shares, placement, err));
+    else
+        cria_placement_deal(placement, graph, n_with_head - cria_min(options->n_gpu_layers, n_with_head), shares);
+    return cria_tensor_rules_check(options->tensor_rules, graph, placement, err);
 }
 
 static cria_status place_on_ranks(cria_model *model, const cria_graph *graph, const cria_model_options *options,
@@ -123,8 +152,10 @@ static cria_status choose_placement(cria_model *model, const cria_graph *graph, 
     placement->devices[CRIA_HOST].end_layer = model->info.n_layers;
     CRIA_TRY(check_split(options->tensor_split, err));
     cria_error no_gpu = {0};
-    if (options->n_gpu_layers > 0 && add_gpus(placement, &no_gpu) == CRIA_OK)
-        return place_on_gpus(model, graph, options, err);
+    if (options->n_gpu_layers > 0) CRIA_TRY(add_gpus(placement, options->devices, &no_gpu, err));
+    if (placement->n_devices > 1) return place_on_gpus(model, graph, options, err);
+    if (options->devices.len) cria_log(CRIA_LOG_WARNING, "`devices` has no effect: no GPU is in use");
+    if (options->tensor_rules.len) cria_log(CRIA_LOG_WARNING, "`tensor_rules` has no effect: no GPU is in use");
     if (options->n_gpu_layers > 0)
         cria_log(CRIA_LOG_WARNING, "`n_gpu_layers` has no effect, and the model runs on the CPU: %s", no_gpu.message);
     if (cria_job_n_ranks() > 1) return place_on_ranks(model, graph, options, err);
@@ -145,6 +176,12 @@ static void log_placement(const cria_placement *placement) {
         else if (*head)
             cria_log(CRIA_LOG_INFO, "%s has only the head", owner->name);
     }
+    uint32_t n_kept = 0;
+    for (size_t layer = 0; layer < CRIA_COUNT(placement->keeps_experts); layer++)
+        n_kept += placement->keeps_experts[layer];
+    if (n_kept)
+        cria_log(CRIA_LOG_INFO, "`tensor_rules` keeps the experts of %u layer%s on the CPU", n_kept,
+                 n_kept == 1 ? "" : "s");
 }
 
 cria_status cria_model_place(cria_model *model, const cria_graph *graph, const cria_model_options *options,

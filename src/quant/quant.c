@@ -4,6 +4,7 @@
 #include "base/half.h"
 #include "base/span.h"
 #include "quant/blocks.h"
+#include "quant/grid_point.h"
 
 #include <strings.h>
 
@@ -208,9 +209,8 @@ static void decode_tq2_0(const void *block, float *out) {
 /* Blocks of 256 that are points of a grid. Their scales are odd numbers. */
 
 static void decode_point(uint32_t point, size_t len, uint32_t signs, const int8_t *values, float scale, float *out) {
-    static const uint8_t first_bits[] = {0, 8, 4, 12, 2, 10, 6, 14};
-    uint32_t mask = len == 8 ? 3 : 7;
-    for (size_t i = 0; i < len; i++) out[i] = scale * values[(point >> first_bits[i] & mask) + 8 * (signs >> i & 1)];
+    for (size_t i = 0; i < len; i++)
+        out[i] = scale * values[cria_grid_coordinate(point, len, i) + 8 * (signs >> i & 1)];
 }
 
 static float odd(uint32_t scale) {

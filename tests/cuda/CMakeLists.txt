@@ -25,7 +25,7 @@ add_executable(replay_recording replay_recording.cpp)
 target_link_libraries(replay_recording PRIVATE emulated_machine PkgConfig::library_needs)
 
 # Each of these, a file or a folder, runs on whichever plug-in it finds, emulated or real.
-set(c_programs fill_model gpu_agreement gpu_checks)
+set(c_programs fill_model gpu_agreement gpu_checks time_tiles)
 foreach(name ${c_programs})
     file(GLOB sources CONFIGURE_DEPENDS ${name}.c ${name}/*.c)
     add_executable(${name} ${sources})
@@ -38,14 +38,21 @@ add_custom_target(cuda_tests
 
 if(why_no_cuda)
     add_custom_target(cuda_compiles COMMAND echo "Skipping the check that the plug-in compiles: ${why_no_cuda}.")
+    add_custom_target(cuda_compiles_for_all DEPENDS cuda_compiles)
     add_custom_target(gpu_programs COMMAND echo "There can be no bundle: ${why_no_cuda}." COMMAND false)
     return()
 endif()
 
 # The real plug-in, for each generation of tensor core. A kernel that spills registers fails the build.
 set(real ${CMAKE_CURRENT_BINARY_DIR}/real)
-add_cuda_plugin(${real} "75;80;90" -Werror=all-warnings -Xptxas=--warn-on-spills,--warning-as-error)
+set(strictly -Werror=all-warnings -Xptxas=--warn-on-spills,--warning-as-error)
+add_cuda_plugin(${real} "75;80;90" ${strictly})
 add_custom_target(cuda_compiles DEPENDS ${real}/libcria-cuda.so)
+
+# The same for all the others that nvcc knows, which takes minutes. `make check-full` asks for it.
+list(REMOVE_ITEM known 75 80 90)
+add_cuda_plugin(${real}_others "${known}" ${strictly})
+add_custom_target(cuda_compiles_for_all DEPENDS cuda_compiles ${real}_others/libcria-cuda.so)
 
 set(ceilings ${PROJECT_SOURCE_DIR}/bench/gpu_ceilings.cu)
 add_custom_command(OUTPUT ${real}/gpu_ceilings DEPENDS ${ceilings}

@@ -1,6 +1,8 @@
 /* gpu_agreement MODEL [SETTING=VALUE...]: runs two requests on the GPU, first alone and then together, with a drafter
  * and in other chunks. They must get the same bits both times, unless cuBLAS had a part, and results close to the
  * CPU's. Prints, as JSON, what it saw. The settings are those in read_settings. */
+#include "base/plugin.h"
+#include "emulation/machine.h"
 #include "engine/engine.h"
 #include "support/testing.h"
 #include "support/transcript.h"
@@ -126,6 +128,13 @@ static double error_against_cpu(cria_engine *cpu, job *j, const transcript *on_g
     return error;
 }
 
+/* Only the emulation counts them. */
+static bool has_replayed_no_graph(void) {
+    const void *machine;
+    return cria_plugin_load("cuda", "emulated_machine", &machine, NULL) == CRIA_OK &&
+           ((const emulation *)machine)->n_replays == 0;
+}
+
 static const char *path;
 
 TEST(the_gpu_agrees_with_itself_and_with_the_cpu) {
@@ -161,6 +170,7 @@ TEST(the_gpu_agrees_with_itself_and_with_the_cpu) {
            n_accepted);
     CHECK(error <= tolerance, "the results are %g from the CPU's", error);
     CHECK(n_drafted > 0 || !generates, "nothing was drafted");
+    CHECK(!generates || strstr(device, "cuBLAS") || !has_replayed_no_graph(), "no step was replayed");
     cria_engine_destroy(cpu);
     cria_engine_destroy(mixing);
     cria_engine_destroy(alone);

@@ -39,10 +39,30 @@ static cria_status parse_shares(const char *text, void *field, cria_error *err) 
     return cria_fail(err, CRIA_ERR_LIMIT, "at most %d shares can be given", CLI_MAX_SHARES);
 }
 
+enum { BY_LAYER, NOT_AT_ALL, BY_ROW, BY_TENSOR };
+
 static cria_status parse_split_mode(const char *text, void *field, cria_error *err) {
-    size_t index;
-    CRIA_TRY(cli_to_choice(text, "layer, none, row, tensor", &index, err));
-    return cli_parse_text(index == 0 ? NULL : text, field, err);
+    return cli_to_choice(text, "layer, none, row, tensor", field, err);
+}
+
+/* An item ends at the first separator from `start` on. Returns the rest of the text, or NULL if there is no room. */
+static const char *add_item(cli_list *list, const char *text, const char *start, const char *separators) {
+    const char *end = start + strcspn(start, separators);
+    if (list->len == CLI_MAX_ITEMS) return NULL;
+    list->items[list->len++] = (cria_str){text, (size_t)(end - text)};
+    return *end ? end + 1 : end;
+}
+
+static cria_status parse_names(const char *text, void *field, cria_error *err) {
+    ((cli_list *)field)->len = 0;
+    while (text && *text) text = add_item(field, text, text, ",/");
+    return text ? CRIA_OK : cria_fail(err, CRIA_ERR_LIMIT, "at most %d devices can be named", CLI_MAX_ITEMS);
+}
+
+/* Each use adds to the list. A comma before the = belongs to the expression. llama-bench separates with semicolons. */
+static cria_status parse_tensor_rules(const char *text, void *field, cria_error *err) {
+    while (text && *text) text = add_item(field, text, text + strcspn(text, "="), ",;");
+    return text ? CRIA_OK : cria_fail(err, CRIA_ERR_LIMIT, "at most %d rules can be given", CLI_MAX_ITEMS);
 }
 
 #define FIELD(name) offsetof(cli_devices, name)
@@ -56,13 +76,13 @@ static const cli_flag FLAGS[] = {
     {"-ts, --tensor-split", "SHARES", parse_shares, FIELD(split), "LLAMA_ARG_TENSOR_SPLIT",
      "Each GPU's share of the layers, or under mpirun each rank's, such as 3,1. Default: by free memory."},
     {"-sm, --split-mode", "MODE", parse_split_mode, FIELD(split_mode), "LLAMA_ARG_SPLIT_MODE",
-     "layer. With several GPUs in use, any other is refused."},
-    {"-dev, --device", "NAMES", cli_parse_text, FIELD(names), "LLAMA_ARG_DEVICE",
-     "none keeps the model on the CPU. With several GPUs in use, names are refused."},
+     "layer shares the layers among the GPUs, and none uses only the main one. Default: layer."},
+    {"-dev, --device", "NAMES", parse_names, FIELD(names), "LLAMA_ARG_DEVICE",
+     "The GPUs to use, in order, such as CUDA1,CUDA0; or none. Default: all."},
     {"-mg, --main-gpu", "N", cli_parse_text, FIELD(main_gpu), "LLAMA_ARG_MAIN_GPU",
-     "Refused with several GPUs in use."},
-    {"-ot, --override-tensor", "RULES", cli_parse_text, FIELD(tensor_rules), "LLAMA_ARG_OVERRIDE_TENSOR",
-     "Refused with a GPU in use."},
+     "Which of those GPUs -sm none uses, counted from 0. Default: 0."},
+    {"-ot, --override-tensor", "RULES", parse_tensor_rules, FIELD(tensor_rules), "LLAMA_ARG_OVERRIDE_TENSOR",
+     "Keep on the CPU the experts of the layers whose tensors match, as in exps=CPU."},
     {"--list-devices", NULL, cli_parse_switch, FIELD(wants_list), NULL, "Show what there is to run on, and exit."},
 
     {"--rpc", "SERVERS", cli_refuse, 0, "LLAMA_ARG_RPC", "mpirun splits a model over machines"},
@@ -80,31 +100,38 @@ static uint32_t count_gpus(void) {
     }
 }
 
-cria_status cli_place(const cli_devices *devices, cria_model_options *options, cria_error *err) {
-    bool wants_no_gpu = cria_str_is(cria_str_of(devices->names), "none");
+/* Leaves the main GPU as the only one that is named. -1 stands for the CPU. */
+static cria_status keep_main_gpu(cli_devices *devices, cria_model_options *options, cria_error *err) {
+    const cli_list *names = &devices->names;
+    int64_t index = 0, last = (int64_t)(names->len ? names->len : CLI_MAX_ITEMS) - 1;
+    if (devices->main_gpu && cli_to_integer(cria_str_of(devices->main_gpu), -1, last, &index, NULL) != CRIA_OK)
+        return cria_fail(err, CRIA_ERR_INVALID, "--main-gpu: \"%.200s\" is not a number from -1 to %d",
+                         devices->main_gpu, (int)last);
+    if (options->tensor_split.len) cli_note("--tensor-split has no effect with --split-mode none");
+    options->tensor_split.len = 0;
+    snprintf(devices->main_name, sizeof devices->main_name, "CUDA%d", (int)index);
+    if (index < 0) options->n_gpu_layers = 0;
+    devices->main = names->len && index >= 0 ? names->items[index] : cria_str_of(devices->main_name);
+    options->devices = (cria_str_span){&devices->main, index >= 0};
+    return CRIA_OK;
+}
+
+cria_status cli_place(cli_devices *devices, cria_model_options *options, cria_error *err) {
+    bool wants_no_gpu = devices->names.len == 1 && cria_str_is(devices->names.items[0], "none");
     options->n_gpu_layers = wants_no_gpu ? 0 : devices->n_gpu_layers;
     options->n_cpu_moe = devices->n_cpu_moe;
     options->tensor_split = (cria_f32_span){devices->split.values, devices->split.len};
+    options->devices = (cria_str_span){devices->names.items, wants_no_gpu ? 0 : devices->names.len};
+    options->tensor_rules = (cria_str_span){devices->tensor_rules.items, devices->tensor_rules.len};
 
-    const char *choosing = "choose GPUs with -ts or CUDA_VISIBLE_DEVICES";
-    const struct {
-        const char *flag, *value;
-        uint32_t min_gpus; /* With fewer, it has nothing to choose. */
-        const char *advice;
-    } choices[] = {
-        {"--device", wants_no_gpu ? NULL : devices->names, 2, choosing},
-        {"--main-gpu", devices->main_gpu, 2, choosing},
-        {"--split-mode", devices->split_mode, 2, "cria splits by layer; for one GPU give -ts 1"},
-        {"--override-tensor", devices->tensor_rules, 1, "--n-cpu-moe keeps experts on the CPU"},
-    };
-    for (size_t i = 0; i < CRIA_COUNT(choices); i++) {
-        if (!choices[i].value) continue;
-        uint32_t n_gpus = options->n_gpu_layers ? count_gpus() : 0;
-        if (n_gpus >= choices[i].min_gpus)
-            return cria_fail(err, CRIA_ERR_UNSUPPORTED, "%s %.200s is not supported: %s", choices[i].flag,
-                             choices[i].value, choices[i].advice);
-        cli_note("%s has no effect: %s GPU is in use", choices[i].flag, n_gpus ? "only one" : "no");
-    }
+    if (devices->split_mode == NOT_AT_ALL && options->n_gpu_layers) return keep_main_gpu(devices, options, err);
+    if (devices->main_gpu) cli_note("--main-gpu has no effect without -ngl and --split-mode none");
+    if (devices->split_mode == BY_LAYER) return CRIA_OK;
+    size_t n_gpus = !options->n_gpu_layers ? 0 : options->devices.len ? options->devices.len : count_gpus();
+    if (n_gpus > 1)
+        return cria_fail(err, CRIA_ERR_UNSUPPORTED, "--split-mode %s is not supported: cria splits by layer",
+                         devices->split_mode == BY_ROW ? "row" : "tensor");
+    cli_note("--split-mode has no effect: %s GPU is in use", n_gpus ? "at most one" : "no");
     return CRIA_OK;
 }
 

@@ -248,7 +248,9 @@ static cria_status start_step(cria_executor *executor, const cria_batch *batch, 
             link->driver->write(link->queue, buffer_of(executor, x), batch->imports[i],
                                 cria_batch_count(batch, node->rows) * cria_node_row_bytes(node));
     }
-    link->driver->run(link->queue, program->calls.data, program->calls.len, &executor->step);
+    (executor->profile ? link->driver->run_timed : link->driver->run)(link->queue, program->calls.data,
+                                                                      program->calls.len, &executor->step);
+    if (executor->profile) cria_cuda_profile_step(executor);
     return CRIA_OK;
 }
 
@@ -302,6 +304,16 @@ static cria_sample_result_span read_samples(cria_executor *executor) {
                                      executor->step.n_outputs};
 }
 
+/* ---- Timing ---- */
+
+static void set_profile(cria_executor *executor, cria_profile *profile) {
+    executor->profile = profile;
+}
+
+void cria_cuda_force_tile(cria_executor *executor, int index) {
+    executor->forced_tile = index + 1;
+}
+
 const cria_backend cria_cuda_backend = {
     .count_devices = cria_cuda_count_devices,
     .describe_device = cria_cuda_describe_device,
@@ -320,4 +332,5 @@ const cria_backend cria_cuda_backend = {
     .read_output = read_output,
     .read_export = read_export,
     .read_samples = read_samples,
+    .set_profile = set_profile,
 };

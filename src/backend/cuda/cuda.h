@@ -7,3 +7,6 @@
 /* The upload's options name the device, and an executor runs on that of its weights. Unlike the CPU's, an executor
  * takes all its memory at once, so choose n_pages to fit. */
 extern const cria_backend cria_cuda_backend;
+
+/* Later steps take that entry of tiles.h for every product that allows it. -1 gives the choice back. */
+void cria_cuda_force_tile(cria_executor *executor, int index);

@@ -1,8 +1,8 @@
 #include "backend/cuda/device.h"
 
-#include "backend/cuda/layout.h"
 #include "base/plugin.h"
 #include "base/span.h"
+#include "base/system.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -30,6 +30,14 @@ static cria_status gpu_failure(uint32_t device, const char *reason, cria_error *
     return cria_fail(err, CRIA_ERR_INTERNAL, "GPU %" PRIu32 ": %s", device, reason);
 }
 
+static cria_status describe(const cria_cuda_link *link, cria_cuda_properties *out, cria_error *err) {
+    const char *failure = link->driver->describe((int)link->device, out);
+    if (failure) return gpu_failure(link->device, failure, err);
+    /* CUDA counts the system's cache of files as used, though it gives way. */
+    if (out->uses_host_memory) out->free_bytes = cria_min(cria_system_free_bytes(), out->total_bytes);
+    return CRIA_OK;
+}
+
 cria_status cria_cuda_link_find(cria_cuda_link *link, uint32_t device, cria_error *err) {
     *link = (cria_cuda_link){.device = device};
     uint32_t count;
@@ -38,8 +46,7 @@ cria_status cria_cuda_link_find(cria_cuda_link *link, uint32_t device, cria_erro
     if (device >= count)
         return cria_fail(err, CRIA_ERR_NOT_FOUND, "there is no GPU %" PRIu32 "; the last is %" PRIu32, device,
                          count - 1);
-    const char *failure = link->driver->describe((int)device, &link->properties);
-    if (failure) return gpu_failure(device, failure, err);
+    CRIA_TRY(describe(link, &link->properties, err));
     int capability = link->properties.capability;
     if (capability >= OLDEST_CAPABILITY) return CRIA_OK;
     return cria_fail(err, CRIA_ERR_UNSUPPORTED, "%s has compute capability %d.%d; cria needs 7.5 or later",
@@ -86,8 +93,7 @@ cria_status cria_cuda_allocate(const cria_cuda_link *link, uint64_t size_bytes, 
     if (*out || !size_bytes) return CRIA_OK;
     CRIA_TRY(cria_cuda_link_wait(link, err));
     cria_cuda_properties now;
-    const char *failure = link->driver->describe((int)link->device, &now);
-    if (failure) return gpu_failure(link->device, failure, err);
+    CRIA_TRY(describe(link, &now, err));
     return cria_fail(err, CRIA_ERR_NO_MEMORY,
                      "GPU %" PRIu32 " needs %.1f MiB for %s, and %.1f of %.1f MiB are free; %s", link->device,
                      (double)size_bytes * 0x1p-20, purpose, (double)now.free_bytes * 0x1p-20,
@@ -103,7 +109,7 @@ cria_cuda_method cria_cuda_choose_method(const cria_cuda_properties *device, cri
     /* Halves would round F32 weights. */
     if (type == CRIA_TYPE_F32) return CRIA_CUDA_SMALL_KERNELS;
     bool has_room = device->shared_bytes_per_block >= CRIA_CUDA_TILE_SHARED_BYTES;
-    if (has_room && cria_cuda_has_panels(type) && !is_forced) return CRIA_CUDA_ALL_KERNELS;
+    if (has_room && !is_forced) return CRIA_CUDA_ALL_KERNELS;
     /* Only the device knows which experts a step chooses, so the host cannot ask cuBLAS for their products. */
     return has_experts ? CRIA_CUDA_SMALL_KERNELS : CRIA_CUDA_CUBLAS;
 }

@@ -7,7 +7,9 @@
 
 typedef struct {
     char name[256];
-    int capability; /* 75 for 7.5. */
+    int capability;      /* 75 for 7.5. */
+    int code_capability; /* That for which the kernels that it would run were compiled. */
+    bool uses_host_memory;
     size_t shared_bytes_per_block;
     uint64_t free_bytes, total_bytes;
 } cria_cuda_properties;
@@ -29,7 +31,7 @@ typedef struct {
     void *(*allocate)(cria_cuda_queue *queue, size_t size_bytes);
     void (*release)(cria_cuda_queue *queue, void *memory);
 
-    /* The host's memory may change as soon as this returns. */
+    /* The host's memory must stay as it is until a wait. */
     void (*write)(cria_cuda_queue *queue, void *device, const void *host, size_t size_bytes);
     /* Wait before using the result. */
     void (*read)(cria_cuda_queue *queue, void *host, const void *device, size_t size_bytes);
@@ -37,6 +39,8 @@ typedef struct {
     void (*fill)(cria_cuda_queue *queue, void *device, uint8_t byte, size_t size_bytes);
     /* A queue always runs the same calls, since it replays what it has recorded. */
     void (*run)(cria_cuda_queue *queue, cria_cuda_call *const *calls, size_t n_calls, const cria_cuda_step *step);
+    /* The same, but call by call. It waits, and sets each one's last_ms. */
+    void (*run_timed)(cria_cuda_queue *queue, cria_cuda_call *const *calls, size_t n_calls, const cria_cuda_step *step);
     const char *(*wait)(cria_cuda_queue *queue);
 } cria_cuda_driver;
 

@@ -44,6 +44,8 @@ struct cria_executor {
 
     cria_cuda_step step; /* The one in progress, or the last. */
     cria_error refusal;  /* Why it was not started. */
+    cria_profile *profile;
+    int forced_tile;
 };
 
 /* The layer that a store writes or a borrow names. */
@@ -61,6 +63,9 @@ static inline cria_status cria_cuda_executor_allocate(const cria_executor *execu
 
 /* lower.c: builds the program, all but its places. The cache must exist. */
 cria_status cria_cuda_lower(cria_executor *executor, const cria_device_weights *weights, cria_error *err);
+
+/* profile.c: adds the step that has just been timed to executor->profile. */
+void cria_cuda_profile_step(const cria_executor *executor);
 
 /* inputs.c */
 cria_status cria_cuda_inputs_init(cria_executor *executor, cria_error *err);

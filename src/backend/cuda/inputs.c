@@ -68,7 +68,8 @@ static cria_cuda_step describe_step(const cria_executor *executor, const cria_ba
                             .n_outputs = (int)batch->n_outputs,
                             .n_runs = (int)batch->n_runs,
                             .longest_run = (int)longest_run,
-                            .n_spans = (int)cria_ceil_div(n_pages * CRIA_PAGE_LEN, CRIA_CUDA_SPAN_LEN)};
+                            .n_spans = (int)cria_ceil_div(n_pages * CRIA_PAGE_LEN, CRIA_CUDA_SPAN_LEN),
+                            .forced_tile = executor->forced_tile};
 }
 
 /* Returns how many bytes that takes. Steps of one shape have their samples, rows and runs at the same addresses. */

@@ -3,53 +3,85 @@
 #include "base/half.h"
 #include "base/span.h"
 #include "quant/blocks.h"
+#include "quant/grid_point.h"
+#include "quant/outliers.h"
 
 enum { PANEL = CRIA_CUDA_PANEL_LEN, BLOCK = CRIA_CUDA_BLOCK_LEN, FRAGMENT_ROW_BYTES = 32 };
 
 /* ---- Panels ---- */
 
-/* A file's block has its codes in one stretch, and the rest goes into the head. plugin/types.cuh reads these. */
+/* A file's block has in one stretch the codes that suit fragments, if any do, and the rest goes into the head.
+ * plugin/unpack.cuh reads these. */
 typedef struct {
-    cria_cuda_form form;
-    size_t first_code;              /* Within a file's block. */
-    size_t n_fragments, head_bytes; /* For 256 weights. */
-} panel_type;
+    size_t first_code;  /* Within a file's block. */
+    size_t n_fragments; /* For 256 weights. */
+} code_stretch;
 
-static const panel_type PANEL_TYPES[CRIA_TYPE_COUNT] = {
-    [CRIA_TYPE_F16] = {CRIA_CUDA_HALF_BLOCKS, 0, 16, 4},
-    [CRIA_TYPE_BF16] = {CRIA_CUDA_HALF_BLOCKS, 0, 16, 4},
-    [CRIA_TYPE_Q4_0] = {CRIA_CUDA_INTEGER_RUNS, offsetof(cria_block_q4_0, codes), 4, 16},
-    [CRIA_TYPE_Q5_0] = {CRIA_CUDA_INTEGER_RUNS, offsetof(cria_block_q5_0, codes), 4, 48},
-    [CRIA_TYPE_Q8_0] = {CRIA_CUDA_INTEGER_RUNS, offsetof(cria_block_q8_0, codes), 8, 16},
-    [CRIA_TYPE_IQ4_NL] = {CRIA_CUDA_INTEGER_RUNS, offsetof(cria_block_q4_0, codes), 4, 16},
-    [CRIA_TYPE_MXFP4] = {CRIA_CUDA_INTEGER_RUNS, offsetof(cria_block_mxfp4, codes), 4, 8},
-    [CRIA_TYPE_Q4_K] = {CRIA_CUDA_INTEGER_BLOCKS, offsetof(cria_block_q4_k, codes), 4, 16},
-    [CRIA_TYPE_Q5_K] = {CRIA_CUDA_INTEGER_BLOCKS, offsetof(cria_block_q5_k, high), 5, 16},
-    [CRIA_TYPE_Q6_K] = {CRIA_CUDA_INTEGER_BLOCKS, offsetof(cria_block_q6_k, codes), 6, 20},
-    [CRIA_TYPE_IQ4_XS] = {CRIA_CUDA_INTEGER_BLOCKS, offsetof(cria_block_iq4_xs, codes), 4, 8},
+static const code_stretch STRETCHES[CRIA_TYPE_COUNT] = {
+    [CRIA_TYPE_F16] = {0, 16},
+    [CRIA_TYPE_BF16] = {0, 16},
+    [CRIA_TYPE_Q4_0] = {offsetof(cria_block_q4_0, codes), 4},
+    [CRIA_TYPE_Q4_1] = {offsetof(cria_block_q4_1, codes), 4},
+    [CRIA_TYPE_Q5_0] = {offsetof(cria_block_q5_0, codes), 4},
+    [CRIA_TYPE_Q5_1] = {offsetof(cria_block_q5_1, codes), 4},
+    [CRIA_TYPE_Q8_0] = {offsetof(cria_block_q8_0, codes), 8},
+    [CRIA_TYPE_IQ4_NL] = {offsetof(cria_block_q4_0, codes), 4},
+    [CRIA_TYPE_MXFP4] = {offsetof(cria_block_mxfp4, codes), 4},
+    [CRIA_TYPE_Q2_K] = {offsetof(cria_block_q2_k, codes), 2},
+    [CRIA_TYPE_Q3_K] = {offsetof(cria_block_q3_k, high), 3},
+    [CRIA_TYPE_Q4_K] = {offsetof(cria_block_q4_k, codes), 4},
+    [CRIA_TYPE_Q5_K] = {offsetof(cria_block_q5_k, high), 5},
+    [CRIA_TYPE_Q6_K] = {offsetof(cria_block_q6_k, codes), 6},
+    [CRIA_TYPE_IQ4_XS] = {offsetof(cria_block_iq4_xs, codes), 4},
+    [CRIA_TYPE_TQ1_0] = {offsetof(cria_block_tq1_0, trits), 1},
+    [CRIA_TYPE_TQ2_0] = {offsetof(cria_block_tq2_0, codes), 2},
 };
 
-bool cria_cuda_has_panels(cria_type type) {
-    return PANEL_TYPES[type].n_fragments > 0;
-}
+typedef struct {
+    const uint16_t *points;
+    size_t n_points, n_coordinates;
+    const int8_t *values;
+} grid;
+
+static const grid GRIDS[CRIA_TYPE_COUNT] = {
+    [CRIA_TYPE_IQ1_S] = {cria_iq1_grid, CRIA_COUNT(cria_iq1_grid), 8, cria_iq1_values},
+    [CRIA_TYPE_IQ1_M] = {cria_iq1_grid, CRIA_COUNT(cria_iq1_grid), 8, cria_iq1_values},
+    [CRIA_TYPE_IQ2_XXS] = {cria_iq2_xxs_grid, CRIA_COUNT(cria_iq2_xxs_grid), 8, cria_iq2_values},
+    [CRIA_TYPE_IQ2_XS] = {cria_iq2_xs_grid, CRIA_COUNT(cria_iq2_xs_grid), 8, cria_iq2_values},
+    [CRIA_TYPE_IQ2_S] = {cria_iq2_s_grid, CRIA_COUNT(cria_iq2_s_grid), 8, cria_iq2_values},
+    [CRIA_TYPE_IQ3_XXS] = {cria_iq3_xxs_grid, CRIA_COUNT(cria_iq3_xxs_grid), 4, cria_iq3_xxs_values},
+    [CRIA_TYPE_IQ3_S] = {cria_iq3_s_grid, CRIA_COUNT(cria_iq3_s_grid), 4, cria_iq3_s_values},
+};
 
 cria_cuda_form cria_cuda_input_form(cria_type type) {
-    return PANEL_TYPES[type].form;
+    if (cria_type_is_float(type)) return type == CRIA_TYPE_F32 ? CRIA_CUDA_AS_IT_IS : CRIA_CUDA_HALF_BLOCKS;
+    return cria_type_describe(type)->block_len == BLOCK ? CRIA_CUDA_INTEGER_BLOCKS : CRIA_CUDA_INTEGER_RUNS;
 }
 
-static size_t item_bytes(const panel_type *type) {
-    return type->n_fragments * CRIA_CUDA_FRAGMENT_BYTES + PANEL * type->head_bytes;
+static size_t count_head_words(cria_type type) {
+    if (cria_type_is_float(type)) return 1;
+    return cria_ceil_div(cria_type_bytes(type, BLOCK) - STRETCHES[type].n_fragments * FRAGMENT_ROW_BYTES, 4);
 }
 
-/* One output's share of an item. */
+cria_cuda_format cria_cuda_format_of(cria_type type) {
+    size_t n_fragments = STRETCHES[type].n_fragments;
+    return (cria_cuda_format){.type = type,
+                              .grid_bytes = (int)(GRIDS[type].n_points * GRIDS[type].n_coordinates),
+                              .item_bytes =
+                                  (int)(n_fragments * CRIA_CUDA_FRAGMENT_BYTES + count_head_words(type) * 4 * PANEL),
+                              .n_fragments = (int)n_fragments,
+                              .outlier_ratio = cria_outlier_ratio(type)};
+}
+
+/* One output's share of an item. No head is larger than a whole block of four-bit codes. */
 typedef struct {
-    uint8_t codes[BLOCK * sizeof(uint16_t)], head[48];
+    uint8_t codes[BLOCK * sizeof(uint16_t)], head[sizeof(cria_block_q4_k)];
 } share;
 
 static void split_blocks(cria_type type, const uint8_t *blocks, size_t len, share *out) {
     const cria_type_info *info = cria_type_describe(type);
-    size_t before = PANEL_TYPES[type].first_code;
-    size_t code_bytes = PANEL_TYPES[type].n_fragments * FRAGMENT_ROW_BYTES * info->block_len / BLOCK;
+    size_t before = STRETCHES[type].first_code;
+    size_t code_bytes = STRETCHES[type].n_fragments * FRAGMENT_ROW_BYTES * info->block_len / BLOCK;
     size_t head_bytes = info->block_bytes - code_bytes;
     for (size_t i = 0; i < len / info->block_len; i++, blocks += info->block_bytes) {
         memcpy(out->codes + i * code_bytes, blocks + before, code_bytes);
@@ -58,7 +90,8 @@ static void split_blocks(cria_type type, const uint8_t *blocks, size_t len, shar
     }
 }
 
-/* This loses only what is 2^21 times smaller than the block's largest weight. */
+/* This loses only what is 2^21 times smaller than the block's largest weight. Each 16 are reordered so that a lane gets
+ * four neighbours, as it does of bytes. */
 static void scale_to_halves(cria_type type, const uint8_t *stored, size_t len, share *out) {
     float values[BLOCK];
     uint32_t largest = 0;
@@ -68,30 +101,33 @@ static void scale_to_halves(cria_type type, const uint8_t *stored, size_t len, s
     memcpy(out->head, &scale, sizeof scale);
     for (size_t i = 0; i < len; i++) {
         uint16_t half = cria_f32_to_f16(values[i] * inverse);
-        memcpy(out->codes + i * sizeof half, &half, sizeof half);
+        size_t place = i / 16 * 16 + i % 4 / 2 * 8 + i % 16 / 4 * 2 + i % 2;
+        memcpy(out->codes + place * sizeof half, &half, sizeof half);
     }
 }
 
-static void place_share(const panel_type *type, const share *from, size_t output, uint8_t *item) {
-    for (size_t word = 0; word < type->n_fragments * FRAGMENT_ROW_BYTES / 4; word++) {
+static void place_share(cria_cuda_format format, const share *from, size_t output, uint8_t *item) {
+    size_t n_fragments = format.n_fragments;
+    for (size_t word = 0; word < n_fragments * FRAGMENT_ROW_BYTES / 4; word++) {
         size_t fragment = word / 8, lane = output % 8 * 4 + word % 4, place = word / 4 % 2 * 2 + output / 8;
         memcpy(item + fragment * CRIA_CUDA_FRAGMENT_BYTES + 16 * lane + 4 * place, from->codes + 4 * word, 4);
     }
-    memcpy(item + type->n_fragments * CRIA_CUDA_FRAGMENT_BYTES + output * type->head_bytes, from->head,
-           type->head_bytes);
+    const uint8_t *word = from->head;
+    size_t at = n_fragments * CRIA_CUDA_FRAGMENT_BYTES + 4 * (output % 8 * 2 + output / 8);
+    for (; at < (size_t)format.item_bytes; at += 4 * PANEL, word += 4) memcpy(item + at, word, 4);
 }
 
 static void pack_panel(const cria_tensor *tensor, size_t part, void *scratch, uint8_t *out) {
-    const panel_type *type = &PANEL_TYPES[tensor->type];
+    cria_cuda_format format = cria_cuda_format_of(tensor->type);
     size_t n_inputs = tensor->shape[0], n_outputs = tensor->shape[1], n_panels = cria_ceil_div(n_outputs, PANEL);
     size_t slice = part / n_panels, first_output = part % n_panels * PANEL;
     for (size_t output = 0; output < cria_min(PANEL, n_outputs - first_output); output++) {
         const uint8_t *row = cria_tensor_rows(tensor, slice * n_outputs + first_output + output, 1, scratch);
         for (size_t first = 0; first < n_inputs; first += BLOCK) {
             share one = {0};
-            (type->form == CRIA_CUDA_HALF_BLOCKS ? scale_to_halves : split_blocks)(
+            (cria_type_is_float(tensor->type) ? scale_to_halves : split_blocks)(
                 tensor->type, row + cria_type_bytes(tensor->type, first), cria_min(BLOCK, n_inputs - first), &one);
-            place_share(type, &one, output, out + first / BLOCK * item_bytes(type));
+            place_share(format, &one, output, out + first / BLOCK * format.item_bytes);
         }
     }
 }
@@ -99,48 +135,27 @@ static void pack_panel(const cria_tensor *tensor, size_t part, void *scratch, ui
 /* ---- Tensors ---- */
 
 cria_cuda_packing cria_cuda_packing_of(const cria_tensor *tensor, bool as_floats) {
-    cria_cuda_packing packing = {tensor, as_floats, .n_parts = cria_tensor_n_rows(tensor)};
-    if (as_floats) {
-        packing.part_bytes = tensor->shape[0] * sizeof(float);
-    } else if (cria_cuda_has_panels(tensor->type)) {
-        packing.n_parts = cria_ceil_div(tensor->shape[1], PANEL) * tensor->shape[2];
-        packing.part_bytes = cria_ceil_div(tensor->shape[0], BLOCK) * item_bytes(&PANEL_TYPES[tensor->type]);
-    } else {
-        packing.header_bytes = sizeof(cria_cuda_plain_matrix);
-        packing.part_bytes = cria_tensor_row_bytes(tensor);
-    }
-    return packing;
+    if (as_floats || tensor->type == CRIA_TYPE_F32)
+        return (cria_cuda_packing){tensor, true, 0, cria_tensor_n_rows(tensor), tensor->shape[0] * sizeof(float)};
+    cria_cuda_format format = cria_cuda_format_of(tensor->type);
+    return (cria_cuda_packing){tensor, false, format.grid_bytes,
+                               cria_ceil_div(tensor->shape[1], PANEL) * tensor->shape[2],
+                               cria_ceil_div(tensor->shape[0], BLOCK) * format.item_bytes};
 }
 
-void cria_cuda_pack_header(const cria_tensor *tensor, cria_cuda_plain_matrix *out) {
-    static const struct {
-        const int8_t *values;
-        const uint16_t *grid;
-        size_t grid_bytes;
-    } tables[CRIA_TYPE_COUNT] = {
-        [CRIA_TYPE_NVFP4] = {cria_fp4_values, NULL, 0},
-        [CRIA_TYPE_IQ1_S] = {cria_iq1_values, cria_iq1_grid, sizeof cria_iq1_grid},
-        [CRIA_TYPE_IQ1_M] = {cria_iq1_values, cria_iq1_grid, sizeof cria_iq1_grid},
-        [CRIA_TYPE_IQ2_XXS] = {cria_iq2_values, cria_iq2_xxs_grid, sizeof cria_iq2_xxs_grid},
-        [CRIA_TYPE_IQ2_XS] = {cria_iq2_values, cria_iq2_xs_grid, sizeof cria_iq2_xs_grid},
-        [CRIA_TYPE_IQ2_S] = {cria_iq2_values, cria_iq2_s_grid, sizeof cria_iq2_s_grid},
-        [CRIA_TYPE_IQ3_XXS] = {cria_iq3_xxs_values, cria_iq3_xxs_grid, sizeof cria_iq3_xxs_grid},
-        [CRIA_TYPE_IQ3_S] = {cria_iq3_s_values, cria_iq3_s_grid, sizeof cria_iq3_s_grid},
-    };
-    cria_type type = tensor->type;
-    *out = (cria_cuda_plain_matrix){.row_bytes = cria_tensor_row_bytes(tensor), .type = type};
-    if (tables[type].values) memcpy(out->values, tables[type].values, sizeof out->values);
-    if (tables[type].grid) memcpy(out->grid, tables[type].grid, tables[type].grid_bytes);
+void cria_cuda_pack_header(const cria_tensor *tensor, uint8_t *out) {
+    const grid *g = &GRIDS[tensor->type];
+    for (size_t point = 0; point < g->n_points; point++)
+        for (size_t i = 0; i < g->n_coordinates; i++)
+            *out++ = (uint8_t)g->values[cria_grid_coordinate(g->points[point], g->n_coordinates, i)];
 }
 
 void cria_cuda_pack_part(const cria_cuda_packing *packing, size_t part, void *scratch, uint8_t *out) {
     const cria_tensor *tensor = packing->tensor;
     if (packing->as_floats)
         cria_tensor_decode(tensor, part, 0, tensor->shape[0], (float *)out);
-    else if (cria_cuda_has_panels(tensor->type))
-        pack_panel(tensor, part, scratch, memset(out, 0, packing->part_bytes));
     else
-        memcpy(out, cria_tensor_rows(tensor, part, 1, scratch), packing->part_bytes);
+        pack_panel(tensor, part, scratch, memset(out, 0, packing->part_bytes));
 }
 
 /* ---- Pages ---- */

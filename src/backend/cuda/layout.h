@@ -3,9 +3,8 @@
 
 #include "backend/cuda/calls.h"
 
-/* Whether the type has kernels of its own. */
-bool cria_cuda_has_panels(cria_type type);
-/* What those kernels take as input; CRIA_CUDA_AS_IT_IS for other types. */
+cria_cuda_format cria_cuda_format_of(cria_type type);
+/* What the type's kernels take as input. */
 cria_cuda_form cria_cuda_input_form(cria_type type);
 
 /* A tensor on the device is an optional header, then equal parts that can be made in any order. */
@@ -16,7 +15,7 @@ typedef struct {
 } cria_cuda_packing;
 
 cria_cuda_packing cria_cuda_packing_of(const cria_tensor *tensor, bool as_floats);
-void cria_cuda_pack_header(const cria_tensor *tensor, cria_cuda_plain_matrix *out);
+void cria_cuda_pack_header(const cria_tensor *tensor, uint8_t *out);
 /* `scratch` has room for one of the tensor's rows. */
 void cria_cuda_pack_part(const cria_cuda_packing *packing, size_t part, void *scratch, uint8_t *out);
 

@@ -23,21 +23,28 @@ static void reserve_partials(const lowering *l, const cria_node *node, cria_cuda
     cria_cuda_program_write(l->program, &a->partials, a->max_partials * partial_bytes);
 }
 
+static uint32_t prepare_queries(const lowering *l, const cria_node *node, size_t input, cria_cuda_form form, int len) {
+    cria_value x = node->inputs[input];
+    if (form == CRIA_CUDA_AS_IT_IS) return l->program->buffers[x.id];
+    return cria_cuda_convert_to_halves(l, x, node->rows, len, CRIA_CUDA_CHUNK_LEN);
+}
+
 void cria_cuda_lower_attention(const lowering *l, const cria_node *node) {
     cria_attention_settings settings = node->attention;
     cria_cuda_layer layer = cria_cuda_layer_at(l->executor, cria_graph_node(l->graph, node->inputs[1]));
     bool in_floats = layer.keys.type == CRIA_TYPE_F32 || layer.values.type == CRIA_TYPE_F32;
     cria_cuda_form form = in_floats ? CRIA_CUDA_AS_IT_IS : CRIA_CUDA_PLAIN_HALVES;
     uint32_t queries = 0, latent_queries = 0;
-    if (layer.keys.len)
-        queries = cria_cuda_convert(l, node->inputs[0], node->rows, form, layer.keys.len, CRIA_CUDA_CHUNK_LEN);
+    if (layer.keys.len) queries = prepare_queries(l, node, 0, form, layer.keys.len);
     if (settings.input.latent_queries)
-        latent_queries = cria_cuda_convert(l, node->inputs[settings.input.latent_queries], node->rows, form,
-                                           layer.values.len, CRIA_CUDA_CHUNK_LEN);
+        latent_queries = prepare_queries(l, node, settings.input.latent_queries, form, layer.values.len);
 
     cria_cuda_attention *a = &cria_cuda_program_add_call(l->program, CRIA_CUDA_ATTENTION, node->rows)->attention;
-    *a = (cria_cuda_attention){
-        .layer = layer, .settings = settings, .form = form, .sinks.data = weights_of(l, node).weight};
+    *a = (cria_cuda_attention){.layer = layer,
+                               .settings = settings,
+                               .form = form,
+                               .sinks.data = weights_of(l, node).weight,
+                               .tail.width = (int)node->width};
     if (layer.keys.len) cria_cuda_program_read(l->program, &a->queries, queries);
     if (settings.input.latent_queries) cria_cuda_program_read(l->program, &a->latent_queries, latent_queries);
     read_optional(l, &a->sinks, node, settings.input.row_sinks);

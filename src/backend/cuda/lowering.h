@@ -11,6 +11,7 @@ typedef struct {
 typedef struct {
     cria_cuda_node_weights weights;
     bool is_lowered;
+    uint32_t n_absorbers;                        /* Of a norm: the readers that do it themselves. */
     routing_buffers routings[CRIA_ROWS_ALL + 1]; /* Of a choice of experts, by the rows that are routed. */
 } node_state;
 
@@ -50,9 +51,16 @@ static inline void read_value(const lowering *l, cria_cuda_value *out, cria_valu
 
 /* lower_rows.c */
 void cria_cuda_lower_row_op(const lowering *l, const cria_node *node);
-/* Returns the buffer that has x in that form, with each part of a row padded to a multiple of `unit`. */
-uint32_t cria_cuda_convert(const lowering *l, cria_value x, cria_rows rows, cria_cuda_form form, size_t part_len,
-                           size_t unit);
+/* These return the buffer that has the result. Here each part of a row is padded to a multiple of `unit`. */
+uint32_t cria_cuda_convert_to_halves(const lowering *l, cria_value x, cria_rows rows, size_t part_len, size_t unit);
+/* A product's input, in a form that has blocks. `norm`, if not NULL, is that input, and the product will end it. */
+uint32_t cria_cuda_round(const lowering *l, const cria_node *product, const cria_node *norm, cria_cuda_form form);
+
+/* lower_products.c */
+/* The input's node if it is a norm that the product does itself, or else NULL. */
+const cria_node *cria_cuda_norm_within(const lowering *l, const cria_node *product);
+/* Takes all the products of one input now, so that none of them breaks a later chain in two. */
+void cria_cuda_lower_products(const lowering *l, const cria_node *first);
 
 /* lower_attention.c */
 void cria_cuda_lower_attention(const lowering *l, const cria_node *node);

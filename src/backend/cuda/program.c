@@ -53,8 +53,14 @@ static void move_to_own_block(cria_cuda_program *program, uint32_t buffer, size_
     program->plan.buffers.data[buffer].size_bytes = 0;
 }
 
+uint32_t cria_cuda_program_add_table(cria_cuda_program *program, const void *table, size_t size_bytes) {
+    uint32_t buffer = cria_cuda_program_write(program, NULL, size_bytes);
+    move_to_own_block(program, buffer, size_bytes, table);
+    return buffer;
+}
+
 void cria_cuda_program_read_table(cria_cuda_program *program, void *pointer, const void *table, size_t size_bytes) {
-    move_to_own_block(program, cria_cuda_program_write(program, pointer, size_bytes), size_bytes, table);
+    cria_cuda_program_read(program, pointer, cria_cuda_program_add_table(program, table, size_bytes));
 }
 
 void cria_cuda_program_keep(cria_cuda_program *program, uint32_t buffer) {

@@ -29,6 +29,7 @@ typedef struct {
     cria_plan plan;    /* Of the workspace. Task 0 is the host's writing of the imports, and task i is call i - 1. */
     uint32_t *buffers; /* By node, for those that have a result. */
     uint8_t *workspace, *own_block;
+    uint32_t arrivals; /* The buffer of counters that all products share. */
     bool uses_cublas;
     cria_arena arena;
     cria_cuda_call spare; /* Stands in when there is no memory for a call. */
@@ -45,6 +46,8 @@ cria_cuda_call *cria_cuda_program_last_call(cria_cuda_program *program, cria_cud
 uint32_t cria_cuda_program_write(cria_cuda_program *program, void *pointer, size_t size_bytes);
 void cria_cuda_program_read(cria_cuda_program *program, void *pointer, uint32_t buffer);
 void cria_cuda_program_read_table(cria_cuda_program *program, void *pointer, const void *table, size_t size_bytes);
+/* Returns a buffer that starts with the table's contents, and that any call may then read and change. */
+uint32_t cria_cuda_program_add_table(cria_cuda_program *program, const void *table, size_t size_bytes);
 /* These let the host read the buffer: at the end of the step, or until the next. */
 void cria_cuda_program_keep(cria_cuda_program *program, uint32_t buffer);
 void cria_cuda_program_keep_longer(cria_cuda_program *program, uint32_t buffer);

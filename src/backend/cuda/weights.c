@@ -2,6 +2,7 @@
 
 #include "backend/cuda/device.h"
 #include "backend/cuda/layout.h"
+#include "base/log.h"
 #include "base/span.h"
 #include "base/thread_pool.h"
 #include "graph/tensors.h"
@@ -63,13 +64,17 @@ static cria_status report_progress(const upload *job, size_t done_bytes, cria_er
     return cria_fail(err, CRIA_ERR_CANCELLED, "loading was cancelled");
 }
 
-static cria_status upload_entry(upload *job, const entry *item, cria_error *err) {
+static cria_status send_staged(const upload *job, size_t offset, size_t size_bytes, cria_error *err) {
     const cria_cuda_link *link = &job->weights->link;
+    link->driver->write(link->queue, job->weights->memory + offset, job->staging, size_bytes);
+    return cria_cuda_link_wait(link, err);
+}
+
+static cria_status upload_entry(upload *job, const entry *item, cria_error *err) {
     const cria_cuda_packing *packing = job->packing = &item->packing;
     if (packing->header_bytes) {
-        cria_cuda_plain_matrix header;
-        cria_cuda_pack_header(packing->tensor, &header);
-        link->driver->write(link->queue, job->weights->memory + item->offset, &header, sizeof header);
+        cria_cuda_pack_header(packing->tensor, job->staging);
+        CRIA_TRY(send_staged(job, item->offset, packing->header_bytes, err));
     }
     size_t at_once = job->staging_bytes / packing->part_bytes;
     for (job->first_part = 0; job->first_part < packing->n_parts; job->first_part += at_once) {
@@ -77,9 +82,8 @@ static cria_status upload_entry(upload *job, const entry *item, cria_error *err)
         size_t n_parts = cria_min(at_once, packing->n_parts - job->first_part);
         CRIA_TRY(report_progress(job, offset, err));
         cria_pool_run(job->pool, n_parts, pack_part, job);
-        link->driver->write(link->queue, job->weights->memory + offset, job->staging, n_parts * packing->part_bytes);
+        CRIA_TRY(send_staged(job, offset, n_parts * packing->part_bytes, err));
     }
-    CRIA_TRY(cria_cuda_link_wait(link, err));
     return cria_tensor_check(packing->tensor, err);
 }
 
@@ -105,12 +109,22 @@ static cria_status upload_entries(const cria_device_weights *weights, cria_uploa
 
 /* ---- The interface ---- */
 
+static void warn_of_old_code(const cria_cuda_properties *gpu) {
+    if (gpu->code_capability / 10 >= gpu->capability / 10) return;
+    cria_log(CRIA_LOG_WARNING,
+             "%s has compute capability %d.%d, but the plug-in's newest code for it is for %d.%d, which may be slower; "
+             "see CRIA_CUDA_ARCHITECTURES in docs/gpu.md",
+             gpu->name, gpu->capability / 10, gpu->capability % 10, gpu->code_capability / 10,
+             gpu->code_capability % 10);
+}
+
 static cria_status init_weights(cria_device_weights *weights, const cria_graph *graph, cria_upload_options options,
                                 cria_error *err) {
     CRIA_TRY(add_entries(weights, graph, err));
     weights->is_rehearsal = options.is_rehearsal;
     if (options.is_rehearsal) return cria_cuda_link_find(&weights->link, options.device, err);
     CRIA_TRY(cria_cuda_link_open(&weights->link, options.device, err));
+    warn_of_old_code(&weights->link.properties);
     CRIA_TRY(cria_cuda_allocate(&weights->link, weights->size_bytes, "the weights",
                                 "put fewer layers on it (`n_gpu_layers`), or use a smaller type", &weights->memory,
                                 err));

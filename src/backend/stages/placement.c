@@ -59,6 +59,24 @@ static uint32_t device_of_layer(const cria_placement *placement, uint32_t layer)
     return placement->head;
 }
 
+static uint32_t layer_of_node(const cria_graph *graph, uint32_t id) {
+    uint32_t layer = 0;
+    while (first_node(graph, layer + 1) <= id) layer++;
+    return layer;
+}
+
+void cria_placement_keep_experts(cria_placement *placement, const cria_graph *graph, uint32_t id) {
+    placement->keeps_experts[layer_of_node(graph, id)] = true;
+}
+
+bool cria_placement_keeps_experts(const cria_placement *placement, const cria_graph *graph, uint32_t id) {
+    return placement->keeps_experts[layer_of_node(graph, id)];
+}
+
+static bool host_runs_experts(const cria_placement *placement, uint32_t layer) {
+    return layer < placement->n_cpu_moe || placement->keeps_experts[layer];
+}
+
 /* A table of n-grams can be larger than all the layers, and only the host can leave it in its file. Models read it
  * first, so the host takes the nodes below the one that this returns. */
 static uint32_t end_of_ngrams(const cria_graph *graph) {
@@ -74,7 +92,7 @@ void cria_placement_assign(const cria_placement *placement, const cria_graph *gr
         for (uint32_t id = first_node(graph, layer); id < first_node(graph, layer + 1); id++) {
             const cria_node *node = &graph->nodes.data[id];
             is_among_experts |= cria_node_uses_experts(graph, node);
-            devices[id] = is_among_experts && layer < placement->n_cpu_moe ? CRIA_HOST : device;
+            devices[id] = is_among_experts && host_runs_experts(placement, layer) ? CRIA_HOST : device;
             is_among_experts &= node->op != CRIA_OP_WEIGHTED_SUM;
         }
     }
@@ -97,9 +115,10 @@ bool cria_placement_is_whole(const cria_placement *placement, const cria_graph *
     uint32_t head = placement->head;
     if (cria_placement_first_layer(placement, head) > 0 || placement->devices[head].end_layer < count_layers(graph))
         return false;
-    if (head != CRIA_HOST && end_of_ngrams(graph) > 0) return false;
-    uint32_t end = first_node(graph, head == CRIA_HOST ? 0 : cria_min(placement->n_cpu_moe, count_layers(graph)));
-    for (uint32_t id = 1; id < end; id++)
-        if (cria_node_uses_experts(graph, &graph->nodes.data[id])) return false;
-    return true;
+    if (head == CRIA_HOST) return true;
+    for (uint32_t layer = 0; layer < count_layers(graph); layer++)
+        for (uint32_t id = first_node(graph, layer); id < first_node(graph, layer + 1); id++)
+            if (host_runs_experts(placement, layer) && cria_node_uses_experts(graph, &graph->nodes.data[id]))
+                return false;
+    return end_of_ngrams(graph) == 0;
 }

@@ -4,7 +4,7 @@
 #include "graph/backend.h"
 #include "graph/part.h"
 
-enum { CRIA_MAX_DEVICES = 64, CRIA_HOST = 0 };
+enum { CRIA_MAX_DEVICES = 64, CRIA_HOST = 0, CRIA_MAX_PLACED_LAYERS = 512 };
 
 typedef struct {
     const cria_backend *backend;
@@ -20,7 +20,8 @@ typedef struct {
     cria_device devices[CRIA_MAX_DEVICES]; /* The first, CRIA_HOST, is this process's CPU. */
     uint32_t n_devices;
     uint32_t head;      /* The device that runs what follows the last layer, and any drafter. */
-    uint32_t n_cpu_moe; /* The host runs the experts of this many first layers. */
+    uint32_t n_cpu_moe; /* The host runs the experts of this many first layers, */
+    bool keeps_experts[CRIA_MAX_PLACED_LAYERS + 1]; /* and of these. The head counts as a layer. */
 } cria_placement;
 
 /* Leaves the layers below `first_layer` to the host, and deals the rest out in proportion to `shares`, which has an
@@ -36,6 +37,10 @@ static inline uint32_t cria_placement_first_layer(const cria_placement *placemen
 static inline uint32_t cria_placement_head_index(const cria_placement *placement) {
     return placement->devices[placement->head].index;
 }
+
+/* In these two, `id` is any node of the layer. */
+void cria_placement_keep_experts(cria_placement *placement, const cria_graph *graph, uint32_t id);
+bool cria_placement_keeps_experts(const cria_placement *placement, const cria_graph *graph, uint32_t id);
 
 /* Sets the device of each node. */
 void cria_placement_assign(const cria_placement *placement, const cria_graph *graph, uint32_t *devices);

@@ -14,6 +14,12 @@ void exchange(Registers &r) {
         for (int i = 0; i < 2; i++) r.out[i][lane] = r.in[i][(lane ^ r.in[2][lane]) % N_LANES];
 }
 
+void vote(Registers &r) {
+    uint32_t is_any = 0;
+    for (int lane = 0; lane < N_LANES; lane++) is_any |= r.in[0][lane];
+    for (int lane = 0; lane < N_LANES; lane++) r.out[0][lane] = is_any;
+}
+
 /* The operands of C += A B, where A is M x K and B is K x 8, gathered from the lanes. A register holds 16 bytes of a
  * row of A, or of a column of B, for each quad. Its inputs are A's registers, then B's, then C's. */
 template <class Number, int M, int K> struct Operands {
@@ -126,6 +132,13 @@ uint64_t shuffle_xor(unsigned lanes, uint64_t bits, int mask) {
     uint32_t in[] = {(uint32_t)bits, (uint32_t)(bits >> 32), (uint32_t)mask}, out[2];
     execute(exchange, in, 3, out, 2);
     return (uint64_t)out[1] << 32 | out[0];
+}
+
+int __any_sync(unsigned lanes, int is_true) {
+    if (lanes != 0xFFFFFFFF) misuse("only votes of a whole warp are emulated");
+    uint32_t in = is_true != 0, out;
+    execute(vote, &in, 1, &out, 1);
+    return out;
 }
 
 void mma_m8n8k16_s8(int &c0, int &c1, uint32_t a, uint32_t b) {

@@ -1,5 +1,6 @@
-/* Devices, memory, streams and graphs. A stream's work runs only when somebody waits for it, so a missing wait shows as
- * a wrong result. Each allocation is one of the heap's, which AddressSanitizer guards, and starts as NaN. */
+/* Devices, memory, streams and graphs. A stream's work runs only when somebody waits for it, and only then does a copy
+ * read the host's memory, so a missing wait shows as a wrong result. Each allocation is one of the heap's, which
+ * AddressSanitizer guards, and starts as NaN. */
 #include "emulation.h"
 
 #include <map>
@@ -19,6 +20,10 @@ static emulation read_settings() {
     machine.capability = setting("CRIA_EMULATED_CAPABILITY", 90);
     machine.shared_bytes = setting("CRIA_EMULATED_SHARED_BYTES", 48 << 10);
     machine.memory_bytes = setting("CRIA_EMULATED_MEMORY_BYTES", INT64_C(4) << 30);
+    machine.sms = setting("CRIA_EMULATED_SMS", 4);
+    machine.most_shared_bytes = setting("CRIA_EMULATED_MOST_SHARED_BYTES", 99 << 10);
+    machine.code_capability = setting("CRIA_EMULATED_CODE_CAPABILITY", machine.capability);
+    machine.integrated = setting("CRIA_EMULATED_INTEGRATED", 0);
     machine.kernels = setting("CRIA_EMULATED_KERNELS", INT64_MAX);
     machine.failing_call = setting("CRIA_EMULATED_FAILING_CALL", 0);
     return machine;
@@ -35,6 +40,10 @@ struct Stream : Graph {
     Graph *capture;
 };
 
+struct Event {
+    int64_t n_blocks; /* That had run by then. They stand in for time. */
+};
+
 namespace {
 
 struct Allocation {
@@ -46,6 +55,7 @@ emulation &machine = emulated_machine;
 std::recursive_mutex mutex;
 using Lock = std::lock_guard<std::recursive_mutex>;
 std::map<const char *, Allocation> allocations;
+std::map<const void *, int64_t> allowed_shared_bytes; /* By kernel. */
 thread_local int current_device;
 thread_local cudaError_t last_error;
 
@@ -78,10 +88,11 @@ size_t count_free_bytes() {
     return max<int64_t>(free_bytes, 0);
 }
 
-bool fits(const cudaLaunchConfig_t &config) {
+bool fits(const cudaLaunchConfig_t &config, const void *kernel) {
+    int64_t shared_bytes = allowed_shared_bytes.count(kernel) ? allowed_shared_bytes[kernel] : machine.shared_bytes;
     dim3 grid = config.gridDim, block = config.blockDim;
     return grid.x - 1 < INT32_MAX && grid.y - 1 < UINT16_MAX && grid.z - 1 < UINT16_MAX && block.x - 1 < MAX_THREADS &&
-           block.x % N_LANES == 0 && block.y * block.z == 1 && (int64_t)config.dynamicSmemBytes <= machine.shared_bytes;
+           block.x % N_LANES == 0 && block.y * block.z == 1 && (int64_t)config.dynamicSmemBytes <= shared_bytes;
 }
 
 } // namespace
@@ -122,7 +133,7 @@ cudaError_t cudaGetDeviceCount(int *out) {
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *out, int device) {
     return call([&] {
-        *out = {"Emulated GPU", (int)machine.capability / 10, (int)machine.capability % 10,
+        *out = {"Emulated GPU", (int)machine.capability / 10, (int)machine.capability % 10, (int)machine.integrated,
                 (size_t)machine.shared_bytes};
         return device < machine.devices ? cudaSuccess : cudaErrorInvalidValue;
     });
@@ -133,11 +144,23 @@ cudaError_t cudaSetDevice(int device) {
         [&] { return device < machine.devices ? current_device = device, cudaSuccess : cudaErrorInvalidValue; });
 }
 
-/* ---- Memory ---- */
-
-cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *, void (*)()) {
-    return call([] { return cudaSuccess; });
+cudaError_t cudaDeviceGetAttribute(int *out, cudaDeviceAttr attribute, int) {
+    int64_t value = attribute == cudaDevAttrMultiProcessorCount ? machine.sms : machine.most_shared_bytes;
+    return call([&] { return *out = value, cudaSuccess; });
 }
+
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *out, void (*)()) {
+    return call([&] { return out->ptxVersion = machine.code_capability, cudaSuccess; });
+}
+
+cudaError_t allow_shared_bytes(const void *kernel, int size_bytes) {
+    return call([&] {
+        if (size_bytes > machine.most_shared_bytes) return cudaErrorInvalidValue;
+        return allowed_shared_bytes[kernel] = size_bytes, cudaSuccess;
+    });
+}
+
+/* ---- Memory ---- */
 
 cudaError_t cudaMemGetInfo(size_t *free_bytes, size_t *total_bytes) {
     return call([&] { return *free_bytes = count_free_bytes(), *total_bytes = machine.memory_bytes, cudaSuccess; });
@@ -166,10 +189,8 @@ cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t size_bytes, cudaM
             is_on_device(to, size_bytes, stream->device) != (kind != cudaMemcpyDeviceToHost))
             return cudaErrorInvalidValue;
         if (kind == cudaMemcpyDeviceToHost) machine.bytes_to_host += size_bytes;
-        if (kind != cudaMemcpyHostToDevice) return enqueue(stream, [=] { memcpy(to, from, size_bytes); });
-        machine.bytes_to_device += size_bytes;
-        std::vector<char> taken(static_cast<const char *>(from), static_cast<const char *>(from) + size_bytes);
-        return enqueue(stream, [=] { memcpy(to, taken.data(), size_bytes); });
+        if (kind == cudaMemcpyHostToDevice) machine.bytes_to_device += size_bytes;
+        return enqueue(stream, [=] { memcpy(to, from, size_bytes); });
     });
 }
 
@@ -229,10 +250,30 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t stream) {
     });
 }
 
-cudaError_t launch_threads(const cudaLaunchConfig_t &config, std::function<void()> thread) {
+cudaError_t cudaEventCreate(cudaEvent_t *out) {
+    return call([&] { return *out = new Event{-1}, cudaSuccess; });
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event) {
+    return release([&] { delete event; });
+}
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+    return call([&] { return enqueue(stream, [=] { event->n_blocks = machine.n_blocks; }); });
+}
+
+cudaError_t cudaEventElapsedTime(float *out_ms, cudaEvent_t start, cudaEvent_t end) {
     return call([&] {
-        if (!fits(config)) return cudaErrorInvalidConfiguration;
+        *out_ms = 0.001F * (float)(end->n_blocks - start->n_blocks);
+        return start->n_blocks < 0 || end->n_blocks < 0 ? cudaErrorInvalidValue : cudaSuccess;
+    });
+}
+
+cudaError_t launch_threads(const cudaLaunchConfig_t &config, const void *kernel, std::function<void()> thread) {
+    return call([&] {
+        if (!fits(config, kernel)) return cudaErrorInvalidConfiguration;
         return enqueue(config.stream, [=] {
+            machine.n_blocks += (int64_t)config.gridDim.x * config.gridDim.y * config.gridDim.z;
             if (++machine.n_kernels <= machine.kernels) run_grid(config, thread);
         });
     });

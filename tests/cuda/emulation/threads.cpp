@@ -134,6 +134,23 @@ void __syncthreads() {
     pause_as(AT_BARRIER);
 }
 
+int __syncthreads_or(int is_true) {
+    static bool is_any;
+    is_any = false;
+    __syncthreads();
+    is_any |= is_true != 0;
+    __syncthreads();
+    bool result = is_any;
+    __syncthreads();
+    return result;
+}
+
+/* Time flies, so that no wait for it is long. */
+long long clock64() {
+    static long long cycles;
+    return cycles += 1 << 20;
+}
+
 void *shared_bytes() {
     return shared_memory;
 }

@@ -8,6 +8,8 @@
 extern const cria_backend *const gpu;
 extern emulation *machine; /* NULL on a real device. */
 
+/* Skips the test on a real device. */
+void need_emulation(void);
 int restore_machine(void **state);
 #define GPU_TEST(name) cmocka_unit_test_teardown(name, restore_machine)
 

@@ -9,6 +9,10 @@ const cria_backend *const gpu = &cria_cuda_backend;
 emulation *machine;
 static emulation first_settings;
 
+void need_emulation(void) {
+    if (!machine) skip();
+}
+
 int restore_machine(__attribute__((unused)) void **state) {
     unsetenv("CRIA_CUDA_FORCE_CUBLAS");
     if (machine) *machine = first_settings;

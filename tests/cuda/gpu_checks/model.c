@@ -1,13 +1,9 @@
 /* A whole model: what it costs, and how it fails. */
 #include "checks.h"
 
-#include "backend/cuda/layout.h"
-
 #include "backend/cuda/device.h"
-
-static void need_emulation(void) {
-    if (!machine) skip();
-}
+#include "backend/cuda/layout.h"
+#include "base/system.h"
 
 static cria_value linear(test_graph *t, cria_value x, size_t n_outputs) {
     return cria_linear(t->g, x, test_matrix(t, CRIA_TYPE_Q8_0, cria_width(t->g, x), n_outputs, 1));
@@ -59,9 +55,30 @@ static int64_t count_kernels(size_t n_layers) {
     return machine->n_kernels;
 }
 
-TEST(a_layer_is_ten_kernels) {
+TEST(a_layer_is_seven_kernels) {
     need_emulation();
-    assert_int_equal(count_kernels(3) - count_kernels(2), 10);
+    assert_int_equal(count_kernels(3) - count_kernels(2), 7);
+}
+
+/* Wide enough that a tail has several blocks, the last of them short, and that few rows spread a chain over SMs. */
+TEST(fused_and_spread_work_keeps_its_bits) {
+    enum { D = 288, D_HEAD = 64, N_HEADS = 4 };
+    static const float frequencies[] = {1, 0.5F};
+    const cria_rope_options rope = {D_HEAD, 2, frequencies, CRIA_ROPE_HALVES, .magnitude = 1};
+    if (machine) machine->sms = 16;
+    test_graph t = test_graph_begin(1);
+    cria_graph *g = t.g;
+    cria_norm_options norm = {.weight = test_vector(&t, D), .epsilon = 0.1F};
+    cria_norm_options of_heads = {D_HEAD, test_vector(&t, D_HEAD), .epsilon = 1e-6F};
+    cria_value x = test_input(&t, D), wide = test_input(&t, N_HEADS * D_HEAD), narrow = test_input(&t, 2 * D_HEAD);
+    cria_value q = cria_rope(g, cria_rms_norm(g, wide, of_heads), rope), k = cria_rope(g, narrow, rope);
+    cria_value heads = cria_attention(g, q, cria_cache_store(g, k, narrow, 2, 0), (cria_attention_options){.scale = 1});
+    x = cria_add(g, x, linear(&t, heads, D));
+    cria_value h = cria_rms_norm(g, x, norm);
+    cria_value gate = cria_activate(g, cria_clamp(g, linear(&t, h, D), -1, 1), CRIA_GELU_TANH);
+    cria_value y = linear(&t, cria_mul(g, gate, cria_affine(g, linear(&t, h, D), 2, 1)), 32);
+    check_graph(&t, cria_concat(g, x, y),
+                (graph_check_options){"layer", 20, CRIA_TYPE_F16, CRIA_TYPE_F16, .tolerance = 0.03});
 }
 
 TEST(steps_replay_and_leave_the_logits_on_the_device) {
@@ -113,6 +130,36 @@ TEST(steps_go_on_without_room_for_their_graph) {
     test_graph_end(&t);
 }
 
+TEST(a_timed_step_has_the_same_results_and_a_line_for_each_kind_of_call) {
+    test_graph t = llama(2, 20);
+    engine e = {.backend = gpu};
+    CHECK_OK(start(&e, t.g, OPTIONS, &err));
+    logits plain = logits_after_steps(&e);
+    cria_profile profile = {0};
+    gpu->set_profile(e.executor, &profile);
+    logits timed = logits_after_steps(&e);
+    assert_memory_equal(&plain, &timed, sizeof plain);
+    const char *const names[] = {"embedding",           "rope and other rows", "linear Q8_0 96 x 32", "attention",
+                                 "linear Q8_0 32 x 32", "linear Q8_0 64 x 32", "linear Q8_0 20 x 32", "sampling"};
+    assert_int_equal(profile.n_lines, CRIA_COUNT(names));
+    for (size_t i = 0; i < CRIA_COUNT(names); i++) {
+        assert_string_equal(profile.lines[i].name, names[i]);
+        assert_true(profile.lines[i].ms > 0);
+    }
+    assert_true(profile.lines[6].n_bytes == 3 * 20 * 34 && profile.lines[6].n_integer_products == 3 * 20 * 32);
+    stop(&e);
+    test_graph_end(&t);
+}
+
+TEST(a_gpu_that_uses_the_hosts_memory_has_what_the_host_has_free) {
+    need_emulation();
+    machine->memory_bytes = INT64_C(1) << 50;
+    machine->integrated = true;
+    cria_device_info info;
+    CHECK_OK(gpu->describe_device(0, &info, &err));
+    assert_in_range(info.free_bytes, cria_system_free_bytes() / 2, 2 * cria_system_free_bytes());
+}
+
 /* The first keeps the handle, though it uses none itself and goes first. */
 TEST(companions_share_a_cublas_handle) {
     need_emulation();
@@ -142,6 +189,9 @@ static cria_status live(cria_graph *g, int64_t *n_calls_before_stopping, cria_er
     engine e = {.backend = gpu};
     cria_status status = start(&e, g, OPTIONS, err);
     if (status == CRIA_OK) status = generate(&e, 3, err);
+    cria_profile profile = {0};
+    if (status == CRIA_OK) gpu->set_profile(e.executor, &profile);
+    if (status == CRIA_OK) status = generate(&e, 1, err);
     *n_calls_before_stopping = machine->n_calls;
     stop(&e);
     assert_true(machine->allocated_bytes == 0 && machine->n_cublas_handles == 0);
@@ -245,9 +295,12 @@ TEST(loading_can_be_cancelled) {
 
 int run_model_tests(void) {
     const struct CMUnitTest model[] = {
-        GPU_TEST(a_layer_is_ten_kernels),
+        GPU_TEST(a_layer_is_seven_kernels),
+        GPU_TEST(fused_and_spread_work_keeps_its_bits),
         GPU_TEST(steps_replay_and_leave_the_logits_on_the_device),
         GPU_TEST(steps_go_on_without_room_for_their_graph),
+        GPU_TEST(a_timed_step_has_the_same_results_and_a_line_for_each_kind_of_call),
+        GPU_TEST(a_gpu_that_uses_the_hosts_memory_has_what_the_host_has_free),
         GPU_TEST(companions_share_a_cublas_handle),
         GPU_TEST(any_call_to_cuda_may_fail),
         GPU_TEST(any_allocation_may_fail),

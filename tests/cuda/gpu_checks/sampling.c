@@ -48,9 +48,9 @@ static void check_samples(const engine engines[2], const float *logits, const cr
 TEST(sampling_agrees_with_the_cpu) {
     static owned_row made[MAX_ROWS];
     static float logits[MAX_ROWS * MAX_VOCAB];
-    for (uint64_t seed = 0; seed < 120; seed++) {
+    for (uint64_t seed = 0; seed < 140; seed++) {
         test_random random = {seed};
-        size_t n_vocab = random_len(&random);
+        size_t n_vocab = seed < 120 ? random_len(&random) : MAX_VOCAB - seed; /* The last have two slices. */
         cria_sample_row rows[MAX_ROWS];
         for (size_t i = 0; i < MAX_ROWS; i++) {
             float *row = random_logits(&random, n_vocab);
@@ -68,6 +68,46 @@ TEST(sampling_agrees_with_the_cpu) {
         for (size_t i = 0; i < 2; i++) stop(&engines[i]);
         test_graph_end(&t);
     }
+}
+
+/* Whichever of these stages comes first cuts within each slice, and without one the draw does. */
+TEST(usual_settings_sift_a_large_vocabulary) {
+    enum { N_VOCAB = 3 * CRIA_CUDA_SLICE_LEN + 77, N_PENALTIES = 30 };
+    static const uint8_t stages[][4] = {
+        {CRIA_SAMPLER_PENALTIES, CRIA_SAMPLER_TOP_K, CRIA_SAMPLER_TOP_P, CRIA_SAMPLER_TEMPERATURE},
+        {CRIA_SAMPLER_TEMPERATURE, CRIA_SAMPLER_DRY, CRIA_SAMPLER_TOP_K, CRIA_SAMPLER_MIN_P},
+        {CRIA_SAMPLER_PENALTIES, CRIA_SAMPLER_MIN_P, CRIA_SAMPLER_TOP_P, CRIA_SAMPLER_TEMPERATURE},
+        {CRIA_SAMPLER_DRY, CRIA_SAMPLER_PENALTIES, CRIA_SAMPLER_TEMPERATURE, CRIA_SAMPLER_DRY}};
+    static float logits[MAX_ROWS * N_VOCAB];
+    engine engines[2];
+    test_graph t = start_samplers(engines, N_VOCAB);
+    for (uint64_t seed = 0; seed < 3; seed++) {
+        for (size_t i = 0; i < CRIA_COUNT(logits); i++) logits[i] = 8 * test_random_f32(&t.random);
+        cria_bias penalties[N_PENALTIES]; /* They lift some that had no chance, and sink some that were best. */
+        cria_sample_row rows[MAX_ROWS];
+        for (size_t i = 0; i < N_PENALTIES; i++) {
+            penalties[i] = (cria_bias){(cria_token)(i * 400 + seed), i % 2 ? 5 : -20};
+            for (size_t row = 0; row < MAX_ROWS; row++) logits[row * N_VOCAB + penalties[i].token] = i % 2 ? 4 : 15;
+        }
+        for (size_t i = 0; i < MAX_ROWS; i++) {
+            rows[i] = (cria_sample_row){CRIA_SAMPLE_DRAW,
+                                        .logprobs = (i + seed) % 3,
+                                        .n_top = 50,
+                                        .key = 8 * seed + i,
+                                        .chain = {.n_stages = 4,
+                                                  .top_k = 40,
+                                                  .top_p = 0.95F,
+                                                  .min_p = 0.5F,
+                                                  .temperature = i < 4 ? 0.8F : 0,
+                                                  .repeat_penalty = 1.1F},
+                                        .penalties = {penalties, N_PENALTIES},
+                                        .dry = {penalties, N_PENALTIES}};
+            memcpy(rows[i].chain.stages, stages[i % 4], sizeof *stages);
+        }
+        check_samples(engines, logits, rows, seed);
+    }
+    for (size_t i = 0; i < 2; i++) stop(&engines[i]);
+    test_graph_end(&t);
 }
 
 TEST(more_rows_than_are_sampled_at_once) {
@@ -113,6 +153,7 @@ TEST(a_bias_for_every_token_makes_the_inputs_grow) {
 int run_sampling_tests(void) {
     const struct CMUnitTest sampling[] = {
         GPU_TEST(sampling_agrees_with_the_cpu),
+        GPU_TEST(usual_settings_sift_a_large_vocabulary),
         GPU_TEST(more_rows_than_are_sampled_at_once),
         GPU_TEST(a_bias_for_every_token_makes_the_inputs_grow),
     };

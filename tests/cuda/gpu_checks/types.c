@@ -2,6 +2,7 @@
 #include "checks.h"
 
 #include "backend/cuda/device.h"
+#include "backend/cuda/tiles.h"
 
 #include <math.h>
 
@@ -18,8 +19,8 @@ TEST(the_method_follows_from_the_device_and_the_type) {
         {47, CRIA_TYPE_Q4_K, false, false, CRIA_CUDA_CUBLAS},
         {32, CRIA_TYPE_F16, false, false, CRIA_CUDA_CUBLAS},
         {32, CRIA_TYPE_Q8_0, true, false, CRIA_CUDA_SMALL_KERNELS},
-        {48, CRIA_TYPE_Q3_K, false, false, CRIA_CUDA_CUBLAS},
-        {48, CRIA_TYPE_IQ2_XS, true, false, CRIA_CUDA_SMALL_KERNELS},
+        {48, CRIA_TYPE_Q3_K, false, false, CRIA_CUDA_ALL_KERNELS},
+        {48, CRIA_TYPE_IQ2_XS, true, false, CRIA_CUDA_ALL_KERNELS},
         {48, CRIA_TYPE_Q6_K, false, true, CRIA_CUDA_CUBLAS},
         {48, CRIA_TYPE_Q6_K, true, true, CRIA_CUDA_SMALL_KERNELS},
         {48, CRIA_TYPE_F32, false, false, CRIA_CUDA_SMALL_KERNELS},
@@ -91,6 +92,98 @@ TEST(every_type_is_gathered_and_multiplied) {
         if (test_is_for_weights(type)) check_type(type, 512, 19);
 }
 
+enum { OUTLIER_ROWS = 70, OUTLIER_INPUTS = 512, OUTLIER_OUTPUTS = 21 };
+
+/* Most rows have none. Those that do have one number that is 70 or 300 times any other. */
+static const float *rows_with_outliers(test_graph *t) {
+    float *x = (float *)test_vector(t, OUTLIER_ROWS * OUTLIER_INPUTS)->data;
+    for (size_t row = 1; row < OUTLIER_ROWS; row += 1 + row / 2)
+        x[row * OUTLIER_INPUTS + test_random_below(&t->random, OUTLIER_INPUTS)] = row % 2 ? 300 : -70;
+    return x;
+}
+
+static const float *multiply(const engine *e, test_graph *t, const float *x, uint32_t n_rows) {
+    cria_batch batch = test_batch(t, (cria_run){.n_rows = n_rows}, 0);
+    batch.imports = &x;
+    CHECK_OK(step(e, &batch, &err));
+    return gpu->read_export(e->executor, 0).data;
+}
+
+/* Rounding to a step of 1/127 adds an error of 1/440 for each unit of the weights' length. Under an outlier's scale it
+ * would be at least 70 times that. */
+static void check_rounding(const cria_tensor *matrix, const float *x, const float *got) {
+    for (size_t output = 0; output < OUTLIER_OUTPUTS; output++) {
+        float weights[OUTLIER_INPUTS];
+        cria_tensor_decode(matrix, output, 0, OUTLIER_INPUTS, weights);
+        for (size_t row = 0; row < OUTLIER_ROWS; row++) {
+            double want = 0, squares = 0;
+            for (size_t i = 0; i < OUTLIER_INPUTS; i++)
+                want += (double)weights[i] * x[row * OUTLIER_INPUTS + i], squares += (double)weights[i] * weights[i];
+            double error = fabs(got[row * OUTLIER_OUTPUTS + output] - want) / sqrt(squares);
+            CHECK(error < 0.03, "%s, row %zu: %g", cria_type_describe(matrix->type)->name, row, error);
+        }
+    }
+}
+
+static void check_tiles(cria_type type) {
+    test_graph t = test_graph_begin(type);
+    const cria_tensor *matrix = random_blocks(&t, type, OUTLIER_INPUTS, OUTLIER_OUTPUTS, 1);
+    cria_graph_export(t.g, cria_linear(t.g, cria_import(t.g, OUTLIER_INPUTS), matrix), CRIA_ROWS_ALL);
+    engine e = {.backend = gpu};
+    CHECK_OK(start(&e, t.g, (cria_executor_options){OUTLIER_ROWS, 1, 1, .poison = true}, &err));
+    const float *x = rows_with_outliers(&t);
+    float want[OUTLIER_ROWS * OUTLIER_OUTPUTS];
+    memcpy(want, multiply(&e, &t, x, OUTLIER_ROWS), sizeof want);
+    check_rounding(matrix, x, want);
+    for (int tile = 0; tile < CRIA_CUDA_TILE_COUNT; tile++) {
+        cria_cuda_force_tile(e.executor, tile);
+        CHECK(memcmp(multiply(&e, &t, x, OUTLIER_ROWS), want, sizeof want) == 0, "%s, tile %d",
+              cria_type_describe(type)->name, tile);
+    }
+    if (machine) machine->n_replays = 0;
+    for (uint32_t round = 0; round < 10; round++) {
+        uint32_t n_rows = 1 + round % 5;
+        assert_memory_equal(multiply(&e, &t, x, n_rows), want, n_rows * OUTLIER_OUTPUTS * sizeof *want);
+    }
+    assert_true(!machine || machine->n_replays == 5);
+    stop(&e);
+    test_graph_end(&t);
+}
+
+TEST(every_type_bears_outliers_and_keeps_its_bits_in_every_tile_and_replay) {
+    for (cria_type type = 0; type < CRIA_TYPE_COUNT; type++)
+        if (test_is_for_weights(type)) check_tiles(type);
+}
+
+/* The blocks of threads in a product of llama-8b's 4,096 outputs, on a device with an H100's SMs. */
+static int64_t count_blocks(cria_type type, uint32_t n_rows) {
+    machine->sms = 132;
+    test_graph t = test_graph_begin(1);
+    cria_value x = cria_import(t.g, 32);
+    cria_graph_export(t.g, cria_linear(t.g, x, test_matrix(&t, type, 32, 4096, 1)), CRIA_ROWS_ALL);
+    engine e = {.backend = gpu};
+    CHECK_OK(start(&e, t.g, (cria_executor_options){n_rows, 1, 1, .poison = true}, &err));
+    machine->kernels = machine->n_blocks = 0; /* They are counted, but not run. */
+    const float *inputs = (const float *)test_vector(&t, 32 * n_rows)->data;
+    cria_batch batch = test_batch(&t, (cria_run){.n_rows = n_rows}, 0);
+    batch.imports = &inputs;
+    CHECK_FAILS(step(&e, &batch, &err), CRIA_ERR_INTERNAL, "emulated fault");
+    stop(&e);
+    test_graph_end(&t);
+    machine->kernels = INT64_MAX;
+    return machine->n_blocks - n_rows; /* Less the rounding's. */
+}
+
+TEST(tiles_fill_a_large_device) {
+    need_emulation();
+    for (uint32_t n_rows = 33; n_rows <= 256; n_rows += 31)
+        assert_in_range(count_blocks(CRIA_TYPE_Q4_0, n_rows), 132, 4 * 132);
+    assert_int_equal(count_blocks(CRIA_TYPE_Q4_0, 1024), 1024 / 64 * 32);
+    assert_int_equal(count_blocks(CRIA_TYPE_BF16, 1024), 1024 / 128 * 32);
+    machine->most_shared_bytes = 64 << 10;
+    assert_int_equal(count_blocks(CRIA_TYPE_BF16, 1024), 1024 / 64 * 32);
+}
+
 TEST(long_rows_take_several_rounds) {
     check_type(CRIA_TYPE_Q4_K, 17 * 256, 5);
     check_type(CRIA_TYPE_Q8_0, 9 * 256, 5);
@@ -138,6 +231,8 @@ int run_types_tests(void) {
     const struct CMUnitTest types[] = {
         GPU_TEST(the_method_follows_from_the_device_and_the_type),
         GPU_TEST(every_type_is_gathered_and_multiplied),
+        GPU_TEST(every_type_bears_outliers_and_keeps_its_bits_in_every_tile_and_replay),
+        GPU_TEST(tiles_fill_a_large_device),
         GPU_TEST(long_rows_take_several_rounds),
         GPU_TEST(every_type_can_go_through_cublas),
         GPU_TEST(a_matrix_can_be_larger_than_a_slab),

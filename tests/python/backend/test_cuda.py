@@ -1,12 +1,13 @@
 """The CUDA plug-in's own sources on the emulated GPU of tests/cuda/emulation."""
 
 import json
+import os
 
 import pytest
 import tiny_models
 from disk import PROMPT, once
 from gpu_cases import ARCHITECTURES, DRAFTERS, EIGHT_BITS, SPLITS, write_case
-from harness import BUILD, cria, tool
+from harness import BUILD, ROOT, cria, run, tool
 from model.test_drafters import TOLERANCE, error_of
 from serving import serve
 from tiny_drafters import write_pair
@@ -115,6 +116,20 @@ def test_a_gpu_with_little_shared_memory_uses_cublas(name, tmp_path):
 @pytest.fixture
 def llama(tmp_path):
     return tiny_models.write_folder("llama", tmp_path)
+
+
+@pytest.mark.parametrize(
+    "present, want, warns",
+    [("9.0\\n8.6\\n9.0", "86;90", False), ("12.0", "90", True), ("8.8\\n6.1", "86", True), ("6.1", "", False)],
+)
+def test_a_gpu_that_nvcc_does_not_know_gets_the_nearest_older_code(present, want, warns, tmp_path):
+    for name, output in {"nvcc": "sm_70\\nsm_75\\nsm_90\\nsm_80\\nsm_86", "nvidia-smi": present}.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\nprintf '{output}\\n'\n")
+        (tmp_path / name).chmod(0o755)
+    script = ROOT / "cmake/cuda_architectures.cmake"
+    done = run("cmake", "-DCRIA_NVCC=nvcc", "-P", script, env={"PATH": f"{tmp_path}:{os.environ['PATH']}"})
+    assert done.stdout.decode().endswith(f"[{want}]\n")
+    assert (b"nvcc has no code" in done.stderr) == warns
 
 
 def test_the_gpu_is_used_only_when_asked_for(llama):

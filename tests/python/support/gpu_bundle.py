@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from gpu_cases import ARCHITECTURES, DRAFTERS, SPLITS, write_case
-from harness import BUILD, ROOT, run
+from harness import BUILD, ROOT, cria, download, run
 from tiny_drafters import TARGETS
 
 MAX_BYTES = 64 << 20
@@ -17,14 +17,17 @@ PROGRAMS = [
     "tests/gpu_checks",
     "tests/gpu_agreement",
     "tests/fill_model",
+    "tests/time_tiles",
 ]
+GPU_PARTS = ["tests/cuda/real/gpu_ceilings", "tests/cuda/real/libcria-cuda.so"]
+REAL_MODEL = "sentence-transformers/all-MiniLM-L6-v2"  # No real model that generates would fit.
 # The C library cannot be separated from the machine's loader, and the driver needs the machine's own C++ library.
 THE_MACHINES_OWN = re.compile(r"lib(c|m|dl|rt|pthread|resolv|gcc_s|stdc\+\+)\.so")
 
 
-def copy_programs(bundle):
+def copy_programs(bundle, gpu_parts):
     (bundle / "lib").mkdir()
-    for name in [*PROGRAMS, "tests/cuda/real/gpu_ceilings", "tests/cuda/real/libcria-cuda.so"]:
+    for name in [*PROGRAMS, *gpu_parts]:
         run("strip", BUILD / name, "-o", bundle / Path(name).name)
     listed = run("ldd", *(BUILD / name for name in PROGRAMS)).stdout.decode()
     for library in set(re.findall(r"=> (/\S+)", listed)):
@@ -33,23 +36,33 @@ def copy_programs(bundle):
     shutil.copy(ROOT / "tests/cuda/check-gpu", bundle)
 
 
-def write_cases(bundle):
+def write_cases(bundle, cases):
     lines = []
-    for name, settings in [*ARCHITECTURES.items(), *((name, {}) for name in DRAFTERS), *SPLITS.items()]:
+    for name, settings in cases:
         needs_deep_llama = name in DRAFTERS and name not in TARGETS
         folder = bundle / "models" / ("deep" if needs_deep_llama else "plain")
         folder.mkdir(parents=True, exist_ok=True)
         lines.append(" ".join(write_case(name, folder, settings)).replace(f"{bundle}/", "") + "\n")
     (bundle / "cases.txt").write_text("".join(lines))
-    header = bundle / "models/large.header"
-    run(sys.executable, ROOT / "bench/synth_model.py", "llama-8b", "Q4_K_M", header, "--header-only")
+
+
+def write_real_model(bundle):
+    cria("convert", download(REAL_MODEL), bundle / "models/real.gguf", "--quant", "Q8_0")
+
+
+def write_header(bundle, name, shape):
+    header = bundle / f"models/{name}.header"
+    run(sys.executable, ROOT / "bench/synth_model.py", shape, "Q4_K_M", header, "--header-only")
 
 
 def main():
     bundle = Path(sys.argv[1]).resolve()
     bundle.mkdir()
-    copy_programs(bundle)
-    write_cases(bundle)
+    copy_programs(bundle, GPU_PARTS)
+    write_cases(bundle, [*ARCHITECTURES.items(), *((name, {}) for name in DRAFTERS), *SPLITS.items()])
+    write_real_model(bundle)
+    write_header(bundle, "large", "llama-8b")
+    write_header(bundle, "medium", "llama-1b")
     archive = Path(shutil.make_archive(bundle, "gztar", bundle.parent, bundle.name))
     print(f"{archive}: {archive.stat().st_size / 2**20:.1f} MiB")
     assert archive.stat().st_size < MAX_BYTES, "the bundle is too large"

@@ -110,7 +110,7 @@ static const cli_flag FLAGS[] = {
     {"-r, --repetitions", "N", cli_parse_positive, FIELD(n_repetitions), NULL, "Of each test (5)."},
     {"--no-warmup", NULL, cli_parse_negation, FIELD(warm_up), NULL, "Skip the untimed first run."},
     {"--profile", NULL, cli_parse_switch, FIELD(profile), NULL,
-     "Show the time of each operator, against the CPU's limits."},
+     "Show the time of each operator, on a CPU against its limits."},
     {"-o, --output", "FORMAT", parse_format, FIELD(format), NULL, "md (the default), json or jsonl."},
 
     {"-b, --batch-size", "N", cli_ignore, 0, NULL, "-ub alone sets the size of a step"},

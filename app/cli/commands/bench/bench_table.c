@@ -35,14 +35,24 @@ static void print_row(const json_t *result, bool with_heading) {
            test, real_at(result, "avg_ts"), real_at(result, "stddev_ts"), real_at(result, "avg_gbs"));
 }
 
+static void print_share(const json_t *line, const char *key) {
+    if (json_is_null(json_object_get(line, key)))
+        printf(" %10s |", "");
+    else
+        printf(" %9.0f%% |", 100 * real_at(line, key));
+}
+
 static void print_profile(const json_t *lines) {
     printf("\n| operator                   |        ms |   time |   GB/s | of ceiling |  GMAC/s | of ceiling |\n"
            "| -------------------------- | --------: | -----: | -----: | ---------: | ------: | ---------: |\n");
     for (size_t i = 0; i < json_array_size(lines); i++) {
         const json_t *line = json_array_get(lines, i);
-        printf("| %-26s | %9.1f | %5.1f%% | %6.1f | %9.0f%% | %7.1f | %9.0f%% |\n", text_at(line, "operator"),
-               real_at(line, "ms"), 100 * real_at(line, "time_share"), real_at(line, "gbs"),
-               100 * real_at(line, "bandwidth_share"), real_at(line, "gmacs"), 100 * real_at(line, "arithmetic_share"));
+        printf("| %-26s | %9.1f | %5.1f%% | %6.1f |", text_at(line, "operator"), real_at(line, "ms"),
+               100 * real_at(line, "time_share"), real_at(line, "gbs"));
+        print_share(line, "bandwidth_share");
+        printf(" %7.1f |", real_at(line, "gmacs"));
+        print_share(line, "arithmetic_share");
+        putchar('\n');
     }
     putchar('\n');
 }

@@ -2,22 +2,15 @@
  * d = largest magnitude / 127, and code = round(value * (127 / largest)).
  * Scales and codes are separate passes, because one run's steps all wait for each other. */
 #include "backend/cpu/kernels/product_types.h"
+#include "quant/outliers.h"
 
 #include <math.h>
-
-/* Outliers cost time, so the coarser the weights, whose own error then hides that of the inputs, the fewer there are.
- * Under a scale for 256, not every value above the limit is kept, so the limit is lower. */
-static uint8_t outlier_ratio(const cria_type_info *info) {
-    double weight_bits = 8.0 * (double)info->block_bytes / (double)info->block_len;
-    if (info->block_len == CRIA_INPUT_SPAN) return weight_bits > 5 ? 5 : 15;
-    return weight_bits >= 8 ? 6 : weight_bits > 5 ? 10 : 24;
-}
 
 static cria_input_format format_for(cria_type type) {
 #define RECIPE(type, name, block, block_runs, how, stream_rows) [CRIA_TYPE_##type] = &(how),
     static const recipe *const recipes[CRIA_TYPE_COUNT] = {EACH_TYPE(RECIPE)};
     return (cria_input_format){.block_len = recipes[type]->nested ? CRIA_INPUT_SPAN : CRIA_RUN_LEN,
-                               .outlier_ratio = outlier_ratio(cria_type_describe(type)),
+                               .outlier_ratio = cria_outlier_ratio(type),
                                .sum_factor = (uint8_t)sum_factor(*recipes[type]),
                                .has_small_pairs = recipes[type]->bias == SIGNED};
 }

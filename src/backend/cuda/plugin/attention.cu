@@ -5,6 +5,7 @@
  */
 #include "backend/cuda/plugin/pages.cuh"
 #include "backend/cuda/plugin/queue.cuh"
+#include "backend/cuda/plugin/tail.cuh"
 
 #include <type_traits>
 
@@ -334,11 +335,13 @@ __global__ void __launch_bounds__(MAX_WARPS *WARP)
     }
 }
 
-/* Grid (row, head). */
-__global__ void merge_spans(const __grid_constant__ Attention a, const __grid_constant__ cria_cuda_step step) {
-    int row = blockIdx.x, head = blockIdx.y, d_value = a.layer.values.len;
-    Range spans = spans_of(visible_to(a, step, row));
-    for (int feature = threadIdx.x; feature < d_value; feature += blockDim.x) {
+/* Grid (row, block of the output), with a thread for each number. It takes the tail too. */
+__global__ void __launch_bounds__(CRIA_CUDA_BLOCK_LEN)
+    merge_spans(const __grid_constant__ Attention a, const __grid_constant__ cria_cuda_step step) {
+    int row = blockIdx.x, column = blockIdx.y * CRIA_CUDA_BLOCK_LEN + threadIdx.x, d_value = a.layer.values.len;
+    int head = column / d_value, feature = column % d_value;
+    if (head < (int)a.settings.n_heads) {
+        Range spans = spans_of(visible_to(a, step, row));
         Softmax total;
         total.start_with_sink(a, row, head);
         float sum = 0;
@@ -350,6 +353,8 @@ __global__ void merge_spans(const __grid_constant__ Attention a, const __grid_co
         }
         output_of(a, row, head)[feature] = total.finish(sum);
     }
+    __syncthreads();
+    if (this_warp() == 0) run_tail_on(a.tail, row, blockIdx.y);
 }
 
 /* ---- In floats, for an F32 cache, which is for checking and not for speed ---- */
@@ -412,8 +417,10 @@ bool is_plain(const Attention &a) {
 
 void run_attention(const Launcher &launch, const cria_cuda_attention &a) {
     const cria_cuda_step &step = launch.step;
-    dim3 each_head(launch.n_rows, a.settings.n_heads);
-    if (a.form == CRIA_CUDA_AS_IT_IS) return launch(attend_in_floats, each_head, WARP, sizeof(PageWeights), a, step);
+    if (a.form == CRIA_CUDA_AS_IT_IS) {
+        launch(attend_in_floats, dim3(launch.n_rows, a.settings.n_heads), WARP, sizeof(PageWeights), a, step);
+        return run_tail(launch, a.tail);
+    }
 
     bool may_split = launch.n_rows <= CRIA_CUDA_MAX_SPLIT_ROWS && launch.n_rows * step.n_spans <= a.max_partials;
     int n_splits = may_split ? step.n_spans : 1;
@@ -421,5 +428,7 @@ void run_attention(const Launcher &launch, const cria_cuda_attention &a) {
     int n_warps = min(n_tiles, MAX_WARPS), n_slices = ceil_div(a.layer.values.n_chunks, SLICE_CHUNKS);
     dim3 grid(ceil_div(n_tiles, n_warps) * n_splits, a.layer.n_heads * n_slices, step.n_runs);
     launch(is_plain(a) ? attend<true> : attend<false>, grid, n_warps * WARP, 0, a, step, launch.n_rows, n_splits);
-    if (n_splits > 1) launch(merge_spans, each_head, min(a.layer.values.n_chunks, MAX_WARPS) * WARP, 0, a, step);
+    if (n_splits == 1) return run_tail(launch, a.tail);
+    int n_blocks = ceil_div(a.settings.n_heads * a.layer.values.len, CRIA_CUDA_BLOCK_LEN);
+    launch(merge_spans, dim3(launch.n_rows, n_blocks), CRIA_CUDA_BLOCK_LEN, 0, a, step);
 }

@@ -80,6 +80,9 @@ struct ByLogit {
     }
 };
 
+/* A slice is eight tokens of each thread, so a byte can mark them. */
+constexpr uint32_t ALL_MARKS = 0xFF;
+
 struct Candidates {
     Candidate *slots;
     int n_vocab;
@@ -104,15 +107,36 @@ struct Candidates {
         return low < n_own && own(low).token == token ? &own(low) : nullptr;
     }
 
-    /* `allowed` is optional. False if a logit is not finite. */
-    __device__ bool load(const float *logits, const uint64_t *allowed) {
-        int is_faulty = n_own = 0;
-        for (cria_token token = threadIdx.x; token < (cria_token)n_vocab; token += blockDim.x) {
+    /* Takes those of the slice's tokens that are allowed and have their bit in `marks`. False if a logit that has its
+     * bit is not finite. `allowed` is optional. Each thread works alone. */
+    __device__ bool add_slice(int slice, uint32_t marks, const float *logits, const uint64_t *allowed) {
+        bool is_finite = true;
+        UNROLLED (bit, 8) {
+            cria_token token = (8 * slice + bit) * blockDim.x + threadIdx.x;
+            if (!(marks >> bit & 1) || token >= (cria_token)n_vocab) continue;
             float logit = __ldg(logits + token);
-            is_faulty |= !(fabsf(logit) < INFINITY);
+            is_finite &= fabsf(logit) < INFINITY;
             if (!allowed || allowed[token / 64] >> token % 64 & 1) own(n_own++) = {logit, token};
         }
-        return !reduce_block(is_faulty, 0, Largest());
+        return is_finite;
+    }
+
+    /* The same for all slices. Without `marks`, every token has its bit. */
+    __device__ NOT_INLINED bool load(const float *logits, const uint64_t *allowed, const uint8_t *marks) {
+        bool is_finite = true;
+        n_own = 0;
+        for (int slice = 0; slice < ceil_div(n_vocab, 8 * blockDim.x); slice++) {
+            uint32_t own_marks = marks ? marks[slice * blockDim.x + threadIdx.x] : ALL_MARKS;
+            if (own_marks) is_finite &= add_slice(slice, own_marks, logits, allowed);
+        }
+        return !__syncthreads_or(!is_finite);
+    }
+
+    /* The thread's bits, if all its tokens are of one slice. */
+    __device__ uint32_t marks() const {
+        uint32_t bits = 0;
+        each([&](Candidate c) { bits |= 1 << c.token / blockDim.x % 8; });
+        return bits;
     }
 
     template <class Use> __device__ void each(Use use) const {
@@ -177,11 +201,15 @@ struct Candidates {
         keep_if([&](Candidate c) { return rank(c) >= cut; });
     }
 
-    /* The k-th best of the threads' best is a bound that removes nearly all, in two passes. */
-    __device__ NOT_INLINED void keep_likeliest(uint32_t k) {
+    /* Keeps at least the best k. The k-th best of the threads' best is a bound that removes nearly all others. */
+    __device__ NOT_INLINED void drop_unlikely(uint32_t k) {
         Rank best = 0;
         each([&](Candidate c) { best = max(best, ByLogit()(c)); });
         keep_from(find_crossing(k, [&](auto use) { use(best, best != 0); }), 0, ByLogit());
+    }
+
+    __device__ NOT_INLINED void keep_likeliest(uint32_t k) {
+        drop_unlikely(k);
         if (k > 1) keep_from(rank_of_kth(k, ByLogit()), 0, ByLogit());
     }
 

@@ -51,7 +51,13 @@ const char *describe(int device, cria_cuda_properties *out) {
     if (status == cudaSuccess) status = cudaFuncGetAttributes(&attributes, nothing);
     if (status == cudaSuccess) status = cudaMemGetInfo(&free_bytes, &total_bytes);
     if (status != cudaSuccess) return message_of(status);
-    *out = {"", 10 * properties.major + properties.minor, properties.sharedMemPerBlock, free_bytes, total_bytes};
+    *out = {"",
+            10 * properties.major + properties.minor,
+            attributes.ptxVersion,
+            properties.integrated != 0,
+            properties.sharedMemPerBlock,
+            free_bytes,
+            total_bytes};
     snprintf(out->name, sizeof out->name, "%s", properties.name);
     return nullptr;
 }
@@ -60,7 +66,12 @@ const char *open_queue(int device, cria_cuda_queue **out) {
     auto *queue = static_cast<cria_cuda_queue *>(calloc(1, sizeof(cria_cuda_queue)));
     if (!queue) return "out of memory";
     queue->device = device;
+    int most_shared_bytes = 0;
     cudaError_t status = cudaSetDevice(device);
+    if (status == cudaSuccess) status = cudaDeviceGetAttribute(&queue->n_sms, cudaDevAttrMultiProcessorCount, device);
+    if (status == cudaSuccess)
+        status = cudaDeviceGetAttribute(&most_shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device);
+    queue->most_shared_bytes = most_shared_bytes;
     if (status == cudaSuccess) status = cudaStreamCreateWithFlags(&queue->stream, cudaStreamNonBlocking);
     if (status == cudaSuccess)
         *out = queue;
@@ -92,7 +103,7 @@ const char *wait_for_queue(cria_cuda_queue *queue) {
     return failure_of(queue);
 }
 
-/* ---- Memory. The host's is never pinned, so CUDA has taken a copy of it by the time that a write returns. ---- */
+/* ---- Memory ---- */
 
 void *allocate(cria_cuda_queue *queue, size_t size_bytes) {
     void *memory = nullptr;
@@ -180,6 +191,32 @@ void run(cria_cuda_queue *queue, cria_cuda_call *const *calls, size_t n_calls, c
     check(*queue, cudaGraphLaunch(recording->graph, queue->stream), "replaying a step");
 }
 
+/* ---- Timing ---- */
+
+/* Keeps the device waiting while the host queues a step, so that no call's time includes its launch. */
+__global__ void stall(int n_calls) {
+    constexpr long long CYCLES_PER_CALL = 40000;
+    for (long long start = clock64(); clock64() - start < n_calls * CYCLES_PER_CALL;) continue;
+}
+
+void run_timed(cria_cuda_queue *queue, cria_cuda_call *const *calls, size_t n_calls, const cria_cuda_step *step) {
+    const char *action = "timing a step";
+    if (!enter(queue)) return;
+    auto *marks = static_cast<cudaEvent_t *>(calloc(n_calls + 1, sizeof(cudaEvent_t)));
+    if (!marks) return fail(*queue, action, "out of memory");
+    for (size_t i = 0; i <= n_calls && check(*queue, cudaEventCreate(&marks[i]), action); i++) continue;
+    Launcher{*queue, *step, 1}(stall, dim3(1), WARP, 0, (int)n_calls);
+    for (size_t i = 0; i <= n_calls && !queue->failure[0]; i++) {
+        check(*queue, cudaEventRecord(marks[i], queue->stream), action);
+        if (i < n_calls) launch_calls(*queue, calls + i, 1, *step);
+    }
+    wait_for_queue(queue);
+    for (size_t i = 0; i < n_calls && !queue->failure[0]; i++)
+        check(*queue, cudaEventElapsedTime(&calls[i]->last_ms, marks[i], marks[i + 1]), action);
+    for (size_t i = 0; i <= n_calls && marks[i]; i++) check(*queue, cudaEventDestroy(marks[i]), action);
+    free(marks);
+}
+
 } // namespace
 
 extern "C" __attribute__((visibility("default"))) const cria_cuda_driver cria_cuda_plugin = {
@@ -196,5 +233,6 @@ extern "C" __attribute__((visibility("default"))) const cria_cuda_driver cria_cu
     .copy = transfer<cudaMemcpyDeviceToDevice>,
     .fill = fill,
     .run = run,
+    .run_timed = run_timed,
     .wait = wait_for_queue,
 };

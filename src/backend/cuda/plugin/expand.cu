@@ -1,6 +1,6 @@
 /* What needs weights as plain numbers: gathering rows of a table, and the products that go to cuBLAS. */
 #include "backend/cuda/plugin/queue.cuh"
-#include "backend/cuda/plugin/types.cuh"
+#include "backend/cuda/plugin/unpack.cuh"
 #include "graph/scalar.h"
 
 #include <cublas_v2.h>
@@ -40,59 +40,52 @@ __device__ uint32_t selected_row(const cria_cuda_gather &gather, const cria_row 
 }
 
 /* Grid (row, block), of one warp. */
-template <class Type> __global__ void gather_rows(cria_cuda_gather gather, const cria_row *rows) {
-    uint32_t index = selected_row(gather, rows);
-    auto *panel = static_cast<const typename Type::Block *>(gather.table) + (size_t)(index / PANEL) * gridDim.y;
-    float *out = gather.out + (size_t)blockIdx.x * gather.node.width;
-    int first = blockIdx.y * BLOCK, output = index % PANEL;
-    if (this_quad() != output % 8) return;
-    Type(panel[blockIdx.y].load()).expand([&](int i, int input, float weight) {
-        if (i == output / 8 && first + input < (int)gather.node.width) out[first + input] = weight;
+__global__ void gather_floats(const __grid_constant__ cria_cuda_gather gather, const cria_row *rows) {
+    size_t width = gather.node.width;
+    const float *from = static_cast<const float *>(gather.table) + selected_row(gather, rows) * width;
+    for (int i = blockIdx.y * BLOCK + threadIdx.x; i < min((int)width, (int)(blockIdx.y + 1) * BLOCK); i += WARP)
+        gather.out[blockIdx.x * width + i] = from[i];
+}
+
+struct Expanded {
+    float of[PANEL][BLOCK + 1];
+};
+
+/* An item's weights go either to the one row that is gathered, or all to cuBLAS's slab. */
+struct Expansion {
+    cria_cuda_gather gather; /* For a slab, only its format and table are set. */
+    const cria_row *rows;
+    uint16_t *slab; /* [output][input], with the padding of both. */
+    int first_panel;
+};
+
+/* Grid (row or panel, block), of one warp. */
+template <class Recipe> __global__ void expand(const __grid_constant__ Expansion e) {
+    const cria_cuda_gather &gather = e.gather;
+    uint32_t index = e.slab ? (e.first_panel + blockIdx.x) * PANEL : selected_row(gather, e.rows);
+    Item item(gather.format, gather.table, Item::address(gather.format, gather.table, (size_t)(index / PANEL) * gridDim.y + blockIdx.y));
+    Expanded &weights = shared<Expanded>();
+    UNROLLED (pass, Recipe::IS_HALVES ? 2 : 1) {
+        Recipe unpacked;
+        unpack(gather.format.type, item, pass, unpacked);
+        unpacked.expand([&](int i, int input, float weight) {
+            weights.of[this_quad() + 8 * i][pass * BLOCK / 2 + input] = weight;
+        });
+    }
+    __syncthreads();
+    size_t first = blockIdx.y * BLOCK;
+    for (int i = threadIdx.x; e.slab && i < PANEL * BLOCK; i += WARP) {
+        size_t output = blockIdx.x * PANEL + i / BLOCK;
+        e.slab[output * gridDim.y * BLOCK + first + i % BLOCK] = to_half(weights.of[i / BLOCK][i % BLOCK]);
+    }
+    for (int i = threadIdx.x; !e.slab && i < BLOCK && first + i < gather.node.width; i += WARP)
+        gather.out[blockIdx.x * gather.node.width + first + i] = weights.of[index % PANEL][i];
+}
+
+void run_expansion(const Launcher &launch, const Expansion &e, dim3 grid) {
+    with_recipe(e.gather.format.type, [&](auto *recipe) {
+        launch(expand<std::remove_pointer_t<decltype(recipe)>>, grid, WARP, sizeof(Expanded), e);
     });
-}
-
-/* Grid (panel, block), of one warp. The slab is [output][input], with the padding of both. */
-template <class Type> __global__ void expand_panels(const typename Type::Block *panels, uint16_t *slab) {
-    Type(panels[(size_t)blockIdx.x * gridDim.y + blockIdx.y].load()).expand([&](int i, int input, float weight) {
-        size_t output = blockIdx.x * PANEL + this_quad() + 8 * i;
-        slab[(output * gridDim.y + blockIdx.y) * BLOCK + input] = to_half(weight);
-    });
-}
-
-template <class Type> void gather_by_type(const Launcher &launch, const cria_cuda_gather &gather, Type *) {
-    launch(gather_rows<Type>, dim3(launch.n_rows, ceil_div((int)gather.node.width, BLOCK)), WARP, 0, gather,
-           launch.step.rows);
-}
-
-/* The same two for a matrix without panels: grid (row, block) and (output, block), of one warp. */
-__global__ void gather_plain_rows(cria_cuda_gather gather, const cria_row *rows) {
-    PlainRow weights(gather.table, selected_row(gather, rows));
-    for (int i = blockIdx.y * BLOCK + threadIdx.x; i < min((int)gather.node.width, (int)(blockIdx.y + 1) * BLOCK);
-         i += WARP)
-        gather.out[(size_t)blockIdx.x * gather.node.width + i] = weights[i];
-}
-
-__global__ void expand_plain_rows(const void *matrix, int first_output, int n_inputs, uint16_t *slab) {
-    PlainRow weights(matrix, first_output + blockIdx.x);
-    for (int i = blockIdx.y * BLOCK + threadIdx.x; i < (int)(blockIdx.y + 1) * BLOCK; i += WARP)
-        slab[(size_t)blockIdx.x * gridDim.y * BLOCK + i] = to_half(i < n_inputs ? weights[i] : 0);
-}
-
-void gather_by_type(const Launcher &launch, const cria_cuda_gather &gather, PlainRow *) {
-    launch(gather_plain_rows, dim3(launch.n_rows, ceil_div((int)gather.node.width, BLOCK)), WARP, 0, gather,
-           launch.step.rows);
-}
-
-/* Fills the slab with `len` outputs of a matrix. */
-template <class Type>
-void expand(const Launcher &launch, const cria_cuda_product &p, const void *matrix, int first, int len, Type *) {
-    int n_blocks = ceil_div(p.n_inputs, BLOCK);
-    auto *panels = static_cast<const typename Type::Block *>(matrix) + (size_t)(first / PANEL) * n_blocks;
-    launch(expand_panels<Type>, dim3(ceil_div(len, PANEL), n_blocks), WARP, 0, panels, p.slab);
-}
-
-void expand(const Launcher &launch, const cria_cuda_product &p, const void *matrix, int first, int len, PlainRow *) {
-    launch(expand_plain_rows, dim3(len, ceil_div(p.n_inputs, BLOCK)), WARP, 0, matrix, first, p.n_inputs, p.slab);
 }
 
 bool check_cublas(cria_cuda_queue &queue, cublasStatus_t status, const char *action) {
@@ -107,7 +100,9 @@ void multiply_by_slabs(const Launcher &launch, const cria_cuda_product &p, const
     int len = ceil_div(p.n_inputs, BLOCK) * BLOCK;
     for (int first = 0; first < matrix.n_outputs; first += p.slab_outputs) {
         int n_outputs = min(p.slab_outputs, matrix.n_outputs - first);
-        with_type(p.type, [&](auto *type) { expand(launch, p, matrix.weights, first, n_outputs, type); });
+        Expansion e = {{}, nullptr, p.slab, first / PANEL};
+        e.gather.format = p.format, e.gather.table = matrix.weights;
+        run_expansion(launch, e, dim3(ceil_div(n_outputs, PANEL), len / BLOCK));
         cublasStatus_t status =
             cublas.multiply(cublas.handle, CUBLAS_OP_T, CUBLAS_OP_N, n_outputs, launch.n_rows, len, &one, p.slab,
                             CUDA_R_16F, len, p.input, CUDA_R_16F, len, &zero, matrix.out + first, CUDA_R_32F,
@@ -138,7 +133,9 @@ void open_cublas(cria_cuda_queue &queue) {
 } // namespace
 
 void run_gather(const Launcher &launch, const cria_cuda_gather &gather) {
-    with_type(gather.type, [&](auto *type) { gather_by_type(launch, gather, type); });
+    dim3 grid(launch.n_rows, ceil_div((int)gather.node.width, BLOCK));
+    if (gather.format.type == CRIA_TYPE_F32) return launch(gather_floats, grid, WARP, 0, gather, launch.step.rows);
+    run_expansion(launch, {gather, launch.step.rows, nullptr, 0}, grid);
 }
 
 void run_cublas_product(const Launcher &launch, const cria_cuda_product &p) {

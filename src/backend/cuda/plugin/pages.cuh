@@ -96,15 +96,16 @@ template <bool IS_KEYS> struct Plane {
 using Keys = Plane<true>;
 using Values = Plane<false>;
 
-/* A block stores a row, with a warp for each head. */
+/* A block stores its part of a row, with a warp for each head. The pointers lead to that part. */
 __device__ inline void store_in_cache(const cria_cuda_layer &layer, const cria_cuda_step &step, const cria_row &row,
                                       const float *row_keys, const float *row_values) {
     uint32_t page = step.runs[row.run].pages[layer.pool][row.slot / PAGE];
     int slot = row.slot % PAGE;
     float limit = layer.values.type == CRIA_TYPE_F32 ? FLT_MAX : 65000; /* Quantising can round a number up. */
-    for (int head = this_warp(); head < layer.n_heads; head += count_warps()) {
-        Keys keys(layer, page, head);
-        Values values(layer, page, head);
+    int n_heads = layer.n_heads / gridDim.y, first_head = blockIdx.y * n_heads;
+    for (int head = this_warp(); head < n_heads; head += count_warps()) {
+        Keys keys(layer, page, first_head + head);
+        Values values(layer, page, first_head + head);
         int is_faulty = 0;
         for (int chunk = 0, i = this_lane(); chunk < values.n_chunks; chunk++, i += CHUNK) {
             float value = i < layer.values.len ? row_values[head * layer.values.len + i] : 0;

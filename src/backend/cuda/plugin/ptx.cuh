@@ -70,3 +70,14 @@ __device__ inline void cp_async(uint4 *shared, const uint4 *global) {
 __device__ inline void cp_async_wait_all() {
     asm volatile("cp.async.wait_all;" ::: "memory");
 }
+
+__device__ inline void prefetch_l2(const void *global) {
+    asm volatile("prefetch.L2 [%0];" ::"l"(global));
+}
+
+/* The same word, as far as the compiler knows a new one. What is worked out from it is then worked out again at each
+ * use, instead of taking up a register all the while. */
+__device__ inline uint32_t afresh(uint32_t word) {
+    asm volatile("" : "+r"(word));
+    return word;
+}

@@ -3,6 +3,7 @@
 
 #include "backend/cuda/driver.h"
 #include "backend/cuda/plugin/warp.cuh"
+#include "backend/cuda/tiles.h"
 
 /* A step that has been seen, and from its second time on, its CUDA graph. */
 struct Recording {
@@ -12,7 +13,8 @@ struct Recording {
 };
 
 struct cria_cuda_queue {
-    int device;
+    int device, n_sms;
+    size_t most_shared_bytes; /* That a block can have if it asks. */
     cudaStream_t stream;
     struct Cublas *cublas; /* NULL until it is loaded, for this queue or for one that shares it. */
     bool uses_cublas;
@@ -40,6 +42,7 @@ struct Launcher {
 };
 
 void run_row_chain(const Launcher &launch, const cria_cuda_row_chain &chain);
+void run_tail(const Launcher &launch, const cria_cuda_tail &tail); /* As a kernel of its own, unless it is empty. */
 void run_gather(const Launcher &launch, const cria_cuda_gather &gather);
 void run_routing(const Launcher &launch, const cria_cuda_routing &routing);
 void run_product(const Launcher &launch, const cria_cuda_product &product);
@@ -47,6 +50,10 @@ void run_attention(const Launcher &launch, const cria_cuda_attention &attention)
 void run_selection(const Launcher &launch, const cria_cuda_selection &selection);
 void run_recurrence(const Launcher &launch, const cria_cuda_recurrence &recurrence);
 void run_sampling(const Launcher &launch, const cria_cuda_sampling &sampling);
+
+void run_product_of_few_rows(const Launcher &launch, const cria_cuda_product &product);
+bool can_take_many_rows(const Launcher &launch, const cria_cuda_product &product, const cria_cuda_tile &tile);
+void run_product_of_many_rows(const Launcher &launch, const cria_cuda_product &product, const cria_cuda_tile &tile);
 
 void load_cublas(cria_cuda_queue &queue, cria_cuda_queue &keeper);
 void unload_cublas(cria_cuda_queue &queue);

@@ -1,12 +1,13 @@
-/* Operators that stay within a row. A block takes one row through a chain of them, so a residual sum, a norm and the
- * quantising for the next product are one launch, as are two ropes and the write to the cache. No result depends on
- * the number of threads. */
+/* Operators that stay within a row. A block takes one row through a chain of them, so two ropes and the write to the
+ * cache are one launch. With few rows, it takes only a part of a row if the operators allow: the grid is (row, part).
+ * No result depends on the number of threads or parts. */
 #include "backend/cuda/plugin/adapters.cuh"
 #include "backend/cuda/plugin/pages.cuh"
 #include "backend/cuda/plugin/queue.cuh"
+#include "backend/cuda/plugin/tail.cuh"
 #include "graph/scalar.h"
 
-#include <float.h>
+#include <numeric>
 
 namespace {
 
@@ -16,7 +17,7 @@ struct Partials {
     float of[WARP];
 };
 
-/* One operator on the block's row. */
+/* One operator on the block's part of a row. */
 struct Call {
     const cria_cuda_row_op &op;
     const cria_cuda_step &step;
@@ -40,35 +41,6 @@ struct Call {
         }
     }
 };
-
-/* ---- Elementwise ---- */
-
-__device__ float times_sigmoid(float numerator, float x) {
-    return numerator / (1 + expf(-x));
-}
-
-__device__ void activate(const Call &c) {
-    auto map = [&](auto f) { c.fill([&](int i) { return f(c.x[i]); }); };
-    constexpr float TWICE_ROOT = M_2_SQRTPI * M_SQRT2; /* (1 + tanh u) / 2 is the sigmoid of 2u. */
-    switch (c.op.node.activation) {
-    case CRIA_SILU: return map([](float x) { return times_sigmoid(x, x); });
-    case CRIA_GELU_TANH:
-        return map([](float x) { return times_sigmoid(x, x * fmaf(x * x, TWICE_ROOT * 0.044715F, TWICE_ROOT)); });
-    case CRIA_GELU_ERF: return map([](float x) { return fmaf(x / 2, erff(x * (float)M_SQRT1_2), x / 2); });
-    case CRIA_SIGMOID: return map([](float x) { return times_sigmoid(1, x); });
-    case CRIA_TANH: return map([](float x) { return tanhf(x); });
-    case CRIA_SOFTPLUS: return map([](float x) { return fmaxf(x, 0.0F) + log1pf(expf(-fabsf(x))); });
-    case CRIA_RELU_SQUARED: return map([](float x) { return x < 0 ? 0 : x * x; });
-    case CRIA_EXP: return map([](float x) { return expf(x); });
-    case CRIA_RECIPROCAL: return map([](float x) { return 1 / x; });
-    case CRIA_SIGNED_ROOT: return map([](float x) { return copysignf(sqrtf(fabsf(x)), x); });
-    }
-}
-
-/* NaN stays NaN. */
-__device__ float clamp(float x, float low, float high) {
-    return x < low ? low : x > high ? high : x;
-}
 
 /* ---- Norms ---- */
 
@@ -105,7 +77,7 @@ template <class Add> __device__ auto normaliser(const Call &c, const float *x, A
 
 __device__ void norm(const Call &c) {
     int len = c.op.node.norm.group_width;
-    if (len == c.width) return c.fill(normaliser(c, c.x, [=](auto f) { return sum_by_block(len, f); }));
+    if (len == (int)c.op.node.width) return c.fill(normaliser(c, c.x, [=](auto f) { return sum_by_block(len, f); }));
     for (int first = this_warp() * len; first < c.width; first += count_warps() * len) {
         auto result = normaliser(c, c.x + first, [=](auto f) { return sum_by_warp(0, len, WARP, f); });
         for (int i = this_lane(); i < len; i += WARP) c.out[first + i] = result(i);
@@ -225,89 +197,50 @@ __device__ void number_heads(const Call &c) {
         reinterpret_cast<uint32_t *>(c.out)[head] = c.op.node.n_matrices > 1 ? head : 0;
 }
 
-/* ---- Conversions. A warp takes a block, of which the first `len` numbers exist. ---- */
-
-/* As bits, so that a NaN wins and lives on in the scale. */
-template <int N> __device__ uint32_t largest_bits(const float (&values)[N]) {
-    uint32_t largest = 0;
-    UNROLLED (i, N) largest = max(largest, __float_as_uint(fabsf(values[i])));
-    return largest;
-}
-
-/* A quad for each run. */
-__device__ void to_integer_block(const float *x, int len, bool has_one_scale, cria_cuda_integer_input &out) {
-    int run = this_quad(), t = lane_in_quad();
-    float values[8];
-    UNROLLED (i, 8) values[i] = 32 * run < len ? x[32 * run + i / 4 * 16 + 4 * t + i % 4] : 0;
-    uint32_t bits = largest_bits(values);
-    float largest = __uint_as_float(has_one_scale ? reduce_lanes(bits, Largest()) : reduce_lanes<4>(bits, Largest()));
-    bool is_usable = largest > 0x1p-120F && largest <= FLT_MAX;
-    float inverse = 127 / largest;
-    UNROLLED (half, 2) {
-        uint32_t word = 0;
-        UNROLLED (i, 4) word |= (is_usable ? (int)rintf(values[4 * half + i] * inverse) & 0xFFU : 0) << 8 * i;
-        out.codes[run / 2][t][run % 2 * 2 + half] = word;
-        int sum = reduce_lanes<4>(__dp4a((int)word, 0x01010101, 0), Sum());
-        if (t == 0) out.sums[run / 2][half][run % 2] = to_half((float)sum);
-    }
-    if (t == 0) out.scales[run] = largest / 127;
-}
-
-/* A quad for each pair of fragments. */
-__device__ void to_half_block(const float *x, int len, cria_cuda_half_input &out) {
-    float values[8];
-    UNROLLED (i, 8) {
-        int at = 32 * this_quad() + i / 2 * 8 + 2 * lane_in_quad() + i % 2;
-        values[i] = at < len ? x[at] : 0;
-    }
-    float scale = __uint_as_float(cria_cuda_half_scale(reduce_lanes(largest_bits(values), Largest())));
-    float inverse = 1 / scale;
-    UNROLLED (i, 4)
-        out.codes[this_quad()][lane_in_quad()][i] = to_halves(values[2 * i] * inverse, values[2 * i + 1] * inverse);
-    if (this_lane() == 0) out.scales[0] = scale;
-}
+/* ---- Conversions ---- */
 
 __device__ void convert(const cria_cuda_row_op &op, int row) {
-    const float *x = row_of(op.x, row);
-    int len = op.x.width / op.part_len * op.padded_len;
+    const float *x = row_of(op.x, row), *norm_weight = static_cast<const float *>(op.weight);
+    int len = op.x.width / op.part_len * op.padded_len, begin = len / gridDim.y * blockIdx.y,
+        end = begin + len / gridDim.y;
     if (op.form == CRIA_CUDA_PLAIN_HALVES) {
         uint16_t *out = static_cast<uint16_t *>(op.out) + (size_t)row * len;
-        for (int i = threadIdx.x; i < len; i += blockDim.x) {
+        for (int i = begin + threadIdx.x; i < end; i += blockDim.x) {
             int part = i / op.padded_len, at = i % op.padded_len;
             out[i] = to_half(at < op.part_len ? x[part * op.part_len + at] : 0);
         }
         return;
     }
-    for (int first = this_warp() * BLOCK; first < len; first += count_warps() * BLOCK) {
-        int part = first / op.padded_len, at = first % op.padded_len;
-        const float *from = x + part * op.part_len + at;
-        size_t block = ((size_t)row * len + first) / BLOCK;
-        if (op.form == CRIA_CUDA_HALF_BLOCKS)
-            to_half_block(from, op.part_len - at, static_cast<cria_cuda_half_input *>(op.out)[block]);
-        else
-            to_integer_block(from, op.part_len - at, op.form == CRIA_CUDA_INTEGER_BLOCKS,
-                             static_cast<cria_cuda_integer_input *>(op.out)[block]);
+    for (int first = begin + this_warp() * BLOCK; first < end; first += count_warps() * BLOCK) {
+        int part = first / op.padded_len, at = first % op.padded_len, n_left = op.part_len - at;
+        LaneValues values;
+        UNROLLED (i, 8) values.of[i] = values.column(i) < n_left ? x[part * op.part_len + at + values.column(i)] : 0;
+        round_block(values, n_left, norm_weight ? norm_weight + at : nullptr, op.form,
+                    static_cast<cria_cuda_input *>(op.out)[((size_t)row * len + first) / BLOCK]);
     }
 }
 
 /* ---- The chain ---- */
 
+__device__ void apply_formula(const Call &c) {
+    const float *y = c.y ? c.y : c.x;
+    int y_step = c.op.y.width > 1;
+    with_formula(cria_cuda_formula_of(&c.op.node),
+                 [&](auto f) { c.fill([&](int i) { return f(c.x[i], y[i * y_step]); }); });
+}
+
 __device__ void compute(const Call &c) {
     const cria_node &node = c.op.node;
     const float *x = c.x, *y = c.y;
-    int x_width = c.op.x.width, y_step = c.op.y.width > 1;
+    int x_width = c.op.x.width;
+    if (cria_cuda_has_formula(node.op)) return apply_formula(c);
     AdaptedRow adapted = {c.op, c.step, c.row, c.out};
     switch (node.op) {
-    case CRIA_OP_ADD: return c.fill([=](int i) { return x[i] + y[i * y_step]; });
-    case CRIA_OP_MUL: return c.fill([=](int i) { return x[i] * y[i * y_step]; });
-    case CRIA_OP_AFFINE: return c.fill([&](int i) { return fmaf(x[i], node.affine.scale, node.affine.offset); });
-    case CRIA_OP_CLAMP: return c.fill([&](int i) { return clamp(x[i], node.clamp.low, node.clamp.high); });
     case CRIA_OP_CONCAT: return c.fill([=](int i) { return i < x_width ? x[i] : y[i - x_width]; });
     case CRIA_OP_MERGE_ROWS: return c.fill([&](int i) { return c.row < c.step.n_outputs ? x[i] : y[i]; });
     case CRIA_OP_OVERLAY: return c.fill([&](int i) { return c.step.rows[c.row].is_image ? y[i] : x[i]; });
     case CRIA_OP_PICK: return c.fill([=](int i) { return x[reinterpret_cast<const uint32_t *>(y)[i]]; });
     case CRIA_OP_WEIGHTED_SUM: return c.fill([&](int i) { return weighted_sum(c, i); });
-    case CRIA_OP_ACTIVATE: return activate(c);
     case CRIA_OP_RMS_NORM:
     case CRIA_OP_LAYER_NORM: return norm(c);
     case CRIA_OP_SOFTMAX: return softmax(c);
@@ -335,22 +268,59 @@ __global__ void __launch_bounds__(MAX_THREADS)
     for (int i = 0; i < chain.n_ops; i++) {
         const cria_cuda_row_op &op = chain.ops[i];
         if (row >= cria_cuda_step_rows(&step, op.node.rows)) continue;
-        int width = op.node.width;
-        float *out = static_cast<float *>(op.out) + (size_t)row * width;
+        auto part_of = [=](cria_cuda_value x) { return row_of(x, row) + x.width / gridDim.y * blockIdx.y; };
+        int width = (int)op.node.width / gridDim.y;
+        float *out = static_cast<float *>(op.out) + row * op.node.width + width * blockIdx.y;
         if (op.form == CRIA_CUDA_AS_IT_IS)
-            compute({op, step, row, width, row_of(op.x, row), row_of(op.y, row), out});
+            compute({op, step, row, width, part_of(op.x), part_of(op.y), out});
         else
             convert(op, row);
         __syncthreads();
     }
 }
 
+/* Into how many equal pieces the operator's row falls, of which each needs only the same piece of the inputs. */
+int count_units(const cria_cuda_row_op &op) {
+    const cria_node &node = op.node;
+    if (op.form != CRIA_CUDA_AS_IT_IS)
+        return op.x.width / (op.form != CRIA_CUDA_PLAIN_HALVES && op.part_len % BLOCK == 0 ? BLOCK : op.part_len);
+    if (cria_cuda_has_formula(node.op)) return (int)node.width;
+    switch (node.op) {
+    case CRIA_OP_POSITION_SCALE: return (int)node.width;
+    case CRIA_OP_RMS_NORM:
+    case CRIA_OP_LAYER_NORM: return (int)(node.width / node.norm.group_width);
+    case CRIA_OP_ROPE: return (int)(node.width / node.rope.d_head);
+    case CRIA_OP_SLICE: return (int)(node.width / node.slice.width);
+    case CRIA_OP_CACHE_STORE: return op.layer.n_heads;
+    default: return 1;
+    }
+}
+
+/* ---- A tail that has a kernel of its own: grid (row, some blocks), with a warp for each ---- */
+
+__global__ void run_tails(const __grid_constant__ cria_cuda_tail tail) {
+    int block = blockIdx.y * count_warps() + this_warp();
+    if (block * BLOCK < tail.width) run_tail_on(tail, blockIdx.x, block);
+}
+
 } // namespace
 
 void run_row_chain(const Launcher &launch, const cria_cuda_row_chain &chain) {
     static_assert(sizeof chain + sizeof launch.step <= 4096, "the limit on a kernel's parameters");
-    int width = 0;
-    for (int i = 0; i < chain.n_ops; i++) width = max(width, max((int)chain.ops[i].node.width, chain.ops[i].x.width));
-    int n_threads = min(ceil_div(width, 4 * WARP) * WARP, MAX_THREADS);
-    launch(run_chain, dim3(launch.n_rows), n_threads, sizeof(Partials), chain, launch.step);
+    constexpr int WARP_LEN = 4 * WARP; /* The numbers that keep a warp busy. */
+    int width = 0, n_units = 0;
+    for (const cria_cuda_row_op *op = chain.ops; op < chain.ops + chain.n_ops; op++) {
+        width = max(width, max((int)op->node.width, op->x.width));
+        n_units = std::gcd(n_units, count_units(*op));
+    }
+    int n_parts = max(min(launch.queue.n_sms / launch.n_rows, width / WARP_LEN), 1);
+    while (n_units % n_parts) n_parts--;
+    int n_threads = min(ceil_div(width / n_parts, WARP_LEN) * WARP, MAX_THREADS);
+    launch(run_chain, dim3(launch.n_rows, n_parts), n_threads, sizeof(Partials), chain, launch.step);
+}
+
+void run_tail(const Launcher &launch, const cria_cuda_tail &tail) {
+    if (cria_cuda_tail_is_empty(&tail)) return;
+    int n_blocks = ceil_div(tail.width, BLOCK), n_warps = min(n_blocks, 4);
+    launch(run_tails, dim3(launch.n_rows, ceil_div(n_blocks, n_warps)), n_warps * WARP, 0, tail);
 }

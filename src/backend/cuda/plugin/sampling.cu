@@ -1,11 +1,12 @@
-/* The sampling operator: a block for each row. docs/sampling.md defines the stages, and cpu/sample*.c are their twins.
- * The number of threads depends on the vocabulary alone, so a sum over them has one order. */
+/* The sampling operator. Blocks first sift slices of the vocabulary side by side; then a block for each row samples
+ * from what is left. docs/sampling.md defines the stages, and cpu/sample*.c are their twins. The number of threads
+ * depends on the vocabulary alone, so a sum over them has one order. */
 #include "backend/cuda/plugin/candidates.cuh"
 #include "backend/cuda/plugin/queue.cuh"
 
 namespace {
 
-constexpr int MAX_THREADS = 512;
+constexpr int MAX_THREADS = CRIA_CUDA_SAMPLING_THREADS;
 constexpr float MAX_LOGIT = 1e30F; /* No setting takes a logit past this, so differences of logits stay finite. */
 
 using Row = cria_sample_row;
@@ -35,6 +36,10 @@ __device__ NOT_INLINED void keep_at_least(Candidates &c, double threshold, uint3
     Rank cut = c.reduce(~Rank(0), Smallest(),
                         [&](Candidate one) { return one.logit >= threshold ? ByLogit()(one) : ~Rank(0); });
     c.keep_from(cut == ~Rank(0) ? c.rank_of_kth(1, ByLogit()) : cut, min_keep, ByLogit());
+}
+
+__device__ void min_p(Candidates &c, const Chain &chain) {
+    keep_at_least(c, c.largest() + log((double)chain.min_p), chain.min_keep);
 }
 
 __device__ void top_n_sigma(Candidates &c, float n_sigma) {
@@ -95,9 +100,13 @@ __device__ float dynamic_temperature(const Candidates &c, const Chain &chain) {
     return saturate((float)(low + (high - low) * pow(share, (double)chain.dynatemp_exponent)));
 }
 
+__device__ bool is_too_cold(const Candidates &c, float temperature) {
+    return fabsf(c.largest() / temperature) > MAX_LOGIT;
+}
+
 __device__ void temperature(Candidates &c, const Chain &chain) {
     float t = chain.dynatemp_range > 0 ? dynamic_temperature(c, chain) : chain.temperature;
-    if (t <= 0 || fabsf(c.largest() / t) > MAX_LOGIT) return c.keep_likeliest(1);
+    if (t <= 0 || is_too_cold(c, t)) return c.keep_likeliest(1);
     c.update([=](Candidate one) { return one.logit / t; });
 }
 
@@ -176,7 +185,7 @@ __device__ void run_stage(Candidates &c, const Row &row, uint32_t stage) {
     case CRIA_SAMPLER_TOP_K: return c.keep_likeliest(chain.top_k);
     case CRIA_SAMPLER_TYPICAL: return typical(c, chain);
     case CRIA_SAMPLER_TOP_P: return top_p(c, chain);
-    case CRIA_SAMPLER_MIN_P: return keep_at_least(c, c.largest() + log((double)chain.min_p), chain.min_keep);
+    case CRIA_SAMPLER_MIN_P: return min_p(c, chain);
     case CRIA_SAMPLER_XTC: return xtc(c, row, stage);
     case CRIA_SAMPLER_TEMPERATURE: return temperature(c, chain);
     case CRIA_SAMPLER_INFILL: return infill(c, row);
@@ -251,6 +260,47 @@ __device__ Choice select_token(Candidates &c, const Row &row) {
     return {token, (float)softmax.log_probability(c.logit_of(token))};
 }
 
+/* ---- Sifting. A slice runs the row's stages up to its first cut, if the tokens that pass it in the whole vocabulary
+ * are sure to pass it in their slice. ---- */
+
+/* Returns the thread's marks. */
+__device__ uint32_t sift_by_stages(Candidates &c, const Row &row) {
+    const Chain &chain = row.chain;
+    penalise(c, row.biases, 1);
+    for (uint32_t stage = 0; stage < chain.n_stages; stage++) {
+        float t = chain.temperature;
+        switch ((cria_sampler_kind)chain.stages[stage]) {
+        case CRIA_SAMPLER_PENALTIES: penalise(c, row.penalties, chain.repeat_penalty); break;
+        case CRIA_SAMPLER_DRY: penalise(c, row.dry, 1); break;
+        case CRIA_SAMPLER_TOP_K: return c.drop_unlikely(chain.top_k), c.marks();
+        case CRIA_SAMPLER_MIN_P: return min_p(c, chain), c.marks();
+        case CRIA_SAMPLER_TEMPERATURE:
+            if (chain.dynatemp_range > 0 || (t > 0 && is_too_cold(c, t))) return ALL_MARKS;
+            if (t <= 0) return c.drop_unlikely(1), c.marks();
+            c.update([=](Candidate one) { return one.logit / t; });
+            break;
+        default: return ALL_MARKS;
+        }
+    }
+    if (chain.selector != CRIA_SELECT_PLAIN || row.logprobs == CRIA_LOGPROBS_POST_SAMPLING) return ALL_MARKS;
+    cria_token winner = draw(c, row.key, [](Candidate one) { return one.logit; });
+    c.keep_if([=](Candidate one) { return one.token == winner; });
+    return c.marks();
+}
+
+/* Grid (slice, row). A fault keeps all its slice's marks, so that the row's block finds it. */
+__global__ void __launch_bounds__(MAX_THREADS, 2) sift(cria_cuda_sampling s, const Row *rows) {
+    int slice = blockIdx.x, i = blockIdx.y;
+    const Row &row = rows[i];
+    Candidates c = {s.candidates + (size_t)i * s.logits.width + slice * CRIA_CUDA_SLICE_LEN, s.logits.width};
+    bool is_finite =
+        c.add_slice(slice, ALL_MARKS, row_of(s.logits, i), row.mode == CRIA_SAMPLE_DRAW ? row.allowed : nullptr);
+    uint32_t marks = ALL_MARKS;
+    if (!__syncthreads_or(!is_finite) && row.mode != CRIA_SAMPLE_SCORE)
+        marks = row.mode == CRIA_SAMPLE_DRAW ? sift_by_stages(c, row) : 0;
+    s.marks[(i * gridDim.x + slice) * MAX_THREADS + threadIdx.x] = marks;
+}
+
 /* ---- A row. Thread 0 writes the result. ---- */
 
 __device__ void report_logprobs(Candidates &c, cria_token token, uint32_t n_top, cria_sample_result &out) {
@@ -264,9 +314,10 @@ __device__ void report_logprobs(Candidates &c, cria_token token, uint32_t n_top,
         out.top[i] = {listed[i].token, (float)softmax.log_probability(listed[i].logit)};
 }
 
-__device__ cria_sample_outcome sample_row(Candidates c, const float *logits, const Row &row, cria_sample_result &out) {
+__device__ cria_sample_outcome sample_row(Candidates c, const float *logits, const uint8_t *marks, const Row &row,
+                                          cria_sample_result &out) {
     bool draws = row.mode == CRIA_SAMPLE_DRAW;
-    if (!c.load(logits, draws ? row.allowed : nullptr)) return CRIA_SAMPLE_NOT_FINITE;
+    if (!c.load(logits, draws ? row.allowed : nullptr, marks)) return CRIA_SAMPLE_NOT_FINITE;
     if (row.mode == CRIA_SAMPLE_SKIP) return CRIA_SAMPLED;
     Choice choice = {row.token, 0};
     if (draws) {
@@ -279,27 +330,34 @@ __device__ cria_sample_outcome sample_row(Candidates c, const float *logits, con
             out.has_feedback = row.chain.selector != CRIA_SELECT_PLAIN;
         }
         if (row.logprobs == CRIA_LOGPROBS_NONE) return CRIA_SAMPLED;
-        if (row.logprobs == CRIA_LOGPROBS_RAW) c.load(logits, nullptr);
+        if (row.logprobs == CRIA_LOGPROBS_RAW) c.load(logits, nullptr, nullptr);
     }
     report_logprobs(c, choice.token, min(row.n_top, (uint32_t)CRIA_MAX_TOP_LOGPROBS), out);
     return CRIA_SAMPLED;
 }
 
-__global__ void __launch_bounds__(MAX_THREADS) sample(cria_cuda_sampling s, const Row *rows, int n_rows) {
-    Candidates empty = {s.candidates + (size_t)blockIdx.x * s.logits.width, s.logits.width};
-    for (int i = blockIdx.x; i < n_rows; i += gridDim.x) {
-        cria_sample_result &out = s.out[i];
-        if (threadIdx.x == 0)
-            out.token = rows[i].token, out.has_feedback = false, out.feedback = out.logprob = 0, out.n_top = 0;
-        cria_sample_outcome outcome = sample_row(empty, row_of(s.logits, i), rows[i], out);
-        if (threadIdx.x == 0) out.outcome = outcome;
-    }
+__global__ void __launch_bounds__(MAX_THREADS, 1) sample(cria_cuda_sampling s, const Row *rows, int n_slices) {
+    int i = blockIdx.x;
+    Candidates empty = {s.candidates + (size_t)i * s.logits.width, s.logits.width};
+    const uint8_t *marks = s.marks ? s.marks + i * n_slices * MAX_THREADS : nullptr;
+    cria_sample_result &out = s.out[i];
+    if (threadIdx.x == 0)
+        out.token = rows[i].token, out.has_feedback = false, out.feedback = out.logprob = 0, out.n_top = 0;
+    cria_sample_outcome outcome = sample_row(empty, row_of(s.logits, i), marks, rows[i], out);
+    if (threadIdx.x == 0) out.outcome = outcome;
 }
 
 } // namespace
 
-void run_sampling(const Launcher &launch, const cria_cuda_sampling &s) {
-    int n_threads = min(ceil_div(s.logits.width, 8 * WARP) * WARP, MAX_THREADS);
-    launch(sample, dim3(min(launch.n_rows, (int)CRIA_CUDA_MAX_SAMPLING_ROWS)), n_threads, sizeof(SamplingShared), s,
-           launch.step.samples, launch.n_rows);
+void run_sampling(const Launcher &launch, const cria_cuda_sampling &all) {
+    int n_vocab = all.logits.width, n_slices = ceil_div(n_vocab, CRIA_CUDA_SLICE_LEN);
+    int n_threads = min(ceil_div(n_vocab, 8 * WARP) * WARP, MAX_THREADS);
+    for (int first = 0; first < launch.n_rows; first += CRIA_CUDA_MAX_SAMPLING_ROWS) {
+        int n_rows = min(launch.n_rows - first, (int)CRIA_CUDA_MAX_SAMPLING_ROWS);
+        cria_cuda_sampling s = all;
+        s.logits.data += (size_t)first * s.logits.stride, s.out += first;
+        const Row *rows = launch.step.samples + first;
+        if (s.marks) launch(sift, dim3(n_slices, n_rows), n_threads, sizeof(SamplingShared), s, rows);
+        launch(sample, dim3(n_rows), n_threads, sizeof(SamplingShared), s, rows, n_slices);
+    }
 }

@@ -25,6 +25,11 @@ __device__ inline int this_lane() {
     return threadIdx.x % WARP;
 }
 
+/* For loops that are short of registers. */
+__device__ inline int lane_afresh() {
+    return afresh(threadIdx.x) % WARP;
+}
+
 __device__ inline int this_quad() {
     return this_lane() / 4;
 }
@@ -54,6 +59,10 @@ __device__ inline uint32_t to_halves(float low, float high) {
     return to_half(low) | (uint32_t)to_half(high) << 16;
 }
 
+__device__ inline uint32_t word_of(uint4 a, int i) {
+    return i == 0 ? a.x : i == 1 ? a.y : i == 2 ? a.z : a.w;
+}
+
 /* ---- Reductions. Every lane gets the result, by a tree that is always the same. ---- */
 
 struct Sum {
@@ -78,6 +87,13 @@ struct Smallest {
 template <int LANES = WARP, class T, class Combine> __device__ T reduce_lanes(T value, Combine combine) {
 #pragma unroll
     for (int step = 1; step < LANES; step *= 2) value = combine(value, __shfl_xor_sync(ALL_LANES, value, step));
+    return value;
+}
+
+/* Over the lanes that have the same place in their quads. */
+template <class T, class Combine> __device__ T reduce_quads(T value, Combine combine) {
+#pragma unroll
+    for (int step = 4; step < WARP; step *= 2) value = combine(value, __shfl_xor_sync(ALL_LANES, value, step));
     return value;
 }
 
