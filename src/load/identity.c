@@ -76,15 +76,19 @@ static void absorb_settings(cria_digest *digest, const cria_metadata *settings) 
     }
 }
 
-/* A folder's settings can change how a tensor is derived without leaving a key, which a piece of it shows. */
+/* A folder's settings can leave no key, and instead change how a tensor is derived, which one row shows, or become a
+ * vector, as a rope's factors do. */
 static void absorb_tensor(cria_digest *digest, const cria_tensor *tensor, uint8_t *piece) {
     absorb(digest, tensor->name, strlen(tensor->name));
     absorb(digest, &tensor->type, sizeof tensor->type);
     absorb(digest, tensor->shape, sizeof tensor->shape);
-    if (!tensor->derivation || cria_tensor_bytes(tensor) == 0) return;
-    size_t len = cria_min(tensor->shape[0], CRIA_TENSOR_PIECE);
-    cria_tensor_read(tensor, cria_tensor_n_rows(tensor) / 2, 0, len, piece);
-    absorb(digest, piece, cria_type_bytes(tensor->type, len));
+    bool is_stored = !tensor->derivation && !tensor->data;
+    if (is_stored || cria_tensor_bytes(tensor) == 0) return;
+    for (size_t first = 0; first < tensor->shape[0]; first += CRIA_TENSOR_PIECE) {
+        size_t len = cria_min(tensor->shape[0] - first, CRIA_TENSOR_PIECE);
+        cria_tensor_read(tensor, cria_tensor_n_rows(tensor) / 2, first, len, piece);
+        absorb(digest, piece, cria_type_bytes(tensor->type, len));
+    }
 }
 
 static void absorb_checkpoint(cria_digest *digest, const cria_checkpoint *checkpoint, uint8_t *piece) {
@@ -101,6 +105,7 @@ static void absorb_files(cria_digest *digest, const cria_checkpoint *stored, cri
 
 static void absorb_source(cria_digest *digest, const cria_source *source, cria_disk *disk, uint8_t *piece) {
     absorb_files(digest, &source->stored, disk, piece);
+    absorb_files(digest, &source->kept, disk, piece);
     if (source->checkpoint) absorb_checkpoint(digest, source->checkpoint, piece);
 }
 

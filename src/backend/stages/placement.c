@@ -77,6 +77,14 @@ static bool host_runs_experts(const cria_placement *placement, uint32_t layer) {
     return layer < placement->n_cpu_moe || placement->keeps_experts[layer];
 }
 
+void cria_placement_identify(const cria_placement *placement, const cria_graph *graph, cria_buffer *out) {
+    for (uint32_t layer = 0; layer <= count_layers(graph); layer++) {
+        uint32_t device = device_of_layer(placement, layer);
+        cria_buffer_printf(out, "a layer on device %u, its experts on %u\n", device,
+                           host_runs_experts(placement, layer) ? CRIA_HOST : device);
+    }
+}
+
 /* A table of n-grams can be larger than all the layers, and only the host can leave it in its file. Models read it
  * first, so the host takes the nodes below the one that this returns. */
 static uint32_t end_of_ngrams(const cria_graph *graph) {

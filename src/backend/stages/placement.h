@@ -42,6 +42,8 @@ static inline uint32_t cria_placement_head_index(const cria_placement *placement
 void cria_placement_keep_experts(cria_placement *placement, const cria_graph *graph, uint32_t id);
 bool cria_placement_keeps_experts(const cria_placement *placement, const cria_graph *graph, uint32_t id);
 
+/* Appends where each layer and its experts are, in the same words for every graph of the model. */
+void cria_placement_identify(const cria_placement *placement, const cria_graph *graph, cria_buffer *out);
 /* Sets the device of each node. */
 void cria_placement_assign(const cria_placement *placement, const cria_graph *graph, uint32_t *devices);
 /* All that one device runs. Deinit after a failure too. */

@@ -207,10 +207,9 @@ static cria_executor_info describe(const cria_executor *executor) {
 
 static void identify(const cria_executor *executor, cria_buffer *out) {
     const cria_pipeline *pipeline = (const cria_pipeline *)executor;
-    for (const cria_stage *stage = pipeline->stages.data; stage <= cria_pipeline_last_stage(pipeline); stage++) {
-        cria_buffer_printf(out, "a stage of %zu nodes\n", stage->part.graph->nodes.len);
+    cria_placement_identify(&pipeline->weights->placement, pipeline->graph, out);
+    for (const cria_stage *stage = pipeline->stages.data; stage <= cria_pipeline_last_stage(pipeline); stage++)
         if (stage->backend->identify) stage->backend->identify(stage->executor, out);
-    }
 }
 
 /* ---- The cache ---- */

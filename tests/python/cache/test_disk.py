@@ -14,6 +14,7 @@ import time
 import pytest
 import tiny_drafters
 import tiny_models
+from backend.test_cuda import gpu
 from disk import PAGE, PROMPT, check_resuming, files_in, once, text
 from drafting import trace
 from files import assert_refused
@@ -180,6 +181,33 @@ def test_two_fine_tunes_that_differ_in_one_number_share_nothing(llama, tmp_path,
     weights["model.layers.0.self_attn.k_proj.weight"][1, 1] += 0.5
     save_file(weights, tuned / "model.safetensors", metadata={"format": "pt"})
     assert served_once(tuned, folder)[1] == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "change"),
+    [("llama3", "rope_parameters", {"factor": 2.0}), ("phi3-longrope", "rope_scaling", {"long_factor": [3.0] * 12})],
+)
+def test_a_setting_that_becomes_a_tensor_and_no_key_counts(name, key, change, tmp_path, folder):
+    model = write_folder(name, tmp_path)
+    before = once(alone(model), PROMPT, cache_dir=folder)
+    write_folder(name, tmp_path, **{key: tiny_models.CONFIGS[name][key] | change})
+    assert once(alone(model), PROMPT, cache_dir=folder) == once(alone(model), PROMPT) != before
+
+
+@pytest.mark.cuda
+def test_a_split_model_goes_by_where_its_layers_and_experts_are(tmp_path, folder):
+    model = write_folder("mixtral", tmp_path, num_hidden_layers=2)
+    unused = ["--lora-scaled", f"{write_adapter(tmp_path / 'unused', model, 'q_proj')}:0"]
+
+    def resumes(*flags):
+        command = ["run", "-m", model, "--raw", "-p", "x" * 66, "-n", 1, "-t", 1, "-v", "--cache-dir", folder]
+        return b"resumes from the disk" in cria(*command, *flags, env=gpu()).stderr
+
+    assert not resumes("-ngl", 1)
+    assert resumes("-ngl", 1, *unused)
+    assert not resumes("-ngl", 3, "--n-cpu-moe", 1)
+    assert resumes("-ngl", 3, "-ot", r"blk\.0\..*exps=CPU", "--device", "CUDA0")
+    assert not resumes("-ngl", 3, "-ot", r"blk\.1\..*exps=CPU")
 
 
 def test_adapters_go_by_their_content_and_scales(llama, tmp_path, folder):

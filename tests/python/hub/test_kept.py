@@ -89,6 +89,19 @@ def test_a_file_that_is_torn_or_another_releases_is_not_used(folder, kept, damag
     assert (b"does not match" if damage == "values" else b"matrices come from") in done.stderr
 
 
+def test_the_cache_on_disk_goes_by_every_kept_byte(folder, kept, tmp_path):
+    def resumes():
+        done = cria("run", "-hf", NAME, "--raw", "-p", "x" * 70, "-n", 1, "-t", 1, "-v", "--cache-dir", tmp_path / "kv")
+        assert b"matrices come from" in done.stderr
+        return b"resumes from the disk" in done.stderr
+
+    assert not resumes() and resumes()
+    content = bytearray(kept.read_bytes())
+    content[-40] ^= 1
+    kept.write_bytes(content)
+    assert not resumes()
+
+
 @pytest.mark.parametrize("disk", ["full", "unwritable"])
 def test_the_model_runs_where_nothing_can_be_kept(folder, kept, disk):
     cria("pull", REPO)
