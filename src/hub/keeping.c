@@ -59,7 +59,7 @@ static cria_status keep(const char *snapshot, const char *mix, const cria_kept_p
 cria_status cria_hub_keep_quantised(const char *folder, const char *mix, uint32_t n_threads, cria_progress progress,
                                     cria_error *err) {
     cria_kept_place place;
-    if (!cria_kept_find_place(folder, mix, &place) || cria_kept_is_current(&place)) return CRIA_OK;
+    if (cria_kept_find_place(folder, mix, &place) != CRIA_OK || cria_kept_is_current(&place)) return CRIA_OK;
     cria_error cause = {0};
     cria_status status = keep(folder, mix, &place, (cria_convert_options){n_threads, progress}, &cause);
     if (status == CRIA_ERR_CANCELLED) return cria_fail(err, status, "%s", cause.message);

@@ -19,9 +19,9 @@ static bool shapes_the_matrices(const char *name) {
 }
 
 /* A new revision links to the same blobs where they have not changed. Copying a cache may round the times. */
-static bool take_stamp(const char *folder, uint64_t *stamp) {
+static cria_status take_stamp(const char *folder, uint64_t *stamp) {
     cria_walk walk;
-    bool is_whole = cria_walk_init(&walk, folder, 2, NULL) == CRIA_OK;
+    cria_status status = cria_walk_init(&walk, folder, 2, NULL);
     *stamp = XXH3_64bits(CRIA_VERSION, strlen(CRIA_VERSION));
     for (size_t i = 0; i < walk.entries.len; i++) {
         const cria_walked *file = &walk.entries.data[i];
@@ -32,10 +32,10 @@ static bool take_stamp(const char *folder, uint64_t *stamp) {
         *stamp = XXH3_64bits_withSeed(facts, sizeof facts, XXH3_64bits_withSeed(name, strlen(name), *stamp));
     }
     cria_walk_deinit(&walk);
-    return is_whole;
+    return status;
 }
 
-bool cria_kept_find_place(const char *folder, const char *mix, cria_kept_place *out) {
+static bool name_file(const char *folder, const char *mix, cria_kept_place *out) {
     char snapshot[PATH_MAX];
     if (toupper((unsigned char)*mix) != 'Q' || !realpath(folder, snapshot)) return false;
     char *above = strrchr(snapshot, '/');
@@ -47,18 +47,23 @@ bool cria_kept_find_place(const char *folder, const char *mix, cria_kept_place *
     int len = snprintf(out->path, sizeof out->path, "%s/" CRIA_KEPT_FOLDER "/%s.gguf", snapshot, mix);
     if (len >= (int)sizeof out->path) return false;
     for (char *c = basename(out->path); *c != '.'; c++) *c = (char)toupper((unsigned char)*c);
-    return take_stamp(folder, &out->stamp);
+    return true;
 }
 
-static bool open_if_current(cria_checkpoint *kept, const cria_kept_place *place) {
-    if (cria_checkpoint_open_gguf(kept, place->path, NULL) != CRIA_OK) return false;
+cria_status cria_kept_find_place(const char *folder, const char *mix, cria_kept_place *out) {
+    return name_file(folder, mix, out) ? take_stamp(folder, &out->stamp) : CRIA_ERR_NOT_FOUND;
+}
+
+static cria_status open_if_current(cria_checkpoint *kept, const cria_kept_place *place) {
+    CRIA_TRY(cria_checkpoint_open_gguf(kept, place->path, NULL));
     const cria_meta_entry *stamp = cria_metadata_find(&kept->metadata, STAMP_KEY);
-    return stamp && stamp->type == CRIA_META_U64 && stamp->len == 1 && *(const uint64_t *)stamp->data == place->stamp;
+    bool has_stamp = stamp && stamp->type == CRIA_META_U64 && stamp->len == 1;
+    return has_stamp && *(const uint64_t *)stamp->data == place->stamp ? CRIA_OK : CRIA_ERR_NOT_FOUND;
 }
 
 bool cria_kept_is_current(const cria_kept_place *place) {
     cria_checkpoint kept = {0};
-    bool is_current = open_if_current(&kept, place);
+    bool is_current = open_if_current(&kept, place) == CRIA_OK;
     cria_checkpoint_close(&kept);
     return is_current;
 }
@@ -98,9 +103,11 @@ static bool all_agree(const cria_source *source) {
     return true;
 }
 
-void cria_kept_apply(cria_source *source, const char *folder, const char *mix) {
+cria_status cria_kept_apply(cria_source *source, const char *folder, const char *mix, cria_error *err) {
     cria_kept_place place;
-    if (!cria_kept_find_place(folder, mix, &place) || !open_if_current(&source->kept, &place)) {
+    cria_status status = cria_kept_find_place(folder, mix, &place);
+    if (status == CRIA_OK) status = open_if_current(&source->kept, &place);
+    if (status != CRIA_OK) {
         cria_checkpoint_close(&source->kept);
     } else if (!all_agree(source)) {
         cria_log(CRIA_LOG_WARNING, "%s does not match the model, and is not used; remove it to have it made again",
@@ -113,4 +120,5 @@ void cria_kept_apply(cria_source *source, const char *folder, const char *mix) {
             if (takes_encoding(source, i)) *tensor = cria_checkpoint_find(&source->kept, (*tensor)->name);
         }
     }
+    return status == CRIA_ERR_NO_MEMORY ? cria_no_memory(err) : CRIA_OK;
 }

@@ -161,7 +161,7 @@ cria_status cria_source_open(cria_source *source, const char *path, cria_source_
                                        : open_file(source, path, options.as_stored, err));
     if (options.quant && !options.vocab_only) {
         CRIA_TRY(cria_checkpoint_quantise(&source->quantised, source->checkpoint, options.quant, err));
-        if (source->checkpoint == &source->translated) cria_kept_apply(source, path, options.quant);
+        if (source->checkpoint == &source->translated) CRIA_TRY(cria_kept_apply(source, path, options.quant, err));
         source->checkpoint = &source->quantised;
     }
     CRIA_TRY(cria_overrides_parse(options.overrides, architecture_of(source), &source->overrides, err));
