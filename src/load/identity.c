@@ -130,7 +130,6 @@ cria_status cria_blueprint_identify(const cria_blueprint *blueprint, const cria_
     cria_buffer_deinit(&arithmetic);
     if (!piece) return cria_no_memory(err);
     absorb_source(out, &blueprint->model->source, disk, piece);
-    /* An image's keys cover the tower's settings, but only samples of its weights. */
     if (blueprint->model->vision) {
         const cria_projector *projector = &blueprint->model->vision->projector;
         absorb_files(out, &projector->original, disk, piece);

@@ -1,5 +1,5 @@
 /* identity.h: a name for all that decides the bytes of an engine's cache but its requests: this build, the weights and
- * settings as they run, the devices, the cache types, and a drafter that shares the pages. */
+ * settings as they run, the tower, the devices, the cache types, and a drafter that shares the pages. */
 #pragma once
 
 #include "cache/disk/disk.h"

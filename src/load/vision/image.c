@@ -59,8 +59,7 @@ static cria_status init_image(cria_image *image, const cria_model *model, cria_s
 
     cria_digest pixels = cria_picture_digest(&image->picture);
     const cria_str parts[] = {{(const char *)&pixels, sizeof pixels},
-                              {(const char *)&image->layout, sizeof image->layout},
-                              {(const char *)&vision->identity, sizeof vision->identity}};
+                              {(const char *)&image->layout, sizeof image->layout}};
     image->digest = cria_sha256(parts, CRIA_COUNT(parts));
 
     if ((size_t)image->info.width * image->info.height <= MOST_KEPT_SURPLUS * cria_area(image->layout.resized))

@@ -9,7 +9,7 @@ struct cria_image {
     cria_image_info info;
     const cria_vision *vision;
     cria_image_layout layout;
-    cria_digest digest; /* Of the pixels, the layout and the tower. */
+    cria_digest digest; /* Of the pixels and the layout. An engine takes the images of only one tower. */
     cria_picture picture;
     bool is_resized; /* The picture has the layout's size already. */
     cria_buffer text;

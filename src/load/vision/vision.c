@@ -41,28 +41,6 @@ static cria_status fit_to_model(cria_vision *vision, const cria_model *model, cr
     return CRIA_OK;
 }
 
-static cria_digest add_to_digest(cria_digest digest, const void *bytes, size_t len) {
-    return cria_sha256((const cria_str[]){{(const char *)&digest, sizeof digest}, {bytes, len}}, 2);
-}
-
-/* Training changes every row of a tensor that it changes at all, so one of each is enough. */
-static cria_digest identify(const cria_checkpoint *checkpoint) {
-    cria_digest digest = {0};
-    for (size_t i = 0; i < checkpoint->metadata.entries.len; i++) {
-        uint64_t hash = cria_hash_value(0, &checkpoint->metadata.entries.data[i]);
-        digest = add_to_digest(digest, &hash, sizeof hash);
-    }
-    for (size_t i = 0; i < checkpoint->tensors.len; i++) {
-        const cria_tensor *tensor = checkpoint->tensors.data[i];
-        if (cria_tensor_bytes(tensor) == 0) continue;
-        uint8_t piece[CRIA_TENSOR_PIECE * sizeof(double)];
-        size_t len = cria_min(tensor->shape[0], CRIA_TENSOR_PIECE);
-        cria_tensor_read(tensor, cria_tensor_n_rows(tensor) / 2, 0, len, piece);
-        digest = add_to_digest(digest, piece, cria_type_bytes(tensor->type, len));
-    }
-    return digest;
-}
-
 static cria_status init_vision(cria_vision *vision, const cria_model *model, const char *path,
                                const cria_model_options *options, cria_error *err) {
     CRIA_TRY(open_projector(vision, model, path, options, err));
@@ -71,7 +49,6 @@ static cria_status init_vision(cria_vision *vision, const cria_model *model, con
     if (status == CRIA_OK) status = fit_to_model(vision, model, err);
     if (status != CRIA_OK && options->projector_path) cria_error_prefix(err, "%s", options->projector_path);
     CRIA_TRY(status);
-    vision->identity = identify(&vision->tower.checkpoint);
     return cria_passes_init(&vision->passes, &vision->tower, err);
 }
 

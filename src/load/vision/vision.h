@@ -11,7 +11,6 @@ typedef struct {
     cria_passes passes;
     size_t n_parts; /* What it gives for each row, each as wide as the model. */
     cria_token placeholder;
-    cria_digest identity; /* Tells it from the towers that would give other rows. */
 } cria_vision;
 
 /* For a model that has its source, sizes and tokenizer, and was loaded from `path`. *out is NULL if it has no tower, or
