@@ -58,25 +58,34 @@ static bool is_name_part(cria_str part) {
     return part.len > 0 && part.data[0] != '.' && cria_str_find(part, cria_str_of("--")) == SIZE_MAX;
 }
 
-cria_status cria_repository_init(cria_repository *repository, cria_str name, cria_error *err) {
+static cria_status refuse_name(cria_str name, cria_error *err) {
+    return cria_fail(err, CRIA_ERR_INVALID, "\"%.*s\" is not a name on the hub; write owner/repo, or owner/repo:QUANT",
+                     CRIA_STR_ARG(name));
+}
+
+cria_status cria_repository_init_cached(cria_repository *repository, cria_str name, cria_error *err) {
     size_t slash = cria_min(cria_str_find(name, cria_str_of("/")), name.len);
-    cria_str owner = cria_str_slice(name, 0, slash),
-             repo = cria_str_slice(name, cria_min(slash + 1, name.len), name.len);
-    if (name.len >= sizeof repository->name || !is_name_part(owner) || !is_name_part(repo))
-        return cria_fail(err, CRIA_ERR_INVALID,
-                         "\"%.*s\" is not a name on the hub; write owner/repo, or owner/repo:QUANT",
-                         CRIA_STR_ARG(name));
+    bool has_owner = slash < name.len;
+    cria_str first = cria_str_slice(name, 0, slash), second = cria_str_slice(name, slash + has_owner, name.len);
+    if (name.len >= sizeof repository->name || !is_name_part(first) || (has_owner && !is_name_part(second)))
+        return refuse_name(name, err);
     snprintf(repository->name, sizeof repository->name, "%.*s", CRIA_STR_ARG(name));
 
     cria_path root = cria_hub_root();
     if (strlen(root.text) > CRIA_HUB_MAX_ROOT_BYTES)
         return cria_fail(err, CRIA_ERR_LIMIT, "the cache's path is longer than %d bytes; change HF_HOME",
                          CRIA_HUB_MAX_ROOT_BYTES);
-    cria_path folder = cria_path_printf("models--%.*s--%.*s", CRIA_STR_ARG(owner), CRIA_STR_ARG(repo));
+    cria_path folder =
+        cria_path_printf("models--%.*s%s%.*s", CRIA_STR_ARG(first), has_owner ? "--" : "", CRIA_STR_ARG(second));
     repository->folder = cria_path_printf("%s/%s", root.text, folder.text);
     repository->locks = cria_path_printf("%s/.locks/%s", root.text, folder.text);
     repository->token = cria_path_from("HF_TOKEN_PATH", "", cria_path_printf("%s/token", hub_home().text));
     return CRIA_OK;
+}
+
+cria_status cria_repository_init(cria_repository *repository, cria_str name, cria_error *err) {
+    bool has_owner = cria_str_find(name, cria_str_of("/")) != SIZE_MAX;
+    return has_owner ? cria_repository_init_cached(repository, name, err) : refuse_name(name, err);
 }
 
 bool cria_is_hex(cria_str text, size_t n_digits) {

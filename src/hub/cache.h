@@ -39,6 +39,8 @@ typedef struct {
 
 /* Checks the name and finds the cache. Touches no file. */
 cria_status cria_repository_init(cria_repository *repository, cria_str name, cria_error *err);
+/* Also takes a name without an owner, such as gpt2, under which other programs cache the hub's oldest models. */
+cria_status cria_repository_init_cached(cria_repository *repository, cria_str name, cria_error *err);
 
 /* A commit and its files. Zeroed means unknown; json_decref(files) releases one. */
 typedef struct {

@@ -1,5 +1,6 @@
 #include "hub/catalog.h"
 
+#include "base/log.h"
 #include "base/span.h"
 #include "hub/inventory.h"
 #include "hub/listed.h"
@@ -14,20 +15,39 @@ void cria_catalog_deinit(cria_catalog *catalog) {
         json_decref(catalog->models.data[i].facts.keys);
     }
     cria_free(catalog->models.data);
+    cria_free(catalog->omissions.data);
     cria_arena_deinit(&catalog->arena);
     *catalog = (cria_catalog){0};
 }
 
 /* ---- Filling ---- */
 
+static const char *copy_text(cria_catalog *catalog, const char *text) {
+    return text ? cria_catalog_keep(catalog, "%s", text) : NULL;
+}
+
 cria_status cria_catalog_add_path(cria_catalog *catalog, const char *name, const char *path, const char *projector,
                                   cria_error *err) {
-    cria_listed_model model = {.name = cria_catalog_keep(catalog, "%s", name),
-                               .path = cria_catalog_keep(catalog, "%s", path),
-                               .projector = projector ? cria_catalog_keep(catalog, "%s", projector) : NULL};
+    cria_listed_model model = {
+        .name = copy_text(catalog, name), .path = copy_text(catalog, path), .projector = copy_text(catalog, projector)};
     cria_listed_count_all(&model);
     cria_listed_take_digest(&model);
     return cria_catalog_append(catalog, model, err);
+}
+
+cria_status cria_catalog_add_copy(cria_catalog *catalog, const char *name, const cria_listed_model *model,
+                                  cria_error *err) {
+    cria_listed_model copy = *model;
+    copy.name = name;
+    const char **texts[] = {&copy.name, &copy.path, &copy.problem, &copy.quant, &copy.projector, &copy.drafter};
+    for (size_t i = 0; i < CRIA_COUNT(texts); i++) *texts[i] = copy_text(catalog, *texts[i]);
+    cria_str *adapters = cria_arena_alloc(&catalog->arena, model->adapters.len, sizeof *adapters);
+    if (!adapters) return cria_no_memory(err);
+    for (size_t i = 0; i < model->adapters.len; i++)
+        adapters[i] = cria_str_of(copy_text(catalog, model->adapters.data[i].data));
+    copy.adapters.data = adapters;
+    json_incref(copy.modelfile);
+    return cria_catalog_append(catalog, copy, err);
 }
 
 static int compare_models(const void *first, const void *second) {
@@ -42,6 +62,11 @@ cria_status cria_catalog_scan(cria_catalog *catalog, cria_error *err) {
     if (catalog->models.len)
         qsort(catalog->models.data, catalog->models.len, sizeof(cria_listed_model), compare_models);
     return CRIA_OK;
+}
+
+void cria_catalog_log_omissions(const cria_catalog *catalog) {
+    for (size_t i = 0; i < catalog->omissions.len; i++)
+        cria_log(CRIA_LOG_INFO, "not listed: %s", catalog->omissions.data[i]);
 }
 
 /* ---- Finding ---- */
@@ -75,9 +100,8 @@ static match match_of(const char *given, const cria_listed_model *model) {
     return slash && cria_is_name_of(cria_str_of(given), slash + 1) ? ALL_BUT_THE_OWNER : PART;
 }
 
-/* Keeping a quantised copy must not make the name of its folder ambiguous. */
-static bool is_copy_of(const cria_listed_model *model, const cria_listed_model *other) {
-    return other && model->quant && !other->quant && strcmp(model->path, other->path) == 0;
+bool cria_is_quantised_from(const cria_listed_model *model, const cria_listed_model *other) {
+    return model->quant && !other->quant && strcmp(model->path, other->path) == 0;
 }
 
 cria_status cria_catalog_find(const cria_catalog *catalog, const char *given, const cria_listed_model **out,
@@ -94,7 +118,8 @@ cria_status cria_catalog_find(const cria_catalog *catalog, const char *given, co
     const cria_listed_model *found = NULL;
     for (size_t i = 0; i < catalog->models.len && !(found && best == WHOLE); i++) {
         const cria_listed_model *model = &catalog->models.data[i];
-        if (match_of(given, model) != best || is_copy_of(model, found)) continue;
+        /* Keeping a quantised copy must not make the name of its folder ambiguous. */
+        if (match_of(given, model) != best || (found && cria_is_quantised_from(model, found))) continue;
         found = model;
         names = cria_path_printf("%s%s%s", names.text, n_found++ ? ", " : "", model->name);
     }

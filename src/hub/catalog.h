@@ -42,16 +42,21 @@ typedef struct {
 
 typedef struct {
     CRIA_ARRAY(cria_listed_model) models;
+    CRIA_ARRAY(const char *) omissions; /* Why some could not be listed. */
     cria_arena arena;
     bool failed; /* Memory ran out. */
 } cria_catalog;
 
 void cria_catalog_deinit(cria_catalog *catalog);
 
-/* Adds every model on the machine, and sorts all by name. It opens no model. What cannot be read is logged. */
+/* Adds every model on the machine, and sorts all by name. It opens no model, and passes over what it cannot read. */
 cria_status cria_catalog_scan(cria_catalog *catalog, cria_error *err);
+void cria_catalog_log_omissions(const cria_catalog *catalog);
 /* Adds a file or a folder that lies anywhere. `projector` may be NULL. */
 cria_status cria_catalog_add_path(cria_catalog *catalog, const char *name, const char *path, const char *projector,
+                                  cria_error *err);
+/* Adds another catalog's model under a new name, without its facts. The copy outlasts that catalog. */
+cria_status cria_catalog_add_copy(cria_catalog *catalog, const char *name, const cria_listed_model *model,
                                   cria_error *err);
 /* Sets each model's facts, or its problem. They are remembered in cria's cache, so only a new model takes time. */
 cria_status cria_catalog_examine(cria_catalog *catalog, cria_error *err);
@@ -60,6 +65,8 @@ cria_status cria_catalog_examine(cria_catalog *catalog, cria_error *err);
 cria_status cria_catalog_add_loaded(cria_catalog *catalog, const cria_model *model, const cria_listed_model *known,
                                     const cria_listed_model **out, cria_error *err);
 
+/* True if `model` is the other's weights, quantised once. It cannot run without them. */
+bool cria_is_quantised_from(const cria_listed_model *model, const cria_listed_model *other);
 /* True for the whole of a name, in any case, and with or without ":latest". */
 bool cria_is_name_of(cria_str given, const char *name);
 /* Takes a whole name, or a part that only one model has. CRIA_ERR_NOT_FOUND if none has it, and CRIA_ERR_INVALID, with

@@ -1,7 +1,6 @@
 #include "hub/inventory.h"
 
 #include "base/file.h"
-#include "base/log.h"
 #include "base/map.h"
 #include "base/span.h"
 #include "base/utf8.h"
@@ -31,6 +30,11 @@ typedef struct {
 
 static bool is_named(const cria_walked *entry, const char *pattern) {
     return !entry->is_folder && fnmatch(pattern, entry->name, 0) == 0;
+}
+
+/* As cria and huggingface_hub name one, or as llama.cpp does. */
+static bool is_partial_blob(const cria_walked *entry) {
+    return is_named(entry, "blobs/*.incomplete") || is_named(entry, "blobs/*.downloadInProgress");
 }
 
 /* The FILE of snapshots/COMMIT/FILE, or NULL. */
@@ -193,21 +197,27 @@ static cria_status add_kept(survey *s, const cria_walked *file, uint32_t *owner,
                      err);
 }
 
+/* Where all files look like drafters, as those of a model called Assistant do, -hf takes them as models. */
+static cria_gguf_role role_of_models(const survey *s) {
+    const char *chosen = NULL;
+    cria_hub_choose(&s->inventory->repository, &s->all, "", (cria_hub_options){0}, &chosen, NULL);
+    return chosen ? cria_gguf_role_of(s->roles, chosen) : CRIA_GGUF_MODEL;
+}
+
 static cria_status add_downloaded(survey *s, cria_error *err) {
     const cria_walk *walk = &s->inventory->walk;
+    cria_gguf_role role = role_of_models(s);
     bool has_others = false, is_downloading = false;
     for (size_t i = 0; i < walk->entries.len; i++) {
         const cria_walked *entry = &walk->entries.data[i];
         const char *file = file_of(entry);
-        is_downloading |= is_named(entry, "blobs/*.incomplete");
+        is_downloading |= is_partial_blob(entry);
         if (!file || cria_map_get(&s->models, cria_str_of(file)) != CRIA_MAP_ABSENT) continue;
-        if (cria_gguf_role_of(s->roles, file) == CRIA_GGUF_MODEL) CRIA_TRY(add_gguf(s, file, err));
+        if (cria_gguf_role_of(s->roles, file) == role) CRIA_TRY(add_gguf(s, file, err));
         has_others |=
             is_named(entry, "*.safetensors") || (!is_named(entry, "*.gguf") && entry->content.st_size >= SMALL_BYTES);
     }
-    if (has_others || s->models.len == 0) CRIA_TRY(add_folder(s, is_downloading, err));
-    s->inventory->n_downloaded = (uint32_t)s->catalog->models.len - s->inventory->first;
-    return CRIA_OK;
+    return has_others || s->models.len == 0 ? add_folder(s, is_downloading, err) : CRIA_OK;
 }
 
 /* ---- Files ---- */
@@ -226,7 +236,7 @@ static cria_status assign_files(survey *s, cria_error *err) {
             *owner = inventory->folder;
         } else if (is_named(entry, CRIA_KEPT_FOLDER "/*.gguf")) {
             CRIA_TRY(add_kept(s, entry, owner, err));
-        } else if (is_named(entry, "blobs/*.incomplete")) {
+        } else if (is_partial_blob(entry)) {
             if (unfinished == CRIA_NOBODY) {
                 unfinished = (uint32_t)s->catalog->models.len;
                 CRIA_TRY(add_model(s, "unfinished", (cria_listed_model){.problem = UNFINISHED}, err));
@@ -273,7 +283,7 @@ static cria_status assign_blobs(survey *s, cria_map *users, cria_error *err) {
 
 cria_status cria_inventory_init(cria_inventory *inventory, cria_str name, cria_catalog *catalog, cria_error *err) {
     *inventory = (cria_inventory){.first = (uint32_t)catalog->models.len, .folder = CRIA_NOBODY};
-    CRIA_TRY(cria_repository_init(&inventory->repository, name, err));
+    CRIA_TRY(cria_repository_init_cached(&inventory->repository, name, err));
     CRIA_TRY(cria_walk_init(&inventory->walk, inventory->repository.folder.text, MAX_DEPTH, err));
     if (inventory->walk.entries.len == 0) return CRIA_OK;
     inventory->owners = cria_calloc(inventory->walk.entries.len, sizeof *inventory->owners);
@@ -301,20 +311,22 @@ void cria_inventory_deinit(cria_inventory *inventory) {
 /* ---- The whole cache ---- */
 
 static cria_status list_repository(cria_catalog *catalog, const char *folder, cria_error *err) {
-    if (fnmatch("models--*--*", folder, 0) != 0) return CRIA_OK;
+    if (fnmatch("models--*", folder, 0) != 0) return CRIA_OK;
     const char *owner = folder + strlen("models--"), *dashes = strstr(owner, "--");
-    cria_path name = cria_path_printf("%.*s/%s", (int)(dashes - owner), owner, dashes + 2);
+    cria_path name =
+        dashes ? cria_path_printf("%.*s/%s", (int)(dashes - owner), owner, dashes + 2) : cria_path_printf("%s", owner);
     cria_inventory inventory;
     cria_error cause = {0};
     cria_status status = cria_inventory_init(&inventory, cria_str_of(name.text), catalog, &cause);
     cria_inventory_deinit(&inventory);
-    return cria_catalog_pass_over(status, &cause, err);
+    return cria_catalog_pass_over(catalog, status, &cause, err);
 }
 
 cria_status cria_hub_list(cria_catalog *catalog, cria_error *err) {
     cria_walk walk;
     cria_error cause = {0};
-    cria_status status = cria_catalog_pass_over(cria_walk_init(&walk, cria_hub_root().text, 1, &cause), &cause, err);
+    cria_status status =
+        cria_catalog_pass_over(catalog, cria_walk_init(&walk, cria_hub_root().text, 1, &cause), &cause, err);
     for (size_t i = 0; status == CRIA_OK && i < walk.entries.len; i++)
         status = list_repository(catalog, walk.entries.data[i].name, err);
     cria_walk_deinit(&walk);

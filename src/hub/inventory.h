@@ -19,10 +19,9 @@
 typedef struct {
     cria_repository repository;
     cria_walk walk;
-    uint32_t *owners;      /* For each entry of the walk: a model's index in the catalog, or one of the two above. */
-    uint32_t first;        /* The index of the first of its models. */
-    uint32_t n_downloaded; /* Of the first two kinds, which come first. */
-    uint32_t folder;       /* The index of the second kind, or CRIA_NOBODY. */
+    uint32_t *owners; /* For each entry of the walk: a model's index in the catalog, or one of the two above. */
+    uint32_t first;   /* The index of the first of its models. */
+    uint32_t folder;  /* The index of the second kind, or CRIA_NOBODY. */
 } cria_inventory;
 
 /* Appends the models of the repository OWNER/REPO to the catalog. */

@@ -1,6 +1,5 @@
 #include "hub/listed.h"
 
-#include "base/log.h"
 #include "base/sha256.h"
 #include "base/span.h"
 #include "base/walk.h"
@@ -27,10 +26,11 @@ cria_status cria_catalog_append(cria_catalog *catalog, cria_listed_model model, 
     return cria_no_memory(err);
 }
 
-cria_status cria_catalog_pass_over(cria_status status, const cria_error *cause, cria_error *err) {
-    if (status == CRIA_ERR_NO_MEMORY) return cria_no_memory(err);
-    if (status != CRIA_OK) cria_log(CRIA_LOG_INFO, "not listed: %s", cause->message);
-    return CRIA_OK;
+cria_status cria_catalog_pass_over(cria_catalog *catalog, cria_status status, const cria_error *cause,
+                                   cria_error *err) {
+    if (status == CRIA_OK) return CRIA_OK;
+    const char *reason = status == CRIA_ERR_NO_MEMORY ? NULL : cria_arena_printf(&catalog->arena, "%s", cause->message);
+    return reason && cria_array_push(&catalog->omissions, reason) ? CRIA_OK : cria_no_memory(err);
 }
 
 void cria_listed_count(cria_listed_model *model, const struct stat *file) {

@@ -9,8 +9,8 @@
 const char *cria_catalog_keep(cria_catalog *catalog, const char *format, ...) CRIA_PRINTF(2);
 /* Takes over the model's JSON, even if it fails. */
 cria_status cria_catalog_append(cria_catalog *catalog, cria_listed_model model, cria_error *err);
-/* One model that cannot be read must not hide the others: this logs any failure but a lack of memory. */
-cria_status cria_catalog_pass_over(cria_status status, const cria_error *cause, cria_error *err);
+/* One model that cannot be read must not hide the others: this notes any failure but a lack of memory. */
+cria_status cria_catalog_pass_over(cria_catalog *catalog, cria_status status, const cria_error *cause, cria_error *err);
 
 /* Adds one of its files to its size and its time. */
 void cria_listed_count(cria_listed_model *model, const struct stat *file);

@@ -158,7 +158,7 @@ static cria_status list_store(cria_catalog *catalog, const char *store, cria_err
     cria_walk walk;
     cria_error cause = {0};
     cria_status status = cria_walk_init(&walk, cria_path_printf("%s/manifests", store).text, 4, &cause);
-    status = cria_catalog_pass_over(status, &cause, err);
+    status = cria_catalog_pass_over(catalog, status, &cause, err);
     for (size_t i = 0; status == CRIA_OK && i < walk.entries.len; i++)
         if (is_manifest(&walk.entries.data[i])) status = add_model(catalog, store, &walk.entries.data[i], err);
     cria_walk_deinit(&walk);

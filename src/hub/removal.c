@@ -84,6 +84,12 @@ static bool goes_with(const cria_inventory *inventory, const cria_catalog *catal
     return owner == model || (model == inventory->folder && owner < CRIA_SEVERAL && catalog->models.data[owner].quant);
 }
 
+static bool is_last(const cria_inventory *inventory, const cria_catalog *catalog, uint32_t model) {
+    for (uint32_t other = 0; other < catalog->models.len; other++)
+        if (!goes_with(inventory, catalog, other, model)) return false;
+    return true;
+}
+
 /* Backwards, so that snapshots go before blobs and a kill leaves no broken link. */
 static cria_status remove_files(const cria_inventory *inventory, const cria_catalog *catalog, const char *name,
                                 bool takes_all, uint64_t *freed_bytes, cria_error *err) {
@@ -91,7 +97,7 @@ static cria_status remove_files(const cria_inventory *inventory, const cria_cata
     while (model < catalog->models.len && strcmp(catalog->models.data[model].name, name) != 0) model++;
     if (takes_all ? catalog->models.len == 0 : model == catalog->models.len)
         return cria_fail(err, CRIA_ERR_NOT_FOUND, "%.200s is no longer in the cache", name);
-    takes_all |= model == 0 && inventory->n_downloaded == 1;
+    takes_all = takes_all || is_last(inventory, catalog, model);
     for (size_t i = inventory->walk.entries.len; i-- > 0;)
         if (takes_all || goes_with(inventory, catalog, inventory->owners[i], model))
             CRIA_TRY(remove_entry(&inventory->walk.entries.data[i], freed_bytes, err));

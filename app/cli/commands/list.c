@@ -39,6 +39,7 @@ static cria_status run(const cli_line *line, cria_error *err) {
     cria_catalog catalog = {0};
     if (!line->verbose) cli_show_log(CRIA_LOG_INFO);
     cria_status status = cria_catalog_scan(&catalog, err);
+    cria_catalog_log_omissions(&catalog);
     if (!line->verbose) cria_log_set_callback(NULL, NULL); /* Notes on loading would not say of which model. */
     if (status == CRIA_OK) status = cria_catalog_examine(&catalog, err);
     if (status == CRIA_OK) print_catalog(&catalog);

@@ -79,8 +79,7 @@ cria_status cli_line_use_model(cli_line *line, const cria_listed_model *model, c
 
 /* ---- What a name stands for ---- */
 
-/* Even one that is missing: a typing mistake must not start a download, or run another model. */
-static bool is_path(const char *text) {
+bool cli_is_path(const char *text) {
     return !*text || strchr("/.~", *text) || cria_path_exists(text) || errno != ENOENT ||
            (cria_str_ends_with(cria_str_of(text), cria_str_of(".gguf")) && !strchr(text, ':'));
 }
@@ -90,19 +89,23 @@ static bool is_hub_name(const char *text) {
     return cria_repository_init(&repository, (cria_str){text, strcspn(text, ":")}, NULL) == CRIA_OK;
 }
 
-/* OWNER/REPO is never a part: a base model's name is often the start of its chat model's. *out may stay NULL. */
+/* A base model's name is often the start of its chat model's. */
+cria_status cli_find_listed(const cria_catalog *catalog, const char *name, const cria_listed_model **out,
+                            cria_error *err) {
+    cria_status status = cria_catalog_find(catalog, name, out, err);
+    if (!is_hub_name(name) || (*out && cria_is_name_of(cria_str_of(name), (*out)->name))) return status;
+    *out = NULL;
+    return cria_fail(err, CRIA_ERR_NOT_FOUND, "%.200s is not on this machine; see 'cria list'", name);
+}
+
+/* *out may stay NULL. */
 static cria_status look_up(const char *name, cria_catalog *catalog, const cria_listed_model **out, cria_error *err) {
     *out = NULL;
-    if (is_path(name)) return CRIA_OK;
+    if (cli_is_path(name)) return CRIA_OK;
     if (catalog->models.len == 0) CRIA_TRY(cria_catalog_scan(catalog, err));
-    cria_status status = cria_catalog_find(catalog, name, out, err);
-    bool is_whole = *out && cria_is_name_of(cria_str_of(name), (*out)->name);
-    if (status == CRIA_ERR_NOT_FOUND || (is_hub_name(name) && !is_whole)) {
-        *out = NULL;
-        return CRIA_OK;
-    }
-    if (*out && !is_whole) cli_note("using %s", (*out)->name);
-    return status;
+    cria_status status = cli_find_listed(catalog, name, out, err);
+    if (*out && !cria_is_name_of(cria_str_of(name), (*out)->name)) cli_note("using %s", (*out)->name);
+    return status == CRIA_ERR_NOT_FOUND ? CRIA_OK : status;
 }
 
 cria_status cli_find_path(const char **path, const char **quant, cria_hub_model *found, cria_error *err) {
@@ -133,6 +136,10 @@ static cria_status name_other_quant(cli_line *line, const char *name, cria_catal
     if (!model || model->origin != CRIA_FROM_HUB)
         return cria_fail(err, CRIA_ERR_NOT_FOUND,
                          "\"%.200s\" is no path, no OWNER/REPO on the hub, and no part of a name in 'cria list'", name);
+    if (!is_hub_name(model->name)) { /* It has no owner, so -hf does not take it. */
+        CRIA_TRY(cli_line_use_model(line, model, err));
+        return add_default(line, "--quant", quant + 1, name, err);
+    }
     const char *whole =
         cria_arena_printf(&catalog->arena, "%.*s%s", (int)strcspn(model->name, ":"), model->name, quant);
     if (!whole) return cria_no_memory(err);
@@ -141,11 +148,12 @@ static cria_status name_other_quant(cli_line *line, const char *name, cria_catal
 }
 
 static cria_status name_by_operand(cli_line *line, const char *name, cria_catalog *catalog, cria_error *err) {
-    if (is_path(name)) return add_operand(line, "--model", name, err);
+    if (cli_is_path(name)) return add_operand(line, "--model", name, err);
     const cria_listed_model *model;
     CRIA_TRY(look_up(name, catalog, &model, err));
     /* -hf completes a download, and fetches what is published beside the model. */
-    if (model && model->origin == CRIA_FROM_HUB && (model->problem || (is_hub_name(name) && !model->quant)))
+    if (model && model->origin == CRIA_FROM_HUB && is_hub_name(model->name) &&
+        (model->problem || (is_hub_name(name) && !model->quant)))
         return add_operand(line, "--hf-repo", model->name, err);
     if (model) return cli_line_use_model(line, model, err);
     return is_hub_name(name) ? add_operand(line, "--hf-repo", name, err) : name_other_quant(line, name, catalog, err);

@@ -5,6 +5,12 @@
 #include "cli/flags/flags.h"
 #include "hub/hub.h"
 
+/* Even one that is missing: a typing mistake must not start a download, or run another model. */
+bool cli_is_path(const char *text);
+/* As cria_catalog_find, but OWNER/REPO is never taken for a part. */
+cria_status cli_find_listed(const cria_catalog *catalog, const char *name, const cria_listed_model **out,
+                            cria_error *err);
+
 /* Makes the line's [MODEL] a -m or a -hf, and looks up a -m that is no path. The line then borrows from `catalog`. */
 cria_status cli_line_name_model(cli_line *line, cria_catalog *catalog, cria_error *err);
 /* Makes the line run this model, which must outlive it. */

@@ -3,19 +3,17 @@
 import fcntl
 import json
 import os
-import pty
 import random
 import shutil
-import subprocess
 
 import huggingface_hub
 import pytest
 from files import assert_refused
 from forward import convert
-from harness import CRIA, cria
+from harness import cria
 from huggingface_hub.utils import _shared_blobs
 from mock_hub import REPO
-from stores import add_to_ollama, content_of, listed
+from stores import add_to_ollama, content_of, listed, remove_on_terminal
 from tiny_models import write_folder
 
 LIBRARY = "registry.ollama.ai/library"
@@ -66,13 +64,6 @@ def to_bytes(size):
     return float(number) * 1000 ** ["B", "kB", "MB"].index(unit)
 
 
-def remove_on_terminal(name, answer):
-    ours, theirs = pty.openpty()
-    with open(ours, "wb", buffering=0) as keyboard, open(theirs) as terminal:
-        keyboard.write(answer)
-        return subprocess.run([CRIA, "rm", name], stdin=terminal, capture_output=True, timeout=60)
-
-
 def reply(*arguments, **options):
     return cria("run", *arguments, "-p", "Hi", "-n", 12, "-t", 1, **options).stdout
 
@@ -117,6 +108,14 @@ def test_each_gguf_file_has_a_name_that_hf_takes(hub, ggufs):
         b"b-Q8_0.gguf",
         b"c.Q4_0.gguf",
     }
+
+
+def test_a_model_whose_name_sounds_like_a_drafters(hub, ggufs):
+    hub.files = {f"Assistant-{mix}.gguf": path.read_bytes() for mix, path in ggufs.items()}
+    for mix in ggufs:
+        cria("pull", f"{REPO}:{mix}")
+    cria("rm", f"{REPO}:Q4_0")
+    assert {name: row["Runs"] for name, row in listed().items()} == {f"{REPO}:Q8_0": "yes: chats"}
 
 
 def test_what_is_not_whole_says_so(hub, repository, folder):
@@ -212,6 +211,16 @@ def test_an_interrupted_download_is_listed_and_a_running_one_is_left_alone(two_q
     assert not partial.exists() and len(listed()) == 2
 
 
+@pytest.mark.parametrize("ending", ["incomplete", "downloadInProgress"])
+def test_an_interrupted_download_outlasts_the_last_model(two_quants, repository, ending):
+    (repository / "blobs" / f"{'d' * 64}.{ending}").write_bytes(bytes(5000))
+    cria("rm", f"{REPO}:Q4_0"), cria("rm", f"{REPO}:Q8_0")
+    assert [blob.suffix for blob in repository.glob("blobs/*")] == [f".{ending}"]
+    assert "unfinished" in listed()[REPO]["Runs"]
+    cria("rm", REPO)
+    assert not repository.exists()
+
+
 @pytest.mark.parametrize("moved", ["", "blobs", "snapshots", "blobs/*", "snapshots/*", "snapshots/*/*"])
 def test_no_link_is_followed_out_of_the_cache(two_quants, repository, tmp_path, moved):
     outside = tmp_path / "outside"
@@ -237,6 +246,13 @@ def test_a_person_may_agree(two_quants, repository):
     assert remove_on_terminal(REPO, b"\n").returncode == 1 and len(listed()) == 2
     asked = remove_on_terminal(REPO, b"y\n")
     assert b":Q4_0" in asked.stderr and b":Q8_0" in asked.stderr and not repository.exists()
+
+
+def test_a_repository_is_never_taken_for_a_longer_one(two_quants, repository):
+    repository.rename(f"{repository}-chat")
+    for name in REPO, f"{REPO}:Q8_0":
+        assert b"not on this machine" in remove_on_terminal(name, b"y\n").stderr
+    assert len(listed()) == 2
 
 
 def test_random_caches_stay_sound(hub, cache, repository):

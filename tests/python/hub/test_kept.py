@@ -11,7 +11,7 @@ from files import limit_file_size
 from harness import CRIA, cria
 from mock_hub import REPO
 from safetensors.numpy import load_file
-from stores import content_of, listed
+from stores import content_of, listed, remove_on_terminal
 from tiny_models import write_folder
 
 NAME = f"{REPO}:Q4_0"
@@ -52,8 +52,17 @@ def test_it_is_made_once_and_list_and_rm_see_it(folder, kept, cache):
     cria("rm", NAME)
     assert list(listed()) == [REPO] and not kept.exists()
     assert from_kept(f"{REPO[:3]}:Q4_0") == plain(folder)
-    cria("rm", REPO)
-    assert listed() == {}
+    assert b"nothing was removed" in cria("rm", REPO, check=False).stderr and list(listed()) == [REPO, NAME]
+    assert NAME.encode() in remove_on_terminal(REPO, b"y\n").stderr and listed() == {}
+
+
+def test_a_repository_that_was_cached_without_its_owner(folder, kept, cache):
+    cria("pull", REPO)
+    kept.parents[1].rename(cache / "models--old")
+    assert from_kept("old:Q4_0") == plain(folder) and list(listed()) == ["old", "old:Q4_0"]
+    assert cria(*LOGITS, "old").stdout == cria(*LOGITS, folder).stdout
+    cria("rm", "old:Q4_0"), cria("rm", "old")
+    assert list(cache.glob("models*")) == []
 
 
 def test_the_rest_still_comes_from_the_folder(folder, empty_hub):

@@ -3,11 +3,13 @@
 import hashlib
 import json
 import os
+import pty
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
-from harness import cria
+from harness import CRIA, cria
 from mock_hub import MockHub
 
 
@@ -35,6 +37,13 @@ def listed(**options):
     """What `cria list` prints, by name."""
     head, *rows = (re.split(r"  +", line) for line in cria("list", **options).stdout.decode().splitlines())
     return {row[0]: dict(zip(head, row, strict=True)) for row in rows}
+
+
+def remove_on_terminal(name, answer):
+    ours, theirs = pty.openpty()
+    with open(ours, "wb", buffering=0) as keyboard, open(theirs) as terminal:
+        keyboard.write(answer)
+        return subprocess.run([CRIA, "rm", name], stdin=terminal, capture_output=True, timeout=60)
 
 
 def add_to_ollama(store, name, *more, **layers):

@@ -17,6 +17,7 @@ typedef struct {
     const char *name; /* Empty at the top. */
     cria_walk walk;
     cria_gguf_roles roles;
+    bool may_have_drafter; /* If not, a file such as assistant.gguf is a model. */
     size_t n_models;
     const char *drafter;
 } folder_content;
@@ -25,10 +26,31 @@ static bool is_hidden(const cria_walked *entry) {
     return entry->name[0] == '.';
 }
 
-static bool has_role(const folder_content *content, const cria_walked *entry, cria_gguf_role role) {
-    return json_object_get(content->roles.files, entry->name) && cria_gguf_role_of(content->roles, entry->name) == role;
+static cria_gguf_role role_of(const folder_content *content, const cria_walked *entry) {
+    if (!json_object_get(content->roles.files, entry->name)) return CRIA_GGUF_OTHER;
+    cria_gguf_role role = cria_gguf_role_of(content->roles, entry->name);
+    return role == CRIA_GGUF_DRAFTER && !content->may_have_drafter ? CRIA_GGUF_MODEL : role;
 }
 
+static bool holds_safetensors(const folder_content *content) {
+    const char *file;
+    const json_t *size;
+    json_object_foreach(content->roles.files, file, size) {
+        if (fnmatch("*.safetensors", file, 0) == 0) return json_object_get(content->roles.files, "config.json") != NULL;
+    }
+    return false;
+}
+
+static bool holds_model(const folder_content *content) {
+    for (size_t i = 0; i < content->walk.entries.len; i++) {
+        const char *file = content->walk.entries.data[i].name;
+        if (json_object_get(content->roles.files, file) && cria_gguf_role_of(content->roles, file) == CRIA_GGUF_MODEL)
+            return true;
+    }
+    return holds_safetensors(content);
+}
+
+/* The files at the top have nothing to do with one another, so their sizes tell nothing. */
 static cria_status sort_out(folder_content *content, json_t *files, cria_error *err) {
     const cria_walked *entries = content->walk.entries.data;
     for (size_t i = 0; i < content->walk.entries.len; i++) {
@@ -36,11 +58,11 @@ static cria_status sort_out(folder_content *content, json_t *files, cria_error *
         json_t *size = json_pack("{s:I}", "size", (json_int_t)entries[i].content.st_size);
         if (json_object_set_new_nocheck(files, entries[i].name, size) != 0) return cria_no_memory(err);
     }
-    content->roles = cria_gguf_roles_of(files);
+    content->roles = *content->name ? cria_gguf_roles_of(files) : (cria_gguf_roles){.files = files};
+    content->may_have_drafter = *content->name && holds_model(content);
     for (size_t i = content->walk.entries.len; i-- > 0;) {
-        content->n_models += has_role(content, &entries[i], CRIA_GGUF_MODEL);
-        if (!*content->name) continue; /* At the top, nothing says whose they are. */
-        if (has_role(content, &entries[i], CRIA_GGUF_DRAFTER)) content->drafter = entries[i].path;
+        content->n_models += role_of(content, &entries[i]) == CRIA_GGUF_MODEL;
+        if (role_of(content, &entries[i]) == CRIA_GGUF_DRAFTER) content->drafter = entries[i].path;
     }
     return CRIA_OK;
 }
@@ -67,12 +89,20 @@ static const char *find_projector(const folder_content *content, const char *fil
     return !json_object_get(files, owner) || cria_str_equal(without_type(owner), without_type(file)) ? best : NULL;
 }
 
+static bool is_taken(const cria_catalog *catalog, const char *name) {
+    for (size_t i = 0; i < catalog->models.len; i++)
+        if (catalog->models.data[i].origin == CRIA_FROM_PATH && strcmp(catalog->models.data[i].name, name) == 0)
+            return true;
+    return false;
+}
+
 static cria_status add_file(cria_catalog *catalog, const folder_content *content, const cria_walked *file,
                             cria_error *err) {
     bool has_parts = cria_gguf_part_of(file->name).count > 1;
     cria_str stem = {file->name, strlen(file->name) - strlen(has_parts ? "-00001-of-00002.gguf" : ".gguf")};
     cria_path name =
         *content->name && content->n_models == 1 ? cria_path_printf("%s", content->name) : name_within(content, stem);
+    if (is_taken(catalog, name.text)) name = name_within(content, cria_str_of(file->name));
     const char *projector = find_projector(content, file->name);
     int folder_len = (int)(strlen(file->path) - strlen(file->name));
     cria_path beside = cria_path_printf("%.*s%s", folder_len, file->path, projector ? projector : "");
@@ -87,22 +117,14 @@ static cria_status add_folder(cria_catalog *catalog, const char *path, const cha
 static cria_status add_content(cria_catalog *catalog, const folder_content *content, int depth, cria_error *err) {
     for (size_t i = 0; i < content->walk.entries.len; i++) {
         const cria_walked *entry = &content->walk.entries.data[i];
-        if (has_role(content, entry, CRIA_GGUF_MODEL)) CRIA_TRY(add_file(catalog, content, entry, err));
+        if (role_of(content, entry) == CRIA_GGUF_MODEL) CRIA_TRY(add_file(catalog, content, entry, err));
         if (!S_ISDIR(entry->content.st_mode) || is_hidden(entry) || depth == MAX_DEPTH) continue;
         cria_error cause;
         cria_path name = name_within(content, cria_str_of(entry->name));
-        CRIA_TRY(cria_catalog_pass_over(add_folder(catalog, entry->path, name.text, depth + 1, &cause), &cause, err));
+        CRIA_TRY(cria_catalog_pass_over(catalog, add_folder(catalog, entry->path, name.text, depth + 1, &cause), &cause,
+                                        err));
     }
     return CRIA_OK;
-}
-
-static bool holds_safetensors(const folder_content *content) {
-    const char *file;
-    const json_t *size;
-    json_object_foreach(content->roles.files, file, size) {
-        if (fnmatch("*.safetensors", file, 0) == 0) return json_object_get(content->roles.files, "config.json") != NULL;
-    }
-    return false;
 }
 
 static cria_status add_folder(cria_catalog *catalog, const char *path, const char *name, int depth, cria_error *err) {
