@@ -59,7 +59,8 @@ cria_status handle_props(exchange *x) {
     CRIA_TRY(models_find(s->models, wish.name, &model, &x->error));
     bool is_sleeping = s->settings.models.is_single ? model.state != MODEL_LOADED : model.state == MODEL_SLEEPING;
     if (!is_sleeping && model.state != MODEL_LOADED) CRIA_TRY(exchange_take_model(x, wish));
-    return send_props(x, models_copy_props(s->models, model.offer), is_sleeping);
+    json_t *props = x->served ? json_deep_copy(x->served->props) : models_copy_props(s->models, model.offer);
+    return send_props(x, props, is_sleeping);
 }
 
 static json_t *slot_json(const exchange *x, size_t id, bool is_busy) {

@@ -50,6 +50,7 @@ struct model_set {
 
     pthread_mutex_t listing_mutex; /* Taken before the other. */
     double listed_ms;
+    bool is_list_stale; /* The latest look failed. */
 };
 
 #define EACH_ENTRY(set, each)                                                                                          \
@@ -69,6 +70,8 @@ static inline bool takes_users(const model_entry *entry) {
 
 /* Takes the set's mutex, and keeps it only if it succeeds. For a name that it lacks, it looks for new models first. */
 cria_status lock_and_find(model_set *set, cria_str name, model_entry **out, cria_error *err);
+/* It looks first for a model that is not loaded too, whose files may have been replaced or removed. */
+cria_status lock_and_find_to_load(model_set *set, cria_str name, model_entry **out, cria_error *err);
 
 /* ---- room.c ---- */
 

@@ -114,7 +114,7 @@ cria_status models_acquire(model_set *set, model_wish wish, model_patience patie
                            cria_error *err) {
     *out = NULL;
     model_entry *entry;
-    CRIA_TRY(lock_and_find(set, wish.name, &entry, err));
+    CRIA_TRY(lock_and_find_to_load(set, wish.name, &entry, err));
     cria_status status = begin_to_use(set, entry, wish, patience, err);
     pthread_mutex_unlock(&set->mutex);
     if (status == CRIA_OK) *out = &entry->served;
@@ -133,7 +133,7 @@ void models_release(model_set *set, const served_model *served, bool was_glance)
 
 cria_status models_load(model_set *set, cria_str name, cria_error *err) {
     model_entry *entry;
-    CRIA_TRY(lock_and_find(set, name, &entry, err));
+    CRIA_TRY(lock_and_find_to_load(set, name, &entry, err));
     entry->is_leaving = entry->has_failed = false;
     if (entry->state != MODEL_LOADED && !entry->unattended.entry) join_line(set, &entry->unattended, entry);
     pthread_mutex_unlock(&set->mutex);

@@ -1,5 +1,6 @@
 /* Which models a set offers, and which of them a name finds. A name is only ever compared, and never opened. */
 #include "base/account.h"
+#include "base/log.h"
 #include "base/span.h"
 #include "base/system.h"
 #include "server/adapters.h"
@@ -62,6 +63,9 @@ cria_status models_refresh(model_set *set, bool is_thorough, cria_error *err) {
     if (is_thorough || cria_now_ms() - set->listed_ms >= RECENT_MS) {
         status = list_again(set, is_thorough, err);
         set->listed_ms = cria_now_ms();
+        if (status != CRIA_OK && !is_thorough && !set->is_list_stale)
+            cria_log(CRIA_LOG_WARNING, "the list of models stays as it was: %s", err->message);
+        set->is_list_stale = status != CRIA_OK;
     }
     pthread_mutex_unlock(&set->listing_mutex);
     cria_account_use(account);
@@ -137,9 +141,19 @@ static cria_status lock_if_found(model_set *set, cria_str name, model_entry **ou
     return status;
 }
 
-cria_status lock_and_find(model_set *set, cria_str name, model_entry **out, cria_error *err) {
-    if (lock_if_found(set, name, out, NULL) == CRIA_OK) return CRIA_OK;
-    cria_error ignored; /* The name is what the caller must hear of. */
-    models_refresh(set, false, &ignored);
+static cria_status look_and_lock(model_set *set, cria_str name, model_entry **out, cria_error *err) {
+    models_refresh(set, false, &(cria_error){0}); /* The name is what the caller must hear of. */
     return lock_if_found(set, name, out, err);
+}
+
+cria_status lock_and_find(model_set *set, cria_str name, model_entry **out, cria_error *err) {
+    return lock_if_found(set, name, out, NULL) == CRIA_OK ? CRIA_OK : look_and_lock(set, name, out, err);
+}
+
+cria_status lock_and_find_to_load(model_set *set, cria_str name, model_entry **out, cria_error *err) {
+    if (lock_if_found(set, name, out, NULL) == CRIA_OK) {
+        if ((*out)->state == MODEL_LOADED) return CRIA_OK;
+        pthread_mutex_unlock(&set->mutex);
+    }
+    return look_and_lock(set, name, out, err);
 }

@@ -18,6 +18,7 @@ import tiny_towers
 from harness import cria
 from pictures import data_url, noise, saved
 from serving import serve, wait_for
+from stores import add_to_ollama
 
 pytestmark = pytest.mark.sanitized
 
@@ -134,12 +135,13 @@ def test_a_request_can_name_only_a_served_model(folder, serve_many):
 
 def test_the_folders_layouts(folder, serve_many, tmp_path):
     files = ["top.gguf", "one/x-Q8_0.gguf", "two/x.gguf", "two/y.gguf", "owner/repo/x.gguf", ".hidden/x.gguf"]
+    files += ["linked.gguf", "assistant.gguf", "helper/assistant-Q8_0.gguf"]
     for file in [*files, "mmproj-top.gguf", "one/mtp-x.gguf", "one/notes.txt", "._top.gguf"]:
         (tmp_path / "models" / file).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "models" / file).symlink_to(folder / "a.gguf")
     (tmp_path / "models/linked").symlink_to(folder / "bert")
     with serve_many("--models-dir", tmp_path / "models") as server:
-        assert list(states(server)) == ["linked", "one", "owner/repo", "top", "two/x", "two/y"]
+        assert list(states(server)) == "assistant helper linked linked.gguf one owner/repo top two/x two/y".split()
         assert chat(server, "owner/repo")["choices"] == chat(server, "one")["choices"]
 
 
@@ -180,6 +182,29 @@ def test_the_listed_models_are_served_and_new_ones_found(folder, serve_many, tmp
         assert states(server) == {"some/model-GGUF:F16": "loaded"}
         shutil.rmtree(repository)
         wait_for(lambda: states(server) == {} and "unloaded some/model-GGUF:F16" in server.log(), timeout=20)
+
+
+def test_a_model_is_looked_up_again_before_it_loads(folder, serve_many, tmp_path):
+    """No client lists the models here, and each wait outlasts the server's latest look."""
+    store, name = tmp_path / "ollama", "registry.ollama.ai/library/mine/latest"
+    add_to_ollama(store, name, model=folder / "a.gguf")
+    with serve_many() as server:
+        shutil.rmtree(store)
+        add_to_ollama(store, name, model=folder / "b.gguf")
+        time.sleep(0.5)
+        assert server.json("/props?model=mine")["model_alias"] == "mine:latest"
+        assert server.json("/api/ps")["models"][0]["details"]["family"] == "qwen3"
+
+
+def test_a_download_under_way_is_no_news(serve_many, tmp_path):
+    """Each new list would repeat its notes."""
+    for name in "some--model", "no--name--at--all":
+        (tmp_path / f"hub/models--{name}/blobs").mkdir(parents=True)
+    (partial := tmp_path / "hub/models--some--model/blobs/1.incomplete").touch()
+    with serve_many() as server:
+        partial.write_bytes(b"more")
+        time.sleep(0.5)
+        assert states(server) == {} and server.log().count("is not served") == server.log().count("not listed") == 1
 
 
 def test_a_model_that_fails_to_load_fails_only_its_requests_and_is_tried_again(folder, serve_many, tmp_path):
@@ -242,6 +267,15 @@ def test_a_mistake_in_a_preset_stops_the_start(tmp_path, text, message):
     env = {"HF_HUB_CACHE": str(tmp_path), "OLLAMA_MODELS": str(tmp_path)}
     refused = cria("serve", "--port", 0, "--models-preset", tmp_path / "models.ini", env=env, check=False, timeout=30)
     assert refused.returncode == 1 and message in refused.stderr.decode()
+
+
+def test_a_preset_takes_a_part_of_a_name_with_all_that_belongs_to_it(folder, serve_many, tmp_path):
+    add_to_ollama(tmp_path / "ollama", "registry.ollama.ai/library/mine/v1", model=folder / "a.gguf", system="Hm.")
+    (tmp_path / "models.ini").write_text("[own]\nmodel = min\nquant = Q8_0\nchat-template = {{ messages }}\n")
+    with serve_many("--models-preset", tmp_path / "models.ini") as server:
+        shown = server.json("/api/show", {"model": "own"})
+    assert (shown["system"], shown["template"]) == ("Hm.", "{{ messages }}")
+    assert shown["details"]["quantization_level"] == "Q8_0"
 
 
 def test_a_reload_changes_only_the_models_that_have_changed(folder, serve_many, tmp_path):

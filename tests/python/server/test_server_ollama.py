@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 import numpy as np
 import pytest
-import tiny_towers
+import tiny_sight
 from forward import convert
 from pictures import image_part, in_base64, noise, saved
 from scripted_model import TEMPLATE, call, write_scripted_model
@@ -198,7 +198,7 @@ def test_images(tmp_path, server):
     files = [saved(noise(seed=seed)) for seed in (1, 2)]
     images, scored = [in_base64(file) for file in files], {"options": OPTIONS, "logprobs": True}
     asking = {"role": "user", "content": "Hi", "images": images}
-    with serve(tiny_towers.write_folder("smolvlm", tmp_path), "-t", 1) as seeing:
+    with serve(tiny_sight.write_folder("smolvlm", tmp_path), "-t", 1) as seeing:
         assert "vision" in seeing.json("/api/show", {})["capabilities"]
         content = [*map(image_part, files), {"type": "text", "text": "Hi"}]
         expected = by_openai(seeing, [{"role": "user", "content": content}], logprobs=True)
@@ -227,7 +227,7 @@ def test_many_models(folder, server, tmp_path):
     add_to_ollama(store, "registry.ollama.ai/library/tuned/latest", model=file, adapter=adapter)
     add_to_ollama(store, "registry.ollama.ai/library/embedder/v1", model=convert(write_folder("bert", tmp_path), tmp_path / "e.gguf", "F32"))
     (tmp_path / "models.ini").write_text(
-        f"[a/b]\nmodel = {folder}\nlora = {adapter}\nlora-init-without-apply = true\n[tuned]\n[embedder:v1]\n"
+        f"[a/b]\nmodel = {folder}\nlora = {adapter}\nlora-init-without-apply = true\n[tuned:latest]\n[embedder:v1]\n"
     )
     with serve("--models-preset", tmp_path / "models.ini", "-t", 1, env={"OLLAMA_MODELS": str(store)}) as many:
         assert names("/api/tags") == ["a/b", "adapter", "embedder:v1", "tuned:latest"]

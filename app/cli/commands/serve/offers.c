@@ -1,6 +1,7 @@
 #include "cli/commands/serve/offers.h"
 
 #include "base/log.h"
+#include "base/name.h"
 #include "cli/commands/serve/sizing.h"
 #include "cli/flags/named_model.h"
 
@@ -28,23 +29,53 @@ static cria_status list_named_model(void *context, CRIA_UNUSED bool is_thorough,
 
 /* One that cria cannot run gets as far as its load, which then says why. */
 static cria_status name_on_line(cli_found_model *found, cria_error *err) {
-    const cria_listed_model *model = found->listed;
+    const cria_listed_model *model = found->listing.models.data;
     if (found->is_by_hub_name) return CRIA_OK;
     if (!model->problem) return cli_line_use_model(&found->line, model, err);
     return cli_line_add(&found->line, (cli_addition){"--model", model->path, model->name, .is_default = false}, err);
 }
 
-static cria_status offer_model(cli_offers *offers, cli_found_model *found, offer_list *out, cria_error *err) {
+/* Clients are told of the model as its flags will load it. */
+static cria_status examine(cli_found_model *found, cria_error *err) {
+    cria_listed_model *model = found->listing.models.data;
+    cli_model_choice choice = {0};
+    CRIA_TRY(cli_read(&found->line, &cli_model_group, &choice, err));
+    if (choice.projector && !choice.no_projector) model->projector = choice.projector;
+    CRIA_TRY(cria_catalog_examine(&found->listing, err));
+    if (choice.no_projector) model->facts.sees = false;
+    if (choice.quant) model->facts.type = choice.quant;
+    return CRIA_OK;
+}
+
+/* The recipe takes the line and the listing. */
+static cria_status make_recipe(cli_found_model *found, cli_recipe **out, cria_error *err) {
+    cria_listed_model *model = found->listing.models.data;
     bool loads_at_start = false;
     CRIA_TRY(cli_presets_read_start(&found->line, &loads_at_start, err));
     CRIA_TRY(name_on_line(found, err));
     cli_line line = found->line;
     found->line = (cli_line){0};
-    cli_recipe *recipe;
-    CRIA_TRY(cli_recipe_create(line, found->listed->name, &recipe, err));
-    recipe->offer.listed = found->listed;
+    CRIA_TRY(cli_recipe_create(line, model->name, out, err));
+    cli_recipe *recipe = *out;
+    recipe->listing = found->listing;
+    found->listing = (cria_catalog){0};
+    recipe->offer.listed = model;
     recipe->offer.loads_at_start = loads_at_start;
-    if (found->listed->origin != CRIA_FROM_PATH) recipe->offer.file = NULL; /* It would be a hash. */
+    if (model->origin != CRIA_FROM_PATH) recipe->offer.file = NULL; /* It would be a hash. */
+    if (recipe->replies.chat.chat_template.len) {
+        model->facts.chat_template = recipe->replies.chat.chat_template.data;
+        model->facts.calls_tools = model->facts.generates;
+    }
+    return CRIA_OK;
+}
+
+static cria_status offer_model(cli_offers *offers, cli_found_model *found, offer_list *out, cria_error *err) {
+    CRIA_TRY(examine(found, err));
+    const cria_listed_model *model = found->listing.models.data;
+    if (model->problem && model->origin != CRIA_FROM_PATH && !found->is_preset)
+        return cria_fail(err, CRIA_ERR_UNSUPPORTED, "%s", model->problem);
+    cli_recipe *recipe;
+    CRIA_TRY(make_recipe(found, &recipe, err));
     for (size_t i = 0; i < offers->current.len; i++) {
         if (!cli_recipe_is_same((cli_recipe *)offers->current.data[i], recipe)) continue;
         cli_recipe_destroy(recipe);
@@ -55,17 +86,15 @@ static cria_status offer_model(cli_offers *offers, cli_found_model *found, offer
 
 /* A model that nobody asked for by name must not keep the others from being served. */
 static cria_status offer_all(cli_offers *offers, cli_survey *survey, offer_list *out, cria_error *err) {
-    CRIA_TRY(cria_catalog_examine(&survey->chosen, err));
+    cria_catalog_log_omissions(&survey->known);
     for (cli_found_model *found = survey->models.data; found < survey->models.data + survey->models.len; found++) {
-        const cria_listed_model *model = found->listed;
+        cria_name name = cria_name_of("%s", found->listing.models.data->name);
         cria_error cause;
-        cria_status status = model->problem && model->origin != CRIA_FROM_PATH && !found->is_preset
-                                 ? cria_fail(&cause, CRIA_ERR_UNSUPPORTED, "%s", model->problem)
-                                 : offer_model(offers, found, out, &cause);
+        cria_status status = offer_model(offers, found, out, &cause);
         if (status == CRIA_OK) continue;
         if (found->is_preset || status == CRIA_ERR_NO_MEMORY)
-            return cria_fail(err, status, "[%.100s] %s", model->name, cause.message);
-        cria_log(CRIA_LOG_INFO, "%.200s is not served: %s", model->name, cause.message);
+            return cria_fail(err, status, "[%s] %s", name.text, cause.message);
+        cria_log(CRIA_LOG_INFO, "%s is not served: %s", name.text, cause.message);
     }
     return CRIA_OK;
 }
@@ -82,6 +111,11 @@ static cria_status check_shared_flags(const cli_offers *offers, const cli_preset
     return status;
 }
 
+static void destroy_presets(cli_presets *presets) {
+    cli_presets_deinit(presets);
+    cria_free(presets);
+}
+
 static cria_status read_presets(cli_offers *offers, const cli_presets **out, cria_error *err) {
     const char *path = offers->settings->presets_file;
     cli_presets *presets = cria_array_reserve(&offers->kept_presets, 1) ? cria_calloc(1, sizeof *presets) : NULL;
@@ -94,34 +128,35 @@ static cria_status read_presets(cli_offers *offers, const cli_presets **out, cri
         *out = offers->kept_presets.data[offers->kept_presets.len++] = presets;
         return CRIA_OK;
     }
-    cli_presets_deinit(presets);
-    cria_free(presets);
+    destroy_presets(presets);
+    return status;
+}
+
+/* A failure leaves the offers as they were. */
+static cria_status replace_offers(cli_offers *offers, cli_survey *survey, cria_error *err) {
+    size_t n_recipes = offers->kept_recipes.len;
+    offer_list found = {0}, old = offers->current;
+    cria_status status = offer_all(offers, survey, &found, err);
+    if (status == CRIA_OK) offers->current = found;
+    cria_free(status == CRIA_OK ? old.data : found.data);
+    while (status != CRIA_OK && offers->kept_recipes.len > n_recipes)
+        cli_recipe_destroy(offers->kept_recipes.data[--offers->kept_recipes.len]);
     return status;
 }
 
 static cria_status look_again(cli_offers *offers, const cli_presets *presets, bool is_thorough, cria_error *err) {
-    cli_survey *survey = cria_array_reserve(&offers->kept_surveys, 1) ? cria_calloc(1, sizeof *survey) : NULL;
-    if (!survey) return cria_no_memory(err);
-    cria_status status = cli_survey_init(survey, offers->settings->models_folder, presets, offers->line, err);
-    bool is_known = status == CRIA_OK && presets == offers->presets && cli_survey_is_same(survey, offers->survey);
-    size_t n_recipes = offers->kept_recipes.len;
-    offer_list found = {0};
-    if (status == CRIA_OK && (is_thorough || !is_known)) {
-        status = offer_all(offers, survey, &found, err);
-        offer_list old = offers->current;
-        if (status == CRIA_OK) offers->current = found;
-        cria_free(status == CRIA_OK ? old.data : found.data);
-    }
-    if (status != CRIA_OK)
-        while (offers->kept_recipes.len > n_recipes)
-            cli_recipe_destroy(offers->kept_recipes.data[--offers->kept_recipes.len]);
-    if (status == CRIA_OK && (!is_known || offers->kept_recipes.len > n_recipes)) {
+    cli_survey survey;
+    cria_status status = cli_survey_init(&survey, offers->settings->models_folder, presets, offers->line, err);
+    uint64_t hash = status == CRIA_OK ? cli_survey_hash(&survey) : 0;
+    if (status == CRIA_OK && (is_thorough || hash != offers->survey_hash))
+        status = replace_offers(offers, &survey, err);
+    cli_survey_deinit(&survey);
+    if (status == CRIA_OK) {
         offers->presets = presets;
-        offers->survey = offers->kept_surveys.data[offers->kept_surveys.len++] = survey;
-        return CRIA_OK;
+        offers->survey_hash = hash;
+    } else if (presets != offers->presets) {
+        destroy_presets(offers->kept_presets.data[--offers->kept_presets.len]);
     }
-    cli_survey_deinit(survey);
-    cria_free(survey);
     return status;
 }
 
@@ -150,16 +185,8 @@ model_source cli_offers_as_source(cli_offers *offers) {
 
 void cli_offers_deinit(cli_offers *offers) {
     for (size_t i = 0; i < offers->kept_recipes.len; i++) cli_recipe_destroy(offers->kept_recipes.data[i]);
-    for (size_t i = 0; i < offers->kept_surveys.len; i++) {
-        cli_survey_deinit(offers->kept_surveys.data[i]);
-        cria_free(offers->kept_surveys.data[i]);
-    }
-    for (size_t i = 0; i < offers->kept_presets.len; i++) {
-        cli_presets_deinit(offers->kept_presets.data[i]);
-        cria_free(offers->kept_presets.data[i]);
-    }
+    for (size_t i = 0; i < offers->kept_presets.len; i++) destroy_presets(offers->kept_presets.data[i]);
     cria_free(offers->kept_recipes.data);
-    cria_free(offers->kept_surveys.data);
     cria_free(offers->kept_presets.data);
     cria_free(offers->current.data);
 }

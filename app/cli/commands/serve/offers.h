@@ -12,12 +12,11 @@ typedef struct {
 
     offer_list current;
     const cli_presets *presets; /* Those behind the current offers, as is the survey. */
-    const cli_survey *survey;
+    uint64_t survey_hash;
 
     /* Requests may hold an offer that has been withdrawn, so what has been behind one stays until the end. */
     CRIA_ARRAY(cli_recipe *) kept_recipes;
     CRIA_ARRAY(cli_presets *) kept_presets;
-    CRIA_ARRAY(cli_survey *) kept_surveys;
 } cli_offers;
 
 /* Once the set of models has been destroyed. */

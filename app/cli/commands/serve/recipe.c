@@ -113,7 +113,7 @@ void cli_recipe_destroy(cli_recipe *recipe) {
     adapter_set_destroy(recipe->offer.settings.adapters);
     cli_reply_settings_deinit(&recipe->replies);
     cli_line_deinit(&recipe->line);
-    cria_catalog_deinit(&recipe->own_listing);
+    cria_catalog_deinit(&recipe->listing);
     cria_arena_deinit(&recipe->arena);
     cria_free(recipe);
 }
@@ -163,7 +163,7 @@ cria_status cli_recipe_load(model_offer *offer, served_model *out, cria_error *e
     if (!offer->name) offer->name = cria_arena_strdup(&recipe->arena, cria_str_of(cria_model_describe(model)->name));
     if (!offer->name) return cria_no_memory(err);
     if (!offer->listed)
-        CRIA_TRY(cria_catalog_add_loaded(&recipe->own_listing, model, recipe->line.listed, &offer->listed, err));
+        CRIA_TRY(cria_catalog_add_loaded(&recipe->listing, model, recipe->line.listed, &offer->listed, err));
     *out = (served_model){offer->name, model, recipe->runtime.engine, recipe->sampling.settings,
                           .settings = &offer->settings};
     out->props = recipe->props = props_json(offer, out);

@@ -13,7 +13,7 @@ typedef struct {
     cria_engine_options engine;
     uint32_t n_ctx; /* What sizing has chosen, unless the flags did. 0 leaves it to the engine. */
     cria_arena arena;
-    cria_catalog own_listing; /* For a single model, which no survey has examined. */
+    cria_catalog listing; /* It holds `offer.listed`. */
 
     cli_runtime runtime; /* These three are for while it is loaded. */
     cli_sampling sampling;

@@ -3,7 +3,9 @@
 #include "base/file.h"
 #include "cli/commands/serve/folder.h"
 #include "cli/flags/model_flags.h"
-#include "hub/listed.h"
+#include "cli/flags/named_model.h"
+
+#include <xxhash.h>
 
 static const cria_listed_model *find_whole(const cria_catalog *catalog, const char *name) {
     for (size_t i = catalog->models.len; i-- > 0;) /* The folder's come last. */
@@ -20,18 +22,11 @@ static const cria_listed_model *find_any_type(const cria_catalog *catalog, const
 
 static bool is_taken(const cli_survey *survey, const char *name) {
     for (size_t i = 0; i < survey->models.len; i++) {
-        const char *taken = survey->chosen.models.data[i].name;
+        const char *taken = survey->models.data[i].listing.models.data->name;
         if (survey->models.data[i].is_preset ? cria_is_name_of(cria_str_of(taken), name) : strcmp(taken, name) == 0)
             return true;
     }
     return false;
-}
-
-static cria_status choose(cli_survey *survey, const char *name, const cria_listed_model *model, cria_error *err) {
-    cria_listed_model copy = *model;
-    copy.name = name;
-    json_incref(copy.modelfile);
-    return cria_catalog_append(&survey->chosen, copy, err);
 }
 
 /* A file that is missing is served all the same: its requests say why they fail, and it may yet come. */
@@ -43,13 +38,14 @@ static cria_status choose_for_preset(cli_survey *survey, const char *name, cli_f
     const cria_listed_model *model =
         choice.path && cria_path_exists(target) ? NULL : find_whole(&survey->known, target);
     if (!model && choice.hub_name) model = find_any_type(&survey->known, target);
-    if (model) return choose(survey, name, model, err);
-    if (target != name) return cria_catalog_add_path(&survey->chosen, name, target, NULL, err);
+    if (!model && choice.path && !cli_is_path(target)) cli_find_listed(&survey->known, target, &model, NULL);
+    if (model) return cria_catalog_add_copy(&found->listing, name, model, err);
+    if (target != name) return cria_catalog_add_path(&found->listing, name, target, NULL, err);
     found->is_by_hub_name = strchr(name, '/') != NULL;
     if (!found->is_by_hub_name)
         return cria_fail(err, CRIA_ERR_NOT_FOUND, "[%.200s] is no model that is listed; give it `model = PATH`", name);
     CRIA_TRY(cli_line_add(&found->line, (cli_addition){"--hf-repo", name, name, .is_default = false}, err));
-    return cria_catalog_add_path(&survey->chosen, name, name, NULL, err);
+    return cria_catalog_add_path(&found->listing, name, name, NULL, err);
 }
 
 /* Without a `model`, the name is a section's. */
@@ -58,7 +54,8 @@ static cria_status add_model(cli_survey *survey, const char *name, const cria_li
     if (!cria_array_push(&survey->models, (cli_found_model){.is_preset = !model})) return cria_no_memory(err);
     cli_found_model *found = &survey->models.data[survey->models.len - 1];
     CRIA_TRY(cli_presets_make_line(presets, name, line, &found->line, err));
-    return model ? choose(survey, name, model, err) : choose_for_preset(survey, name, found, err);
+    return model ? cria_catalog_add_copy(&found->listing, name, model, err)
+                 : choose_for_preset(survey, name, found, err);
 }
 
 cria_status cli_survey_init(cli_survey *survey, const char *folder, const cli_presets *presets, const cli_line *line,
@@ -74,24 +71,24 @@ cria_status cli_survey_init(cli_survey *survey, const char *folder, const cli_pr
         const cria_listed_model *model = &known->models.data[i];
         if (!is_taken(survey, model->name)) CRIA_TRY(add_model(survey, model->name, model, presets, line, err));
     }
-    for (size_t i = 0; i < survey->models.len; i++) survey->models.data[i].listed = &survey->chosen.models.data[i];
     return CRIA_OK;
 }
 
 void cli_survey_deinit(cli_survey *survey) {
-    for (size_t i = 0; i < survey->models.len; i++) cli_line_deinit(&survey->models.data[i].line);
+    for (size_t i = 0; i < survey->models.len; i++) {
+        cli_line_deinit(&survey->models.data[i].line);
+        cria_catalog_deinit(&survey->models.data[i].listing);
+    }
     cria_free(survey->models.data);
-    cria_catalog_deinit(&survey->chosen);
     cria_catalog_deinit(&survey->known);
 }
 
-bool cli_survey_is_same(const cli_survey *a, const cli_survey *b) {
-    if (a->models.len != b->models.len) return false;
-    for (size_t i = 0; i < a->models.len; i++) {
-        const cria_listed_model *first = a->models.data[i].listed, *second = b->models.data[i].listed;
-        if (strcmp(first->name, second->name) != 0 || strcmp(first->digest, second->digest) != 0 ||
-            first->size_bytes != second->size_bytes)
-            return false;
+uint64_t cli_survey_hash(const cli_survey *survey) {
+    uint64_t hash = 0;
+    for (size_t i = 0; i < survey->models.len; i++) {
+        const cria_listed_model *model = survey->models.data[i].listing.models.data;
+        const char *state = model->problem ? model->problem : model->digest;
+        hash = XXH3_64bits_withSeed(state, strlen(state), XXH3_64bits_withSeed(model->name, strlen(model->name), hash));
     }
-    return true;
+    return hash;
 }
