@@ -11,7 +11,7 @@ BUILD_PACKAGES := build-essential cmake ninja-build pkg-config ca-certificates l
 TEST_PACKAGES := libcmocka-dev python3-venv clang clang-format clang-tidy libclang-rt-dev git \
 	libopenmpi-dev openmpi-bin haproxy
 # The newest versions that the tests have passed with.
-CLIENT_PROGRAMS := 'codex<=0.106.0' 'crush<=0.46.1'
+CLIENT_PROGRAMS := 'codex<=0.106.0' 'crush<=0.46.1' 'ollama=0.24.0=cpu*'
 
 # These reach the recipes through the environment, so that neither make nor the shell reads them as code.
 override MODEL := $(value MODEL)
@@ -128,14 +128,14 @@ fuzzers: test-tools
 test-fuzz: fuzzers
 	$(PYTHON) -m pytest -n auto -m fuzz
 
-# The agents and libraries of docs/clients.md, apart from .venv. Codex and Crush need micromamba.
+# The agents and libraries of docs/clients.md, apart from .venv. Codex, Crush and Ollama's program need micromamba.
 clients:
 	@[ -x build/clients/libraries/bin/python ] || python3 -m venv build/clients/libraries
 	build/clients/libraries/bin/python -m pip install --quiet --no-compile -r tests/requirements-clients.txt
 	@if command -v micromamba >/dev/null; then \
 		micromamba create --quiet --yes --prefix "$(CURDIR)/build/clients/programs" --override-channels \
 			--channel conda-forge $(CLIENT_PROGRAMS); \
-	else echo "There is no micromamba, so the tests of Codex and Crush will be skipped." >&2; fi
+	else echo "There is no micromamba, so the tests of Codex, Crush and Ollama will be skipped." >&2; fi
 
 # Slow tests, and those that need PyTorch. Comparisons with llama.cpp run if LLAMA_CPP names a built checkout.
 check-full: test fuzzers clients

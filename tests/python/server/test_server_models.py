@@ -402,6 +402,41 @@ def test_a_stop_lets_those_that_wait_finish(folder, serve_many):
         assert waiting.getresponse().status == 200 and server.process.wait(timeout=20) == 0
 
 
+@pytest.mark.parametrize("seconds", [0.5, pytest.param(20, marks=pytest.mark.full)])
+def test_replies_stay_the_same_while_models_are_switched_replaced_and_abandoned(folder, serve_many, tmp_path, seconds):
+    def meddle(server, rng, name):
+        match rng.randrange(6):
+            case 0 | 1:
+                server.json(rng.choice(["/models/load", "/models/unload"]), {"model": name})
+            case 2:
+                server.json("/api/generate", {"model": name, "keep_alive": rng.choice([0, "1ms", -1])})
+            case 3:
+                (draft := tmp_path / str(rng.random())).write_text(f"{sections}[{name}]\ntags = {draft.name}\n")
+                draft.rename(preset)
+                server.json("/models?reload=1")
+            case 4:
+                server.send(CHAT, HELLO | {"model": name, "stream": True}).close()
+            case 5:
+                assert server.json(f"/props?model={name}")["model_alias"] == name
+
+    def be_a_client(seed):
+        rng = random.Random(seed)
+        while time.monotonic() < deadline:
+            meddle(server, rng, rng.choice("abc"))
+            name = rng.choice("abc")
+            assert chat(server, name)["choices"] == expected[name]
+
+    sections = "".join(f"[{name}]\nmodel = {folder}/{name}.gguf\n" for name in "abc")
+    (preset := tmp_path / "models.ini").write_text(sections)
+    with serve_many("--models-preset", preset, "--models-max", 2, "-c", 512) as server:
+        expected, deadline = {name: chat(server, name)["choices"] for name in "abc"}, time.monotonic() + seconds
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(be_a_client, range(8)))
+        for name in "abc":
+            server.json("/models/unload", {"model": name})
+        wait_for(lambda: server.log().count("cria: unloaded") == server.log().count("\nmemory "), timeout=20)
+
+
 # ---- What they share ----
 
 

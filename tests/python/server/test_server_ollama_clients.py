@@ -1,12 +1,14 @@
-"""Ollama's Python client and LangChain's, on real models behind one port. Each is given the test's own server."""
+"""Ollama's program, its Python client and LangChain's, on real models. Each is given the test's own server."""
 
 import json
+import shutil
+import socket
 import textwrap
 
 import pytest
 from harness import ROOT, download
 from pictures import saved, sign
-from recipes import BLOCK, LIBRARIES, User
+from recipes import BLOCK, LIBRARIES, PROGRAMS, User
 from serving import serve
 
 pytestmark = [
@@ -139,3 +141,44 @@ def test_both_show_an_image(run, tmp_path):
     """
     seen = json.loads(run(script.replace("FILE", repr(str(tmp_path / "sign.png")))))
     assert ["LLAMA" in reply.upper() for reply in seen] == [True] * 3, seen
+
+
+MODELFILE = """FROM ./weights
+SYSTEM You answer in one sentence.
+MESSAGE user Hi
+MESSAGE assistant Hello.
+PARAMETER temperature 0
+PARAMETER num_predict 20
+PARAMETER stop Paris
+"""
+CREATE = """
+    ollama serve >&2 & trap "kill $!" EXIT
+    for attempt in $(seq 100); do ollama list >&2 && break; sleep 0.2; done
+    ollama create smol >&2
+    ollama list
+"""
+
+
+@pytest.mark.skipif(not (PROGRAMS / "ollama").exists(), reason="Ollama is absent; make clients installs it")
+def test_ollamas_program_makes_a_model_and_then_runs_it_on_cria(smol, tmp_path):
+    def at(port, *command):
+        return user.run("env", f"OLLAMA_HOST=127.0.0.1:{port}", "OLLAMA_NO_CLOUD=1", *command)
+
+    def names_and_ids(table):
+        return [row.split()[:2] for row in table.splitlines()[1:]]
+
+    user = User(tmp_path)
+    shutil.copytree(smol, user.project / "weights")
+    (user.project / "Modelfile").write_text(MODELFILE)
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        free_port = probe.getsockname()[1]
+    its_own = names_and_ids(at(free_port, "sh", "-ec", CREATE))
+    with serve("-t", 1, env={"HOME": str(tmp_path), "OLLAMA_MODELS": "", "HF_HUB_CACHE": str(tmp_path)}) as server:
+        assert its_own[0] in names_and_ids(at(server.port, "ollama", "list"))
+        reply = at(server.port, "ollama", "run", "smol", "What is the capital of France?")
+        assert reply.strip() == "The capital of France is"
+        assert "You answer in one sentence." in at(server.port, "ollama", "show", "smol")
+        assert names_and_ids(at(server.port, "ollama", "ps")) == its_own
+        at(server.port, "ollama", "stop", "smol")
+        assert names_and_ids(at(server.port, "ollama", "ps")) == []
+    assert user.hosts_asked_for == set()
