@@ -229,7 +229,7 @@ static void choose_drafting(cria_engine_options *options, bool is_special, test_
     bool must_draft = is_special && spec_type && options->kv_unified; /* Left to the pacer, it may never run. */
     options->n_draft_min = one_in(random, 2) || must_draft ? MAX_DRAFT - 3 : 0;
     if (options->n_draft_min) options->n_draft_max = options->n_draft_min;
-    options->spec_type = is_special ? spec_type : one_in(random, 2) ? NULL : "none";
+    options->spec_type = is_special ? (spec_type ? spec_type : "ngram") : one_in(random, 2) ? NULL : "none";
     options->draft_path = is_special ? draft_path : NULL;
 }
 

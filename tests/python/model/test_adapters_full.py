@@ -36,7 +36,8 @@ def test_other_settings_and_families(case, tmp_path):
     adapter = save_with_peft(model, tmp_path / "adapter", **settings)
     want = run_with_peft(model, adapter)
     got, plain = (logits(model, *F32_CACHE, *flags, tokens=PROMPT) for flags in (("--lora", adapter), ()))
-    assert mean_kl(want, got) < MOST_KL < mean_kl(want, plain)
+    # Granite's logits are so flat that it is within MOST_KL even without the adapter.
+    assert mean_kl(want, got) < min(MOST_KL, mean_kl(want, plain) / 1000)
 
 
 @pytest.mark.parametrize("settings", [{"use_rslora": True}, {"use_dora": True}], ids=["rslora", "dora"])
