@@ -1,7 +1,7 @@
 // The open conversation: showing it, and adding to it.
 
 import { takeAttachments } from "./attachments.js";
-import { byId, fitToText } from "./dom.js";
+import { byId, fitToText, showNotice } from "./dom.js";
 import { assistantMessage, userMessage } from "./message.js";
 import { describePicked, pickedModel } from "./models.js";
 import { emptyReply, firstTurnWithin, generate, hasText } from "./reply.js";
@@ -16,6 +16,7 @@ let onChange;
 let running = null; // {reply, stopper, update} while a reply streams.
 
 export const openConversation = () => conversation;
+export const isAnswering = () => running !== null;
 
 const nDropped = () => conversation.nDropped ?? 0;
 const currentSettings = () => ({ ...readSettings(), model: pickedModel() });
@@ -118,6 +119,7 @@ async function answer(history, reply = emptyReply()) {
 async function send(event) {
   event.preventDefault();
   if (running) return;
+  showNotice("");
   const attachments = await takeAttachments();
   if (running || (!prompt.value.trim() && attachments.length === 0)) return;
   answer([...conversation.messages, { role: "user", content: prompt.value, attachments }]);

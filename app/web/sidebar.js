@@ -1,8 +1,8 @@
 // The list of saved conversations. On a narrow screen it is a drawer.
 
-import { openConversation, show } from "./chat.js";
+import { isAnswering, openConversation, show } from "./chat.js";
 import { byId, element, iconButton, onFilesPicked, showNotice } from "./dom.js";
-import { deleteConversation, loadConversations, newConversation, newestFirst, saveConversation } from "./store.js";
+import * as store from "./store.js";
 import { exportConversations, importConversations } from "./transfer.js";
 
 let conversations = []; // Newest first.
@@ -22,18 +22,21 @@ function mentions(conversation, words) {
   return words.every((word) => whole.includes(word));
 }
 
+/** So that a reload comes back to it. */
+const putInAddress = ({ id }) => history.replaceState(null, "", `#${id}`);
+
 function open(conversation) {
   show(conversation);
-  history.replaceState(null, "", `#${conversation.id}`); // So that a reload comes back to it.
+  putInAddress(conversation);
   setDrawer(false);
   render();
 }
 
 function remove(conversation) {
   if (!confirm(`Delete “${titleOf(conversation)}”?`)) return;
-  if (conversation === openConversation()) open(newConversation());
+  if (conversation === openConversation()) open(store.newConversation());
   conversations = conversations.filter((other) => other !== conversation);
-  deleteConversation(conversation).catch(reportFailure);
+  store.deleteConversation(conversation).catch(reportFailure);
   render();
 }
 
@@ -41,15 +44,28 @@ function rename(conversation) {
   const title = prompt("Rename the conversation", titleOf(conversation));
   if (title === null) return;
   conversation.title = title.trim();
-  saveConversation(conversation).catch(reportFailure);
+  store.saveConversation(conversation).catch(reportFailure);
   render();
+}
+
+/** A copy that is out of date would overwrite the other tab's turns when it is next saved. */
+function takeChange(id, changed) {
+  const shown = openConversation();
+  if (shown.id === id && isAnswering()) {
+    shown.id = store.newId(); // Both tabs have added to it, so it becomes two.
+    putInAddress(shown);
+    save(shown);
+  }
+  conversations = [...conversations.filter((other) => other.id !== id), changed ?? []].flat().sort(store.newestFirst);
+  if (shown.id === id) open(changed ?? store.newConversation());
+  else render();
 }
 
 async function importFile([file]) {
   try {
     const added = await importConversations(file, conversations);
-    await Promise.all(added.map(saveConversation));
-    conversations = [...conversations, ...added].sort(newestFirst);
+    await Promise.all(added.map(store.saveConversation));
+    conversations = [...conversations, ...added].sort(store.newestFirst);
     showNotice(added.length ? `Conversations imported: ${added.length}.` : `All of ${file.name} is here already.`);
     render();
   } catch (error) {
@@ -76,7 +92,7 @@ function render() {
 export function save(conversation) {
   conversation.updated = Date.now();
   conversations = [conversation, ...conversations.filter((other) => other !== conversation)];
-  saveConversation(conversation).catch(reportFailure);
+  store.saveConversation(conversation).catch(reportFailure);
   render();
 }
 
@@ -84,20 +100,21 @@ export async function initSidebar() {
   byId("menu").onclick = () => setDrawer(true);
   byId("backdrop").onclick = () => setDrawer(false);
   byId("new").onclick = () => {
-    open(newConversation());
+    open(store.newConversation());
     byId("prompt").focus();
   };
   byId("search").oninput = render;
   byId("export").onclick = () => exportConversations(conversations, "cria conversations");
   onFilesPicked("import", importFile);
   const wanted = location.hash.slice(1);
-  open(newConversation());
+  open(store.newConversation());
   try {
-    const saved = await loadConversations();
+    const saved = await store.loadConversations();
     conversations.push(...saved.conversations);
     if (saved.nUnreadable) showNotice(`Not shown: ${saved.nUnreadable} saved by a newer version of cria.`);
   } catch (error) {
     reportFailure(error);
   }
+  store.onChangeElsewhere(takeChange);
   open(conversations.find(({ id }) => id === wanted) ?? openConversation());
 }

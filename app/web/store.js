@@ -13,6 +13,7 @@ function resultOf(request) {
 }
 
 let database;
+const otherTabs = new BroadcastChannel("cria.conversations");
 
 async function open() {
   const request = indexedDB.open("cria", 1);
@@ -30,9 +31,8 @@ async function transact(mode, makeRequest) {
   });
 }
 
-export function newConversation() {
-  return { format: FORMAT, id: crypto.getRandomValues(new Uint32Array(3)).join("-"), messages: [] };
-}
+export const newId = () => crypto.getRandomValues(new Uint32Array(3)).join("-");
+export const newConversation = () => ({ format: FORMAT, id: newId(), messages: [] });
 
 export const newestFirst = (a, b) => b.updated - a.updated;
 
@@ -44,9 +44,17 @@ export async function loadConversations() {
 }
 
 export function saveConversation(conversation) {
-  return transact("readwrite", (store) => store.put({ ...conversation, format: FORMAT }));
+  const record = { ...conversation, format: FORMAT };
+  otherTabs.postMessage({ id: record.id, record });
+  return transact("readwrite", (store) => store.put(record));
 }
 
 export function deleteConversation({ id }) {
+  otherTabs.postMessage({ id });
   return transact("readwrite", (store) => store.delete(id));
+}
+
+/** `take` gets the id of each conversation that another tab changes, and the conversation unless it is gone. */
+export function onChangeElsewhere(take) {
+  otherTabs.onmessage = ({ data: { id, record } }) => take(id, record?.format <= FORMAT ? record : undefined);
 }

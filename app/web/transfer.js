@@ -1,11 +1,15 @@
 // Conversations as a file: {format, conversations}, each as store.js keeps it.
 
 import { textOf } from "./attachments.js";
-import { element } from "./dom.js";
-import { FORMAT, newConversation } from "./store.js";
+import { element, showNotice } from "./dom.js";
+import { FORMAT, newId } from "./store.js";
+
+const MAX_BYTES = 500 << 20; // A file is read as one string, and Chromium's are shorter than 512 MiB.
 
 export function exportConversations(conversations, name) {
-  const file = new Blob([JSON.stringify({ format: FORMAT, conversations })], { type: "application/json" });
+  const items = conversations.flatMap((each) => [",\n", JSON.stringify(each)]).slice(1);
+  const file = new Blob([`{"format":${FORMAT},"conversations":[\n`, ...items, "\n]}\n"], { type: "application/json" });
+  if (file.size > MAX_BYTES) return showNotice(`Past ${MAX_BYTES >> 20} MiB, export conversations one at a time.`);
   const link = element("a", { href: URL.createObjectURL(file), download: `${name}.json` });
   link.click();
   setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
@@ -35,25 +39,20 @@ const isReply = having({
   error: optional(isText),
 });
 const isConversation = having({
-  id: isText,
   updated: isNumber,
   title: optional(isText),
   nDropped: optional(Number.isInteger),
   messages: (messages) => listOf((each) => isQuestion(each) || isReply(each))(messages) && messages.length > 0,
 });
 
-/** Those of the file's conversations that `known` lacks. None replaces another, so a changed one gets a new id. */
+/** Those of the file's conversations that `known` lacks. They get new ids, so that none replaces another. */
 export async function importConversations(file, known) {
+  if (file.size > MAX_BYTES) throw new Error(`it is larger than ${MAX_BYTES >> 20} MiB.`);
   const { format, conversations } = JSON.parse(await textOf(file)) ?? {};
   if (format > FORMAT) throw new Error("it was saved by a newer version of cria.");
   if (!isNumber(format) || !listOf(isConversation)(conversations)) throw new Error("this page did not export it.");
-  const ids = new Set(known.map(({ id }) => id));
   const texts = new Set(known.map(({ messages }) => JSON.stringify(messages)));
   return conversations
     .filter(({ messages }) => !texts.has(JSON.stringify(messages)))
-    .map((conversation) => {
-      const id = ids.has(conversation.id) ? newConversation().id : conversation.id;
-      ids.add(id);
-      return { ...conversation, format: FORMAT, id };
-    });
+    .map((conversation) => ({ ...conversation, format: FORMAT, id: newId() }));
 }

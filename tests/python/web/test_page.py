@@ -53,8 +53,9 @@ class Visit:
         self.page.route("**/chat/completions*", self.amend)
         self.reply = self.page.locator(".assistant").last
         self.page.goto(f"{server.url}/cria")
-        self.page.get_by_label("API key").fill(KEY)
-        self.press("Done")
+        if len(context.pages) == 1:
+            self.page.get_by_label("API key").fill(KEY)
+            self.press("Done")
 
     def amend(self, route):
         self.sent.append(route.request.post_data_json)
@@ -321,6 +322,31 @@ def test_conversations_are_found_renamed_exported_and_imported(visit):
         expect(page.locator("#notice")).to_contain_text(notice)
     page.reload()
     expect(rows).to_have_text(["<b>Kept</b>", "New question", "<b>Kept</b>"])
+
+
+def test_two_tabs_lose_nothing_of_each_other(visit, server):
+    other, rows = Visit(visit.page.context, server), visit.page.locator("#conversations li")
+    visit.chat("One", "Uno")
+    other.press("One")
+    other.chat("Two", "Dos")
+    expect(visit.page.locator(".content")).to_have_text(["Uno", "Dos"])
+
+    visit.extra = {"grammar": 'root ::= "Tres" [a-z]{100000}'}
+    visit.send("Three")
+    expect(visit.reply).to_contain_text("Tres")
+    other.chat("Four", "Cuatro")
+    expect(rows).to_have_count(2)
+    visit.press("Stop")
+    expect(other.page.locator("#conversations li").first).not_to_have_attribute("aria-current", "true")
+    for tab, last in (visit, "Tres"), (other, "Cuatro"):
+        tab.page.reload()
+        expect(tab.reply).to_contain_text(last)
+
+    other.page.once("dialog", lambda dialog: dialog.accept())
+    other.page.locator("#conversations [aria-current=true]").hover()
+    other.press("Delete conversation")
+    expect(rows).to_have_count(1)
+    assert not other.faults
 
 
 def test_a_full_context_offers_to_drop_old_turns(browser, tmp_path):
