@@ -117,8 +117,10 @@ def test_history_and_clear(model, tmp_path):
 def test_an_unknown_command_is_not_sent_but_a_path_is(model, tmp_path):
     with open(tmp_path / "out", "wb") as out, Terminal("-m", model, *LETTERS, stdout=out) as chat:
         chat.command("/help", "/regen +Replace")
-        for line, answer in [("/bye", "no command"), ("/save", "takes a file"), ("/clear it", "nothing more")]:
-            chat.command(line, answer)
+        for line in "/bye", "/save2 it", "/löschen":
+            chat.command(line, "no command")
+        chat.command("/save", "takes a file")
+        chat.command("/clear it", "nothing more")
         chat.command("/regen", "no reply yet")
         chat.command(f"/save {tmp_path}/absent/chat", "cannot write")
         chat.say("/etc/hosts is what?")
@@ -137,6 +139,24 @@ def test_a_picture_goes_with_the_next_message(tmp_path):
     assert n_second < n_first - 20
     first = (tmp_path / "out").read_bytes().splitlines(keepends=True)[0]
     assert first == once(model, "One", "--image", picture, *LETTERS) != once(model, "One", *LETTERS)
+
+
+def test_files_that_fit_only_apart_do_not_block_the_chat(model, tmp_path):
+    (tmp_path / "half.txt").write_text("x" * 300)
+    with Terminal("-m", model, "-c", 512, *LETTERS) as chat:
+        chat.command(f"/read {tmp_path}/half.txt", "goes with")
+        chat.command(f"/read {tmp_path}/half.txt", "half.txt: .*the context has 512")
+        assert 300 < chat.say("One")[0] < 512
+
+
+@pytest.mark.full
+def test_a_chat_that_could_not_be_loaded_is_not_saved(tmp_path):
+    (tmp_path / "large.png").write_bytes(pictures.saved(pictures.noise()) + bytes(97 << 20))
+    with Terminal("-m", tiny_towers.write_folder("qwen3vl", tmp_path), *LETTERS) as chat:
+        chat.command(f"/image {tmp_path}/large.png", "goes with")
+        chat.say("One")
+        chat.command(f"/save {tmp_path}/chat.json", "nothing was saved: .* 128 MiB")
+    assert not (tmp_path / "chat.json").exists()
 
 
 def test_a_saved_chat_goes_on_where_it_was(model, tmp_path):

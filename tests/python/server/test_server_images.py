@@ -320,6 +320,7 @@ def test_the_tower_can_be_left_out(model):
 # ---- Limits ----
 
 
+@pytest.mark.full
 def test_images_have_room_that_text_has_not(server):
     padded = image_part(FILE + bytes(9 << 20))
     counted = server.json(ROUTES["chat"][1], {"messages": [user(padded, padded, padded)]})
@@ -357,6 +358,8 @@ def test_run_shows_the_model_its_images(model, server, tmp_path):
     body = {"messages": [user(*map(image, files.values()), text("Compare."))], "max_tokens": 40, "seed": 1}
     assert answer(files) == server.json(ROUTES["chat"][0], body)["choices"][0]["message"]["content"].strip()
     assert answer(files) != answer(reversed(files))
+    piped = cria(*flags, "--image", "/dev/stdin", stdin=files[tmp_path / "a.png"])
+    assert piped.stdout.decode().strip() == answer([tmp_path / "a.png"])
 
     (tmp_path / "cut.png").write_bytes(CUT)
     for more, cause in [

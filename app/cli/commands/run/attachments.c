@@ -17,18 +17,24 @@ static void name_file(const char *path, cria_error *err) {
     cria_error_set(err, given.status, "%.200s: %s", path, end_of_path ? end_of_path + 2 : given.message);
 }
 
+/* Whether a message with these attachments could be sent, if need be without any of the earlier turns. */
+static cria_status check_attachments(const cli_conversation *conversation, cria_error *err) {
+    json_t *message = cli_conversation_compose(conversation, cria_str_of("Hello."));
+    size_t n_tokens, n_turns = cli_conversation_n_turns(conversation), n_ctx = cli_conversation_context(conversation);
+    cria_status status = cli_conversation_measure(conversation, n_turns, message, &n_tokens, err);
+    json_decref(message);
+    if (status != CRIA_OK || n_tokens < n_ctx) return status;
+    return cria_fail(err, CRIA_ERR_CONTEXT_FULL, "with it the message takes %zu tokens, and the context has %zu",
+                     n_tokens, n_ctx);
+}
+
 /* Takes the part. One that the model cannot read is refused now, or it would fail every later message. */
 static cria_status attach(cli_conversation *conversation, const char *path, json_t *part, cria_error *err) {
-    json_t *alone = json_pack("{s:s, s:[o]}", "role", "user", "content", part);
-    size_t n_tokens, n_turns = cli_conversation_n_turns(conversation);
-    cria_status status =
-        alone ? cli_conversation_measure(conversation, n_turns, alone, &n_tokens, err) : cria_no_memory(err);
-    size_t n_ctx = cli_conversation_context(conversation);
-    if (status == CRIA_OK && n_tokens >= n_ctx)
-        status = cria_fail(err, CRIA_ERR_CONTEXT_FULL, "it takes %zu tokens, and the context has %zu", n_tokens, n_ctx);
-    if (status == CRIA_OK && json_array_append(conversation->attachments, part) != 0) status = cria_no_memory(err);
-    json_decref(alone);
-    if (status != CRIA_OK) name_file(path, err);
+    if (json_array_append_new(conversation->attachments, part) != 0) return cria_no_memory(err);
+    cria_status status = check_attachments(conversation, err);
+    if (status == CRIA_OK) return CRIA_OK;
+    json_array_remove(conversation->attachments, json_array_size(conversation->attachments) - 1);
+    name_file(path, err);
     return status;
 }
 

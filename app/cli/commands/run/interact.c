@@ -40,7 +40,7 @@ static cria_status save(chat *c, cria_error *err) {
     if (cria_path_exists(c->path) && !cli_editor_confirm(c->editor, "That file exists. Replace it?", false))
         return cria_fail(err, CRIA_ERR_CANCELLED, "nothing was saved");
     CRIA_TRY(cli_save_chat(c->conversation, c->path, err));
-    cli_say("Turns saved: %zu.", cli_conversation_n_turns(c->conversation));
+    cli_say("Turns saved: %zu, in %s", cli_conversation_n_turns(c->conversation), c->path);
     return CRIA_OK;
 }
 
@@ -89,7 +89,7 @@ static cria_status help(CRIA_UNUSED chat *c, CRIA_UNUSED cria_error *err) {
 
 /* 0 unless the line begins with a slash and a word. A path or a comment is for the model. */
 static size_t command_len(const char *line) {
-    size_t len = line[0] == '/' ? 1 + strspn(line + 1, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ?_-") : 0;
+    size_t len = line[0] == '/' ? 1 + strcspn(line + 1, " \t\n/.*") : 0;
     return len && strchr(" \t\n", line[len]) ? len : 0;
 }
 
@@ -99,7 +99,8 @@ static cria_status obey(chat *c, const char *line, cria_error *err) {
     size_t i = 0;
     while (i < CRIA_COUNT(COMMANDS) && !cria_str_is(name, COMMANDS[i].name)) i++;
     if (i == CRIA_COUNT(COMMANDS))
-        return cria_fail(err, CRIA_ERR_INVALID, "%.*s is no command, and was not sent; see /help", CRIA_STR_ARG(name));
+        return cria_fail(err, CRIA_ERR_INVALID, "%.*s is no command; see /help, or begin with a space to send it",
+                         CRIA_STR_ARG(name));
     if (COMMANDS[i].takes_file != (*rest != '\0'))
         return cria_fail(err, CRIA_ERR_INVALID, "%s takes %s", COMMANDS[i].name, *rest ? "nothing more" : "a file");
 

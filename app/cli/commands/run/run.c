@@ -48,6 +48,12 @@ static const cli_flag FLAGS[] = {
 
 static const cli_group GROUP = {"Prompt and reply", FLAGS, CRIA_COUNT(FLAGS)};
 
+static bool is_stdin_taken(const settings *s) {
+    for (size_t i = 0; i < s->image_paths.len; i++)
+        if (cria_path_is_same(s->image_paths.data[i].data, "/dev/stdin")) return true;
+    return s->system_path && cria_path_is_same(s->system_path, "/dev/stdin");
+}
+
 static cria_status read_texts(settings *s, cria_error *err) {
     s->interactive = !s->prompt_text && !s->prompt_path && isatty(STDIN_FILENO);
     bool has_system = s->system_text || s->system_path;
@@ -63,7 +69,7 @@ static cria_status read_texts(settings *s, cria_error *err) {
     if (has_system) CRIA_TRY(cli_read_input(system, &s->system, err));
     if (s->interactive) return CRIA_OK;
     cli_input prompt = {s->prompt_text, s->prompt_path, "-p or -f", .max_bytes = CLI_MAX_INPUT_BYTES};
-    if (!s->system_path || !cria_path_is_same(s->system_path, "/dev/stdin")) prompt.joint = "\n\n";
+    if (!is_stdin_taken(s)) prompt.joint = "\n\n";
     CRIA_TRY(cli_read_input(prompt, &s->prompt, err));
     if (s->prompt.len || s->raw) return CRIA_OK;
     return cria_fail(err, CRIA_ERR_INVALID, "the prompt is empty; give -p TEXT, or start a chat from a terminal");

@@ -12,7 +12,12 @@ cria_status cli_save_chat(const cli_conversation *conversation, const char *path
     cria_buffer_append_byte(&text, '\n');
     json_decref(saved);
     cria_output *output = NULL;
-    cria_status status = text.failed ? cria_no_memory(err) : cria_output_open(path, &output, err);
+    cria_status status = text.failed ? cria_no_memory(err) : CRIA_OK;
+    if (text.len > CRIA_JSON_MAX_FILE_BYTES)
+        status =
+            cria_fail(err, CRIA_ERR_LIMIT, "nothing was saved: with its files it is past the %d MiB that /load reads",
+                      CRIA_JSON_MAX_FILE_BYTES >> 20);
+    if (status == CRIA_OK) status = cria_output_open(path, &output, err);
     if (status == CRIA_OK) status = cria_output_write(output, text.data, text.len, err);
     if (status == CRIA_OK) status = cria_output_commit(output, err);
     cria_output_close(output);
