@@ -7,6 +7,7 @@ import json
 import re
 import time
 
+import pictures
 import pytest
 import tiny_drafters
 import tiny_models
@@ -93,6 +94,14 @@ def test_adapters(tmp_path, case, phase):
 @pytest.mark.parametrize("phase", ["engine", "request"])
 def test_an_image(tmp_path, name, phase):
     sweep(phase, "quick", tiny_sight.write_folder(name, tmp_path), picture=tiny_sight.write_pictures(tmp_path)[0])
+
+
+@pytest.mark.full
+def test_pictures_in_a_chat(tmp_path):
+    kinds = ["jpeg-progressive", "png-turned", "webp-alpha", "webp-lossless", "gif-interlaced"]
+    parts = [pictures.image_part(file) for kind, file in pictures.every_kind().items() if kind in kinds]
+    messages = [say("user", parts[:3]), calling([FILE]), say("tool", parts[3:])]
+    sweep("request", "quick", tiny_sight.write_folder("mistral3", tmp_path), messages=messages)
 
 
 @pytest.mark.parametrize("kind", REQUESTS)
@@ -247,10 +256,10 @@ TELLING_TEMPLATE = "{{ messages | tojson }}{{ enable_thinking }}{{ reasoning_eff
 VARYING = re.compile(r'"(\w*id|created|\w+_at|\w+_duration)":("[^"]*"|\d+)|"timings":\{[^}]*\}')
 
 
-def answer_of(server, route):
+def answer_of(server, route, body):
     """None if the server admits that memory ran out, or hangs up."""
     try:
-        response = server.call(route, BODIES[route])
+        response = server.call(route, body)
     except (http.client.HTTPException, ConnectionError):
         return None
     is_error = response.status == 503 or response.headers["Content-Type"] in ("text/event-stream", "application/x-ndjson")
@@ -259,12 +268,12 @@ def answer_of(server, route):
     return response.status, sorted(response.headers), VARYING.sub("", response.text)
 
 
-def starve_server(folder, tmp_path, route, every):
+def starve_server(folder, tmp_path, route, every, body=None):
     shortage = Shortage.at(tmp_path / "shortage")
     flags = ["-m", folder, "-t", 1, "--pooling", "mean", "--spec-type", "none", "--chat-template", TELLING_TEMPLATE]
     command, environment = [BUILD / "tests" / "starved_cria", "serve"], {"SHORTAGE_FILE": str(tmp_path / "shortage")}
-    with serve(*flags, command=command, env=environment) as server:
-        ask = functools.partial(answer_of, server, route)
+    with serve(*flags, "--media-path", tmp_path, command=command, env=environment) as server:
+        ask = functools.partial(answer_of, server, route, body or BODIES[route])
         usual = ask()
         assert usual[0] == 200, usual
         # The C library keeps a few finished threads, so let it have them before anything is counted.
@@ -289,3 +298,11 @@ def test_the_server_answers_or_hangs_up_and_lives(folder, tmp_path):
 @pytest.mark.parametrize("route", BODIES)
 def test_every_demand_of_every_dialect(folder, tmp_path, route):
     starve_server(folder, tmp_path, route, every=True)
+
+
+@pytest.mark.full
+def test_a_raw_prompt_with_pictures(tmp_path):
+    (tmp_path / "a.png").write_bytes(file := pictures.saved(pictures.noise()))
+    prompt = {"prompt_string": "<__media__>or<__media__>", "multimodal_data": ["file://a.png", pictures.in_base64(file)]}
+    folder = tiny_sight.write_folder("mistral3", tmp_path)
+    starve_server(folder, tmp_path, "/completion", every=False, body=CHAT | {"prompt": prompt})
