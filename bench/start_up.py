@@ -19,7 +19,9 @@ from huggingface_hub.constants import HF_HUB_CACHE
 
 def timed(title: str, command: list[str], variables: dict[str, str]) -> bytes:
     start = time.monotonic()
-    done = subprocess.run(command, env=os.environ | variables, stdin=subprocess.DEVNULL, capture_output=True, check=True)
+    done = subprocess.run(
+        command, env=os.environ | variables, stdin=subprocess.DEVNULL, capture_output=True, check=True
+    )
     print(f"{title:28}{time.monotonic() - start:6.2f} s")
     return done.stdout
 

@@ -149,6 +149,8 @@ static void read_reasoning(exchange *x, chat_request *request) {
 }
 
 cria_status read_chat(exchange *x, cria_chat **out) {
+    if (!exchange_model_info(x)->generates && cria_model_describe_template(x->served->model)->source.len == 0)
+        return cria_fail(&x->error, CRIA_ERR_UNSUPPORTED, "this model embeds or ranks text, and cannot generate any");
     chat_request request = {.options = x->served->settings->chat};
     request.options.media_path = x->server->settings.media_path;
     added_messages added = add_modelfile_messages(x, field_array(x->in, "messages"));

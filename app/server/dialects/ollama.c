@@ -227,14 +227,23 @@ static cria_status run_raw(generation *g) {
     return generation_run(g);
 }
 
+static bool formats_text(cria_str go_template) {
+    return go_template.len && !cria_str_is(go_template, "{{ .Prompt }}");
+}
+
+/* One that has only Ollama's TEMPLATE is a chat model all the same, so its prompts must not go unformatted. */
+static bool is_base_model(const served_model *served) {
+    return cria_model_describe_template(served->model)->source.len == 0 &&
+           !formats_text(cria_json_str(json_object_get(served->settings->modelfile, "template")));
+}
+
 static bool read_is_raw(exchange *x) {
     bool is_raw = false;
     field_bool(x->in, "raw", &is_raw);
     cria_str template = field_text(x->in, "template");
-    if (template.len && !cria_str_is(template, "{{ .Prompt }}"))
+    if (formats_text(template))
         field_fail(x->in, "template", "is not supported: cria reads no Go templates; send the whole prompt with raw");
-    return is_raw || template.len || field_text(x->in, "suffix").len ||
-           cria_model_describe_template(x->served->model)->source.len == 0;
+    return is_raw || template.len || field_text(x->in, "suffix").len || is_base_model(x->served);
 }
 
 cria_status handle_ollama_generate(exchange *x) {
@@ -266,6 +275,9 @@ static cria_status embed(exchange *x, bool is_older_route, json_t **vectors, siz
         *vectors = is_older_route ? array_of(json_array()) : json_array();
         return CRIA_OK;
     }
+    const model_settings *settings = x->served->settings;
+    if ((settings->has_pooling ? settings->pooling : exchange_model_info(x)->pooling) == CRIA_POOLING_RANK)
+        return cria_fail(&x->error, CRIA_ERR_UNSUPPORTED, "this model gives scores and no vectors; use /v1/rerank");
     CRIA_TRY(ollama_translate_embedding(x, is_older_route));
     return embed_inputs(x, vectors, n_tokens);
 }

@@ -135,13 +135,13 @@ def test_a_request_can_name_only_a_served_model(folder, serve_many):
 
 def test_the_folders_layouts(folder, serve_many, tmp_path):
     files = ["top.gguf", "one/x-Q8_0.gguf", "two/x.gguf", "two/y.gguf", "owner/repo/x.gguf", ".hidden/x.gguf"]
-    files += ["linked.gguf", "assistant.gguf", "helper/assistant-Q8_0.gguf"]
+    files += ["linked.gguf", "assistant.gguf", "helper/assistant-Q8_0.gguf", os.fsdecode(b"caf\xe9.gguf")]
     for file in [*files, "mmproj-top.gguf", "one/mtp-x.gguf", "one/notes.txt", "._top.gguf"]:
         (tmp_path / "models" / file).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "models" / file).symlink_to(folder / "a.gguf")
     (tmp_path / "models/linked").symlink_to(folder / "bert")
     with serve_many("--models-dir", tmp_path / "models") as server:
-        assert list(states(server)) == "assistant helper linked linked.gguf one owner/repo top two/x two/y".split()
+        assert list(states(server)) == "assistant caf_ helper linked linked.gguf one owner/repo top two/x two/y".split()
         assert chat(server, "owner/repo")["choices"] == chat(server, "one")["choices"]
 
 

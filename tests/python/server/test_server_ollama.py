@@ -205,7 +205,9 @@ def test_images(tmp_path, server):
         scores = expected["choices"][0]["logprobs"]["content"]
         assert both_ways(seeing, "/api/chat", scored | {"messages": [asking]})["logprobs"] == scores
         assert both_ways(seeing, "/api/generate", scored | {"prompt": "Hi", "images": images})["logprobs"] == scores
-        assert both_ways(seeing, "/api/generate", scored | {"prompt": "Hi", "images": images[::-1]})["logprobs"] != scores
+        assert (
+            both_ways(seeing, "/api/generate", scored | {"prompt": "Hi", "images": images[::-1]})["logprobs"] != scores
+        )
         damaged = {"images": [images[0], "AAAA"]}
         assert error_of(seeing, "/api/chat", {"messages": [asking | damaged]}).startswith("messages[0].images[1]")
         assert error_of(seeing, "/api/generate", GENERATE | damaged).startswith("images[1]")
@@ -225,7 +227,11 @@ def test_many_models(folder, server, tmp_path):
     tensors = {f"blk.0.attn_q.weight.lora_{half}": seeded(half, shape) for half, shape in halves.items()}
     adapter = write_gguf_adapter(tmp_path / "adapter.gguf", tensors)
     add_to_ollama(store, "registry.ollama.ai/library/tuned/latest", model=file, adapter=adapter)
-    add_to_ollama(store, "registry.ollama.ai/library/embedder/v1", model=convert(write_folder("bert", tmp_path), tmp_path / "e.gguf", "F32"))
+    add_to_ollama(
+        store,
+        "registry.ollama.ai/library/embedder/v1",
+        model=convert(write_folder("bert", tmp_path), tmp_path / "e.gguf", "F32"),
+    )
     (tmp_path / "models.ini").write_text(
         f"[a/b]\nmodel = {folder}\nlora = {adapter}\nlora-init-without-apply = true\n[tuned:latest]\n[embedder:v1]\n"
     )
@@ -241,6 +247,27 @@ def test_many_models(folder, server, tmp_path):
                 assert "not found" in error_of(many, f"/api/{route}", {"model": name}, 404)
 
 
+def test_a_model_is_not_put_to_a_use_that_gives_nonsense(tmp_path):
+    for name in "gpt2", "bert-reranker":
+        folder = write_folder(name, tmp_path)
+        (folder / "tokenizer_config.json").write_text("{}")
+        convert(folder, tmp_path / f"{name}.gguf", "F32")
+    templates = {
+        "base": ("gpt2", "{{ .Prompt }}"),
+        "chat": ("gpt2", "Q: {{ .Prompt }}"),
+        "ranker": ("bert-reranker", ""),
+    }
+    for name, (file, template) in templates.items():
+        add_to_ollama(
+            tmp_path, f"registry.ollama.ai/library/{name}/latest", model=tmp_path / f"{file}.gguf", template=template
+        )
+    with serve("-t", 1, env={"OLLAMA_MODELS": str(tmp_path), "HF_HUB_CACHE": str(tmp_path)}) as many:
+        assert both_ways(many, "/api/generate", GENERATE | {"model": "base"})["eval_count"] > 0
+        assert "no chat template" in error_of(many, "/api/generate", GENERATE | {"model": "chat"})
+        assert "cannot generate" in error_of(many, "/api/chat", CHAT | {"model": "ranker"})
+        assert "/v1/rerank" in error_of(many, "/api/embed", {"model": "ranker", "input": "Hi"})
+
+
 def test_the_one_model_is_described(server):
     (tag,), (running,) = server.json("/api/tags")["models"], server.json("/api/ps")["models"]
     shown = server.json("/api/show", {"name": tag["name"]})
@@ -248,7 +275,9 @@ def test_the_one_model_is_described(server):
     assert tag["details"] == running["details"] == shown["details"] and len(tag["digest"]) == 64 and tag["size"] > 0
     assert (tag["details"]["family"], tag["details"]["quantization_level"]) == ("llama", "F32")
     assert running["context_length"] == shown["model_info"]["llama.context_length"] == 512
-    assert shown["capabilities"] == ["completion", "tools"] and shown["template"] == server.json("/props")["chat_template"]
+    assert (
+        shown["capabilities"] == ["completion", "tools"] and shown["template"] == server.json("/props")["chat_template"]
+    )
     assert len(server.json("/api/version")["version"].split(".")) == 3
 
 

@@ -13,7 +13,9 @@ from serving import serve
 
 pytestmark = [
     pytest.mark.full,
-    pytest.mark.skipif(not (LIBRARIES / "python").exists(), reason="the clients are absent; make clients installs them"),
+    pytest.mark.skipif(
+        not (LIBRARIES / "python").exists(), reason="the clients are absent; make clients installs them"
+    ),
 ]
 
 PRELUDE = '''
@@ -61,7 +63,7 @@ def run(server, tmp_path):
 def test_the_manuals_example(server, run):
     (example,) = (text for _, kind, text in BLOCK.findall((ROOT / "docs/ollama.md").read_text()) if kind == "python")
     assert "http://127.0.0.1:8080" in example
-    assert "Paris" in run(example.replace("http://127.0.0.1:8080", server.url))
+    assert "Paris" in run(example.replace("http://127.0.0.1:8080", server.url).replace("llama3.2", "granite"))
 
 
 def test_the_ollama_package(run):

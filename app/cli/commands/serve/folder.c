@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/span.h"
+#include "base/utf8.h"
 #include "base/walk.h"
 #include "format/gguf.h"
 #include "hub/choice.h"
@@ -67,8 +68,11 @@ static cria_status sort_out(folder_content *content, json_t *files, cria_error *
     return CRIA_OK;
 }
 
+/* A request can spell only UTF-8. */
 static cria_path name_within(const folder_content *content, cria_str own) {
-    return cria_path_printf("%s%s%.*s", content->name, *content->name ? "/" : "", (int)own.len, own.data);
+    cria_path name = cria_path_printf("%s%s%.*s", content->name, *content->name ? "/" : "", (int)own.len, own.data);
+    for (char *rest = name.text; *(rest += cria_utf8_valid_len(cria_str_of(rest)));) *rest = '_';
+    return name;
 }
 
 /* NAME, of NAME-Q8_0.gguf or NAME.Q8_0.gguf. */
