@@ -376,5 +376,8 @@ cria_status cria_chat_arguments_rule(cria_rules *rules, const cria_argument_synt
                          : is_list ? list_rule(&l, out, err)
                                    : object_rule(rules, tool, l.options, out, err);
     cria_arena_deinit(&l.arena);
-    return status;
+    if (status != CRIA_OK || !cria_rule_has_no_match(rules, *out)) return status;
+    if (tool->is_strict) return cria_fail(err, CRIA_ERR_INVALID, "%s is unsatisfiable: no call can match it", name);
+    cria_log(CRIA_LOG_WARNING, "%s is unsatisfiable, so the tool cannot be called", name);
+    return CRIA_OK;
 }

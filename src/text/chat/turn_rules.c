@@ -3,6 +3,7 @@
 
 #include "base/span.h"
 #include "text/chat/edit.h"
+#include "text/grammar/settle.h"
 
 typedef struct {
     const cria_chat *chat;
@@ -143,7 +144,8 @@ static cria_status response_rule(composer *c, const cria_chat_options *options, 
     }
     *out = cria_rule_schema(c->rules, schema, (cria_schema_options){.name = "response_format"});
     json_decref(schema);
-    return CRIA_OK;
+    if (!cria_rule_has_no_match(c->rules, *out)) return CRIA_OK;
+    return cria_fail(err, CRIA_ERR_INVALID, "response_format is unsatisfiable: no value can match it");
 }
 
 static cria_status compose(composer *c, const cria_chat_options *options, bool has_response, cria_grammar **out,

@@ -99,6 +99,13 @@ cria_rule cria_rules_settle(cria_rules *rules, cria_rule root) {
     return leftmost.cycle;
 }
 
+bool cria_rule_has_no_match(cria_rules *rules, cria_rule rule) {
+    if (cria_node_at(rules, rule)->summary.shortest != CRIA_NO_MATCH) return false;
+    if (!cria_rules_spend(rules, rules->nodes.len / 256)) return false;
+    cria_rules_settle(rules, rule);
+    return cria_rules_ok(rules) && cria_node_at(rules, rule)->summary.shortest == CRIA_NO_MATCH;
+}
+
 /* ---- Collecting ---- */
 
 /* Keeps the order of the nodes, and so the standard order of alternatives. */

@@ -44,6 +44,7 @@ def test_a_schema_is_followed_wherever_it_is_put(server, fields):
     ("fields", "words"),
     [
         ({"response_format": {"type": "json_object", "schema": {"const": 1}}, "json_schema": SCHEMA}, "only one"),
+        ({"response_format": {"schema": SCHEMA | {"type": "null"}}}, "response_format is unsatisfiable"),
         ({"response_format": {"type": "text", "schema": SCHEMA}}, "response_format.type"),
         ({"response_format": {"properties": {"a": {}}}}, "response_format.type"),
         ({"response_format": {"type": "json_object", "json_schema": SCHEMA}}, "json_schema.schema"),

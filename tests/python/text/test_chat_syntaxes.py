@@ -477,6 +477,13 @@ def test_a_contradiction_is_logged_and_leaves_the_tool_callable(name, tmp_path):
     assert "enum" in answer["logged"][0] and ("colours" in answer["logged"][0] or name == "elements")
 
 
+@pytest.mark.parametrize("name", ["json", "tags", "elements", "python"])
+def test_a_strict_tool_that_no_call_can_match_is_refused(name, tmp_path):
+    model = Model(tmp_path, name, INVENTED[name])
+    tools = [TOOLS[0], function("f", {"n": {"type": "integer", "minimum": 2, "maximum": 1}}, ["n"], strict=True)]
+    assert model.attempt(model.source, tools=tools)["error"].startswith("tools[1].function.parameters is unsatisfiable")
+
+
 def test_an_empty_element_is_an_empty_value_of_its_type(tmp_path):
     model = Model(tmp_path, "elements", INVENTED["elements"])
     rows = {"type": "array", "items": {"$ref": "#"}}

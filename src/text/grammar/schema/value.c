@@ -257,26 +257,19 @@ static cria_rule complete(schema_compiler *c, cria_rule rule) {
     return rule;
 }
 
-static bool has_no_match(cria_rules *rules, cria_rule rule) {
-    if (cria_node_at(rules, rule)->summary.shortest != CRIA_NO_MATCH) return false;
-    if (!cria_rules_spend(rules, rules->nodes.len / 256)) return false;
-    cria_rules_settle(rules, rule);
-    return cria_rules_ok(rules) && cria_node_at(rules, rule)->summary.shortest == CRIA_NO_MATCH;
-}
-
 /* While nothing matches, it asks for less: first without hints, and then, if relaxed, without contradictions. */
 static cria_rule compile_root(schema_compiler *c, const schema_conjunction *all) {
     cria_rule rule = complete(c, cria_schema_value(c, all));
-    if (all->is_false || !has_no_match(c->rules, rule)) return rule;
+    if (all->is_false || !cria_rule_has_no_match(c->rules, rule)) return rule;
     if (!c->is_permissive) {
         c->is_permissive = true;
         rule = complete(c, cria_schema_value(c, all));
         c->is_permissive = false;
     }
-    if (!c->options.relaxed || !has_no_match(c->rules, rule)) return rule;
+    if (!c->options.relaxed || !cria_rule_has_no_match(c->rules, rule)) return rule;
     c->forgives = true;
     rule = complete(c, cria_schema_value(c, all));
-    return has_no_match(c->rules, rule) ? complete(c, forgiven(c, all)) : rule;
+    return cria_rule_has_no_match(c->rules, rule) ? complete(c, forgiven(c, all)) : rule;
 }
 
 /* Bounded, so that a weak model cannot fill its context with blanks. */
