@@ -1,6 +1,7 @@
 #include "server/infill.h"
 
 #include <microhttpd.h>
+#include <stdio.h>
 
 typedef struct {
     cria_token_array extra, prefix, suffix;
@@ -26,7 +27,9 @@ static void read_extra(exchange *x, cria_token_array *out) {
     const json_t *chunks = field_array(x->in, "input_extra");
     append_heading(x, CRIA_SPECIAL_FIM_REPOSITORY, cria_str_of("myproject"), out);
     for (size_t i = 0; i < json_array_size(chunks); i++) {
-        fields chunk = fields_within(x->in, json_array_get(chunks, i), "input_extra[].");
+        char path[48];
+        snprintf(path, sizeof path, "input_extra[%zu].", i);
+        fields chunk = fields_within(x->in, json_array_get(chunks, i), path);
         cria_str name = field_text(chunk, "filename");
         if (!field_any(chunk, "text")) field_fail(chunk, "text", "is required");
         append_heading(x, CRIA_SPECIAL_FIM_SEPARATOR, name.len ? name : cria_str_of("tmp"), out);

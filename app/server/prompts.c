@@ -69,9 +69,11 @@ cria_status add_prompt_with_images(exchange *x, cria_str marked, fields f, const
     return x->error.status;
 }
 
-/* `path` is the prompt's own, and ends with a dot. */
-static void add_prompt(exchange *x, const char *key, const char *path, json_t *prompt, prompt_list *out) {
+/* `name` is the prompt's own, such as "input[2]". */
+static void add_prompt(exchange *x, const char *name, json_t *prompt, prompt_list *out) {
     if (json_object_get(prompt, "prompt_string")) {
+        char path[64];
+        snprintf(path, sizeof path, "%s.", name);
         fields wrapper = fields_within(x->in, prompt, path);
         fields_note_others(wrapper, "prompt_string multimodal_data");
         if (json_array_size(field_array(wrapper, "multimodal_data"))) {
@@ -81,7 +83,7 @@ static void add_prompt(exchange *x, const char *key, const char *path, json_t *p
         prompt = field_any(wrapper, "prompt_string");
     }
     cria_token_array *tokens = prompt_list_add(x, out);
-    if (tokens) append_prompt(x, key, prompt, CRIA_ADD_SPECIAL | CRIA_PARSE_SPECIAL, tokens);
+    if (tokens) append_prompt(x, name, prompt, CRIA_ADD_SPECIAL | CRIA_PARSE_SPECIAL, tokens);
 }
 
 cria_status read_prompts(exchange *x, const char *key, size_t max_prompts, prompt_list *out) {
@@ -90,9 +92,9 @@ cria_status read_prompts(exchange *x, const char *key, size_t max_prompts, promp
     size_t n_prompts = is_list ? json_array_size(value) : 1;
     if (n_prompts > max_prompts) field_fail(x->in, key, "has %zu items; the limit is %zu", n_prompts, max_prompts);
     for (size_t i = 0; i < n_prompts && x->error.status == CRIA_OK; i++) {
-        char path[48];
-        snprintf(path, sizeof path, is_list ? "%s[%zu]." : "%s.", key, i);
-        add_prompt(x, key, path, is_list ? json_array_get(value, i) : value, out);
+        char name[48];
+        snprintf(name, sizeof name, "%s[%zu]", key, i);
+        add_prompt(x, is_list ? name : key, is_list ? json_array_get(value, i) : value, out);
     }
     return x->error.status;
 }

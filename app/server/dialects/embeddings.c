@@ -9,6 +9,7 @@
 
 #include <microhttpd.h>
 #include <openssl/evp.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 enum { MAX_INPUTS = 2048, MAX_NUMBERS = 1 << 24, MAX_QUERIES_BYTES = 8 << 20, MAX_IN_FLIGHT = 64 };
@@ -20,7 +21,7 @@ typedef struct {
     CRIA_ARRAY(uint32_t) second_segments; /* Only for reranking. */
     cria_pooling pooling;
     uint32_t norm, max_width;
-    bool is_base64;
+    bool is_base64, is_query_too_long;
     json_t *vectors; /* For each prompt, an array of its vectors. */
     size_t n_tokens;
 } job;
@@ -79,7 +80,9 @@ static cria_status submit(job *j, size_t index, cria_request **out) {
     cria_status status = exchange_submit(j->x, options, out);
     /* These are llama-server's words, which its clients may look for. */
     if (status == CRIA_ERR_CONTEXT_FULL) cria_error_prefix(&j->x->error, "the input is too large to process");
-    if (status == CRIA_ERR_CONTEXT_FULL || status == CRIA_ERR_INVALID)
+    if (status == CRIA_ERR_CONTEXT_FULL && j->is_query_too_long)
+        cria_error_prefix(&j->x->error, "query");
+    else if (status == CRIA_ERR_CONTEXT_FULL || status == CRIA_ERR_INVALID)
         cria_error_prefix(&j->x->error, "%s[%zu]", j->key, index);
     return status;
 }
@@ -123,15 +126,26 @@ static json_t *list_json(const job *j, const char *key, json_t *items) {
                   PAIR("usage", usage));
 }
 
-/* Jina and Cohere also take each text as {"text": ...}. */
-static void unwrap_texts(const job *j) {
-    json_t *items = field_any(j->x->in, j->key);
-    for (size_t i = 0; i < json_array_size(items); i++) {
-        json_t *item = json_array_get(items, i), *text = json_object_get(item, "text");
-        if (json_is_string(text))
-            json_array_set(items, i, text);
-        else if (json_is_object(item) && !json_object_get(item, "prompt_string"))
-            field_fail(j->x->in, j->key, "has an object, number %zu, without a string under \"text\"", i);
+/* Jina and Cohere also take a text as {"text": ...}. Gives that string, or else the value itself. */
+static json_t *unwrapped(fields in, const char *name, json_t *value) {
+    json_t *text = json_object_get(value, "text");
+    if (json_object_get(value, "image"))
+        field_fail(in, name, "has an image, and only its text would be read");
+    else if (json_is_object(value) && !json_is_string(text) && !json_object_get(value, "prompt_string"))
+        field_fail(in, name, "must have a string under \"text\"");
+    return json_is_string(text) ? text : value;
+}
+
+/* In place, for a field of one text or many. */
+static void unwrap_texts(fields in, const char *key) {
+    json_t *given = field_any(in, key);
+    if (json_is_object(given)) put_member(in, in.object, key, json_incref(unwrapped(in, key, given)));
+    given = field_any(in, key);
+    for (size_t i = 0; i < json_array_size(given); i++) {
+        if (!json_is_object(json_array_get(given, i))) continue;
+        char name[48];
+        snprintf(name, sizeof name, "%s[%zu]", key, i);
+        json_array_set(given, i, unwrapped(in, name, json_array_get(given, i)));
     }
 }
 
@@ -141,7 +155,7 @@ static cria_status read_texts(job *j) {
     exchange *x = j->x;
     j->key = field_any(x->in, "content") ? "content" : "input";
     truncation cut = read_truncation(x);
-    unwrap_texts(j);
+    unwrap_texts(x->in, j->key);
     CRIA_TRY(read_prompts(x, j->key, MAX_INPUTS, &j->prompts));
     cria_token_span frame;
     CRIA_TRY(cria_tokenize(x->served->model, cria_str_of(""), CRIA_ADD_SPECIAL, &frame, &x->error));
@@ -219,7 +233,8 @@ static int best_first(const void *left, const void *right) {
 
 static cria_status add_pair(job *j, cria_str query, const json_t *document) {
     exchange *x = j->x;
-    if (!json_is_string(document)) field_fail(x->in, j->key, "must hold strings");
+    if (!json_is_string(document))
+        return cria_fail(&x->error, CRIA_ERR_INVALID, "%s[%zu] must be a string", j->key, j->prompts.len);
     cria_token_array *tokens = prompt_list_add(x, &j->prompts);
     if (!tokens || !cria_array_push(&j->second_segments, 0)) return cria_no_memory(&x->error);
     cria_token_span pair;
@@ -237,12 +252,14 @@ static cria_status add_pairs(job *j, cria_str query, const json_t *documents, tr
     uint32_t unused;
     if (cria_tokenize_pair(x->served->model, empty, empty, &frame, &unused, &x->error) == CRIA_OK)
         cria_tokenize_pair(x->served->model, query, empty, &with_query, &unused, &x->error);
+    uint32_t n_ctx = exchange_engine_info(x)->n_ctx_per_sequence;
+    j->is_query_too_long = with_query.len >= n_ctx;
     for (size_t i = 0; i < json_array_size(documents) && x->error.status == CRIA_OK; i++) {
         if (add_pair(j, query, json_array_get(documents, i)) != CRIA_OK) break;
         size_t n_cut = truncate_pair(cut, frame, with_query, &j->prompts.data[i]);
         if (j->second_segments.data[i] != CRIA_UNLIMITED) j->second_segments.data[i] -= (uint32_t)n_cut;
         /* Every pair repeats the query, so stop at the first that will be refused. */
-        if (j->prompts.data[i].len > exchange_engine_info(x)->n_ctx_per_sequence) break;
+        if (j->prompts.data[i].len > n_ctx) break;
     }
     cria_free(frame.data);
     cria_free(with_query.data);
@@ -255,6 +272,7 @@ static cria_status read_pairs(job *j) {
         return exchange_refuse(x, MHD_HTTP_NOT_IMPLEMENTED, "this model has no head for ranking; load a reranker");
     CRIA_TRY(exchange_become_job(x));
     const json_t *documents = field_array(x->in, j->key);
+    unwrap_texts(x->in, "query");
     cria_str query = field_text(x->in, "query");
     if (query.len == 0) field_fail(x->in, "query", "is required");
     if (json_array_size(documents) == 0 || json_array_size(documents) > MAX_INPUTS)
@@ -262,7 +280,7 @@ static cria_status read_pairs(job *j) {
     if (query.len * json_array_size(documents) > MAX_QUERIES_BYTES)
         field_fail(x->in, "query", "is read with each document, which adds up to more than the limit of %d MiB",
                    MAX_QUERIES_BYTES >> 20);
-    unwrap_texts(j);
+    unwrap_texts(x->in, j->key);
     truncation cut = read_truncation(x);
     CRIA_TRY(x->error.status);
     return add_pairs(j, query, documents, cut);

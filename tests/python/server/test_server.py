@@ -149,7 +149,7 @@ def test_infill_orders_its_pieces_and_keeps_what_is_near_the_cursor(tmp_path):
         short = server.json("/infill", request)
         long = server.json("/infill", request | {"input_prefix": "x" * 999 + "P"})
         textless = server.json("/infill", request | {"input_extra": [{"filename": "f", "content": "E"}]}, status=400)
-    assert textless["error"]["message"] == "input_extra[].text is required"
+    assert textless["error"]["message"] == "input_extra[0].text is required"
     assert short["prompt"].endswith("E<|fim_prefix|>PL<|fim_suffix|>S<|fim_middle|>") and not short["truncated"]
     assert long["prompt"].endswith("xPL<|fim_suffix|>S<|fim_middle|>") and long["truncated"]
 

@@ -11,6 +11,7 @@ from serving import serve
 
 SENTENCE = "the cat sat on the mat . "  # Each word is one token of MiniLM's.
 LONG = "dog " + SENTENCE * 100 + "bird"
+ONE = {"documents": ["a dog"]}
 
 
 def words(text, first, last):
@@ -106,6 +107,7 @@ def test_the_text_that_is_too_long_is_named(embedder, reranker, fields):
     assert error["message"].startswith("input[2]") and error["code"] == "context_length_exceeded"
     error = reranker.json("/v2/rerank", {"query": "a", "documents": ["b", LONG, "c"]} | fields, status=400)["error"]
     assert error["message"].startswith("documents[1]")
+    assert reranker.json("/v2/rerank", ONE | {"query": LONG} | fields, status=400)["error"]["message"][:6] == "query:"
 
 
 def test_a_pair_is_cut_in_its_longer_text(reranker):
@@ -126,5 +128,17 @@ def test_documents_are_returned_whole_when_asked_for(reranker):
     results = reranker.json("/v1/rerank", request | {"return_documents": True})["results"]
     assert [(result["index"], result["document"]["text"]) for result in results] == [(1, LONG), (0, texts[0])]
     assert "document" not in reranker.json("/v1/rerank", request)["results"][0]
-    refusal = reranker.json("/v1/rerank", request | {"documents": ["a", {"image": "b"}]}, status=400)
-    assert "number 1" in refusal["error"]["message"]
+
+
+def test_a_lone_text_may_be_wrapped_too(embedder, reranker):
+    for server, path, key, rest in [(embedder, "embeddings", "input", {}), (reranker, "rerank", "query", ONE)]:
+        plain, wrapped = (server.json(f"/v1/{path}", rest | {key: text}) for text in ("a cat", {"text": "a cat"}))
+        assert plain == wrapped
+
+
+@pytest.mark.parametrize("item", [{"title": "b"}, {"text": "b", "image": "c"}, None, ["b", 1 << 30]])
+def test_an_item_that_is_no_text_is_named(embedder, reranker, item):
+    error = embedder.json("/v1/embeddings", {"input": ["a", item]}, status=400)["error"]
+    assert error["message"].startswith("input[1] ")
+    error = reranker.json("/v1/rerank", {"query": "a", "documents": ["a", item]}, status=400)["error"]
+    assert error["message"].startswith("documents[1] ")
