@@ -144,6 +144,7 @@ def test_mistakes_are_refused_as_llama_server_refuses_them(server):
 def test_flags_that_have_nothing_to_act_on_get_a_note(model, tmp_path):
     switches = ["--no-kv-offload", "--no-op-offload", "--no-host", "--no-agent", "--no-models-autoload", "-cmoed"]
     valued = {"--cpu-strict": 0, "--tools": "none", "-devd": "CUDA0", "--main-gpu": 1}
+    valued |= {"--prio-draft": 2, "--cpu-strict-draft": 0}
     valued |= {"--device": "CUDA0", "--split-mode": "row", "--override-tensor": "exps=CPU"}
     flags = [*switches, *(part for pair in valued.items() for part in pair)]
     with serve("-m", model, "-t", 1, "-ngl", 99, *flags, env={"CRIA_PLUGIN_DIR": str(tmp_path)}) as server:

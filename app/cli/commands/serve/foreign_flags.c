@@ -42,8 +42,9 @@ static const cli_flag FLAGS[] = {
     {"-lm, --load-mode", "MODE", cli_ignore, 0, "LLAMA_ARG_LOAD_MODE", LOADING},
     {"-dio, --direct-io, -ndio, --no-direct-io, --repack, -nr, --no-repack", NULL, cli_ignore, 0, NULL, LOADING},
     {"--warmup", NULL, cli_ignore, 0, NULL, "cria needs no warm-up"},
-    {"--numa, --prio, --prio-batch, --poll, --poll-batch", "VALUE", cli_ignore, 0, NULL,
-     "threads follow the process, so start it under numactl, taskset or nice"},
+    {"--numa, --prio, --prio-batch, --poll, --poll-batch, --prio-draft, --spec-draft-prio, --prio-batch-draft, "
+     "--spec-draft-prio-batch, --poll-draft, --spec-draft-poll, --poll-batch-draft, --spec-draft-poll-batch",
+     "VALUE", cli_ignore, 0, NULL, "threads follow the process, so start it under numactl, taskset or nice"},
     {"--mmproj-offload, --no-mmproj-offload", NULL, cli_ignore, 0, NULL, "cria places the image tower"},
     {"--mtmd-batch-max-tokens", "VALUE", cli_ignore, 0, NULL, "an image is encoded in pieces, between steps"},
     {"-kvo, --kv-offload, -nkvo, --no-kv-offload, --op-offload, --no-op-offload, --no-host", NULL, cli_ignore, 0, NULL,
@@ -58,7 +59,8 @@ static const cli_flag FLAGS[] = {
     {"--context-shift", NULL, cli_refuse, 0, "LLAMA_ARG_CONTEXT_SHIFT",
      "cria reports a full context and never drops tokens; raise -c"},
     {"-C, --cpu-mask, -Cr, --cpu-range, --cpu-strict, -Cb, --cpu-mask-batch, -Crb, --cpu-range-batch, "
-     "--cpu-strict-batch",
+     "--cpu-strict-batch, --cpu-strict-draft, --spec-draft-cpu-strict, --cpu-strict-batch-draft, "
+     "--spec-draft-cpu-strict-batch",
      "VALUE", cli_refuse, 0, NULL, "start cria under taskset"},
     {"--ui-mcp-proxy, --webui-mcp-proxy, -ag, --agent", NULL, cli_refuse, 0, NULL, NO_TOOLS},
     {"--tools, --tools-runtime, --mcp-servers-config, --mcp-servers-json", "VALUE", cli_refuse, 0, NULL, NO_TOOLS},
