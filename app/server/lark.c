@@ -167,6 +167,11 @@ static void write_string(parser *p, cria_str text, const char *marks, bool ignor
             i = end - 1;
             continue;
         }
+        if (c == '\\' && i + 10 <= text.len && memcmp(text.data + i + 1, "U00", 3) == 0) { /* Six more digits follow. */
+            cria_buffer_printf(&p->out, "\\u{%.6s}", text.data + i + 4);
+            i += 9;
+            continue;
+        }
         if (c == '\\' && is_among(next, "\\\"")) c = text.data[++i];
         if (ignores_case && isalpha(c))
             cria_buffer_printf(&p->out, "[%c%c]", tolower(c), toupper(c));
@@ -191,24 +196,66 @@ static void parse_string(parser *p) {
     enclose(p, begin, '[', ']');
 }
 
-/* Unlike ECMAScript's, Lark's dot matches a carriage return, and a class may begin with a bracket. */
-static void parse_regex(parser *p) {
-    cria_str text = take_quoted(p, '/');
-    const char *dot = take(p, "s") ? "[\\s\\S]" : "[^\\n]";
-    if (is_among(peek(p), "imlux")) refuse(p, "of a regular expression's flags, only s is supported");
+/* Writes the members of a class such as [:alpha:], with which the text begins. Gives its length, or 0 if it is none. */
+static size_t write_posix_class(parser *p, cria_str text) {
+    static const char *const classes[][2] = {
+        {"[:alnum:]", "0-9A-Za-z"},
+        {"[:alpha:]", "A-Za-z"},
+        {"[:ascii:]", "\\x00-\\x7F"},
+        {"[:blank:]", " \\t"},
+        {"[:cntrl:]", "\\x00-\\x1F\\x7F"},
+        {"[:digit:]", "0-9"},
+        {"[:graph:]", "!-~"},
+        {"[:lower:]", "a-z"},
+        {"[:print:]", " -~"},
+        {"[:punct:]", "!-/:-@\\[-`{-~"},
+        {"[:space:]", " \\t-\\r"},
+        {"[:upper:]", "A-Z"},
+        {"[:word:]", "\\w"},
+        {"[:xdigit:]", "0-9A-Fa-f"},
+    };
+    if (cria_str_starts_with(text, cria_str_of("[:^"))) refuse(p, "a negated POSIX class is not supported");
+    for (size_t i = 0; i < CRIA_COUNT(classes); i++) {
+        if (!cria_str_starts_with(text, cria_str_of(classes[i][0]))) continue;
+        put(p, classes[i][1]);
+        return strlen(classes[i][0]);
+    }
+    return 0;
+}
+
+/* Unlike in ECMAScript, the dot matches a carriage return, and a class may begin with a bracket or hold POSIX's. A
+ * parenthesis or a class that is left open would take in what is written around the expression. */
+static void write_regex(parser *p, cria_str text, bool dot_matches_all) {
+    bool has_flag = cria_str_starts_with(text, cria_str_of("(?s)"));
+    if (has_flag) text = cria_str_slice(text, strlen("(?s)"), text.len);
+    const char *dot = dot_matches_all || has_flag ? "[\\s\\S]" : "[^\\n]";
     size_t begin = p->out.len, first_member = 0; /* 0 outside a class. */
-    for (size_t i = 0; i < text.len; i++) {
+    ptrdiff_t n_groups = 0;
+    for (size_t i = 0; i < text.len && n_groups >= 0; i++) {
         char c = text.data[i];
-        if (c == '\\' && i + 1 < text.len)
+        size_t n_posix = first_member && c == '[' ? write_posix_class(p, cria_str_slice(text, i, text.len)) : 0;
+        if (n_posix)
+            i += n_posix - 1;
+        else if (c == '\\' && i + 1 < text.len)
             cria_buffer_printf(&p->out, "\\%c", text.data[++i]);
         else if (c == '.' && !first_member)
             put(p, dot);
         else
             cria_buffer_printf(&p->out, "%s%c", c == ']' && i == first_member ? "\\" : "", c);
+        if (!first_member) n_groups += (c == '(') - (c == ')');
         if (c == ']' && i > first_member) first_member = 0;
         if (c == '[' && !first_member) first_member = i + 1 + (i + 1 < text.len && text.data[i + 1] == '^');
     }
+    if ((n_groups || first_member) && is_ok(p))
+        cria_error_set(&p->error, CRIA_ERR_INVALID, "the brackets of \"%.*s\" do not match", CRIA_STR_ARG(text));
     if (memchr(text.data, '|', text.len)) enclose(p, begin, '(', ')');
+}
+
+static void parse_regex(parser *p) {
+    cria_str text = take_quoted(p, '/');
+    bool dot_matches_all = take(p, "s");
+    if (is_among(peek(p), "imlux")) refuse(p, "of a regular expression's flags, only s is supported");
+    write_regex(p, text, dot_matches_all);
 }
 
 /* ---- Expressions ---- */
@@ -442,5 +489,16 @@ cria_status lark_to_regex(cria_str grammar, size_t *work_bytes, cria_buffer *out
     cria_map_deinit(&p.indices);
     cria_buffer_deinit(&p.out);
     cria_buffer_deinit(&p.ignored);
+    return is_ok(&p) ? CRIA_OK : cria_fail(err, p.error.status, "%s", p.error.message);
+}
+
+cria_status lark_terminal_to_regex(cria_str terminal, cria_buffer *out, cria_error *err) {
+    if (terminal.len > MAX_GRAMMAR_BYTES)
+        return cria_fail(err, CRIA_ERR_LIMIT, "it is longer than the limit of %d KiB", MAX_GRAMMAR_BYTES >> 10);
+    parser p = {.rest = terminal};
+    write_regex(&p, terminal, false);
+    cria_buffer_append(out, cria_buffer_view(&p.out));
+    if (p.out.failed || out->failed) (void)cria_no_memory(&p.error);
+    cria_buffer_deinit(&p.out);
     return is_ok(&p) ? CRIA_OK : cria_fail(err, p.error.status, "%s", p.error.message);
 }

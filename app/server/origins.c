@@ -51,7 +51,10 @@ void name_origin(const json_t *origins, cria_error *err) {
     /* Only a chat's tools keep their fields inside a "function". */
     cria_str inner = cria_str_of(rest + strspn(rest, " :."));
     cria_str function = CRIA_STR("function."), schema = CRIA_STR("function.parameters");
-    if (cria_str_starts_with(inner, schema))
+    cria_str grammar = CRIA_STR("function.parameters.properties.input.pattern"); /* A custom tool's. */
+    if (strcmp(dot, ".format") == 0 && cria_str_starts_with(inner, grammar))
+        cria_error_set(err, given.status, "%s.definition%s", mark, inner.data + grammar.len);
+    else if (cria_str_starts_with(inner, schema))
         cria_error_set(err, given.status, "%s%s", mark, inner.data + schema.len);
     else if (cria_str_starts_with(inner, function))
         cria_error_set(err, given.status, "%.*s.%s", (int)(dot - mark), mark, inner.data + function.len);

@@ -32,7 +32,7 @@ static cria_status translate(exchange *x, json_t **notes) {
     bool is_kept = true;
     field_bool(in, "store", &is_kept);
     json_t *items = translate_input(x, messages), *choice = field_any(in, "tool_choice");
-    *notes = OBJECT(PAIR("origins", translate_tools(in, chat)), PAIR_IF(is_kept, "items", dumped_json(items)),
+    *notes = OBJECT(PAIR("origins", translate_tools(in, items, chat)), PAIR_IF(is_kept, "items", dumped_json(items)),
                     PAIR("tool_choice", choice ? json_incref(choice) : json_string("auto")));
     if (!*notes) (void)cria_no_memory(&x->error);
     set_if_given(in, *notes, "previous_response_id", field_any(in, "previous_response_id"));
@@ -46,7 +46,7 @@ static cria_status translate(exchange *x, json_t **notes) {
     for (size_t i = 0; i < CRIA_COUNT(stateful); i++)
         field_refuse(in, stateful[i], "send the conversation as input, or name previous_response_id");
     if (cria_str_is(field_text(in, "truncation"), "auto"))
-        field_fail(in, "truncation", "must be disabled: cria never drops input");
+        note_ignored("the wish to drop input that does not fit,", cria_str_of("truncation"));
     fields_note_others(text, "format");
     fields_note_others(reasoning, "effort");
     translate_include(in, chat);

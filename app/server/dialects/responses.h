@@ -3,6 +3,8 @@
 
 #include "server/exchange.h"
 
+#define PREVIOUS_ITEM "previous_response_id's item." /* A path for errors. */
+
 /* ---- responses_input.c ---- */
 
 /* Appends the conversation to `messages`, and gives its items, with all that the request names by id looked up. The
@@ -13,7 +15,9 @@ json_t *translate_input(exchange *x, json_t *messages);
 
 /* The chat knows only functions. A custom tool becomes one with the single argument "input", and a tool in a namespace
  * gets a longer name. Gives the way back: for each function's name, the tool's `type`, `name` and any `namespace`. */
-json_t *translate_tools(fields in, json_t *chat);
+json_t *translate_tools(fields in, const json_t *items, json_t *chat);
+/* Whether the `tools` of an item of the conversation join those of the request. */
+bool brings_tools(const json_t *item);
 /* The name of the function for what has a `name` and perhaps a `namespace`. */
 json_t *function_name_of(fields tool);
 /* Between a custom tool's input and its function's arguments, which may have been cut short. Both give a string. */

@@ -27,10 +27,21 @@ static void translate_call(fields item, json_t *arguments, json_t *messages) {
     json_decref(name);
 }
 
-/* What a conversation that began with OpenAI holds of the tools that OpenAI runs. */
-static bool is_vendors_work(cria_str type) {
-    return cria_str_ends_with(type, cria_str_of("_call")) || cria_str_ends_with(type, cria_str_of("_output")) ||
-           cria_str_starts_with(type, cria_str_of("mcp_")) || cria_str_is(type, "compaction");
+/* Clients keep adding kinds of item, and send them again with each turn, so to refuse one would end a conversation for
+ * good. One with content, such as a message from another of Codex's agents, is read. Any other, such as the work of a
+ * tool that OpenAI ran, becomes a note. */
+static void translate_foreign_item(fields item, cria_str type, json_t *messages) {
+    cria_str role = field_text(item, "role");
+    if (cria_str_is_among(type, "configuration_update compaction_trigger")) {
+        field_fail(item, "type", "\"%.*s\" is not supported", CRIA_STR_ARG(type));
+    } else if (cria_str_is_among(type, "text input_text output_text input_image input_file input_audio")) {
+        field_fail(item, "type", "\"%.*s\" is that of a part; put it in a message's content", CRIA_STR_ARG(type));
+    } else if (field_any(item, "content")) {
+        add_message(item, messages, role.len ? role : cria_str_of("user"), content_of(item, "content"));
+    } else if (!brings_tools(item.object)) {
+        note_ignored("what is inside an item of type", type);
+        add_to_list(item, assistant_turn(item, messages), "content", OBJECT(PAIR("type", type)));
+    }
 }
 
 static void translate_item(fields item, json_t *messages) {
@@ -49,13 +60,8 @@ static void translate_item(fields item, json_t *messages) {
         for (size_t i = 0; i < json_array_size(parts); i++)
             add_reasoning(item, assistant_turn(item, messages),
                           cria_json_str(json_object_get(json_array_get(parts, i), "text")));
-    } else if (is_vendors_work(type)) {
-        add_to_list(item, assistant_turn(item, messages), "content", OBJECT(PAIR("type", type))); /* As a note. */
     } else if (type.len && !cria_str_is(type, "message")) {
-        field_fail(item, "type",
-                   "\"%.*s\" is not supported: use message, reasoning, item_reference, function_call, "
-                   "custom_tool_call or the output of either",
-                   CRIA_STR_ARG(type));
+        translate_foreign_item(item, type, messages);
     } else if (cria_str_is(role, "assistant")) {
         json_t *message = assistant_turn(item, messages);
         add_assistant_text(item, message, content_of(item, "content"));
@@ -93,8 +99,7 @@ static void add_previous_items(exchange *x, json_t *items, json_t *messages) {
     if (field_text(x->in, "previous_response_id").len == 0) return;
     json_t *previous = recall(x, x->in, "previous_response_id", JSON_ARRAY);
     for (size_t i = 0; i < json_array_size(previous); i++)
-        add_input_item(fields_within(x->in, json_incref(json_array_get(previous, i)), "previous_response_id's item."),
-                       items, messages);
+        add_input_item(fields_within(x->in, json_incref(json_array_get(previous, i)), PREVIOUS_ITEM), items, messages);
     json_decref(previous);
 }
 

@@ -54,10 +54,12 @@ static json_t *pattern_json(fields tool, fields format, size_t *lark_work) {
     cria_error error = {0};
     cria_buffer_append(&pattern, cria_str_of("^("));
     if (cria_str_is(syntax, "regex"))
-        cria_buffer_append(&pattern, definition);
-    else if (!cria_str_is(syntax, "lark"))
+        lark_terminal_to_regex(definition, &pattern, &error);
+    else if (cria_str_is(syntax, "lark"))
+        lark_to_regex(definition, lark_work, &pattern, &is_narrowed, &error);
+    else
         field_fail(format, "syntax", "must be lark or regex");
-    else if (lark_to_regex(definition, lark_work, &pattern, &is_narrowed, &error) == CRIA_ERR_NO_MEMORY)
+    if (error.status == CRIA_ERR_NO_MEMORY)
         (void)cria_no_memory(format.err);
     else if (error.status != CRIA_OK)
         field_fail(format, "definition", "cannot be enforced: %s", error.message);
@@ -102,7 +104,12 @@ typedef struct {
     json_t *chat, *origins;
     cria_str space, about_space; /* The namespace being read, and its description until a tool has told it. */
     size_t *lark_work;
+    bool replaces; /* A name that is taken already gets the new tool. */
 } tool_list;
+
+bool brings_tools(const json_t *item) {
+    return cria_str_is_among(cria_json_str(json_object_get(item, "type")), "additional_tools tool_search_output");
+}
 
 static bool is_callable(cria_str type) {
     return cria_str_is_among(type, "function custom");
@@ -117,6 +124,21 @@ static size_t count_callable(const json_t *owner) {
         n_callable += cria_str_is(type, "namespace") ? count_callable(tool) : is_callable(type);
     }
     return n_callable;
+}
+
+static const json_t *name_in(const json_t *entry) {
+    return json_object_get(json_object_get(entry, "function"), "name");
+}
+
+/* Takes the entry. One that is only repeated keeps its place, and so the prompt stays cached. */
+static void list_entry(const tool_list *list, fields tool, json_t *entry) {
+    json_t *entries = json_object_get(list->chat, "tools");
+    for (size_t i = 0; list->replaces && i < json_array_size(entries); i++) {
+        if (!json_equal(name_in(json_array_get(entries, i)), name_in(entry))) continue;
+        json_array_set_new(entries, i, entry);
+        return;
+    }
+    add_to_list(tool, list->chat, "tools", entry);
 }
 
 static void add_tool(tool_list *list, fields tool) {
@@ -137,7 +159,7 @@ static void add_tool(tool_list *list, fields tool) {
     list->about_space.len = 0;
     put_member(tool, list->origins, cria_json_str(json_object_get(function, "name")).data,
                OBJECT(PAIR("type", type), PAIR("name", name), PAIR_IF(list->space.len, "namespace", list->space)));
-    add_to_list(tool, list->chat, "tools", entry);
+    list_entry(list, tool, entry);
 }
 
 static void add_tools(tool_list list, fields owner) {
@@ -153,8 +175,20 @@ static void add_tools(tool_list list, fields owner) {
             field_fail(tool, "name", "is required");
         else
             add_tools((tool_list){list.chat, list.origins, field_text(tool, "name"), field_text(tool, "description"),
-                                  list.lark_work},
+                                  list.lark_work, list.replaces},
                       tool);
+    }
+}
+
+/* The items end with the request's own input, after those of a previous response. */
+static void add_brought_tools(tool_list list, fields in, const json_t *items) {
+    size_t n_previous = json_array_size(items) - json_array_size(field_any(in, "input"));
+    list.replaces = true;
+    for (size_t i = 0; i < json_array_size(items) && in.err->status == CRIA_OK; i++) {
+        if (!brings_tools(json_array_get(items, i))) continue;
+        item_path own;
+        const char *path = i < n_previous ? PREVIOUS_ITEM : item_at(in, "input", i - n_previous, &own).path;
+        add_tools(list, fields_within(in, json_array_get(items, i), path));
     }
 }
 
@@ -200,11 +234,14 @@ static json_t *choice_json(fields in, json_t *given, json_t *origins) {
                   PAIR("mode", is_list ? field_text(choice, "mode") : cria_str_of("required")));
 }
 
-json_t *translate_tools(fields in, json_t *chat) {
+json_t *translate_tools(fields in, const json_t *items, json_t *chat) {
     size_t n_tools = count_callable(in.object), lark_work = 0;
+    for (size_t i = 0; i < json_array_size(items); i++)
+        if (brings_tools(json_array_get(items, i))) n_tools += count_callable(json_array_get(items, i));
     if (n_tools > MOST_TOOLS) field_fail(in, "tools", "has %zu tools, and the limit is %d", n_tools, MOST_TOOLS);
-    tool_list list = {chat, json_object(), cria_str_of(""), cria_str_of(""), &lark_work};
+    tool_list list = {chat, json_object(), cria_str_of(""), cria_str_of(""), .lark_work = &lark_work};
     add_tools(list, in);
+    add_brought_tools(list, in, items);
     json_t *choice = field_any(in, "tool_choice");
     if (choice) put_member(in, chat, "tool_choice", choice_json(in, choice, list.origins));
     return list.origins;

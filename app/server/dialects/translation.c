@@ -28,11 +28,24 @@ json_t *add_message(fields f, json_t *messages, cria_str role, json_t *content) 
     return NULL;
 }
 
+/* Reasoning and calls may also have come in the dialect's own form, so those are added and do not replace. */
+static void pass_on(fields given, const char *key, json_t *message) {
+    if (strcmp(key, "reasoning_content") == 0) {
+        add_reasoning(given, message, field_text(given, key));
+    } else if (strcmp(key, "tool_calls") == 0) {
+        const json_t *calls = field_array(given, key);
+        for (size_t i = 0; i < json_array_size(calls); i++)
+            add_to_list(given, message, key, json_incref(json_array_get(calls, i)));
+    } else {
+        set_if_given(given, message, key, field_any(given, key));
+    }
+}
+
 void pass_on_others(fields given, const char *keys, json_t *message) {
     const char *key;
     json_t *value;
     json_object_foreach(given.object, key, value) {
-        if (!cria_str_is_among(cria_str_of(key), keys)) put_member(given, message, key, json_incref(value));
+        if (!json_is_null(value) && !cria_str_is_among(cria_str_of(key), keys)) pass_on(given, key, message);
     }
 }
 

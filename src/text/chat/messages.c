@@ -107,11 +107,24 @@ static void read_arguments(json_t *function, bool *failed) {
     cria_json_put(function, "arguments", parsed, failed);
 }
 
+/* The call of one of OpenAI's custom tools, whose input is one text. */
+static void rename_custom_call(json_t *call, bool *failed) {
+    json_t *custom = json_object_get(call, "custom"), *input = json_object_get(custom, "input");
+    if (!input || !json_object_get(custom, "name") || json_is_object(json_object_get(call, "function"))) return;
+    json_t *function = json_pack("{sOs{sO}}", "name", json_object_get(custom, "name"), "arguments", "input", input);
+    cria_json_put(call, "function", function, failed);
+    cria_json_put(call, "type", json_string("function"), failed);
+    json_object_del(call, "custom");
+}
+
 static cria_status read_calls(json_t *message, bool *failed, cria_error *err) {
     json_t *calls = json_object_get(message, "tool_calls");
     if (calls && !json_is_array(calls)) return cria_fail(err, CRIA_ERR_INVALID, "tool_calls must be an array");
     for (size_t i = 0; i < json_array_size(calls); i++) {
-        json_t *call = json_array_get(calls, i), *function = json_object_get(call, "function");
+        json_t *call = json_array_get(calls, i);
+        rename_custom_call(call, failed);
+        if (*failed) return cria_no_memory(err);
+        json_t *function = json_object_get(call, "function");
         if (cria_json_text_at(function, "name").len == 0)
             return cria_fail(err, CRIA_ERR_INVALID, "tool_calls[%zu].function.name must be a string", i);
         const json_t *arguments = json_object_get(function, "arguments");

@@ -201,6 +201,8 @@ def test_a_request_that_its_template_refuses_at_first(vocabulary, published, fam
 CHAT = {"max_tokens": 3, "seed": 1, "cache_prompt": False}
 BILLED = "x-anthropic-billing-header: a=1;\nBe brief."
 NATIVE_TOOL = {"name": "ping", "description": "Pings.", "strict": True}
+LARK = {"type": "grammar", "syntax": "lark", "definition": "start: DIGIT /a|b/\n%import common.DIGIT"}
+CUSTOM_TOOL = {"type": "custom", "name": "e", "format": LARK}
 TEXT_BLOCK = {"type": "text", "text": "Hi"}
 BODIES = {
     "/v1/chat/completions": CHAT
@@ -208,7 +210,7 @@ BODIES = {
     "/v1/completions": CHAT | {"prompt": "Hi", "echo": True, "logprobs": 2, "stream": True},
     "/completion": CHAT
     | {"prompt": [5, 6], "response_fields": ["prompt", "content"], "logit_bias": {"no": 2, "7": -1}},
-    "/v1/embeddings": {"input": ["a", "b"], "dimensions": 4},
+    "/v1/embeddings": {"input": ["a", {"text": "b c d"}], "dimensions": 4, "truncate_prompt_tokens": 2},
     "/tokenize": {"content": PROMPT, "with_pieces": True},
     "/props": None,
     "/v1/messages": CHAT
@@ -238,6 +240,16 @@ BODIES = {
     },
     "/api/embed": {"input": ["a", "b"], "dimensions": 4},
     "/api/show": {},
+    "/responses": CHAT
+    | {
+        "input": [
+            {"type": "additional_tools", "tools": [{"type": "namespace", "name": "n", "tools": [CUSTOM_TOOL]}]},
+            {"type": "custom_tool_call", "namespace": "n", "name": "e", "input": "a"},
+            say("assistant", "", reasoning_content="Hm", tool_calls=[{"custom": {"name": "e", "input": "a"}}]),
+            {"type": "agent_message", "content": "Hi"},
+        ],
+        "store": False,
+    },
     "/v1/responses": CHAT
     | {
         "instructions": "Be brief.",
@@ -248,6 +260,7 @@ BODIES = {
         ],
         "tools": [NATIVE_TOOL | {"type": "function"}],
         "reasoning": {"effort": "none"},
+        "store": False,  # A stored reply would count as a leak.
         "stream": True,
     },
 }
@@ -292,6 +305,31 @@ def starve_server(folder, tmp_path, route, every, body=None):
 
 def test_the_server_answers_or_hangs_up_and_lives(folder, tmp_path):
     starve_server(folder, tmp_path, "/v1/chat/completions", every=False)
+
+
+@pytest.mark.full
+def test_a_stored_reply_is_whole_or_unknown(folder, tmp_path):
+    shortage = Shortage.at(tmp_path / "shortage")
+    command, environment = [BUILD / "tests" / "starved_cria", "serve"], {"SHORTAGE_FILE": str(tmp_path / "shortage")}
+    with serve("-m", folder, "-t", 1, "--spec-type", "none", command=command, env=environment) as server:
+
+        def reply_to(previous):
+            """The new reply's id, if there is one."""
+            try:
+                response = server.call("/v1/responses", CHAT | {"input": "Hi", "previous_response_id": previous})
+            except (http.client.HTTPException, ConnectionError):
+                return None
+            return json.loads(response.text).get("id")
+
+        def recalled(reply):
+            response = server.call("/v1/responses/input_tokens", {"input": "Hi", "previous_response_id": reply})
+            return "not found" if "was not found" in response.text else json.loads(response.text)["input_tokens"]
+
+        usual, outcomes = recalled(reply_to(reply_to(None))), set()
+        for demand in shortage.demands_of(functools.partial(reply_to, reply_to(None)), every=False):
+            reply = shortage.during(functools.partial(reply_to, reply_to(None)), demand, 1)
+            outcomes.add(reply and recalled(reply))
+    assert outcomes == {usual, "not found", None}
 
 
 @pytest.mark.full

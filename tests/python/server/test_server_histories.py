@@ -11,6 +11,7 @@ IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png"
 NOTE = "[image left out: this model reads only text]"
 # It fails with the last message, which is how a test sees what a route without /apply-template has rendered.
 ECHO = "{% for m in messages %}{{ m.content }}{% endfor %}{{ raise_exception(messages[-1].content) if echo }}"
+ECHO += "{{ raise_exception(messages[1].reasoning_content ~ messages[1].content) if turn }}"
 
 
 @pytest.fixture(scope="module")
@@ -26,6 +27,7 @@ def result(**fields):
 
 ADDITION = {"type": "tool_addition", "tool": {"type": "tool_reference", "name": "snap"}}
 DOCUMENT = {"type": "document", "source": {"type": "text", "data": "Body"}}
+FROM_AN_AGENT = {"type": "agent_message", "author": "/root/a", "content": [{"type": "input_text", "text": "Done."}]}
 SCREENSHOT = {"type": "function_call_output", "call_id": "t1", "output": [{"type": "input_image", "image_url": "x"}]}
 
 
@@ -38,6 +40,8 @@ SCREENSHOT = {"type": "function_call_output", "call_id": "t1", "output": [{"type
         ("/v1/messages", {"messages": [{"role": "user", "content": [DOCUMENT]}]}, "Body"),
         ("/v1/responses", {"input": [ASK, SCREENSHOT]}, NOTE),
         ("/v1/responses", {"input": [ASK, {"type": "web_search_call", "id": "w"}]}, "[web_search_call left out"),
+        ("/v1/responses", {"input": [ASK, {"type": "context_compaction"}]}, "[context_compaction left out"),
+        ("/v1/responses", {"input": [ASK, FROM_AN_AGENT]}, "Done."),
         ("/v1/chat/completions", {"messages": [{"role": "user", "content": [{"type": "input_audio"}]}]}, "[audio left"),
     ],
 )
@@ -45,6 +49,32 @@ def test_the_conversation_goes_on(server, path, body, text):
     server.json(path, body | {"max_tokens": 1})
     assert text in server.json(path, body | {"chat_template_kwargs": {"echo": True}}, status=400)["error"]["message"]
     assert text != NOTE or '"image" is not text' in server.log()
+
+
+SAID = {"role": "assistant", "content": "So.", "reasoning_content": "Hm."}
+SNAPPED = {"id": "t1", "type": "function", "function": {"name": "snap", "arguments": '{"input": "x"}'}}
+CALL_ITEM = {"type": "function_call", "call_id": "t1"} | SNAPPED["function"]
+BLOCKS = [{"type": "text", "text": "So."}, CALL["content"][0] | {"input": {"input": "x"}}]
+CUSTOM_CALL = {"id": "t1", "type": "custom", "custom": {"name": "snap", "input": "x"}}
+
+
+@pytest.mark.parametrize(
+    ("path", "turn"),
+    [
+        ("/v1/responses", [SAID | {"tool_calls": None}, CALL_ITEM]),
+        ("/v1/responses", [CALL_ITEM, SAID | {"tool_calls": []}]),
+        ("/v1/responses", [SAID | {"tool_calls": [SNAPPED]}]),
+        ("/v1/messages", [SAID | {"content": BLOCKS, "tool_calls": None}]),
+        ("/v1/chat/completions", [SAID | {"tool_calls": [CUSTOM_CALL]}]),
+    ],
+)
+def test_a_turn_keeps_its_reasoning_and_calls_in_any_mix_of_dialects(server, path, turn):
+    def shown(path, turn):
+        body = {"input" if path == "/v1/responses" else "messages": [ASK, *turn, ASK]}
+        return server.json(path, body | {"chat_template_kwargs": {"turn": True}}, status=400)["error"]["message"]
+
+    wanted = shown("/v1/chat/completions", [SAID | {"tool_calls": [SNAPPED]}])
+    assert shown(path, turn) == wanted and all(word in wanted for word in ("Hm.", "So.", "snap"))
 
 
 HOSTED = {"type": "web_search_20250305", "name": "web_search"}
@@ -85,6 +115,8 @@ FUNCTION = {"type": "function", "name": "f", "parameters": {"type": "string"}}
     [
         ({"input": [ASK, {"role": "user", "sent": "today"}]}, "input[1]: it has no content"),
         ({"input": [ASK, SCREENSHOT | {"output": [{"type": "input_text"}]}]}, "input[1].output[0].text must"),
+        ({"input": [ASK, {"type": "input_text", "text": "Hi"}]}, 'input[1].type "input_text" is that of a part'),
+        ({"input": [ASK, {"type": "configuration_update"}]}, 'input[1].type "configuration_update" is not'),
         ({"tools": [{"type": "web_search"}, FUNCTION]}, "tools[1].parameters must"),
         ({"tools": [{"type": "namespace", "name": "n", "tools": [FUNCTION]}]}, "tools[0].tools[0].parameters must"),
         ({"max_output_tokens": "many"}, "max_output_tokens must"),

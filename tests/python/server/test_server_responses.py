@@ -108,6 +108,8 @@ def test_earlier_calls_are_shown_to_the_model_as_it_wrote_them(server):
         (custom(r'start: "a.\"\\\x41\t" "ok"i ("0".."3"){2} /[]x]|\//'), r'a\."\\A\t[oO][kK][0-3]{2}[]x/]'),
         (custom('start: N ("," N)~2\nN: D D\n%import common (DIGIT -> D)\n%ignore " "'), r" *\d\d( *, *\d\d){2} *"),
         (custom(r"\d{2}|x", "regex"), r"\d\d|x"),
+        (custom(r"(?s)^(?P<word>[[:upper:]_]{2})[(][[:punct:]]$", "regex"), r"[A-Z_]{2}\([!-/:-@\[-`{-~]"),
+        (custom(r'start: "\U0001F999" /[[:digit:]]/'), "\U0001f999[0-9]"),
     ],
 )
 def test_a_custom_tools_input_is_in_its_grammar(server, tool, language):
@@ -128,17 +130,44 @@ def test_a_recursive_rule_nests(server):
         ('start: ("a"', "not closed"),
         ('start: "a', "does not end"),
         ("start: /a/i", "flags"),
+        ("start: /a)|(b/", "brackets"),
+        (r"start: /(a)\1/", "back references"),
         ('start: "a"\nstart: "b"', "twice"),
         ("%import python.NAME", "common"),
         ("start: " + "(" * 5000, "nests"),
         ("start: r0\n" + "".join(f"r{i}: r{i + 1} r{i + 1}\n" for i in range(60)) + "r60:", "limit"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_a_grammar_that_cannot_be_enforced_is_refused(server, definition, words):
     request = {"input": "Hi", "tools": [FIND, notebook(custom(definition))]}
     message = server.json("/v1/responses", request, status=400)["error"]["message"]
     assert message.startswith("tools[1].tools[0].format.definition") and words in message
+
+
+def test_a_grammar_that_nothing_matches_is_refused(server):
+    request = {"input": "Hi", "tools": [FIND, custom('start: "(" start ")"')]}
+    message = server.json("/v1/responses", request, status=400)["error"]["message"]
+    assert message.startswith("tools[1].format is unsatisfiable")
+
+
+@pytest.mark.parametrize("kind", ["additional_tools", "tool_search_output"])
+def test_an_item_brings_tools_that_last_as_long_as_it_does(server, kind):
+    ask, outdated = {"role": "user", "content": "Hi"}, FIND | {"parameters": {}}
+    brought = {"type": kind, "tools": [notebook(FIND)]}
+    n_listed = n_tokens(server, input=[ask], tools=[notebook(FIND)])
+    assert n_tokens(server, input=[brought, ask, brought], tools=[notebook(outdated)]) == n_listed
+    first = create(server, input=[brought, ask], max_output_tokens=1)
+    (call,) = create(server, previous_response_id=first.id, tool_choice="required").output
+    assert (call.namespace, call.name) == ("mcp__notes", "find_note")
+    request = {"input": [ask, brought | {"tools": [FIND | {"name": "a<b"}]}], "previous_response_id": first.id}
+    assert server.json("/v1/responses", request, status=400)["error"]["message"].startswith("input[1].tools[0].name")
+
+
+def test_input_that_may_be_dropped_is_answered_if_it_fits(server):
+    assert create(server, truncation="auto", max_output_tokens=1).usage.input_tokens == n_tokens(server, input="Hi")
+    with pytest.raises(openai.BadRequestError, match="exceeds the available context"):
+        create(server, truncation="auto", input="Hi " * 9000)
 
 
 def test_tools_are_counted_before_any_grammar_is_read(server):
