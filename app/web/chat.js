@@ -21,11 +21,15 @@ export const isAnswering = () => running !== null;
 const nDropped = () => conversation.nDropped ?? 0;
 const currentSettings = () => ({ ...readSettings(), model: pickedModel() });
 
+function scrollToEnd() {
+  scroller.scrollTop = scroller.scrollHeight;
+}
+
 /** Follows the text as it grows, unless the user has scrolled up to read. */
 function keepingScroll(change) {
   const wasAtEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 40;
   change();
-  if (wasAtEnd) scroller.scrollTop = scroller.scrollHeight;
+  if (wasAtEnd) scrollToEnd();
 }
 
 /** Frees half of the context where it can, since each drop makes the model read the rest again. */
@@ -79,7 +83,8 @@ function renderAll() {
   hideAlternatives();
   byId("dropped").hidden = nDropped() === 0;
   byId("messages").replaceChildren(...conversation.messages.map(articleFor));
-  scroller.scrollTop = scroller.scrollHeight;
+  scrollToEnd();
+  for (const picture of byId("messages").querySelectorAll("img")) picture.onload = scrollToEnd; // It had no height yet.
 }
 
 function setRunning(run) {

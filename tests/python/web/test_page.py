@@ -227,15 +227,17 @@ def drop_file(visit, path):
 def test_pictures_are_picked_pasted_and_dropped(seeing, tmp_path):
     page, files = seeing.page, []
     for attach, format in (pick_file, "JPEG"), (paste_file, "PNG"), (drop_file, "WEBP"):
-        files.append(pictures.saved(pictures.noise(40 + len(files), seed=len(files)), format))
+        files.append(pictures.saved(pictures.noise(40 + len(files), 150, seed=len(files)), format))
         (path := tmp_path / f"picture.{format.lower()}").write_bytes(files[-1])
         attach(seeing, path)
         expect(page.locator("#attachments img")).to_have_count(len(files))
     seeing.chat("Compare", "Noise")
     expect(seeing.reply.locator(".content")).to_have_text("Noise")
+    page.set_viewport_size({"width": 900, "height": 300})
     page.reload()
     for index in range(3):
         expect(page.locator(".user img").nth(index)).to_have_js_property("naturalWidth", 40 + index)
+    expect(seeing.reply.locator(".work")).to_be_in_viewport()
 
     # The cache knows pictures by their pixels, so it tells whether the model got these very ones.
     content = [*map(pictures.image_part, files), {"type": "text", "text": "Compare"}]
