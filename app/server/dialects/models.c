@@ -127,8 +127,8 @@ cria_status handle_model_unload(exchange *x) {
 cria_status refuse_with_command(exchange *x, const char *deed, const char *command, cria_str name) {
     const char *plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-/:";
     if (name.len == 0 || name.data[0] == '-' || strspn(name.data, plain) < name.len) name = cria_str_of("NAME");
-    return exchange_refuse(x, MHD_HTTP_NOT_IMPLEMENTED, "no request can %s a model; on the server, run: %s %.*s",
-                           deed, command, CRIA_STR_ARG(name));
+    return exchange_refuse(x, MHD_HTTP_NOT_IMPLEMENTED, "no request can %s a model; on the server, run: %s %.*s", deed,
+                           command, CRIA_STR_ARG(name));
 }
 
 cria_status handle_model_download(exchange *x) {

@@ -141,7 +141,7 @@ def test_the_folders_layouts(folder, serve_many, tmp_path):
         (tmp_path / "models" / file).symlink_to(folder / "a.gguf")
     (tmp_path / "models/linked").symlink_to(folder / "bert")
     with serve_many("--models-dir", tmp_path / "models") as server:
-        assert list(states(server)) == "assistant caf_ helper linked linked.gguf one owner/repo top two/x two/y".split()
+        assert " ".join(states(server)) == "assistant caf_ helper linked linked.gguf one owner/repo top two/x two/y"
         assert chat(server, "owner/repo")["choices"] == chat(server, "one")["choices"]
 
 

@@ -166,7 +166,7 @@ def test_a_result_finds_its_call_by_name(folder):
         "{% if answered == [ids[1], ids[0], ids[2]] %}{{ 'matched ' * 999 }}{% endif %}{% endif %}"
     )
     calls = [{"function": {"name": name, "arguments": {}}} for name in "aba"]
-    results = [{"role": "tool", "tool_name": name, "content": said} for name, said in zip("baa", ("1", "2", "last"))]
+    results = [{"role": "tool", "tool_name": name, "content": said} for name, said in ("b1", "a2", ("a", "last"))]
     with serve(folder, "-t", 1, "--chat-template", "{% set awaited = [] %}" + TEMPLATE + template) as server:
         body = {"messages": [*HI, {"role": "assistant", "tool_calls": calls}, *results]}
         assert "too long" in error_of(server, "/api/chat", body)
