@@ -5,6 +5,7 @@
 #include "base/span.h"
 #include "base/system_files.h"
 
+#include <fenv.h>
 #include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/resource.h>
@@ -54,7 +55,12 @@ int cria_thread_start(pthread_t *thread, size_t stack_bytes, void *(*run)(void *
     int failure = pthread_attr_init(&attributes);
     if (failure) return failure;
     failure = pthread_attr_setstacksize(&attributes, stack_bytes);
+    /* A thread inherits how floats are rounded, and the host program may have turned on flushing to zero. */
+    fenv_t callers;
+    fegetenv(&callers);
+    fesetenv(FE_DFL_ENV);
     if (!failure) failure = pthread_create(thread, &attributes, run, argument);
+    fesetenv(&callers);
     pthread_attr_destroy(&attributes);
     return failure;
 }
