@@ -51,14 +51,15 @@ deb:
 	cmake -B build-deb -G Ninja -DCMAKE_INSTALL_PREFIX=/usr -DCRIA_CUDA_ARCHITECTURES=all $(ARGS)
 	cmake --build build-deb --target package
 
-# auditwheel copies in the system's libraries, so the wheel needs none of them.
+# auditwheel copies in the system's libraries, so the wheel needs none of them. Debian 12's patchelf is too old for it.
+wheel: export PATH := $(CURDIR)/build-wheel/tools/bin:$(PATH)
 wheel:
-	@tools/install-packages $(BUILD_PACKAGES) python3-venv patchelf
-	@[ -x build-wheel/tools/bin/auditwheel ] || \
-		{ python3 -m venv build-wheel/tools && build-wheel/tools/bin/pip install --quiet auditwheel; }
+	@tools/install-packages $(BUILD_PACKAGES) python3-venv
+	@[ -x build-wheel/tools/bin/pip ] || python3 -m venv build-wheel/tools
+	build-wheel/tools/bin/pip install --quiet auditwheel patchelf
 	rm -rf build-wheel/bare build-wheel/*.whl
-	build-wheel/tools/bin/pip wheel --no-deps --wheel-dir build-wheel/bare -C build-dir=build-wheel/cmake \
-		-C cmake.define.CRIA_CUDA=$(WHEEL_CUDA) -C cmake.define.CRIA_CUDA_ARCHITECTURES=all .
+	build-wheel/tools/bin/pip wheel --no-deps --wheel-dir build-wheel/bare --config-settings build-dir=build-wheel/cmake \
+		--config-settings cmake.args="-DCRIA_CUDA=$(WHEEL_CUDA);-DCRIA_CUDA_ARCHITECTURES=all" .
 	build-wheel/tools/bin/auditwheel repair --wheel-dir build-wheel build-wheel/bare/*.whl
 
 test-tools:

@@ -2,7 +2,7 @@
 find_package(Threads REQUIRED)
 find_package(PkgConfig)
 if(NOT PKG_CONFIG_FOUND)
-    message(FATAL_ERROR "cria needs pkg-config. On Debian or Ubuntu: sudo apt install pkg-config")
+    set(missing_packages pkg-config) # Nothing is found without it, so the message names them all.
 endif()
 
 # Makes the target PkgConfig::NAME from pairs of a module and its package.

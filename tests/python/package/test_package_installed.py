@@ -74,13 +74,19 @@ def test_a_git_url_builds(tmp_path, expected):
 
 
 def test_a_build_names_the_packages_that_are_missing(tmp_path):
+    def failure(**env):
+        done = run("env/bin/pip", "install", GIT_URL, env=env, check=False)
+        assert done.returncode
+        return (done.stdout + done.stderr).decode()
+
     for folder in run("pkg-config", "--variable", "pc_path", "pkg-config").stdout.decode().strip().split(":"):
         run("sh", "-c", 'mkdir -p modules && cp "$0"/*.pc modules', folder, check=False)
     for name in "jansson", "libedit":
         (tmp_path / f"modules/{name}.pc").unlink()
     run(sys.executable, "-m", "venv", "env")
-    done = run("env/bin/pip", "install", GIT_URL, env={"PKG_CONFIG_LIBDIR": str(tmp_path / "modules")}, check=False)
-    assert done.returncode and b"sudo apt install libjansson-dev libedit-dev\n" in done.stdout + done.stderr
+    assert "sudo apt install libjansson-dev libedit-dev\n" in failure(PKG_CONFIG_LIBDIR=str(tmp_path / "modules"))
+    assert "sudo apt install pkg-config libhwloc-dev libjansson-dev" in failure(PKG_CONFIG="/bin/false")
+    assert "build-essential" in failure(CC="absent")
 
 
 def test_the_debian_package_gives_the_same_reply(tmp_path, expected):
