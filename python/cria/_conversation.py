@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ._errors import InvalidError
-from ._library import CData, call, lib, owned
+from ._library import CData, create, lib
 from ._options import Conversation, Image
 from ._structs import Memory, as_plain_data
 
@@ -46,6 +46,8 @@ def messages_of(conversation: Conversation, images: Any) -> list[dict[str, Any]]
     )
     if not isinstance(given, Sequence):
         raise TypeError(f"a conversation is a string or a list of messages, not {type(given).__name__}")
+    if any(isinstance(message, str) for message in given):
+        raise TypeError("a message is a dict with a role and content, not a string")
     messages: list[Any] = [as_plain_data(message) for message in given]
     messages = [with_images(message, message.pop("images", None) or []) for message in messages]
     if images is not None:
@@ -105,4 +107,4 @@ def create_chat(model: CData, conversation: Conversation, options: Mapping[str, 
         struct.response_schema = memory.json(schema_of(options["schema"]))
     if "grammar" in options:
         struct.response_gbnf = memory.view(options["grammar"])
-    return owned(call(lib.cria_chat_create, "cria_chat *", model, struct), lib.cria_chat_destroy, model)
+    return create(lib.cria_chat_create, lib.cria_chat_destroy, model, struct, needs=model)

@@ -1,6 +1,7 @@
 """Loading a model, and starting its engine."""
 
 import os
+import threading
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -8,7 +9,7 @@ from typing import Any
 
 from ._errors import Error
 from ._hub import Download, fetch, is_hub_name
-from ._library import WHAT_FITS, CData, call, ffi, lib, owned, pass_on_log
+from ._library import WHAT_FITS, CData, create, ffi, lib, pass_on_log
 from ._options import EngineOptions, LoadOptions, StrPath, scales_of
 from ._structs import Memory
 
@@ -40,18 +41,19 @@ def find(source: StrPath, options: Mapping[str, Any]) -> Download | None:
 
 
 def load(memory: Memory, source: StrPath, download: Download | None, options: CData) -> CData:
-    """On a thread of its own, so that the caller's can take a Ctrl-C and cancel it."""
+    """The main thread leaves this to another, so that it can take a Ctrl-C and cancel it."""
     is_wanted = True
     options.progress.report = memory.keep(ffi.callback(ffi.typeof(options.progress.report), lambda *_: is_wanted))
 
     def run() -> CData:
-        if download:
-            projector = memory.string(download.projector) if download.projector else ffi.NULL
-            model = call(lib.cria_python_load_cached, "cria_model *", memory.string(download.path), projector, options)
-        else:
-            model = call(lib.cria_model_load, "cria_model *", memory.string(os.path.expanduser(source)), options)
-        return owned(model, lib.cria_model_destroy)
+        if not download:
+            path = memory.string(os.path.expanduser(source))
+            return create(lib.cria_model_load, lib.cria_model_destroy, path, options)
+        paths = memory.string(download.path), memory.string(download.projector) if download.projector else ffi.NULL
+        return create(lib.cria_python_load_cached, lib.cria_model_destroy, *paths, options)
 
+    if threading.current_thread() is not threading.main_thread():  # Once that has ended, no pool takes work.
+        return run()
     with ThreadPoolExecutor(1) as thread:
         try:
             return thread.submit(run).result()
@@ -78,7 +80,7 @@ def start(source: StrPath, options: Mapping[str, Any]) -> Engine:
         running.default_draft_path = memory.string(download.drafter)
     try:
         model = load(memory, source, download, loading)
-        engine = call(lib.cria_engine_create, "cria_engine *", model, running)
-        return Engine(model, owned(engine, lib.cria_engine_destroy, model), list(adapters))
+        engine = create(lib.cria_engine_create, lib.cria_engine_destroy, model, running, needs=model)
+        return Engine(model, engine, list(adapters))
     finally:
         pass_on_log()

@@ -31,7 +31,7 @@ class Evaluation(Request[Floats]):
 
 def start_scores(engine: Engine, prompt: Tokens, options: Mapping[str, Any]) -> Evaluation:
     def read(request: CData) -> Floats:
-        scores = (call(lib.cria_request_prompt_score, "cria_token_score", request, at) for at in range(1, len(prompt)))
+        scores = (call(lib.cria_request_prompt_score, request, at) for at in range(1, len(prompt)))
         return np.array([score.logprob for score in scores], np.float32)
 
     return Evaluation(engine, prompt, options, read, prompt_logprobs=True)
@@ -44,14 +44,14 @@ def start_logits(engine: Engine, prompt: Tokens, options: Mapping[str, Any]) -> 
     def read(request: CData) -> Floats:
         rows = np.empty((len(positions), n_vocab), np.float32)
         for row, position in zip(rows, positions, strict=True):
-            ffi.memmove(row, call(lib.cria_request_logits, "cria_f32_span", request, position).data, row.nbytes)
+            ffi.memmove(row, call(lib.cria_request_logits, request, position).data, row.nbytes)
         return rows
 
     return Evaluation(engine, prompt, options, read, logits_from=positions.start)
 
 
 def read_vector(request: CData) -> Floats:
-    return array_of(call(lib.cria_request_embedding, "cria_f32_span", request, 0), np.float32)
+    return array_of(call(lib.cria_request_embedding, request, 0), np.float32)
 
 
 def read_unit_vector(request: CData) -> Floats:
@@ -73,6 +73,6 @@ def start_embedding(engine: Engine, prompt: Tokens, options: Mapping[str, Any]) 
 def start_ranking(engine: Engine, document: str, options: Mapping[str, Any]) -> Evaluation:
     memory, tokens = Memory(), ffi.new("cria_token_span *")
     texts = memory.view(options["query"]), memory.view(document)
-    second_segment = call(lib.cria_tokenize_pair, "uint32_t", engine.model, *texts, tokens)
+    second_segment = call(lib.cria_tokenize_pair, engine.model, *texts, tokens)
     fields = {"embed": True, "pooling": lib.CRIA_POOLING_RANK, "second_segment": second_segment}
     return Evaluation(engine, take_tokens(tokens[0]), options, lambda request: read_vector(request)[0], **fields)

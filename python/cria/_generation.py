@@ -11,11 +11,11 @@ import numpy as np
 from ._conversation import create_chat, schema_of
 from ._engine import Engine
 from ._errors import InvalidError
-from ._library import UNLIMITED, CData, Tokens, array_of, call, ffi, lib, owned, text_of
+from ._library import UNLIMITED, CData, Tokens, array_of, call, create, ffi, lib, text_of
 from ._options import Conversation, SamplingOptions
 from ._reply import Delta, FinishReason, Reply, ToolCall
 from ._request import Request, request_options
-from ._structs import Memory
+from ._structs import Memory, as_tokens
 
 FINISH_REASONS: dict[int, FinishReason] = {
     lib.CRIA_FINISH_END: "end",
@@ -37,7 +37,8 @@ def sampling_of(memory: Memory, model: CData, options: Mapping[str, Any]) -> CDa
     struct = memory.options("cria_sampling", lib.cria_sampling_init, model)
     memory.fill(struct, options, SamplingOptions.__annotations__)
     if "logit_bias" in options:
-        struct.logit_bias = memory.span("cria_bias", options["logit_bias"].items())
+        biases = options["logit_bias"]
+        struct.logit_bias = memory.span("cria_bias", zip(as_tokens(list(biases)), biases.values(), strict=True))
     if "samplers" in options:
         kinds = [sampler_kind(memory, name) for name in options["samplers"]]
         if len(kinds) > lib.CRIA_MAX_SAMPLERS:
@@ -85,7 +86,7 @@ class Generation(Request[Reply]):
             return
         if not parser:
             return self.add(text_of(event.text), is_reasoning=False)
-        deltas = call(lib.cria_reply_feed, "cria_delta_span", parser, event)
+        deltas = call(lib.cria_reply_feed, parser, event)
         for delta in (deltas.data[index] for index in range(deltas.len)):
             if delta.kind in (lib.CRIA_DELTA_CONTENT, lib.CRIA_DELTA_REASONING):
                 self.add(text_of(delta.text), is_reasoning=delta.kind == lib.CRIA_DELTA_REASONING)
@@ -129,7 +130,7 @@ def start_chat(engine: Engine, conversation: Conversation, options: Mapping[str,
     struct = generation_options(memory, engine, options)
     chat = create_chat(engine.model, conversation, options)
     lib.cria_chat_fill_request(chat, struct)
-    parser = owned(call(lib.cria_reply_create, "cria_reply *", chat), lib.cria_reply_destroy, chat)
+    parser = create(lib.cria_reply_create, lib.cria_reply_destroy, chat, needs=chat)
     return Generation(engine, struct, options.get("schema"), parser)
 
 
@@ -137,12 +138,12 @@ def grammar_of(memory: Memory, model: CData, options: Mapping[str, Any]) -> CDat
     if "schema" in options and "grammar" in options:
         raise InvalidError("give a schema or a grammar, but not both")
     if "schema" in options:
-        grammar = call(lib.cria_grammar_from_schema, "cria_grammar *", model, memory.json(schema_of(options["schema"])))
+        compile_from, source = lib.cria_grammar_from_schema, memory.json(schema_of(options["schema"]))
     elif "grammar" in options:
-        grammar = call(lib.cria_grammar_from_gbnf, "cria_grammar *", model, memory.view(options["grammar"]))
+        compile_from, source = lib.cria_grammar_from_gbnf, memory.view(options["grammar"])
     else:
         return ffi.NULL
-    return memory.keep(owned(grammar, lib.cria_grammar_destroy, model))
+    return memory.keep(create(compile_from, lib.cria_grammar_destroy, model, source, needs=model))
 
 
 def start_completion(engine: Engine, prompt: Tokens, options: Mapping[str, Any]) -> Generation:

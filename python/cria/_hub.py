@@ -57,9 +57,7 @@ class Repository:
         memory = Memory()
         files = memory.json({name: {"size": size} for name, size in self.sizes.items()})
         names = memory.string(self.name), memory.string(quant)
-        choice: dict[str, list[str]] = json.loads(
-            take_text(call(lib.cria_python_choose_files, "cria_str", *names, files))
-        )
+        choice: dict[str, list[str]] = json.loads(take_text(call(lib.cria_python_choose_files, *names, files)))
         return choice
 
     def shards(self) -> list[str]:

@@ -4,7 +4,6 @@ import logging
 import os
 import re
 import weakref
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -85,9 +84,9 @@ def exception_of(status: int, error: CData) -> Exception:
     return EXCEPTIONS.get(status, Error)(string_of(error.message))
 
 
-def call(function: Callable[..., int], result_type: str, *arguments: object) -> CData:
+def call(function: CData, *arguments: object) -> CData:
     """For a function whose last two parameters are its result and its error."""
-    result, error = ffi.new(f"{result_type} *"), ffi.new("cria_error *")
+    result, error = ffi.new(ffi.typeof(function).args[-2]), ffi.new("cria_error *")
     if status := function(*arguments, result, error):
         raise exception_of(status, error)
     return result[0]
@@ -102,18 +101,28 @@ def pass_on_log() -> None:
 # ---- Lifetimes ----
 
 
-def owned(pointer: CData, destroy: Callable[[CData], None], *needs: CData) -> CData:
+def create(function: CData, destroy: CData, *arguments: object, needs: CData = None) -> CData:
     """Gives a handle: a pointer whose object is destroyed with the last reference to it, and before what it needs.
 
     Nothing is ever destroyed in another way. To close something is to drop its handle, so a thread that is still in a
     call keeps the object alive. The finaliser holds `needs` from outside any cycle, so the collector cannot reorder.
+    The handle must be a cast, which the collector does not track: it would finalise what ffi.gc gives while a
+    generator in the same cycle had yet to use it.
     """
-    handle = ffi.cast(ffi.typeof(pointer), pointer)
-    finaliser = weakref.finalize(handle, destroy_here, os.getpid(), destroy, pointer, needs)
-    finaliser.atexit = False  # A daemon thread may still be using it then.
-    return handle
+    result, error = ffi.new(ffi.typeof(function).args[-2]), ffi.new("cria_error *")
+    try:
+        if status := function(*arguments, result, error):
+            raise exception_of(status, error)
+        handle = ffi.cast(ffi.typeof(result).item, result[0])
+        finaliser = weakref.finalize(handle, destroy_once, os.getpid(), destroy, result, needs)
+        finaliser.atexit = False  # A daemon thread may still be using it then.
+        return handle
+    except BaseException:  # A Ctrl-C during the call is raised as soon as that has returned the object.
+        destroy_once(os.getpid(), destroy, result, needs)
+        raise
 
 
-def destroy_here(process: int, destroy: Callable[[CData], None], pointer: CData, needs: object) -> None:
-    if process == os.getpid():  # After a fork, it would wait for threads that only the parent has.
+def destroy_once(process: int, destroy: CData, result: CData, needs: CData) -> None:
+    pointer, result[0] = result[0], ffi.NULL
+    if pointer and process == os.getpid():  # After a fork, it would wait for threads that only the parent has.
         destroy(pointer)

@@ -86,7 +86,9 @@ def is_many(value: Any) -> bool:
     if not hasattr(value, "__len__"):
         raise TypeError(f"expected a string or a list, not {type(value).__name__}")
     first = next(iter(value), "")
-    return not isinstance(first, Mapping | numbers.Number) and not hasattr(first, "model_dump")
+    is_id = isinstance(first, numbers.Number) or getattr(first, "ndim", None) == 0  # As in PyTorch's tensors.
+    is_message = isinstance(first, Mapping) or hasattr(first, "model_dump")
+    return isinstance(first, str) or not (is_id or is_message)
 
 
 class Model:
@@ -198,11 +200,11 @@ class Model:
     def tokenize(self, text: str, *, add_special: bool = True, parse_special: bool = True) -> Tokens:
         """`add_special` adds such as BOS. With `parse_special`, a control token's spelling becomes that token."""
         memory, flags = Memory(), lib.CRIA_ADD_SPECIAL * add_special | lib.CRIA_PARSE_SPECIAL * parse_special
-        return take_tokens(call(lib.cria_tokenize, "cria_token_span", self._open().model, memory.view(text), flags))
+        return take_tokens(call(lib.cria_tokenize, self._open().model, memory.view(text), flags))
 
     def detokenize(self, tokens: Sequence[int] | Tokens) -> str:
         memory = Memory()
-        return take_text(call(lib.cria_detokenize, "cria_str", self._open().model, memory.tokens(as_tokens(tokens))))
+        return take_text(call(lib.cria_detokenize, self._open().model, memory.tokens(as_tokens(tokens))))
 
     # ---- Running requests ----
 

@@ -5,12 +5,12 @@ import functools
 import os
 import threading
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 from ._engine import Engine, check_process
 from ._errors import Error, InvalidError
-from ._library import CData, call, exception_of, ffi, lib, owned
+from ._library import CData, create, exception_of, ffi, lib
 from ._options import scales_of
 from ._structs import Memory
 
@@ -36,13 +36,15 @@ class Request(Generic[Result]):
     """A subclass says what its events and its result are. Any thread may close it, at any time."""
 
     def __init__(self, engine: Engine, options: CData, parser: CData = None) -> None:
-        pointer = call(lib.cria_request_submit, "cria_request *", engine.handle, options)
-        self.handles: tuple[CData, CData] | None = owned(pointer, lib.cria_request_destroy, engine.handle), parser
+        self.handles: tuple[CData, CData] | None = None
         self.event, self.error = ffi.new("cria_event **"), ffi.new("cria_error *")
         self.polling = threading.Lock()
         self.process, self.is_done = engine.process, False
         self.owner, key = engine.identity, id(self)
         living[key] = weakref.ref(self, functools.partial(living.pop, key))
+        # Last, and in no variable: the traceback of a Ctrl-C must not keep a request running.
+        submit, destroy = lib.cria_request_submit, lib.cria_request_destroy
+        self.handles = create(submit, destroy, engine.handle, options, needs=engine.handle), parser
 
     def take(self, event: CData, parser: CData) -> None:
         pass
@@ -79,9 +81,17 @@ class Request(Generic[Result]):
             lib.cria_request_cancel(handles[0])
 
 
+def close_together(requests: Sequence[Request[Any]]) -> None:
+    """Destroying one that runs waits for a step, in which the next would take its place. So all are cancelled before
+    any is let go, and the newest first."""
+    handles = [request.handles for request in requests]
+    for request in reversed(requests):
+        request.close()
+    del handles
+
+
 @atexit.register
 def close_requests(engine: Engine | None = None) -> None:
     """Those of one engine, or all: no step may run while the process takes its libraries down."""
-    for reference in living.copy().values():
-        if (request := reference()) and (engine is None or request.owner is engine.identity):
-            request.close()
+    requests = (reference() for reference in living.copy().values())
+    close_together([request for request in requests if request and (not engine or request.owner is engine.identity)])

@@ -79,7 +79,7 @@ def as_plain_data(value: Any) -> object:
 def as_tokens(ids: Any) -> Tokens:
     array = np.asarray(ids)
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
-        raise TypeError("a prompt is a string, or a flat list of token ids")
+        raise TypeError("token ids are whole numbers, in a flat list")
     if array.size and not 0 <= array.min() <= array.max() < UNLIMITED:
         raise InvalidError("a token's id is negative or too large")
     return np.ascontiguousarray(array, np.uint32)

@@ -10,7 +10,7 @@ from ._errors import Error
 from ._generation import Generation
 from ._library import pass_on_log
 from ._reply import Delta, Reply
-from ._request import Request, Result
+from ._request import Request, Result, close_together
 
 LONGEST_WAIT_MS = 50  # Python sees a Ctrl-C only between calls.
 
@@ -55,8 +55,7 @@ class Batch(Generic[Result]):
 
     def close(self) -> None:
         self.is_closed = True
-        for request in self.flying.copy():
-            request.close()
+        close_together(self.flying.copy())
         pass_on_log()
 
     def run(self) -> list[Result]:

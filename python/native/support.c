@@ -30,9 +30,15 @@ static void unlock_log(void) {
     pthread_mutex_unlock(&log_mutex);
 }
 
-void cria_python_keep_log(void) {
+static void start_keeping(void) {
     pthread_atfork(lock_log, unlock_log, unlock_log);
     cria_log_set_callback(keep_line, NULL);
+}
+
+/* The package may be imported again, and a fork would then wait for the lock that it had just taken. */
+void cria_python_keep_log(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, start_keeping);
 }
 
 cria_str cria_python_take_log(void) {

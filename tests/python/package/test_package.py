@@ -4,20 +4,22 @@ import asyncio
 import io
 import json
 import logging
+import platform
 import re
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pydantic
 import pytest
-import tiny_towers
+import tiny_sight
 from harness import cria
 from pictures import image_part, noise, saved
 from PIL import Image
 from scripted_model import call, write_scripted_model
 from serving import serve
 from tiny_adapters import write_adapter
-from tiny_models import write_folder
+from tiny_models import CONFIGS, write_folder
+from tiny_weights import make_weights
 
 DRAW = {"max_tokens": 6, "seed": 3, "ignore_eos": True, "logprobs": True}
 PROMPTS = [f"{'the ' * (index % 7)}prompt {index}" for index in range(40)]
@@ -61,7 +63,7 @@ def test_a_chat_is_the_servers(model, folder):
 def test_lists_threads_tasks_and_streams_give_the_bits_of_solo_runs(model):
     solo = [bits(model.chat(prompt, **DRAW, reuse_prefix=False)) for prompt in PROMPTS]
     assert len(set(solo)) == len(solo)
-    assert [bits(reply) for reply in model.chat(PROMPTS, **DRAW)] == solo
+    assert [bits(reply) for reply in model.chat(np.array(PROMPTS), **DRAW)] == solo
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(lambda prompt: bits(model.chat(prompt, **DRAW)), PROMPTS)) == solo
 
@@ -85,7 +87,7 @@ def test_a_completion_is_the_command_lines(model, folder):
     assert "".join(delta.content for delta in stream).strip() == printed.strip() != ""
     tokens = model.tokenize("yes no")
     assert model.detokenize(tokens) == "yes no"
-    for prompt in tokens, tokens.tolist():
+    for prompt in tokens, tokens.tolist(), [np.array(token) for token in tokens]:  # The last iterates as a tensor does.
         assert model.complete(prompt, max_tokens=12, temperature=0).content == stream.reply.content
     stop = re.findall(r"[!-~]", stream.reply.content)[-1]
     cut = asyncio.run(model.acomplete("yes no", max_tokens=12, temperature=0, stop=stop))
@@ -153,7 +155,7 @@ def test_a_tool_loop_with_a_function(package, tmp_path):
 
 
 def test_a_picture_in_any_form_is_the_servers(package, tmp_path):
-    folder, file = tiny_towers.write_folder("smolvlm", tmp_path), saved(noise(), "JPEG", orientation=6)
+    folder, file = tiny_sight.write_folder("smolvlm", tmp_path), saved(noise(), "JPEG", orientation=6)
     (tmp_path / "picture").write_bytes(file)
     messages = [{"role": "user", "content": [image_part(file), {"type": "text", "text": "Hello"}]}]
     with package.Model(folder, n_threads=1) as model, serve("-m", folder, "-t", 1) as server:
@@ -189,6 +191,8 @@ def test_each_request_picks_its_adapters(package, model, folder, tmp_path):
         (lambda model: model.chat("a", adapters="other"), "InvalidError", "other is not among"),
         (lambda model: model.chat("a", images=saved(noise())), "InvalidError", "image"),
         (lambda model: model.chat([{"content": "a"}]), "InvalidError", r"messages\[0\]"),
+        (lambda model: model.chat("a", logit_bias={-1: 2}), "InvalidError", "negative"),
+        (lambda model: model.stream(["a", "b"]), "TypeError", "not a string"),
         (lambda model: model.chat(7), "TypeError", "not int"),
         (lambda model: model.chat(["a", "a" * 300]), "ContextFullError", "item 1: the prompt has"),
         (lambda model: model.complete(""), "InvalidError", "the prompt is empty"),
@@ -213,6 +217,38 @@ def test_a_mistake_is_an_exception_that_names_it(model, attempt, kind, message):
 def test_the_librarys_warnings_reach_the_log(package, folder, caplog):
     package.Model(folder, n_threads=1, overrides=["no.such.key=int:1"]).close()
     assert [record.levelno for record in caplog.records if "no.such.key" in record.message] == [logging.WARNING]
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="it sets a register of x86")
+def test_a_program_that_flushes_small_floats_to_zero_gets_the_same_bits(package, script, tmp_path):
+    """PyTorch has a switch for it, and importing anything that was built with -ffast-math turns it on."""
+    weights = make_weights(CONFIGS["llama"])
+    weights["model.norm.weight"] *= np.float32(1e-39)
+    folder = write_folder("llama", tmp_path, weights)
+    flushing = """
+        import ctypes, sys, cria
+        libm, environment = ctypes.CDLL("libm.so.6"), (ctypes.c_uint32 * 8)()
+        libm.fegetenv(environment)
+        environment[7] |= 0x8040
+        libm.fesetenv(environment)
+        sys.stdout.buffer.write(cria.Model(sys.argv[1], n_threads=2).logits("yes no"))
+        assert sys.float_info.min / 2 == 0
+    """
+    with package.Model(folder, n_threads=1) as model:
+        expected = model.logits("yes no")
+    assert expected.any() and script(flushing, folder).stdout == expected.tobytes()
+
+
+@pytest.mark.parametrize(("given", "used"), [("", "/"), ("mine.pem", "mine.pem")])
+def test_the_command_runs_the_program_with_this_systems_certificates(script, given, used):
+    starting = """
+        import os, _cria_command as command
+        command.CERTIFICATES[:] = "/absent", "/", "/tmp"
+        os.execv = lambda *line, real=os.execv: print(os.environ["SSL_CERT_FILE"], flush=True) or real(*line)
+        command.main()
+    """
+    printed = script(starting, "--version", env={"SSL_CERT_FILE": given}).stdout
+    assert printed == f"{used}\n".encode() + cria("--version").stdout
 
 
 def test_every_sampling_setting_is_an_option(package):

@@ -12,10 +12,13 @@ def load():
     return cria.Model(sys.argv[1], n_threads=1, n_sequences=2, n_ctx=1 << 17, spec_type="none")
 def n_threads():
     return len(os.listdir("/proc/self/task"))
-def n_running(model):
+def stats_of(model):
     ffi, lib = cria._library.ffi, cria._library.lib
     stats = ffi.new("cria_engine_stats *")
     lib.cria_engine_read_stats(model._engine.handle, stats, ffi.sizeof(stats[0]))
+    return stats
+def n_running(model):
+    stats = stats_of(model)
     return stats.n_running + stats.n_waiting
 def wait_for(condition):
     while not condition():
@@ -116,6 +119,45 @@ assert held and len(model.chat("a", max_tokens=2, **ENDLESS).tokens) == 2
 """)
 
 
+def test_a_cancelled_batch_starts_none_of_its_other_prompts(passes):
+    assert passes("""
+model = load()
+async def main():
+    task = asyncio.create_task(model.acomplete([[5, index] for index in range(30)], reuse_prefix=False, **ENDLESS))
+    while n_running(model) < 30 or stats_of(model).n_prompt_tokens < 4:
+        await asyncio.sleep(0.005)
+    task.cancel()
+    await asyncio.wait([task])
+asyncio.run(main())
+assert stats_of(model).n_prompt_tokens == 4
+""")
+
+
+def test_ctrl_c_at_the_moment_of_submitting_leaves_nothing_running(passes):
+    assert passes("""
+model = load()
+def interrupt(frame, event, argument):
+    if frame.f_code.co_filename.startswith(cria.__path__[0]) and n_running(model):
+        raise KeyboardInterrupt
+    return interrupt
+sys.settrace(interrupt)
+try:
+    model.complete("a", **ENDLESS)
+except KeyboardInterrupt as error:
+    held = error
+wait_for(lambda: n_running(model) == 0)
+""")
+
+
+def test_a_thread_that_outlives_the_main_one_can_load_a_model(passes):
+    assert passes("""
+def work():
+    threading.main_thread().join()
+    assert len(load().score("a b c"))
+threading.Thread(target=work).start()
+""")
+
+
 def test_the_interpreter_ends_while_requests_run(passes):
     assert passes("""
 model = load()
@@ -135,6 +177,7 @@ def test_a_forked_child_is_told_and_can_load_its_own(passes):
     assert passes("""
 import warnings
 warnings.simplefilter("ignore")
+cria._library.lib.cria_python_keep_log()  # As importing the package again does.
 model = load()
 stream = model.stream("a", **ENDLESS)
 expected = model.score("a b c").tobytes()
