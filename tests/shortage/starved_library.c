@@ -13,6 +13,7 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
+#include <webp/decode.h>
 #include <xxhash.h>
 
 enum { N_CHOICES = 2, PATIENCE_S = 900 };
@@ -237,19 +238,29 @@ typedef enum { LOAD, ENGINE, REQUEST, SHUTDOWN, N_PHASES } phase;
 static const char *const PHASE_NAMES[] = {"load", "engine", "request", "shutdown"};
 static cria_status (*const PHASES[])(life *, cria_error *) = {load, start_engine, request, shut_down};
 
-/* ---- The one known fault ---- */
+/* ---- Known faults of other libraries ---- */
 
 /* Jansson 2.14 crashes if its reader cannot grow a buffer at the very last byte of a token: see docs/library.md. A
  * crash inside that reader is therefore counted apart, and any other misbehaviour there is still a fault. */
-static _Atomic bool *is_in_janssons_reader; /* Shared with the trials' processes. */
-static int64_t n_crashes_in_jansson;
+static _Atomic bool *is_in_faulty_reader; /* Shared with the trials' processes. */
+static int64_t n_known_crashes;
 
 json_t *json_load_callback(json_load_callback_t callback, void *data, size_t flags, json_error_t *error) {
     __typeof__(json_load_callback) *original = dlsym(RTLD_NEXT, "json_load_callback");
-    *is_in_janssons_reader = true;
+    *is_in_faulty_reader = true;
     json_t *value = original(callback, data, flags, error);
-    *is_in_janssons_reader = false;
+    *is_in_faulty_reader = false;
     return value;
+}
+
+/* Before 1.4, libwebp frees a pointer that it has not set if it cannot allocate a Huffman table. */
+uint8_t *WebPDecodeRGBAInto(const uint8_t *data, size_t data_size, uint8_t *output_buffer, size_t output_buffer_size,
+                            int output_stride) {
+    __typeof__(WebPDecodeRGBAInto) *original = dlsym(RTLD_NEXT, "WebPDecodeRGBAInto");
+    *is_in_faulty_reader = WebPGetDecoderVersion() < 0x010400;
+    uint8_t *drawn = original(data, data_size, output_buffer, output_buffer_size, output_stride);
+    *is_in_faulty_reader = false;
+    return drawn;
 }
 
 /* ---- Trials ---- */
@@ -298,7 +309,7 @@ static const char *try_phase(life *l, phase starved, int64_t first, int64_t n_to
 }
 
 static bool survives(life *l, phase starved, int64_t first, int64_t n_to_refuse, remains usual) {
-    *is_in_janssons_reader = false;
+    *is_in_faulty_reader = false;
     pid_t child = fork();
     if (child == 0) {
         alarm(PATIENCE_S);
@@ -309,8 +320,8 @@ static bool survives(life *l, phase starved, int64_t first, int64_t n_to_refuse,
     }
     int ending = -1;
     waitpid(child, &ending, 0);
-    if (WIFSIGNALED(ending) && WTERMSIG(ending) != SIGALRM && *is_in_janssons_reader) {
-        n_crashes_in_jansson++;
+    if (WIFSIGNALED(ending) && WTERMSIG(ending) != SIGALRM && *is_in_faulty_reader) {
+        n_known_crashes++;
         return true;
     }
     if (ending != 0)
@@ -326,7 +337,7 @@ static bool has_new_callers(int64_t demand) {
 }
 
 int main(int argc, char **argv) {
-    is_in_janssons_reader = mmap(NULL, sizeof(bool), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    is_in_faulty_reader = mmap(NULL, sizeof(bool), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     job = json_loadf(stdin, 0, NULL);
     phase starved = LOAD;
     while (argc == 3 && starved < N_PHASES && strcmp(argv[1], PHASE_NAMES[starved]) != 0) starved++;
@@ -351,7 +362,7 @@ int main(int argc, char **argv) {
         n_faults += !survives(&l, starved, n, 1, usual) || !survives(&l, starved, n, INT64_MAX, usual);
     }
     shut_down(&l, NULL);
-    printf("{\"demands\": %lld, \"tried\": %lld, \"crashes_in_jansson\": %lld}\n", (long long)n_demands,
-           (long long)n_tried, (long long)n_crashes_in_jansson);
+    printf("{\"demands\": %lld, \"tried\": %lld, \"known_crashes\": %lld}\n", (long long)n_demands, (long long)n_tried,
+           (long long)n_known_crashes);
     return n_faults > 0;
 }

@@ -51,8 +51,8 @@ def sweep(phase, extent, model, **job):
     assert done.returncode == 0, done.stderr.decode()[:3000]
     counts = json.loads(done.stdout)
     assert counts["tried"] > 0 or phase == "shutdown"
-    if counts["crashes_in_jansson"]:
-        pytest.xfail(f"all is well but for Jansson's reader: {counts}")
+    if counts["known_crashes"]:
+        pytest.xfail(f"all is well but for the known faults of Jansson and libwebp: {counts}")
 
 
 def small(name, parent):
@@ -275,7 +275,10 @@ def answer_of(server, route, body):
         response = server.call(route, body)
     except (http.client.HTTPException, ConnectionError):
         return None
-    is_error = response.status == 503 or response.headers["Content-Type"] in ("text/event-stream", "application/x-ndjson")
+    is_error = response.status == 503 or response.headers["Content-Type"] in (
+        "text/event-stream",
+        "application/x-ndjson",
+    )
     if is_error and "out of memory" in response.text.strip().splitlines()[-1]:
         return None
     return response.status, sorted(response.headers), VARYING.sub("", response.text)
@@ -341,6 +344,7 @@ def test_every_demand_of_every_dialect(folder, tmp_path, route):
 @pytest.mark.full
 def test_a_raw_prompt_with_pictures(tmp_path):
     (tmp_path / "a.png").write_bytes(file := pictures.saved(pictures.noise()))
-    prompt = {"prompt_string": "<__media__>or<__media__>", "multimodal_data": ["file://a.png", pictures.in_base64(file)]}
+    urls = ["file://a.png", pictures.in_base64(file)]
+    prompt = {"prompt_string": "<__media__>or<__media__>", "multimodal_data": urls}
     folder = tiny_sight.write_folder("mistral3", tmp_path)
     starve_server(folder, tmp_path, "/completion", every=False, body=CHAT | {"prompt": prompt})

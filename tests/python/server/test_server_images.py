@@ -68,7 +68,8 @@ def screenshot(file, dialect="chat"):
 
 def usage(server, body, dialect="chat"):
     """The prompt's tokens, and how many of them had to be evaluated."""
-    used = server.json(ROUTES[dialect][0], body | {"max_output_tokens" if "input" in body else "max_tokens": 1})["usage"]
+    limit = {"max_output_tokens" if "input" in body else "max_tokens": 1}
+    used = server.json(ROUTES[dialect][0], body | limit)["usage"]
     if dialect == "messages":
         return used["input_tokens"] + used["cache_read_input_tokens"], used["input_tokens"]
     name = "prompt" if dialect == "chat" else "input"
@@ -203,7 +204,7 @@ def test_images_keep_their_order_in_any_role(model, template):
         assert "Hello" in prompt_of(server, {"messages": [{"role": "user", "content": "Hello"}]})
         body = {"messages": messages, "tools": [{"type": "function", "function": {"name": "snap"}}]}
         prompt = prompt_of(server, body)
-        assert all(each in prompt for each in (f"{MARKER}Ours.", f"Hi{MARKER}", f"Taken:{MARKER}", f"{MARKER}And this?"))
+        assert all(each.format(MARKER) in prompt for each in ("{}Ours.", "Hi{}", "Taken:{}", "{}And this?"))
         n_tokens, _ = usage(server, body)
         raw = {"prompt_string": prompt, "multimodal_data": list(map(in_base64, files))}
         assert server.json("/completion", {"prompt": raw, "n_predict": 1})["timings"]["cache_n"] == n_tokens - 1
@@ -299,7 +300,7 @@ def test_only_files_within_the_media_path_are_read(server, media):
         assert usage(server, question(url)) == (n_tokens, 1)
     outside = ["../media2/a.png", "%2e%2e/media2/a.png", "../media/near.png", str(beside / "a.png"), "far.png"]
     for path in [*outside, "away/a.png", "near.png%00", "missing.png", "inner", "pipe", ""]:
-        assert refusal(server, question(f"file://{path}")).endswith("is not a file that can be read within --media-path")
+        assert refusal(server, question(f"file://{path}")).endswith("not a file that can be read within --media-path")
 
 
 @pytest.mark.parametrize("dialect", ROUTES)
@@ -332,7 +333,8 @@ def test_images_have_room_that_text_has_not(server):
 def test_the_number_of_images_is_limited(server):
     dot = image(saved(Image.new("RGB", (1, 1)), "GIF"))
     assert server.json(ROUTES["chat"][1], {"messages": [user(*[dot] * 1000)]})["input_tokens"] > 1000
-    assert "content[1000]: the request is past the limit of 1000" in refusal(server, {"messages": [user(*[dot] * 1001)]})
+    too_many = {"messages": [user(*[dot] * 1001)]}
+    assert "content[1000]: the request is past the limit of 1000" in refusal(server, too_many)
 
 
 @pytest.mark.full
