@@ -1,6 +1,7 @@
 """What the tests of templates and chats share: the driver, the reference renderer, conversations and vocabularies."""
 
 import functools
+import inspect
 import json
 from datetime import datetime
 
@@ -35,12 +36,13 @@ def refuse(message):
 
 
 def to_json(value, ensure_ascii=False, indent=None, separators=None, sort_keys=False):
+    value = list(value) if inspect.isgenerator(value) else value
     return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
 
 
 @functools.cache
 def reference(source, now=None):
-    """jinja2 as `transformers` configures it, but that lists may be changed."""
+    """jinja2 as `transformers` configures it, but that lists may be changed and `tojson` takes a generator."""
     environment = jinja2.sandbox.SandboxedEnvironment(
         trim_blocks=True, lstrip_blocks=True, extensions=[Generation, jinja2.ext.loopcontrols]
     )
