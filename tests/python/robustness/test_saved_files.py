@@ -80,6 +80,8 @@ def test_no_flag_is_left_out():
     helps = "".join(cria(command, "--help").stdout.decode() for command in commands)
     take_files = set(re.findall(r"^  (-[\w-]+)[-, \w]*? FILE\b", helps, re.MULTILINE))
     take_files.remove("-hff")  # Its file is on the hub.
+    take_files -= {"--image", "-mm"}  # Theirs are not text.
+    take_files.remove("--models-preset")  # test_server_models.py tries its forms.
     assert take_files == {flag for _, flag, _, _ in FLAGS.values()} | {"--api-key-file", "-o"}
 
 
