@@ -57,8 +57,8 @@ def outputs(name, model, *flags):
 
 
 QUICK = ("qwen3next", "granite4-hybrid", "bert-reranker", "mixtral")
-# These are not found by a table of names, or are no product or table in the graph.
-UNREACHABLE = {"ling3": "g_proj", "qwen3-reranker": "lm_head", "xlm-roberta-reranker": "token_type"}
+# These are not found by a table of names, are no product or table in the graph, or have lost rows in a GGUF file.
+UNREACHABLE = {"ling3": "g_proj", "qwen3-reranker": "lm_head", "xlm-roberta-reranker": "(token_type|position_emb)"}
 OF_FLOATS = [name for name in VARIANTS if not name.endswith("mxfp4")]
 
 

@@ -10,7 +10,7 @@ from files import write_gguf
 from safetensors.numpy import load_file, save_file
 
 PREFIX = "base_model.model."
-TABLES = r"^(embed|embed_tokens.*|.*_embeddings|wte|wpe)$"
+TABLES = r"^(embed|embed_tokens.*|.*embeddings|wte|wpe)$"
 # PEFT finds no plain layer in these, or transformers does not load them, or they are not the language model's.
 NOT_LAYERS = r"(^|\.)mtp\.|conv|vision|visual|audio|projector|norm|ngram_embedding"
 
