@@ -156,10 +156,12 @@ static bool unload_closed(model_set *set) {
 }
 
 static bool serve_first(model_set *set, model_entry *entry) {
-    if (set->closed_for != entry) reopen(set);
+    bool is_new = set->closed_for != entry;
+    if (is_new) reopen(set);
     set->closed_for = entry;
     bool can_go_on = close_for_room(set, entry);
     admit_waiters(set);
+    if (!can_go_on && is_new) cria_log(CRIA_LOG_INFO, "%s waits for the room of a model in use", entry->offer->name);
     if (!can_go_on) return false;
     if (unload_closed(set)) return true;
     load(set, entry);

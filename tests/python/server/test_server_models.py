@@ -71,10 +71,12 @@ def in_use(server, model):
 
 
 def queued(server, model):
-    """Sends a chat, and returns its connection once it waits for its model."""
+    """Sends a chat, and returns its connection once it waits for its model, and the first in line has claimed its room."""
     n_waiting = server.metric("requests_deferred")
     connection = server.send(CHAT, HELLO | {"model": model})
-    wait_for(lambda: server.metric("requests_deferred") > n_waiting, timeout=20)
+    wait_for(
+        lambda: server.metric("requests_deferred") > n_waiting and "waits for the room" in server.log(), timeout=20
+    )
     return connection
 
 
