@@ -71,7 +71,7 @@ def in_use(server, model):
 
 
 def queued(server, model):
-    """Sends a chat, and returns its connection once it waits for its model, and the first in line has claimed its room."""
+    """Sends a chat, and returns its connection once it waits and the first in line has claimed its room."""
     n_waiting = server.metric("requests_deferred")
     connection = server.send(CHAT, HELLO | {"model": model})
     wait_for(
