@@ -10,13 +10,13 @@ import pytest
 import tokenizer_kit as kit
 from files import read_keys, read_tensors, rewrite, write_gguf
 from forward import convert, embedding, logits
-from fuzz_seeds import CHARSMAP
 from harness import cria
 from model.test_drafters import TOLERANCE, error_of
 from model.test_embedders import IDENTITY, add_dense
 from serving import serve
 from tiny_drafters import write_pair
 from tiny_models import stretched, write_folder
+from tokenizer_kit import CHARSMAP
 
 NOT_FROM_CRIA = {"tokenizer.cria.pipeline": None, "tokenizer.cria.end_tokens": None}
 TOWERS = {name: np.ones((2, 32), np.float32) for name in ("v.blk.0.attn_q.weight", "mm.0.weight", "a.conv1d.0.weight")}

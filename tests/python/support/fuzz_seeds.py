@@ -287,7 +287,9 @@ def tower(folder):
     with mock.patch.multiple(tiny_towers, D=24, D_TEXT=32), mock.patch.dict(tiny_towers.VARIANTS, variants):
         for name, variant in variants.items():
             source = tiny_towers.write_folder(name, folder / "made")
-            processor = [variant.processor_files.get(f"{kind}_config.json", "") for kind in ("preprocessor", "processor")]
+            processor = [
+                variant.processor_files.get(f"{kind}_config.json", "") for kind in ("preprocessor", "processor")
+            ]
             yield from ([letters, variant.config, header_of(source), *processor] for letters in ("fb", "fqt"))
             yield ["b", *map(described, convert_both(source, "Q8_0"))]
             if name not in ("gemma4-12b", "pixtral"):
@@ -329,8 +331,6 @@ def adapter(folder):
 PIECES = ["<unk>", "<s>", "</s>", *"▁Ġ the#Ã©é1.", "th", "he", "the", "▁the", "##e", "<0x0A>", "<0xC3>"]
 MERGES = [("t", "h"), ("h", "e"), ("th", "e"), ("▁", "the")]
 TEXT = "The the  <s>hé\n" + "".join(kit.SNIPPETS[10:34]) + " <a> 11."
-# A trie that turns "1" into "the", in the layout of SentencePiece.
-CHARSMAP = struct.pack("<5I", 16, 0x30 << 10, 3 << 10 | 0x131, 1 << 31, 0) + b"the\0"
 
 
 def small_tokenizer(kind, **steps):
@@ -374,7 +374,9 @@ def tokenizer(folder):
     others += [{"chat_template": "{{ bos_token }}"}, "{{ messages }}"]
     for index, reference in enumerate(small_tokenizers()):
         yield [TEXT, json.loads(reference.to_str()), *[config, *others][: index % 8 // 2 * 2]]
-    precompiled = {"normalizer": {"type": "Precompiled", "precompiled_charsmap": base64.b64encode(CHARSMAP).decode()}}
+    precompiled = {
+        "normalizer": {"type": "Precompiled", "precompiled_charsmap": base64.b64encode(kit.CHARSMAP).decode()}
+    }
     for fields in [precompiled, *spelled_in(dict, "text.test_tokenizer_files")]:
         yield [TEXT, json.loads(small_tokenizer("bpe").to_str()) | fields]
 
@@ -383,7 +385,7 @@ def tokenizer(folder):
     variants = [{"model": "gpt2", "pre": name} for name in [*kit.PATTERNS, "deepseek-v3", "falcon", "default"]]
     variants += [{"model": name, "unknown_token_id": 0} for name in ["llama", "gemma4", "bert"]]
     variants += [
-        {"model": "t5", "precompiled_charsmap": {"type": 0, "values": list(CHARSMAP)}, "add_space_prefix": True}
+        {"model": "t5", "precompiled_charsmap": {"type": 0, "values": list(kit.CHARSMAP)}, "add_space_prefix": True}
     ]
     for variant in variants:
         stored = {f"tokenizer.ggml.{key}": value for key, value in (keys | variant).items()}
@@ -482,7 +484,9 @@ def request(folder):
 
 def catalog(folder):
     def manifest(*kinds):
-        return {"layers": [{"mediaType": f"application/vnd.ollama.image.{k}", "digest": f"sha256:{0:064}"} for k in kinds]}
+        return {
+            "layers": [{"mediaType": f"application/vnd.ollama.image.{k}", "digest": f"sha256:{0:064}"} for k in kinds]
+        }
 
     names = ["m-Q8_0-00001-of-00002.gguf", "m-Q8_0-00002-of-00002.gguf", "mmproj-F16.gguf", "mtp-m.gguf", "config.json"]
     tree = {"format_version": 1, "files": {name: {"size": 9} for name in names}}

@@ -3,6 +3,7 @@
 import functools
 import json
 import random
+import struct
 import unicodedata
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalize
 ADD_SPECIAL, PARSE_SPECIAL = 1, 2
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)
 ENGLISH = Path("/usr/share/common-licenses/GPL-3").read_text()
+# A trie that turns "1" into "the", in the layout of SentencePiece.
+CHARSMAP = struct.pack("<5I", 16, 0x30 << 10, 3 << 10 | 0x131, 1 << 31, 0) + b"the\0"
 
 
 def ask(path, *requests, n_vocab=0):
