@@ -83,6 +83,13 @@ static cria_f32_span noted_output(cria_executor *executor, cria_output_kind kind
 
 /* ---- Noting drafts ---- */
 
+/* A step that also holds a prompt cuts drafts to fit its time, so on a busy machine they would vary. */
+uint32_t without_time_limit(const cria_chunk_timer *timer,
+                            uint32_t position) __asm__("__wrap_cria_chunk_timer_max_rows");
+uint32_t without_time_limit(CRIA_UNUSED const cria_chunk_timer *timer, CRIA_UNUSED uint32_t position) {
+    return UINT32_MAX;
+}
+
 static void (*real_propose)(cria_drafter *, cria_draft *, size_t, const cria_pacer *);
 
 static void note_draft(const cria_draft *draft, size_t n_drafts) {
