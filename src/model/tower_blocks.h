@@ -8,8 +8,7 @@
 
 /* ---- The encoder. A row's position is 0, and its y and x are its patch's. ---- */
 
-/* A patch's normalised pixels: [channel][y][x]. Tensors named v.patch_embd.weight* are seen as matrices that take it.
- */
+/* A patch's normalised pixels: [channel][y][x]. Tensors named v.patch_embd.weight* are matrices that take them. */
 cria_value cria_patch_pixels(cria_builder *b);
 /* The sum of the rows of v.position_embd that the family's find_position names. */
 cria_value cria_patch_position(cria_builder *b);
@@ -35,7 +34,7 @@ void cria_give_rows(cria_builder *b, cria_value x);
 
 void cria_spell_rows(cria_str placeholder, size_t n_rows, cria_buffer *out);
 
-/* ---- From Hugging Face (tower_import.c) ---- */
+/* ---- From Hugging Face (import/tower.c) ---- */
 
 /* The sizes, heads and norm of a vision_config that spells them as SigLIP does. */
 void cria_import_tower_sizes(cria_importer *im);
