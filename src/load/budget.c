@@ -53,7 +53,7 @@ static cria_executor_info part_on(const rehearsal *r, const cria_executor *execu
 static uint64_t tower_bytes_on(const rehearsal *r, uint32_t device) {
     const cria_vision *vision = r->tower.vision;
     if (!vision) return 0;
-    uint64_t size_bytes = device == CRIA_HOST ? cria_tower_host_bytes(vision) : 0;
+    uint64_t size_bytes = 0;
     for (size_t pass = 0; pass < vision->passes.len; pass++) {
         if (!r->tower.loaded[pass].executor) continue;
         cria_executor_info part = part_on(r, r->tower.loaded[pass].executor, device);
@@ -89,6 +89,7 @@ cria_status cria_budget_measure(const cria_blueprint *blueprint, const cria_plac
     for (uint32_t device = 0; status == CRIA_OK && device < placement->n_devices; device++)
         out->on[device] = need_on(&r, device);
     if (status == CRIA_OK) out->on[CRIA_HOST].cache_bytes += disk_buffer_bytes(&r, blueprint);
+    if (r.tower.vision) out->on[CRIA_HOST].tower_bytes += cria_tower_host_bytes(r.tower.vision, blueprint->cache);
     uint64_t n_archives = blueprint->n_archives + cria_drafter_is_tuned(&blueprint->drafter.parts);
     out->on[CRIA_HOST].archive_bytes = n_archives * CRIA_ARCHIVE_BYTES;
     cria_tower_executors_deinit(&r.tower);

@@ -159,8 +159,12 @@ TEST(the_budget_has_what_the_first_image_takes) {
     cria_budget budget;
     CHECK_OK(cria_budget_measure(&engine->blueprint, &model->placement, &budget, &err));
     transcript t = run(engine, &p);
-    uint64_t taken_bytes = cria_tower_host_bytes(model->vision), weight_bytes = 0;
-    for (size_t pass = 0; pass < model->vision->passes.len; pass++) {
+    const cria_vision *vision = model->vision;
+    size_t n_tile_rows = engine->blueprint.cache.n_sequences * cria_most_cells(&vision->tower.settings);
+    size_t n_floats = cria_most_patches(&vision->tower.settings) * vision->passes.floats_per_patch +
+                      cria_tower_input_floats(vision) + n_tile_rows * cria_tower_row_floats(vision);
+    uint64_t taken_bytes = n_floats * sizeof(float) + engine->sight.rows.size_bytes, weight_bytes = 0;
+    for (size_t pass = 0; pass < vision->passes.len; pass++) {
         const cria_executor *executor = engine->sight.encoder.executors.loaded[pass].executor;
         cria_executor_info info = executor ? model->backend->describe(executor) : (cria_executor_info){0};
         taken_bytes += info.weight_bytes + info.cache_bytes + info.compute_bytes;

@@ -18,11 +18,11 @@ size_t cria_tower_input_floats(const cria_vision *vision) {
            (cria_width(tower->encoder, tower->pixels) + cria_width(tower->encoder, tower->positions));
 }
 
-uint64_t cria_tower_host_bytes(const cria_vision *vision) {
+uint64_t cria_tower_host_bytes(const cria_vision *vision, cria_cache_shape cache) {
     const cria_tower_settings *settings = &vision->tower.settings;
-    return sizeof(float) *
-           (cria_most_patches(settings) * vision->passes.floats_per_patch +
-            cria_most_cells(settings) * cria_tower_row_floats(vision) + cria_tower_input_floats(vision));
+    size_t n_encoding = cria_most_patches(settings) * vision->passes.floats_per_patch + cria_tower_input_floats(vision);
+    size_t n_rows = cria_min(cache.n_sequences * cria_most_cells(settings), (size_t)cache.n_pages * CRIA_PAGE_LEN);
+    return sizeof(float) * (n_encoding + (n_rows + cache.max_rows) * cria_tower_row_floats(vision));
 }
 
 cria_status cria_tower_executors_init(cria_tower_executors *t, const cria_vision *vision, const cria_backend *backend,

@@ -3,6 +3,7 @@
  * Ownership: zeroed means empty; deinit after a failure too. The vision and the model's executor must outlive them. */
 #pragma once
 
+#include "cache/cache.h"
 #include "graph/backend.h"
 #include "load/vision/vision.h"
 
@@ -34,5 +35,6 @@ uint32_t cria_pass_max_rows(const cria_vision *vision, size_t pass);
 size_t cria_tower_row_floats(const cria_vision *vision);
 /* The pixels and positions of the largest piece. */
 size_t cria_tower_input_floats(const cria_vision *vision);
-/* What the host holds beside the executors, while the largest tile is encoded. */
-uint64_t cria_tower_host_bytes(const cria_vision *vision);
+/* The most that the host holds beside the executors: what crosses between the largest tile's passes, a tile's rows for
+ * each sequence that runs, and a step's. */
+uint64_t cria_tower_host_bytes(const cria_vision *vision, cria_cache_shape cache);
