@@ -26,6 +26,7 @@ static const struct {
     {"`n_sequences`", "-np"},
     {"`n_threads`", "-t"},
     {"`n_ubatch`", "-ub"},
+    {"`no_projector`", "--no-mmproj"},
     {"`projector_path`", "--mmproj"},
     {"`quant`", "--quant"},
     {"`spec_type`", "--spec-type"},
