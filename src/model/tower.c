@@ -30,7 +30,7 @@ static cria_status find_family(const cria_metadata *keys, const cria_tower_famil
     *out = cria_tower_family_find(CRIA_BY_GGUF_NAME, type);
     if (*out) return CRIA_OK;
     return cria_fail(err, CRIA_ERR_UNSUPPORTED,
-                     "cria cannot run a tower of the type \"%.*s\"; docs/images.md lists those that it can",
+                     "cria cannot run a tower of the type \"%.*s\"; docs/models.md lists those that it can",
                      CRIA_STR_ARG(type));
 }
 

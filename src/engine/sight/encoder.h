@@ -40,8 +40,7 @@ typedef struct {
 cria_status cria_encoder_init(cria_encoder *encoder, cria_error *err);
 void cria_encoder_deinit(cria_encoder *encoder);
 
-/* Resizes the picture, if need be. The tile has no rows, and is borrowed until it is ready or the encoder is stopped.
- */
+/* Resizes the picture, if need be. The tile has no rows, and is borrowed until it is ready or the encoder stops. */
 cria_status cria_encoder_start(cria_encoder *encoder, cria_seen_tile *tile, cria_error *err);
 /* Runs a piece that should take about that long. After a failure of either, stop the encoder. */
 cria_status cria_encoder_run(cria_encoder *encoder, double ms, cria_error *err);

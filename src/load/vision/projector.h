@@ -1,6 +1,6 @@
 /* projector.h: a tower as one of llama.cpp's projectors, whether it is one, or comes from a model's folder or from
- * inside its file. Running it and converting it start from the same view, so both give the same bits. Ownership: zeroed
- * means closed; close releases everything, also after a failed open. */
+ * inside its file. Running it and converting it start from the same view, so both give the same bits.
+ * Ownership: zeroed means closed; close releases everything, also after a failed open. */
 #pragma once
 
 #include "load/source.h"

@@ -41,6 +41,16 @@ static cria_status fit_to_model(cria_vision *vision, const cria_model *model, cr
     return CRIA_OK;
 }
 
+static void warn_of_unmet_bounds(const cria_tower_settings *settings, cria_tower_options bounds) {
+    size_t n_cells = cria_most_cells(settings);
+    bool is_met = bounds.min_tokens <= n_cells && (!bounds.max_tokens || bounds.max_tokens >= n_cells);
+    if (settings->tile_len && !is_met)
+        cria_log(CRIA_LOG_WARNING,
+                 "this tower reads whole tiles of %zu tokens, so an image may not keep to `image_min_tokens` and "
+                 "`image_max_tokens`",
+                 n_cells);
+}
+
 static cria_status init_vision(cria_vision *vision, const cria_model *model, const char *path,
                                const cria_model_options *options, cria_error *err) {
     CRIA_TRY(open_projector(vision, model, path, options, err));
@@ -49,6 +59,7 @@ static cria_status init_vision(cria_vision *vision, const cria_model *model, con
     if (status == CRIA_OK) status = fit_to_model(vision, model, err);
     if (status != CRIA_OK && options->projector_path) cria_error_prefix(err, "%s", options->projector_path);
     CRIA_TRY(status);
+    warn_of_unmet_bounds(&vision->tower.settings, bounds);
     return cria_passes_init(&vision->passes, &vision->tower, err);
 }
 

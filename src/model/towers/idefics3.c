@@ -76,10 +76,12 @@ static void import(cria_importer *im, const json_t *image_processor) {
     cria_import_tower_activation(im, "hidden_act", "gelu_pytorch_tanh");
     cria_import_weights(im, cria_siglip_names);
     cria_import_weights(im, NAMES);
+    size_t tile_len = cria_config_count(im, "image_size");
     im->config = im->root;
     cria_set_count(im, "projector.scale_factor", cria_config_count(im, "scale_factor"));
     cria_turn_to_processor(im, image_processor);
     cria_config_expect(im, "do_image_splitting", "true");
+    cria_config_expect_count(im, "max_image_size.longest_edge", tile_len);
     cria_set_count(im, "preproc_image_size", cria_config_count(im, "size.longest_edge"));
 }
 

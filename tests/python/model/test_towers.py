@@ -5,6 +5,7 @@ import json
 
 import numpy as np
 import pytest
+import tiny_sight
 import tiny_towers
 import tower_reference
 from forward import logits, relative_error
@@ -151,6 +152,14 @@ def test_the_users_bounds_hold_for_any_shape(name, folders):
     assert 150 <= count_rows(name, folders(name), (300, 200), min_tokens=150, max_tokens=200) <= 200
 
 
+@pytest.mark.parametrize(
+    ("bounds", "warns"), [({"max_tokens": 35}, True), ({"min_tokens": 37}, True), ({"max_tokens": 36}, False)]
+)
+def test_a_bound_that_whole_tiles_cannot_keep_is_logged(bounds, warns, folders):
+    logged = show("gemma3", folders("gemma3"), draw((9, 9)), **bounds)["logged"]
+    assert any("whole tiles of 36 tokens" in line for line in logged) == warns
+
+
 def test_a_bound_of_too_many_patches_is_refused(folders):
     assert "limit is 262144" in show("qwen3vl", folders("qwen3vl"), draw((9, 9)), max_tokens=65537)["error"]
 
@@ -167,6 +176,7 @@ def test_the_processors_filter_is_used(folders, tmp_path):
 @pytest.mark.parametrize(
     ("name", "file", "key", "value"),
     [
+        ("smolvlm", "preprocessor_config.json", "max_image_size", {"longest_edge": 48}),
         ("gemma3", "preprocessor_config.json", "do_pan_and_scan", True),
         ("gemma3", "preprocessor_config.json", "size__width", 224),
         ("gemma3", "config.json", "vision_config__hidden_act", "relu"),
@@ -180,7 +190,7 @@ def test_the_processors_filter_is_used(folders, tmp_path):
     ],
 )
 def test_a_setting_that_cannot_be_honoured_is_refused_by_name(name, file, key, value, tmp_path):
-    folder = write_folder(name, tmp_path)
+    folder = tiny_sight.write_folder(name, tmp_path)
     change(folder / file, **{key: value})
     assert key.split("__")[-1] in show(name, folder, draw((50, 50)), max_tokens=70)["error"]
 
