@@ -87,7 +87,7 @@ test-install: test-tools
 
 # From an x86 machine: Arm under qemu, and the x86 levels above AVX2 on emulated instructions.
 test-levels: test-tools
-	cmake --build build --target cria sampled_logits emulated_levels
+	cmake --build build --target cria sampled_logits image_logits emulated_levels
 	tools/build-arm
 	$(PYTHON) -m pytest -n auto -m levels
 

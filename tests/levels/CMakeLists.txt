@@ -17,7 +17,7 @@ emulate_level(avx512_vnni "${kernel_sources}" 512 1)
 emulate_level(amx "${amx_sources}" 512 1)
 
 add_custom_target(emulated_levels)
-foreach(source ../c/test_matrix.c test_stepping_down.c ../tools/sampled_logits.c)
+foreach(source ../c/test_matrix.c test_stepping_down.c ../tools/sampled_logits.c ../tools/image_logits.c)
     get_filename_component(name ${source} NAME_WE)
     add_executable(emulated_${name} ${source} ${emulated_objects})
     target_link_libraries(emulated_${name} PRIVATE test_support)

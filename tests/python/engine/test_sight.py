@@ -1,16 +1,15 @@
 """Images in the engine: their bits depend on nothing but the request, and none is encoded without need."""
 
+import functools
 import json
 import platform
 
-import numpy as np
 import pytest
 import tiny_drafters
 from forward import relative_error
-from harness import BUILD, run
+from harness import BUILD, run, tool
 from mpi import mpirun, needs_mpi
-from safetensors.numpy import load_file, save_file
-from tiny_sight import VARIANTS, write_folder, write_pictures
+from tiny_sight import VARIANTS, in_halves, write_folder, write_pictures
 from tower_runs import chat_logits
 
 full = pytest.mark.full
@@ -33,12 +32,6 @@ def showing(tmp_path_factory):
 
 def mixes(showing, *arguments, **options):
     return json.loads(showing("request_mixes", *arguments, **options).splitlines()[-1])
-
-
-def in_halves(folder):
-    file = folder / "model.safetensors"
-    save_file({name: tensor.astype(np.float16) for name, tensor in load_file(file).items()}, file)
-    return folder
 
 
 @pytest.mark.parametrize("name", EVERY_VARIANT)
@@ -91,7 +84,8 @@ def test_halves_give_the_same_bits_on_every_level_and_are_close_to_floats(tmp_pa
     folder = in_halves(write_folder(name, tmp_path))
     usual = chat_logits(name, folder, cache_type="i16")
     for n_threads, level in enumerate(["portable", "avx2" if platform.machine() == "x86_64" else "neon"], 2):
-        got = chat_logits(name, folder, cache_type="i16", n_threads=n_threads, n_ubatch=20, env={"CRIA_CPU": level})
+        on_level = functools.partial(tool, env={"CRIA_CPU": level})
+        got = chat_logits(name, folder, cache_type="i16", n_threads=n_threads, n_ubatch=20, runner=on_level)
         assert got.tobytes() == usual.tobytes(), level
     in_floats = chat_logits(name, write_folder(name, tmp_path / "floats"))
     assert relative_error(usual, in_floats) < 3e-3

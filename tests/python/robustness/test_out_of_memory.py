@@ -91,7 +91,7 @@ def test_adapters(tmp_path, case, phase):
 
 @pytest.mark.full
 @pytest.mark.parametrize("name", ["smolvlm", "qwen3vl", "gemma4-26b", "mistral3"])
-@pytest.mark.parametrize("phase", ["engine", "request"])
+@pytest.mark.parametrize("phase", ["load", "engine", "request"])
 def test_an_image(tmp_path, name, phase):
     sweep(phase, "quick", tiny_sight.write_folder(name, tmp_path), picture=tiny_sight.write_pictures(tmp_path)[0])
 

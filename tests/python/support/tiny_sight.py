@@ -1,6 +1,8 @@
 """Tiny models and pictures for the engine's tests. SmolVLM joins the others here, since only it has several tiles."""
 
+import numpy as np
 import tiny_towers
+from safetensors.numpy import load_file, save_file
 from tiny_drafters import N_TARGET_LAYERS
 from tiny_sparse import nested
 from tiny_towers import D_TEXT, FIRST_MARKER, HALVES, SCALING, SIZES, D, Variant, draw
@@ -19,7 +21,7 @@ def smolvlm():
     config = nested("idefics3", "Idefics3ForConditionalGeneration", text, **own)
     files = {"preprocessor_config.json": SCALING | HALVES | {"resample": 1, "size": {"longest_edge": 144}}}
     tokens = {"image_token": "<image>", "fake_image_token": "<fake_token_around_image>"}
-    return Variant(config, add_smolvlm, files, tokens, "<image>", [], (8, 3, 0))
+    return Variant(config, add_smolvlm, files, tokens, "<image>", [(144, 72), (72, 144)], (8, 3, 0))
 
 
 VARIANTS = tiny_towers.VARIANTS | {"smolvlm": smolvlm()}
@@ -27,6 +29,12 @@ VARIANTS = tiny_towers.VARIANTS | {"smolvlm": smolvlm()}
 
 def write_folder(name, parent):
     return tiny_towers.write_variant(VARIANTS[name], parent / name)
+
+
+def in_halves(folder):
+    file = folder / "model.safetensors"
+    save_file({name: tensor.astype(np.float16) for name, tensor in load_file(file).items()}, file)
+    return folder
 
 
 def write_pictures(folder):

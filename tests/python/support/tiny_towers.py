@@ -49,7 +49,8 @@ def add_gated_mlp(w, at, bias=False):
         w.linear(f"{at}.{part}_proj", *shape, bias)
 
 
-def add_norm(w, name, width=D, bias=False, gain=1.0):
+def add_norm(w, name, width=None, bias=False, gain=1.0):
+    width = width or D  # Read now, since some tests change it.
     w.add(f"{name}.weight", width, 0.2 * gain, gain)
     if bias:
         w.add(f"{name}.bias", width)

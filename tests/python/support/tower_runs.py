@@ -8,12 +8,13 @@ import jinja2
 import numpy as np
 from harness import tool
 from tiny_configs import N_VOCAB
-from tiny_towers import CHAT_TEMPLATE, VARIANTS, chat, draw
+from tiny_sight import VARIANTS
+from tiny_towers import CHAT_TEMPLATE, chat, draw
 
 IMAGE = {"type": "image"}
 
 
-def ask(name, model, messages, pictures, env=None, wanted=("logits",), **settings):
+def ask(name, model, messages, pictures, wanted=("logits",), runner=tool, **settings):
     """The answer of image_logits, with the floats that it wrote for each of `wanted`."""
     template = jinja2.Template(CHAT_TEMPLATE.replace("MARKER", VARIANTS[name].marker))
     with tempfile.TemporaryDirectory() as scratch:
@@ -23,7 +24,7 @@ def ask(name, model, messages, pictures, env=None, wanted=("logits",), **setting
         outputs = {kind: Path(scratch, kind) for kind in wanted}
         prompt = template.render(messages=messages, add_generation_prompt=True)
         request = {"model": model, "prompt": prompt, "pictures": files} | outputs | settings
-        answer = json.loads(tool("image_logits", stdin=json.dumps(request, default=str).encode(), env=env).stdout)
+        answer = json.loads(runner("image_logits", stdin=json.dumps(request, default=str).encode()).stdout)
         return answer | {kind: np.fromfile(file, np.float32) for kind, file in outputs.items() if file.exists()}
 
 
