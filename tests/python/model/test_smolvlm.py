@@ -34,6 +34,11 @@ def processor(smolvlm):
     return pytest.importorskip("transformers").AutoProcessor.from_pretrained(smolvlm)
 
 
+@pytest.fixture(scope="module")
+def processor_in_pillow(smolvlm):
+    return pytest.importorskip("transformers").AutoProcessor.from_pretrained(smolvlm, backend="pil")
+
+
 def scene(width, height):
     """A soft background, shapes with hard edges, and a word."""
     random = np.random.RandomState(width + height)
@@ -68,35 +73,53 @@ def as_rows(tiles):
 
 
 @pytest.mark.parametrize("size", EDGES, ids=str)
-def test_token_ids_and_pixels_are_the_processors(size, smolvlm, processor, tmp_path):
-    expected = process(processor, scene(*size))
+def test_token_ids_and_pixels_are_the_processors(size, smolvlm, processor, processor_in_pillow, tmp_path):
+    """The processor's own two back ends differ, by more than 2/255 in a rare value after its three resizings."""
     answer = ask(smolvlm, scene(*size), tmp_path, pixels=tmp_path / "pixels")
-    assert answer["tokens"] == expected["input_ids"][0].tolist()
-    error = np.abs(np.fromfile(tmp_path / "pixels", np.float32) - as_rows(expected["pixel_values"].numpy()))
-    print(f"pixels within {error.max() * 255 / 2:.1f}/255")
-    assert round(float(error.max()) * 255 / 2) <= 2
+    pixels = np.fromfile(tmp_path / "pixels", np.float32)
+
+    def errors_beside(reference):
+        expected = process(reference, scene(*size))
+        assert answer["tokens"] == expected["input_ids"][0].tolist()
+        return np.rint(np.abs(pixels - as_rows(expected["pixel_values"].numpy())) * 255 / 2)
+
+    assert errors_beside(processor_in_pillow).max() == 0
+    errors = errors_beside(processor)
+    assert errors.max() <= 3 and np.count_nonzero(errors > 2) <= 1
 
 
-def test_the_mean_divergence_over_twenty_pictures(smolvlm, processor, tmp_path):
+def divergences(folder, processor, edges, scratch):
+    """For each picture, the mean over the prompt's last tokens and a reply."""
     import torch
     import transformers
 
-    model = transformers.AutoModelForImageTextToText.from_pretrained(smolvlm, dtype=torch.float32)
-    divergences = []
-    for size, n_tiles in EDGES.items():
+    model = transformers.AutoModelForImageTextToText.from_pretrained(folder, dtype=torch.float32)
+    for size, n_tiles in edges.items():
         inputs = process(processor, scene(*size), size={"longest_edge": n_tiles * TILE})
         ids = inputs["input_ids"][0].tolist()
-        wanted = {"logits": tmp_path / "logits", "logits_from": -8, "n_generated": N_GENERATED}
-        answer = ask(smolvlm, scene(*size), tmp_path, max_tokens=ids.count(processor.image_token_id), **wanted)
+        wanted = {"logits": scratch / "logits", "logits_from": -8, "n_generated": N_GENERATED}
+        answer = ask(folder, scene(*size), scratch, max_tokens=ids.count(processor.image_token_id), **wanted)
         assert answer["tokens"] == ids
-        ours = torch.from_numpy(np.fromfile(tmp_path / "logits", np.float32)).reshape(7 + len(answer["generated"]), -1)
+        ours = torch.from_numpy(np.fromfile(scratch / "logits", np.float32)).reshape(7 + len(answer["generated"]), -1)
         with torch.no_grad():
             text = torch.tensor([ids + answer["generated"][:-1]])
             theirs = model(text, pixel_values=inputs["pixel_values"], logits_to_keep=len(ours)).logits[0]
         p, q = theirs.double().log_softmax(-1), ours.double().log_softmax(-1)
-        divergences.append((p.exp() * (p - q)).sum(-1).mean().item())
-    print(f"mean {np.mean(divergences):.1e}, largest {max(divergences):.1e}")
-    assert len(divergences) == 20 and np.mean(divergences) < 1e-3
+        yield (p.exp() * (p - q)).sum(-1).mean().item()
+
+
+def test_the_mean_divergence_over_twenty_pictures(smolvlm, processor, tmp_path):
+    found = list(divergences(smolvlm, processor, EDGES, tmp_path))
+    print(f"mean {np.mean(found):.1e}, largest {max(found):.1e}")
+    assert len(found) == 20 and np.mean(found) < 1e-3
+
+
+def test_smolvlm2(processor, tmp_path):
+    """It has the same tokens and tiles. Its own processor would need one more package, for videos."""
+    folder = download("HuggingFaceTB/SmolVLM2-256M-Video-Instruct")
+    (found,) = divergences(folder, processor, {(640, 488): 1}, tmp_path)
+    print(f"{found:.1e}")
+    assert found < 1e-3
 
 
 def test_llama_cpps_files_agree_with_the_folder(smolvlm, llama_cpp, tmp_path):
