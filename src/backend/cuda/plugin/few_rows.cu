@@ -20,11 +20,10 @@ struct Shared {
 /* A tensor core takes eight columns, so with up to four rows the second pass rides in the spare ones. */
 template <class Recipe> __device__ void find_terms(const Tile &tile, const Item &item, int block, Terms &out) {
     bool rides = !Recipe::IS_HALVES && tile.n_rows <= N_ROWS / 2;
-    int lane = lane_afresh(), g = lane / 4, t = lane % 4;
     auto row_in = [=](int column) { return rides ? column / 2 : column; };
     auto input_in = [&](int column) { return shared<Shared>().sources[row_in(column)] + block; };
     bool has_outlier[2];
-    UNROLLED (i, 2) has_outlier[i] = input_in(2 * t + i)->measures.peak > tile.p.format.outlier_ratio;
+    UNROLLED (i, 2) has_outlier[i] = input_in(lane_afresh() % 4 * 2 + i)->measures.peak > tile.p.format.outlier_ratio;
 
     Recipe weights;
 #pragma unroll(Recipe::IS_HALVES ? 2 : 1)
@@ -33,6 +32,7 @@ template <class Recipe> __device__ void find_terms(const Tile &tile, const Item 
         auto codes_in = [&](int column) { return &input_in(column)->passes[pass_in(column)]; };
         float terms[4] = {};
         unpack(tile.p.format.type, item, turn, weights);
+        int lane = lane_afresh(), g = lane / 4, t = lane % 4;
         if (turn == 0 || Recipe::IS_HALVES || __any_sync(ALL_LANES, has_outlier[0] || has_outlier[1]))
             weights.find_terms({codes_in(g), {codes_in(2 * t), codes_in(2 * t + 1)}}, terms);
         UNROLLED (i, 4) {

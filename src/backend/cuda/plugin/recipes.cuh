@@ -96,11 +96,11 @@ template <int N_GROUPS, bool HAS_MINIMA> struct FloatScaled : Bytes<N_GROUPS> {
 
 /* One float scale for the block, over a whole-numbered one for each group. Likewise minima, which are taken away. */
 template <int N_GROUPS, bool HAS_MINIMA> struct Nested : Bytes<N_GROUPS> {
+    static constexpr bool IS_LEAN = N_GROUPS == 8;
     uint32_t scales[2][N_GROUPS / 4]; /* Signed bytes. */
     float d[2], dmin[2];
-    static constexpr bool IS_LEAN = N_GROUPS == 8 || !HAS_MINIMA;
-    uint2 minima[2]; /* As halves. Lane t has those of runs 2t and 2t + 1: for their first 16 in x, and their last in y.
-                      */
+    /* As halves. Lane t has those of runs 2t and 2t + 1: for their first 16 in x, and their last in y. */
+    uint2 minima[2];
 
     /* From of(group), which is from -128 to 127. */
     template <class Of> __device__ void set_scales(int i, Of of) {
