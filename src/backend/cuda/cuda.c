@@ -225,10 +225,12 @@ static void write_item(cria_executor *executor, cria_cache_item item, const uint
     const cria_cuda_link *link = &executor->link;
     size_t size_bytes = item_bytes(executor, item.kind);
     if (size_bytes == 0) return;
-    if (bytes)
-        link->driver->write(link->queue, find_item(executor, item), bytes, size_bytes);
-    else
+    if (!bytes) {
         link->driver->fill(link->queue, find_item(executor, item), 0, size_bytes);
+        return;
+    }
+    link->driver->write(link->queue, find_item(executor, item), bytes, size_bytes);
+    link->driver->wait(link->queue); /* The caller may reuse the bytes. The next step reports a failure. */
 }
 
 /* ---- A step ---- */

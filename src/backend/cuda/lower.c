@@ -86,12 +86,25 @@ static void lower_node(const lowering *l, const cria_node *node) {
 
 /* ---- The graph ---- */
 
-static cria_status check_limits(const cria_graph *graph, const cria_node *node, cria_error *err) {
-    if (node->op == CRIA_OP_EXPERT_LINEAR && node->weight->shape[2] > CRIA_CUDA_MAX_EXPERTS)
+static cria_status check_product(const lowering *l, const cria_node *node, cria_error *err) {
+    if (node->weight->shape[1] > CRIA_CUDA_MAX_OUTPUTS)
+        return cria_fail(err, CRIA_ERR_LIMIT, "a matrix has %zu outputs; the limit on a GPU is %d",
+                         node->weight->shape[1], CRIA_CUDA_MAX_OUTPUTS);
+    if (node->op == CRIA_OP_LINEAR) return CRIA_OK;
+    if (node->weight->shape[2] > CRIA_CUDA_MAX_EXPERTS)
         return cria_fail(err, CRIA_ERR_LIMIT, "a layer has %zu experts; the limit on a GPU is %d",
                          node->weight->shape[2], CRIA_CUDA_MAX_EXPERTS);
+    size_t n_pairs = cria_most_rows(&l->executor->options, node->rows) * cria_width(l->graph, node->inputs[1]);
+    if (n_pairs <= CRIA_CUDA_MAX_PAIRS) return CRIA_OK;
+    return cria_fail(err, CRIA_ERR_LIMIT,
+                     "a step makes %zu choices of an expert or a head; the limit on a GPU is %d, so lower `n_ubatch`",
+                     n_pairs, CRIA_CUDA_MAX_PAIRS);
+}
+
+static cria_status check_limits(const lowering *l, const cria_node *node, cria_error *err) {
+    if (node->op == CRIA_OP_LINEAR || node->op == CRIA_OP_EXPERT_LINEAR) return check_product(l, node, err);
     bool keeps_matrices = node->op == CRIA_OP_DELTA_RULE || node->op == CRIA_OP_STATE_SPACE;
-    size_t d_key = keeps_matrices ? cria_width(graph, node->inputs[1]) / node->state.n_key_heads : 0;
+    size_t d_key = keeps_matrices ? cria_width(l->graph, node->inputs[1]) / node->state.n_key_heads : 0;
     if (d_key > CRIA_CUDA_MAX_DELTA_KEY)
         return cria_fail(err, CRIA_ERR_LIMIT, "a recurrent layer has keys of %zu numbers; the limit on a GPU is %d",
                          d_key, CRIA_CUDA_MAX_DELTA_KEY);
@@ -110,7 +123,7 @@ cria_status cria_cuda_lower(cria_executor *executor, const cria_device_weights *
     for (uint32_t id = 1; id < graph->nodes.len; id++) {
         const cria_node *node = &graph->nodes.data[id];
         if (!cria_node_is_needed(node)) continue;
-        CRIA_TRY(check_limits(graph, node, err));
+        CRIA_TRY(check_limits(&l, node, err));
         CRIA_TRY(cria_cuda_weights_find(weights, node, &l.states[id].weights, err));
         if (node->op == CRIA_OP_IMPORT) write_result(&l, NULL, node);
         const cria_node *norm = cria_cuda_norm_within(&l, node);

@@ -89,8 +89,10 @@ static cria_cuda_call *add_product_call(const lowering *l, const cria_node *node
 
 static bool can_join(const cria_cuda_call *call, const cria_node *node) {
     const cria_cuda_product *p = &call->product;
+    size_t n_outputs = node->weight->shape[1];
+    for (int m = 0; m < p->n_matrices; m++) n_outputs += p->matrices[m].n_outputs;
     return call->rows == node->rows && p->format.type == node->weight->type && p->method != CRIA_CUDA_CUBLAS &&
-           p->n_matrices < CRIA_CUDA_MAX_FUSED_MATRICES;
+           p->n_matrices < CRIA_CUDA_MAX_FUSED_MATRICES && n_outputs <= CRIA_CUDA_MAX_OUTPUTS;
 }
 
 /* The next product from `node` on that has the same inputs as `first`, or NULL. */

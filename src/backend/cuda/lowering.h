@@ -3,6 +3,9 @@
 
 #include "backend/cuda/executor.h"
 
+/* Of one launch. A grid has at most 65,535 blocks along y and z: one for each 8 outputs, and one for each group. */
+enum { CRIA_CUDA_MAX_OUTPUTS = 500000, CRIA_CUDA_MAX_PAIRS = 3000000 };
+
 typedef struct {
     bool exists;
     uint32_t groups, pairs;

@@ -4,6 +4,7 @@
 #include "backend/cuda/device.h"
 #include "backend/cuda/layout.h"
 #include "base/system.h"
+#include "load/tensor_rules.h"
 
 static cria_value linear(test_graph *t, cria_value x, size_t n_outputs) {
     return cria_linear(t->g, x, test_matrix(t, CRIA_TYPE_Q8_0, cria_width(t->g, x), n_outputs, 1));
@@ -17,6 +18,7 @@ static test_graph llama(size_t n_layers, size_t n_vocab) {
     cria_graph *g = t.g;
     cria_norm_options norm = {.weight = test_vector(&t, D), .epsilon = 1e-6F};
     cria_value x = test_input(&t, D);
+    cria_graph_mark_boundary(g, x);
     for (size_t layer = 0; layer < n_layers; layer++) {
         cria_value h = cria_rms_norm(g, x, norm);
         cria_value q = cria_rope(g, linear(&t, h, D), rope), k = cria_rope(g, linear(&t, h, D), rope);
@@ -25,6 +27,7 @@ static test_graph llama(size_t n_layers, size_t n_vocab) {
         h = cria_rms_norm(g, x, norm);
         cria_value gate = cria_activate(g, linear(&t, h, D), CRIA_SILU);
         x = cria_add(g, x, linear(&t, cria_mul(g, gate, linear(&t, h, D)), D));
+        cria_graph_mark_boundary(g, x);
     }
     cria_graph_declare(g, CRIA_OUTPUT_LOGITS, linear(&t, cria_rms_norm(g, x, norm), n_vocab));
     return t;
@@ -96,7 +99,7 @@ TEST(steps_replay_and_leave_the_logits_on_the_device) {
     CHECK_OK(generate(&e, N_STEPS, &err));
     assert_int_equal(cria_alloc_count(), n_allocations);
     assert_int_equal(machine->n_replays, N_STEPS - 1);
-    assert_in_range(machine->bytes_to_device, 1, N_STEPS * 512);
+    assert_in_range(machine->bytes_to_device, 1, N_STEPS * 640);
     assert_int_equal(machine->bytes_to_host, N_STEPS * sizeof(cria_sample_result));
     stop(&e);
     test_graph_end(&t);
@@ -112,6 +115,31 @@ static logits logits_after_steps(const engine *e) {
     CHECK_OK(generate(e, 3, &err));
     memcpy(out.values, gpu->read_output(e->executor, CRIA_OUTPUT_LOGITS, 0).data, sizeof out.values);
     return out;
+}
+
+/* The disk's reader reuses its buffer as soon as a page has been handed over. */
+TEST(a_page_can_leave_the_device_and_return) {
+    test_graph t = llama(2, 20);
+    engine e = {.backend = gpu};
+    CHECK_OK(start(&e, t.g, OPTIONS, &err));
+    CHECK_OK(generate(&e, 3, &err));
+    size_t size_bytes = gpu->describe(e.executor).item_bytes[CRIA_ITEM_PAGE];
+    uint8_t *saved = cria_arena_alloc(&t.arena, 3, size_bytes);
+    CHECK(saved, "out of memory");
+    uint8_t *buffer = saved + size_bytes, *zeros = buffer + size_bytes;
+    cria_cache_item written = {CRIA_ITEM_PAGE, 1}, unused = {CRIA_ITEM_PAGE, 2};
+    assert_true(gpu->read_item(e.executor, written, saved));
+    assert_memory_not_equal(saved, zeros, size_bytes);
+
+    gpu->write_item(e.executor, unused, memcpy(buffer, saved, size_bytes));
+    memset(buffer, 0xFF, size_bytes);
+    gpu->write_item(e.executor, written, NULL);
+    assert_true(gpu->read_item(e.executor, unused, buffer));
+    assert_memory_equal(buffer, saved, size_bytes);
+    assert_true(gpu->read_item(e.executor, written, buffer));
+    assert_memory_equal(buffer, zeros, size_bytes);
+    stop(&e);
+    test_graph_end(&t);
 }
 
 TEST(steps_go_on_without_room_for_their_graph) {
@@ -235,6 +263,23 @@ TEST(any_allocation_may_fail) {
     test_graph_end(&t);
 }
 
+TEST(any_allocation_for_tensor_rules_may_fail) {
+    test_graph t = llama(1, 20);
+    CHECK_OK(cria_graph_finish(t.g, &err));
+    cria_str_span rules = {(const cria_str[]){CRIA_STR("te(s|x)t=CPU"), CRIA_STR(".=CPU")}, 2};
+    cria_status status = CRIA_ERR_NO_MEMORY;
+    uint64_t n = 0;
+    for (; status == CRIA_ERR_NO_MEMORY; n++) {
+        cria_placement placement = {.devices = {{.name = "CPU"}}, .n_devices = 1};
+        cria_alloc_fail_after(n);
+        status = cria_tensor_rules_apply(rules, t.g, &placement, NULL);
+        if (status == CRIA_OK) status = cria_tensor_rules_check(rules, t.g, &placement, NULL);
+        cria_alloc_stop_failing();
+    }
+    CHECK(status == CRIA_OK && n > 3, "status %d after %d allocations", status, (int)n);
+    test_graph_end(&t);
+}
+
 static void check_refusal(cria_graph *g, cria_executor_options options, cria_status status, const char *words) {
     engine e = {.backend = gpu};
     CHECK_FAILS(start(&e, g, options, &err), status, words);
@@ -260,6 +305,37 @@ TEST(what_cannot_run_is_refused) {
     cria_graph_declare(t.g, CRIA_OUTPUT_HIDDEN,
                        cria_delta_rule(t.g, (cria_delta_inputs){wide, wide, one, one, one, 1}));
     check_refusal(t.g, OPTIONS, CRIA_ERR_LIMIT, "keys of 4097");
+    test_graph_end(&t);
+}
+
+/* A grid has at most 65,535 blocks along y and z, and a launch that fails would stop the device for good. */
+TEST(no_product_outgrows_a_grid) {
+    enum { MOST_OUTPUTS = 500000 };
+    test_graph t = test_graph_begin(1);
+    cria_value x = cria_import(t.g, 1);
+    const cria_tensor *largest = test_matrix(&t, CRIA_TYPE_F32, 1, MOST_OUTPUTS, 1);
+    for (int i = 0; i < 2; i++) cria_graph_export(t.g, cria_linear(t.g, x, largest), CRIA_ROWS_ALL);
+    engine e = {.backend = gpu};
+    CHECK_OK(start(&e, t.g, OPTIONS, &err));
+    const float *inputs = (const float[]){1};
+    cria_batch batch = test_batch(&t, (cria_run){.n_rows = 1}, 0);
+    batch.imports = &inputs;
+    if (machine) machine->kernels = 0; /* They are launched, but not run. */
+    cria_error err = {0};
+    CHECK(step(&e, &batch, &err) == CRIA_OK || strstr(err.message, "emulated fault"), "%s", err.message);
+    stop(&e);
+    if (machine) machine->kernels = INT64_MAX;
+
+    const cria_tensor *larger = test_matrix(&t, CRIA_TYPE_F32, 1, MOST_OUTPUTS + 1, 1);
+    cria_graph_declare(t.g, CRIA_OUTPUT_HIDDEN, cria_linear(t.g, x, larger));
+    check_refusal(t.g, OPTIONS, CRIA_ERR_LIMIT, "500001 outputs");
+    test_graph_end(&t);
+
+    t = test_graph_begin(1);
+    cria_value experts = cria_top_k(t.g, cria_import(t.g, 100), 100);
+    const cria_tensor *each = test_matrix(&t, CRIA_TYPE_F32, 1, 1, 100);
+    cria_graph_export(t.g, cria_expert_linear(t.g, cria_import(t.g, 1), experts, each, NULL), CRIA_ROWS_ALL);
+    check_refusal(t.g, (cria_executor_options){40000, 1, 1, .poison = true}, CRIA_ERR_LIMIT, "4000000 choices");
     test_graph_end(&t);
 }
 
@@ -298,13 +374,16 @@ int run_model_tests(void) {
         GPU_TEST(a_layer_is_seven_kernels),
         GPU_TEST(fused_and_spread_work_keeps_its_bits),
         GPU_TEST(steps_replay_and_leave_the_logits_on_the_device),
+        GPU_TEST(a_page_can_leave_the_device_and_return),
         GPU_TEST(steps_go_on_without_room_for_their_graph),
         GPU_TEST(a_timed_step_has_the_same_results_and_a_line_for_each_kind_of_call),
         GPU_TEST(a_gpu_that_uses_the_hosts_memory_has_what_the_host_has_free),
         GPU_TEST(companions_share_a_cublas_handle),
         GPU_TEST(any_call_to_cuda_may_fail),
         GPU_TEST(any_allocation_may_fail),
+        GPU_TEST(any_allocation_for_tensor_rules_may_fail),
         GPU_TEST(what_cannot_run_is_refused),
+        GPU_TEST(no_product_outgrows_a_grid),
         GPU_TEST(a_device_that_cannot_serve_is_refused),
         GPU_TEST(loading_can_be_cancelled),
     };

@@ -65,6 +65,8 @@ def test_a_share_for_a_gpu_that_is_not_there_is_refused(model):
         (["-sm", "row"], "--split-mode row is not supported"),
         (["-ot", "exps"], "is not of the form REGEX=DEVICE"),
         (["-ot", "(exps=CPU"], '--override-tensor: "(exps=CPU"'),
+        (["-ot", "exps=CPU," * 129], "at most 128 rules"),
+        (["-dev", "CUDA0," * 129], "at most 128 devices"),
         (["-ot", "attn_q=CPU"], "puts blk.0.attn_q.weight on CPU, but it must be on CUDA0"),
         (["-ot", "exps=CUDA0"], "puts blk.2.ffn_gate_exps.weight on CUDA0, but it must be on CUDA1"),
     ],
