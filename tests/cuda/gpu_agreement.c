@@ -4,13 +4,15 @@
 #include "base/plugin.h"
 #include "emulation/machine.h"
 #include "engine/engine.h"
+#include "support/images.h"
 #include "support/testing.h"
 #include "support/transcript.h"
 
 #include <math.h>
 #include <stdio.h>
 
-enum { N_JOBS = 2, MAX_PROMPT = 60, N_GENERATED = 10, N_DRAFTED = 3 }; /* So one crosses into a second page. */
+enum { N_JOBS = 2, LONG_PROMPT = 60, N_GENERATED = 10, N_DRAFTED = 3 }; /* So one crosses into a second page. */
+enum { MAX_TOKENS = 256 };                                              /* Of a job with a picture. */
 
 static cria_model_options placement;
 static cria_engine_options together;
@@ -18,6 +20,7 @@ static double tolerance = 0.005;
 
 static void read_settings(char **words) {
     static float shares[2];
+    static cria_adapter adapter = {.scale = 1};
     for (; *words; words++) {
         char *name = *words, *value = strchr(name, '=');
         CHECK(value, "%s has no value", name);
@@ -31,6 +34,12 @@ static void read_settings(char **words) {
         else if (strcmp(name, "first_share") == 0) {
             shares[0] = strtof(value, NULL), shares[1] = 1 - shares[0];
             placement.tensor_split = (cria_f32_span){shares, 2};
+        } else if (strcmp(name, "adapter") == 0) {
+            adapter.path = value;
+            placement.adapters = (cria_adapter_span){&adapter, 1};
+        } else if (strcmp(name, "picture") == 0) {
+            setenv("TEST_PICTURES", value, 1);
+            together.n_ctx = N_JOBS * MAX_TOKENS;
         } else if (strcmp(name, "cache") == 0)
             together.cache_type_k = together.cache_type_v = value;
         else if (strcmp(name, "drafter") == 0)
@@ -45,21 +54,35 @@ static void read_settings(char **words) {
 }
 
 typedef struct {
-    cria_token tokens[MAX_PROMPT + N_GENERATED];
+    cria_token tokens[MAX_TOKENS];
     cria_sampling sampling;
     cria_request_options options;
     transcript alone, mixed;
 } job;
 
-/* The first job repeats one token, so that n-grams have something to propose. */
+/* Puts it in the middle of the prompt. */
+static void show_picture(job *j, const test_images *pictures) {
+    cria_token_span shown = pictures->tokens[0];
+    size_t len = j->options.prompt.len, at = len / 2;
+    CHECK(len + shown.len + N_GENERATED <= MAX_TOKENS, "the picture takes %zu tokens", shown.len);
+    memmove(j->tokens + at + shown.len, j->tokens + at, (len - at) * sizeof *j->tokens);
+    memcpy(j->tokens + at, shown.data, shown.len * sizeof *j->tokens);
+    j->options.prompt.len += shown.len;
+    j->options.images = (cria_image_span){pictures->images, 1};
+}
+
+/* The first job repeats one token, so that n-grams have something to propose. Only the second has the adapter. */
 static void choose_job(job *j, size_t index, const cria_model *model) {
     static const cria_bias favourite = {7, 30};
+    static const float unapplied = 0;
     test_random random = {index};
     const cria_model_info *info = cria_model_describe(model);
-    size_t len = index == 0 ? MAX_PROMPT : MAX_PROMPT / 3;
-    for (size_t i = 0; i < len; i++) j->tokens[i] = test_random_below(&random, info->n_vocab);
+    size_t len = index == 0 ? LONG_PROMPT : LONG_PROMPT / 3;
+    size_t n_texts = model->vision ? model->vision->placeholder : info->n_vocab;
+    for (size_t i = 0; i < len; i++) j->tokens[i] = test_random_below(&random, n_texts);
     cria_request_options_init(&j->options, sizeof j->options, model);
     j->options.prompt = (cria_token_span){j->tokens, len};
+    if (index == 0) j->options.adapter_scales = (cria_f32_span){&unapplied, info->adapters.len};
     j->options.embed = !info->generates;
     j->options.max_tokens = info->generates ? N_GENERATED : 0;
     if (!info->generates) {
@@ -100,7 +123,7 @@ static double usual_error(const cria_buffer *got, const cria_buffer *want, size_
     CHECK(got->len == want->len && want->len > 0, "%zu bytes of results, not %zu", got->len, want->len);
     const float *x = (const float *)got->data, *y = (const float *)want->data;
     size_t width = want->len / sizeof(float) / n_rows;
-    double errors[MAX_PROMPT + N_GENERATED];
+    double errors[MAX_TOKENS];
     for (size_t row = 0; row < n_rows; row++) {
         double difference = 0, size = width < 8; /* A lone score can be near 0. */
         for (size_t i = row * width; i < (row + 1) * width; i++)
@@ -113,8 +136,9 @@ static double usual_error(const cria_buffer *got, const cria_buffer *want, size_
 }
 
 /* The CPU reads what the GPU wrote as a prompt. */
-static double error_against_cpu(cria_engine *cpu, job *j, const transcript *on_gpu) {
+static double error_against_cpu(cria_engine *cpu, const test_images *cpus_pictures, job *j, const transcript *on_gpu) {
     cria_request_options options = j->options;
+    options.images.data = cpus_pictures->images;
     if (options.max_tokens) {
         CHECK(on_gpu->n_tokens[0] == N_GENERATED, "only %zu tokens came", on_gpu->n_tokens[0]);
         memcpy(j->tokens + options.prompt.len, on_gpu->tokens[0], N_GENERATED * sizeof(cria_token));
@@ -147,10 +171,12 @@ TEST(the_gpu_agrees_with_itself_and_with_the_cpu) {
     const char *device = cria_engine_describe(mixing)->device;
     CHECK(strstr(device, "GPU"), "the model runs on %s", device);
 
+    test_images pictures = test_images_create(model), cpus_pictures = test_images_create(on_cpu);
     static job jobs[N_JOBS];
     cria_request *requests[N_JOBS];
     for (size_t i = 0; i < N_JOBS; i++) {
         choose_job(&jobs[i], i, model);
+        if (i > 0 && pictures.len) show_picture(&jobs[i], &pictures);
         jobs[i].alone = transcript_run(alone, &jobs[i].options);
     }
     for (size_t i = 0; i < N_JOBS; i++) CHECK_OK(cria_request_submit(mixing, &jobs[i].options, &requests[i], &err));
@@ -161,7 +187,7 @@ TEST(the_gpu_agrees_with_itself_and_with_the_cpu) {
         CHECK(j->mixed.error.status == CRIA_OK, "together: %s", j->mixed.error.message);
         CHECK(strstr(device, "cuBLAS") || transcript_agrees(&j->mixed, &j->alone), "request %d differs in company %s",
               (int)(j - jobs), j->alone.error.message);
-        error = fmax(error, error_against_cpu(cpu, j, &j->mixed));
+        error = fmax(error, error_against_cpu(cpu, &cpus_pictures, j, &j->mixed));
         n_drafted += j->mixed.stats.n_drafted, n_accepted += j->mixed.stats.n_accepted;
         transcript_deinit(&j->alone);
         transcript_deinit(&j->mixed);
@@ -171,6 +197,8 @@ TEST(the_gpu_agrees_with_itself_and_with_the_cpu) {
     CHECK(error <= tolerance, "the results are %g from the CPU's", error);
     CHECK(n_drafted > 0 || !generates, "nothing was drafted");
     CHECK(!generates || strstr(device, "cuBLAS") || !has_replayed_no_graph(), "no step was replayed");
+    test_images_destroy(&cpus_pictures);
+    test_images_destroy(&pictures);
     cria_engine_destroy(cpu);
     cria_engine_destroy(mixing);
     cria_engine_destroy(alone);

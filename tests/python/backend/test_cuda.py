@@ -5,8 +5,9 @@ import os
 
 import pytest
 import tiny_models
+import tiny_sight
 from disk import PROMPT, once
-from gpu_cases import ARCHITECTURES, DRAFTERS, EIGHT_BITS, SPLITS, write_case
+from gpu_cases import ADAPTED, ARCHITECTURES, DRAFTERS, EIGHT_BITS, PICTURE, SPLITS, TOWERS, write_case
 from harness import BUILD, ROOT, cria, run, tool
 from model.test_drafters import TOLERANCE, error_of
 from serving import serve
@@ -22,6 +23,11 @@ def gpu(**settings):
 
 
 SMALL_GPU = gpu(shared_bytes=32 << 10)
+
+
+def quick_only(names, *quick):
+    """The others repeat what these show, and are left to the full suite."""
+    return [name if name in quick else pytest.param(name, marks=pytest.mark.full) for name in names]
 
 
 def check(program, *arguments, env):
@@ -73,12 +79,28 @@ def test_every_other_variant(name, tmp_path):
     assert agreement(name, tmp_path, {}, gpu())["device"].endswith("GPU 0 Emulated GPU")
 
 
-@pytest.mark.parametrize("name", DRAFTERS)
+@pytest.mark.parametrize("name", quick_only(TOWERS, "qwen3vl"))
+def test_a_tower(name, tmp_path):
+    agreement(name, tmp_path, TOWERS[name], gpu())
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", tiny_sight.VARIANTS)
+def test_every_tower(name, tmp_path):
+    assert agreement(name, tmp_path, PICTURE, gpu())["device"] == "GPU 0 Emulated GPU"
+
+
+@pytest.mark.parametrize("name", ADAPTED)
+def test_requests_with_and_without_an_adapter_share_steps(name, tmp_path):
+    agreement(name, tmp_path, ADAPTED[name], gpu())
+
+
+@pytest.mark.parametrize("name", quick_only(DRAFTERS, "eagle3", "dflash", "mtp", "assistant"))
 def test_each_drafter(name, tmp_path):
     agreement(name, tmp_path, {}, gpu())
 
 
-@pytest.mark.parametrize("name", DRAFTERS)
+@pytest.mark.parametrize("name", quick_only(DRAFTERS, "dspark"))
 def test_a_drafters_logits_match_the_recorded_reference(name, tmp_path, monkeypatch):
     """A wrong guess changes no reply, so the test above would not notice."""
     for variable, value in gpu().items():
@@ -94,19 +116,19 @@ def test_a_model_that_drafts_for_itself_is_always_right(tmp_path):
     assert seen["accepted"] >= 0.8 * seen["drafted"]  # The drafter does not see the penalties.
 
 
-@pytest.mark.parametrize("name", SPLITS)
+@pytest.mark.parametrize("name", quick_only(SPLITS, "llama", "qwen35", "bert", "qwen3moe", "eagle3"))
 def test_a_split_between_cpu_and_gpu(name, tmp_path):
     device = agreement(name, tmp_path, SPLITS[name], gpu())["device"]
     assert "CPU" in device and "GPU 0" in device
 
 
-@pytest.mark.parametrize("name", ["qwen35moe", "assistant"])
+@pytest.mark.parametrize("name", quick_only(["qwen35moe", "assistant"], "qwen35moe"))
 def test_a_split_between_two_gpus(name, tmp_path):
     device = agreement(name, tmp_path, {"first_share": 0.4}, gpu(devices=2))["device"]
     assert "GPU 0" in device and "GPU 1" in device
 
 
-@pytest.mark.parametrize("name", [*ARCHITECTURES, "dflash"])
+@pytest.mark.parametrize("name", quick_only([*ARCHITECTURES, "dflash"], "llama", "mixtral", "bert"))
 def test_a_gpu_with_little_shared_memory_uses_cublas(name, tmp_path):
     # Here only the CPU rounds inputs to 8 bits. That can change an expert, and a recurrence passes it on to later rows.
     settings = {"quant": "F16", "tolerance": 0.02} if name == "qwen35moe" else {"quant": "Q8_0"} | EIGHT_BITS
@@ -140,8 +162,8 @@ def test_the_gpu_is_used_only_when_asked_for(llama):
 
 
 def test_a_model_that_does_not_fit_is_refused_with_the_amounts(llama):
-    done = cria("run", "-m", llama, "-p", "a", "-ngl", "all", env=gpu(memory_bytes=1 << 20), check=False)
-    assert done.returncode == 1 and b"MiB for the weights, and 1.0 of 1.0 MiB are free" in done.stderr
+    done = cria("run", "-m", llama, "-p", "a", "-ngl", "all", env=gpu(memory_bytes=1 << 19), check=False)
+    assert done.returncode == 1 and b"MiB for the weights, and 0.5 of 0.5 MiB are free" in done.stderr
 
 
 def test_a_fault_fails_requests_and_health_but_not_the_server(llama):

@@ -5,7 +5,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from gpu_cases import ARCHITECTURES, DRAFTERS, SPLITS, write_case
+from gpu_cases import ADAPTED, ARCHITECTURES, DRAFTERS, SPLITS, TOWERS, write_case
 from harness import BUILD, ROOT, cria, download, run
 from tiny_drafters import TARGETS
 
@@ -59,7 +59,8 @@ def main():
     bundle = Path(sys.argv[1]).resolve()
     bundle.mkdir()
     copy_programs(bundle, GPU_PARTS)
-    write_cases(bundle, [*ARCHITECTURES.items(), *((name, {}) for name in DRAFTERS), *SPLITS.items()])
+    tables = [ARCHITECTURES, {name: {} for name in DRAFTERS}, SPLITS, TOWERS, ADAPTED]
+    write_cases(bundle, [case for table in tables for case in table.items()])
     write_real_model(bundle)
     write_header(bundle, "large", "llama-8b")
     write_header(bundle, "medium", "llama-1b")

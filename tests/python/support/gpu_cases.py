@@ -2,6 +2,9 @@
 
 import tiny_drafters
 import tiny_models
+import tiny_sight
+from tiny_adapters import write_adapter
+from tiny_towers import draw
 
 # Products of 8-bit inputs turn a difference in the last bit into a step of 1/127.
 EIGHT_BITS = {"tolerance": 0.08}
@@ -43,6 +46,10 @@ SPLITS = {
     "eagle3": {"ngl": 4},
     "mtp": {"ngl": 3},
 }
+# A picture of this size gives Qwen's towers more patches than one span of attention has.
+PICTURE = {"picture": (333, 251)}
+TOWERS = {"qwen3vl": PICTURE, "gemma4-26b": PICTURE | {"ngl": 3}}
+ADAPTED = {"mixtral": {"adapter": True}}
 
 
 def write_case(name, parent, settings):
@@ -50,6 +57,12 @@ def write_case(name, parent, settings):
     if name in DRAFTERS:
         settings = tiny_drafters.write_pair(name, parent) | settings
         model = settings.pop("target")
+    elif "picture" in settings:
+        model = tiny_sight.write_folder(name, parent / "towers")
+        draw(settings["picture"]).save(model / "picture.png")
+        settings = settings | {"picture": model / "picture.png"}
     else:
         model = tiny_models.write_folder(name, parent, **CHANGES.get(name, {}))
+    if "adapter" in settings:
+        settings = settings | {"adapter": write_adapter(parent / f"{name}-adapter", model)}
     return [str(model), *(f"{key}={value}" for key, value in settings.items())]
