@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
-"""Time a batch of prompts through the installed Python package, against the same through the C library.
+"""Time a batch of prompts through the Python package, against the same through the C library.
 
-    python_speed.py model.gguf
+    cmake --install build --component python --prefix build/site
+    PYTHONPATH=build/site python bench/python_speed.py model.gguf
 
 The two take turns, each with a new engine and without drafting, and the figure is the median of the rounds' ratios.
 It fails unless both give the same tokens, and Python's log-probabilities are those of each prompt alone.

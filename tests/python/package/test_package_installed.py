@@ -37,7 +37,7 @@ def wheel():
 
 def environment_with(folder, *requirements, python=sys.executable):
     run(python, "-m", "venv", folder / "env")
-    run(folder / "env/bin/pip", "install", *requirements, timeout=3000)
+    run(folder / "env/bin/pip", "install", "--no-compile", *requirements, timeout=3000)
     return folder / "env/bin"
 
 
