@@ -29,10 +29,10 @@ cria_status cria_tower_executors_init(cria_tower_executors *t, const cria_vision
                                       cria_upload_options upload, cria_executor_options options, cria_executor *target,
                                       cria_error *err) {
     uint32_t max_patches = (uint32_t)cria_most_patches(&vision->tower.settings);
-    /* A type that was chosen to save memory would save none here. */
-    cria_type type =
-        options.key_type == CRIA_TYPE_F32 && options.value_type == CRIA_TYPE_F32 ? CRIA_TYPE_F32 : CRIA_TYPE_I16;
-    upload.has_many_rows = true;
+    /* A cache in F32 asks for precision. A type that was chosen to save memory would save none here. */
+    bool is_precise = options.key_type == CRIA_TYPE_F32 && options.value_type == CRIA_TYPE_F32;
+    cria_type type = is_precise ? CRIA_TYPE_F32 : CRIA_TYPE_I16;
+    upload.has_many_rows = !is_precise;
     *t = (cria_tower_executors){vision, backend, upload,
                                 .options = {.max_rows = CRIA_MOST_PIECE_PATCHES,
                                             .max_outputs = 1,
