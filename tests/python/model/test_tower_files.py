@@ -174,7 +174,8 @@ def test_llama_cpps_converter_writes_the_same_projector(name, converted_by_both)
     # Its files do not have the processor's bounds, which are lower here than in published models.
     bounds = {"max_tokens": 70, "min_tokens": 4}
     got = chat_logits(name, folder / "F32.gguf", projector=folder / "theirs.gguf", **bounds)
-    assert relative_error(got, chat_logits(name, folder)) <= (1e-3 if name == "gemma3" else 0)
+    # It rounds some of Gemma 3's to F16, and leaves out the epsilon of Mistral's last norm, which is smaller in 4.
+    assert relative_error(got, chat_logits(name, folder)) <= {"gemma3": 1e-3, "mistral4": 1e-5}.get(name, 0)
 
 
 def llama_cpps_reply(llama_cpp, model, projector, picture, question, n_tokens):
@@ -197,8 +198,9 @@ def test_smolvlm_in_both_directions(llama_cpp, tmp_path):
     run_converter(llama_cpp, "towers", {folder: tmp_path / "theirs.gguf"})
     model, projector = convert(folder, tmp_path / "model.gguf", "F32"), tmp_path / "mmproj-model.gguf"
     assert_same_projector(projector, tmp_path / "theirs.gguf")
-    one_tile = rewrite(projector, tmp_path / "quick.gguf", {"clip.vision.preproc_image_size": 512})
-    reply = llama_cpps_reply(llama_cpp, model, one_tile, sign("HELLO"), "What word is written here?", 12)
+    # One tile is quicker. The change is made in place, since llama.cpp insists on each key's type.
+    gguf.GGUFReader(projector, "r+").fields["clip.vision.preproc_image_size"].parts[-1][0] = 512
+    reply = llama_cpps_reply(llama_cpp, model, projector, sign("HELLO"), "What word is written here?", 12)
     assert b"hello" in reply.lower()
 
 
