@@ -114,7 +114,7 @@ static cria_status bind_imports(cria_encoder *encoder, const cria_pass *pass, cr
 
 static void keep_export(cria_encoder *encoder, const cria_pass *pass, cria_range rows, size_t index,
                         cria_f32_span values) {
-    size_t width = values.len / (rows.end - rows.begin);
+    size_t width = cria_width(pass->graph, pass->graph->exports.data[index].value);
     if (pass->kind != CRIA_PASS_PROJECTS) {
         memcpy(values_at(encoder, pass->export_places[index]) + rows.begin * width, values.data,
                values.len * sizeof(float));

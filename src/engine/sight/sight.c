@@ -71,7 +71,7 @@ static void bind_row(cria_engine *engine, const cria_sequence *sequence, uint32_
     cria_row *row = &engine->step.batch.rows[index];
     const cria_image_run *run = cria_image_runs_find(images->runs, row->slot);
     const cria_run_source *source = run ? cria_source_of_run(images, run) : NULL;
-    if (engine->sight.ropes_have_axes) row->position -= source ? source->lag : images->last_lag;
+    if (engine->sight.ropes_have_axes) row->position -= run ? source->lag : images->last_lag;
     if (!run || row->slot < run->positions.begin) return;
 
     uint32_t offset = row->slot - run->positions.begin;

@@ -16,7 +16,10 @@ full = pytest.mark.full
 
 # Tiles, a recurrent model with M-RoPE, and images that are spans under a window.
 QUICK = ["smolvlm", "qwen35", "gemma4-26b"]
-EVERY_VARIANT = [name if name in QUICK else pytest.param(name, marks=full) for name in VARIANTS]
+
+
+def every_variant(by_default):
+    return [name if name in by_default else pytest.param(name, marks=full) for name in VARIANTS]
 
 
 @pytest.fixture(scope="module")
@@ -34,12 +37,12 @@ def mixes(showing, *arguments, **options):
     return json.loads(showing("request_mixes", *arguments, **options).splitlines()[-1])
 
 
-@pytest.mark.parametrize("name", EVERY_VARIANT)
+@pytest.mark.parametrize("name", every_variant(QUICK[:2]))
 def test_a_tower_loads_and_runs_only_when_needed(name, showing, tmp_path):
     showing("image_checks", write_folder(name, tmp_path))
 
 
-@pytest.mark.parametrize("name", EVERY_VARIANT)
+@pytest.mark.parametrize("name", every_variant(QUICK))
 def test_requests_with_images_get_the_bits_they_get_alone(name, showing, tmp_path):
     seen = mixes(showing, in_halves(write_folder(name, tmp_path)), 1)
     assert min(seen["cached_tokens"], seen["drafts"], seen["preemptions"]) > 0
