@@ -11,7 +11,7 @@ pytestmark = pytest.mark.cuda
 
 LIMITS = re.findall(r'^part "(.*?)" (\d+) ', (ROOT / "tests/cuda/check-gpu").read_text(), re.MULTILINE)
 TOY_SIZES = """
-prompt=2 steps=1,2 generated=1 cpu_prompt=4 cpu_generated=2 rounds=1 divisor=128 slowness=20
+prompt=2 steps=1,2 generated=1 cpu_prompt=4 cpu_generated=2 rounds=1 divisor=32 slowness=20
 operators='top_k_*' attention='sizes_*' checks='loading_*' types='long_rows_*'
 """
 
