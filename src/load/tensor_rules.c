@@ -44,7 +44,7 @@ static cria_status match_rule(cria_str rule, const cria_graph *graph, cria_str *
 /* `wanted` has an empty name for each node. */
 static cria_status match_rules(cria_str_span rules, const cria_graph *graph, bool warns, cria_str *wanted,
                                cria_error *err) {
-    for (const cria_str *rule = rules.data; rule < rules.data + rules.len; rule++) {
+    for (const cria_str *rule = rules.data; rule && rule < rules.data + rules.len; rule++) {
         bool matches_any = false;
         CRIA_TRY(match_rule(*rule, graph, wanted, &matches_any, err));
         if (warns && !matches_any)

@@ -55,7 +55,7 @@ struct model_set {
 
 #define EACH_ENTRY(set, each)                                                                                          \
     for (model_entry **at = (set)->entries.data, *(each);                                                              \
-         at < (set)->entries.data + (set)->entries.len && ((each) = *at); at++)
+         at && at < (set)->entries.data + (set)->entries.len && ((each) = *at); at++)
 
 /* True if it is about to be unloaded, so that nobody else may begin to use it. */
 static inline bool is_on_its_way_out(const model_entry *entry) {

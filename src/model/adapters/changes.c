@@ -255,7 +255,8 @@ static cria_tensor view(cria_type type, const void *data, size_t len, size_t row
 }
 
 cria_status cria_changes_finish(cria_adapters *adapters, cria_error *err) {
-    for (cria_change *c = adapters->changes.data; c < adapters->changes.data + adapters->changes.len; c++) {
+    for (size_t i = 0; i < adapters->changes.len; i++) {
+        cria_change *c = &adapters->changes.data[i];
         if (c->site.total_rank == 0) continue;
         CRIA_TRY(publish(adapters, view(CRIA_TYPE_F16, c->down_halves.data, c->down_halves.len, HALVES_PER_ROW),
                          cria_name_of("adapters.down.%s", c->name).text, &c->down, err));

@@ -87,7 +87,8 @@ static cria_status offer_model(cli_offers *offers, cli_found_model *found, offer
 /* A model that nobody asked for by name must not keep the others from being served. */
 static cria_status offer_all(cli_offers *offers, cli_survey *survey, offer_list *out, cria_error *err) {
     cria_catalog_log_omissions(&survey->known);
-    for (cli_found_model *found = survey->models.data; found < survey->models.data + survey->models.len; found++) {
+    for (size_t i = 0; i < survey->models.len; i++) {
+        cli_found_model *found = &survey->models.data[i];
         cria_name name = cria_name_of("%s", found->listing.models.data->name);
         cria_error cause;
         cria_status status = offer_model(offers, found, out, &cause);

@@ -14,9 +14,10 @@ static const cria_listed_model *find_whole(const cria_catalog *catalog, const ch
 }
 
 static const cria_listed_model *find_any_type(const cria_catalog *catalog, const char *repository) {
-    for (const cria_listed_model *model = catalog->models.data; model < catalog->models.data + catalog->models.len;
-         model++)
+    for (size_t i = 0; i < catalog->models.len; i++) {
+        const cria_listed_model *model = &catalog->models.data[i];
         if (cria_is_name_of((cria_str){model->name, strcspn(model->name, ":")}, repository)) return model;
+    }
     return NULL;
 }
 
