@@ -1,8 +1,10 @@
 /* What the fuzzers link in place of the library's own. The linker's --wrap sends calls of NAME to __wrap_NAME. */
+#include "backend/cpu/kernels/adapters.h"
 #include "backend/cpu/kernels/attention.h"
 #include "backend/cpu/kernels/logits.h"
 #include "backend/cpu/kernels/page_store.h"
 #include "backend/cpu/kernels/product.h"
+#include "backend/cpu/kernels/product_shorts.h"
 #include "backend/cpu/kernels/recurrent.h"
 #include "backend/cpu/kernels/rows.h"
 #include "base/alloc.h"
@@ -20,6 +22,8 @@ CRIA_EACH_LEVEL(EMPTY_TABLE, cria_page_kernels)
 CRIA_EACH_LEVEL(EMPTY_TABLE, cria_logit_kernels)
 CRIA_EACH_LEVEL(EMPTY_TABLE, cria_float_products)
 CRIA_EACH_LEVEL(EMPTY_TABLE, cria_integer_products)
+CRIA_EACH_LEVEL(EMPTY_TABLE, cria_short_products)
+CRIA_EACH_LEVEL(EMPTY_TABLE, cria_adapter_kernels)
 CRIA_EACH_LEVEL(EMPTY_TABLE, cria_input_kernels)
 CRIA_EACH_LEVEL(EMPTY_TABLE, cria_recurrent_kernels)
 CRIA_EACH_LEVEL(EMPTY_TABLE, cria_row_kernels)
