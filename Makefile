@@ -97,17 +97,18 @@ test-cuda: test-tools
 	cmake --build build-sanitize --target cuda_tests cuda_compiles
 	CRIA_BUILD=build-sanitize $(PYTHON) -m pytest -n auto -m 'cuda and not full'
 
-# What check-gpu runs. Making it needs nvcc but no GPU, and build/gpu-bundle.tar.gz can go to another machine.
+# What check-gpu runs. Making it needs nvcc but no GPU, and build/gpu-bundle.tar.zst can go to another machine.
 gpu-bundle: test-tools
+	@tools/install-packages zstd
 	cmake --build build --target gpu_programs
 	rm -rf build/gpu-bundle
 	$(PYTHON) tests/python/support/gpu_bundle.py build/gpu-bundle
 
 # On a real GPU, with no network and nothing to build.
 check-gpu:
-	@[ -f build/gpu-bundle.tar.gz ] || { echo "There is no bundle; run make gpu-bundle first." >&2; false; }
+	@[ -f build/gpu-bundle.tar.zst ] || { echo "There is no bundle; run make gpu-bundle first." >&2; false; }
 	rm -rf build/gpu-bundle
-	tar -xzf build/gpu-bundle.tar.gz -C build
+	tar --zstd -xf build/gpu-bundle.tar.zst -C build
 	build/gpu-bundle/check-gpu $(ARGS)
 
 lint: test-tools

@@ -5,8 +5,10 @@ import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 from gpu_cases import ADAPTED, ARCHITECTURES, DRAFTERS, SPLITS, TOWERS, write_case
 from harness import BUILD, ROOT, cria, download, run
+from safetensors.numpy import load_file, save_file
 from tiny_drafters import TARGETS
 
 MAX_BYTES = 64 << 20
@@ -36,6 +38,11 @@ def copy_programs(bundle, gpu_parts):
     shutil.copy(ROOT / "tests/cuda/check-gpu", bundle)
 
 
+def coarsened(tensor):
+    """Random floats do not compress, but those with BF16's few digits do."""
+    return (tensor.view(np.uint32) & 0xFFFF0000).view(np.float32) if tensor.dtype == np.float32 else tensor
+
+
 def write_cases(bundle, cases):
     lines = []
     for name, settings in cases:
@@ -44,6 +51,8 @@ def write_cases(bundle, cases):
         folder.mkdir(parents=True, exist_ok=True)
         lines.append(" ".join(write_case(name, folder, settings)).replace(f"{bundle}/", "") + "\n")
     (bundle / "cases.txt").write_text("".join(lines))
+    for file in bundle.rglob("*.safetensors"):
+        save_file({name: coarsened(tensor) for name, tensor in load_file(file).items()}, file)
 
 
 def write_real_model(bundle):
@@ -64,7 +73,9 @@ def main():
     write_real_model(bundle)
     write_header(bundle, "large", "llama-8b")
     write_header(bundle, "medium", "llama-1b")
-    archive = Path(shutil.make_archive(bundle, "gztar", bundle.parent, bundle.name))
+    archive = bundle.with_suffix(".tar.zst")
+    # The programs repeat one library, and the models many of their tensors, so the window is long.
+    run("tar", "--use-compress-program=zstd -9 --long=27", "-cf", archive, "-C", bundle.parent, bundle.name)
     print(f"{archive}: {archive.stat().st_size / 2**20:.1f} MiB")
     assert archive.stat().st_size < MAX_BYTES, "the bundle is too large"
 
