@@ -62,4 +62,6 @@ def listed():
 
 if __name__ == "__main__":
     comments = [line for line in LIST.read_text().splitlines() if line.startswith("#")]
-    LIST.write_text("\n".join([*comments, *sorted(listed() | offered()), ""]))
+    lines = listed() | offered()
+    now_honoured = {f"{line} (ignored)" for line in lines}
+    LIST.write_text("\n".join([*comments, *sorted(lines - now_honoured), ""]))
