@@ -9,7 +9,8 @@ cria_status cria_builder_init(cria_builder *b, const cria_checkpoint *checkpoint
     CRIA_TRY(cria_metadata_string(&checkpoint->metadata, "general.type", &kind, err));
     CRIA_TRY(cria_metadata_string(&checkpoint->metadata, "general.architecture", &name, err));
     if (cria_str_is(kind, "adapter"))
-        return cria_fail(err, CRIA_ERR_UNSUPPORTED, "this file is an adapter; name it with `adapters`, beside its model");
+        return cria_fail(err, CRIA_ERR_UNSUPPORTED,
+                         "this file is an adapter; name it with `adapters`, beside its model");
     if (!cria_str_is(kind, "model"))
         return cria_fail(err, CRIA_ERR_UNSUPPORTED, "this file's general.type is \"%.*s\"; give a model's file instead",
                          CRIA_STR_ARG(kind));

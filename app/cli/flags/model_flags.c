@@ -101,7 +101,7 @@ static bool takes_images(const cli_line *line) {
 
 /* The one that came with the model, or NULL. */
 static const char *shipped_projector(cli_model_choice choice, const cria_hub_model *found) {
-    if (!takes_images(choice.overriding)) return NULL;
+    if (!choice.overriding || !takes_images(choice.overriding)) return NULL;
     if (choice.hub_name) return found->projector[0] ? found->projector : NULL;
     const cria_listed_model *listed = choice.overriding->listed;
     return listed && strcmp(listed->path, choice.path) == 0 ? listed->projector : NULL;

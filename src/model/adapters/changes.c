@@ -174,7 +174,7 @@ static cria_status store_vectors(cria_adapters *adapters, cria_change *change, c
         gains[i] = pair->has_magnitudes ? pair->magnitudes[i] - 1 : 0;
         offsets[i] = pair->factor * pair->biases[i];
     }
-    slot->vectors = (uint32_t)(change->vector_floats.len / len + 1);
+    slot->vectors = (uint32_t)(change->vector_floats.len / cria_max(len, 1) + 1);
     change->vector_floats.len += 2 * len;
     add_to_digest(adapters, gains, 2 * len, sizeof *gains);
     return CRIA_OK;

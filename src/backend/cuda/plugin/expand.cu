@@ -63,7 +63,8 @@ struct Expansion {
 template <class Recipe> __global__ void expand(const __grid_constant__ Expansion e) {
     const cria_cuda_gather &gather = e.gather;
     uint32_t index = e.slab ? (e.first_panel + blockIdx.x) * PANEL : selected_row(gather, e.rows);
-    Item item(gather.format, gather.table, Item::address(gather.format, gather.table, (size_t)(index / PANEL) * gridDim.y + blockIdx.y));
+    Item item(gather.format, gather.table,
+              Item::address(gather.format, gather.table, (size_t)(index / PANEL) * gridDim.y + blockIdx.y));
     Expanded &weights = shared<Expanded>();
     UNROLLED (pass, Recipe::IS_HALVES ? 2 : 1) {
         Recipe unpacked;

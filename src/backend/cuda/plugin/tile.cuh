@@ -27,7 +27,8 @@ struct Panel {
         if (block >= n_blocks) return;
         const char *item = first_item + block * format.item_bytes;
 #pragma unroll 1
-        for (int at = lane_afresh() * LINE_BYTES; at < format.item_bytes; at += WARP * LINE_BYTES) prefetch_l2(item + at);
+        for (int at = lane_afresh() * LINE_BYTES; at < format.item_bytes; at += WARP * LINE_BYTES)
+            prefetch_l2(item + at);
     }
 };
 
@@ -69,7 +70,8 @@ struct Tile {
     __device__ Panel panel(int output) const {
         int n_panels = ceil_div(matrix->n_outputs, PANEL);
         size_t index = (size_t)expert * n_panels + min((first_output + output) / PANEL, n_panels - 1);
-        return {p.format, matrix->weights, Item::address(p.format, matrix->weights, index * count_blocks()), count_blocks()};
+        return {p.format, matrix->weights, Item::address(p.format, matrix->weights, index * count_blocks()),
+                count_blocks()};
     }
 
     /* What the row's sums are to be multiplied by. */
