@@ -153,7 +153,7 @@ struct Query {
     Range visible;
 
     __device__ uint4 load(const Attention &a, int chunk) const {
-        size_t chunks_before = ((size_t)row * a.settings.n_heads + head) * a.layer.keys.n_chunks + chunk;
+        size_t chunks_before = ((size_t)afresh(row) * a.settings.n_heads + head) * a.layer.keys.n_chunks + chunk;
         return static_cast<const uint4 *>(a.queries)[4 * chunks_before + lane_in_quad()];
     }
 

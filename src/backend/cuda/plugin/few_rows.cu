@@ -62,8 +62,11 @@ __device__ void finish(const Tile &tile, float sum, bool takes_tail) {
     if (takes_tail) hand_to_tail(tile);
 }
 
+/* The blocks for an SM are the most with which nothing spills, and 0 leaves them to the compiler. */
 template <class Recipe>
-__global__ void __launch_bounds__(N_WARPS *WARP, Recipe::IS_LEAN ? 3 : USUAL_BLOCKS_PER_SM)
+__global__ void __launch_bounds__(N_WARPS *WARP, IS_CRAMPED(Recipe)                               ? 0
+                                                 : Recipe::IS_LEAN &&compiled_capability() != 103 ? 3
+                                                                                                  : USUAL_BLOCKS_PER_SM)
     multiply_few_rows(const __grid_constant__ Product p, int n_rows, bool takes_tail) {
     Tile tile(p, n_rows, N_ROWS, PANEL);
     if (tile.n_rows <= 0) return;

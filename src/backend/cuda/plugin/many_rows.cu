@@ -35,11 +35,11 @@ struct Staging {
     int tile_rows, n_rows; /* The second is the rows that exist, rounded up to whole eights. */
 
     __device__ Pair *stage(int turn) const {
-        return &shared<Pair>() + turn % 2 * (tile_rows / 2);
+        return &shared<Pair>() + (turn & 1) * (afresh(tile_rows) / 2);
     }
 
     __device__ RowFacts *facts() const {
-        return reinterpret_cast<RowFacts *>(&shared<Pair>() + tile_rows);
+        return reinterpret_cast<RowFacts *>(&shared<Pair>() + afresh(tile_rows));
     }
 
     /* A warp for each row. The lane after those that copy the pass copies the measures. */
@@ -99,8 +99,11 @@ __device__ void write_sums(const Tile &tile, const Staging &staging, const float
         }
 }
 
+/* The blocks for an SM are the most with which nothing spills. */
 template <class Recipe>
-__global__ void __launch_bounds__(MOST_WARPS *WARP, Recipe::IS_LEAN ? 2 : USUAL_BLOCKS_PER_SM)
+__global__ void __launch_bounds__(MOST_WARPS *WARP, IS_CRAMPED(Recipe) || compiled_capability() == 103 ? 1
+                                                    : Recipe::IS_LEAN                                  ? 2
+                                                                      : USUAL_BLOCKS_PER_SM)
     multiply_many_rows(const __grid_constant__ Product p, int n_rows, int tile_rows) {
     constexpr int N_EIGHTS = MOST_ROWS<Recipe> / 8;
     Tile tile(p, n_rows, tile_rows, count_warps() * PANEL);

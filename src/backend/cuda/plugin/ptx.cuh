@@ -14,6 +14,15 @@ __device__ constexpr bool is_ampere_or_later() {
 #endif
 }
 
+/* 90 for sm_90. */
+__device__ constexpr int compiled_capability() {
+#ifdef __CUDA_ARCH__
+    return __CUDA_ARCH__ / 10;
+#else
+    return 0;
+#endif
+}
+
 __device__ inline void *shared_bytes() {
     extern __shared__ uint4 memory[];
     return memory;

@@ -33,7 +33,7 @@ struct Call {
     template <class F> __device__ void fill(F f) const {
         constexpr int AT_ONCE = 4;
         int stride = blockDim.x;
-        for (int first = threadIdx.x; first < width; first += AT_ONCE * stride) {
+        for (int first = afresh(threadIdx.x); first < width; first += AT_ONCE * stride) {
             float results[AT_ONCE];
             UNROLLED (i, AT_ONCE) results[i] = f(first + i * stride < width ? first + i * stride : first);
             UNROLLED (i, AT_ONCE)

@@ -9,6 +9,8 @@ constexpr int PANEL = CRIA_CUDA_PANEL_LEN;
 
 /* Turing's smaller products need more registers. */
 #define USUAL_BLOCKS_PER_SM (is_ampere_or_later() ? 2 : 1)
+/* So does this recipe on Blackwell. */
+#define IS_CRAMPED(Recipe) (compiled_capability() >= 100 && std::is_same_v<Recipe, NestedRuns>)
 
 /* The items of 16 outputs. */
 struct Panel {
