@@ -12,3 +12,7 @@ cria_digest cria_sha256(const cria_str *parts, size_t n_parts) {
     SHA256_Final(digest.bytes, &context);
     return digest;
 }
+
+void cria_digest_absorb(cria_digest *digest, const void *bytes, size_t size_bytes) {
+    *digest = cria_sha256((const cria_str[]){{(const char *)digest, sizeof *digest}, {bytes, size_bytes}}, 2);
+}

@@ -83,8 +83,8 @@ cria_status cria_sequence_begin_trail(cria_sequence *sequence, cria_error *err) 
     cria_request *request = sequence->request;
     cria_engine *engine = request->engine;
     if (!engine->disk || !request->is_shared || request->options.embed) return CRIA_OK;
-    cria_str parts[] = {{(char *)&engine->identity, sizeof engine->identity}, request->root_name};
-    cria_digest root_name = cria_sha256(parts, CRIA_COUNT(parts));
+    cria_digest root_name = engine->identity;
+    cria_digest_absorb(&root_name, request->root_name.data, request->root_name.len);
     if (cria_disk_trail_init(&sequence->trail, engine->disk, root_name, request->max_len, &request->arena))
         return CRIA_OK;
     return cria_no_memory(err);

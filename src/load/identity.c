@@ -26,11 +26,6 @@ cria_disk_layout cria_blueprint_disk_layout(const cria_blueprint *blueprint, con
     return layout;
 }
 
-static void absorb(cria_digest *digest, const void *bytes, size_t size_bytes) {
-    cria_str parts[] = {{(char *)digest, sizeof *digest}, {bytes, size_bytes}};
-    *digest = cria_sha256(parts, CRIA_COUNT(parts));
-}
-
 /* ---- Files ---- */
 
 /* Nobody can write to a file and keep this, since the inode's own time cannot be set. */
@@ -46,7 +41,7 @@ static cria_digest hash_content(cria_pinned_file *file, uint8_t *piece) {
         cria_file_span span = {file, at, cria_min(PIECE_BYTES, end - at)};
         cria_pinned_read(span, piece);
         XXH128_hash_t hash = XXH3_128bits(piece, span.size_bytes);
-        absorb(&digest, &hash, sizeof hash);
+        cria_digest_absorb(&digest, &hash, sizeof hash);
     }
     return digest;
 }
@@ -71,23 +66,23 @@ static void absorb_settings(cria_digest *digest, const cria_metadata *settings) 
     for (size_t i = 0; i < settings->entries.len; i++) {
         const cria_meta_entry *entry = &settings->entries.data[i];
         if (strcmp(entry->key, "general.name") == 0) continue;
-        absorb(digest, entry->key, strlen(entry->key));
-        absorb(digest, (uint64_t[]){entry->type, cria_hash_value(0, entry)}, 2 * sizeof(uint64_t));
+        cria_digest_absorb(digest, entry->key, strlen(entry->key));
+        cria_digest_absorb(digest, (uint64_t[]){entry->type, cria_hash_value(0, entry)}, 2 * sizeof(uint64_t));
     }
 }
 
 /* A folder's settings can leave no key, and instead change how a tensor is derived, which one row shows, or become a
  * vector, as a rope's factors do. */
 static void absorb_tensor(cria_digest *digest, const cria_tensor *tensor, uint8_t *piece) {
-    absorb(digest, tensor->name, strlen(tensor->name));
-    absorb(digest, &tensor->type, sizeof tensor->type);
-    absorb(digest, tensor->shape, sizeof tensor->shape);
+    cria_digest_absorb(digest, tensor->name, strlen(tensor->name));
+    cria_digest_absorb(digest, &tensor->type, sizeof tensor->type);
+    cria_digest_absorb(digest, tensor->shape, sizeof tensor->shape);
     bool is_stored = !tensor->derivation && !tensor->data;
     if (is_stored || cria_tensor_bytes(tensor) == 0) return;
     for (size_t first = 0; first < tensor->shape[0]; first += CRIA_TENSOR_PIECE) {
         size_t len = cria_min(tensor->shape[0] - first, CRIA_TENSOR_PIECE);
         cria_tensor_read(tensor, cria_tensor_n_rows(tensor) / 2, first, len, piece);
-        absorb(digest, piece, cria_type_bytes(tensor->type, len));
+        cria_digest_absorb(digest, piece, cria_type_bytes(tensor->type, len));
     }
 }
 
@@ -99,7 +94,7 @@ static void absorb_checkpoint(cria_digest *digest, const cria_checkpoint *checkp
 static void absorb_files(cria_digest *digest, const cria_checkpoint *stored, cria_disk *disk, uint8_t *piece) {
     for (size_t i = 0; i < stored->files.len; i++) {
         cria_digest name = name_file(stored->files.data[i], disk, piece);
-        absorb(digest, &name, sizeof name);
+        cria_digest_absorb(digest, &name, sizeof name);
     }
 }
 

@@ -256,8 +256,8 @@ bool cria_disk_trail_init(cria_disk_trail *trail, cria_disk *disk, cria_digest r
 /* A text that becomes long starts again under its root's twin. */
 static void begin_chain(cria_disk_trail *trail, const cria_cache_sequence *sequence) {
     char factors = cria_root_is_long(sequence->root) ? 'l' : 's';
-    cria_str parts[] = {{(char *)&trail->root_name, sizeof trail->root_name}, {&factors, 1}};
-    trail->names.chain[0] = cria_sha256(parts, CRIA_COUNT(parts));
+    trail->names.chain[0] = trail->root_name;
+    cria_digest_absorb(&trail->names.chain[0], &factors, 1);
     trail->names.text = (cria_prefix){sequence->root, {sequence->history, 0}, sequence->images};
     trail->names.n_named = trail->n_offered = trail->n_windows_offered = trail->last_checkpoint = 0;
 }

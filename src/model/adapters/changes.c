@@ -39,8 +39,7 @@ static cria_change *find_or_add_change(cria_adapters *adapters, const char *name
 }
 
 static void add_to_digest(cria_adapters *adapters, const void *data, size_t count, size_t size) {
-    cria_digest *digest = &adapters->digests[adapters->loading];
-    *digest = cria_sha256((cria_str[]){{(const char *)digest, sizeof *digest}, {data, count * size}}, 2);
+    cria_digest_absorb(&adapters->digests[adapters->loading], data, count * size);
 }
 
 static cria_status find_base(const cria_adapters *adapters, const char *name, const size_t *shape,
