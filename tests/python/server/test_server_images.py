@@ -141,7 +141,8 @@ def test_other_spellings_of_a_part(server):
 
 
 def test_a_stored_response_keeps_its_image(server):
-    first = server.json("/v1/responses", question(fresh(), "responses") | {"max_output_tokens": 1})
+    reply = {"max_output_tokens": 1, "grammar": 'root ::= "a"'}  # A drawn token may have no text, and leave no turn.
+    first = server.json("/v1/responses", question(fresh(), "responses") | reply)
     n_tokens, n_evaluated = usage(server, {"previous_response_id": first["id"], "input": "And?"}, "responses")
     assert n_tokens - n_evaluated >= first["usage"]["input_tokens"] - 1
 
