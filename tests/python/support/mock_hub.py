@@ -4,6 +4,7 @@ server, through links that work once."""
 import hashlib
 import json
 import threading
+import uuid
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote, urlsplit
@@ -95,7 +96,7 @@ class Handler(BaseHTTPRequestHandler):
         headers = {"X-Repo-Commit": hub.commit, "X-Linked-Etag": entry.get("lfs", entry)["oid"]}
         if not is_large(name):
             return self.answer(200, hub.files[name], **headers)
-        link = f"/signed-{len(hub.requests)}"
+        link = f"/signed-{uuid.uuid4()}"
         hub.links[link] = name
         self.answer(302, Location=hub.storage_url + link, **headers, **{"X-Linked-Size": entry["size"]})
 
