@@ -43,15 +43,22 @@ class Repository:
     def cached_sizes(self, failure: Exception) -> dict[str, int]:
         try:
             folder = self.download([])
-        except OSError:
-            is_missing = getattr(getattr(failure, "response", None), "status_code", None) in (401, 403, 404)
-            raise (NotFoundError if is_missing else Error)(f"{self.name} cannot be downloaded: {failure}") from failure
+        except Error:
+            raise self.error_for(failure) from failure
         logger.info("using the cached %s, as the hub cannot be asked: %s", self.name, failure)
         return {str(file.relative_to(folder)): file.stat().st_size for file in folder.rglob("*") if file.is_file()}
 
+    def error_for(self, failure: Exception) -> Error:
+        is_missing = getattr(getattr(failure, "response", None), "status_code", None) in (401, 403, 404)
+        return (NotFoundError if is_missing else Error)(f"{self.name} cannot be downloaded: {failure}")
+
     def download(self, files: list[str]) -> Path:
         patterns = [glob.escape(file) for file in files]
-        return Path(self.hub.snapshot_download(self.name, allow_patterns=patterns, local_files_only=self.is_offline))
+        try:
+            folder = self.hub.snapshot_download(self.name, allow_patterns=patterns, local_files_only=self.is_offline)
+        except Exception as failure:
+            raise self.error_for(failure) from failure
+        return Path(folder)
 
     def choose(self, quant: str) -> dict[str, list[str]]:
         memory = Memory()

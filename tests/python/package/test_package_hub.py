@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 from harness import cria
-from mock_hub import REPO
+from mock_hub import REPO, Fault
 from safetensors.numpy import load, save
 from stores import content_of
 from tiny_models import write_folder
@@ -56,3 +56,10 @@ def test_one_gguf_file_is_chosen_and_failures_are_named(script, empty_hub, cache
     assert found == ["Q8_0", reply_of(REPO)] and downloaded(cache) == {"model-Q8_0.gguf"}
     assert no_quant == ["NotFoundError", f"{REPO} has no Q5_0 file; choose one of Q8_0, F16"]
     assert no_repository[0] == "NotFoundError" and "owner/absent cannot be downloaded" in no_repository[1]
+
+
+def test_a_download_that_fails_halfway_is_an_error_of_the_package(script, empty_hub, tmp_path):
+    empty_hub.files = content_of(write_folder("llama", tmp_path))
+    empty_hub.faults = [Fault(status=400)]
+    [[kind, message]] = loaded(script, REPO)
+    assert kind == "Error" and message.startswith(f"{REPO} cannot be downloaded: ")
