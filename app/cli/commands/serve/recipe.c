@@ -143,8 +143,8 @@ static void print_memory_plan(const served_model *served) {
     const cria_engine_info *engine = cria_engine_describe(served->engine);
     cli_say("model    %s (%s, %s) on %s with %u thread%s; drafting: %s", served->name, model->architecture,
             model->quant, engine->device, engine->n_threads, engine->n_threads == 1 ? "" : "s", engine->spec_type);
-    cli_say("context  %u tokens, for %u requests at once of up to %u each", engine->n_ctx, engine->n_sequences,
-            engine->n_ctx_per_sequence);
+    cli_say("context  %u tokens, for %u request%s at once of up to %u each", engine->n_ctx, engine->n_sequences,
+            engine->n_sequences == 1 ? "" : "s", engine->n_ctx_per_sequence);
     cli_say("memory   weights %s, cache up to %s, buffers up to %s", cli_format_bytes(model->size_bytes).text,
             cli_format_bytes(engine->cache_bytes).text, cli_format_bytes(engine->compute_bytes).text);
 }

@@ -119,7 +119,7 @@ static cria_status run(const cli_line *line, cria_error *err) {
 
 const cli_command cli_serve_command = {
     .name = "serve",
-    .summary = "Answer OpenAI, Anthropic and llama.cpp clients, and serve a chat page",
+    .summary = "Answer OpenAI, Anthropic, Ollama and llama.cpp clients, and serve a chat page",
     .operands = {CLI_MODEL_OPERAND},
     .description =
         "Serves a model over HTTP. Open the address in a browser to chat, or point a client at it.\n"
