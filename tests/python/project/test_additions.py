@@ -16,7 +16,7 @@ def text_of(path):
 def test_an_architecture_has_a_tiny_model_and_a_row_in_the_manual(file):
     model_types = set(re.findall(r'\{"[\w-]+", "([\w-]+)", \w+, \w+, \w+[,}]', file.read_text()))
     tested = {config.get("text_config", config)["model_type"] for config in tiny_models.CONFIGS.values()}
-    assert model_types & tested, "add a config to tests/python/support/tiny_models.py"
+    assert model_types & tested, "add a module to tests/python/support/families"
     assert {name for name in model_types if f"`{name}`" not in text_of("docs/models.md")} == set()
 
 
