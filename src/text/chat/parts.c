@@ -1,6 +1,7 @@
 #include "text/chat/parts.h"
 
 #include "base/base64.h"
+#include "base/file.h"
 #include "base/log.h"
 #include "base/utf8.h"
 #include "text/chat/edit.h"
@@ -69,6 +70,14 @@ static cria_status write_image(reader *r, cria_str url) {
 
 /* ---- Files ---- */
 
+/* As with every file that a person saved, a byte order mark and CRLF make no difference. */
+static void write_saved_text(reader *r, cria_str file) {
+    cria_buffer *text = new_line(r);
+    for (size_t i = cria_byte_order_mark_len(file); i < file.len; i++)
+        if (file.data[i] != '\r' || i + 1 == file.len || file.data[i + 1] != '\n')
+            cria_buffer_append_byte(text, file.data[i]);
+}
+
 /* `data` is base64, alone or in a data: URL. Clients label text files in many ways, so the bytes decide. */
 static void write_file(reader *r, cria_str data, cria_str type) {
     size_t comma = cria_str_find(data, cria_str_of(","));
@@ -78,7 +87,7 @@ static void write_file(reader *r, cria_str data, cria_str type) {
     cria_str file = cria_str_slice(cria_buffer_view(&bytes), 0, len == SIZE_MAX ? 0 : len);
     if (file.len && cria_utf8_valid_len(file) == file.len && !memchr(file.data, 0, file.len) &&
         !cria_str_starts_with(file, cria_str_of("%PDF")))
-        cria_buffer_append(new_line(r), file);
+        write_saved_text(r, file);
     else if (cria_str_starts_with(data, cria_str_of("data:image/")))
         r->status = write_image(r, data);
     else

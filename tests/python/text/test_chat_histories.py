@@ -186,6 +186,7 @@ TEXT = {"type": "text", "text": "Body"}
         ({"type": "document", "source": {"type": "content", "content": [TEXT, TEXT]}}, "Body\nBody"),
         ({"type": "document", "source": {"type": "base64", "data": encoded(b"%PDF-1.4")}}, note("document")),
         ({"type": "file", "file": {"file_data": "data:text/plain;base64," + encoded("é?>x".encode())}}, "é?>x"),
+        ({"type": "input_file", "file_data": encoded(b"\xef\xbb\xbfone\r\ntwo")}, "one\ntwo"),
         ({"type": "input_file", "filename": "a", "file_data": encoded(b"\xff")}, "Document: a\n" + note("file")),
         ({"type": "search_result", "source": "S", "title": "T", "content": [TEXT]}, "Title: T\nSource: S\nBody"),
         ({"type": "web_search_tool_result", "content": [{"type": "web_search_result", "url": "U"}]}, "Source: U"),
