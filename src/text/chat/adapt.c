@@ -48,7 +48,7 @@ static const char *role_for_first_system(const adapter *a) {
     return a->keeps_system ? "system" : "user";
 }
 
-/* ---- Tools for a template that has none, in CRIA_FALLBACK_CALL_SYNTAX ---- */
+/* ---- Tools for a template that has none, in cria_fallback_call_syntax ---- */
 
 static void describe_tools(adapter *a, const json_t *tools) {
     cria_buffer *text = paragraph(a, role_for_first_system(a));

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/span.h"
 #include "text/chat/edit.h"
+#include "text/chat/schema_types.h"
 #include "text/grammar/chars.h"
 #include "text/grammar/derive.h"
 #include "text/grammar/pointer.h"

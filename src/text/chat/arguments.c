@@ -1,5 +1,7 @@
 #include "text/chat/arguments.h"
 
+#include "text/chat/schema_types.h"
+
 static void emit(cria_argument_reader *r, cria_str text) {
     cria_readings_add(&r->readings, text);
 }

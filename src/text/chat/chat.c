@@ -48,7 +48,7 @@ static cria_status choose_syntaxes(cria_chat *chat, cria_error *err) {
     if (!chat->tools.declared) return CRIA_OK;
 
     cria_call_syntax *calls = &chat->calls;
-    *calls = chat->format->calls ? *chat->format->calls : *CRIA_FALLBACK_CALL_SYNTAX;
+    *calls = chat->format->calls ? *chat->format->calls : cria_fallback_call_syntax;
     if (!chat->format->calls) return CRIA_OK; /* The prompt shows that syntax as ordinary text. */
     cria_argument_syntax *tags = &calls->arguments;
     const char **of_calls[] = {&calls->head,        &calls->tail,        &calls->next_head,  &calls->end,

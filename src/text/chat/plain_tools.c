@@ -1,7 +1,7 @@
 #include "text/chat/plain_tools.h"
 
 #include "text/chat/edit.h"
-#include "text/chat/tools.h"
+#include "text/chat/schema_types.h"
 
 typedef struct {
     const cria_chat_format *format;

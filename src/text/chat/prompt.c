@@ -13,7 +13,7 @@ static const cria_str CUT_MARK = CRIA_STR("cria-continues-here ");
 
 static cria_status mark_last_message(cria_chat *chat, json_t *messages, cria_error *err) {
     json_t *last = json_array_get(messages, json_array_size(messages) - 1);
-    if (!cria_str_is(cria_json_text_at(last, "role"), "assistant") || json_object_get(last, "tool_calls"))
+    if (!cria_message_has_role(last, "assistant") || json_object_get(last, "tool_calls"))
         return cria_fail(err, CRIA_ERR_INVALID, "only an assistant's message without tool calls can be continued");
     bool in_reasoning = chat->format->reasoning && cria_json_text_at(last, "content").len == 0 &&
                         cria_json_text_at(last, "reasoning_content").len > 0;

@@ -76,7 +76,6 @@ extern const cria_call_syntax cria_call_variations[];
 
 /* What cria teaches, in the prompt, to a model whose template has no calls. */
 extern const cria_call_syntax cria_fallback_call_syntax;
-#define CRIA_FALLBACK_CALL_SYNTAX (&cria_fallback_call_syntax)
 
 /* What may follow the tag that closes reasoning, unless the turn has frames. */
 #define CRIA_AFTER_REASONING "(\n\n;\n;)"

@@ -52,7 +52,7 @@ cria_status cria_chat_templates_create(const cria_metadata *metadata, const cria
     const cria_call_syntax *calls = format_for(templates, true)->calls;
     info->system_role = templates->usual.shows_first_system;
     info->tools = calls != NULL;
-    info->parallel_tool_calls = (calls ? calls : CRIA_FALLBACK_CALL_SYNTAX)->next_head != NULL;
+    info->parallel_tool_calls = (calls ? calls : &cria_fallback_call_syntax)->next_head != NULL;
     info->reasoning = templates->usual.reasoning != NULL;
     *out = templates;
     return CRIA_OK;
