@@ -1,9 +1,9 @@
 #include "base/norm.h"
 #include "cli/commands.h"
-#include "cli/flags/model_flags.h"
 #include "cli/flags/vectors.h"
 #include "cli/input.h"
 #include "cli/npy.h"
+#include "cli/runtime.h"
 #include "cli/terminal.h"
 
 #include <stdio.h>

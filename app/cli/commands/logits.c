@@ -1,7 +1,7 @@
 #include "cli/commands.h"
-#include "cli/flags/model_flags.h"
 #include "cli/input.h"
 #include "cli/npy.h"
+#include "cli/runtime.h"
 
 #include <ctype.h>
 

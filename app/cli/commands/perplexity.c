@@ -1,7 +1,7 @@
 /* Scores a text by llama-perplexity's method, so that the two programs' figures can be compared. */
 #include "cli/commands.h"
-#include "cli/flags/model_flags.h"
 #include "cli/input.h"
+#include "cli/runtime.h"
 #include "cli/terminal.h"
 
 #include <math.h>

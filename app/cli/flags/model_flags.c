@@ -3,12 +3,10 @@
 #include "base/file.h"
 #include "cli/flags/named_model.h"
 #include "cli/terminal.h"
-#include "cli/tuned_files.h"
 #include "format/mix.h"
 #include "hub/keeping.h"
 #include "hub/projector.h"
 #include "load/assist.h"
-#include "tune/tune.h"
 
 #include <stdlib.h>
 
@@ -100,10 +98,9 @@ static bool takes_images(const cli_line *line) {
 }
 
 /* The one that came with the model, or NULL. */
-static const char *shipped_projector(cli_model_choice choice, const cria_hub_model *found) {
-    if (!choice.overriding || !takes_images(choice.overriding)) return NULL;
+static const char *shipped_projector(cli_model_choice choice, const cria_hub_model *found,
+                                     const cria_listed_model *listed) {
     if (choice.hub_name) return found->projector[0] ? found->projector : NULL;
-    const cria_listed_model *listed = choice.overriding->listed;
     return listed && strcmp(listed->path, choice.path) == 0 ? listed->projector : NULL;
 }
 
@@ -116,11 +113,12 @@ static cria_status find_and_load(cli_model_choice choice, cria_model_options opt
     CRIA_TRY(find_files(&choice, fetching, &found, err));
     options.progress = cli_progress();
     options.quant = options.vocab_only ? NULL : choice.quant;
-    bool is_by_name = choice.path == found.path || (choice.overriding && choice.overriding->listed);
+    const cria_listed_model *listed = choice.overriding ? choice.overriding->listed : NULL;
+    bool is_by_name = choice.path == found.path || listed;
     if (options.quant && is_by_name && !options.measure_only)
         CRIA_TRY(cria_hub_keep_quantised(choice.path, options.quant, options.n_threads, options.progress, err));
-    cria_status status =
-        cria_load_with_shipped_projector(choice.path, shipped_projector(choice, &found), options, out, err);
+    const char *projector = takes_images(choice.overriding) ? shipped_projector(choice, &found, listed) : NULL;
+    cria_status status = cria_load_with_shipped_projector(choice.path, projector, options, out, err);
     cli_progress_end();
     return status;
 }
@@ -154,7 +152,7 @@ cria_status cli_assist_choice(cli_model_choice choice, uint32_t n_threads, cria_
     return status;
 }
 
-static cria_status load_named(const cli_line *line, cria_model_options options, cria_model **out, cria_error *err) {
+cria_status cli_load_named(const cli_line *line, cria_model_options options, cria_model **out, cria_error *err) {
     cli_model_choice choice = {.overriding = line};
     CRIA_TRY(cli_read(line, &cli_model_group, &choice, err));
     return cli_load_choice(choice, options, out, err);
@@ -164,7 +162,7 @@ cria_status cli_load_vocabulary(const cli_line *line, cria_model **out, cria_err
     cria_model_options options;
     cria_model_options_init(&options, sizeof options);
     options.vocab_only = true;
-    return load_named(line, options, out, err);
+    return cli_load_named(line, options, out, err);
 }
 
 /* ---- The engine ---- */
@@ -210,183 +208,4 @@ cria_status cli_read_engine_options(const cli_line *line, uint32_t n_sequences, 
         out->kv_unified = true;
     }
     return CRIA_OK;
-}
-
-/* ---- Drafting ---- */
-
-typedef struct {
-    cria_engine_options options;
-    const char *hub_name;
-} draft_settings;
-
-#define DRAFT_FIELD(name) offsetof(draft_settings, options.name)
-
-static const cli_flag DRAFT_FLAGS[] = {
-    {"--spec-type", "TYPES", cli_parse_text, DRAFT_FIELD(spec_type), "LLAMA_ARG_SPEC_TYPE",
-     "Such as none, ngram or ngram,draft-mtp. Default: n-grams, and a drafter that is named, shipped or tuned."},
-    {"-md, --spec-draft-model, --model-draft", "PATH", cli_parse_text, DRAFT_FIELD(draft_path),
-     "LLAMA_ARG_SPEC_DRAFT_MODEL", "A small model with the same vocabulary, or a drafter trained for this model."},
-    {"-hfd, -hfrd, --spec-draft-hf, --hf-repo-draft", "OWNER/REPO[:QUANT]", cli_parse_text,
-     offsetof(draft_settings, hub_name), "LLAMA_ARG_SPEC_DRAFT_HF_REPO", "The same, from the hub."},
-    {"--spec-draft-quant", "TYPE", cli_parse_text, DRAFT_FIELD(draft_quant), NULL,
-     "For a drafter stored as floats: a type as for --quant, or none. Default: Q8_0."},
-    {"--spec-draft-n-max, --draft-max, --draft", "N", cli_parse_limit, DRAFT_FIELD(n_draft_max),
-     "LLAMA_ARG_SPEC_DRAFT_N_MAX", "The longest draft. Below it, the length follows the measured gain."},
-    {"--spec-draft-n-min, --draft-min", "N", cli_parse_count, DRAFT_FIELD(n_draft_min), "LLAMA_ARG_SPEC_DRAFT_N_MIN",
-     "The shortest. Equal to the longest, it fixes the length, and -md then drafts alone."},
-
-    {"--spec-draft-p-min, --draft-p-min", "X", cli_ignore, 0, "LLAMA_ARG_SPEC_DRAFT_P_MIN",
-     "a draft's length follows the measured gain"},
-    {"--spec-draft-p-split, --draft-p-split", "X", cli_ignore, 0, NULL, "drafts do not branch"},
-    {"-ngld, --spec-draft-ngl, --gpu-layers-draft, --n-gpu-layers-draft, -td, --threads-draft, -ctkd, "
-     "--cache-type-k-draft, -ctvd, --cache-type-v-draft",
-     "VALUE", cli_ignore, 0, NULL, "cria sets the drafter up to match the model"},
-    {"--spec-default", NULL, cli_ignore, 0, NULL, "drafting is on by default"},
-    {"--spec-ngram-simple-size-n, --spec-ngram-simple-size-m, --spec-ngram-simple-min-hits, --spec-ngram-map-k-size-n, "
-     "--spec-ngram-map-k-size-m, --spec-ngram-map-k-min-hits, --spec-ngram-map-k4v-size-n, "
-     "--spec-ngram-map-k4v-size-m, --spec-ngram-map-k4v-min-hits, --spec-ngram-mod-n-match, --spec-ngram-mod-n-min, "
-     "--spec-ngram-mod-n-max",
-     "N", cli_ignore, 0, NULL, "cria has one n-gram drafter, which needs no tuning"},
-};
-
-const cli_group cli_draft_group = {"Drafting (it changes the speed, never the text)", DRAFT_FLAGS,
-                                   CRIA_COUNT(DRAFT_FLAGS)};
-
-/* Another repository's model may itself be meant as the drafter, although it has one beside it. */
-static bool wants_drafter_beside_model(const char *name, const char *targets_name, const char *spec_type) {
-    if (spec_type && strstr(spec_type, "draft-")) return !strstr(spec_type, "draft-simple");
-    size_t len = strcspn(name, ":");
-    return targets_name && strcspn(targets_name, ":") == len && strncmp(name, targets_name, len) == 0;
-}
-
-static bool generates(const cli_command *command) {
-    for (size_t i = 0; i < CLI_MAX_GROUPS; i++)
-        if (command->groups[i] == &cli_draft_group) return true;
-    return false;
-}
-
-/* Afterwards the options may borrow from `found`. */
-static cria_status read_drafting(const cli_line *line, cria_engine_options *options, cria_hub_model *found,
-                                 cria_error *err) {
-    draft_settings settings = {.options = *options};
-    CRIA_TRY(cli_read(line, &cli_draft_group, &settings, err));
-    *options = settings.options;
-    if (!generates(line->command)) options->spec_type = "none";
-    if (!settings.hub_name)
-        return options->draft_path ? cli_find_path(&options->draft_path, &options->draft_quant, found, err) : CRIA_OK;
-    if (options->draft_path) return cria_fail(err, CRIA_ERR_INVALID, "-md and -hfd both name a drafter; give only one");
-    cli_model_choice target = {0};
-    CRIA_TRY(cli_read(line, &cli_model_group, &target, err));
-    cria_hub_options fetching = {.wants_drafter =
-                                     wants_drafter_beside_model(settings.hub_name, target.hub_name, options->spec_type),
-                                 .progress = cli_progress()};
-    CRIA_TRY(cria_hub_fetch(settings.hub_name, fetching, found, err));
-    options->draft_path = found->path;
-    if (!options->draft_quant && found->quant[0]) options->draft_quant = found->quant;
-    return CRIA_OK;
-}
-
-/* Likewise, if the flags left the choice open. The model runs without it, so only an interruption is a failure. */
-static cria_status add_shipped_drafter(const cli_line *line, cria_engine_options *options, cria_hub_model *found,
-                                       cria_error *err) {
-    cli_model_choice target = {0};
-    CRIA_TRY(cli_read(line, &cli_model_group, &target, err));
-    if (options->spec_type || options->draft_path || options->n_draft_max == 0) return CRIA_OK;
-    if (line->listed) options->default_draft_path = line->listed->drafter;
-    if (!target.hub_name) return CRIA_OK;
-    cria_status status = cria_hub_fetch_shipped_drafter(target.hub_name, cli_progress(), found, err);
-    cli_progress_end();
-    if (status == CRIA_ERR_CANCELLED) return status;
-    if (status != CRIA_OK)
-        cli_note("a drafter is left out: %s", err->message);
-    else if (found->path[0])
-        options->default_draft_path = found->path;
-    return CRIA_OK;
-}
-
-/* The flags left the choice open, and so far there is none to choose. */
-static bool lacks_drafter(const cria_model *model, const cria_engine_options *options) {
-    return !options->spec_type && !options->draft_path && !options->default_draft_path && options->n_draft_max > 0 &&
-           !cria_model_has_mtp_head(model);
-}
-
-/* Afterwards the options may borrow from `found`. The drafter that `cria tune` made is the last choice, unless its type
- * was asked for. */
-static cria_status add_tuned_drafter(const cria_model *model, cria_engine_options *options, cli_tuned_files *found,
-                                     cria_error *err) {
-    bool is_asked_for = options->spec_type && strstr(options->spec_type, "draft-tuned");
-    if (options->draft_path || !(is_asked_for || lacks_drafter(model, options))) return CRIA_OK;
-    if (cli_find_tuned_files(model, found, NULL) == CRIA_OK && cria_path_exists(found->drafter.text))
-        *(is_asked_for ? &options->draft_path : &options->default_draft_path) = found->drafter.text;
-    else if (is_asked_for)
-        return cria_fail(err, CRIA_ERR_NOT_FOUND, "this model has no tuned drafter; 'cria tune' makes one");
-    return CRIA_OK;
-}
-
-/* ---- Running ---- */
-
-static cria_status open_or_measure(cli_runtime *runtime, const cli_line *line, const cria_engine_options *options,
-                                   cria_str chat_template, cli_measurer measurer, cria_error *err) {
-    *runtime = (cli_runtime){0};
-    cria_engine_options engine_options = *options;
-    cria_hub_model drafter;
-    CRIA_TRY(read_drafting(line, &engine_options, &drafter, err));
-    cria_model_options model_options;
-    cria_model_options_init(&model_options, sizeof model_options);
-    model_options.n_threads = options->n_threads;
-    model_options.chat_template = chat_template;
-    model_options.engine = &engine_options;
-    cli_devices devices = {0};
-    CRIA_TRY(cli_read(line, &cli_device_group, &devices, err));
-    CRIA_TRY(cli_place(&devices, &model_options, err));
-    model_options.measure_only = measurer.measure != NULL;
-    if (measurer.measure && model_options.n_gpu_layers == CRIA_WHAT_FITS) model_options.n_gpu_layers = CRIA_UNLIMITED;
-    CRIA_TRY(load_named(line, model_options, &runtime->model, err));
-    cli_tuned_files tuned;
-    if (cria_model_describe(runtime->model)->generates) {
-        CRIA_TRY(add_shipped_drafter(line, &engine_options, &drafter, err));
-        CRIA_TRY(add_tuned_drafter(runtime->model, &engine_options, &tuned, err));
-    }
-    runtime->lacks_drafter = lacks_drafter(runtime->model, &engine_options);
-    if (measurer.measure) return measurer.measure(measurer.context, runtime->model, engine_options, err);
-    return cria_engine_create(runtime->model, &engine_options, &runtime->engine, err);
-}
-
-cria_status cli_runtime_open(cli_runtime *runtime, const cli_line *line, const cria_engine_options *options,
-                             cria_str chat_template, cria_error *err) {
-    return open_or_measure(runtime, line, options, chat_template, (cli_measurer){0}, err);
-}
-
-cria_status cli_runtime_measure(const cli_line *line, const cria_engine_options *options, cria_str chat_template,
-                                cli_measurer measurer, cria_error *err) {
-    cli_runtime runtime;
-    cria_status status = open_or_measure(&runtime, line, options, chat_template, measurer, err);
-    cli_runtime_close(&runtime);
-    return status;
-}
-
-cria_status cli_runtime_assist(const cli_line *line, cria_error *err) {
-    cli_model_choice choice = {.overriding = line};
-    cria_engine_options options;
-    CRIA_TRY(cli_read(line, &cli_model_group, &choice, err));
-    CRIA_TRY(cli_read_engine_options(line, 1, &options, err));
-    return cli_assist_choice(choice, options.n_threads, err);
-}
-
-void cli_runtime_close(cli_runtime *runtime) {
-    cria_engine_destroy(runtime->engine);
-    cria_model_destroy(runtime->model);
-    *runtime = (cli_runtime){0};
-}
-
-cria_status cli_finish_request(cria_request *request, const char *what, cria_error *err) {
-    const cria_event *event;
-    cria_status status;
-    do {
-        cria_request_stats stats;
-        cria_request_read_stats(request, &stats, sizeof stats);
-        if (what) cli_progress_show(what, stats.n_processed, stats.n_prompt, CLI_TOKENS);
-    } while ((status = cria_request_poll(request, -1, &event, err)) == CRIA_OK);
-    if (what) cli_progress_end();
-    return status == CRIA_DONE ? CRIA_OK : status;
 }

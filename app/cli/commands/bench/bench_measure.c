@@ -2,7 +2,7 @@
 
 #include "base/system.h"
 #include "cli/commands/bench/bench_profile.h"
-#include "cli/flags/model_flags.h"
+#include "cli/runtime.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/json.h"
-#include "cli/flags/model_flags.h"
+#include "cli/runtime.h"
 
 typedef struct {
     cli_runtime runtime;          /* Borrowed, as is what the options point to. */

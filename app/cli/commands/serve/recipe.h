@@ -2,8 +2,8 @@
 #pragma once
 
 #include "cli/commands/serve/reply_flags.h"
-#include "cli/flags/model_flags.h"
 #include "cli/flags/sampling_flags.h"
+#include "cli/runtime.h"
 #include "server/models/offer.h"
 
 typedef struct {
