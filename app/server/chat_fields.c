@@ -2,6 +2,7 @@
 #include "server/request_fields.h"
 
 #include "server/modelfile.h"
+#include "server/roles.h"
 
 #include <stdio.h>
 
@@ -28,14 +29,6 @@ static void drop_billing_line(exchange *x, json_t *text) {
     rest += *rest == '\n';
     if (json_string_setn_nocheck(text, rest, whole.len - (size_t)(rest - whole.data)) != 0)
         (void)cria_no_memory(&x->error);
-}
-
-static bool has_role(const json_t *message, const char *role) {
-    return cria_str_is(cria_json_str(json_object_get(message, "role")), role);
-}
-
-static bool is_system(const json_t *message) {
-    return has_role(message, "system") || has_role(message, "developer");
 }
 
 static void read_messages(exchange *x, chat_request *request) {

@@ -91,7 +91,7 @@ static enum MHD_Result respond(call *c, const char *method, const char *path) {
         cria_buffer_deinit(&x->out);
         x->content_type = NULL;
         exchange_settle_error(x);
-        send_json(x, (c->route && c->route->describe_error ? c->route->describe_error : exchange_describe_error)(x));
+        send_json(x, route_describe_error(c->route, x));
         if (strcmp(method, "POST") == 0)
             cria_log(CRIA_LOG_INFO, "%u for %.100s: %s", x->status, path, x->error.message);
     }

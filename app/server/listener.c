@@ -72,8 +72,8 @@ static bool accept_one(listener *l) {
     int client = accept4(l->socket, (struct sockaddr *)&address, &len, SOCK_CLOEXEC);
     if (client < 0) return false;
     if (MHD_add_connection(l->daemon, client, (struct sockaddr *)&address, len) != MHD_YES) return true;
-    struct timespec deadline =
-        cria_time_after(1000); /* The daemon says nothing if it has no memory for the connection. */
+    /* The daemon says nothing if it has no memory for the connection. */
+    struct timespec deadline = cria_time_after(1000);
     sem_clockwait(&l->has_taken_over, CLOCK_MONOTONIC, &deadline);
     return true;
 }

@@ -1,12 +1,9 @@
 #include "server/modelfile.h"
 
+#include "server/roles.h"
 #include "server/values.h"
 
 #include <stdlib.h>
-
-static bool is_system(const json_t *message) {
-    return cria_str_is_among(cria_json_str(json_object_get(message, "role")), "system developer");
-}
 
 /* Requests get copies, since they change what they read. */
 added_messages add_modelfile_messages(exchange *x, json_t *messages) {

@@ -59,14 +59,14 @@ static bool is_list_of_prompts(const json_t *value) {
     return json_array_size(value) > 0;
 }
 
-cria_status add_prompt_with_images(exchange *x, cria_str marked, fields f, const char *key, prompt_list *prompts) {
+/* Adds a prompt whose text has a MEDIA_MARKER for each image in the field `key`. */
+static void add_prompt_with_images(exchange *x, cria_str marked, fields f, const char *key, prompt_list *prompts) {
     cria_token_array *tokens = prompt_list_add(x, prompts);
     cria_buffer text = {0};
     if (tokens &&
         read_raw_images(x, f, key, marked, &prompts->tally, &prompts->images.data[prompts->len - 1], &text) == CRIA_OK)
         append_text(x, cria_buffer_view(&text), CRIA_ADD_SPECIAL | CRIA_PARSE_SPECIAL, tokens);
     cria_buffer_deinit(&text);
-    return x->error.status;
 }
 
 /* `name` is the prompt's own, such as "input[2]". */

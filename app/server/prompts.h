@@ -20,8 +20,6 @@ cria_status append_tokens(exchange *x, cria_token_span tokens, cria_token_array 
 cria_status append_text(exchange *x, cria_str text, unsigned flags, cria_token_array *out);
 /* A string, or an array of ids and strings. Only a leading string gets what CRIA_ADD_SPECIAL adds. */
 cria_status append_prompt(exchange *x, const char *key, const json_t *prompt, unsigned flags, cria_token_array *out);
-/* Adds a prompt whose text has a MEDIA_MARKER for each image in the field `key`. */
-cria_status add_prompt_with_images(exchange *x, cria_str marked, fields f, const char *key, prompt_list *prompts);
 /* The field holds one prompt, or an array of at most max_prompts. Each may be wrapped as {"prompt_string": ...}, with
  * images in "multimodal_data". */
 cria_status read_prompts(exchange *x, const char *key, size_t max_prompts, prompt_list *out);

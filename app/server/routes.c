@@ -52,19 +52,19 @@ const route ROUTES[] = {
     {"POST", "/v1/reranking", handle_rerank, .access = WITH_MODEL},
     {"POST", "/v2/rerank", handle_rerank, .access = WITH_MODEL},
 
-    {"POST", "/api/chat", handle_ollama_chat, WITH_KEY, .describe_error = describe_ollama_error},
-    {"POST", "/api/generate", handle_ollama_generate, WITH_KEY, .describe_error = describe_ollama_error},
-    {"POST", "/api/embed", handle_ollama_embed, WITH_KEY, .describe_error = describe_ollama_error},
-    {"POST", "/api/embeddings", handle_ollama_embeddings, WITH_KEY, .describe_error = describe_ollama_error},
-    {"GET", "/api/tags", handle_ollama_tags, WITH_KEY, .describe_error = describe_ollama_error},
-    {"GET", "/api/ps", handle_ollama_ps, WITH_KEY, .describe_error = describe_ollama_error},
-    {"POST", "/api/show", handle_ollama_show, WITH_KEY, .describe_error = describe_ollama_error},
-    {"GET", "/api/version", handle_ollama_version, WITH_KEY, .describe_error = describe_ollama_error},
-    {"POST", "/api/pull", handle_ollama_pull, WITH_KEY, .describe_error = describe_ollama_error},
-    {"DELETE", "/api/delete", handle_ollama_delete, WITH_KEY, .describe_error = describe_ollama_error},
-    {"POST", "/api/create", handle_ollama_create, WITH_KEY, .describe_error = describe_ollama_error},
-    {"POST", "/api/push", handle_ollama_push, WITH_KEY, .describe_error = describe_ollama_error},
-    {"POST", "/api/copy", handle_ollama_copy, WITH_KEY, .describe_error = describe_ollama_error},
+    {"POST", "/api/chat", handle_ollama_chat, .access = WITH_KEY},
+    {"POST", "/api/generate", handle_ollama_generate, .access = WITH_KEY},
+    {"POST", "/api/embed", handle_ollama_embed, .access = WITH_KEY},
+    {"POST", "/api/embeddings", handle_ollama_embeddings, .access = WITH_KEY},
+    {"GET", "/api/tags", handle_ollama_tags, .access = WITH_KEY},
+    {"GET", "/api/ps", handle_ollama_ps, .access = WITH_KEY},
+    {"POST", "/api/show", handle_ollama_show, .access = WITH_KEY},
+    {"GET", "/api/version", handle_ollama_version, .access = WITH_KEY},
+    {"POST", "/api/pull", handle_ollama_pull, .access = WITH_KEY},
+    {"DELETE", "/api/delete", handle_ollama_delete, .access = WITH_KEY},
+    {"POST", "/api/create", handle_ollama_create, .access = WITH_KEY},
+    {"POST", "/api/push", handle_ollama_push, .access = WITH_KEY},
+    {"POST", "/api/copy", handle_ollama_copy, .access = WITH_KEY},
     {0},
 };
 
@@ -108,4 +108,9 @@ const route *route_find(exchange *x, const char *method, const char *path) {
 cria_status route_run(const route *r, exchange *x) {
     if (r->access == WITH_MODEL) CRIA_TRY(exchange_take_model(x, exchange_read_wish(x)));
     return r->handle(x);
+}
+
+json_t *route_describe_error(const route *r, const exchange *x) {
+    bool is_ollamas = r && cria_str_starts_with(cria_str_of(r->path), cria_str_of("/api/"));
+    return is_ollamas ? describe_ollama_error(x) : exchange_describe_error(x);
 }

@@ -13,8 +13,7 @@ typedef struct {
     const char *method, *path;
     route_handler *handle;
     route_access access;
-    json_t *(*describe_error)(const exchange *x); /* NULL: exchange_describe_error. */
-    const char *list_name;                        /* Optional: the body may be an array, which stands for this field. */
+    const char *list_name; /* Optional: the body may be an array, which stands for this field. */
 } route;
 
 /* Ends with a zeroed route. */
@@ -24,3 +23,5 @@ extern const route ROUTES[];
 const route *route_find(exchange *x, const char *method, const char *path);
 /* Once the body has been read. */
 cria_status route_run(const route *r, exchange *x);
+/* A settled error, as the route's clients read it. `r` may be NULL. */
+json_t *route_describe_error(const route *r, const exchange *x);

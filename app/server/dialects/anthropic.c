@@ -8,12 +8,7 @@
 
 static json_t *arguments_of(fields tool_use) {
     const json_t *input = field_any(tool_use, "input");
-    if (!input) return json_string("{}");
-    cria_buffer text = {0};
-    dump_json(input, &text);
-    json_t *arguments = buffer_json(text);
-    cria_buffer_deinit(&text);
-    return arguments;
+    return input ? dumped_json(input) : json_string("{}");
 }
 
 /* A user's tool results become messages of their own, before the rest of what the user says. */

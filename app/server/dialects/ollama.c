@@ -135,8 +135,9 @@ static void send_delta(generation *g, const choice_state *c, const cria_delta *d
         send_line(g->x, with_scores(envelope_json(g->x, false), c), n);
 }
 
+/* A chat's text comes as deltas instead. */
 static void send_raw_event(generation *g, choice_state *c, const cria_event *event) {
-    if (event->text.len == 0) return;
+    if (c->reply || event->text.len == 0) return;
     send_line(g->x, with_scores(envelope_json(g->x, false), c), (news){.content = event->text});
     json_array_clear(c->scores);
 }
@@ -157,18 +158,9 @@ static void send_error(generation *g) {
     send_text(g->x, "\n");
 }
 
-static const dialect CHAT = {
+static const dialect OLLAMA = {
     .whole = send_whole,
     .delta = send_delta,
-    .end = send_end,
-    .keep_alive = send_nothing_new,
-    .error = send_error,
-    .id_prefix = "",
-    .scores_deltas = true,
-};
-
-static const dialect RAW = {
-    .whole = send_whole,
     .event = send_raw_event,
     .end = send_end,
     .keep_alive = send_nothing_new,
@@ -185,8 +177,8 @@ static cria_status answer_empty_request(exchange *x) {
                      (news){0});
 }
 
-static generation *create_generation(exchange *x, const dialect *d, double start_ms, bool has_context) {
-    generation *g = generation_create(x, d);
+static generation *create_generation(exchange *x, double start_ms, bool has_context) {
+    generation *g = generation_create(x, &OLLAMA);
     if (!g) return NULL;
     if (g->is_stream) x->content_type = "application/x-ndjson";
     g->notes = OBJECT(PAIR("start_ms", start_ms), PAIR("has_context", json_boolean(has_context)));
@@ -199,7 +191,7 @@ cria_status handle_ollama_chat(exchange *x) {
     if (json_array_size(field_array(x->in, "messages")) == 0) return answer_empty_request(x);
     CRIA_TRY(ollama_take_model(x, false));
     CRIA_TRY(ollama_translate_chat(x));
-    generation *g = create_generation(x, &CHAT, start_ms, false);
+    generation *g = create_generation(x, start_ms, false);
     return g ? generation_run_chat(g) : x->error.status;
 }
 
@@ -256,7 +248,7 @@ cria_status handle_ollama_generate(exchange *x) {
     bool is_raw = read_is_raw(x);
     if (goes_on && has_images) field_fail(x->in, "context", "cannot be given together with images; use /api/chat");
     CRIA_TRY(ollama_translate_prompt(x, is_raw));
-    generation *g = create_generation(x, is_raw ? &RAW : &CHAT, start_ms, !is_raw && !has_images);
+    generation *g = create_generation(x, start_ms, !is_raw && !has_images);
     if (!g) return x->error.status;
     if (is_raw) return run_raw(g);
     return field_array(x->in, "context") && goes_on ? run_after_context(g) : generation_run_chat(g);

@@ -2,14 +2,13 @@
 #include "server/dialects/responses.h"
 #include "server/dialects/translation.h"
 #include "server/output.h"
+#include "server/roles.h"
 #include "server/store.h"
 
 /* Reasoning, text and calls come as separate items, and make one turn. */
 static json_t *assistant_turn(fields item, json_t *messages) {
     json_t *last = json_array_get(messages, json_array_size(messages) - 1);
-    return cria_str_is(cria_json_str(json_object_get(last, "role")), "assistant")
-               ? last
-               : add_message(item, messages, cria_str_of("assistant"), json_array());
+    return has_role(last, "assistant") ? last : add_message(item, messages, cria_str_of("assistant"), json_array());
 }
 
 static void add_assistant_text(fields item, json_t *message, json_t *content) {

@@ -5,12 +5,6 @@
 #include <microhttpd.h>
 #include <stdlib.h>
 
-static cria_engine_stats engine_stats(const served_model *served) {
-    cria_engine_stats stats;
-    cria_engine_read_stats(served->engine, &stats, sizeof stats);
-    return stats;
-}
-
 cria_status handle_health(exchange *x) {
     if (!x->server->is_ready) return exchange_refuse(x, MHD_HTTP_SERVICE_UNAVAILABLE, "Loading model");
     if (x->server->is_draining) return exchange_refuse(x, MHD_HTTP_SERVICE_UNAVAILABLE, "the server is stopping");
@@ -90,7 +84,7 @@ cria_status handle_slots(exchange *x) {
     if (!s->settings.has_slots)
         return exchange_refuse(x, MHD_HTTP_NOT_IMPLEMENTED, "the server was started with --no-slots");
     const cria_engine_info *engine = exchange_engine_info(x);
-    uint32_t n_running = cria_min(engine_stats(x->served).n_running, engine->n_sequences);
+    uint32_t n_running = cria_min(stats_of(x->served).n_running, engine->n_sequences);
     if (exchange_query(x, "fail_on_no_slot") && n_running == engine->n_sequences)
         return exchange_refuse(x, MHD_HTTP_SERVICE_UNAVAILABLE, "no slot is free");
     json_t *slots = json_array();

@@ -89,4 +89,3 @@ void leave_line(model_set *set, model_waiter *waiter);
 
 model_figures figures_of(const served_model *served);
 void add_stats(cria_engine_stats *sum, cria_engine_stats more);
-cria_engine_stats stats_of(const served_model *served);

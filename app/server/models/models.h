@@ -36,6 +36,8 @@ cria_status models_acquire(model_set *set, model_wish wish, model_patience patie
 /* Accepts NULL. `was_glance` is as in the wish. */
 void models_release(model_set *set, const served_model *served, bool was_glance);
 
+/* Since it was last loaded. */
+cria_engine_stats stats_of(const served_model *served);
 /* The id of the adapter that the name picks, or SIZE_MAX. The model's own name and its aliases pick none. */
 size_t models_adapter_picked(const served_model *served, cria_str name);
 

@@ -72,6 +72,20 @@ def test_the_server_knows_the_library_by_its_public_header_and_nothing_of_the_co
     assert {header for header in headers_used_in("app/server") if not header.startswith(allowed)} == set()
 
 
+def test_what_the_server_therefore_repeats_agrees_with_the_library():
+    def found(file, pattern):
+        matches = re.findall(pattern, SOURCES[ROOT / file])
+        assert matches
+        return matches
+
+    kinds = {"REAL": "REAL({})", "COUNT_OR_OFF": "COUNT({}, 0)", "COUNT_OR_ALL": "COUNT({}, CRIA_UNLIMITED)"}
+    numbers = found("src/engine/sampling_settings.c", r"\{NAMED\((\w+)\), CRIA_(\w+)")
+    rows = found("app/server/sampling_fields.c", r"\n    ((?:REAL|COUNT)\(.*\)),")
+    assert rows == [kinds[kind].format(name) for name, kind in numbers]
+    limit = found("src/text/chat/tools.h", r"CRIA_MAX_TOOLS = (\d+)")
+    assert found("app/server/dialects/responses_tools.c", r"MOST_TOOLS = (\d+)") == limit
+
+
 def test_the_importer_calls_nothing_that_is_built_on_it():
     def functions_in(folder, pattern):
         texts = [text for file, text in SOURCES.items() if file.is_relative_to(ROOT / folder) and file.suffix == ".c"]
