@@ -135,7 +135,7 @@ void cli_progress_cancel(void) {
     is_cancelled = true;
 }
 
-static bool report_progress(__attribute__((unused)) void *user, const char *what, uint64_t done, uint64_t total) {
+static bool report_progress(CRIA_UNUSED void *user, const char *what, uint64_t done, uint64_t total) {
     cli_progress_show(what, done, total, CLI_BYTES);
     return !is_cancelled;
 }

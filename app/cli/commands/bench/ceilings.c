@@ -17,7 +17,7 @@ typedef struct {
 } reading;
 
 /* Touching a line brings in all of it. A single stream is left to the CPU, which on Zen 4 prefetches it best. */
-static void read_share(void *context, size_t item, __attribute__((unused)) size_t thread) {
+static void read_share(void *context, size_t item, CRIA_UNUSED size_t thread) {
     const reading *r = context;
     size_t length = BYTES / r->n_threads / r->n_streams;
     const uint8_t *share = r->data + item * length * r->n_streams, *end = share + length * r->n_streams;
@@ -70,16 +70,16 @@ static size_t run_integers(cria_cpu_level level) {
     return 16;
 }
 
-static size_t run_floats(__attribute__((unused)) cria_cpu_level level) {
+static size_t run_floats(CRIA_UNUSED cria_cpu_level level) {
     REPEAT("fmla v\\sum\\().4s, v18.4s, v19.4s");
     return 4;
 }
 #else
-static size_t run_integers(__attribute__((unused)) cria_cpu_level level) {
+static size_t run_integers(CRIA_UNUSED cria_cpu_level level) {
     return 0;
 }
 
-static size_t run_floats(__attribute__((unused)) cria_cpu_level level) {
+static size_t run_floats(CRIA_UNUSED cria_cpu_level level) {
     return 0;
 }
 #endif
@@ -90,7 +90,7 @@ typedef struct {
     _Atomic uint64_t n_macs;
 } multiplying;
 
-static void multiply_share(void *context, __attribute__((unused)) size_t item, __attribute__((unused)) size_t thread) {
+static void multiply_share(void *context, CRIA_UNUSED size_t item, CRIA_UNUSED size_t thread) {
     multiplying *m = context;
     m->n_macs += (uint64_t)STEPS * CHAINS * m->run(m->level);
 }

@@ -30,12 +30,12 @@ static const char *current_prompt(EditLine *line) {
     return editor_of(line)->prompt;
 }
 
-static unsigned char begin_paste(EditLine *line, __attribute__((unused)) int key) {
+static unsigned char begin_paste(EditLine *line, CRIA_UNUSED int key) {
     editor_of(line)->pasting = true;
     return CC_NORM;
 }
 
-static unsigned char end_paste(EditLine *line, __attribute__((unused)) int key) {
+static unsigned char end_paste(EditLine *line, CRIA_UNUSED int key) {
     editor_of(line)->pasting = false;
     return CC_NORM;
 }

@@ -13,7 +13,7 @@ enum { INTERRUPT_CHECK_MS = 50 };
 
 static atomic_bool interrupted;
 
-static void note_interrupt(__attribute__((unused)) int number) {
+static void note_interrupt(CRIA_UNUSED int number) {
     interrupted = true;
 }
 
