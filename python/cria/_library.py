@@ -100,6 +100,10 @@ def pass_on_log() -> None:
 
 # ---- Lifetimes ----
 
+# The first finaliser registers an exit hook that turns them all off. Hooks run in reverse order, so that must precede
+# the package's own, which close what is still open.
+weakref.finalize(ffi, int).detach()
+
 
 def create(function: CData, destroy: CData, *arguments: object, needs: CData = None) -> CData:
     """Gives a handle: a pointer whose object is destroyed with the last reference to it, and before what it needs.

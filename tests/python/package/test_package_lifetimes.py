@@ -1,6 +1,7 @@
 """Nothing that a program does with the objects, or when, may crash or hang its interpreter."""
 
 import pytest
+from disk import files_in
 from tiny_models import write_folder
 
 # Without an end, a reply takes many minutes.
@@ -121,11 +122,14 @@ assert held and len(model.chat("a", max_tokens=2, **ENDLESS).tokens) == 2
 
 def test_a_cancelled_batch_starts_none_of_its_other_prompts(passes):
     assert passes("""
+from concurrent.futures import ThreadPoolExecutor
 model = load()
 async def main():
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
     task = asyncio.create_task(model.acomplete([[5, index] for index in range(30)], reuse_prefix=False, **ENDLESS))
     while n_running(model) < 30 or stats_of(model).n_prompt_tokens < 4:
         await asyncio.sleep(0.005)
+    await asyncio.to_thread(int)  # The one thread has then finished submitting.
     task.cancel()
     await asyncio.wait([task])
 asyncio.run(main())
@@ -171,6 +175,21 @@ orphan = iter(load().stream("a", **ENDLESS))
 next(orphan)
 wait_for(lambda: n_running(model) == 1)
 """)
+
+
+def test_the_interpreter_ends_only_when_the_cache_on_disk_is_written(passes, tmp_path):
+    """The folder is locked until after the program's last line."""
+    assert passes(f"""
+import fcntl
+model = cria.Model(sys.argv[1], n_threads=1, n_ctx=256, cache_dir={str(tmp_path)!r})
+lock = open({str(tmp_path / "cria-cache/total")!r}, "a")
+fcntl.flock(lock, fcntl.LOCK_EX)
+model.complete([5] * 150, max_tokens=1)
+release = threading.Timer(0.2, lock.close)
+release.daemon = True
+release.start()
+""")
+    assert len(files_in(tmp_path)) == 4  # Two pages, and the ends of the prompt and the reply.
 
 
 def test_a_forked_child_is_told_and_can_load_its_own(passes):
