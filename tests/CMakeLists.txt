@@ -16,7 +16,8 @@ foreach(source ${sources})
         add_test(NAME ${name} COMMAND ${name})
     endif()
 endforeach()
-target_link_options(draft_trace PRIVATE LINKER:--wrap=cria_chunk_timer_max_rows)
+target_link_options(draft_trace PRIVATE LINKER:--wrap=cria_chunk_timer_max_rows,--wrap=cria_disk_writer_send)
+target_link_options(fair_shares PRIVATE LINKER:--wrap=cria_now_ms)
 
 # The example sees only what a user's program does: the shared library.
 add_executable(two_requests ../examples/two_requests.c)

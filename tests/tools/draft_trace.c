@@ -1,6 +1,7 @@
 /* draft_trace: runs requests with a drafter, and prints what each was drafted and what it generated. The job comes as
  * JSON on standard input; tests/python/support/drafting.py describes it. */
 #include "base/json.h"
+#include "cache/disk/writer.h"
 #include "engine/engine.h"
 #include "support/testing.h"
 #include "support/transcript.h"
@@ -8,6 +9,7 @@
 #include <float.h>
 #include <math.h>
 #include <stdio.h>
+#include <unistd.h>
 
 enum { MAX_REQUESTS = 64 };
 
@@ -17,6 +19,7 @@ static cria_engine *engine;
 static cria_request *requests[MAX_REQUESTS];
 static json_t *results;
 static pthread_mutex_t submitting = PTHREAD_MUTEX_INITIALIZER;
+static atomic_bool has_stepped;
 
 static uint32_t count_of(const json_t *object, const char *key) {
     return json_integer_value(json_object_get(object, key));
@@ -49,6 +52,7 @@ static cria_batch last_batch;
 static json_t *logits_by_position;
 
 static void watch_submit(cria_executor *executor, const cria_batch *batch) {
+    has_stepped = true;
     pthread_mutex_lock(&submitting);
     pthread_mutex_unlock(&submitting);
     last_batch = *batch;
@@ -113,6 +117,17 @@ static void watch_propose(cria_drafter *drafter, cria_draft *drafts, size_t n_dr
     pthread_mutex_unlock(&submitting);
 }
 
+/* ---- Noting the thread that writes to the disk ---- */
+
+static cria_disk_writer *_Atomic disk_writer;
+
+void send_to_disk(cria_disk_writer *writer) __asm__("__real_cria_disk_writer_send");
+void note_and_send(cria_disk_writer *writer) __asm__("__wrap_cria_disk_writer_send");
+void note_and_send(cria_disk_writer *writer) {
+    disk_writer = writer;
+    send_to_disk(writer);
+}
+
 /* ---- Requests ---- */
 
 static void submit(size_t index, const json_t *request, const cria_grammar *grammar) {
@@ -155,15 +170,21 @@ static void finish(size_t index) {
     transcript_deinit(&t);
 }
 
-/* In groups, each of which is there in full before its second step. */
+/* In groups. The first of one has a step alone and the others join the second, whichever thread is faster. What the
+ * groups before it have sent to the disk is there by then. */
 static void run_requests(const cria_grammar *grammar) {
     const json_t *all = json_object_get(job, "requests");
     size_t n_requests = json_array_size(all), group_len = count_of(job, "at_once");
     for (size_t i = 0; i < n_requests; i++) json_array_append_new(results, json_pack("{s[] s[]}", "rounds", "scores"));
     for (size_t first = 0; first < n_requests; first += group_len) {
         size_t end = cria_min(first + group_len, n_requests);
+        if (disk_writer) cria_disk_writer_wait(disk_writer);
         pthread_mutex_lock(&submitting);
-        for (size_t i = first; i < end; i++) submit(i, json_array_get(all, i), grammar);
+        has_stepped = false;
+        for (size_t i = first; i < end; i++) {
+            while (i > first && !has_stepped) usleep(100);
+            submit(i, json_array_get(all, i), grammar);
+        }
         pthread_mutex_unlock(&submitting);
         for (size_t i = first; i < end; i++) finish(i);
     }

@@ -1,5 +1,6 @@
 /* fair_shares MODEL: who gets an engine's steps. The model needs a context of 32,768 tokens. Its back end is replaced
- * by one that computes nothing, so that thousands of steps take no time, and requests arrive at chosen steps. */
+ * by one that computes nothing, so that thousands of steps take no time, and requests arrive at chosen steps. The
+ * engine's clock is made up too, so every run has the same steps. */
 #include "engine/engine.h"
 #include "support/testing.h"
 #include "support/transcript.h"
@@ -38,6 +39,13 @@ static struct {
     double now_ms;                  /* By those costs alone. */
 } scene;
 
+static const double SHORTEST_STEP_MS = 0.01; /* The engine takes a time of 0 for one that it has yet to measure. */
+
+double made_up_now_ms(void) __asm__("__wrap_cria_now_ms");
+double made_up_now_ms(void) {
+    return scene.now_ms;
+}
+
 static void submit_job(job *j) {
     static cria_token prompt[N_CTX];
     for (uint32_t copy = 0; copy < cria_max(j->n_prompts, 1); copy++) {
@@ -71,14 +79,13 @@ static void watch_job(job *j) {
 }
 
 static void pretend_to_work(const cria_batch *batch) {
-    double ms = scene.ms_per_step;
+    double ms = fmax(scene.ms_per_step, SHORTEST_STEP_MS);
     for (const cria_step_part *part = scene.engine->step.parts;
          part < scene.engine->step.parts + scene.engine->step.n_parts; part++) {
         for (uint32_t position = part->rows.begin; position < part->rows.end; position++)
             ms += scene.ms_per_row * (1 + position / 2000.0);
     }
     scene.now_ms += ms;
-    if (ms > 0) usleep((useconds_t)(1000 * ms));
     scene.n_rows += batch->n_rows;
 }
 
@@ -282,7 +289,6 @@ TEST(a_common_prefix_is_evaluated_once_in_any_order) {
     assert_in_range(scene.n_rows, 20000, 20000 * (1 + scene.is_recurrent) + 8 * (400 + N_ROWS));
 }
 
-/* A busy machine makes the rows seem dearer, which only shortens the chunks. */
 TEST(a_long_prompt_does_not_stall_replies) {
     for (size_t n_replies = 1; n_replies <= 4; n_replies += 3) {
         job jobs[5] = {{0, 10, 30}, {0, 10, 30}, {0, 10, 30}, {0, 10, 30}};

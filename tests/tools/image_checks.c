@@ -23,6 +23,7 @@ static struct {
     useconds_t piece_us;
     size_t failing_piece, cancelling_piece;
     cria_request *_Atomic cancelled;
+    atomic_bool is_held;
 } seen;
 
 static cria_status watch_upload(const cria_graph *graph, cria_upload_options options, cria_device_weights **out,
@@ -32,6 +33,7 @@ static cria_status watch_upload(const cria_graph *graph, cria_upload_options opt
 }
 
 static cria_status watch_wait(cria_executor *executor, cria_error *err) {
+    while (seen.is_held) usleep(100);
     if (executor == seen.engine->executor) {
         seen.n_steps_since += seen.n_pieces > 0;
         return model->backend->wait(executor, err);
@@ -219,9 +221,11 @@ TEST(replies_go_on_between_pieces_and_no_bit_changes) {
     transcript alone = run_alone(model, &p);
     cria_engine *engine = start_engine(&watched);
     seen.piece_us = 41000;
+    seen.is_held = true;
     cria_request *seeing, *talking;
     assert_int_equal(submit(engine, &p, &seeing), CRIA_OK);
     assert_int_equal(submit(engine, &text, &talking), CRIA_OK);
+    seen.is_held = false;
     expect_same(transcript_of(seeing), &alone);
     cria_request_destroy(talking);
     cria_engine_destroy(engine);

@@ -51,6 +51,7 @@ static cria_request *submit(cria_engine *engine, uint32_t variant) {
     static const cria_str stop = CRIA_STR("never");
     cria_sampling sampling;
     cria_sampling_init(&sampling, sizeof sampling, engine->model);
+    sampling.seed = variant;
     sampling.ignore_eos = true;
     sampling.top_k = variant % 2 * 40;
     sampling.typical_p = variant % 3 ? 1 : 0.9F;

@@ -146,10 +146,10 @@ def test_greedy_text_follows_the_logits(llama, tmp_path):
 
 
 def test_the_reported_seed_repeats_a_reply(llama):
-    done = cria("run", "-m", llama, "-p", "x", "-n", 24, "--temp", 5)
+    flags = ["-p", "x", "--temp", 5, "--ignore-eos"]  # Two replies that end at once would be alike.
+    done = cria("run", "-m", llama, "-n", 24, *flags)
     seed = int(re.search(rb"seed (\d+)", done.stderr)[1])
-    assert reply(llama, "-p", "x", "--temp", 5, "--seed", seed) == done.stdout
-    assert reply(llama, "-p", "x", "--temp", 5, "--seed", seed + 1) != done.stdout
+    assert reply(llama, *flags, "--seed", seed) == done.stdout != reply(llama, *flags, "--seed", seed + 1)
 
 
 def test_biases_stops_and_schemas(llama):
@@ -170,7 +170,7 @@ def test_reasoning_goes_to_stderr(llama, outside_data):
     template = ["--chat-template-file", outside_data / "templates" / "Qwen3.5-4B.jinja"]
     [z] = ids_of(llama, "z")
     flags = ["-p", "x", "-l", f"{z}+100", "-n", 60, "--reasoning-budget", 9, "--grammar", 'root ::= "done"']
-    done = cria("run", "-m", llama, *template, *flags)
+    done = cria("run", "-m", llama, "--seed", 1, *template, *flags)
     assert done.stdout == b"done\n" and done.stderr.startswith(b"zzzz")
 
 

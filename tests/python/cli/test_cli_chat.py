@@ -9,11 +9,13 @@ import select
 import subprocess
 import termios
 import time
+from pathlib import Path
 
 import pictures
 import pytest
 import tiny_towers
 from harness import CRIA
+from serving import wait_for
 from tiny_models import write_folder
 
 UP, LEFT, CTRL_C, CTRL_D = "\033[A", "\033[D", "\x03", "\x04"
@@ -56,6 +58,11 @@ class Terminal:
                 self.unread += os.read(self.fd, 65536)
         self.unread = self.unread[match.end() :]
         return match
+
+    def wait_until_blocked_on(self, descriptor):
+        """The file has the number of the call in which the main thread sleeps, and then its arguments."""
+        call = Path(f"/proc/{self.process.pid}/syscall")
+        wait_for(lambda: call.read_text().split()[1:2] == [hex(descriptor)])
 
     def command(self, line, answer):
         self.type(line + "\r")
@@ -202,7 +209,7 @@ def test_ctrl_c_stops_the_reply_and_not_the_program(model):
             chat.expect(PROMPT)
         chat.type("half a line")
         chat.expect("half a line")
-        time.sleep(0.2)
+        chat.wait_until_blocked_on(0)
         chat.type(CTRL_C)
         chat.expect("Ctrl-D")
         chat.expect(PROMPT)
@@ -216,9 +223,9 @@ def test_ctrl_c_during_a_write_that_waits_is_no_failure(model):
     with Terminal("-m", model, "--grammar", 'root ::= "z"+', "--ignore-eos", stdout=writer) as chat:
         os.write(writer, bytes(size))
         chat.type("go\r")
-        time.sleep(0.5)
+        chat.wait_until_blocked_on(1)
         chat.type(CTRL_C)
-        time.sleep(0.2)
+        time.sleep(0.2)  # Room that came before the signal would only let the write succeed.
         fcntl.fcntl(reader, fcntl.F_SETPIPE_SZ, 1 << 20)
         chat.expect(TIMINGS)
         chat.expect(PROMPT)

@@ -92,7 +92,8 @@ def test_a_table_takes_no_memory_until_a_writer_comes(tmp_path):
     model, _ = stored_as("gguf", write_folder("llama3", tmp_path, **LARGE_TABLE))
 
     def resident_bytes():
-        return 1024 * int(re.search(r"RssAnon:\s+(\d+)", Path(f"/proc/{server.process.pid}/status").read_text())[1])
+        counted = Path(f"/proc/{server.process.pid}/smaps_rollup").read_text()  # Those of `status` may lag.
+        return 1024 * int(re.search(r"Anonymous:\s+(\d+)", counted)[1])
 
     with serve("-m", model, "-t", 1) as server:
         before = resident_bytes()

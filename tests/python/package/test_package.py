@@ -150,7 +150,8 @@ def test_a_tool_loop_with_a_function(package, tmp_path):
         [wanted] = reply.tool_calls
         result = {"role": "tool", "tool_call_id": wanted.id, "content": weather(**wanted.arguments)}
         assert model.chat([*HELLO, reply.message, result], tools=[weather], temperature=0).content == "Take a coat."
-        assert model.chat("Bye", tools=[weather], tool_choice="weather", max_tokens=80).tool_calls[0].name == "weather"
+        forced = model.chat("Bye", tools=[weather], tool_choice="weather", max_tokens=80, seed=1)
+        assert forced.tool_calls[0].name == "weather"
         assert model.chat(HELLO, tools=[weather], tool_choice="none", max_tokens=8).tool_calls == []
 
 

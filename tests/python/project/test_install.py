@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 from harness import BUILD, ROOT, cria, run
-from tiny_models import write_folder
+from tiny_models import write_greedy_folder
 
 pytestmark = pytest.mark.install
 
@@ -17,7 +17,7 @@ COMMANDS = re.findall(r"^command (\w+)", (ROOT / "tests/surface.txt").read_text(
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    return write_folder("llama", tmp_path_factory.mktemp("model"))
+    return write_greedy_folder(tmp_path_factory.mktemp("model"))
 
 
 @pytest.fixture(scope="module")

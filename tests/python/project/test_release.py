@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from forward import convert, logits, outputs
 from harness import BUILD, ROOT, cria, run
-from tiny_models import write_folder
+from tiny_models import write_greedy_folder
 
 RELEASE = "08d3b05"
 WRITE_ITS_MODELS = "import sys, tiny_models as t; [t.write_folder(name, sys.argv[1]) for name in t.VARIANTS]"
@@ -26,7 +26,7 @@ def test_the_example_built_against_its_header_runs_on_todays_library(tmp_path):
     export(tmp_path, "include", "examples")
     library = [f"-L{BUILD}", f"-Wl,-rpath,{BUILD}", "-lcria"]
     run("cc", f"-I{tmp_path}/include", tmp_path / "examples/two_requests.c", *library, "-o", tmp_path / "example")
-    model = write_folder("llama", tmp_path, eos_token_id=None)
+    model = write_greedy_folder(tmp_path)
     assert set(re.findall(rb"^(\d): ", run(tmp_path / "example", model).stdout, re.MULTILINE)) == {b"0", b"1"}
 
 

@@ -182,15 +182,22 @@ def stop_one_under_load(router, replica, stop_signal):
         return [result for client in clients for result in client.result()]
 
 
-@needs_haproxy
-def test_stopping_a_replica_under_load_loses_no_request(model, tmp_path):
-    with cluster(model, tmp_path) as (router, replicas):
+def check_stopping(model, folder):
+    """Says whether the signal met any request."""
+    with cluster(model, folder) as (router, replicas):
         want = [stream(replicas[0], number)[1] for number in range(8)]
         assert len(set(want)) == 8 and [stream(replicas[1], number)[1] for number in range(8)] == want
         results = stop_one_under_load(router, replicas[0], signal.SIGTERM)
-        assert re.search(r"finishing \d+ requests", replicas[0].log())
+        was_busy = re.search(r"finishing \d+ requests", replicas[0].log())
     assert {replica for _, replica, _ in results} == {"0", "1"}
     assert all(text == want[number % 8] for number, _, text in results)
+    return was_busy
+
+
+@needs_haproxy
+def test_stopping_a_replica_under_load_loses_no_request(model, tmp_path):
+    """If this process is held up before it sends the signal, the replica may have run out of requests."""
+    assert any(check_stopping(model, tmp_path) for _ in range(5))
 
 
 @needs_haproxy

@@ -355,10 +355,10 @@ def test_a_request_is_refused(name, seconds, servers):
 
 def test_a_request_that_hangs_up_in_the_queue_makes_room(model):
     with serve("-m", model, "-t", 1, "-np", 1, "--max-waiting", 1) as server:
-        endless = complete(n_predict=-1, ignore_eos=True, n=128)
-        with contextlib.closing(server.send(*endless)):
+        endless = {"n_predict": -1, "ignore_eos": True}
+        with contextlib.closing(server.send(*complete(n=128, **endless))):
             wait_for(lambda: server.metric("requests_processing") == 1)
-            with contextlib.closing(server.send(*complete(prompt=["a"] * 256))):
+            with contextlib.closing(server.send(*complete(prompt=["a"] * 256, **endless))):
                 wait_for(lambda: server.metric("requests_deferred") > 256)
                 assert server.call(*complete()).headers["Retry-After"] == "1"
             wait_for(lambda: server.metric("requests_deferred") < 128 and "cut short" in server.log())

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -15,9 +16,12 @@ needs_mpi = pytest.mark.skipif(
 MPIRUN = ("mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-x", f"CRIA_PLUGIN_DIR={BUILD}")
 MPIRUN += ("--mca", "pml", "ob1", "-x", "ASAN_OPTIONS=detect_leaks=0")  # Open MPI leaks by design.
 
+# Jobs share one folder by default, and one that ends removes it under another that is starting.
+OWN_FOLDER = ("--mca", "orte_top_session_dir", f"{tempfile.gettempdir()}/cria-mpi-{os.getpid()}")
+
 
 def mpirun(n_ranks):
-    return (*MPIRUN, "--mca", "btl", "self,vader", "--mca", "oob_tcp_if_include", "lo", "-n", n_ranks)
+    return (*MPIRUN, *OWN_FOLDER, "--mca", "btl", "self,vader", "--mca", "oob_tcp_if_include", "lo", "-n", n_ranks)
 
 
 def ranks_of(launcher):

@@ -227,3 +227,10 @@ def write_folder(name, parent, weights=None, **settings):
         write_json(folder / "modules.json", listed)
         write_json(folder / "1_Pooling" / "config.json", {"pooling_mode": EMBEDDERS[name]})
     return folder
+
+
+def write_greedy_folder(parent):
+    """For programs that take no seed. Some draws would end a reply before it has any text."""
+    folder = write_folder("llama", parent)
+    write_json(folder / "generation_config.json", {"top_k": 1})
+    return folder
