@@ -81,7 +81,7 @@ def test_a_build_names_the_packages_that_are_missing(tmp_path):
 
     for folder in run("pkg-config", "--variable", "pc_path", "pkg-config").stdout.decode().strip().split(":"):
         run("sh", "-c", 'mkdir -p modules && cp "$0"/*.pc modules', folder, check=False)
-    for name in "jansson", "libedit":
+    for name in "jansson", "libedit", "libgif":  # The last is not missed, since only some systems have it.
         (tmp_path / f"modules/{name}.pc").unlink()
     run(sys.executable, "-m", "venv", "env")
     assert "sudo apt install libjansson-dev libedit-dev\n" in failure(PKG_CONFIG_LIBDIR=str(tmp_path / "modules"))
