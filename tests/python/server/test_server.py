@@ -68,7 +68,7 @@ def test_sampler_values_are_clamped_where_llama_server_clamps_them(server):
     given |= {"seed": 5.0, "samplers": ["top_k", "tfs_z", "temp"], "mirostat": 9, "adaptive_target": 4, "dry_base": 0}
     used = server.json("/completion", ENDLESS | given | {"n_predict": 1})["generation_settings"]
     assert [used[key] for key in given] == [0, 0, 0, 1, 1, 0, 5, ["top_k", "temperature"], 2, 1, 1.75]
-    assert 'sampler "tfs_z"' in server.log()
+    wait_for(lambda: 'sampler "tfs_z"' in server.log())
 
 
 def test_empty_and_null_fields_ask_for_nothing(server):
@@ -209,6 +209,8 @@ def test_odd_text_is_taken_and_an_unknown_field_is_logged_once(server):
     assert "\ufffd\0" in server.json("/apply-template", body)["prompt"]
     for _ in range(2):
         server.json("/v1/chat/completions", body)
+    server.json("/after-the-new-field", {}, status=404)
+    wait_for(lambda: "/after-the-new-field" in server.log())
     assert server.log().count('"new field"') == 1
 
 
@@ -312,9 +314,9 @@ def test_a_full_queue_refuses_and_keeps_its_own_alive(model):
 
 def test_health_is_503_until_the_model_has_loaded(tmp_path):
     with socket.socket() as probe, socket.create_server(("127.0.0.1", 0)) as silent_hub:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)  # It keeps the port for the server, from others.
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-        probe.close()
         hub = {"HF_ENDPOINT": f"http://127.0.0.1:{silent_hub.getsockname()[1]}", "HF_HUB_CACHE": str(tmp_path)}
         with serve("-hf", "some/model", "--port", port, env=hub | {"no_proxy": "*"}, wait=False) as server:
             server.port = port

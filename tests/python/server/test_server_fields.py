@@ -4,7 +4,7 @@ import json
 
 import pytest
 import tiny_models
-from serving import THINKING_TEMPLATE, serve
+from serving import THINKING_TEMPLATE, serve, wait_for
 
 pytestmark = pytest.mark.sanitized
 
@@ -96,7 +96,7 @@ def test_an_unknown_field_inside_another_is_logged(server):
     server.json(
         "/v1/responses", {"input": "Hi", "max_output_tokens": 1, "text": {"verbosity": "low"}, "include": ["x"]}
     )
-    assert '"text.verbosity"' in server.log() and 'include "x"' in server.log()
+    wait_for(lambda: '"text.verbosity"' in server.log() and 'include "x"' in server.log())
 
 
 def test_responses_include_the_logprobs_of_their_text(model):

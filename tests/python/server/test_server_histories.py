@@ -2,7 +2,7 @@
 
 import pytest
 import tiny_models
-from serving import serve
+from serving import serve, wait_for
 
 ASK = {"role": "user", "content": "Hi"}
 SNAP = {"name": "snap", "input_schema": {"type": "object", "properties": {}}}
@@ -48,7 +48,7 @@ SCREENSHOT = {"type": "function_call_output", "call_id": "t1", "output": [{"type
 def test_the_conversation_goes_on(server, path, body, text):
     server.json(path, body | {"max_tokens": 1})
     assert text in server.json(path, body | {"chat_template_kwargs": {"echo": True}}, status=400)["error"]["message"]
-    assert text != NOTE or '"image" is not text' in server.log()
+    wait_for(lambda: text != NOTE or '"image" is not text' in server.log())
 
 
 SAID = {"role": "assistant", "content": "So.", "reasoning_content": "Hm."}

@@ -25,6 +25,7 @@ ROUTES = {
 
 
 def fresh():
+    """A picture that no cache holds. Which one depends on the tests that ran before, so no reply to it is certain."""
     return saved(noise(seed=next(SEEDS)))
 
 
@@ -68,7 +69,7 @@ def screenshot(file, dialect="chat"):
 
 def usage(server, body, dialect="chat"):
     """The prompt's tokens, and how many of them had to be evaluated."""
-    limit = {"max_output_tokens" if "input" in body else "max_tokens": 1}
+    limit = {"max_output_tokens" if "input" in body else "max_tokens": 1, "seed": 1}
     used = server.json(ROUTES[dialect][0], body | limit)["usage"]
     if dialect == "messages":
         return used["input_tokens"] + used["cache_read_input_tokens"], used["input_tokens"]
@@ -350,7 +351,7 @@ def test_small_files_that_decode_large_are_bounded(server):
 
 
 def test_run_shows_the_model_its_images(model, server, tmp_path):
-    files = {tmp_path / "a.png": fresh(), tmp_path / "b.jpg": saved(noise(), "JPEG")}
+    files = {tmp_path / "a.png": saved(noise(seed=1)), tmp_path / "b.jpg": saved(noise(), "JPEG")}
     for path, file in files.items():
         path.write_bytes(file)
     flags = ["run", "-m", model, "-t", 1, "-p", "Compare.", "-n", 40, "--seed", 1]

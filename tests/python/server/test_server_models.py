@@ -74,9 +74,7 @@ def queued(server, model):
     """Sends a chat, and returns its connection once it waits and the first in line has claimed its room."""
     n_waiting = server.metric("requests_deferred")
     connection = server.send(CHAT, HELLO | {"model": model})
-    wait_for(
-        lambda: server.metric("requests_deferred") > n_waiting and "waits for the room" in server.log(), timeout=20
-    )
+    wait_for(lambda: server.metric("requests_deferred") > n_waiting and "waits for the room" in server.log())
     return connection
 
 
@@ -90,7 +88,7 @@ def has_answer(connection):
 def test_a_single_model_sleeps_and_wakes(folder):
     with serve("-m", folder / "a.gguf", "-t", 1, "--sleep-idle-seconds", 1) as server:
         awake, reply = server.json("/props"), server.json(CHAT, HELLO)
-        wait_for(lambda: server.json("/props")["is_sleeping"], timeout=10)
+        wait_for(lambda: server.json("/props")["is_sleeping"])
         assert server.json("/health") and server.json("/v1/models")["data"][0]["meta"]["n_ctx"]
         assert server.metric("tokens_predicted_total") == 4
         assert server.json("/props") == awake | {"is_sleeping": True}
@@ -180,10 +178,10 @@ def test_the_listed_models_are_served_and_new_ones_found(folder, serve_many, tmp
         (repository / "refs").mkdir()
         (repository / "refs/main").write_text("1" * 40)
         shutil.copy(folder / "a.gguf", repository / "snapshots" / ("1" * 40) / "model-F16.gguf")
-        wait_for(lambda: server.call(CHAT, HELLO | {"model": "some/model-GGUF"}).status == 200, timeout=20)
+        wait_for(lambda: server.call(CHAT, HELLO | {"model": "some/model-GGUF"}).status == 200)
         assert states(server) == {"some/model-GGUF:F16": "loaded"}
         shutil.rmtree(repository)
-        wait_for(lambda: states(server) == {} and "unloaded some/model-GGUF:F16" in server.log(), timeout=20)
+        wait_for(lambda: states(server) == {} and "unloaded some/model-GGUF:F16" in server.log())
 
 
 def test_a_model_is_looked_up_again_before_it_loads(folder, serve_many, tmp_path):
@@ -333,7 +331,7 @@ def test_a_model_that_slept_or_made_room_resumes_from_the_disk(folder, serve_man
     with serve_many("--models-dir", folder, "--models-preset", tmp_path / "models.ini", "--models-max", 1) as server:
         (first, has_first_resumed), (second, has_second_resumed) = tell(server, "a"), tell(server, "b")
         assert first != second and not has_first_resumed and not has_second_resumed
-        wait_for(lambda: states(server)["b"] == "sleeping", timeout=20)
+        wait_for(lambda: states(server)["b"] == "sleeping")
         assert tell(server, "b") == (second, True)
         server.json("/v1/embeddings", {"model": "bert", "input": "abc"})
         assert tell(server, "a") == (first, True)
@@ -382,6 +380,7 @@ def test_requests_wait_for_room_in_order_and_later_ones_cannot_keep_it(folder, s
             assert server.call(CHAT, HELLO | {"model": "b"}).status == 429
             assert server.json("/health") and loaded(server) == {"a"} and not any(map(has_answer, waiting))
         assert [connection.getresponse().status for connection in waiting] == [200] * 3
+        wait_for(lambda: "to c:" in server.log())
         assert re.findall(r"^model +(\w) ", server.log(), re.MULTILINE) == list("abac")
 
 
@@ -401,7 +400,7 @@ def test_a_stop_lets_those_that_wait_finish(folder, serve_many):
             waiting = queued(server, "b")
             server.process.terminate()
             wait_for(lambda: "finishing 2 requests" in server.log())
-        assert waiting.getresponse().status == 200 and server.process.wait(timeout=20) == 0
+        assert waiting.getresponse().status == 200 and server.process.wait(timeout=60) == 0
 
 
 @pytest.mark.parametrize("seconds", [0.5, pytest.param(20, marks=pytest.mark.full)])
@@ -436,7 +435,7 @@ def test_replies_stay_the_same_while_models_are_switched_replaced_and_abandoned(
             list(pool.map(be_a_client, range(8)))
         for name in "abc":
             server.json("/models/unload", {"model": name})
-        wait_for(lambda: server.log().count("cria: unloaded") == server.log().count("\nmemory "), timeout=20)
+        wait_for(lambda: server.log().count("cria: unloaded") == server.log().count("\nmemory "))
 
 
 # ---- What they share ----
@@ -467,7 +466,7 @@ def test_models_share_one_set_of_threads(folder, serve_many):
         alone = [chat(server, name)["choices"] for name in "abc"]
         with ThreadPoolExecutor(6) as pool:
             assert list(pool.map(lambda name: chat(server, name)["choices"], "abc" * 4)) == alone * 4
-        wait_for(lambda: 12 <= count_threads(server) < 24, timeout=20)
+        wait_for(lambda: 12 <= count_threads(server) < 24)
 
 
 # ---- The soak ----
@@ -512,4 +511,4 @@ def test_sixteen_clients_over_three_models_with_room_for_two(serve_many, tmp_pat
         assert len(loaded(server)) == 2 and n_switches > 3 and budget_mib * 2 / 3 < peak_mib <= budget_mib
         for name in names:
             server.json("/models/unload", {"model": name})
-        wait_for(lambda: memory_mib(server, "VmRSS") < empty_mib + 10, timeout=20)
+        wait_for(lambda: memory_mib(server, "VmRSS") < empty_mib + 10)

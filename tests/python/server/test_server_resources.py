@@ -41,6 +41,15 @@ def head_of_upload(size_bytes):
     return f"POST /tokenize HTTP/1.1\r\nHost: localhost\r\nContent-Length: {size_bytes}\r\n\r\n"
 
 
+def connect_first(server, stack, text):
+    """The wait for a body begins when its own thread has read the head, so later heads must not overtake it."""
+    if not text.endswith("\r\n\r\n"):
+        return connect(server, stack, text)
+    connection = connect(server, stack, text.removesuffix("\r\n") + "Expect: 100-continue\r\n\r\n")
+    assert connection.recv(100) == b"HTTP/1.1 100 Continue\r\n\r\n"
+    return connection
+
+
 def is_closed(connection):
     with contextlib.suppress(ConnectionError):
         return connection.recv(1) == b""
@@ -125,7 +134,8 @@ def test_the_cache_counts_once_against_the_quota(model, command):
 
     small_cache, quota = planned_bytes(4096)
     large_cache, smaller_quota = planned_bytes(min(int(quota / small_cache * 4096), 1 << 24))
-    assert quota - smaller_quota == pytest.approx(large_cache / 2, rel=0.5)
+    _, later_quota = planned_bytes(4096)  # Other programs may have taken or freed memory meanwhile.
+    assert pytest.approx(large_cache / 2, rel=0.5) in (quota - smaller_quota, later_quota - smaller_quota)
 
 
 # ---- Connections ----
@@ -143,9 +153,11 @@ def test_idle_connections_make_room_for_new_clients(model, limit, n_idle, sent):
             working = stack.enter_context(
                 contextlib.closing(server.send("/completion", ENDLESS | {"stream": True}))
             ).getresponse()
-            idle = [connect(server, stack, sent) for _ in range(n_idle)]
+            oldest = connect_first(server, stack, sent)
+            for _ in range(n_idle - 1):
+                connect(server, stack, sent)
             server.json("/completion", SHORT)
-            assert is_closed(idle[0]) and re.search(r"limit of \d+ connections is reached", server.log())
+            assert is_closed(oldest) and re.search(r"limit of \d+ connections is reached", server.log())
             assert "cut short" not in server.log() and working.readline()
         wait_for(lambda: len(os.listdir(f"/proc/{server.process.pid}/fd")) < 30)
 

@@ -259,7 +259,7 @@ def test_an_unknown_id_is_named(server):
 
 
 def test_each_key_has_a_bounded_store_of_its_own(model):
-    with serve("-m", model, "-t", 1, "--api-key", ",".join(f"k{i}" for i in range(N_KEYS))) as server:
+    with serve("-m", model, "-t", 1, "--seed", 1, "--api-key", ",".join(f"k{i}" for i in range(N_KEYS))) as server:
 
         def put(key):
             item = {"id": "x" * 20_000, "role": "user", "content": "Hi"}
