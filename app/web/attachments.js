@@ -74,8 +74,8 @@ export async function takeAttachments() {
 }
 
 /** A message's content as the server takes it. */
-export function contentOf({ content, attachments = [] }) {
-  if (attachments.length === 0) return content;
+export function contentOf({ content, attachments }) {
+  if (!attachments?.length) return content;
   const parts = attachments.map(({ name, text, url }) =>
     url ? { type: "image_url", image_url: { url } } : { type: "text", text: `${name}:\n\n${text}\n` },
   );

@@ -116,5 +116,7 @@ export async function initSidebar() {
     reportFailure(error);
   }
   store.onChangeElsewhere(takeChange);
-  open(conversations.find(({ id }) => id === wanted) ?? openConversation());
+  const found = conversations.find(({ id }) => id === wanted);
+  if (found) open(found);
+  else render(); // Opening the new one again would stop a reply that has begun meanwhile.
 }

@@ -25,6 +25,7 @@ async function open() {
 async function transact(mode, makeRequest) {
   const transaction = (await (database ??= open())).transaction("conversations", mode);
   const request = makeRequest(transaction.objectStore("conversations"));
+  transaction.commit(); // By itself it would commit later, which a page that is being left never gets to.
   return new Promise((resolve, reject) => {
     transaction.oncomplete = () => resolve(request.result);
     transaction.onabort = () => reject(transaction.error);

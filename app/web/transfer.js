@@ -29,26 +29,36 @@ const isQuestion = having({
   content: isText,
   attachments: optional(listOf((each) => isPicture(each) || isTextFile(each))),
 });
+const figure = optional(isNumber);
 const scored = { text: isText, probability: isNumber };
 const isReply = having({
   role: (role) => role === "assistant",
   content: isText,
   reasoning: isText,
   tokens: listOf(having({ ...scored, alternatives: listOf(having(scored)) })),
-  timings: optional(having({ predicted_per_second: optional(isNumber) })),
+  model: optional(isText),
+  timings: optional(having({ predicted_n: figure, predicted_per_second: figure, cache_n: figure, prompt_n: figure })),
   error: optional(isText),
 });
 const isConversation = having({
   updated: isNumber,
   title: optional(isText),
-  nDropped: optional(Number.isInteger),
+  nDropped: optional((count) => Number.isInteger(count) && count >= 0),
   messages: (messages) => listOf((each) => isQuestion(each) || isReply(each))(messages) && messages.length > 0,
 });
+
+function parse(text) {
+  try {
+    return JSON.parse(text);
+  } catch {
+    throw new Error("it is not JSON, or is cut short."); // Each browser has its own words, which are for programmers.
+  }
+}
 
 /** Those of the file's conversations that `known` lacks. They get new ids, so that none replaces another. */
 export async function importConversations(file, known) {
   if (file.size > MAX_BYTES) throw new Error(`it is larger than ${MAX_BYTES >> 20} MiB.`);
-  const { format, conversations } = JSON.parse(await textOf(file)) ?? {};
+  const { format, conversations } = parse(await textOf(file)) ?? {};
   if (format > FORMAT) throw new Error("it was saved by a newer version of cria.");
   if (!isNumber(format) || !listOf(isConversation)(conversations)) throw new Error("this page did not export it.");
   const texts = new Set(known.map(({ messages }) => JSON.stringify(messages)));

@@ -22,6 +22,9 @@ PHONE = {"viewport": {"width": 360, "height": 700}, "has_touch": True, "is_mobil
 PUT = """(record) => new Promise((done) => indexedDB.open("cria").onsuccess = ({target}) =>
     target.result.transaction("conversations", "readwrite").objectStore("conversations").put(record).onsuccess =
         () => done())"""
+# A reading transaction waits for all the writing ones before it.
+WAIT_UNTIL_SAVED = """() => new Promise((done) => indexedDB.open("cria").onsuccess = ({target}) =>
+    target.result.transaction("conversations").objectStore("conversations").count().onsuccess = () => done())"""
 
 
 @pytest.fixture(scope="module")
@@ -74,7 +77,15 @@ class Visit:
     def chat(self, text, reply):
         self.script(reply)
         self.send(text)
+        self.wait_for_end()
+
+    def wait_for_end(self):
+        """All of a reply's text shows before its buttons do, and before it is saved."""
         expect(self.reply).to_have_attribute("aria-busy", "false")
+
+    def reload(self):
+        self.page.evaluate(WAIT_UNTIL_SAVED)
+        self.page.reload()
 
     def history(self):
         return [message["content"] for message in self.sent[-1]["messages"]]
@@ -96,7 +107,7 @@ def test_a_conversation_is_held_edited_and_saved(visit):
     expect(reply.locator("strong")).to_have_text("this")
     expect(reply.locator("summary")).to_have_text("Reasoning")
     visit.press("Copy code")
-    assert page.evaluate("navigator.clipboard.readText()") == "if (a < b) f();"
+    wait_for(lambda: page.evaluate("navigator.clipboard.readText()") == "if (a < b) f();")
 
     visit.chat("Two", "Déjà vu 🦙")
     assert visit.sent[-1]["messages"][1]["reasoning_content"]
@@ -115,6 +126,7 @@ def test_a_conversation_is_held_edited_and_saved(visit):
     page.get_by_label("Edited message").fill("Three")
     visit.press("Send, and replace what follows")
     expect(page.locator(".content")).to_have_text(["Changed"])
+    visit.wait_for_end()
     assert visit.history() == ["Three"]
     visit.press("Edit")
     page.get_by_label("Edited message").fill("Mine")
@@ -123,14 +135,14 @@ def test_a_conversation_is_held_edited_and_saved(visit):
     visit.press("New chat")
     visit.chat("Four", "Other")
     page.evaluate(PUT, {"id": "later", "format": 3})
-    page.reload()
+    visit.reload()
     expect(page.locator(".content")).to_have_text(["Other"])
     expect(page.locator("#notice")).to_contain_text("newer version")
     page.once("dialog", lambda dialog: dialog.accept())
     page.locator("#conversations li").first.hover()
     visit.press("Delete conversation")
     visit.press("Three")
-    page.reload()
+    visit.reload()
     expect(page.locator("#conversations li")).to_have_text(["Three"])
     expect(page.locator(".content")).to_have_text(["Mine"])
 
@@ -146,7 +158,7 @@ def test_settings_stopping_and_errors_on_a_phone(visit, server):
     page.get_by_label("System prompt").fill("Be brief.")
     page.get_by_label("Temperature").fill("0")
     visit.press("Done")
-    page.reload()
+    visit.reload()
     expect(background).to_have_css("background-color", "rgb(252, 250, 246)")
 
     visit.extra = {"grammar": 'root ::= "```\\n" "x"{80} [a-z]{100000}'}
@@ -181,7 +193,7 @@ def test_text_files_go_with_a_message_as_users_save_them(visit):
     expect(page.locator("#notice")).to_have_text("<i>4.txt cannot be attached: it is not text in UTF-8.")
     visit.press("Remove <i>3.txt")
     visit.chat("Compare", "Same")
-    page.reload()
+    visit.reload()
     expect(page.locator(".user .attachment")).to_have_text([name for name, _ in files[:3]])
     visit.chat("Sure?", "Yes")
     assert [part["text"] for part in visit.history()[0]] == [f"<i>{n}.txt:\n\n{text}\n" for n in range(3)] + ["Compare"]
@@ -234,7 +246,7 @@ def test_pictures_are_picked_pasted_and_dropped(seeing, tmp_path):
     seeing.chat("Compare", "Noise")
     expect(seeing.reply.locator(".content")).to_have_text("Noise")
     page.set_viewport_size({"width": 900, "height": 300})
-    page.reload()
+    seeing.reload()
     for index in range(3):
         expect(page.locator(".user img").nth(index)).to_have_js_property("naturalWidth", 40 + index)
     expect(seeing.reply.locator(".work")).to_be_in_viewport()
@@ -298,7 +310,7 @@ def test_conversations_are_found_renamed_exported_and_imported(visit):
     page, rows = visit.page, visit.page.locator("#conversations li")
     visit.chat("New question", "New alpaca")
     page.evaluate(PUT, FORMAT_1)
-    page.reload()
+    visit.reload()
     page.get_by_label("Search conversations").fill("LLAMA old")
     expect(rows).to_have_text(["Old question"])
     page.once("dialog", lambda dialog: dialog.accept("<b>Kept</b>"))
@@ -322,13 +334,90 @@ def test_conversations_are_found_renamed_exported_and_imported(visit):
     ]:
         pick(visit, "Import", ("chats.json", data))
         expect(page.locator("#notice")).to_contain_text(notice)
-    page.reload()
+    visit.reload()
     expect(rows).to_have_text(["<b>Kept</b>", "New question", "<b>Kept</b>"])
+
+
+def export_of(question=None, reply=None, **changes):
+    """FORMAT_1 as a file, with changes to its two messages and to the record itself."""
+    messages = [message | (more or {}) for message, more in zip(FORMAT_1["messages"], (question, reply), strict=True)]
+    return json.dumps({"format": 1, "conversations": [FORMAT_1 | {"messages": messages} | changes]})
+
+
+def test_a_damaged_file_imports_nothing_and_an_odd_one_can_be_chatted_in(visit):
+    notice, rows = visit.page.locator("#notice"), visit.page.locator("#conversations li")
+    damaged = {
+        "it is not text in UTF-8.": ["\0" * 9],
+        "it is not JSON, or is cut short.": ["", export_of()[:-9]],
+        "this page did not export it.": [
+            "null",
+            export_of().replace("}]}]}]}]}", "}]}]}]}, null]}"),
+            export_of(messages=[]),
+            export_of(nDropped=-1),
+            export_of(question={"attachments": [{"name": "a", "url": f"{visit.server.url}/a.png"}]}),
+            export_of(reply={"timings": {"predicted_n": {"toString": 1}}}),
+            export_of(reply={"model": {"toString": 1}}),
+        ],
+    }
+    for cause, texts in damaged.items():
+        for index, text in enumerate(texts):
+            pick(visit, "Import", (f"<i>{index}", text.encode()))
+            expect(notice).to_have_text(f"<i>{index} cannot be imported: {cause}")
+
+    odd = export_of({"attachments": None}, {"timings": None}, title=None, id=None, nDropped=99, unknown=[1])
+    pick(visit, "Import", ("odd.json", odd.encode("utf-16")))
+    expect(notice).to_have_text("Conversations imported: 1.")
+    visit.reload()
+    expect(rows).to_have_text(["Old question"])
+    visit.press("Old question")
+    visit.chat("More", "Yes")
+    assert visit.history() == ["Old question", "Old llama", "More"]
+
+
+def test_a_reply_goes_on_while_the_saved_conversations_load(visit):
+    """One tab keeps the database busy until the other has asked, and its request is held back until then too."""
+    hold = """() => new Promise((done) => indexedDB.open("cria").onsuccess = ({target}) => {
+        const store = target.result.transaction("conversations", "readwrite").objectStore("conversations");
+        const keepOpen = () => window.isReleased || (store.count().onsuccess = keepOpen);
+        keepOpen();
+        done();
+    })"""
+    visit.page.evaluate(hold)
+    other = Visit(visit.page.context, visit.server)
+    held = []
+    other.page.route("**/chat/completions*", lambda route: held.append(route))
+    other.script("Whole")
+    other.send("One")
+    wait_for(lambda: other.reply.is_visible() and held)
+    visit.page.evaluate("window.isReleased = true")
+    other.page.evaluate(WAIT_UNTIL_SAVED)
+    other.amend(held[0])
+    other.wait_for_end()
+    assert other.reply.locator(".content").inner_text() == "Whole" and not other.faults
+
+
+def test_leaving_the_page_keeps_what_a_reply_has_so_far(visit):
+    """A page that is left loses the transactions that can still be aborted. A real departure cannot be timed."""
+    leave = """() => {
+        const { put } = IDBObjectStore.prototype;
+        IDBObjectStore.prototype.put = function (record) {
+            Promise.resolve().then(() => this.transaction.abort()).catch(() => {});
+            return put.call(this, record);
+        };
+        dispatchEvent(new Event("pagehide"));
+    }"""
+    visit.extra = {"grammar": 'root ::= "Begun" [a-z]{100000}'}
+    visit.send("One")
+    expect(visit.reply).to_contain_text("Begun")
+    visit.page.evaluate(leave)
+    visit.reload()
+    expect(visit.reply.locator(".content")).to_contain_text("Begun")
 
 
 def test_two_tabs_lose_nothing_of_each_other(visit, server):
     other, rows = Visit(visit.page.context, server), visit.page.locator("#conversations li")
     visit.chat("One", "Uno")
+    other.page.get_by_label("Search conversations").fill("Uno")  # So that the row shows once the reply has come over.
     other.press("One")
     other.chat("Two", "Dos")
     expect(visit.page.locator(".content")).to_have_text(["Uno", "Dos"])
@@ -336,12 +425,13 @@ def test_two_tabs_lose_nothing_of_each_other(visit, server):
     visit.extra = {"grammar": 'root ::= "Tres" [a-z]{100000}'}
     visit.send("Three")
     expect(visit.reply).to_contain_text("Tres")
+    expect(other.page.locator(".user")).to_have_count(3)
     other.chat("Four", "Cuatro")
     expect(rows).to_have_count(2)
     visit.press("Stop")
     expect(other.page.locator("#conversations li").first).not_to_have_attribute("aria-current", "true")
     for tab, last in (visit, "Tres"), (other, "Cuatro"):
-        tab.page.reload()
+        tab.reload()
         expect(tab.reply).to_contain_text(last)
 
     other.page.once("dialog", lambda dialog: dialog.accept())
@@ -360,8 +450,9 @@ def test_a_full_context_offers_to_drop_old_turns(browser, tmp_path):
             visit.chat(text, "ok")
         visit.press("Drop the oldest turns")
         expect(visit.page.locator(".content")).to_have_text(["ok"] * 4)
+        visit.wait_for_end()
         assert visit.history() == ["3" * 10, "ok", "4" * 140]
-        visit.page.reload()
+        visit.reload()
         expect(visit.page.locator(".dropped")).to_have_count(4)
         visit.press("Send them again")
         visit.chat("5", "ok")
@@ -439,7 +530,7 @@ def test_the_picker_offers_what_chats_and_only_a_message_loads_it(browser, tmp_p
         expect(details).to_contain_text("context of 256 tokens")
         assert [request["model"] for request in visit.sent] == ["second", "poet"] and "second" not in loaded()
 
-        page.reload()
+        visit.reload()
         expect(picker).to_have_value("poet")
         expect(page.locator(".content")).to_have_text(["Uno", "Dos"])
         expect(page.locator(".work")).to_have_text([re.compile("^second · "), re.compile("^poet · ")])
