@@ -111,9 +111,15 @@ static cria_status fill_pair(cria_adapters *adapters, cria_low_rank *pair, const
     return cria_add_low_rank(adapters, pair, err);
 }
 
+/* NULL unless some slice of the tensor is adapted. */
+static const cria_peft_module *first_module(const cria_tensor *tensor) {
+    const cria_peft_module *module = NULL;
+    for (size_t slice = 0; !module && slice < tensor->shape[2]; slice++) module = cria_stand_in_owner(tensor, slice);
+    return module;
+}
+
 static cria_status read_low_rank(cria_adapters *adapters, const cria_tensor *tensor, cria_error *err) {
-    const cria_peft_module *first = cria_stand_in_owner(tensor, 0);
-    cria_low_rank pair = {tensor->name, first->is_table, .n_slices = tensor->shape[2]};
+    cria_low_rank pair = {tensor->name, first_module(tensor)->is_table, .n_slices = tensor->shape[2]};
     cria_trace trace = {.rows = cria_calloc(tensor->shape[1], sizeof *trace.rows),
                         .columns = cria_calloc(tensor->shape[0], sizeof *trace.columns)};
     decoded held = {0};
@@ -166,7 +172,7 @@ static cria_status read_all(cria_adapters *adapters, const cria_peft_modules *so
     if (sorted->copies->tensors.len) CRIA_TRY(cria_translate_alike(adapters->base, sorted->copies, copies, err));
     for (size_t i = 0; i < changed->tensors.len; i++) {
         const cria_tensor *tensor = changed->tensors.data[i];
-        if (cria_stand_in_owner(tensor, 0))
+        if (first_module(tensor))
             CRIA_TRY(read_low_rank(adapters, tensor, err));
         else if (comes_from_adapter(tensor))
             CRIA_TRY(cria_add_replacement(adapters, tensor->name, tensor, err));

@@ -132,17 +132,25 @@ static cria_status translate(cria_importer im, cria_adapter_base base, size_t n_
     return im.error.status;
 }
 
-/* Several model types may share the file's architecture. The first that knows all the names is taken. */
+/* A file of RoBERTa passes for BERT's, but its table lacks the rows before the first position. */
+static bool has_other_positions(const cria_checkpoint *translated, const cria_checkpoint *model) {
+    const cria_tensor *table = cria_checkpoint_find(translated, "position_embd.weight");
+    const cria_tensor *own = cria_checkpoint_find(model, "position_embd.weight");
+    return table && own && table->shape[1] != own->shape[1];
+}
+
+/* Several model types may share the file's architecture. The first that knows all the names, and fits, is taken. */
 static cria_status translate_for_file(cria_importer im, gguf_keys keys, cria_adapter_base base, size_t n_blocks,
                                       cria_error *err) {
     const cria_architecture *row;
     CRIA_TRY(cria_architecture_find(CRIA_BY_GGUF_NAME, cria_str_of(keys.architecture), &row, err));
     cria_status status = CRIA_ERR_INVALID;
-    for (; row->name && status != CRIA_OK && status != CRIA_ERR_NO_MEMORY; row++) {
+    for (; row->name && status != CRIA_ERR_NO_MEMORY; row++) {
         if (strcmp(row->name, keys.architecture) != 0 || !row->import) continue;
         cria_checkpoint_close(im.out);
         im.architecture = row;
         status = translate(im, base, n_blocks, err);
+        if (status == CRIA_OK && !has_other_positions(im.out, base.checkpoint)) break;
     }
     return status;
 }

@@ -56,9 +56,9 @@ def outputs(name, model, *flags):
     return np.array(json.loads(done.stdout), np.float32).ravel()
 
 
-QUICK = ("qwen3next", "granite4-hybrid", "bert-reranker", "mixtral")
-# These are not found by a table of names, are no product or table in the graph, or have lost rows in a GGUF file.
-UNREACHABLE = {"ling3": "g_proj", "qwen3-reranker": "lm_head", "xlm-roberta-reranker": "(token_type|position_emb)"}
+QUICK = ("qwen3next", "granite4-hybrid", "bert-reranker", "xlm-roberta-reranker", "mixtral")
+# These are not found by a table of names, or are no product or table in the graph.
+UNREACHABLE = {"ling3": "g_proj", "qwen3-reranker": "lm_head", "xlm-roberta-reranker": "token_type"}
 OF_FLOATS = [name for name in VARIANTS if not name.endswith("mxfp4")]
 
 
@@ -252,6 +252,15 @@ BAD_TENSORS = [
 @pytest.mark.parametrize(("tensors", "words"), BAD_TENSORS, ids=[words[-1] for _, words in BAD_TENSORS])
 def test_tensors_that_do_not_fit_are_refused(tensors, words, llama, tmp_path):
     assert_adapter_refused(llama, write_peft(tmp_path / "odd", tensors), *words)
+
+
+@pytest.mark.parametrize("replaced", [0, 1])
+def test_experts_that_are_partly_replaced_and_partly_adapted_are_refused(replaced, tmp_path):
+    model, experts = write_folder("mixtral", tmp_path), "model.layers.0.block_sparse_moe.experts"
+    name = f"{experts}.{replaced}.w1.weight"
+    tensors = peft_tensors(pairs_for(model, rf"{experts}\.(?!{replaced})\d+\.w1"))
+    tensors[PREFIX + name] = load_file(model / "model.safetensors")[name]
+    assert_adapter_refused(model, write_peft(tmp_path / "odd", tensors), "some experts of blk.0.ffn_gate_exps")
 
 
 def test_files_of_other_kinds_are_refused(llama, tmp_path):
