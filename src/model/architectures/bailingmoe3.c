@@ -65,6 +65,13 @@ static void import_mixer(cria_importer *im, size_t block) {
     cria_import_alias(im, stored.text, cria_name_of("layers.%zu.self_attn.", block).text);
 }
 
+/* Only llama.cpp reads it, and would otherwise take the routed experts' width. */
+static void import_shared_width(cria_importer *im) {
+    cria_name last = cria_name_of("blk.%zu.ffn_up_shexp.weight", im->n_blocks - 1);
+    const cria_tensor *up = cria_checkpoint_find(im->out, last.text);
+    if (up) cria_set_count(im, "expert_shared_feed_forward_length", up->shape[1]);
+}
+
 static void import(cria_importer *im) {
     im->aliases = cria_kimi_aliases;
     cria_config_expect(im, "hidden_act", "silu");
@@ -87,6 +94,7 @@ static void import(cria_importer *im) {
     cria_import_weights(im, cria_latent_names);
     cria_import_weights(im, cria_decoder_names);
     cria_import_dense_layer_count(im);
+    import_shared_width(im);
 }
 
 static const cria_default DEFAULTS[] = {{"rms_norm_eps", 1e-6},

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from files import assert_refused, read_tensors, rewrite
+from files import assert_refused, read_keys, read_tensors, rewrite
 from forward import F32_CACHE, convert, logits, relative_error
 from harness import cria
 from tiny_models import CONFIGS, TOKENS, write_folder
@@ -21,6 +21,12 @@ def test_the_first_files_of_qwen3_next_give_the_same_bits(tmp_path):
         changes |= dict.fromkeys((f"blk.{layer}.attn_qkv.weight", f"blk.{layer}.attn_gate.weight"))
     first = rewrite(model, tmp_path / "first.gguf", {"qwen3next.attention.recurrent_layers": None}, changes)
     assert logits(first).tobytes() == logits(model).tobytes()
+
+
+def test_a_file_of_ling_3_tells_llama_cpp_the_width_of_its_shared_expert(tmp_path):
+    model = write_folder("ling3", tmp_path, moe_shared_expert_intermediate_size=96)
+    keys = read_keys(convert(model, tmp_path / "model.gguf", "F32"))
+    assert keys["bailingmoe3.expert_shared_feed_forward_length"][1] == 96
 
 
 MERGED = {

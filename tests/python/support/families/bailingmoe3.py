@@ -71,8 +71,9 @@ def add_layer(w, c, at, layer):
         w.mlp(f"{at}.mlp", c["intermediate_size"])
         return
     add_router(w, f"{at}.mlp.gate", f"{at}.mlp.gate.expert_bias", c["num_experts"])
-    for expert in ("shared_experts", *(f"experts.{index}" for index in range(c["num_experts"]))):
-        w.mlp(f"{at}.mlp.{expert}", c["moe_intermediate_size"])
+    w.mlp(f"{at}.mlp.shared_experts", c["moe_shared_expert_intermediate_size"])
+    for index in range(c["num_experts"]):
+        w.mlp(f"{at}.mlp.experts.{index}", c["moe_intermediate_size"])
 
 
 def weights(w, c):
