@@ -5,13 +5,10 @@
 
 #include <math.h>
 
-enum { HEAD_ROWS = 32 }; /* Without pooling, every token's vector goes through the head, this many at a time. */
-
 cria_status cria_pooled_head_init(cria_pooled_head *head, const cria_model *model, cria_arena *arena, cria_error *err) {
     head->graph = model->pooled_graph;
     if (!head->graph) return CRIA_OK;
-    cria_executor_options options = {
-        .max_rows = HEAD_ROWS, .max_outputs = HEAD_ROWS, .max_runs = 1, .max_positions = HEAD_ROWS, .n_threads = 1};
+    cria_executor_options options = cria_pooled_executor_options();
     if (!cria_batch_init(&head->batch, head->graph, cria_batch_limits_of(&options), arena)) return cria_no_memory(err);
     return cria_cpu_backend.create_executor(model->pooled_weights, head->graph, options, &head->executor, err);
 }
@@ -49,8 +46,8 @@ bool cria_pooling_allocate(cria_request *request) {
 
 static cria_status run_head(cria_pooled_head *head, cria_request *request, size_t d_pooled, cria_error *err) {
     cria_output_kind kind = cria_pooled_output(request->options.pooling);
-    for (size_t first = 0; first < count_vectors(request); first += HEAD_ROWS) {
-        uint32_t n_rows = cria_min(count_vectors(request) - first, HEAD_ROWS);
+    for (size_t first = 0; first < count_vectors(request); first += CRIA_POOLED_ROWS) {
+        uint32_t n_rows = cria_min(count_vectors(request) - first, CRIA_POOLED_ROWS);
         cria_batch_begin(&head->batch, n_rows);
         cria_batch_add_run(&head->batch, (cria_run){.n_rows = n_rows, .adapters = request->adapters}, true);
         const float *inputs = request->pooled + first * d_pooled;

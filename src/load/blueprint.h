@@ -38,6 +38,13 @@ cria_status cria_blueprint_export_tuning_taps(cria_blueprint *blueprint, size_t 
 /* The options of the drafter's executors, beside the target's. */
 cria_executor_options cria_blueprint_draft_executor(const cria_blueprint *blueprint, cria_executor *target);
 
+/* For the model's graph that follows pooling. Without pooling every token's vector passes it, so many at a time. */
+enum { CRIA_POOLED_ROWS = 32 };
+static inline cria_executor_options cria_pooled_executor_options(void) {
+    uint32_t n = CRIA_POOLED_ROWS;
+    return (cria_executor_options){.max_rows = n, .max_outputs = n, .max_runs = 1, .max_positions = n, .n_threads = 1};
+}
+
 /* What is only embedded or ranked stays off the disk. */
 static inline bool cria_blueprint_uses_disk(const cria_blueprint *blueprint) {
     return blueprint->asked.cache_dir && blueprint->model->info.generates;

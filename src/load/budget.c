@@ -1,5 +1,6 @@
 #include "load/budget.h"
 
+#include "backend/cpu/cpu.h"
 #include "backend/stages/stages.h"
 #include "load/identity.h"
 #include "load/vision/executors.h"
@@ -81,6 +82,24 @@ static uint64_t disk_buffer_bytes(const rehearsal *r, const cria_blueprint *blue
     return cria_disk_buffer_bytes(&layout);
 }
 
+/* What follows pooling runs on the CPU, wherever the rest does. */
+static cria_status add_pooled(const cria_graph *graph, cria_need *host, cria_error *err) {
+    if (!graph) return CRIA_OK;
+    const cria_backend *cpu = &cria_cpu_backend;
+    cria_device_weights *weights;
+    cria_executor *executor;
+    CRIA_TRY(cpu->upload(graph, (cria_upload_options){.is_rehearsal = true}, &weights, err));
+    cria_status status = cpu->create_executor(weights, graph, cria_pooled_executor_options(), &executor, err);
+    if (status == CRIA_OK) {
+        cria_executor_info info = cpu->describe(executor);
+        host->weight_bytes += info.weight_bytes;
+        host->step_bytes += info.compute_bytes;
+        cpu->destroy_executor(executor);
+    }
+    cpu->destroy_weights(weights);
+    return status;
+}
+
 cria_status cria_budget_measure(const cria_blueprint *blueprint, const cria_placement *placement, cria_budget *out,
                                 cria_error *err) {
     *out = (cria_budget){0};
@@ -89,6 +108,7 @@ cria_status cria_budget_measure(const cria_blueprint *blueprint, const cria_plac
     for (uint32_t device = 0; status == CRIA_OK && device < placement->n_devices; device++)
         out->on[device] = need_on(&r, device);
     if (status == CRIA_OK) out->on[CRIA_HOST].cache_bytes += disk_buffer_bytes(&r, blueprint);
+    if (status == CRIA_OK) status = add_pooled(blueprint->model->pooled_graph, &out->on[CRIA_HOST], err);
     if (r.tower.vision) out->on[CRIA_HOST].tower_bytes += cria_tower_host_bytes(r.tower.vision, blueprint->cache);
     uint64_t n_archives = blueprint->n_archives + cria_drafter_is_tuned(&blueprint->drafter.parts);
     out->on[CRIA_HOST].archive_bytes = n_archives * CRIA_ARCHIVE_BYTES;

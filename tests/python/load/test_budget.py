@@ -6,6 +6,7 @@ import tiny_models
 from backend.test_cuda import gpu
 from gpu_cases import ARCHITECTURES, DRAFTERS
 from harness import tool
+from model.test_embedders import IDENTITY, add_dense
 
 # The budget leaves out the engine's stack. Regions are whole pages, and the heap has the weights that are vectors.
 STACK_BYTES, HOST_SLACK_BYTES = 8 << 20, 100_000
@@ -28,6 +29,13 @@ def foretold_and_taken(model, drafter=(), ngl=0, ncmoe=0, n_ctx=4096, n_ubatch=5
 def test_on_the_cpu(name, tmp_path):
     foretold, taken = foretold_and_taken(*write(name, tmp_path))["CPU"]
     assert foretold == pytest.approx(taken - STACK_BYTES, abs=HOST_SLACK_BYTES) and foretold > 20 * HOST_SLACK_BYTES
+
+
+def test_with_a_dense_module_after_pooling(tmp_path):
+    model = tiny_models.write_folder("bert", tmp_path)
+    add_dense(model, 128, 512, IDENTITY, False)  # More than twice the slack.
+    foretold, taken = foretold_and_taken(model)["CPU"]
+    assert foretold == pytest.approx(taken - STACK_BYTES, abs=HOST_SLACK_BYTES)
 
 
 def test_with_a_real_model_that_drafts_for_itself(smol):
