@@ -21,11 +21,12 @@ static cria_cache_text text_of(const cria_sequence *sequence) {
     };
 }
 
-cria_needs cria_places_needs(cria_engine *engine, const cria_sequence *sequence) {
-    if (sequence->cached) return (cria_needs){cria_sequence_n_pending(sequence), .has_room = true};
+cria_sequence_needs cria_places_needs(cria_engine *engine, const cria_sequence *sequence) {
+    if (sequence->cached) return (cria_sequence_needs){cria_sequence_n_pending(sequence), .has_room = true};
     cria_cache_offer offer = cria_cache_look_up(engine->cache, text_of(sequence));
-    return (cria_needs){sequence->len - offer.n_reused,
-                        sequence->n_evaluated - cria_min(sequence->n_evaluated, offer.n_reused), offer.has_room};
+    return (cria_sequence_needs){sequence->len - offer.n_reused,
+                                 sequence->n_evaluated - cria_min(sequence->n_evaluated, offer.n_reused),
+                                 offer.has_room};
 }
 
 /* ---- Leaving ---- */
@@ -72,7 +73,7 @@ static bool is_passed_over(const cria_engine *engine, const cria_sequence *seque
 
 /* With `needs`, which are those of the claimant's next sequence. */
 static bool gives_way(const cria_engine *engine, const cria_sequence *sequence, const cria_group *claimant,
-                      cria_needs needs) {
+                      cria_sequence_needs needs) {
     const cria_group *owner = sequence->request->group;
     if (cria_sequence_is_in_step(engine, sequence) || owner == engine->queue.favoured) return false;
     if (needs.has_room && owner->n_running >= claimant->n_running + 2) return true;
@@ -96,7 +97,7 @@ static uint64_t readiness(const cria_engine *engine, const cria_sequence *sequen
 }
 
 /* Among those that give way to the claimant, or all if that is NULL. The youngest of equals, or CRIA_UNLIMITED. */
-static uint32_t choose_who_gives_way(const cria_engine *engine, const cria_group *claimant, cria_needs needs) {
+static uint32_t choose_who_gives_way(const cria_engine *engine, const cria_group *claimant, cria_sequence_needs needs) {
     uint32_t chosen = CRIA_UNLIMITED;
     uint64_t greatest = 0;
     for (uint32_t i = 0; i < engine->n_running; i++) {
@@ -110,7 +111,7 @@ static uint32_t choose_who_gives_way(const cria_engine *engine, const cria_group
 }
 
 /* Shared pages count once for each user, so a yes is certain, and nobody is paused in vain. */
-static bool can_get_room(const cria_engine *engine, const cria_sequence *sequence, cria_needs needs) {
+static bool can_get_room(const cria_engine *engine, const cria_sequence *sequence, cria_sequence_needs needs) {
     size_t n_pages = cria_ceil_div(sequence->len, CRIA_PAGE_LEN);
     for (uint32_t i = 0; i < engine->n_running; i++)
         if (!gives_way(engine, engine->running[i], sequence->request->group, needs))
@@ -140,14 +141,14 @@ void cria_places_make_room(cria_engine *engine) {
     for (uint32_t i = engine->n_running; i-- > 0;)
         if (has_outgrown_root(engine->running[i]) || is_overtaken(engine, engine->running[i])) stop_running(engine, i);
     if (engine->n_running > engine->info.n_sequences && !runs_a_prompt(engine))
-        pause_sequence(engine, choose_who_gives_way(engine, NULL, (cria_needs){.has_room = true}));
+        pause_sequence(engine, choose_who_gives_way(engine, NULL, (cria_sequence_needs){.has_room = true}));
     for (uint32_t i = 0; i < engine->n_running;) {
         const cria_sequence *sequence = engine->running[i];
         if (cria_cache_reserve(engine->cache, sequence->cached, sequence->len)) {
             i++;
             continue;
         }
-        uint32_t chosen = choose_who_gives_way(engine, NULL, (cria_needs){.has_room = false});
+        uint32_t chosen = choose_who_gives_way(engine, NULL, (cria_sequence_needs){.has_room = false});
         pause_sequence(engine, chosen);
         i -= chosen < i;
     }
@@ -185,7 +186,7 @@ static void count_reuse(cria_engine *engine, const cria_sequence *sequence) {
 }
 
 /* The cache's spare sequence lets a newcomer's prompt run beside a full set of replies. */
-static uint32_t count_places(const cria_engine *engine, const cria_sequence *entering, cria_needs needs) {
+static uint32_t count_places(const cria_engine *engine, const cria_sequence *entering, cria_sequence_needs needs) {
     bool is_reply = cria_sequence_only_awaits_token(entering, needs.n_rows);
     const cria_group *group = entering->request->group;
     bool gets_spare = runs_a_prompt(engine) ? is_reply : !is_reply && group->is_urgent && group->n_running == 0;
@@ -197,7 +198,7 @@ static void excuse_if_reading(const cria_engine *engine, cria_sequence *sequence
     if (sequence->trail.state == CRIA_DISK_READING) sequence->last_step = engine->stats.n_steps;
 }
 
-bool cria_places_admit(cria_engine *engine, cria_sequence *sequence, cria_needs needs) {
+bool cria_places_admit(cria_engine *engine, cria_sequence *sequence, cria_sequence_needs needs) {
     cria_request *request = sequence->request;
     if (!needs.has_room && !can_get_room(engine, sequence, needs)) return false;
     uint32_t n_places = count_places(engine, sequence, needs);

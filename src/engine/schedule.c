@@ -167,7 +167,7 @@ static void order_groups(cria_engine *engine) {
 static bool add_next_of(cria_engine *engine, cria_group *group, budget *left) {
     cria_sequence *next = next_of(engine, group);
     if (!next || left->n_rows == 0 || left->n_outputs == 0) return false;
-    cria_needs needs = cria_places_needs(engine, next);
+    cria_sequence_needs needs = cria_places_needs(engine, next);
     bool is_reply = cria_sequence_only_awaits_token(next, needs.n_rows);
     if (!is_reply && rows_allowed(engine, left, next->len - needs.n_rows) == 0) return false;
     if (!next->cached && !(cria_places_admit(engine, next, needs) && is_ready(next))) return false;
