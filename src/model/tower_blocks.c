@@ -47,7 +47,7 @@ void cria_hand_over(cria_builder *b, cria_value x) {
     if (!cria_array_push(&b->tower->handed_over, x)) cria_graph_fail(b->g, CRIA_ERR_NO_MEMORY, "out of memory");
 }
 
-cria_value cria_siglip(cria_builder *b) {
+void cria_siglip(cria_builder *b) {
     cria_value x = cria_dense(b, cria_patch_pixels(b), "v.patch_embd");
     x = cria_add(b->g, x, cria_patch_position(b));
     while (cria_next_layer(b, x)) {
@@ -56,7 +56,7 @@ cria_value cria_siglip(cria_builder *b) {
         x = cria_add(b->g, x, cria_dense(b, cria_attend_tile(b, p, heads, false), "attn_out"));
         x = cria_add(b->g, x, cria_mlp(b, cria_centred_norm(b, x, "ln2"), CRIA_GELU_TANH));
     }
-    return cria_centred_norm(b, x, "v.post_ln");
+    cria_hand_over(b, cria_centred_norm(b, x, "v.post_ln"));
 }
 
 void cria_siglip_position(const cria_tower *tower, cria_extent patches, cria_point patch, cria_position_tap *taps) {
@@ -77,6 +77,10 @@ cria_value cria_cell_mean(cria_builder *b, size_t index) {
     return cria_scale(b, cria_add_parts(b->g, cria_cell(b, index), n_patches), 1 / (float)n_patches);
 }
 
+cria_value cria_projector_mlp(cria_builder *b, cria_value x, const char *up, const char *down) {
+    return cria_dense(b, cria_activate(b->g, cria_dense(b, x, up), CRIA_GELU_ERF), down);
+}
+
 void cria_give_rows(cria_builder *b, cria_value x) {
     cria_graph_export(b->g, x, CRIA_ROWS_ALL);
 }
@@ -85,4 +89,10 @@ void cria_give_rows(cria_builder *b, cria_value x) {
 
 void cria_spell_rows(cria_str placeholder, size_t n_rows, cria_buffer *out) {
     for (size_t i = 0; i < n_rows; i++) cria_buffer_append(out, placeholder);
+}
+
+void cria_spell_tile(const char *before, cria_str placeholder, cria_extent cells, const char *after, cria_buffer *out) {
+    cria_buffer_append(out, cria_str_of(before));
+    cria_spell_rows(placeholder, cria_area(cells), out);
+    cria_buffer_append(out, cria_str_of(after));
 }

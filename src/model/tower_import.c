@@ -16,11 +16,7 @@ static void import_channels(cria_importer *im, const json_t *processor, const ch
 }
 
 static void import_common_keys(cria_importer *im, const cria_tower_family *family, const json_t *processor) {
-    cria_metadata *keys = &im->out->metadata;
-    cria_metadata_set_string(keys, "general.architecture", cria_str_of("clip"));
-    cria_metadata_set_string(keys, "general.type", cria_str_of("mmproj"));
-    cria_metadata_set_string(keys, "clip.projector_type", cria_str_of(family->name));
-    cria_metadata_set_bool(keys, "clip.has_vision_encoder", true);
+    cria_label_projector(&im->out->metadata, family->name);
     const json_t *text = json_object_get(im->root, "text_config");
     json_int_t d_model = json_integer_value(json_object_get(text ? text : im->root, "hidden_size"));
     cria_set_count(im, "projection_dim", (size_t)d_model);

@@ -18,6 +18,13 @@ const cria_weight_name cria_siglip_names[] = {
     {0},
 };
 
+void cria_label_projector(cria_metadata *keys, const char *type) {
+    cria_metadata_set_string(keys, "general.architecture", cria_str_of("clip"));
+    cria_metadata_set_string(keys, "general.type", cria_str_of("mmproj"));
+    cria_metadata_set_string(keys, "clip.projector_type", cria_str_of(type));
+    cria_metadata_set_bool(keys, "clip.has_vision_encoder", true);
+}
+
 void cria_import_tower_sizes(cria_importer *im) {
     cria_set_count(im, "image_size", cria_config_count(im, "image_size"));
     cria_set_count(im, "patch_size", cria_config_count(im, "patch_size"));

@@ -1,11 +1,11 @@
 /* Ollama's converter keeps a tower in the model's own file, and half in transformers' names. */
-#include "model/tower.h"
 #include "base/span.h"
 #include "format/mix.h"
 #include "model/import/join.h"
 #include "model/import/kernel.h"
 #include "model/ollama/mending.h"
 #include "model/ollama/ollama.h"
+#include "model/tower_blocks.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -204,10 +204,7 @@ static const family FAMILIES[] = {
 
 static void set_keys(lifting *l, const family *f) {
     cria_metadata *keys = &l->im.out->metadata;
-    cria_metadata_set_string(keys, "general.architecture", cria_str_of("clip"));
-    cria_metadata_set_string(keys, "general.type", cria_str_of("mmproj"));
-    cria_metadata_set_string(keys, "clip.projector_type", cria_str_of(f->projector));
-    cria_metadata_set_bool(keys, "clip.has_vision_encoder", true);
+    cria_label_projector(keys, f->projector);
     cria_metadata_set_bool(keys, f->activation_key, true);
     cria_set_array(&l->im, "image_mean", CRIA_META_F32, f->channels->mean, 3);
     cria_set_array(&l->im, "image_std", CRIA_META_F32, f->channels->deviation, 3);

@@ -11,8 +11,8 @@ static void read_settings(cria_builder *b, cria_tower_settings *settings) {
     settings->filter = CRIA_FILTER_BILINEAR;
 }
 
-static cria_status lay_out(const cria_tower_settings *settings, __attribute__((unused)) cria_extent picture,
-                           cria_image_layout *out, __attribute__((unused)) cria_error *err) {
+static cria_status lay_out(const cria_tower_settings *settings, CRIA_UNUSED cria_extent picture, cria_image_layout *out,
+                           CRIA_UNUSED cria_error *err) {
     cria_extent square = {settings->tile_len, settings->tile_len};
     *out = (cria_image_layout){.resized = square, .tile = square};
     return CRIA_OK;
@@ -20,16 +20,10 @@ static cria_status lay_out(const cria_tower_settings *settings, __attribute__((u
 
 static void spell(const cria_tower_settings *settings, const cria_image_layout *layout, cria_str placeholder,
                   cria_buffer *out) {
-    cria_buffer_printf(out, "\n\n<start_of_image>");
-    cria_spell_rows(placeholder, cria_area(cria_tile_cells(settings, layout)), out);
-    cria_buffer_printf(out, "<end_of_image>\n\n");
+    cria_spell_tile("\n\n<start_of_image>", placeholder, cria_tile_cells(settings, layout), "<end_of_image>\n\n", out);
 }
 
 /* ---- Equations ---- */
-
-static void encode(cria_builder *b) {
-    cria_hand_over(b, cria_siglip(b));
-}
 
 static void project(cria_builder *b) {
     cria_give_rows(b, cria_dense(b, cria_norm(b, cria_cell_mean(b, 0), "mm.soft_emb_norm"), "mm.input_projection"));
@@ -86,7 +80,7 @@ const cria_tower_family cria_gemma3_towers[] = {
         .lay_out = lay_out,
         .spell = spell,
         .find_position = cria_siglip_position,
-        .encode = encode,
+        .encode = cria_siglip,
         .project = project,
     },
     {0},

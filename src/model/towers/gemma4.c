@@ -22,7 +22,7 @@ static void read_settings(cria_builder *b, cria_tower_settings *settings) {
 }
 
 static cria_status lay_out(const cria_tower_settings *settings, cria_extent picture, cria_image_layout *out,
-                           __attribute__((unused)) cria_error *err) {
+                           CRIA_UNUSED cria_error *err) {
     double cell = cria_cell_pixels(settings),
            longest = fmin(floor(settings->longest_edge / cell), settings->max_tokens);
     double scale = sqrt(settings->max_tokens * cell * cell / (double)cria_area(picture));
@@ -34,14 +34,12 @@ static cria_status lay_out(const cria_tower_settings *settings, cria_extent pict
 
 static void spell(const cria_tower_settings *settings, const cria_image_layout *layout, cria_str placeholder,
                   cria_buffer *out) {
-    cria_buffer_printf(out, "<|image>");
-    cria_spell_rows(placeholder, cria_area(cria_tile_cells(settings, layout)), out);
-    cria_buffer_printf(out, "<image|>");
+    cria_spell_tile("<|image>", placeholder, cria_tile_cells(settings, layout), "<image|>", out);
 }
 
 /* ---- Equations ---- */
 
-static void find_position(const cria_tower *tower, __attribute__((unused)) cria_extent patches, cria_point patch,
+static void find_position(const cria_tower *tower, CRIA_UNUSED cria_extent patches, cria_point patch,
                           cria_position_tap *taps) {
     taps[0] = (cria_position_tap){patch.x, 1};
     taps[1] = (cria_position_tap){tower->position_table->shape[1] + patch.y, 1};

@@ -31,8 +31,7 @@ static cria_image_layout layout_for_edge(uint32_t tile_len, cria_extent picture,
 
 /* Too many tokens take a tile off the longer side. */
 static cria_status lay_out(const cria_tower_settings *settings, cria_extent picture, cria_image_layout *out,
-                           cria_error *err) {
-    (void)err;
+                           CRIA_UNUSED cria_error *err) {
     for (uint32_t edge = settings->longest_edge;; edge = (edge - 1) / settings->tile_len * settings->tile_len) {
         *out = layout_for_edge(settings->tile_len, picture, edge);
         bool is_few = !settings->max_tokens || cria_image_n_cells(settings, out) <= settings->max_tokens;
@@ -58,10 +57,6 @@ static void spell(const cria_tower_settings *settings, const cria_image_layout *
 }
 
 /* ---- Equations ---- */
-
-static void encode(cria_builder *b) {
-    cria_hand_over(b, cria_siglip(b));
-}
 
 static void project(cria_builder *b) {
     cria_give_rows(b, cria_dense(b, cria_cell(b, 0), "mm.model.fc"));
@@ -97,7 +92,7 @@ static const cria_default DEFAULTS[] = {{"hidden_size", 1152},
     {                                                                                                                  \
         "idefics3", type, DEFAULTS, .marker = "<image>", .placeholders = "<image>", .import = import,                  \
                                     .read_settings = read_settings, .lay_out = lay_out, .spell = spell,                \
-                                    .find_position = cria_siglip_position, .encode = encode, .project = project        \
+                                    .find_position = cria_siglip_position, .encode = cria_siglip, .project = project   \
     }
 
 const cria_tower_family cria_idefics3_towers[] = {IDEFICS3("idefics3"), IDEFICS3("smolvlm"), {0}};

@@ -16,7 +16,7 @@ static void read_settings(cria_builder *b, cria_tower_settings *settings) {
 }
 
 static cria_status lay_out(const cria_tower_settings *settings, cria_extent picture, cria_image_layout *out,
-                           __attribute__((unused)) cria_error *err) {
+                           CRIA_UNUSED cria_error *err) {
     double cell = cria_cell_pixels(settings),
            excess = fmax(fmax(picture.width, picture.height) / settings->longest_edge, 1);
     double width = fmax(floor(picture.width / excess), 1), height = fmax(floor(picture.height / excess), 1);
@@ -69,7 +69,7 @@ static void encode(cria_builder *b) {
 static void project(cria_builder *b) {
     cria_value x = cria_cell(b, 0);
     if (merges_patches(b)) x = cria_dense(b, x, "mm.patch_merger");
-    cria_give_rows(b, cria_dense(b, cria_activate(b->g, cria_dense(b, x, "mm.1"), CRIA_GELU_ERF), "mm.2"));
+    cria_give_rows(b, cria_projector_mlp(b, x, "mm.1", "mm.2"));
 }
 
 /* The merger is stored for a cell that goes channel by channel. [IMG_BREAK] is an ordinary token here. */

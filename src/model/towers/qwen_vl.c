@@ -24,7 +24,7 @@ static void read_settings(cria_builder *b, cria_tower_settings *settings) {
 }
 
 static cria_status lay_out(const cria_tower_settings *settings, cria_extent picture, cria_image_layout *out,
-                           __attribute__((unused)) cria_error *err) {
+                           CRIA_UNUSED cria_error *err) {
     double cell = cria_cell_pixels(settings);
     cria_extent nearest = {rint(picture.width / cell), rint(picture.height / cell)}; /* Halves go to even. */
     *out = cria_one_tile(settings, cria_within_bounds(settings, picture, nearest));
@@ -33,9 +33,7 @@ static cria_status lay_out(const cria_tower_settings *settings, cria_extent pict
 
 static void spell(const cria_tower_settings *settings, const cria_image_layout *layout, cria_str placeholder,
                   cria_buffer *out) {
-    cria_buffer_printf(out, "<|vision_start|>");
-    cria_spell_rows(placeholder, cria_area(cria_tile_cells(settings, layout)), out);
-    cria_buffer_printf(out, "<|vision_end|>");
+    cria_spell_tile("<|vision_start|>", placeholder, cria_tile_cells(settings, layout), "<|vision_end|>", out);
 }
 
 /* ---- Equations ---- */
@@ -52,10 +50,6 @@ static cria_value attention(cria_builder *b, cria_value x, bool is_windowed) {
     cria_rotary rotary = cria_read_grid_rotary(b, heads, CRIA_ROPE_HALVES);
     cria_qkv p = cria_rotate_qk(b, cria_project_qkv(b, x, heads), &rotary);
     return cria_dense(b, cria_attend_tile(b, p, heads, is_windowed), "attn_out");
-}
-
-static cria_value merge(cria_builder *b, cria_value cell, const char *up, const char *down) {
-    return cria_dense(b, cria_activate(b->g, cria_dense(b, cell, up), CRIA_GELU_ERF), down);
 }
 
 static void encode_2_5(cria_builder *b) {
@@ -102,11 +96,11 @@ static void encode_3(cria_builder *b) {
 static void project(cria_builder *b) {
     size_t n_deep = 0;
     for (size_t layer = 0; layer < b->n_layers; layer++) n_deep += has_deepstack(b, layer);
-    cria_give_rows(b, merge(b, cria_cell(b, n_deep), "mm.0", "mm.2"));
+    cria_give_rows(b, cria_projector_mlp(b, cria_cell(b, n_deep), "mm.0", "mm.2"));
     for (size_t layer = 0, i = 0; layer < b->n_layers; layer++) {
         if (!has_deepstack(b, layer)) continue;
         cria_value cell = cria_centred_norm(b, cria_cell(b, i++), deepstack(layer, "norm").text);
-        cria_give_rows(b, merge(b, cell, deepstack(layer, "fc1").text, deepstack(layer, "fc2").text));
+        cria_give_rows(b, cria_projector_mlp(b, cell, deepstack(layer, "fc1").text, deepstack(layer, "fc2").text));
     }
 }
 
