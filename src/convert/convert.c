@@ -36,7 +36,7 @@ static bool all_finite(cria_type type, const uint8_t *blocks, size_t n_values) {
     return finite;
 }
 
-static void prepare_rows(void *context, size_t task, __attribute__((unused)) size_t thread) {
+static void prepare_rows(void *context, size_t task, CRIA_UNUSED size_t thread) {
     batch *b = context;
     const cria_tensor *tensor = b->tensor;
     size_t skipped = task * b->rows_per_task, n_rows = cria_min(b->rows_per_task, b->n_rows - skipped);

@@ -15,8 +15,7 @@ static cria_str bytes_of(const entry_key *key) {
 }
 
 static bool holds_weights(cria_type type) {
-    return cria_type_describe(type)->block_len > 1 || type == CRIA_TYPE_F32 || type == CRIA_TYPE_F16 ||
-           type == CRIA_TYPE_BF16;
+    return cria_type_describe(type)->block_len > 1 || cria_type_is_float(type);
 }
 
 static cria_status add(cria_tensor_list *list, const cria_tensor *tensor, cria_tensor_form form, cria_error *err) {

@@ -1,13 +1,13 @@
 #include "load/overrides.h"
 
 #include "base/log.h"
+#include "base/name.h"
 #include "base/span.h"
 #include "model/architecture.h"
 
 #include <errno.h>
 #include <locale.h>
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 /* ---- Parsing ---- */
@@ -105,9 +105,7 @@ void cria_overrides_report(const cria_metadata *overrides, cria_checkpoint *appl
 static const cria_meta_entry *find(const cria_metadata *metadata, const cria_checkpoint *checkpoint, const char *key) {
     cria_str architecture = CRIA_STR("");
     cria_metadata_string(&checkpoint->metadata, "general.architecture", &architecture, NULL);
-    char full[128];
-    snprintf(full, sizeof full, "%.*s.%s", CRIA_STR_ARG(architecture), key);
-    return cria_metadata_find(metadata, full);
+    return cria_metadata_find(metadata, cria_name_of("%.*s.%s", CRIA_STR_ARG(architecture), key).text);
 }
 
 uint32_t cria_overrides_stretched_context(const cria_metadata *overrides, const cria_checkpoint *applied) {

@@ -5,8 +5,6 @@
 #include "model/mamba.h"
 #include "model/mtp.h"
 
-#include <stdio.h>
-
 /* ---- Equations ---- */
 
 static cria_value attention(cria_builder *b, cria_value x) {
@@ -105,10 +103,9 @@ static void import_experts(cria_importer *im) {
 
 static void import_mamba(cria_importer *im, const cria_layers *layers) {
     for (size_t layer = 0; layer < layers->len; layer++) {
-        char mixer_name[48], mamba_name[48];
-        snprintf(mixer_name, sizeof mixer_name, "layers.%zu.mixer.", layer);
-        snprintf(mamba_name, sizeof mamba_name, "layers.%zu.mamba.", layer);
-        if (layers->kinds[layer] == CRIA_LAYER_RECURRENT) cria_import_alias(im, mixer_name, mamba_name);
+        if (layers->kinds[layer] != CRIA_LAYER_RECURRENT) continue;
+        cria_name stored = cria_name_of("layers.%zu.mixer.", layer);
+        cria_import_alias(im, stored.text, cria_name_of("layers.%zu.mamba.", layer).text);
     }
     size_t n_heads = cria_config_count(im, "mamba_num_heads");
     cria_mamba_sizes sizes = {.n_heads = n_heads,

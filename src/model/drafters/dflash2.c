@@ -2,8 +2,6 @@
  * the block about the rows before it, and a selector chooses among each row's best tokens, knowing the token before. */
 #include "model/drafters/dflash.h"
 
-#include <stdio.h>
-
 /* ---- Convolutions. The kernels are [side][lag][channel]: a row's own, one number for each group, plus a base. ---- */
 
 /* A constant is at most a matrix. */
@@ -17,17 +15,15 @@ static cria_value constant_of(cria_builder *b, const cria_tensor *tensor) {
 }
 
 cria_value cria_dflash2_kernels(cria_builder *b, cria_value x, const char *sublayer) {
-    char projection[32], base[32];
-    snprintf(projection, sizeof projection, "%s_conv_proj", sublayer);
-    snprintf(base, sizeof base, "%s_conv_base", sublayer);
-    if (!cria_has_weight(b, projection, ".weight")) return (cria_value){0};
+    cria_name projection = cria_name_of("%s_conv_proj", sublayer), base = cria_name_of("%s_conv_base", sublayer);
+    if (!cria_has_weight(b, projection.text, ".weight")) return (cria_value){0};
     size_t n_taps = cria_count(b, "conv_kernel_size"), group_width = cria_count(b, "conv_group_size");
     if (b->d_model % group_width)
         return cria_graph_fail(b->g, CRIA_ERR_CORRUPT, "conv_group_size is %zu, which does not divide the width, %zu",
                                group_width, b->d_model);
-    cria_value own = cria_project(b, x, projection, 2 * n_taps, b->d_model / group_width);
+    cria_value own = cria_project(b, x, projection.text, 2 * n_taps, b->d_model / group_width);
     own = cria_repeat(b->g, own, 1, group_width);
-    return cria_add(b->g, own, constant_of(b, cria_weight(b, base, "")));
+    return cria_add(b->g, own, constant_of(b, cria_weight(b, base.text, "")));
 }
 
 cria_value cria_dflash2_convolve(cria_builder *b, cria_value x, cria_value kernels, cria_dflash2_side side) {

@@ -125,7 +125,7 @@ extern const cria_architecture cria_gemma4[];
 
 static void import_gemma4(cria_importer *im) {
     bool is_global[CRIA_MAX_LAYERS];
-    cria_config_layers_of_type(im, "full_attention", is_global);
+    cria_config_layers_of_type(im, "full_attention", is_global); /* It refuses any other kind. */
     cria_gemma4->import(im);
     cria_set_real(im, "embedding_scale", sqrt((double)cria_config_count(im, "hidden_size")));
     cria_set_real(im, "attention.scale", 1);

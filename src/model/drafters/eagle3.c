@@ -3,8 +3,6 @@
  * EAGLE 3.1 norms each tap, and feeds its output back after the final norm. */
 #include "model/drafters/kit.h"
 
-#include <stdio.h>
-
 /* ---- Equations ---- */
 
 static cria_value norm_each_tap(cria_draft_builder *d, cria_value features) {
@@ -12,9 +10,8 @@ static cria_value norm_each_tap(cria_draft_builder *d, cria_value features) {
     size_t width = d->target.d_model;
     cria_value all = {0};
     for (size_t i = 0; i < d->out->n_taps; i++) {
-        char name[32];
-        snprintf(name, sizeof name, "fc_norm.%zu", i);
-        cria_value normed = cria_norm_heads(b, cria_part(b, features, i * width, width), width, name);
+        cria_name name = cria_name_of("fc_norm.%zu", i);
+        cria_value normed = cria_norm_heads(b, cria_part(b, features, i * width, width), width, name.text);
         all = i ? cria_concat(b->g, all, normed) : normed;
     }
     return all;
@@ -64,9 +61,8 @@ static const cria_weight_name NAMES[] = {
 
 static void import_tap_norms(cria_importer *im) {
     for (size_t i = 0; i < CRIA_MAX_TAPS; i++) {
-        char name[32];
-        snprintf(name, sizeof name, "fc_norm.%zu", i);
-        cria_import_weights(im, (const cria_weight_name[]){{name, name, NULL}, {0}});
+        cria_name name = cria_name_of("fc_norm.%zu", i);
+        cria_import_weights(im, (const cria_weight_name[]){{name.text, name.text, NULL}, {0}});
     }
 }
 

@@ -1,7 +1,6 @@
 #include "model/drafters/kit.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 
 void cria_draft_next_graph(cria_draft_builder *d, cria_draft_graph_role finished) {
     cria_graph *next;
@@ -43,9 +42,7 @@ static cria_value import_means(cria_draft_builder *d) {
 
 cria_value cria_draft_import_taps(cria_draft_builder *d, const int64_t *usual, size_t n_usual) {
     cria_builder *b = &d->own;
-    char key[64];
-    snprintf(key, sizeof key, "%s.target_layers", b->architecture->name);
-    const cria_meta_entry *listed = cria_metadata_find(&b->checkpoint->metadata, key);
+    const cria_meta_entry *listed = cria_setting(b, "target_layers");
     size_t n_taps = listed ? listed->len : n_usual, d_target = d->target.d_model;
     if (n_taps == 0 || n_taps > CRIA_MAX_TAPS)
         return cria_graph_fail(b->g, CRIA_ERR_LIMIT, "it has %zu taps; give from 1 to %d", n_taps, CRIA_MAX_TAPS);
@@ -56,7 +53,7 @@ cria_value cria_draft_import_taps(cria_draft_builder *d, const int64_t *usual, s
     for (size_t i = 0; i < n_taps; i++) {
         int64_t boundary = listed ? 0 : usual[i];
         if (listed && !cria_meta_entry_integer(listed, i, &boundary))
-            cria_graph_fail(b->g, CRIA_ERR_CORRUPT, "%s must list whole numbers", key);
+            cria_graph_fail(b->g, CRIA_ERR_CORRUPT, "%s must list whole numbers", listed->key);
         tap_boundary(d, boundary);
     }
     const cria_tensor *fc = cria_weight(b, "fc", ".weight");

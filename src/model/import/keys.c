@@ -1,12 +1,9 @@
 /* Writing GGUF's keys, under the architecture's name. */
 #include "model/import/importer.h"
 
-#include <stdio.h>
-
 static void set(cria_importer *im, const char *key, cria_meta_entry entry) {
-    char full_key[128];
-    snprintf(full_key, sizeof full_key, "%s.%s", im->architecture->name, key);
-    entry.key = full_key;
+    cria_name full_key = cria_name_of("%s.%s", im->architecture->name, key);
+    entry.key = full_key.text;
     cria_metadata_set(&im->out->metadata, entry);
 }
 

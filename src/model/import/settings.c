@@ -2,8 +2,6 @@
 #include "model/experts.h"
 #include "model/import/importer.h"
 
-#include <stdio.h>
-
 size_t cria_config_head_width(cria_importer *im) {
     size_t share = cria_config_count(im, "hidden_size") / cria_config_count(im, "num_attention_heads");
     return cria_config_count_or(im, "head_dim", cria_max(share, 1));
@@ -122,10 +120,7 @@ void cria_import_labels(cria_importer *im) {
     const cria_tensor *classifier = cria_checkpoint_find(im->out, "cls.output.weight");
     cria_str *labels = classifier ? cria_import_alloc(im, classifier->shape[1], sizeof *labels) : NULL;
     if (!labels) return;
-    for (size_t i = 0; i < classifier->shape[1]; i++) {
-        char id[24];
-        snprintf(id, sizeof id, "%zu", i);
-        labels[i] = cria_json_str(json_object_get(cria_config_find(im, "id2label"), id));
-    }
+    for (size_t i = 0; i < classifier->shape[1]; i++)
+        labels[i] = cria_json_str(json_object_get(cria_config_find(im, "id2label"), cria_name_of("%zu", i).text));
     cria_set_array(im, "classifier.output_labels", CRIA_META_STRING, labels, classifier->shape[1]);
 }
