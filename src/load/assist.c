@@ -1,6 +1,7 @@
 #include "load/assist.h"
 
 #include "backend/ranks/ranks.h"
+#include "load/fingerprint.h"
 
 #include <xxhash.h>
 

@@ -3,6 +3,7 @@
 
 #include "base/own_code.h"
 #include "base/span.h"
+#include "load/fingerprint.h"
 #include "load/vision/vision.h"
 
 #include <inttypes.h>

@@ -7,6 +7,7 @@
 #include "base/options.h"
 #include "base/span.h"
 #include "format/mix.h"
+#include "load/fingerprint.h"
 #include "load/fit.h"
 #include "load/overrides.h"
 #include "load/place.h"

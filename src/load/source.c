@@ -13,7 +13,6 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <xxhash.h>
 
 /* ---- The model's name ---- */
 
@@ -78,20 +77,22 @@ static cria_status import_sampling_defaults(const char *folder, cria_checkpoint 
     return status;
 }
 
-static bool has_file(const char *folder, const char *name) {
-    char path[PATH_MAX];
-    return snprintf(path, sizeof path, "%s/%s", folder, name) < (int)sizeof path && cria_path_exists(path);
+static cria_status refuse_adapter(const char *folder, cria_arena *arena, cria_error *err) {
+    const char *of_adapter = cria_arena_printf(arena, "%s/adapter_config.json", folder);
+    const char *of_model = cria_arena_printf(arena, "%s/config.json", folder);
+    if (!of_adapter || !of_model) return cria_no_memory(err);
+    if (!cria_path_exists(of_adapter) || cria_path_exists(of_model)) return CRIA_OK;
+    return cria_fail(err, CRIA_ERR_INVALID, "this folder is an adapter; name it with `adapters`, beside its model");
 }
 
 static cria_status open_folder(cria_source *source, const char *folder, bool vocab_only, cria_error *err) {
     cria_checkpoint *out = &source->translated;
     source->checkpoint = out;
     name_after_folder(source, folder);
-    if (!vocab_only && has_file(folder, "adapter_config.json") && !has_file(folder, "config.json"))
-        return cria_fail(err, CRIA_ERR_INVALID, "this folder is an adapter; name it with `adapters`, beside its model");
     if (vocab_only) {
         CRIA_TRY(cria_tokenizer_import(folder, 0, &out->metadata, err));
     } else {
+        CRIA_TRY(refuse_adapter(folder, &out->arena, err));
         CRIA_TRY(cria_checkpoint_open_safetensors(&source->stored, folder, err));
         CRIA_TRY(cria_model_import(folder, source->name, &source->stored, out, err));
     }
@@ -108,8 +109,7 @@ static cria_str architecture_of(const cria_source *source) {
     return name;
 }
 
-/* The rest of a key that begins with the architecture's name, from the dot on. Otherwise empty. */
-static const char *within_architecture(const cria_source *source, const char *key) {
+const char *cria_source_setting_of(const cria_source *source, const char *key) {
     cria_str name = architecture_of(source);
     return cria_str_starts_with(cria_str_of(key), name) && key[name.len] == '.' ? key + name.len : "";
 }
@@ -131,7 +131,7 @@ cria_status cria_source_follow_rope(cria_source *source, const cria_source *mode
     if (!cria_str_starts_with(own, models) || (own.len > models.len && own.data[models.len] != '-')) return CRIA_OK;
     for (size_t i = 0; i < model->overrides.entries.len; i++) {
         cria_meta_entry entry = model->overrides.entries.data[i];
-        const char *key = within_architecture(model, entry.key);
+        const char *key = cria_source_setting_of(model, entry.key);
         if (!cria_str_starts_with(cria_str_of(key), cria_str_of(".rope."))) continue;
         entry.key = cria_arena_printf(&source->overrides.arena, "%.*s%s", CRIA_STR_ARG(own), key);
         if (!entry.key) return cria_no_memory(err);
@@ -177,60 +177,4 @@ void cria_source_close(cria_source *source) {
     cria_checkpoint_close(&source->inner_tower);
     cria_checkpoint_close(&source->stored);
     *source = (cria_source){0};
-}
-
-/* ---- Telling models apart ---- */
-
-/* Needs no check: if the file has changed, no weights will be taken from it. */
-static uint64_t hash_file(uint64_t hash, cria_pinned_file *file) {
-    uint8_t piece[32 << 10];
-    for (size_t at = 0, end = cria_pinned_whole(file).size_bytes; at < end; at += sizeof piece) {
-        cria_file_span span = {file, at, cria_min(sizeof piece, end - at)};
-        cria_pinned_read(span, piece);
-        hash = XXH3_64bits_withSeed(piece, span.size_bytes, hash);
-    }
-    return hash;
-}
-
-uint64_t cria_hash_value(uint64_t hash, const cria_meta_entry *entry) {
-    if (entry->type != CRIA_META_STRING)
-        return XXH3_64bits_withSeed(entry->data, entry->len * cria_meta_type_size(entry->type), hash);
-    const cria_str *texts = entry->data;
-    for (size_t i = 0; i < entry->len; i++) hash = XXH3_64bits_withSeed(texts[i].data, texts[i].len, hash);
-    return hash;
-}
-
-static uint64_t hash_entry(uint64_t hash, const cria_meta_entry *entry) {
-    return cria_hash_value(XXH3_64bits_withSeed(entry->key, strlen(entry->key), hash), entry);
-}
-
-uint64_t cria_source_hash(const cria_source *source) {
-    uint64_t hash = 0;
-    for (size_t i = 0; i < source->stored.files.len; i++) hash = hash_file(hash, source->stored.files.data[i]);
-    /* A folder's settings lie in other files. Its name is only that of the place. */
-    const cria_metadata *settings = &source->translated.metadata;
-    for (size_t i = 0; i < settings->entries.len; i++)
-        if (strcmp(settings->entries.data[i].key, "general.name") != 0)
-            hash = hash_entry(hash, &settings->entries.data[i]);
-    for (size_t i = 0; i < source->checkpoint->tensors.len; i++)
-        hash = XXH3_64bits_withSeed(&source->checkpoint->tensors.data[i]->type, sizeof(cria_type), hash);
-    return hash;
-}
-
-uint64_t cria_source_fingerprint(const cria_source *source) {
-    uint64_t hash = 0;
-    for (size_t i = 0; i < source->stored.tensors.len; i++) {
-        const cria_tensor *tensor = source->stored.tensors.data[i];
-        hash = XXH3_64bits_withSeed(tensor->name, strlen(tensor->name), hash);
-        if (cria_tensor_bytes(tensor) == 0) continue;
-        uint8_t piece[CRIA_TENSOR_PIECE * sizeof(double)];
-        size_t len = cria_min(tensor->shape[0], CRIA_TENSOR_PIECE);
-        cria_tensor_read(tensor, cria_tensor_n_rows(tensor) / 2, 0, len, piece);
-        hash = XXH3_64bits_withSeed(piece, cria_type_bytes(tensor->type, len), hash);
-    }
-    /* A sum, so that their order does not matter. */
-    for (size_t i = 0; i < source->overrides.entries.len; i++)
-        if (*within_architecture(source, source->overrides.entries.data[i].key))
-            hash += hash_entry(0, &source->overrides.entries.data[i]);
-    return hash;
 }

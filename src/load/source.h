@@ -30,12 +30,5 @@ void cria_source_close(cria_source *source);
 /* For a drafter's source. One of the model's own architecture, such as its MTP head in a file apart, has the model's
  * rope, so it gets the overrides of that. Call it before quantising. */
 cria_status cria_source_follow_rope(cria_source *source, const cria_source *model, cria_error *err);
-
-/* Goes on from `hash` with the value of a key. */
-uint64_t cria_hash_value(uint64_t hash, const cria_meta_entry *entry);
-/* Differs between two sources unless they are the same model, wherever it lies. It reads every byte of the files.
- * Overrides do not count, since they shape only the graph, and other ranks are sent that. */
-uint64_t cria_source_hash(const cria_source *source);
-/* Tells trained models apart by a row of each stored tensor, so it takes no time. A type asked for does not count,
- * and of the overrides only the architecture's do. */
-uint64_t cria_source_fingerprint(const cria_source *source);
+/* The rest of a key that begins with the architecture's name, from the dot on. Otherwise empty. */
+const char *cria_source_setting_of(const cria_source *source, const char *key);

@@ -1,6 +1,7 @@
 #include "load/stamp.h"
 
 #include "base/span.h"
+#include "load/fingerprint.h"
 #include "model/drafters/tuned.h"
 
 #include <xxhash.h>
