@@ -198,7 +198,7 @@ cria_status exchange_become_job(exchange *x) {
                                "%zu requests are open, which is all that there are connections for; try again soon",
                                most_connected);
     return exchange_refuse(x, MHD_HTTP_TOO_MANY_REQUESTS,
-                           "%zu requests are running and %zu waiting; try again soon, or raise --max-waiting",
+                           "the server is full: %zu running and %zu waiting; try again soon, or raise --max-waiting",
                            n_running, n_waiting);
 }
 

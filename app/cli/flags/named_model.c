@@ -112,7 +112,11 @@ cria_status cli_find_path(const char **path, const char **quant, cria_hub_model 
     cria_catalog catalog = {0};
     const cria_listed_model *model;
     cria_status status = look_up(*path, &catalog, &model, err);
-    if (model) status = check_whole(model, err);
+    if (model)
+        status = check_whole(model, err);
+    else if (status == CRIA_OK && !cli_is_path(*path) && is_hub_name(*path))
+        status = cria_fail(err, CRIA_ERR_NOT_FOUND,
+                           "%s is not on this machine; check the path, or download it with 'cria pull'", *path);
     if (model && status == CRIA_OK) {
         if (model->adapters.len) cli_note("%s: its adapter is left out", model->name);
         snprintf(found->path, sizeof found->path, "%s", model->path);

@@ -287,6 +287,7 @@ def test_a_model_is_a_path_a_hub_name_or_a_part(two_quants, hub, ggufs, tmp_path
     assert_refused(cria("run", REPO[:3], "-p", "Hi", check=False), f"{REPO}:Q4_0, {REPO}:Q8_0")
     assert_refused(cria("run", "nothing", "-p", "Hi", check=False), "cria list")
     assert_refused(cria("run", "-m", "Q8", "Hello", check=False), "belongs to no flag")
+    assert_refused(cria("inspect", "other/model", check=False), "cria pull")
     for missing in ["./Q8"], ["models/m.gguf"], ["-m", "other/model"]:
         assert_refused(cria("run", *missing, "-p", "Hi", check=False), "check the path")
     assert hub.requests == []

@@ -188,7 +188,7 @@ def check_stopping(model, folder):
         want = [stream(replicas[0], number)[1] for number in range(8)]
         assert len(set(want)) == 8 and [stream(replicas[1], number)[1] for number in range(8)] == want
         results = stop_one_under_load(router, replicas[0], signal.SIGTERM)
-        was_busy = re.search(r"finishing \d+ requests", replicas[0].log())
+        was_busy = re.search(r"finishing \d+ request", replicas[0].log())
     assert {replica for _, replica, _ in results} == {"0", "1"}
     assert all(text == want[number % 8] for number, _, text in results)
     return was_busy

@@ -67,7 +67,8 @@ static cria_status prepare_for_many(cria_error *err) {
 /* A request may be on its way over a connection that looks idle, so the quiet has to last a little. */
 static void drain(const server *s) {
     enum { TICK_MS = 10, QUIET_MS = 200 };
-    if (s->n_jobs > 0) cli_say("finishing %zu requests; a second signal cancels them", (size_t)s->n_jobs);
+    size_t n_jobs = s->n_jobs;
+    if (n_jobs > 0) cli_say("finishing %zu request%s; a second signal cancels", n_jobs, n_jobs == 1 ? "" : "s");
     for (int quiet_ms = 0; quiet_ms < QUIET_MS; quiet_ms += TICK_MS) {
         if (s->n_exchanges > 0 && !s->is_aborting) quiet_ms = 0;
         usleep(TICK_MS * 1000);
