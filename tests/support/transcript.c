@@ -2,6 +2,14 @@
 
 #include "support/testing.h"
 
+cria_sampling transcript_sampling(const cria_model *model) {
+    cria_sampling sampling;
+    cria_sampling_init(&sampling, sizeof sampling, model);
+    sampling.seed = 1;
+    sampling.ignore_eos = true;
+    return sampling;
+}
+
 static void append_bytes(cria_buffer *out, const void *data, size_t size_bytes) {
     cria_buffer_append(out, (cria_str){data, size_bytes});
 }

@@ -16,6 +16,9 @@ typedef struct {
     cria_error error;
 } transcript;
 
+/* Draws the same each time, and never ends a reply before its limit. */
+cria_sampling transcript_sampling(const cria_model *model);
+
 /* Polls the request to its end, and destroys it. */
 transcript transcript_of(cria_request *request);
 transcript transcript_run(cria_engine *engine, const cria_request_options *options);

@@ -34,10 +34,7 @@ static cria_status fail_some_drafter_passes(cria_executor *executor, cria_error 
 
 static transcript generate(const cria_model *with, const cria_engine_options *engine_options) {
     static const cria_token prompt[] = {5, 6, 7};
-    cria_sampling sampling;
-    cria_sampling_init(&sampling, sizeof sampling, model);
-    sampling.seed = 1;
-    sampling.ignore_eos = true;
+    cria_sampling sampling = transcript_sampling(model);
     cria_request_options request;
     cria_request_options_init(&request, sizeof request, model);
     request.prompt = (cria_token_span){prompt, CRIA_COUNT(prompt)};

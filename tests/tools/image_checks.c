@@ -86,10 +86,7 @@ static prompt question_about(size_t index, cria_token first) {
 }
 
 static cria_status submit(cria_engine *engine, const prompt *p, cria_request **out) {
-    cria_sampling sampling;
-    cria_sampling_init(&sampling, sizeof sampling, model);
-    sampling.seed = 1;
-    sampling.ignore_eos = true;
+    cria_sampling sampling = transcript_sampling(model);
     cria_request_options options;
     cria_request_options_init(&options, sizeof options, model);
     options.prompt = (cria_token_span){p->tokens, p->len};

@@ -30,10 +30,7 @@ static transcript run(variant v) {
     cria_engine *engine;
     CHECK_OK(cria_engine_create_poisoned(v.model, &sizes, &engine, &err));
 
-    cria_sampling sampling;
-    cria_sampling_init(&sampling, sizeof sampling, model);
-    sampling.seed = 1;
-    sampling.ignore_eos = true;
+    cria_sampling sampling = transcript_sampling(model);
     cria_request_options options;
     cria_request_options_init(&options, sizeof options, model);
     options.prompt = (cria_token_span){prompt, LEN};
