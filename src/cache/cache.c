@@ -109,15 +109,19 @@ void cria_cache_mark(cria_cache_sequence *sequence, uint32_t len) {
     if (len > 0 && sequence->n_marks < CRIA_CACHE_MAX_MARKS) sequence->marks[sequence->n_marks++] = len;
 }
 
+uint32_t cria_cache_next_mark(const cria_cache_sequence *sequence, uint32_t len) {
+    uint32_t next = UINT32_MAX;
+    for (uint32_t i = 0; i < sequence->n_marks; i++)
+        if (sequence->marks[i] > len) next = cria_min(next, sequence->marks[i]);
+    return next;
+}
+
 static bool takes_snapshots(const cria_cache *cache) {
     return cache->shape.recurrent && cache->shape.n_checkpoints > 0;
 }
 
 uint32_t cria_cache_next_stop(const cria_cache *cache, const cria_cache_sequence *sequence) {
-    uint32_t stop = UINT32_MAX;
-    for (uint32_t i = 0; takes_snapshots(cache) && i < sequence->n_marks; i++)
-        if (sequence->marks[i] > sequence->len) stop = cria_min(stop, sequence->marks[i]);
-    return stop;
+    return takes_snapshots(cache) ? cria_cache_next_mark(sequence, sequence->len) : UINT32_MAX;
 }
 
 bool cria_cache_reserve(cria_cache *cache, cria_cache_sequence *sequence, uint32_t len) {

@@ -81,6 +81,8 @@ void cria_cache_close(cria_cache *cache, cria_cache_sequence *sequence, bool is_
 /* Says that a later sequence is likely to branch off after `len` tokens. Full layers can resume anywhere; the others
  * keep a checkpoint there. */
 void cria_cache_mark(cria_cache_sequence *sequence, uint32_t len);
+/* The first mark after `len`, or UINT32_MAX. */
+uint32_t cria_cache_next_mark(const cria_cache_sequence *sequence, uint32_t len);
 /* The position at which the sequence's next step must end, at the latest, for a checkpoint to be taken. */
 uint32_t cria_cache_next_stop(const cria_cache *cache, const cria_cache_sequence *sequence);
 

@@ -278,11 +278,15 @@ size_t cria_graph_add_state(cria_graph *g, size_t len) {
 }
 
 /* Gives the node `len` floats of each sequence's state. */
-static cria_value apply_with_state(cria_graph *g, cria_value x, size_t width, size_t len, cria_node node) {
-    if (!fits(g, len <= CRIA_MAX_WIDTH, "the recurrent state")) return NONE;
+static cria_node with_state(cria_graph *g, size_t len, cria_node node) {
     node.state.offset = cria_graph_add_state(g, len);
     node.state.len = len;
-    return apply(g, x, width, node);
+    return node;
+}
+
+static cria_value apply_with_state(cria_graph *g, cria_value x, size_t width, size_t len, cria_node node) {
+    if (!fits(g, len <= CRIA_MAX_WIDTH, "the recurrent state")) return NONE;
+    return apply(g, x, width, with_state(g, len, node));
 }
 
 cria_value cria_causal_conv_with(cria_graph *g, cria_value x, const cria_tensor *kernel, cria_conv_options options) {
@@ -342,9 +346,6 @@ cria_value cria_recent_tokens(cria_graph *g, size_t n_tokens, cria_token boundar
     bool are_exact = g->n_tokens <= EXACT_IN_A_FLOAT && boundary < EXACT_IN_A_FLOAT;
     if (!is_within(g, n_tokens, CRIA_MAX_NGRAM_LEN, "tokens in an n-gram")) return NONE;
     if (!fits(g, are_exact && n_tokens > 1, "the n-grams")) return NONE;
-    cria_node node = {.op = CRIA_OP_RECENT_TOKENS, .width = n_tokens};
-    node.state.offset = cria_graph_add_state(g, n_tokens - 1);
-    node.state.len = n_tokens - 1;
-    node.state.boundary = boundary;
-    return cria_graph_append(g, node);
+    cria_node node = {.op = CRIA_OP_RECENT_TOKENS, .width = n_tokens, .state.boundary = boundary};
+    return cria_graph_append(g, with_state(g, n_tokens - 1, node));
 }

@@ -66,10 +66,8 @@ static cria_status no_such_quant(const cria_repository *repository, cria_gguf_ro
     const json_t *entry;
     json_object_foreach(roles.files, name, entry) {
         if (cria_gguf_role_of(roles, name) != role || labels.len > sizeof err->message) continue;
-        size_t end = cria_min(cria_gguf_part_of(name).stem_len, strlen(name) - strlen(".gguf")), begin = end;
-        while (begin > 0 && !strchr("-./", name[begin - 1])) begin--;
-        cria_buffer_printf(&labels, "%s%.*s", labels.len ? ", " : "",
-                           CRIA_STR_ARG(((cria_str){name + begin, end - begin})));
+        cria_str label = cria_gguf_label_of(name);
+        cria_buffer_printf(&labels, "%s%.*s", labels.len ? ", " : "", CRIA_STR_ARG(label));
     }
     cria_error_set(err, CRIA_ERR_NOT_FOUND, "%s has no %s file; choose one of %s", repository->name, quant,
                    cria_buffer_view(&labels).data);

@@ -31,6 +31,12 @@ size_t cria_count_drafter_words(const char *name) {
     return count;
 }
 
+cria_str cria_gguf_label_of(const char *name) {
+    size_t end = cria_min(cria_gguf_part_of(name).stem_len, strlen(name) - strlen(".gguf")), begin = end;
+    while (begin > 0 && !strchr("-./", name[begin - 1])) begin--;
+    return (cria_str){name + begin, end - begin};
+}
+
 /* From the last label such as Q4, IQ2, BF16 or MXFP4. Scales, and tensors of wider types, add most of a bit. */
 static double bits_per_weight(const char *name) {
     double bits = 8;

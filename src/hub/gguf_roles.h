@@ -17,5 +17,7 @@ typedef struct {
 
 cria_gguf_roles cria_gguf_roles_of(json_t *files);
 cria_gguf_role cria_gguf_role_of(cria_gguf_roles roles, const char *name);
+/* The last word of a GGUF file's name, before any number of a part: Q4_K_M, as a rule. */
+cria_str cria_gguf_label_of(const char *name);
 /* How many of its words name a kind of drafter. */
 size_t cria_count_drafter_words(const char *name);

@@ -127,11 +127,10 @@ static cria_status add_model(survey *s, const char *label, cria_listed_model mod
 
 /* The shortest with which -hf takes this file: the last word of its name, or else more. */
 static cria_path label_of(const survey *s, const char *gguf) {
-    size_t end = cria_min(cria_gguf_part_of(gguf).stem_len, strlen(gguf) - strlen(".gguf")), begin = end;
-    while (begin > 0 && !strchr("-./", gguf[begin - 1])) begin--;
-    const size_t starts[] = {begin, 0};
+    cria_str word = cria_gguf_label_of(gguf);
+    const char *const starts[] = {word.data, gguf}, *end = word.data + word.len;
     for (size_t i = 0; i < CRIA_COUNT(starts); i++) {
-        cria_path label = cria_path_printf("%.*s", (int)(end - starts[i]), gguf + starts[i]);
+        cria_path label = cria_path_printf("%.*s", (int)(end - starts[i]), starts[i]);
         const char *chosen = NULL;
         cria_hub_choose(&s->inventory->repository, &s->all, label.text, (cria_hub_options){0}, &chosen, NULL);
         if (label.text[0] && chosen && strcmp(chosen, gguf) == 0) return label;

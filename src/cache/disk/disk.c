@@ -140,18 +140,11 @@ static void offer_checkpoint(cria_disk_trail *trail, const cria_cache_sequence *
     trail->last_checkpoint = len;
 }
 
-static uint32_t next_mark(const cria_cache_sequence *sequence, uint32_t len) {
-    uint32_t next = UINT32_MAX;
-    for (uint32_t i = 0; i < sequence->n_marks; i++)
-        if (sequence->marks[i] > len) next = cria_min(next, sequence->marks[i]);
-    return next;
-}
-
 static void offer_progress(cria_disk_trail *trail, const cria_cache_sequence *sequence, occasion why) {
     cria_disk_names_extend(&trail->names, sequence->len);
     for (uint32_t index = trail->n_offered / CRIA_PAGE_LEN; index < sequence->len / CRIA_PAGE_LEN; index++)
         offer_page(trail, sequence, CRIA_ITEM_PAGE, index, why != REUSED);
-    for (uint32_t len = trail->n_offered; (len = next_mark(sequence, len)) <= sequence->len;)
+    for (uint32_t len = trail->n_offered; (len = cria_cache_next_mark(sequence, len)) <= sequence->len;)
         offer_checkpoint(trail, sequence, len, why);
     trail->n_offered = cria_max(trail->n_offered, sequence->len);
 }

@@ -47,8 +47,7 @@ void cria_backlog_extend(cria_backlog *backlog, cria_draft_pass *pass, const cri
     for (backlog->end = has_all_taps ? rows->begin : rows->first_output; backlog->end < rows->kept_end;) {
         if (backlog->spare_slot && backlog->end + 1 == rows->kept_end) keep_state(backlog, pass);
         uint32_t position = backlog->end++;
-        size_t row = position < rows->first_output ? rows->first_row + (position - rows->begin)
-                                                   : rows->first_output_row + (position - rows->first_output);
+        size_t row = cria_part_row_at(rows, position);
         float *features = features_at(backlog, position);
         for (size_t i = 0; i < taps->len; features += taps->widths[i++])
             memcpy(features, taps->rows[i] + row * taps->widths[i], taps->widths[i] * sizeof(float));

@@ -31,6 +31,12 @@ typedef struct {
     bool has_wrong_guess;
 } cria_part_rows;
 
+/* Where one of those positions lies in the batch. */
+static inline uint32_t cria_part_row_at(const cria_part_rows *rows, uint32_t position) {
+    return position < rows->first_output ? rows->first_row + (position - rows->begin)
+                                         : rows->first_output_row + (position - rows->first_output);
+}
+
 typedef struct cria_drafter cria_drafter;
 typedef struct cria_pacer cria_pacer;
 

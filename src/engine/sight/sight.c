@@ -90,9 +90,7 @@ void cria_sight_bind(cria_engine *engine) {
     for (const cria_step_part *part = engine->step.parts; part < engine->step.parts + engine->step.n_parts; part++) {
         const cria_part_rows *rows = &part->rows;
         for (uint32_t slot = rows->begin; part->sequence->request->images.runs.len && slot < rows->end; slot++)
-            bind_row(engine, part->sequence,
-                     slot < rows->first_output ? rows->first_row + (slot - rows->begin)
-                                               : rows->first_output_row + (slot - rows->first_output));
+            bind_row(engine, part->sequence, cria_part_row_at(rows, slot));
     }
 }
 
