@@ -2,8 +2,7 @@
 
 #include "base/file.h"
 
-#include <errno.h>
-#include <unistd.h>
+#include <sys/uio.h>
 #include <xxhash.h>
 
 enum { VERSION = 1 };
@@ -28,24 +27,12 @@ bool cria_disk_file_write(int descriptor, cria_disk_file file, const uint8_t *by
            cria_descriptor_write(descriptor, bytes, file.size_bytes);
 }
 
-static bool read_exactly(int descriptor, void *out, size_t size_bytes) {
-    for (size_t done = 0; done < size_bytes;) {
-        ssize_t len = read(descriptor, (uint8_t *)out + done, size_bytes - done);
-        if (len > 0)
-            done += (size_t)len;
-        else if (len == 0 || errno != EINTR)
-            return false;
-    }
-    return true;
-}
-
 /* Nothing in a header is believed. It must be the one that these bytes would get. */
 bool cria_disk_file_read(int descriptor, cria_disk_file file, uint8_t *out) {
     header found;
     uint8_t surplus;
-    if (!read_exactly(descriptor, &found, sizeof found) || !read_exactly(descriptor, out, file.size_bytes) ||
-        read_exactly(descriptor, &surplus, 1))
-        return false;
+    struct iovec parts[] = {{&found, sizeof found}, {out, file.size_bytes}, {&surplus, 1}};
+    if (readv(descriptor, parts, 3) != (ssize_t)(sizeof found + file.size_bytes)) return false;
     header expected = header_of(file, out);
     return memcmp(&found, &expected, sizeof found) == 0;
 }
