@@ -4,36 +4,10 @@
 #include "base/span.h"
 
 #include <ctype.h>
-#include <errno.h>
 #include <fts.h>
-#include <stdlib.h>
 #include <sys/stat.h>
 
 enum { TREE_FORMAT_VERSION = 1, COMMIT_DIGITS = 40 };
-
-cria_path cria_path_printf(const char *format, ...) {
-    cria_path path;
-    va_list args;
-    va_start(args, format);
-    vsnprintf(path.text, sizeof path.text, format, args);
-    va_end(args);
-    return path;
-}
-
-cria_status cria_path_prepare(const char *path, cria_error *err) {
-    for (const char *slash = path; (slash = strchr(slash + 1, '/'));) {
-        cria_path folder = cria_path_printf("%.*s", (int)(slash - path), path);
-        if (mkdir(folder.text, 0777) != 0 && errno != EEXIST) return cria_file_failure("create", folder.text, err);
-    }
-    return CRIA_OK;
-}
-
-cria_path cria_path_from(const char *variable, const char *below, cria_path otherwise) {
-    const char *value = getenv(variable), *home = getenv("HOME");
-    if (!value || !*value) return otherwise;
-    bool from_home = home && value[0] == '~' && value[1] == '/';
-    return cria_path_printf("%s%s%s", from_home ? home : "", value + from_home, below);
-}
 
 static cria_path hub_home(void) {
     cria_path home = cria_path_from("HOME", "/.cache/huggingface", (cria_path){".cache/huggingface"});
@@ -158,27 +132,9 @@ cria_status cria_revision_load(const cria_repository *repository, cria_revision 
     return list_snapshot(repository, out, err);
 }
 
-static cria_status save_text(const char *path, const char *text, cria_error *err) {
-    cria_output *output;
-    CRIA_TRY(cria_path_prepare(path, err));
-    CRIA_TRY(cria_output_open(path, &output, err));
-    cria_status status = cria_output_write(output, text, strlen(text), err);
-    if (status == CRIA_OK) status = cria_output_commit(output, err);
-    cria_output_close(output);
-    return status;
-}
-
-cria_status cria_json_save(const char *path, const json_t *value, cria_error *err) {
-    cria_buffer text = {0};
-    cria_json_write(value, JSON_INDENT(1), &text);
-    cria_status status = text.failed ? cria_no_memory(err) : save_text(path, text.data, err);
-    cria_buffer_deinit(&text);
-    return status;
-}
-
 cria_status cria_revision_save(const cria_repository *repository, const cria_revision *revision, cria_error *err) {
     json_t *tree = json_pack("{sisO}", "format_version", TREE_FORMAT_VERSION, "files", revision->files);
     cria_status status = cria_json_save(tree_path(repository, revision).text, tree, err);
     json_decref(tree);
-    return status == CRIA_OK ? save_text(ref_path(repository).text, revision->commit, err) : status;
+    return status == CRIA_OK ? cria_text_save(ref_path(repository).text, revision->commit, err) : status;
 }

@@ -8,25 +8,10 @@
  *     .locks/models--OWNER--NAME/HASH.lock       held by whoever writes that blob */
 #pragma once
 
-#include "base/json.h"
-#include "base/status.h"
-
-#include <limits.h>
+#include "hub/path.h"
 
 /* The parts of a path are limited so that it always fits. */
 enum { CRIA_HUB_MAX_ROOT_BYTES = 2048, CRIA_HUB_MAX_NAME_BYTES = 200, CRIA_HUB_MAX_FILE_NAME_BYTES = 1024 };
-
-typedef struct {
-    char text[PATH_MAX];
-} cria_path;
-
-cria_path cria_path_printf(const char *format, ...) CRIA_PRINTF(1);
-/* An environment variable's value with `below` appended, or else `otherwise`. */
-cria_path cria_path_from(const char *variable, const char *below, cria_path otherwise);
-/* Creates the folders above `path`. */
-cria_status cria_path_prepare(const char *path, cria_error *err);
-/* Writes the file whole or not at all, and creates those folders. */
-cria_status cria_json_save(const char *path, const json_t *value, cria_error *err);
 
 cria_path cria_hub_root(void);
 /* The folder for what is cria's alone. Touches no file, and fails if the environment names none. */

@@ -4,7 +4,7 @@
 #include "base/span.h"
 #include "base/walk.h"
 #include "format/gguf.h"
-#include "hub/cache.h"
+#include "hub/path.h"
 
 #include <stdarg.h>
 
