@@ -123,7 +123,7 @@ typedef struct {
 
 /* Jansson's lexer ignores a failed allocation and goes on with a byte missing, and its next number clears errno. So it
  * gets one byte at a time, and none once errno tells of a failure. */
-static size_t feed(void *out, __attribute__((unused)) size_t room, void *context) {
+static size_t feed(void *out, CRIA_UNUSED size_t room, void *context) {
     feeder *f = context;
     f->out_of_memory |= errno == ENOMEM;
     if (f->out_of_memory || f->rest.len == 0) return 0;

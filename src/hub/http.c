@@ -152,9 +152,8 @@ static cria_status report_silence(transfer *t) {
     return t->stopped;
 }
 
-static int on_tick(void *user, __attribute__((unused)) curl_off_t to_receive,
-                   __attribute__((unused)) curl_off_t received, __attribute__((unused)) curl_off_t to_send,
-                   __attribute__((unused)) curl_off_t sent) {
+static int on_tick(void *user, CRIA_UNUSED curl_off_t to_receive, CRIA_UNUSED curl_off_t received,
+                   CRIA_UNUSED curl_off_t to_send, CRIA_UNUSED curl_off_t sent) {
     return report_silence(user) != CRIA_OK;
 }
 

@@ -7,15 +7,12 @@
 #include <stdio.h>
 #include <unistd.h>
 
-static cria_status count_devices(uint32_t *out, cria_error *err) {
-    (void)err;
+static cria_status count_devices(uint32_t *out, CRIA_UNUSED cria_error *err) {
     *out = 1;
     return CRIA_OK;
 }
 
-static cria_status describe_device(uint32_t index, cria_device_info *out, cria_error *err) {
-    (void)index;
-    (void)err;
+static cria_status describe_device(CRIA_UNUSED uint32_t index, cria_device_info *out, CRIA_UNUSED cria_error *err) {
     *out = (cria_device_info){.name = "CPU",
                               .total_bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE),
                               .free_bytes = cria_available_bytes()};

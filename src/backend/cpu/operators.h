@@ -38,7 +38,7 @@ typedef struct {
     cria_expert_group *groups;
     uint32_t *choices;   /* Choice j of row i, out of k, is i * k + j. */
     uint32_t *chosen_by; /* i */
-} cria_routing;
+} cria_cpu_routing;
 
 size_t cria_routing_row_bytes(size_t k);
-cria_routing cria_routing_of(const cria_executor *executor, const cria_instruction *route);
+cria_cpu_routing cria_routing_of(const cria_executor *executor, const cria_instruction *route);

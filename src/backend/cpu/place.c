@@ -42,7 +42,8 @@ static size_t plan_task(cria_plan *plan, const cria_executor *executor, cria_cpu
             task->local_bytes += local_bytes(task, instruction);
         }
 
-        cria_needs needs = instruction->op->needs ? instruction->op->needs(executor, instruction) : (cria_needs){0};
+        cria_cpu_needs needs =
+            instruction->op->needs ? instruction->op->needs(executor, instruction) : (cria_cpu_needs){0};
         scratch_bytes = cria_max(scratch_bytes, needs.scratch_bytes);
         instruction->shared_bytes = needs.shared_bytes;
         if (needs.shared_bytes)

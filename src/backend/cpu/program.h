@@ -25,13 +25,13 @@ typedef enum {
 typedef struct {
     size_t scratch_bytes; /* For each thread. */
     size_t shared_bytes;
-} cria_needs;
+} cria_cpu_needs;
 
 typedef struct {
     cria_reach reach;
     void (*run_tile)(const cria_executor *executor, const cria_instruction *self, const cria_tile *tile);
     void (*run_step)(const cria_executor *executor, const cria_instruction *self); /* Instead, for CRIA_REACH_STEP. */
-    cria_needs (*needs)(const cria_executor *executor, const cria_instruction *self); /* Optional. */
+    cria_cpu_needs (*needs)(const cria_executor *executor, const cria_instruction *self); /* Optional. */
     /* Optional: names the line, and adds the work that the last step did. */
     void (*count_work)(const cria_executor *executor, const cria_instruction *self, cria_profile_line *line);
 } cria_operator;

@@ -35,7 +35,7 @@ typedef struct {
     const cria_cpu_task *task;
     size_t n_rows, width;
     size_t item_rows, item_columns;
-    cria_routing routing; /* For experts, its groups take the place of item_rows. */
+    cria_cpu_routing routing; /* For experts, its groups take the place of item_rows. */
 } grid;
 
 /* Runs some of a task's instructions, each on as much of the tile as it has. */

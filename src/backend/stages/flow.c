@@ -12,12 +12,12 @@
 
 #include <math.h>
 
-static cria_chunk *chunk_at(const cria_pipeline *pipeline, uint64_t number) {
+static cria_stage_chunk *chunk_at(const cria_pipeline *pipeline, uint64_t number) {
     return &pipeline->chunks[number % pipeline->ring_len];
 }
 
 /* NULL if its next stage has nothing to do for it. */
-static cria_stage *stage_of(const cria_pipeline *pipeline, const cria_chunk *chunk) {
+static cria_stage *stage_of(const cria_pipeline *pipeline, const cria_stage_chunk *chunk) {
     cria_stage *stage = &pipeline->stages.data[chunk->stage];
     return stage->needs_all_rows || chunk->batch.n_outputs > 0 ? stage : NULL;
 }
@@ -60,7 +60,7 @@ static void pass_on_exports(cria_pipeline *pipeline, const cria_stage *stage, ui
 }
 
 /* The outputs of a step's last chunk stay on their device, since the host seldom reads them. */
-static void keep_results(cria_pipeline *pipeline, const cria_stage *stage, const cria_chunk *chunk) {
+static void keep_results(cria_pipeline *pipeline, const cria_stage *stage, const cria_stage_chunk *chunk) {
     cria_range rows = chunk->slice.outputs;
     if (pipeline->samples)
         cria_batch_scatter(chunk->slice, CRIA_ROWS_OUTPUT, sizeof *pipeline->samples,
@@ -105,7 +105,7 @@ static void beat(cria_pipeline *pipeline) {
         pipeline->n_left = pipeline->n_entered;
     }
     for (uint64_t number = pipeline->n_left; number < pipeline->n_entered; number++) {
-        cria_chunk *chunk = chunk_at(pipeline, number);
+        cria_stage_chunk *chunk = chunk_at(pipeline, number);
         const cria_stage *stage = stage_of(pipeline, chunk);
         if (stage) pass_on_exports(pipeline, stage, number);
         if (++chunk->stage < pipeline->stages.len) continue;
@@ -139,7 +139,7 @@ static uint32_t count_chunks(const cria_pipeline *pipeline, uint32_t n_rows) {
 }
 
 static void enter(cria_pipeline *pipeline, const cria_batch *step, cria_batch_slice slice) {
-    cria_chunk *chunk = chunk_at(pipeline, pipeline->n_entered++);
+    cria_stage_chunk *chunk = chunk_at(pipeline, pipeline->n_entered++);
     if (chunk->copy) cria_batch_pack(step, slice, pipeline->graph, chunk->copy);
     chunk->batch = chunk->copy ? chunk->copy->batch : *step;
     chunk->slice = slice;

@@ -28,7 +28,7 @@ typedef struct {
     cria_batch batch;
     cria_packed_batch *copy; /* If chunks overlap: what the batch points to, so that it can outlive its step. */
     size_t stage;            /* The next that it goes through. */
-} cria_chunk;
+} cria_stage_chunk;
 
 /* A value that later stages read, unless it is an import, which each chunk has with it. */
 typedef struct {
@@ -51,7 +51,7 @@ typedef struct {
     uint32_t n_devices;            /* In use. */
     uint32_t overhead_rows;        /* The largest among them. */
 
-    cria_chunk *chunks; /* A ring, with room for one at each stage if they overlap. */
+    cria_stage_chunk *chunks; /* A ring, with room for one at each stage if they overlap. */
     size_t ring_len;
     uint64_t n_entered, n_left;
     uint64_t n_before_step; /* Chunks below this number belong to steps that are thought to have run. */

@@ -105,13 +105,13 @@ static size_t most_split_spans(const attention_job *job) {
                                   : MAX_SPLIT_ROWS * n_spans;
 }
 
-static cria_needs attention_needs(const cria_executor *executor, const cria_instruction *self) {
+static cria_cpu_needs attention_needs(const cria_executor *executor, const cria_instruction *self) {
     attention_job job = describe_job(executor, self);
     cria_carver counter = {.only_counts = true};
     carve_workspace(&job, &counter);
     size_t n_partials = most_split_spans(&job) * job.settings->n_heads;
-    return (cria_needs){.scratch_bytes = counter.used_bytes,
-                        .shared_bytes = block_list_bytes(executor) + n_partials * cria_partial_bytes(job.layout)};
+    return (cria_cpu_needs){.scratch_bytes = counter.used_bytes,
+                            .shared_bytes = block_list_bytes(executor) + n_partials * cria_partial_bytes(job.layout)};
 }
 
 /* ---- What rows see ---- */

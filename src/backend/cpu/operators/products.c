@@ -63,10 +63,9 @@ static void run_linear(const cria_executor *executor, const cria_instruction *se
                             .scratch = cria_tile_scratch(tile)});
 }
 
-static cria_needs linear_needs(const cria_executor *executor, const cria_instruction *self) {
-    (void)executor;
+static cria_cpu_needs linear_needs(CRIA_UNUSED const cria_executor *executor, const cria_instruction *self) {
     const cria_matrix *matrix = self->weights.matrix;
-    return (cria_needs){.scratch_bytes = kernel_scratch_bytes(matrix) + (matrix->panels ? 0 : matrix->panel_bytes)};
+    return (cria_cpu_needs){.scratch_bytes = kernel_scratch_bytes(matrix) + (matrix->panels ? 0 : matrix->panel_bytes)};
 }
 
 static void count_product(const char *kind, const cria_matrix *matrix, size_t n_slices, size_t n_rows,
@@ -96,7 +95,7 @@ static void run_route(const cria_executor *executor, const cria_instruction *sel
     size_t k = self->width, n_choices = cria_batch_count(&executor->batch, self->rows) * k,
            n_experts = count_experts(self);
     const uint32_t *experts = cria_buffer_row(executor, self->inputs[0], 0);
-    cria_routing routing = cria_routing_of(executor, self);
+    cria_cpu_routing routing = cria_routing_of(executor, self);
     uint32_t *next = memset(cria_thread_scratch(executor, 0), 0, n_experts * sizeof(uint32_t));
     for (size_t choice = 0; choice < n_choices; choice++) next[experts[choice]]++;
 
@@ -115,9 +114,8 @@ static void run_route(const cria_executor *executor, const cria_instruction *sel
     }
 }
 
-static cria_needs route_needs(const cria_executor *executor, const cria_instruction *self) {
-    (void)executor;
-    return (cria_needs){.scratch_bytes = count_experts(self) * sizeof(uint32_t)};
+static cria_cpu_needs route_needs(CRIA_UNUSED const cria_executor *executor, const cria_instruction *self) {
+    return (cria_cpu_needs){.scratch_bytes = count_experts(self) * sizeof(uint32_t)};
 }
 
 const cria_operator cria_cpu_route = {CRIA_REACH_STEP, .run_step = run_route, .needs = route_needs};
@@ -152,12 +150,13 @@ static void run_expert_linear(const cria_executor *executor, const cria_instruct
     }
 }
 
-static cria_needs expert_linear_needs(const cria_executor *executor, const cria_instruction *self) {
-    return (cria_needs){.scratch_bytes = CRIA_TILE_FLOATS * sizeof(float) + linear_needs(executor, self).scratch_bytes};
+static cria_cpu_needs expert_linear_needs(const cria_executor *executor, const cria_instruction *self) {
+    return (cria_cpu_needs){.scratch_bytes =
+                                CRIA_TILE_FLOATS * sizeof(float) + linear_needs(executor, self).scratch_bytes};
 }
 
 static void count_experts_work(const cria_executor *executor, const cria_instruction *self, cria_profile_line *line) {
-    cria_routing routing = cria_routing_of(executor, self->inputs[1]);
+    cria_cpu_routing routing = cria_routing_of(executor, self->inputs[1]);
     size_t n_choices = cria_batch_count(&executor->batch, self->rows) * self->inputs[1]->width, n_used = 0;
     for (size_t i = 0; i < *routing.n_groups; i++)
         n_used += i == 0 || routing.groups[i].expert != routing.groups[i - 1].expert;

@@ -12,8 +12,7 @@ struct recurrent_job {
     void (*run_part)(const recurrent_job *job, const cria_run *run, size_t part, float *state);
 };
 
-static void run_sequence_part(void *context, size_t item, size_t thread) {
-    (void)thread;
+static void run_sequence_part(void *context, size_t item, CRIA_UNUSED size_t thread) {
     const recurrent_job *job = context;
     const cria_executor *executor = job->executor;
     const cria_run *runs = executor->batch.runs;
@@ -103,8 +102,7 @@ static void run_matrix_rule(const cria_executor *executor, const cria_instructio
 
 /* ---- Recent rows and tokens ---- */
 
-static void recall_rows(const recurrent_job *job, const cria_run *run, size_t part, float *state) {
-    (void)part;
+static void recall_rows(const recurrent_job *job, const cria_run *run, CRIA_UNUSED size_t part, float *state) {
     size_t n_kept = job->self->node->state.len, width = job->self->width - n_kept;
     if (run->first_slot == 0) memset(state, 0, n_kept * sizeof *state);
     for (size_t row = run->first_row; row < run->first_row + run->n_rows; row++) {
@@ -119,8 +117,7 @@ static void run_recent_rows(const cria_executor *executor, const cria_instructio
     run_job((recurrent_job){executor, self, 1, recall_rows});
 }
 
-static void recall_tokens(const recurrent_job *job, const cria_run *run, size_t part, float *state) {
-    (void)part;
+static void recall_tokens(const recurrent_job *job, const cria_run *run, CRIA_UNUSED size_t part, float *state) {
     const cria_node *node = job->self->node;
     if (run->first_slot == 0) memset(state, 0, node->state.len * sizeof *state);
     for (size_t row = run->first_row; row < run->first_row + run->n_rows; row++)

@@ -20,9 +20,8 @@ static void run_sampling(const cria_executor *executor, const cria_instruction *
     cria_pool_run(executor->pool, executor->batch.n_outputs, sample_row, &(sampling_job){executor, self});
 }
 
-static cria_needs sampling_needs(const cria_executor *executor, const cria_instruction *self) {
-    (void)executor;
-    return (cria_needs){.scratch_bytes = cria_cpu_sample_scratch_bytes(self->inputs[0]->width)};
+static cria_cpu_needs sampling_needs(CRIA_UNUSED const cria_executor *executor, const cria_instruction *self) {
+    return (cria_cpu_needs){.scratch_bytes = cria_cpu_sample_scratch_bytes(self->inputs[0]->width)};
 }
 
 const cria_operator cria_cpu_sampling = {CRIA_REACH_STEP, .run_step = run_sampling, .needs = sampling_needs};

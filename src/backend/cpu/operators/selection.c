@@ -105,8 +105,7 @@ static threshold find_threshold(const float *scores, cria_contest contest) {
     return lowest;
 }
 
-static void pick_blocks(void *context, size_t index, size_t thread) {
-    (void)thread;
+static void pick_blocks(void *context, size_t index, CRIA_UNUSED size_t thread) {
     const selection_job *job = context;
     size_t n_lists = cria_count_lists(job->settings), len = cria_list_len(job->settings), n_kept = 0;
     size_t row = job->first_row + index / n_lists;
@@ -137,12 +136,13 @@ static void run_selection(const cria_executor *executor, const cria_instruction 
     }
 }
 
-static cria_needs selection_needs(const cria_executor *executor, const cria_instruction *self) {
+static cria_cpu_needs selection_needs(const cria_executor *executor, const cria_instruction *self) {
     selection_job job = describe_job(executor, self);
     cria_carver counter = {.only_counts = true};
     carve_block(&job, &counter, (cria_range){0});
     size_t n_lists = cria_min(ROWS_AT_ONCE, executor->options.max_rows) * cria_count_lists(job.settings);
-    return (cria_needs){.scratch_bytes = counter.used_bytes, .shared_bytes = n_lists * job.most_blocks * sizeof(float)};
+    return (cria_cpu_needs){.scratch_bytes = counter.used_bytes,
+                            .shared_bytes = n_lists * job.most_blocks * sizeof(float)};
 }
 
 static void count_selection(const cria_executor *executor, const cria_instruction *self, cria_profile_line *line) {
