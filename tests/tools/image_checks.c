@@ -24,6 +24,7 @@ static struct {
     size_t failing_piece, cancelling_piece;
     cria_request *_Atomic cancelled;
     atomic_bool is_held;
+    void (*after_piece)(void); /* Optional. On the engine's thread. */
 } seen;
 
 static cria_status watch_upload(const cria_graph *graph, cria_upload_options options, cria_device_weights **out,
@@ -41,21 +42,28 @@ static cria_status watch_wait(cria_executor *executor, cria_error *err) {
     seen.n_steps_between += seen.n_steps_since;
     seen.n_steps_since = 0;
     usleep(seen.piece_us);
+    if (seen.after_piece) seen.after_piece();
     if (++seen.n_pieces == seen.failing_piece) return cria_fail(err, CRIA_ERR_INTERNAL, "a test's fault");
     while (seen.n_pieces == seen.cancelling_piece && !seen.cancelled) usleep(100);
     if (seen.n_pieces == seen.cancelling_piece) cria_request_cancel(seen.cancelled);
     return model->backend->wait(executor, err);
 }
 
-static cria_engine *start_engine(const cria_model *of) {
+/* 0 leaves the default. */
+static cria_engine *start_engine_for(const cria_model *of, uint32_t n_sequences) {
     cria_engine_options options;
     cria_engine_options_init(&options, sizeof options);
     options.n_ctx = 2 * MAX_LEN;
+    if (n_sequences) options.n_sequences = n_sequences;
     options.n_threads = 1;
     options.spec_type = "none";
     memset(&seen, 0, sizeof seen);
     CHECK_OK(cria_engine_create_poisoned(of, &options, &seen.engine, &err));
     return seen.engine;
+}
+
+static cria_engine *start_engine(const cria_model *of) {
+    return start_engine_for(of, 0);
 }
 
 /* ---- Prompts ---- */
@@ -64,7 +72,7 @@ typedef struct {
     cria_token tokens[MAX_LEN];
     size_t len, n_images;
     cria_image *images[2];
-    uint32_t n_generated;
+    uint32_t n_generated, group;
 } prompt;
 
 static void add_text(prompt *p, size_t len, cria_token first) {
@@ -94,6 +102,7 @@ static cria_status submit(cria_engine *engine, const prompt *p, cria_request **o
     options.sampling = &sampling;
     options.max_tokens = p->n_generated;
     options.logits_from = p->len - 1;
+    options.group = p->group;
     return cria_request_submit(engine, &options, out, NULL);
 }
 
@@ -174,6 +183,71 @@ TEST(the_budget_has_what_the_first_image_takes) {
     assert_in_range(budget.on[CRIA_HOST].tower_bytes, taken_bytes, taken_bytes + taken_bytes / 10);
     assert_in_range(measure(false) - measure(true), taken_bytes, 2 * taken_bytes);
     transcript_deinit(&t);
+    cria_engine_destroy(engine);
+}
+
+enum { N_RIVALS = 4 };
+
+static struct {
+    prompt prompts[N_RIVALS];
+    cria_request *requests[N_RIVALS];
+    size_t latest, most_held_rows;
+} rivals;
+
+static void count_tiles_and_send_next_rival(void) {
+    const cria_queue *queue = &seen.engine->queue;
+    size_t n_rows = 0;
+    for (uint32_t i = 0; i < queue->n_taken; i++) {
+        const cria_seen_tile *tile = &queue->taken[i]->active->choices->tile;
+        if (tile->rows) n_rows += cria_area(cria_tile_cells(&model->vision->tower.settings, &tile->image->layout));
+    }
+    rivals.most_held_rows = cria_max(rivals.most_held_rows, n_rows);
+    if (rivals.latest + 1 == N_RIVALS || seen.engine->sight.served->request != rivals.requests[rivals.latest]) return;
+    rivals.latest++;
+    submit(seen.engine, &rivals.prompts[rivals.latest], &rivals.requests[rivals.latest]);
+}
+
+/* Each comes while the tile of the one before is being encoded, and takes its place by being shorter. */
+TEST(the_tiles_of_paused_requests_stay_within_the_budget) {
+    transcript alone[N_RIVALS];
+    for (size_t i = 0; i < N_RIVALS; i++) {
+        prompt *p = &rivals.prompts[i];
+        p->n_generated = 1;
+        add_text(p, N_BEFORE, 10 + i);
+        add_image(p, 0);
+        add_text(p, 20 * (N_RIVALS - i), 10);
+        alone[i] = run_alone(model, p);
+    }
+    cria_engine *engine = start_engine_for(&watched, 1);
+    seen.after_piece = count_tiles_and_send_next_rival;
+    assert_int_equal(submit(engine, &rivals.prompts[0], &rivals.requests[0]), CRIA_OK);
+    for (size_t i = 0; i < N_RIVALS; i++) {
+        expect_same(transcript_of(rivals.requests[i]), &alone[i]);
+        transcript_deinit(&alone[i]);
+    }
+    assert_true(engine->stats.n_preemptions >= N_RIVALS - 1);
+    assert_in_range(rivals.most_held_rows, 1, cria_tower_most_held_rows(model->vision, engine->blueprint.cache));
+    cria_engine_destroy(engine);
+}
+
+/* A group's second request is not urgent, so these take turns at the one place while they wait for their tiles. */
+TEST(requests_that_pause_each_other_do_not_lose_their_tiles_for_ever) {
+    enum { N_GROUPS = 3, N_REQUESTS = 2 * N_GROUPS };
+    cria_engine *engine = start_engine_for(&watched, 1);
+    seen.failing_piece = 2000;
+    seen.is_held = true;
+    cria_request *requests[N_REQUESTS];
+    for (size_t i = 0; i < N_REQUESTS; i++) {
+        prompt p = question_about(i % 2 ? 1 + i / 2 : 0, 20);
+        p.group = 1 + i / 2;
+        assert_int_equal(submit(engine, &p, &requests[i]), CRIA_OK);
+    }
+    seen.is_held = false;
+    for (size_t i = 0; i < N_REQUESTS; i++) {
+        transcript t = transcript_of(requests[i]);
+        CHECK(t.finish[0] == CRIA_FINISH_LENGTH, "request %zu did not end within %zu pieces", i, seen.failing_piece);
+        transcript_deinit(&t);
+    }
     cria_engine_destroy(engine);
 }
 
@@ -278,6 +352,8 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(text_neither_loads_the_tower_nor_is_changed_by_it),
         cmocka_unit_test(the_budget_has_what_the_first_image_takes),
+        cmocka_unit_test(the_tiles_of_paused_requests_stay_within_the_budget),
+        cmocka_unit_test(requests_that_pause_each_other_do_not_lose_their_tiles_for_ever),
         cmocka_unit_test(a_later_turn_or_another_question_does_not_encode_again),
         cmocka_unit_test(another_image_of_the_same_size_never_matches),
         cmocka_unit_test(replies_go_on_between_pieces_and_no_bit_changes),

@@ -14,6 +14,8 @@ typedef struct {
     uint32_t index;       /* Line by line, and last the overview. */
     cria_picture resized; /* Kept for the image's next tile. */
     float *rows;          /* [part][cell][d_model], with the cells line by line. */
+    size_t n_cells;
+    uint64_t serial; /* Among the tiles that the engine has begun. */
     bool is_ready;
 } cria_seen_tile;
 

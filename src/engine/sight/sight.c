@@ -57,11 +57,11 @@ uint32_t cria_sight_horizon(const cria_sequence *sequence) {
 
 /* ---- Binding ---- */
 
-static void import_cell(cria_engine *engine, const cria_seen_tile *tile, size_t n_cells, size_t cell, uint32_t row) {
+static void import_cell(cria_engine *engine, const cria_seen_tile *tile, size_t cell, uint32_t row) {
     size_t d_model = engine->model->info.d_model;
     for (size_t part = 0; part < engine->model->vision->n_parts; part++) {
         float *rows = (float *)engine->sight.rows.data + part * engine->blueprint.executor.max_rows * d_model;
-        memcpy(rows + row * d_model, tile->rows + (part * n_cells + cell) * d_model, d_model * sizeof(float));
+        memcpy(rows + row * d_model, tile->rows + (part * tile->n_cells + cell) * d_model, d_model * sizeof(float));
         engine->sight.imports[part] = rows;
     }
 }
@@ -75,7 +75,7 @@ static void bind_row(cria_engine *engine, const cria_sequence *sequence, uint32_
     if (!run || row->slot < run->positions.begin) return;
 
     uint32_t offset = row->slot - run->positions.begin;
-    import_cell(engine, &sequence->tile, cria_area(source->cells), source->first_cell + offset, index);
+    import_cell(engine, &sequence->tile, source->first_cell + offset, index);
     row->is_image = true;
     row->token = 0;
     if (!engine->sight.ropes_have_axes) return;
@@ -125,10 +125,42 @@ static cria_sequence *choose_whom_to_serve(const cria_engine *engine) {
     return chosen;
 }
 
-static cria_status start_serving(cria_sight *sight, cria_sequence *sequence, cria_error *err) {
+typedef struct {
+    size_t n_cells;
+    cria_seen_tile *oldest_paused; /* Optional. */
+} held_tiles;
+
+static void count_tiles(cria_request *request, held_tiles *held) {
+    for (cria_sequence *choice = request->choices; choice < request->choices + request->options.n_choices; choice++) {
+        cria_seen_tile *tile = &choice->tile;
+        held->n_cells += tile->n_cells;
+        if (tile->n_cells && !choice->cached && (!held->oldest_paused || tile->serial < held->oldest_paused->serial))
+            held->oldest_paused = tile;
+    }
+}
+
+/* Paused sequences can far outnumber those that run. The oldest tile goes first, or sequences that pause each other
+ * could lose theirs for ever. */
+static void keep_tiles_within_budget(cria_engine *engine) {
+    size_t most_cells = cria_tower_most_held_rows(engine->model->vision, engine->blueprint.cache);
+    for (;;) {
+        held_tiles held = {0};
+        for (uint32_t i = 0; i < engine->queue.n_taken; i++)
+            for (cria_request *request = engine->queue.taken[i]->active; request; request = request->next)
+                count_tiles(request, &held);
+        if (held.n_cells <= most_cells || !held.oldest_paused) return;
+        cria_seen_tile_clear(held.oldest_paused, NULL);
+    }
+}
+
+static cria_status start_serving(cria_engine *engine, cria_sequence *sequence, cria_error *err) {
+    cria_sight *sight = &engine->sight;
     const cria_run_source *source = cria_source_of_run(&sequence->request->images, next_run(sequence));
     cria_seen_tile_clear(&sequence->tile, source->image);
     sequence->tile.index = source->tile;
+    sequence->tile.n_cells = cria_area(source->cells);
+    sequence->tile.serial = sight->n_tiles_begun++;
+    keep_tiles_within_budget(engine);
     sight->served = sequence;
     return cria_encoder_start(&sight->encoder, &sequence->tile, err);
 }
@@ -149,7 +181,7 @@ bool cria_sight_encode(cria_engine *engine, double step_ms) {
     /* At least as long as the step, so that long prompts and slow models leave it half of the time. */
     double start_ms = cria_now_ms(), span_ms = fmax(step_ms, has_replies(&engine->step) ? BESIDE_REPLIES_MS : ALONE_MS);
     cria_request *request = sequence->request;
-    cria_status status = sight->served ? CRIA_OK : start_serving(sight, sequence, &request->error);
+    cria_status status = sight->served ? CRIA_OK : start_serving(engine, sequence, &request->error);
     while (status == CRIA_OK && !sequence->tile.is_ready && !request->is_cancelled &&
            cria_now_ms() - start_ms < span_ms / 2)
         status = cria_encoder_run(&sight->encoder, span_ms, &request->error);

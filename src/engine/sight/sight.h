@@ -1,5 +1,6 @@
 /* sight.h: images in the engine's steps. A sequence holds the rows of one tile at a time. Its chunks end before a tile
  * that it lacks, which is then encoded between steps. So what the cache has is never encoded.
+ * A paused sequence keeps its tile while the budget has room for it.
  * Ownership: zeroed means that the model cannot see; deinit after a failure too. Threads: the engine's. */
 #pragma once
 
@@ -8,6 +9,7 @@
 typedef struct {
     cria_encoder encoder;
     cria_sequence *served; /* Whose tile the encoder has. */
+    uint64_t n_tiles_begun;
     bool ropes_have_axes;
     cria_region rows;      /* The step's imports: [part][row][d_model]. */
     const float **imports; /* Each part of those, or NULL if the step has no image's row. */

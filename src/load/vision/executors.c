@@ -18,11 +18,17 @@ size_t cria_tower_input_floats(const cria_vision *vision) {
            (cria_width(tower->encoder, tower->pixels) + cria_width(tower->encoder, tower->positions));
 }
 
+size_t cria_tower_most_held_rows(const cria_vision *vision, cria_cache_shape cache) {
+    size_t n_pooled = (size_t)cache.n_pages * CRIA_PAGE_LEN;
+    size_t largest = cria_min(cria_most_cells(&vision->tower.settings), n_pooled);
+    return cria_max(cria_min(cache.n_sequences * largest, n_pooled), 2 * largest);
+}
+
 uint64_t cria_tower_host_bytes(const cria_vision *vision, cria_cache_shape cache) {
     const cria_tower_settings *settings = &vision->tower.settings;
     size_t n_encoding = cria_most_patches(settings) * vision->passes.floats_per_patch + cria_tower_input_floats(vision);
-    size_t n_rows = cria_min(cache.n_sequences * cria_most_cells(settings), (size_t)cache.n_pages * CRIA_PAGE_LEN);
-    return sizeof(float) * (n_encoding + (n_rows + cache.max_rows) * cria_tower_row_floats(vision));
+    size_t n_rows = cria_tower_most_held_rows(vision, cache) + cache.max_rows;
+    return sizeof(float) * (n_encoding + n_rows * cria_tower_row_floats(vision));
 }
 
 cria_status cria_tower_executors_init(cria_tower_executors *t, const cria_vision *vision, const cria_backend *backend,

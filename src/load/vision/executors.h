@@ -35,6 +35,9 @@ uint32_t cria_pass_max_rows(const cria_vision *vision, size_t pass);
 size_t cria_tower_row_floats(const cria_vision *vision);
 /* The pixels and positions of the largest piece. */
 size_t cria_tower_input_floats(const cria_vision *vision);
-/* The most that the host holds beside the executors: what crosses between the largest tile's passes, a tile's rows for
- * each sequence that runs, and a step's. */
+/* The most rows of tiles that an engine's sequences hold together: the largest tile's for each that runs, and for
+ * two at least, so that one which is paused when its tile is ready still has it at its next turn. */
+size_t cria_tower_most_held_rows(const cria_vision *vision, cria_cache_shape cache);
+/* The most that the host holds beside the executors: what crosses between the largest tile's passes, those rows, and a
+ * step's. */
 uint64_t cria_tower_host_bytes(const cria_vision *vision, cria_cache_shape cache);
