@@ -101,9 +101,25 @@ static cria_status scan(scanner *s, cria_error *err) {
     return s->respelled.failed ? cria_no_memory(err) : CRIA_OK;
 }
 
+typedef struct {
+    cria_str rest;
+    bool out_of_memory;
+} feeder;
+
+static _Thread_local feeder *feeding;
+
+/* Jansson's lexer overruns its buffer if that cannot grow at a token's last byte, and a client can time an account's
+ * refusal so. The first block past the limit is therefore given, and the text ends instead. */
+static bool may_allocate(size_t size_bytes) {
+    if (cria_account_permits(size_bytes, NULL)) return true;
+    if (!feeding || feeding->out_of_memory) return false;
+    feeding->out_of_memory = true;
+    return true;
+}
+
 static void *allocate(size_t size_bytes) {
     int earlier = errno;
-    void *block = cria_account_permits(size_bytes, NULL) ? cria_account_charge(malloc(size_bytes)) : NULL;
+    void *block = may_allocate(size_bytes) ? cria_account_charge(malloc(size_bytes)) : NULL;
     errno = block ? earlier : ENOMEM;
     return block;
 }
@@ -115,11 +131,6 @@ static void release(void *block) {
 void cria_json_replace_allocator(void) {
     json_set_alloc_funcs(allocate, release);
 }
-
-typedef struct {
-    cria_str rest;
-    bool out_of_memory;
-} feeder;
 
 /* Jansson's lexer ignores a failed allocation and goes on with a byte missing, and its next number clears errno. So it
  * gets one byte at a time, and none once errno tells of a failure. */
@@ -136,7 +147,9 @@ static cria_status load(cria_str text, json_t **out, cria_error *err) {
     json_error_t error = {0};
     feeder f = {.rest = text};
     errno = 0;
+    feeding = &f;
     json_t *value = json_load_callback(feed, &f, JSON_DECODE_ANY | JSON_ALLOW_NUL, &error);
+    feeding = NULL;
     if (f.out_of_memory || errno == ENOMEM || (!value && !*error.text)) {
         json_decref(value);
         return cria_no_memory(err);

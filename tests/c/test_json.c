@@ -1,5 +1,7 @@
+#include "base/account.h"
 #include "base/buffer.h"
 #include "base/json.h"
+#include "base/span.h"
 #include "support/testing.h"
 
 #include <sys/mman.h>
@@ -94,6 +96,38 @@ TEST(parses_when_the_heap_cannot_grow_in_place) {
     munmap(wall, page);
 }
 
+static void parse_under_every_limit(cria_str text) {
+    json_t *wanted = json_loadb(text.data, text.len, 0, NULL), *got;
+    cria_status status = CRIA_ERR_NO_MEMORY;
+    for (cria_quota quota = {0}; status == CRIA_ERR_NO_MEMORY; quota.limit_bytes += 8) {
+        cria_account account = {&quota, .is_accepted = true};
+        cria_account_use(&account);
+        status = cria_json_parse(text, &got, NULL);
+        bool is_right = status == CRIA_OK ? json_equal(got, wanted) : status == CRIA_ERR_NO_MEMORY || !wanted;
+        json_decref(got);
+        cria_account_use(NULL);
+        CHECK(is_right && account.held_bytes == 0 && (status == CRIA_ERR_NO_MEMORY) == (account.refused_bytes > 0),
+              "%.*s, with a limit of %zu", CRIA_STR_ARG(text), (size_t)quota.limit_bytes);
+    }
+    json_decref(wanted);
+}
+
+/* Jansson grows its buffer at some of these tokens' last bytes, and does not survive a refusal there. */
+TEST(a_quota_may_run_out_at_any_byte) {
+    static const struct {
+        const char *before, *after;
+    } tokens[] = {{"[\"", "\"]"},  {"{\"", "\": 1}"}, {"[", ".5]"}, {"[0.", ", 2]"},
+                  {"[\"", "é\"]"}, {"[\"", "\n\"]"},  {"[", "é"}};
+    cria_json_replace_allocator();
+    for (size_t i = 0; i < CRIA_COUNT(tokens); i++)
+        for (int n_digits = 1; n_digits <= 70; n_digits++) {
+            cria_buffer text = {0};
+            cria_buffer_printf(&text, "%s1%0*d%s", tokens[i].before, n_digits - 1, 0, tokens[i].after);
+            parse_under_every_limit(cria_buffer_view(&text));
+            cria_buffer_deinit(&text);
+        }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(accepts_what_jansson_alone_refuses),
@@ -102,6 +136,7 @@ int main(void) {
         cmocka_unit_test(limits_depth),
         cmocka_unit_test(agrees_with_jansson_on_random_texts),
         cmocka_unit_test(parses_when_the_heap_cannot_grow_in_place),
+        cmocka_unit_test(a_quota_may_run_out_at_any_byte),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
