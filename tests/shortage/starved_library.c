@@ -4,6 +4,7 @@
  */
 #include "base/file.h"
 #include "base/json.h"
+#include "base/span.h"
 #include "base/status.h"
 #include "shortage.h"
 #include "support/testing.h"
@@ -245,10 +246,35 @@ static cria_status (*const PHASES[])(life *, cria_error *) = {load, start_engine
 static _Atomic bool *is_in_faulty_reader; /* Shared with the trials' processes. */
 static int64_t n_known_crashes;
 
+typedef struct {
+    json_load_callback_t callback;
+    void *data;
+    size_t len, longest; /* Of strings with their quotes. `len` is 0 outside one. */
+    bool is_escaped, is_overrun;
+} watched_text;
+
+/* The buffer grows when a token first reaches 16, 32, 64... bytes. */
+static size_t give_byte(void *byte, size_t room, void *context) {
+    watched_text *text = context;
+    char *out = byte;
+    if (text->callback(out, room, text->data) == 0) return 0;
+    bool closes = text->len && *out == '"' && !text->is_escaped;
+    text->is_escaped = *out == '\\' && !text->is_escaped;
+    text->len += text->len || *out == '"';
+    if (!closes) return 1;
+    bool grows = text->len >= 16 && text->len > text->longest && (text->len & (text->len - 1)) == 0;
+    text->is_overrun |= grows && shortage->n_to_refuse && shortage->n_demands == shortage->first_refused;
+    text->longest = cria_max(text->longest, text->len);
+    text->len = 0;
+    return 1;
+}
+
 json_t *json_load_callback(json_load_callback_t callback, void *data, size_t flags, json_error_t *error) {
     __typeof__(json_load_callback) *original = dlsym(RTLD_NEXT, "json_load_callback");
     *is_in_faulty_reader = true;
-    json_t *value = original(callback, data, flags, error);
+    watched_text text = {callback, .data = data};
+    json_t *value = original(give_byte, &text, flags, error);
+    if (text.is_overrun) abort(); /* Or it would show later, and elsewhere. */
     *is_in_faulty_reader = false;
     return value;
 }
