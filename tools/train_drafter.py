@@ -71,7 +71,8 @@ def main() -> None:
     random.seed(0)
     torch.manual_seed(0)
 
-    target = AutoModelForCausalLM.from_pretrained(args.target, dtype=torch.bfloat16).to(args.device)
+    precision = training.precision_on(torch.device(args.device))
+    target = AutoModelForCausalLM.from_pretrained(args.target, dtype=precision).to(args.device)
     n_layers = target.config.get_text_config().num_hidden_layers
     taps = [2, n_layers // 2, n_layers - 3]
     examples = corpus.answer(target, AutoTokenizer.from_pretrained(args.target), prompts, taps, args.answer_tokens)

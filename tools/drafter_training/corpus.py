@@ -47,7 +47,7 @@ def answer_batch(target: Any, prompts: list[list[int]], taps: list[int], max_tok
         texts = target.generate(
             ids, attention_mask=mask, max_new_tokens=max_tokens, do_sample=False, repetition_penalty=1.0, pad_token_id=0
         ).cpu()
-    *tapped, hidden = (torch.cat(record, dim=1).cpu() for record in records)
+    *tapped, hidden = (torch.cat(record, dim=1).bfloat16().cpu() for record in records)
     features = torch.cat(tapped, dim=-1)
     end_tokens = torch.tensor(target.generation_config.eos_token_id)
     for i, prompt in enumerate(prompts):

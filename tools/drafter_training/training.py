@@ -44,6 +44,11 @@ def loss_of(drafter: Drafter, examples: list[Example], scales: Tensor) -> Tensor
     return (losses * weights).sum() / weights.sum()
 
 
+def precision_on(device: torch.device) -> torch.dtype:
+    """Most CPUs have no instructions for BF16, and are then many times slower with it."""
+    return torch.float32 if device.type == "cpu" else torch.bfloat16
+
+
 def train(drafter: Drafter, examples: list[Example], n_steps: int, rate: float) -> None:
     device = drafter.fc.weight.device
     scales = feature_scales(examples).to(device)
@@ -51,7 +56,7 @@ def train(drafter: Drafter, examples: list[Example], n_steps: int, rate: float) 
     for step in range(1, n_steps + 1):
         progress = step / n_steps
         optimiser.param_groups[0]["lr"] = rate * min(progress / WARM_UP_SHARE, (1 + math.cos(math.pi * progress)) / 2)
-        with torch.autocast(device.type, torch.bfloat16):
+        with torch.autocast(device.type, torch.bfloat16, enabled=precision_on(device) == torch.bfloat16):
             loss = loss_of(drafter, random.choices(examples, k=EXAMPLES_PER_STEP), scales)
         loss.backward()
         nn.utils.clip_grad_norm_(drafter.parameters(), 1.0)

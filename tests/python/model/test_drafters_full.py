@@ -66,7 +66,7 @@ def test_the_converter_of_llama_cpp_writes_the_same_heads(llama_cpp, tmp_path):
 
 @pytest.fixture(scope="module")
 def trained(smol, tmp_path_factory):
-    """Training takes about ten minutes of one core. CRIA_TRAINED_DRAFTERS may name an earlier run's folder."""
+    """Training takes about 12 minutes of one core. CRIA_TRAINED_DRAFTERS may name an earlier run's folder."""
     if "CRIA_TRAINED_DRAFTERS" in os.environ:
         return Path(os.environ["CRIA_TRAINED_DRAFTERS"])
     folder = tmp_path_factory.mktemp("trained")
