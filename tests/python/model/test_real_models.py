@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tiny_reference
+from files import assert_refused
 from forward import F32_CACHE, convert, embedding, log_softmax, logits, mean_kl, relative_error
 from harness import RECORDINGS, SMOL, cria, download
 from llama_cpp_peer import Peer
@@ -187,7 +188,10 @@ def test_a_real_model_passes_to_and_from_llama_cpp(repository, peer, tmp_path):
     ours, theirs = convert(folder, tmp_path / "ours.gguf", "F32"), tmp_path / "theirs.gguf"
     peer.convert({folder: theirs})
     want = results(repository, ours, tokens)
-    assert results(repository, theirs, tokens).tobytes() == want.tobytes()
+    if repository == RERANKER:
+        assert_refused(cria("embed", "-m", theirs, "--query", "a", "-p", "b", check=False), "pooler")
+    else:
+        assert results(repository, theirs, tokens).tobytes() == want.tobytes()
     error = relative_error(peer.forward(ours, "logits" if repository in GENERATORS else "hidden", tokens), want)
     print(repository, "in llama.cpp", error)
     assert error < (1e-4 if repository == SMOL else 1e-2)  # Its GELU is a table of halves.
