@@ -13,6 +13,7 @@ import pytest
 import tiny_models
 from serving import events_of, serve, wait_for
 
+N_EARLIER_TOKENS = 262_144  # That n-gram drafting keeps.
 JUNK = [None, True, -1, 0, 3, 1e30, "", "x", [], [[]], [None], {}, {"type": 5}]
 VARYING = re.compile(
     r'"(id|item_id|call_id)": "\w+_\w+"|"(id)": "\w+-\w+"|"(created|\w+_at|\w*cache\w*|input_tokens)": \d+'
@@ -75,12 +76,22 @@ def resident_mib(server):
     return int(re.search(r"RssAnon:\s+(\d+)", Path(f"/proc/{server.process.pid}/status").read_text())[1]) / 1024
 
 
-def soak(tmp_path, n_clients, n_rounds, round_s, pause_s):
-    """Gives the server's memory after each round."""
+def fill_earlier_replies(server):
+    for seed in range(0, N_EARLIER_TOKENS, 16 * 48):
+        body = {"prompt": "a", "n": 16, "max_tokens": 48, "ignore_eos": True, "seed": seed}
+        assert server.json("/v1/completions", body)["usage"]["completion_tokens"] == 16 * 48
+
+
+def soak(tmp_path, n_clients, n_rounds, round_s, pause_s, is_steady=False):
+    """Gives the server's memory after each round. With `is_steady`, what it keeps on purpose does not grow."""
     requests, memory = list(make_requests(random.Random(0))), []
+    if is_steady:
+        requests = [(path, body | {"store": False} if path == "/v1/responses" else body) for path, body in requests]
     model = tiny_models.write_folder("llama", tmp_path, max_position_embeddings=1024)
     with serve("-m", model, "-c", 1024, "-np", 16, "-kvu", "-t", 2, "--sse-ping-interval", -1) as server:
         expected = [essence(server.call(path, body | {"cache_prompt": False})) for path, body in requests]
+        if is_steady:
+            fill_earlier_replies(server)
         for first_seed in range(0, n_rounds * n_clients, n_clients):
             arguments = (time.monotonic() + round_s, pause_s)
             with ThreadPoolExecutor(n_clients) as pool:
@@ -103,5 +114,5 @@ def test_a_crowd_of_clients(tmp_path):
 
 @pytest.mark.full
 def test_64_clients_for_five_minutes(tmp_path):
-    memory = soak(tmp_path, n_clients=64, n_rounds=10, round_s=30, pause_s=3)
+    memory = soak(tmp_path, n_clients=64, n_rounds=10, round_s=30, pause_s=3, is_steady=True)
     assert max(memory[5:]) <= 1.1 * max(memory[:5])
