@@ -72,6 +72,18 @@ def as_rows(tiles):
     return tiles.reshape(-1, 3, side, CELL, PATCH, side, CELL, PATCH).transpose(0, 2, 5, 3, 6, 1, 4, 7).ravel()
 
 
+@pytest.fixture
+def width_first(monkeypatch):
+    """Pillow 13 resizes the height first for some upright pictures. torchvision and cria never do."""
+    resize = Image.Image.resize
+
+    def in_two_passes(image, size, *arguments, **options):
+        return resize(resize(image, (size[0], image.height), *arguments, **options), size, *arguments, **options)
+
+    monkeypatch.setattr(Image.Image, "resize", in_two_passes)
+
+
+@pytest.mark.usefixtures("width_first")
 @pytest.mark.parametrize("size", EDGES, ids=str)
 def test_token_ids_and_pixels_are_the_processors(size, smolvlm, processor, processor_in_pillow, tmp_path):
     """The processor's own two back ends differ, by more than 2/255 in a rare value after its three resizings."""
